@@ -1,0 +1,1 @@
+"""Immutable values and pure functions: symbolic integers, axes, domains and replay."""

@@ -1,0 +1,54 @@
+"""Element types."""
+
+from enum import Enum, IntEnum
+from typing import Any
+
+import ml_dtypes
+import numpy as np
+
+
+class Category(IntEnum):
+    """Kinds of number, in the order in which they win a type promotion."""
+
+    BOOL = 0
+    INTEGER = 1
+    FLOAT = 2
+    COMPLEX = 3
+
+
+class DType(Enum):
+    """An element type: its spelling in the IR, its category and its NumPy counterpart."""
+
+    BOOL = "i1", Category.BOOL, np.bool_
+    I32 = "i32", Category.INTEGER, np.int32
+    I64 = "i64", Category.INTEGER, np.int64
+    F16 = "f16", Category.FLOAT, np.float16
+    BF16 = "bf16", Category.FLOAT, ml_dtypes.bfloat16
+    F32 = "f32", Category.FLOAT, np.float32
+    F64 = "f64", Category.FLOAT, np.float64
+
+    def __init__(self, spelling: str, category: Category, scalar_type: type) -> None:
+        self.spelling = spelling
+        self.category = category
+        self.numpy: np.dtype[Any] = np.dtype(scalar_type)
+        self.itemsize: int = self.numpy.itemsize
+        self.is_float = category is Category.FLOAT
+        # Reduced floats are storage formats: arithmetic on them happens in f32.
+        self.is_reduced_float = self.is_float and self.itemsize < 4
+
+    @property
+    def lowest(self) -> int:
+        """Of an integer type."""
+        return int(np.iinfo(self.numpy).min)
+
+    @property
+    def highest(self) -> int:
+        return int(np.iinfo(self.numpy).max)
+
+    def __str__(self) -> str:
+        return self.spelling
+
+
+DTYPE_BY_SPELLING = {dtype.spelling: dtype for dtype in DType}
+DTYPE_BY_NUMPY = {dtype.numpy: dtype for dtype in DType}
+Number = bool | int | float

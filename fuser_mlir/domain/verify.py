@@ -1,0 +1,125 @@
+"""The rules that one tensor's domains obey, whatever the ops around it."""
+
+from collections import Counter
+from collections.abc import Sequence
+
+from fuser_mlir.domain.axes import (
+    Base,
+    IterDomain,
+    Merge,
+    Resize,
+    RowTransform,
+    Skew,
+    Split,
+    Swizzle,
+    history,
+)
+from fuser_mlir.domain.tensor_domain import (
+    DEVICE_TYPES,
+    LAUNCH_TYPES,
+    ParallelType,
+    TensorDomain,
+    dense,
+    uncovered,
+)
+from fuser_mlir.errors import ScheduleError
+
+MAX_VECTOR_LANES = 64
+
+
+def verify_domain(domain: TensorDomain) -> None:
+    """Raises `ScheduleError`, naming the axis, for the first rule that is broken."""
+    _verify_cover(domain, domain.loop, domain.logical, "loop")
+    if domain.allocation is not None:
+        _verify_cover(domain, domain.allocation, domain.logical, "allocation")
+    for axis in history((*domain.loop, *domain.memory_order)):
+        if problem := _transform_problem(axis):
+            raise ScheduleError(f"axis {axis}: {problem}")
+    if domain.root is not None:
+        _verify_root(domain)
+    _verify_contiguity(domain)
+    _verify_parallel_types(domain)
+    if not 0 <= domain.inline <= len(domain.loop):
+        raise ScheduleError(f"the inline position {domain.inline} is outside the loop domain")
+    if domain.buffers < 1:
+        raise ScheduleError(f"cannot keep {domain.buffers} circular buffers")
+
+
+def _verify_cover(
+    domain: TensorDomain, axes: Sequence[IterDomain], whole: Sequence[Base], name: str
+) -> None:
+    ancestry = history(axes)
+    # The two parts of a split consume their source once between them.
+    transforms = {axis.parts[0] if isinstance(axis, Split) else axis for axis in ancestry}
+    uses = Counter([*axes, *(source for axis in transforms for source in axis.inputs)])
+    for axis in ancestry:
+        if uses[axis] > 1:
+            raise ScheduleError(f"the {name} domain {domain.show(axes)} covers axis {axis} twice")
+        if isinstance(axis, RowTransform) and set(history([axis.row])) & set(axis.inputs):
+            raise ScheduleError(f"axis {axis} moves by a row that derives from itself")
+    for axis in uncovered(axes, whole):
+        if not axis.is_broadcast:
+            raise ScheduleError(f"the {name} domain {domain.show(axes)} leaves out axis {axis}")
+
+
+def _transform_problem(axis: IterDomain) -> str | None:
+    match axis:
+        case Split() if (factor := axis.factor.constant) is not None and factor < 1:
+            return "split factors must be positive"
+        case Split() if axis.quotient is not None:
+            gap = (axis.quotient * axis.factor - axis.source.extent).constant
+            return "the parts of the split do not make up its source" if gap else None
+        case Merge() if axis.outer.is_reduction != axis.inner.is_reduction:
+            return "a reduction axis merges only with another"
+        case Resize() if axis.is_reduction:
+            return "a reduction axis cannot be resized"
+        case Resize() if any((width.constant or 0) < 0 for width in (axis.left, axis.right)):
+            return "a loop or allocation axis can be padded but not sliced"
+        case Swizzle() if (axis.extent.constant or 0).bit_count() != 1:
+            return "a swizzled extent must be a constant power of two"
+        case Skew() if axis.width < 1:
+            return "the width of a skew must be positive"
+    return None
+
+
+def _verify_root(domain: TensorDomain) -> None:
+    assert domain.root is not None
+    derived = [axis for axis in domain.root.logical if axis is not None]
+    if len(derived) != len(domain.logical):
+        raise ScheduleError("the root domain must derive every logical axis")
+    _verify_cover(domain, derived, domain.root.axes, "logical")
+    for made, axis in zip(derived, domain.logical, strict=True):
+        if (made.extent - axis.size).constant:
+            raise ScheduleError(f"axis {axis} derives from the root with the extent {made.extent}")
+
+
+def _verify_contiguity(domain: TensorDomain) -> None:
+    axes = domain.memory_order
+    if len(domain.contiguity) != len(axes):
+        raise ScheduleError(
+            f"{len(domain.contiguity)} contiguity flags for the axes {domain.show(axes)}"
+        )
+    for axis, flag, stored in zip(axes, domain.contiguity, dense(axes), strict=True):
+        if (flag is None) != (stored is None):
+            raise ScheduleError(
+                f"axis {axis}: the contiguity flag is n exactly for broadcast and reduction axes"
+            )
+
+
+def _verify_parallel_types(domain: TensorDomain) -> None:
+    taken: set[ParallelType] = set()
+    for position, axis in enumerate(domain.loop):
+        kind = domain.parallel_type(axis)
+        where = f"axis {position} of {domain.show(domain.loop)}"
+        if kind in LAUNCH_TYPES or (kind in DEVICE_TYPES and not axis.is_reduction):
+            if kind in taken:
+                raise ScheduleError(f"{where}: {kind.value} is bound twice")
+            taken.add(kind)
+        if kind in (ParallelType.VECTORIZE, ParallelType.UNROLL) and axis.extent.constant is None:
+            raise ScheduleError(f"{where}: {kind.value} needs a constant extent")
+        if kind is ParallelType.VECTORIZE:
+            if axis.extent.offset > MAX_VECTOR_LANES:
+                raise ScheduleError(f"{where}: a vector has at most {MAX_VECTOR_LANES} lanes")
+            for inner in domain.loop[position + 1 :]:
+                if not inner.is_broadcast and domain.parallel_type(inner) not in LAUNCH_TYPES:
+                    raise ScheduleError(f"{where}: no loop may lie inside a vectorized one")

@@ -1,0 +1,30 @@
+"""The errors that users see, and the places in their source that those point at."""
+
+from typing import NamedTuple
+
+
+class Location(NamedTuple):
+    """A place in an `.mlir` file or in the Python script that built a fusion."""
+
+    file: str
+    line: int
+    column: int
+
+    def __str__(self) -> str:
+        return f"{self.file}:{self.line}:{self.column}"
+
+
+class FuserError(RuntimeError):
+    """An invalid fusion, schedule or input. The process stays usable."""
+
+    def __init__(self, message: str, location: Location | None = None) -> None:
+        super().__init__(message)
+        self.message = message
+        self.location = location
+
+    def __str__(self) -> str:
+        return f"{self.location}: error: {self.message}" if self.location else self.message
+
+
+class ScheduleError(FuserError):
+    """A schedule that cannot be applied, lowered or launched."""
