@@ -1,0 +1,1 @@
+"""The xDSL dialects, and reading and writing them as text."""

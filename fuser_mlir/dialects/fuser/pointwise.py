@@ -1,0 +1,160 @@
+"""Ops that compute each element from the elements at the same coordinates, or from none."""
+
+from collections.abc import Iterator, Sequence
+from typing import ClassVar
+
+from xdsl.dialects.builtin import UnitAttr
+from xdsl.irdl import irdl_op_definition, opt_prop_def, prop_def
+
+from fuser_mlir.dialects.attributes import Index, Literal
+from fuser_mlir.dialects.fuser.tensor_op import Requirement, TensorOp, combine_axes, sized_axes
+from fuser_mlir.dialects.fuser.types import type_of
+from fuser_mlir.domain.axes import Base
+from fuser_mlir.domain.conditions import at_most
+from fuser_mlir.domain.dtypes import Category, DType
+from fuser_mlir.domain.op_table import ELEMENTWISE, Elementwise, Promotion
+
+
+class ElementwiseOp(TensorOp):
+    """A row of the op table. Operands have one rank, or rank 0."""
+
+    approx = opt_prop_def(UnitAttr)
+    """Allows the hardware's approximations."""
+
+    ROW: ClassVar[Elementwise]
+
+    def check_operands(self) -> None:
+        dtypes = [type_of(operand).dtype for operand in self.operands]
+        if self.ROW.name == "where" and dtypes.pop(0) is not DType.BOOL:
+            raise self.error("the condition must be a bool")
+        if len(set(dtypes)) > 1:
+            raise self.error(f"the operands must have one type, not {list(map(str, dtypes))}")
+        if dtypes[0].category not in self.ROW.categories:
+            raise self.error(f"is not defined for {dtypes[0]}")
+        ranks = {len(type_of(operand).visible) for operand in self.operands} - {0}
+        if len(ranks) > 1:
+            raise self.error(f"the operands must have one rank, or rank 0, not {sorted(ranks)}")
+
+    def infer_axes(self) -> Sequence[Base]:
+        ranked = [axes for operand in self.operands if (axes := type_of(operand).visible)]
+        return [combine_axes(lined_up) for lined_up in zip(*ranked, strict=True)]
+
+    def infer_dtype(self) -> DType:
+        is_predicate = self.ROW.promotion is Promotion.PREDICATE
+        return DType.BOOL if is_predicate else self.operand_type(-1).dtype
+
+
+def _define(row: Elementwise) -> type[ElementwiseOp]:
+    namespace = {"name": f"fuser.{row.name}", "ROW": row, "ARITY": row.arity}
+    namespace["__annotations__"] = {"ROW": ClassVar, "ARITY": ClassVar}
+    class_name = row.name.title().replace("_", "") + "Op"
+    return irdl_op_definition(type(class_name, (ElementwiseOp,), namespace))
+
+
+ELEMENTWISE_OPS = {name: _define(row) for name, row in ELEMENTWISE.items()}
+
+
+@irdl_op_definition
+class CastOp(TensorOp):
+    """Converts to the result's element type, rounding once to nearest even."""
+
+    name = "fuser.cast"
+
+    def infer_dtype(self) -> DType:
+        return self.type.dtype
+
+
+@irdl_op_definition
+class CopyOp(TensorOp):
+    """The same values in a tensor with a layout and a schedule of its own."""
+
+    name = "fuser.copy"
+
+
+@irdl_op_definition
+class SegmentSetOp(TensorOp):
+    """A copy whose consumers run in a later kernel."""
+
+    name = "fuser.segment_set"
+
+
+class FactoryOp(TensorOp):
+    """An op whose result type alone says what it makes."""
+
+    ARITY: ClassVar = 0
+
+    def infer_axes(self) -> Sequence[Base]:
+        return sized_axes(self.type.shape)
+
+    def infer_dtype(self) -> DType:
+        return self.type.dtype
+
+    def requirements(self) -> Iterator[Requirement]:
+        for dim, size in enumerate(self.type.shape):
+            yield Requirement(at_most(0, size), f"the size of axis {dim} is negative")
+
+
+@irdl_op_definition
+class ConstantOp(FactoryOp):
+    name = "fuser.constant"
+
+    value = prop_def(Literal)
+    LEAD: ClassVar = "value"
+
+    def infer_axes(self) -> Sequence[Base]:
+        return ()
+
+    def check_operands(self) -> None:
+        value, dtype = self.value.value, self.type.dtype
+        if dtype.category is Category.INTEGER:
+            fits = isinstance(value, int) and dtype.lowest <= value <= dtype.highest
+        else:
+            fits = isinstance(value, bool) if dtype is DType.BOOL else abs(value) < 1 << 1023
+        if not fits and not (dtype.is_float and isinstance(value, float)):
+            raise self.error(f"{self.value.data} is not a value of type {dtype}")
+
+
+@irdl_op_definition
+class SizeOp(FactoryOp):
+    """The value of a symbolic integer, as an i64 of rank 0."""
+
+    name = "fuser.size"
+
+    value = prop_def(Index)
+    LEAD: ClassVar = "value"
+
+    def infer_axes(self) -> Sequence[Base]:
+        return ()
+
+    def infer_dtype(self) -> DType:
+        return DType.I64
+
+
+@irdl_op_definition
+class IotaOp(FactoryOp):
+    """0, 1, 2, ... as i64."""
+
+    name = "fuser.iota"
+
+    def check_operands(self) -> None:
+        if len(self.type.logical) != 1:
+            raise self.error("the result must have rank 1")
+
+    def infer_dtype(self) -> DType:
+        return DType.I64
+
+
+@irdl_op_definition
+class FullOp(FactoryOp):
+    """A tensor filled with its operand, which has rank 0."""
+
+    name = "fuser.full"
+
+    ARITY: ClassVar = 1
+
+    def check_operands(self) -> None:
+        if self.operand_type().visible:
+            raise self.error("the fill value must have rank 0")
+
+    def infer_dtype(self) -> DType:
+        return self.operand_type().dtype

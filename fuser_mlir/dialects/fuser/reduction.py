@@ -1,0 +1,63 @@
+"""The reduction op."""
+
+from collections.abc import Sequence
+from typing import ClassVar
+
+from xdsl.dialects.builtin import UnitAttr
+from xdsl.irdl import irdl_op_definition, opt_prop_def, prop_def
+
+from fuser_mlir.dialects.attributes import Word
+from fuser_mlir.dialects.fuser.domain_attr import decode
+from fuser_mlir.dialects.fuser.tensor_op import TensorOp
+from fuser_mlir.dialects.fuser.types import type_of
+from fuser_mlir.domain.axes import Base, IterType
+from fuser_mlir.domain.op_table import COMBINERS
+from fuser_mlir.domain.root import RootDomain
+
+
+@irdl_op_definition
+class ReduceOp(TensorOp):
+    """Combines the elements along the `red` axes of the result type.
+
+    There is one result for each value in the combiner's state. The operands are either one tensor
+    of elements or, after an rfactor, the partial states.
+    """
+
+    name = "fuser.reduce"
+
+    combiner = prop_def(Word)
+    approx = opt_prop_def(UnitAttr)
+    LEAD: ClassVar = "combiner"
+    ARITY: ClassVar = None
+
+    def result_count(self) -> int:
+        if self.combiner.data not in COMBINERS:
+            raise self.error(f"the combiner must be one of {', '.join(COMBINERS)}")
+        return COMBINERS[self.combiner.data].width
+
+    def check_operands(self) -> None:
+        kinds = {(type_of(operand).visible, type_of(operand).dtype) for operand in self.operands}
+        if len(self.operands) not in (1, self.result_count()) or len(kinds) != 1:
+            raise self.error("takes one tensor, or one partial result of one type for each result")
+        dtype = self.operand_type().dtype
+        if dtype.category not in COMBINERS[self.combiner.data].categories or dtype.is_reduced_float:
+            raise self.error(f"cannot {self.combiner.data} in {dtype}: cast the operand first")
+        root = self._factored_root()
+        if len(root.axes if root else self.type.logical) != len(self.operand_type().visible):
+            raise self.error("the result type must list each axis of the operand")
+        if not any(axis.is_reduction for axis in self.type.logical):
+            raise self.error("the result type has no `red` axis")
+
+    def infer_axes(self) -> Sequence[Base]:
+        if self._factored_root():
+            return self.type.logical
+        return [
+            Base(0, axis.size, IterType.REDUCTION) if declared.is_reduction else axis
+            for axis, declared in zip(self.operand_type().visible, self.type.logical, strict=True)
+        ]
+
+    def root(self, operand: int) -> RootDomain:
+        return self._factored_root() or super().root(operand)
+
+    def _factored_root(self) -> RootDomain | None:
+        return decode(self.domain.data, self.type.logical).root if self.domain else None

@@ -1,0 +1,42 @@
+"""Source locations on ops, and errors that point at them."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from xdsl.dialects.builtin import FileLineColLoc, IntAttr, StringAttr
+from xdsl.ir import Block, Operation, SSAValue
+
+from fuser_mlir.dialects.fuser import describe
+from fuser_mlir.errors import FuserError, Location, ScheduleError
+
+
+def set_location(op: Operation, place: Location) -> None:
+    op.location = FileLineColLoc(StringAttr(place.file), IntAttr(place.line), IntAttr(place.column))
+
+
+def location_of(subject: Operation | SSAValue) -> Location | None:
+    """Where the op came from or, failing that, the nearest op around it."""
+    owner = subject.owner if isinstance(subject, SSAValue) else subject
+    op = owner.parent_op() if isinstance(owner, Block) else owner
+    while op is not None:
+        if isinstance(place := op.location, FileLineColLoc):
+            return Location(place.filename.data, place.line.data, place.column.data)
+        op = op.parent_op()
+    return None
+
+
+def schedule_error(tensor: SSAValue, problem: str) -> ScheduleError:
+    return ScheduleError(f"{describe(tensor)}: {problem}", location_of(tensor))
+
+
+@contextmanager
+def blame(subject: Operation | SSAValue) -> Iterator[None]:
+    """Gives errors that have no place yet that of an op, or the name and place of a tensor."""
+    try:
+        yield
+    except FuserError as error:
+        if error.location is None:
+            error.location = location_of(subject)
+            if isinstance(subject, SSAValue) and not error.message.startswith(describe(subject)):
+                error.message = f"{describe(subject)}: {error.message}"
+        raise

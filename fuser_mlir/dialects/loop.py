@@ -1,0 +1,191 @@
+"""The `loop` dialect: loop nests and memory accesses whose indices are still symbolic.
+
+Indices are expressions over sizes, loop counters (`i.0`) and hardware ids (`tid.x`), so the passes
+that work here can prove things about them. Scalar math is in `arith` and `math`.
+"""
+
+from typing import ClassVar
+
+from xdsl.dialects.builtin import MemRefType, UnitAttr
+from xdsl.ir import Block, Dialect
+from xdsl.irdl import (
+    irdl_op_definition,
+    operand_def,
+    opt_prop_def,
+    prop_def,
+    region_def,
+    result_def,
+    traits_def,
+    var_operand_def,
+)
+from xdsl.traits import NoTerminator
+
+from fuser_mlir.dialects.attributes import Conditions, Index, Indices, Int, Word, Words
+from fuser_mlir.dialects.keyword_op import KeywordOp
+from fuser_mlir.domain.conditions import Condition
+from fuser_mlir.domain.symbolic import Expr, symbol
+from fuser_mlir.domain.tensor_domain import ParallelType
+
+HARDWARE_IDS: dict[ParallelType, Expr] = {
+    ParallelType.BIDX: symbol("bid.x"),
+    ParallelType.BIDY: symbol("bid.y"),
+    ParallelType.BIDZ: symbol("bid.z"),
+    ParallelType.CLUSTER: symbol("cluster.rank"),
+    ParallelType.TIDX: symbol("tid.x"),
+    ParallelType.TIDY: symbol("tid.y"),
+    ParallelType.TIDZ: symbol("tid.z"),
+}
+
+
+@irdl_op_definition
+class ForOp(KeywordOp):
+    """Counts the symbol `counter` from zero. `kind` is the parallel type, if not Serial."""
+
+    name = "loop.for"
+
+    counter = prop_def(Word)
+    below = prop_def(Index)
+    kind = opt_prop_def(Word)
+    region = region_def("single_block")
+    traits = traits_def(NoTerminator())
+    LEAD: ClassVar = "counter"
+
+    @property
+    def body(self) -> Block:
+        return self.region.block
+
+    @property
+    def parallel_type(self) -> ParallelType:
+        return ParallelType(self.kind.data) if self.kind else ParallelType.SERIAL
+
+
+@irdl_op_definition
+class IfOp(KeywordOp):
+    name = "loop.if"
+
+    conditions = prop_def(Conditions)
+    then = region_def("single_block")
+    otherwise = region_def("single_block")
+    traits = traits_def(NoTerminator())
+    LEAD: ClassVar = "conditions"
+
+
+@irdl_op_definition
+class BufferOp(KeywordOp):
+    """The storage of a tensor in registers or shared memory, before its size is settled.
+
+    It has an axis for every loop of the tensor, and `at` has the counter that walks each, or 0.
+    """
+
+    name = "loop.buffer"
+
+    shape = prop_def(Indices)
+    at = prop_def(Indices)
+    copies = opt_prop_def(Int)
+    """The depth of circular buffering."""
+    buffer = result_def(MemRefType)
+
+
+@irdl_op_definition
+class ViewOp(KeywordOp):
+    """Flat memory seen as a tensor."""
+
+    name = "loop.view"
+
+    memory = operand_def(MemRefType)
+    strides = prop_def(Indices)
+    view = result_def(MemRefType)
+
+
+class AccessOp(KeywordOp):
+    """An access to one element, or to a vector that starts there, if the conditions hold."""
+
+    at = prop_def(Indices)
+    when = opt_prop_def(Conditions)
+
+    @property
+    def mask(self) -> tuple[Condition, ...]:
+        return self.when.data if self.when else ()
+
+
+@irdl_op_definition
+class LoadOp(AccessOp):
+    """Gives zero where the conditions fail.
+
+    `written_in` is `block` or `grid` if another thread of this kernel wrote the element.
+    """
+
+    name = "loop.load"
+
+    buffer = operand_def(MemRefType)
+    written_in = opt_prop_def(Word)
+    value = result_def()
+
+
+@irdl_op_definition
+class StoreOp(AccessOp):
+    """With `in_block`, it writes to the shared memory of that block of the cluster."""
+
+    name = "loop.store"
+
+    value = operand_def()
+    buffer = operand_def(MemRefType)
+    in_block = opt_prop_def(Index)
+
+
+@irdl_op_definition
+class ValueOp(KeywordOp):
+    """An index as an integer value."""
+
+    name = "loop.value"
+
+    index = prop_def(Index)
+    value = result_def()
+    LEAD: ClassVar = "index"
+
+
+@irdl_op_definition
+class TestOp(KeywordOp):
+    """Whether the conditions hold, as an i1."""
+
+    name = "loop.test"
+
+    conditions = prop_def(Conditions)
+    value = result_def()
+    LEAD: ClassVar = "conditions"
+
+
+@irdl_op_definition
+class BindOp(KeywordOp):
+    """Makes an integer value a symbol. Where the conditions hold, it must be a valid index."""
+
+    name = "loop.bind"
+
+    counter = prop_def(Word)
+    value = operand_def()
+    below = prop_def(Index)
+    when = opt_prop_def(Conditions)
+    LEAD: ClassVar = "counter"
+
+
+@irdl_op_definition
+class AllReduceOp(KeywordOp):
+    """Combines each element of the register buffers, which hold one state, across threads.
+
+    Every thread gets the result. `over` lists parallel types.
+    """
+
+    name = "loop.all_reduce"
+
+    combiner = prop_def(Word)
+    buffers = var_operand_def(MemRefType)
+    over = prop_def(Words)
+    approx = opt_prop_def(UnitAttr)
+    LEAD: ClassVar = "combiner"
+
+
+Loop = Dialect(
+    "loop",
+    [ForOp, IfOp, BufferOp, ViewOp, LoadOp, StoreOp, ValueOp, TestOp, BindOp, AllReduceOp],
+    [],
+)

@@ -1,0 +1,127 @@
+"""The `nv` dialect: what NVIDIA GPUs have and xDSL's `gpu` dialect lacks."""
+
+from typing import ClassVar
+
+from xdsl.dialects.builtin import IndexType, MemRefType, UnitAttr
+from xdsl.ir import Dialect
+from xdsl.irdl import (
+    irdl_op_definition,
+    operand_def,
+    opt_prop_def,
+    prop_def,
+    result_def,
+    traits_def,
+    var_operand_def,
+)
+from xdsl.traits import Pure
+
+from fuser_mlir.dialects.attributes import Int, Word
+from fuser_mlir.dialects.keyword_op import KeywordOp
+
+
+@irdl_op_definition
+class IntrinsicOp(KeywordOp):
+    """A pure function that `arith` and `math` lack, such as `ex2_approx`."""
+
+    name = "nv.intrinsic"
+
+    function = prop_def(Word)
+    arguments = var_operand_def()
+    result = result_def()
+    traits = traits_def(Pure())
+    LEAD: ClassVar = "function"
+
+
+@irdl_op_definition
+class ShuffleOp(KeywordOp):
+    """The value held by the lane `(lane & keep) ^ flip` of the warp. All 32 lanes take part."""
+
+    name = "nv.shuffle"
+
+    value = operand_def()
+    keep = prop_def(Int)
+    flip = prop_def(Int)
+    result = result_def()
+
+
+@irdl_op_definition
+class SharedOp(KeywordOp):
+    """A buffer at a byte offset in the block's dynamic shared memory."""
+
+    name = "nv.shared"
+
+    offset = prop_def(Int)
+    buffer = result_def(MemRefType)
+
+
+@irdl_op_definition
+class CheckedIndexOp(KeywordOp):
+    """An index from user data. Out of range, the GPU clamps it and the simulator raises."""
+
+    name = "nv.checked_index"
+
+    value = operand_def()
+    extent = operand_def(IndexType)
+    result = result_def(IndexType)
+
+
+@irdl_op_definition
+class ClusterRankOp(KeywordOp):
+    """The block's place in its cluster."""
+
+    name = "nv.cluster_rank"
+
+    result = result_def(IndexType)
+    traits = traits_def(Pure())
+
+
+@irdl_op_definition
+class ClusterArriveOp(KeywordOp):
+    """The first half of a cluster barrier. Unless `relaxed`, it publishes earlier writes."""
+
+    name = "nv.cluster_arrive"
+
+    relaxed = opt_prop_def(UnitAttr)
+
+
+@irdl_op_definition
+class ClusterWaitOp(KeywordOp):
+    """Waits until every thread of the cluster has arrived."""
+
+    name = "nv.cluster_wait"
+
+
+@irdl_op_definition
+class RemoteStoreOp(KeywordOp):
+    """Writes to the shared memory of the block with a given rank in the cluster."""
+
+    name = "nv.remote_store"
+
+    value = operand_def()
+    buffer = operand_def(MemRefType)
+    index = operand_def(IndexType)
+    rank = operand_def(IndexType)
+
+
+@irdl_op_definition
+class GridBarrierOp(KeywordOp):
+    """A barrier across all threads. It makes the launch cooperative."""
+
+    name = "nv.grid_barrier"
+
+
+NV = Dialect(
+    "nv",
+    [
+        IntrinsicOp,
+        ShuffleOp,
+        SharedOp,
+        CheckedIndexOp,
+        ClusterRankOp,
+        ClusterArriveOp,
+        ClusterWaitOp,
+        RemoteStoreOp,
+        GridBarrierOp,
+    ],
+    [],
+)

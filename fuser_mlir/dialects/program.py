@@ -1,0 +1,66 @@
+"""A module's parts: one public function, its segments or kernels, and what is known of sizes."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from xdsl.dialects.builtin import ModuleOp
+from xdsl.dialects.func import FuncOp
+from xdsl.ir import Operation
+
+from fuser_mlir.dialects.attributes import Bindings, Conditions, Word
+from fuser_mlir.domain.sizes import Sizes
+from fuser_mlir.domain.symbolic import expr
+from fuser_mlir.errors import FuserError
+
+SIZES, DEFINITIONS, GUARDS = "fuser.sizes", "fuser.definitions", "fuser.guards"
+SCHEDULER = "fuser.scheduler"
+LAUNCH = "nv.launch"
+"""On a kernel: the extent of each parallel type that it uses."""
+ALIGNMENT = "nv.align"
+"""On a kernel's argument: the alignment of its address, in bytes."""
+USER = "user"
+"""The scheduler of a function that is lowered as it stands."""
+
+
+def functions(module: ModuleOp) -> list[FuncOp]:
+    return [op for op in module.ops if isinstance(op, FuncOp) and not op.is_declaration]
+
+
+def main_function(module: ModuleOp) -> FuncOp:
+    public = [function for function in functions(module) if function.sym_visibility is None]
+    if len(public) != 1:
+        raise FuserError(f"a fusion is a module with one public func.func, not {len(public)}")
+    return public[0]
+
+
+def scheduler_of(op: Operation) -> str | None:
+    word = op.attributes.get(SCHEDULER)
+    return word.data if isinstance(word, Word) else None
+
+
+def unscheduled_functions(module: ModuleOp) -> list[FuncOp]:
+    """The functions whose math may still be rewritten."""
+    return [function for function in functions(module) if scheduler_of(function) is None]
+
+
+def read_sizes(module: ModuleOp) -> Sizes:
+    example, definitions, guards = map(module.attributes.get, (SIZES, DEFINITIONS, GUARDS))
+    return Sizes(
+        {name: v.offset for name, v in example.data} if isinstance(example, Bindings) else {},
+        dict(definitions.data) if isinstance(definitions, Bindings) else {},
+        guards.data if isinstance(guards, Conditions) else (),
+    )
+
+
+@contextmanager
+def consult_sizes(module: ModuleOp) -> Iterator[Sizes]:
+    """Lends a pass the module's sizes, and records the guards that its questions add."""
+    sizes = read_sizes(module)
+    yield sizes
+    for key, attribute in (
+        (SIZES, Bindings(tuple((name, expr(value)) for name, value in sizes.example.items()))),
+        (DEFINITIONS, Bindings(tuple(sizes.definitions.items()))),
+        (GUARDS, Conditions(tuple(sizes.guards))),
+    ):
+        if attribute.data:
+            module.attributes[key] = attribute

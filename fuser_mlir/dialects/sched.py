@@ -1,0 +1,235 @@
+"""The `sched` dialect: the schedule primitives as ops, applied in order by `apply-schedule`."""
+
+from collections.abc import Sequence
+
+from xdsl.dialects.builtin import UnitAttr
+from xdsl.ir import Attribute, Dialect, ParametrizedAttribute, SSAValue, TypeAttribute
+from xdsl.irdl import (
+    irdl_attr_definition,
+    irdl_op_definition,
+    operand_def,
+    opt_prop_def,
+    prop_def,
+    result_def,
+    var_operand_def,
+)
+from xdsl.parser import Parser
+from xdsl.printer import Printer
+
+from fuser_mlir.dialects.attributes import Index, Int, Ints, Word
+from fuser_mlir.dialects.keyword_op import KeywordOp
+
+
+@irdl_attr_definition
+class HandleType(ParametrizedAttribute, TypeAttribute):
+    """Stands for a tensor that an earlier primitive will have made."""
+
+    name = "sched.tensor"
+
+
+class SchedOp(KeywordOp):
+    """Result types are implied: they are all handles."""
+
+    def print_result_types(self, printer: Printer) -> None:
+        pass
+
+    @classmethod
+    def parse_result_types(cls, parser: Parser, operands: Sequence[SSAValue]) -> list[Attribute]:
+        return [HandleType()] * len(cls.get_irdl_definition().results)
+
+
+class TransformOp(SchedOp):
+    """Edits the loop domain or, with `allocation`, the allocation domain."""
+
+    tensor = operand_def()
+    allocation = opt_prop_def(UnitAttr)
+
+
+@irdl_op_definition
+class SplitOp(TransformOp):
+    """`by` is the inner extent or, with `outer`, the outer one. It need not divide."""
+
+    name = "sched.split"
+
+    axis = prop_def(Int)
+    by = prop_def(Index)
+    outer = opt_prop_def(UnitAttr)
+
+
+@irdl_op_definition
+class MergeOp(TransformOp):
+    name = "sched.merge"
+
+    outer = prop_def(Int)
+    inner = prop_def(Int)
+
+
+@irdl_op_definition
+class ReorderOp(TransformOp):
+    """Moves `axes` to the positions `to`. The other axes keep their order."""
+
+    name = "sched.reorder"
+
+    axes = prop_def(Ints)
+    to = prop_def(Ints)
+
+
+@irdl_op_definition
+class ResizeOp(TransformOp):
+    """Pads an axis with holes."""
+
+    name = "sched.resize"
+
+    axis = prop_def(Int)
+    left = prop_def(Index)
+    right = prop_def(Index)
+
+
+@irdl_op_definition
+class SwizzleOp(TransformOp):
+    """Permutes `axis` by xor with the index of `row`."""
+
+    name = "sched.swizzle"
+
+    axis = prop_def(Int)
+    row = prop_def(Int)
+
+
+@irdl_op_definition
+class SkewOp(TransformOp):
+    """Shifts `axis` so that vectors of `width` are aligned in rows that lie `stride` apart."""
+
+    name = "sched.skew"
+
+    axis = prop_def(Int)
+    row = prop_def(Int)
+    stride = prop_def(Index)
+    width = prop_def(Int)
+
+
+@irdl_op_definition
+class ParallelizeOp(SchedOp):
+    name = "sched.parallelize"
+
+    tensor = operand_def()
+    axis = prop_def(Int)
+    on = prop_def(Word)
+
+
+@irdl_op_definition
+class SetMemoryOp(SchedOp):
+    name = "sched.set_memory"
+
+    tensor = operand_def()
+    to = prop_def(Word)
+
+
+@irdl_op_definition
+class CacheAfterOp(SchedOp):
+    """Makes a copy that the consumers read instead: those of the listed tensors, or else all."""
+
+    name = "sched.cache_after"
+
+    tensor = operand_def()
+    consumers = var_operand_def()
+    cache = result_def(HandleType)
+
+
+@irdl_op_definition
+class CacheBeforeOp(SchedOp):
+    """Computes into a new tensor, of which the operand becomes a copy."""
+
+    name = "sched.cache_before"
+
+    tensor = operand_def()
+    cache = result_def(HandleType)
+
+
+@irdl_op_definition
+class CacheForkOp(SchedOp):
+    """Returns a copy in place of an output, which its other consumers keep reading."""
+
+    name = "sched.cache_fork"
+
+    tensor = operand_def()
+    output = result_def(HandleType)
+
+
+@irdl_op_definition
+class RfactorOp(SchedOp):
+    """Makes a producer that reduces the loop `axes`. The operand reduces the rest."""
+
+    name = "sched.rfactor"
+
+    tensor = operand_def()
+    axes = prop_def(Ints)
+    producer = result_def(HandleType)
+
+
+class FollowOp(SchedOp):
+    """Makes the `selected` tensors, or else all, follow the first `at` axes of a reference."""
+
+    reference = operand_def()
+    selected = var_operand_def()
+    at = opt_prop_def(Int)
+
+
+@irdl_op_definition
+class TransformLikeOp(FollowOp):
+    name = "sched.transform_like"
+
+
+@irdl_op_definition
+class ParallelizeLikeOp(FollowOp):
+    name = "sched.parallelize_like"
+
+
+@irdl_op_definition
+class InlineAtOp(FollowOp):
+    name = "sched.inline_at"
+
+    best_effort = opt_prop_def(UnitAttr)
+
+
+@irdl_op_definition
+class InlineOp(SchedOp):
+    """Shares the first `at` loops of one tensor with its consumers."""
+
+    name = "sched.inline"
+
+    tensor = operand_def()
+    at = prop_def(Int)
+
+
+@irdl_op_definition
+class InlineMostOp(SchedOp):
+    """Inlines the listed tensors, or else all, as deeply as is legal."""
+
+    name = "sched.inline_most"
+
+    selected = var_operand_def()
+
+
+Sched = Dialect(
+    "sched",
+    [
+        SplitOp,
+        MergeOp,
+        ReorderOp,
+        ResizeOp,
+        SwizzleOp,
+        SkewOp,
+        ParallelizeOp,
+        SetMemoryOp,
+        CacheAfterOp,
+        CacheBeforeOp,
+        CacheForkOp,
+        RfactorOp,
+        TransformLikeOp,
+        ParallelizeLikeOp,
+        InlineAtOp,
+        InlineOp,
+        InlineMostOp,
+    ],
+    [HandleType],
+)
