@@ -1,0 +1,1 @@
+"""Facts about a fusion. Nothing here changes the IR."""

@@ -1,0 +1,28 @@
+"""Which size symbols the ops of a fusion require to be equal to something else."""
+
+from fuser_mlir.analysis.fusion import Fusion
+from fuser_mlir.dialects.fuser import type_of
+from fuser_mlir.domain.symbolic import Expr, symbol
+
+
+def equal_extents(fusion: Fusion) -> dict[str, Expr]:
+    """A substitution after which extents that must be equal look equal.
+
+    A constant wins over a symbol, and an earlier input's symbol over a later one's.
+    """
+    shapes = (size.name for value in fusion.inputs for size in type_of(value).shape)
+    rank = {name: position for position, name in enumerate(dict.fromkeys(shapes)) if name}
+    known: dict[str, Expr] = {}
+    for op in fusion.ops:
+        for condition, _ in op.requirements():
+            if condition.relation != "==":
+                continue
+            gap = condition.value.substitute(known)
+            for name in sorted(gap.symbols & rank.keys(), key=rank.__getitem__, reverse=True):
+                solutions = (symbol(name) - gap, symbol(name) + gap)
+                value = next((s for s in solutions if name not in s.symbols), None)
+                if value is not None and all(factor > 0 for _, factor in value.terms):
+                    known = {k: v.substitute({name: value}) for k, v in known.items()}
+                    known[name] = value
+                    break
+    return known

@@ -1,0 +1,67 @@
+"""A set of tensor ops seen as one computation."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from functools import cached_property
+
+from xdsl.dialects.func import FuncOp
+from xdsl.ir import BlockArgument, SSAValue
+
+from fuser_mlir.dialects.fuser import ReduceOp, TensorOp
+
+
+class Fusion:
+    """A whole function, or a candidate for a segment. `ops` are in topological order."""
+
+    def __init__(self, ops: Sequence[TensorOp], outputs: Sequence[SSAValue]) -> None:
+        self.ops = list(ops)
+        self.outputs = list(dict.fromkeys(outputs))
+        self._members = set(ops)
+
+    @staticmethod
+    def of(function: FuncOp) -> Fusion:
+        returned = function.get_return_op()
+        ops = [op for op in function.body.block.ops if isinstance(op, TensorOp)]
+        return Fusion(ops, returned.operands if returned else ())
+
+    @staticmethod
+    def around(value: SSAValue) -> Fusion:
+        return Fusion.of(function_of(value))
+
+    def definition(self, value: SSAValue) -> TensorOp | None:
+        """The op that computes a tensor; `None` for an input of this fusion."""
+        owner = value.owner
+        return owner if isinstance(owner, TensorOp) and owner in self._members else None
+
+    @cached_property
+    def inputs(self) -> list[SSAValue]:
+        operands = (operand for op in self.ops for operand in op.operands)
+        return list(dict.fromkeys(value for value in operands if not self.definition(value)))
+
+    @cached_property
+    def reductions(self) -> list[ReduceOp]:
+        return [op for op in self.ops if isinstance(op, ReduceOp)]
+
+    @cached_property
+    def output_ops(self) -> list[TensorOp]:
+        return list(dict.fromkeys(op for value in self.outputs if (op := self.definition(value))))
+
+    def uses(self, value: SSAValue) -> list[tuple[TensorOp, int]]:
+        """The consumers and their operand positions, in program order."""
+        return self._uses.get(value, [])
+
+    @cached_property
+    def _uses(self) -> dict[SSAValue, list[tuple[TensorOp, int]]]:
+        uses: dict[SSAValue, list[tuple[TensorOp, int]]] = {}
+        for op in self.ops:
+            for position, operand in enumerate(op.operands):
+                uses.setdefault(operand, []).append((op, position))
+        return uses
+
+
+def function_of(value: SSAValue) -> FuncOp:
+    owner = value.block if isinstance(value, BlockArgument) else value.owner
+    function = owner.parent_op()
+    assert isinstance(function, FuncOp)
+    return function

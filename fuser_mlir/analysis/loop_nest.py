@@ -1,0 +1,170 @@
+"""The tree of loops that a kernel's stages form, and the rules of inlining."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+from fuser_mlir.analysis.promotion import PromotionConflict, promote
+from fuser_mlir.analysis.stages import Stage
+from fuser_mlir.dialects.fuser import describe
+from fuser_mlir.dialects.locations import schedule_error
+from fuser_mlir.domain.canonical import essence
+from fuser_mlir.domain.symbolic import ONE, Expr
+from fuser_mlir.domain.tensor_domain import LAUNCH_TYPES, ParallelType
+from fuser_mlir.errors import ScheduleError
+
+_INNERMOST = (ParallelType.VECTORIZE, ParallelType.BULK)
+_MAX_PROMOTION_ROUNDS = 64
+
+
+@dataclass(eq=False)
+class Loop:
+    """The loop over axis `depth` of each of `stages`."""
+
+    depth: int
+    extent: Expr
+    kind: ParallelType
+    stages: list[Stage]
+    body: list[Loop | Stage]
+
+
+def inline_obstacle(stage: Stage, position: int) -> str | None:
+    """Why a stage cannot share its loop at `position` with its consumers, judging by them alone."""
+    axis = stage.domain.loop[position]
+    kind = stage.domain.parallel_type(axis)
+    if axis.is_reduction:
+        return "it is a reduction axis"
+    if kind in _INNERMOST:
+        return f"it is a {kind.value} axis"
+    for consumer, read in stage.consumers:
+        name, loop = describe(consumer.op.result), consumer.domain.loop
+        theirs = loop[position] if position < len(loop) else None
+        if theirs is None or essence(consumer.carry(theirs, read)) != essence(axis):
+            return f"it does not match the loop domain {consumer.domain.show(loop)} of {name}"
+        other = consumer.domain.parallel_type(theirs)
+        if other in _INNERMOST or (kind != other and {kind, other} <= set(LAUNCH_TYPES)):
+            return f"in {name} it is a {other.value} axis"
+    return None
+
+
+class NestBuilder:
+    """Builds the loop tree. It promotes the stages' domains in place."""
+
+    def __init__(self, stages: Sequence[Stage], equal_extents: Mapping[str, Expr]) -> None:
+        self._stages = list(stages)
+        self._equal_extents = equal_extents
+
+    def build(self, closed: Mapping[Stage, int] = {}) -> list[Loop | Stage]:
+        """A stage in `closed` is a leaf at the given depth, and keeps its other loops to itself."""
+        self._closed = closed
+        shared = [(s, i) for s in reversed(self._stages) for i in range(s.domain.inline)]
+        for stage, position in shared:
+            if obstacle := inline_obstacle(stage, position):
+                raise inline_refusal(stage, position, obstacle)
+        for _ in range(_MAX_PROMOTION_ROUNDS):
+            if not sum(self._promote(stage, position) for stage, position in shared):
+                return self._nest(self._stages, 0)
+        raise inline_refusal(*shared[0], PromotionConflict().message)
+
+    def _same(self, first: Expr, second: Expr) -> bool:
+        return first.substitute(self._equal_extents) == second.substitute(self._equal_extents)
+
+    def _promote(self, stage: Stage, position: int) -> bool:
+        try:
+            return promote(stage, position, self._same)
+        except PromotionConflict as conflict:
+            raise inline_refusal(stage, position, conflict.message) from None
+
+    def _nest(self, stages: Sequence[Stage], depth: int) -> list[Loop | Stage]:
+        body: list[Loop | Stage] = []
+        for level in _levels(_groups(stages, depth), depth):
+            # Groups on one level are independent, so those with equal loops can share one.
+            loops: dict[object, Loop] = {}
+            for group in level:
+                if self._closed.get(group[0], len(group[0].domain.loop)) == depth:
+                    body.append(group[0])
+                    continue
+                loop = self._loop(group, depth)
+                key = loop if any(_is_asynchronous(s) for s in group) else (loop.extent, loop.kind)
+                if loops.setdefault(key, loop) is loop:
+                    body.append(loop)
+                else:
+                    loops[key].stages += group
+            for loop in loops.values():
+                members = set(loop.stages)
+                loop.stages = [stage for stage in stages if stage in members]
+                loop.body = self._nest(loop.stages, depth + 1)
+        return body
+
+    def _loop(self, group: list[Stage], depth: int) -> Loop:
+        extent, kind = None, ParallelType.SERIAL
+        for stage in group:
+            axis = stage.domain.loop[depth]
+            if axis.is_broadcast:
+                continue
+            if extent is not None and not self._same(extent, axis.extent):
+                raise inline_refusal(
+                    group[0], depth, f"it would run over {extent} and {axis.extent}"
+                )
+            extent, own = axis.extent, stage.domain.parallel_type(axis)
+            if own != kind and {own, kind} <= set(LAUNCH_TYPES):
+                raise inline_refusal(
+                    group[0], depth, f"it would be both {kind.value} and {own.value}"
+                )
+            if own is not ParallelType.SERIAL and kind not in LAUNCH_TYPES:
+                kind = own
+        return Loop(depth, ONE if extent is None else extent, kind, list(group), [])
+
+
+def _is_asynchronous(stage: Stage) -> bool:
+    return stage.domain.buffers > 1 or ParallelType.BULK in stage.domain.parallel.values()
+
+
+def _groups(stages: Sequence[Stage], depth: int) -> list[list[Stage]]:
+    """The stages that inlining ties to one loop at this depth."""
+    group_of = {stage: [stage] for stage in stages}
+    for stage in stages:
+        for consumer, _ in stage.consumers if stage.domain.inline > depth else ():
+            mine, theirs = group_of[stage], group_of[consumer]
+            if mine is not theirs:
+                mine += theirs
+                group_of.update(dict.fromkeys(theirs, mine))
+    ordered: dict[int, list[Stage]] = {}
+    for stage in stages:
+        ordered.setdefault(id(group_of[stage]), []).append(stage)
+    return list(ordered.values())
+
+
+def _levels(groups: list[list[Stage]], depth: int) -> list[list[list[Stage]]]:
+    """The groups in rounds, each after all that it reads from."""
+    number = {stage: n for n, group in enumerate(groups) for stage in group}
+    waiting = {
+        n: {
+            number[producer]
+            for stage in group
+            for producer, _ in stage.producers
+            if producer in number and producer.domain.inline <= depth
+        }
+        for n, group in enumerate(groups)
+    }
+    levels: list[list[list[Stage]]] = []
+    while waiting:
+        ready = [n for n, needs in waiting.items() if needs.isdisjoint(waiting)]
+        if not ready:
+            stuck = (stage for n in waiting for stage in groups[n] if stage.domain.inline > depth)
+            culprit = max(stuck, key=lambda stage: len(stage.consumers))
+            raise inline_refusal(
+                culprit, depth, "a consumer needs another's result over the whole loop"
+            )
+        levels.append([groups[n] for n in ready])
+        for n in ready:
+            del waiting[n]
+    return levels
+
+
+def inline_refusal(stage: Stage, position: int, reason: str) -> ScheduleError:
+    shown = stage.domain.show(stage.domain.loop)
+    return schedule_error(
+        stage.op.result, f"axis {position} of {shown} cannot be inlined: {reason}"
+    )

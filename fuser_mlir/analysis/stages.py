@@ -1,0 +1,101 @@
+"""Stages: the tensors that own loops and storage, and what each of them reads.
+
+Any other tensor is evaluated where it is needed, at the coordinates that it is needed at.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Collection
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from xdsl.ir import SSAValue
+
+from fuser_mlir.analysis.axis_maps import lines_up, read_map
+from fuser_mlir.analysis.fusion import Fusion
+from fuser_mlir.dialects.fuser import ReduceOp, TensorOp, domain_of
+from fuser_mlir.domain.axes import IterDomain, substitution
+from fuser_mlir.domain.canonical import canonical
+from fuser_mlir.domain.tensor_domain import TensorDomain
+
+
+class Read(NamedTuple):
+    """A stage's access to an input or to another stage, by way of the op `user`."""
+
+    source: SSAValue
+    user: TensorOp
+    axes: tuple[IterDomain, ...]
+    """For each logical axis of the reader, the axis of the source that its index walks over."""
+
+
+@dataclass(eq=False)
+class Stage:
+    op: TensorOp
+    domain: TensorDomain
+    reads: list[Read] = field(default_factory=list)
+    producers: list[tuple[Stage, Read]] = field(default_factory=list)
+    consumers: list[tuple[Stage, Read]] = field(default_factory=list)
+    work: int = 0
+    """How many ops it evaluates for each element."""
+
+    def carry(self, axis: IterDomain, read: Read) -> IterDomain:
+        """One of this stage's axes as an axis of what it reads."""
+        carried = substitution(dict(zip(self.domain.logical, read.axes, strict=True)))(axis)
+        assert carried is not None
+        return carried
+
+
+def find_stages(
+    fusion: Fusion,
+    also: Collection[TensorOp] = (),
+    *,
+    fork_outputs: bool = False,
+    work_limit: int | None = None,
+) -> list[Stage]:
+    """Reductions, outputs, scheduled tensors and `also`, in topological order.
+
+    With `fork_outputs`, consumers recompute an output, as they will after `cache_fork`. Once the
+    stages do more than `work_limit` between them, their reads are left incomplete.
+    """
+    outputs = set(fusion.output_ops)
+    stages: list[Stage] = []
+    readable: dict[object, Stage] = {}
+    for op in fusion.ops:
+        stored = op in also or isinstance(op, ReduceOp) or _is_scheduled(op)
+        if stored or op in outputs:
+            stages.append(stage := Stage(op, domain_of(op.result)))
+            _trace_reads(stage, fusion, readable, work_limit)
+            work_limit = None if work_limit is None else work_limit - stage.work
+            if stored or not fork_outputs:
+                readable[op] = stage
+    return stages
+
+
+def _is_scheduled(op: TensorOp) -> bool:
+    return op.domain is not None and domain_of(op.result).is_scheduled
+
+
+def _trace_reads(
+    stage: Stage, fusion: Fusion, stages: dict[object, Stage], work_limit: int | None
+) -> None:
+    pending: list[tuple[TensorOp, tuple[IterDomain, ...]]] = [(stage.op, stage.domain.logical)]
+    seen: set[object] = set()
+    while pending and (work_limit is None or stage.work <= work_limit):
+        op, axes = pending.pop()
+        stage.work += 1
+        for position, operand in enumerate(op.operands):
+            moved = axes
+            if not lines_up(op, position):
+                rebuild = substitution(read_map(op, position))
+                moved = tuple(canonical(rebuild(axis) or axis) for axis in axes)
+            source = fusion.definition(operand)
+            if source is not None and source not in stages:
+                if (source, moved) not in seen:
+                    seen.add((source, moved))
+                    pending.append((source, moved))
+            elif (read := Read(operand, op, moved)) not in seen:
+                seen.add(read)
+                stage.reads.append(read)
+                if source is not None:
+                    stage.producers.append((stages[source], read))
+                    stages[source].consumers.append((stage, read))

@@ -1,0 +1,122 @@
+"""Verification of a module, with each failure pointing at its op."""
+
+from xdsl.dialects.builtin import ModuleOp
+from xdsl.dialects.func import FuncOp, ReturnOp
+from xdsl.ir import Block, Operation, SSAValue
+from xdsl.utils.exceptions import DiagnosticException
+
+from fuser_mlir.dialects import host, sched
+from fuser_mlir.dialects.attributes import Index, Indices
+from fuser_mlir.dialects.fuser import TensorOp, ValueType, domain_of, type_of
+from fuser_mlir.dialects.fuser.domain_attr import DomainAttr
+from fuser_mlir.dialects.locations import blame, location_of
+from fuser_mlir.dialects.program import LAUNCH, functions, read_sizes
+from fuser_mlir.domain.axes import IterType
+from fuser_mlir.domain.symbolic import Expr
+from fuser_mlir.domain.verify import verify_domain
+from fuser_mlir.errors import FuserError
+
+
+def verify_module(module: ModuleOp) -> None:
+    """xDSL's checks op by op, and those that it leaves out: dominance, domains and size symbols."""
+    _verify_op(module, set())
+    defined = set(read_sizes(module).definitions)
+    fusions = [function for function in functions(module) if _is_fusion(function)]
+    for function in sorted(fusions, key=lambda function: function.sym_visibility is not None):
+        with blame(function):
+            _verify_signature(function)
+            symbols = bound_symbols(function)
+            if function.sym_visibility is None:
+                defined |= symbols
+            _verify_fusion(function, defined | symbols)
+
+
+def bound_symbols(function: FuncOp) -> set[str]:
+    """The sizes that a call's arguments give values to."""
+    types = [type_of(argument) for argument in function.args]
+    names = [size.name for t in types for size in t.shape] + [t.data.symbol for t in types]
+    return {name for name in names if name}
+
+
+def used_symbols(function: FuncOp) -> set[str]:
+    """The sizes that a function's types and ops mention."""
+    ops = function.body.block.ops
+    return set[str]().union(*map(_type_symbols, function.args), *map(_op_symbols, ops))
+
+
+def _verify_op(op: Operation, visible: set[SSAValue]) -> None:
+    with blame(op):
+        if not visible.issuperset(op.operands):
+            raise FuserError(f"{op.name} uses a value before its definition, or outside its region")
+    for block in (block for region in op.regions for block in region.blocks):
+        _verify_block(block, set() if isinstance(op, FuncOp) else visible)
+    try:
+        with blame(op):
+            op.verify(verify_nested_ops=False)
+    except DiagnosticException as error:
+        problem = str(error).strip().partition("\n")[0]
+        raise FuserError(f"{op.name}: {problem}", location_of(op)) from None
+
+
+def _verify_block(block: Block, outer: set[SSAValue]) -> None:
+    visible = {*outer, *block.args}
+    for op in block.ops:
+        _verify_op(op, visible)
+        visible.update(op.results)
+
+
+def _is_fusion(function: FuncOp) -> bool:
+    """Whether it works on tensors, as all do but the kernels, which have a launch geometry."""
+    return LAUNCH not in function.attributes
+
+
+def _verify_signature(function: FuncOp) -> None:
+    if len(function.body.blocks) != 1 or function.get_return_op() is None:
+        raise FuserError("a fusion is one block that ends in func.return")
+    if function.arg_attrs is not None and len(function.arg_attrs) != len(function.args):
+        raise FuserError("arg_attrs needs one entry for each argument")
+    for argument in function.args:
+        with blame(argument):
+            if type_of(argument).logical != type_of(argument).visible:
+                raise FuserError("an input has no reduction axes")
+            if any(axis.kind is IterType.SYMBOLIC for axis in type_of(argument).logical):
+                raise FuserError("an input has no symbolic axes: name its extent instead")
+            verify_domain(domain_of(argument))
+    for name in bound_symbols(function):
+        if not name.isidentifier() and function.sym_visibility is None:
+            raise FuserError(f"the size name {name} may hold only letters, digits and underscores")
+
+
+def _verify_fusion(function: FuncOp, symbols: set[str]) -> None:
+    def check_symbols(used: set[str]) -> None:
+        if unknown := used - symbols:
+            raise FuserError(f"no input gives the size {min(unknown)} a value")
+
+    check_symbols({name for argument in function.args for name in _type_symbols(argument)})
+    for op in function.body.block.ops:
+        with blame(op):
+            if not isinstance(op, TensorOp | sched.SchedOp | ReturnOp | host.HostOp):
+                raise FuserError(f"{op.name} cannot stand in a fusion")
+            check_symbols(_op_symbols(op))
+        if isinstance(op, TensorOp) and op.domain is not None:
+            with blame(op.result):
+                verify_domain(domain_of(op.result))
+
+
+def _type_symbols(value: SSAValue) -> set[str]:
+    axes = value.type.logical if isinstance(value.type, ValueType) else ()
+    return {name for axis in axes for name in axis.size.symbols}
+
+
+def _op_symbols(op: Operation) -> set[str]:
+    numbers: list[Expr] = []
+    for attribute in op.properties.values():
+        if isinstance(attribute, Index):
+            numbers.append(attribute.data)
+        elif isinstance(attribute, Indices):
+            numbers += attribute.data
+        elif isinstance(attribute, DomainAttr):
+            numbers += [number for step in attribute.data.steps for number in step.numbers]
+    return {name for number in numbers for name in number.symbols}.union(
+        *map(_type_symbols, op.results)
+    )

@@ -1,0 +1,128 @@
+"""Applies `sched` ops, which are the textual form of the schedule primitives."""
+
+from dataclasses import dataclass
+from enum import Enum
+from typing import TypeVar
+
+from xdsl.context import Context
+from xdsl.dialects.builtin import ModuleOp
+from xdsl.dialects.func import FuncOp
+from xdsl.ir import Operation, OpResult, SSAValue
+from xdsl.passes import ModulePass
+from xdsl.pattern_rewriter import PatternRewriter, PatternRewriteWalker, RewritePattern
+
+from fuser_mlir.analysis.fusion import Fusion
+from fuser_mlir.dialects import sched
+from fuser_mlir.dialects.attributes import Word
+from fuser_mlir.dialects.fuser import domain_of, type_of
+from fuser_mlir.dialects.locations import location_of
+from fuser_mlir.dialects.program import SCHEDULER, USER, main_function, scheduler_of
+from fuser_mlir.domain.tensor_domain import MemoryType, ParallelType
+from fuser_mlir.errors import FuserError, ScheduleError
+from fuser_mlir.rewrites import schedule
+
+E = TypeVar("E", bound=Enum)
+
+
+class ApplyPrimitive(RewritePattern):
+    def match_and_rewrite(self, op: Operation, rewriter: PatternRewriter, /) -> None:
+        if not isinstance(op, sched.SchedOp):
+            return
+        try:
+            for operand in op.operands:
+                type_of(operand)
+            made = _apply(op)
+        except FuserError as error:
+            error.location = location_of(op)
+            raise
+        if made is not None:
+            made.name_hint = op.results[0].name_hint or made.name_hint
+        rewriter.replace(op, [], [] if made is None else [made])
+
+
+def _apply(op: sched.SchedOp) -> SSAValue | None:
+    """Runs the primitive; returns the tensor that it made, if any."""
+    if isinstance(op, sched.TransformOp):
+        return _transform(op, op.tensor, op.allocation is not None)
+    if isinstance(op, sched.FollowOp):
+        return _follow(op, op.at.data if op.at else -1)
+    match op:
+        case sched.ParallelizeOp():
+            schedule.parallelize(op.tensor, op.axis.data, _member(ParallelType, op.on))
+        case sched.SetMemoryOp():
+            schedule.set_memory(op.tensor, _member(MemoryType, op.to))
+        case sched.CacheAfterOp():
+            consumers = [value.op for value in op.consumers if isinstance(value, OpResult)]
+            return schedule.cache_after(op.tensor, consumers)
+        case sched.CacheBeforeOp():
+            cache, copy = schedule.cache_before(op.tensor)
+            copy.name_hint = cache.name_hint
+            return cache
+        case sched.CacheForkOp():
+            return schedule.cache_fork(op.tensor)
+        case sched.RfactorOp():
+            index = op.tensor.index if isinstance(op.tensor, OpResult) else 0
+            return schedule.rfactor(op.tensor, op.axes.data).results[index]
+        case sched.InlineOp():
+            schedule.inline({op.tensor: op.at.data})
+        case sched.InlineMostOp():
+            function = op.parent_op()
+            assert isinstance(function, FuncOp)
+            schedule.inline_most(op.selected or [each.result for each in Fusion.of(function).ops])
+    return None
+
+
+def _transform(op: sched.TransformOp, tensor: SSAValue, allocation: bool) -> None:
+    match op:
+        case sched.SplitOp():
+            outer = op.outer is not None
+            schedule.split(tensor, op.axis.data, op.by.data, outer=outer, allocation=allocation)
+        case sched.MergeOp():
+            schedule.merge(tensor, op.outer.data, op.inner.data, allocation=allocation)
+        case sched.ReorderOp():
+            moves = dict(zip(op.axes.data, op.to.data, strict=False))
+            if not len(moves) == len(op.axes.data) == len(op.to.data):
+                raise ScheduleError("sched.reorder needs one new position for each distinct axis")
+            schedule.reorder(tensor, moves, allocation=allocation)
+        case sched.ResizeOp():
+            schedule.resize(
+                tensor, op.axis.data, op.left.data, op.right.data, allocation=allocation
+            )
+        case sched.SwizzleOp():
+            schedule.swizzle(tensor, op.row.data, op.axis.data, allocation=allocation)
+        case sched.SkewOp():
+            stride, width = op.stride.data, op.width.data
+            schedule.skew(tensor, op.row.data, op.axis.data, stride, width, allocation=allocation)
+
+
+def _follow(op: sched.FollowOp, position: int) -> None:
+    match op:
+        case sched.TransformLikeOp():
+            schedule.transform_like(op.reference, op.selected, position)
+        case sched.ParallelizeLikeOp():
+            schedule.parallelize_like(op.reference, op.selected, position)
+        case sched.InlineAtOp():
+            schedule.inline_at(op.reference, position, op.best_effort is not None, op.selected)
+
+
+def _member(enum: type[E], word: Word) -> E:
+    members = {member.value: member for member in enum}
+    if word.data not in members:
+        raise ScheduleError(f"{word.data} is not one of {', '.join(members)}")
+    return members[word.data]
+
+
+@dataclass(frozen=True)
+class ApplySchedulePass(ModulePass):
+    """Apply the sched ops in order. A function with a schedule is then lowered as it stands."""
+
+    name = "apply-schedule"
+
+    def apply(self, ctx: Context, op: ModuleOp) -> None:
+        function = main_function(op)
+        PatternRewriteWalker(ApplyPrimitive(), apply_recursively=False).rewrite_region(
+            function.body
+        )
+        tensors = (each.result for each in Fusion.of(function).ops if each.domain)
+        if scheduler_of(function) is None and any(domain_of(t).is_scheduled for t in tensors):
+            function.attributes[SCHEDULER] = Word(USER)

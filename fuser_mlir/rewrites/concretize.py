@@ -1,0 +1,73 @@
+"""Concretization: settling, for the sizes at hand, what the definition left open."""
+
+from dataclasses import dataclass
+
+from xdsl.context import Context
+from xdsl.dialects.builtin import ModuleOp
+from xdsl.dialects.func import FuncOp
+from xdsl.passes import ModulePass
+
+from fuser_mlir.analysis.fusion import Fusion
+from fuser_mlir.dialects.fuser import TensorOp, type_of
+from fuser_mlir.dialects.locations import blame
+from fuser_mlir.dialects.program import consult_sizes, main_function
+from fuser_mlir.domain.axes import Base, IterType, broadcast_axis
+from fuser_mlir.domain.conditions import at_most, equal
+from fuser_mlir.domain.sizes import Sizes
+from fuser_mlir.domain.symbolic import ZERO
+from fuser_mlir.rewrites.retyping import replace_axes, substitute_sizes
+
+
+def concretize(function: FuncOp, sizes: Sizes) -> None:
+    """Decides each symbolic axis and each empty one, and checks the sizes that the ops require.
+
+    The decisions become guards, so the result serves all inputs for which they come out the same.
+    """
+    extents = [size for argument in function.args for size in type_of(argument).shape]
+    empty = [e for e in extents if e.name and not sizes.holds(at_most(1, e), if_unknown=True)]
+    substitute_sizes(function, {extent.text: ZERO for extent in empty})
+    for argument in function.args:
+        replace_axes(argument, [_settle(axis, sizes) for axis in type_of(argument).logical])
+    for op in Fusion.of(function).ops:
+        with blame(op):
+            _concretize_op(op, sizes)
+    function.update_function_type()
+
+
+def _concretize_op(op: TensorOp, sizes: Sizes) -> None:
+    axes: list[Base] = []
+    for declared, inferred in zip(op.type.logical, op.infer_axes(), strict=True):
+        if declared.kind is not IterType.SYMBOLIC:
+            problem = f"{op.name}: the sizes along axis {declared.position} differ"
+            sizes.require(equal(declared.size, inferred.size), problem)
+        # An axis that is already concrete is never overwritten.
+        settled = inferred.kind is IterType.SYMBOLIC and declared.kind is not IterType.SYMBOLIC
+        axes.append(_settle(declared if settled else inferred, sizes))
+    for condition, problem in op.requirements():
+        if condition.relation != "==":  # these may be about sizes that are about to be forgotten
+            sizes.require(condition, f"{op.name}: {problem}")
+    replace_axes(op.result, axes)
+    for condition, problem in op.requirements():
+        sizes.require(condition, f"{op.name}: {problem}")
+
+
+def _settle(axis: Base, sizes: Sizes) -> Base:
+    if not sizes.holds(at_most(1, axis.size), if_unknown=True):
+        sizes.holds(equal(axis.size, 0))
+        return Base(0, 0, axis.kind if axis.is_reduction else IterType.ITERATION)
+    if axis.kind is not IterType.SYMBOLIC and axis.expanded is None:
+        return axis
+    if not sizes.holds(at_most(2, axis.size), if_unknown=True):
+        return broadcast_axis(0)
+    return axis if axis.is_broadcast else Base(0, axis.size)
+
+
+@dataclass(frozen=True)
+class ConcretizePass(ModulePass):
+    """Settle symbolic and empty axes for the example sizes, and check what the ops require."""
+
+    name = "concretize"
+
+    def apply(self, ctx: Context, op: ModuleOp) -> None:
+        with consult_sizes(op) as sizes:
+            concretize(main_function(op), sizes)

@@ -1,0 +1,19 @@
+"""Rewrites that run before segmentation, a file each."""
+
+from xdsl.passes import ModulePass
+
+from fuser_mlir.rewrites.presegment.common_subexpressions import CommonSubexpressionsPass
+from fuser_mlir.rewrites.presegment.fuse_multiply_add import FuseMultiplyAddPass
+from fuser_mlir.rewrites.presegment.one_pass_softmax import OnePassSoftmaxPass
+from fuser_mlir.rewrites.presegment.relax_precision import RelaxPrecisionPass
+from fuser_mlir.rewrites.presegment.remove_empty import RemoveEmptyPass
+from fuser_mlir.rewrites.presegment.unify_extents import UnifyExtentsPass
+
+PRESEGMENT_PASSES: list[type[ModulePass]] = [
+    RemoveEmptyPass,
+    UnifyExtentsPass,
+    CommonSubexpressionsPass,
+    OnePassSoftmaxPass,
+    RelaxPrecisionPass,
+    FuseMultiplyAddPass,
+]

@@ -1,0 +1,74 @@
+"""Tensors with no elements need no computation, and what is computed from them is constant."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from xdsl.ir import SSAValue
+
+from fuser_mlir.dialects.fuser import (
+    CatOp,
+    FullOp,
+    GatherOp,
+    PadOp,
+    ReduceOp,
+    TensorOp,
+    TensorType,
+    type_of,
+)
+from fuser_mlir.dialects.locations import blame
+from fuser_mlir.domain.dtypes import Number
+from fuser_mlir.domain.op_table import identity
+from fuser_mlir.rewrites.patterns import Rewrite, RulesPass
+
+
+def is_empty(value: SSAValue) -> bool:
+    return 0 in type_of(value).shape
+
+
+def empty_result(op: TensorOp, rewrite: Rewrite) -> Sequence[SSAValue] | None:
+    if isinstance(op, FullOp) or not is_empty(op.result):
+        return None
+    return [_filled(op, op.type.dtype.numpy.type(0).item(), rewrite) for _ in op.results]
+
+
+def reduction_of_nothing(op: TensorOp, rewrite: Rewrite) -> Sequence[SSAValue] | None:
+    if not isinstance(op, ReduceOp) or not is_empty(op.operands[0]):
+        return None
+    start = list(identity(op.combiner.data, op.type.dtype))
+    if op.combiner.data == "welford":
+        start[0] = math.nan  # the mean of nothing
+    return [_filled(op, value, rewrite) for value in start]
+
+
+def pad_of_nothing(op: TensorOp, rewrite: Rewrite) -> SSAValue | None:
+    if not isinstance(op, PadOp) or not is_empty(op.operands[0]):
+        return None
+    return _filled(op, op.operands[1], rewrite)
+
+
+def empty_pieces(op: TensorOp, rewrite: Rewrite) -> SSAValue | None:
+    pieces = [piece for piece in op.operands if not is_empty(piece)]
+    if not isinstance(op, CatOp) or len(pieces) == len(op.operands):
+        return None
+    joined = CatOp.of(pieces, op.result_types, axis=op.axis.data)
+    return rewrite.insert(joined)
+
+
+def gather_from_nothing(op: TensorOp, rewrite: Rewrite) -> None:
+    if isinstance(op, GatherOp) and is_empty(op.operands[0]):
+        with blame(op):
+            raise op.error("no index is in range for an empty tensor")
+
+
+def _filled(op: TensorOp, value: SSAValue | Number, rewrite: Rewrite) -> SSAValue:
+    fill = value if isinstance(value, SSAValue) else rewrite.constant(value, op.type.dtype)
+    return rewrite.insert(FullOp.of([fill], [TensorType.of(op.type.visible, op.type.dtype)]))
+
+
+@dataclass(frozen=True)
+class RemoveEmptyPass(RulesPass):
+    """Replace empty tensors, and reductions and pads of them, by constant fills."""
+
+    name = "remove-empty"
+    RULES = (empty_result, reduction_of_nothing, pad_of_nothing, empty_pieces, gather_from_nothing)

@@ -1,0 +1,76 @@
+"""Changing the axes and sizes of tensors in place."""
+
+from collections.abc import Mapping, Sequence
+
+from xdsl.dialects.builtin import ArrayAttr, DictionaryAttr
+from xdsl.dialects.func import FuncOp
+from xdsl.ir import Attribute, SSAValue
+from xdsl.rewriter import Rewriter
+
+from fuser_mlir.dialects.attributes import Index, Indices
+from fuser_mlir.dialects.fuser import TensorType, definition, domain_of, set_domain, type_of
+from fuser_mlir.dialects.fuser.domain_attr import DomainAttr
+from fuser_mlir.domain.axes import Base, substitution
+from fuser_mlir.domain.symbolic import Expr
+from fuser_mlir.domain.tensor_domain import TensorDomain
+
+
+def retype(value: SSAValue, domain: TensorDomain) -> SSAValue:
+    """Gives a tensor and its siblings a domain with other logical axes. Returns the new value."""
+    op = definition(value)
+    for sibling in op.results if op else (value,):
+        new_type = TensorType.of(domain.logical, type_of(sibling).dtype)
+        new = Rewriter.replace_value_with_new_type(sibling, new_type)
+        value = new if sibling is value else value
+    set_domain(value, domain)
+    return value
+
+
+def replace_axes(value: SSAValue, axes: Sequence[Base]) -> SSAValue:
+    """Puts other axes in the place of a tensor's logical ones. Its schedule keeps its structure."""
+    old = domain_of(value)
+    new = tuple(axis.at(position) for position, axis in enumerate(axes))
+    if new == old.logical:
+        return value
+    return retype(value, old.map_axes(substitution(dict(zip(old.logical, new, strict=True)))))
+
+
+def substitute_sizes(function: FuncOp, values: Mapping[str, Expr]) -> None:
+    """Replaces size symbols in every type, domain and parameter of a function."""
+    if not values:
+        return
+
+    def substituted(attribute: Attribute) -> Attribute:
+        match attribute:
+            case Index():
+                return Index(attribute.data.substitute(values))
+            case Indices():
+                return Indices(each(attribute.data))
+            case DomainAttr(data=clauses):
+                steps = tuple(step._replace(numbers=each(step.numbers)) for step in clauses.steps)
+                return DomainAttr(
+                    clauses._replace(root=clauses.root and each(clauses.root), steps=steps)
+                )
+            case TensorType():
+                return TensorType.of(list(map(axis, attribute.logical)), attribute.dtype)
+        return attribute
+
+    def each(numbers: Sequence[Expr]) -> tuple[Expr, ...]:
+        return tuple(number.substitute(values) for number in numbers)
+
+    def axis(old: Base) -> Base:
+        expanded = None if old.expanded is None else old.expanded.substitute(values)
+        return Base(old.position, old.extent.substitute(values), old.kind, expanded)
+
+    ops = list(function.body.block.ops)
+    for op in ops:
+        op.properties = {name: substituted(item) for name, item in op.properties.items()}
+    if function.arg_attrs:
+        function.arg_attrs = ArrayAttr(
+            DictionaryAttr({name: substituted(item) for name, item in entry.data.items()})
+            for entry in function.arg_attrs
+        )
+    for value in (*function.args, *(result for op in ops for result in op.results)):
+        if (new_type := substituted(value.type)) != value.type:
+            Rewriter.replace_value_with_new_type(value, new_type)
+    function.update_function_type()

@@ -1,0 +1,40 @@
+"""The schedule primitives. Users, `sched` ops and the automatic schedulers all call these."""
+
+from fuser_mlir.rewrites.schedule.caching import cache_after, cache_before, cache_fork
+from fuser_mlir.rewrites.schedule.inlining import inline, inline_at, inline_most
+from fuser_mlir.rewrites.schedule.propagation import parallelize_like, transform_like
+from fuser_mlir.rewrites.schedule.rfactoring import rfactor
+from fuser_mlir.rewrites.schedule.transforms import (
+    merge,
+    parallelize,
+    reorder,
+    resize,
+    set_allocation,
+    set_loop,
+    set_memory,
+    skew,
+    split,
+    swizzle,
+)
+
+__all__ = [
+    "cache_after",
+    "cache_before",
+    "cache_fork",
+    "inline",
+    "inline_at",
+    "inline_most",
+    "merge",
+    "parallelize",
+    "parallelize_like",
+    "reorder",
+    "resize",
+    "rfactor",
+    "set_allocation",
+    "set_loop",
+    "set_memory",
+    "skew",
+    "split",
+    "swizzle",
+    "transform_like",
+]

@@ -1,0 +1,99 @@
+"""The primitives that make other tensors follow a reference."""
+
+from collections.abc import Collection, Iterator, Sequence
+from dataclasses import replace
+
+from xdsl.ir import SSAValue
+
+from fuser_mlir.analysis.counterparts import Counterparts, counterparts
+from fuser_mlir.analysis.fusion import Fusion
+from fuser_mlir.dialects.fuser import definition, domain_of, set_domain
+from fuser_mlir.dialects.locations import blame, schedule_error
+from fuser_mlir.domain.axes import IterDomain, Merge, history
+from fuser_mlir.domain.canonical import canonical, essence
+from fuser_mlir.domain.replay import adopt_loop
+from fuser_mlir.domain.tensor_domain import ParallelType, TensorDomain
+from fuser_mlir.errors import ScheduleError
+
+
+def transform_like(
+    reference: SSAValue, selected: Collection[SSAValue] = (), position: int = -1
+) -> None:
+    """Replays the reference's first `position` loop axes on the selected tensors, or on all."""
+    count = prefix_length(reference, position)
+    for tensor, axes in followers(reference, selected):
+        with blame(tensor):
+            set_domain(tensor, _replayed(domain_of(tensor), axes, count))
+
+
+def parallelize_like(
+    reference: SSAValue,
+    selected: Collection[SSAValue] = (),
+    position: int = -1,
+    kinds: Collection[ParallelType] = (),
+) -> None:
+    """Copies the parallel types of the first `position` axes to the axes that correspond."""
+    source = domain_of(reference)
+    wanted = [source.parallel_type(axis) for axis in source.loop][
+        : prefix_length(reference, position)
+    ]
+    for tensor, axes in followers(reference, selected):
+        domain = domain_of(tensor)
+        for kind, axis in zip(wanted, axes, strict=False):
+            if kind is not ParallelType.SERIAL and (not kinds or kind in kinds):
+                if (at := find_axis(domain, axis)) is not None:
+                    domain = domain.parallelize(at, kind)
+        set_domain(tensor, domain)
+
+
+def followers(
+    reference: SSAValue, selected: Collection[SSAValue]
+) -> Iterator[tuple[SSAValue, Counterparts]]:
+    """The selected tensors, bar the reference and inputs, with counterparts of its loop axes."""
+    fusion = Fusion.around(reference)
+    found = counterparts(fusion, reference, domain_of(reference).loop)
+    chosen = {definition(tensor) for tensor in selected} if selected else set(fusion.ops)
+    for op in fusion.ops:
+        if op in chosen and op is not reference.owner and op.result in found:
+            yield op.result, found[op.result]
+
+
+def prefix_length(reference: SSAValue, position: int) -> int:
+    """A position between loop axes, where -1 is after the last."""
+    rank = len(domain_of(reference).loop)
+    if not -rank - 1 <= position <= rank:
+        raise schedule_error(reference, f"position {position} is outside its {rank} loop axes")
+    return position % (rank + 1)
+
+
+def find_axis(domain: TensorDomain, axis: IterDomain | None) -> int | None:
+    """The position of the loop axis that is `axis`, or is permissively mapped to it."""
+    if axis is None:
+        return None
+    if axis in domain.loop:
+        return domain.loop.index(axis)
+    wanted = essence(axis)
+    matches = (at for at, own in enumerate(domain.loop) if essence(own) == wanted)
+    return None if wanted is None else next(matches, None)
+
+
+def _replayed(domain: TensorDomain, axes: Counterparts, count: int) -> TensorDomain:
+    own = {canonical(axis): axis for axis in domain.loop if not axis.is_broadcast}
+    matched = [axis for axis in axes[:count] if axis is not None]
+    if all(axis.is_broadcast or canonical(axis) in own for axis in matched):
+        reused = [own.get(canonical(axis), axis) for axis in matched]
+        matched = reused if set(reused) <= set(domain.loop) else matched
+    _check_merges(matched)
+    replayed = adopt_loop(domain, matched, [axis for axis in axes[count:] if axis is not None])
+    if replayed.loop[: domain.inline] != domain.loop[: domain.inline]:
+        return replace(replayed, inline=0)
+    return replayed
+
+
+def _check_merges(axes: Sequence[IterDomain]) -> None:
+    for axis in history(axes):
+        if isinstance(axis, Merge) and axis.outer.is_reduction != axis.inner.is_reduction:
+            raise ScheduleError(
+                f"cannot replay the merge of {axis.outer} and {axis.inner}: "
+                "a reduction axis merges only with another"
+            )
