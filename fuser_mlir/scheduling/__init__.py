@@ -1,0 +1,1 @@
+"""Segmentation, and the schedulers that choose how each segment runs."""

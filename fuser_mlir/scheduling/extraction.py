@@ -1,0 +1,115 @@
+"""Moves each segment into a function of its own, and leaves a host program that calls them."""
+
+from dataclasses import dataclass
+
+from xdsl.context import Context
+from xdsl.dialects.builtin import ModuleOp, SymbolRefAttr
+from xdsl.dialects.func import FuncOp, ReturnOp
+from xdsl.ir import SSAValue
+from xdsl.passes import ModulePass
+from xdsl.rewriter import InsertPoint, Rewriter
+
+from fuser_mlir.analysis.fusion import Fusion
+from fuser_mlir.dialects import host
+from fuser_mlir.dialects.attributes import Word
+from fuser_mlir.dialects.fuser import (
+    ScalarType,
+    TensorType,
+    ValueType,
+    domain_of,
+    set_domain,
+    type_of,
+)
+from fuser_mlir.dialects.locations import blame
+from fuser_mlir.dialects.program import SCHEDULER, consult_sizes, main_function, scheduler_of
+from fuser_mlir.domain.layout import strides
+from fuser_mlir.domain.replay import replay_domains
+from fuser_mlir.errors import FuserError
+from fuser_mlir.rewrites.patterns import erase_dead_ops
+from fuser_mlir.scheduling.device import device_of
+from fuser_mlir.scheduling.segmenter import segment
+
+
+def boundary_type(value: SSAValue) -> ValueType:
+    """What the other side of a boundary sees: no root and no reduction axes."""
+    own = type_of(value)
+    return own if isinstance(own, ScalarType) else TensorType.of(own.visible, own.dtype)
+
+
+def allocate(value: SSAValue) -> host.AllocOp:
+    """Global memory for a tensor, laid out as its allocation domain says."""
+    with blame(value):
+        return host.AllocOp.of((), [boundary_type(value)], strides=strides(domain_of(value)))
+
+
+def extract(fusion: Fusion, name: str) -> FuncOp:
+    """A private function with a copy of the fusion's ops."""
+    function = FuncOp(name, ([boundary_type(v) for v in fusion.inputs], ()), visibility="private")
+    copies: dict[SSAValue, SSAValue] = dict(zip(fusion.inputs, function.args, strict=True))
+    for original, argument in zip(fusion.inputs, function.args, strict=True):
+        argument.name_hint = original.name_hint
+        set_domain(argument, replay_domains(domain_of(original), domain_of(argument)))
+    function.body.block.add_ops([op.clone(copies) for op in fusion.ops])
+    function.body.block.add_op(ReturnOp(*(copies[value] for value in fusion.outputs)))
+    function.update_function_type()
+    return function
+
+
+def outline(module: ModuleOp, main: FuncOp, segments: list[Fusion], scheduler: str | None) -> None:
+    returned = main.get_return_op()
+    assert returned is not None
+    results: dict[SSAValue, SSAValue] = {}
+    for number, fusion in enumerate(segments):
+        function = extract(fusion, f"{main.sym_name.data}_segment{number}")
+        function.location = main.location
+        if scheduler is not None:
+            function.attributes[SCHEDULER] = Word(scheduler)
+        module.body.block.add_op(function)
+        call = host.CallOp.of(
+            [results.get(value, value) for value in fusion.inputs],
+            [boundary_type(value) for value in fusion.outputs],
+        )
+        call.callee = SymbolRefAttr(function.sym_name)
+        Rewriter.insert_op(call, InsertPoint.before(returned))
+        for old, new in zip(fusion.outputs, call.results, strict=True):
+            results[old], new.name_hint = new, old.name_hint
+    returned.operands = [results.get(value, value) for value in returned.operands]
+    erase_dead_ops(main)
+    main.update_function_type()
+
+
+def _allocate_empty_outputs(main: FuncOp) -> None:
+    """There is nothing to compute for them."""
+    returned, fusion = main.get_return_op(), Fusion.of(main)
+    assert returned is not None
+    for value in fusion.outputs:
+        if fusion.definition(value) and 0 in type_of(value).shape:
+            Rewriter.insert_op(empty := allocate(value), InsertPoint.before(returned))
+            value.replace_uses_with_if(empty.tensor, lambda use: use.operation is returned)
+
+
+@dataclass(frozen=True)
+class SegmentPass(ModulePass):
+    """Split the fusion into segments that one scheduler each accepts, called by a host program."""
+
+    name = "segment"
+
+    def apply(self, ctx: Context, op: ModuleOp) -> None:
+        main = main_function(op)
+        if any(isinstance(each, host.HostOp) for each in main.body.block.ops):
+            if Fusion.of(main).ops:
+                raise FuserError("a function holds either tensor ops or host ops, not both")
+            return
+        scheduler = scheduler_of(main)
+        if scheduler is None:
+            _allocate_empty_outputs(main)
+        erase_dead_ops(main)
+        whole = Fusion.of(main)
+        if scheduler is None:
+            with consult_sizes(op) as sizes:
+                segments = segment(whole, sizes, device_of(op))
+        else:
+            del main.attributes[SCHEDULER]
+            computed = [value for value in whole.outputs if whole.definition(value)]
+            segments = [Fusion(whole.ops, computed)] if computed else []
+        outline(op, main, segments, scheduler)

@@ -1,0 +1,186 @@
+"""Partitions a fusion into groups that one scheduler each accepts.
+
+Only *anchors* can lie on a boundary: reductions, outputs, markers, and values that are used several
+times and are too costly to recompute. Every other op is copied into each group that needs it, so a
+boundary never falls on a widening cast or a broadcast. Groups start as one anchor each and are
+merged greedily, in topological order: first along edges, then side by side if they share an input.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field
+
+from xdsl.ir import SSAValue
+
+from fuser_mlir.analysis.fusion import Fusion
+from fuser_mlir.dialects.fuser import ElementwiseOp, ReduceOp, SegmentSetOp, TensorOp, type_of
+from fuser_mlir.domain.sizes import Sizes
+from fuser_mlir.scheduling.device import Device
+from fuser_mlir.scheduling.registry import first_accepting
+from fuser_mlir.scheduling.scheduler import MAX_WORK, Candidate, Refusal
+
+_MAX_RECOMPUTED_MATH = 8
+_NEIGHBOURS_TRIED = 4
+
+
+@dataclass(eq=False)
+class _Group:
+    anchors: set[TensorOp]
+    ops: set[TensorOp]
+    producers: set[_Group] = field(default_factory=set)
+    consumers: set[_Group] = field(default_factory=set)
+
+
+def segment(fusion: Fusion, sizes: Sizes, device: Device) -> list[Fusion]:
+    """The segments, in an order in which they can run."""
+    if not fusion.ops:
+        return []
+    marked = any(isinstance(op, SegmentSetOp) and fusion.uses(op.result) for op in fusion.ops)
+    computed = Fusion(fusion.ops, [value for value in fusion.outputs if fusion.definition(value)])
+    if not marked and _accepted(computed, sizes, device):
+        return [computed]
+    return _Segmenter(computed, sizes, device).run()
+
+
+def _accepted(fusion: Fusion, sizes: Sizes, device: Device) -> bool:
+    candidate = Candidate(fusion, sizes, device)
+    return not candidate.is_too_large() and not isinstance(first_accepting(candidate), Refusal)
+
+
+def _find_anchors(fusion: Fusion) -> dict[TensorOp, set[TensorOp]]:
+    """Each anchor, with the ops that compute it from inputs and other anchors."""
+    outputs = set(fusion.output_ops)
+    anchors: dict[TensorOp, set[TensorOp]] = {}
+    cones: dict[object, set[TensorOp]] = {}
+    for op in fusion.ops:
+        cone = {op}.union(*(cones.get(operand.owner, ()) for operand in op.operands))
+        shared = len({user for user, _ in fusion.uses(op.result)}) > 1
+        if (
+            op in outputs
+            or isinstance(op, ReduceOp | SegmentSetOp)
+            or len(cone) > MAX_WORK // 4
+            or (shared and _is_costly(op, cone))
+        ):
+            anchors[op] = cone
+        else:
+            cones[op] = cone
+    return anchors
+
+
+def _is_costly(op: TensorOp, cone: set[TensorOp]) -> bool:
+    """Whether recomputing an op takes much math, or reads far more than its result holds."""
+    if sum(isinstance(each, ElementwiseOp) for each in cone) > _MAX_RECOMPUTED_MATH:
+        return True
+    sources = {value for each in cone for value in each.operands if value.owner not in cone}
+    read = sum(type_of(v).dtype.itemsize for v in sources if _rank(v) >= _rank(op.result))
+    return read > 2 * op.type.dtype.itemsize
+
+
+def _rank(value: SSAValue) -> int:
+    return sum(not axis.is_broadcast for axis in type_of(value).visible)
+
+
+class _Segmenter:
+    def __init__(self, fusion: Fusion, sizes: Sizes, device: Device) -> None:
+        self.fusion, self.sizes, self.device = fusion, sizes, device
+        self.position = {op: at for at, op in enumerate(fusion.ops)}
+        self.group_of = {op: _Group({op}, cone) for op, cone in _find_anchors(fusion).items()}
+        self.readers: dict[SSAValue, list[TensorOp]] = {}
+        """For each input and each anchor's result, the anchors that are computed from it."""
+        for anchor, group in self.group_of.items():
+            for value in self._view(group.ops, []).inputs:
+                self.readers.setdefault(value, []).append(anchor)
+                if source := fusion.definition(value):
+                    group.producers.add(self.group_of[source])
+                    self.group_of[source].consumers.add(group)
+        self.refused: set[frozenset[_Group]] = set()
+
+    def run(self) -> list[Fusion]:
+        for pairs in (self._edges, self._neighbours, self._edges):
+            while sum(self._try_merge(a, b) for a, b in pairs()):
+                pass
+        return [self._segment(group.anchors, group.ops) for group in self._in_order()]
+
+    def _edges(self) -> Iterator[tuple[TensorOp, TensorOp]]:
+        """Producers and consumers. The widest values go first, since they cost most to store."""
+        edges = [
+            (-_rank(value), self.position[reader], self.position[source], source, reader)
+            for value, readers in self.readers.items()
+            if (source := self.fusion.definition(value))
+            for reader in readers
+        ]
+        return ((source, reader) for *_, source, reader in sorted(edges, key=lambda e: e[:3]))
+
+    def _neighbours(self) -> Iterator[tuple[TensorOp, TensorOp]]:
+        for value, readers in self.readers.items():
+            for at, reader in enumerate(readers if _rank(value) else ()):
+                yield from (
+                    (other, reader) for other in readers[max(at - _NEIGHBOURS_TRIED, 0) : at]
+                )
+
+    def _try_merge(self, first: TensorOp, second: TensorOp) -> bool:
+        pair = a, b = self.group_of[first], self.group_of[second]
+        if a is b or frozenset(pair) in self.refused:
+            return False
+        merged = _Group(a.anchors | b.anchors, a.ops | b.ops)
+        if (
+            len(merged.ops) > MAX_WORK
+            or self._crosses_marker(merged)
+            or self._has_detour(a, b)
+            or self._has_detour(b, a)
+            or not _accepted(self._segment(merged.anchors, merged.ops), self.sizes, self.device)
+        ):
+            self.refused.add(frozenset(pair))
+            return False
+        merged.producers = (a.producers | b.producers).difference(pair)
+        merged.consumers = (a.consumers | b.consumers).difference(pair)
+        for producer in merged.producers:
+            producer.consumers = producer.consumers.difference(pair) | {merged}
+        for consumer in merged.consumers:
+            consumer.producers = consumer.producers.difference(pair) | {merged}
+        self.group_of.update(dict.fromkeys(merged.anchors, merged))
+        return True
+
+    def _crosses_marker(self, group: _Group) -> bool:
+        markers = (op for op in group.anchors if isinstance(op, SegmentSetOp))
+        return any(not group.anchors.isdisjoint(self.readers.get(op.result, ())) for op in markers)
+
+    def _has_detour(self, source: _Group, target: _Group) -> bool:
+        """Whether a path leads from one to the other through a third group."""
+        pending = list(target.producers - {source})
+        seen = set(pending)
+        while pending and source.consumers - {target}:
+            producers = pending.pop().producers
+            if source in producers:
+                return True
+            pending += producers - seen
+            seen |= producers
+        return False
+
+    def _view(self, ops: Iterable[TensorOp], outputs: list[SSAValue]) -> Fusion:
+        return Fusion(sorted(ops, key=self.position.__getitem__), outputs)
+
+    def _segment(self, anchors: set[TensorOp], ops: set[TensorOp]) -> Fusion:
+        outputs: list[SSAValue] = [
+            value
+            for anchor in sorted(anchors, key=self.position.__getitem__)
+            for value in anchor.results
+            if value in self.fusion.outputs or not anchors.issuperset(self.readers.get(value, ()))
+        ]
+        return self._view(ops, outputs)
+
+    def _in_order(self) -> list[_Group]:
+        """Depth first, so that an intermediate is consumed soon after it is made."""
+        first = {
+            g: min(map(self.position.__getitem__, g.anchors)) for g in set(self.group_of.values())
+        }
+        done: dict[_Group, None] = {}
+        pending = sorted(first, key=first.__getitem__, reverse=True)
+        while pending:
+            waiting = [group for group in pending[-1].producers if group not in done]
+            if waiting:
+                pending += sorted(waiting, key=first.__getitem__, reverse=True)
+            else:
+                done[pending.pop()] = None
+        return list(done)
