@@ -1,0 +1,60 @@
+"""Barriers between a thread's writes and other threads' reads."""
+
+from dataclasses import dataclass
+
+from xdsl.dialects import gpu
+from xdsl.ir import Block, Operation, SSAValue
+
+from fuser_mlir.dialects import loop, nv
+from fuser_mlir.domain.tensor_domain import MemoryType
+from fuser_mlir.lowering.builder import Builder, memory_of
+from fuser_mlir.lowering.kernel import Kernel, KernelPass, ops_within
+
+_BLOCK, _GRID = 1, 2
+_SCOPES = {"block": _BLOCK, "grid": _GRID}
+
+
+def _foreign_reads(op: Operation | Block) -> list[tuple[SSAValue, int]]:
+    loads = ops_within(op, loop.LoadOp)
+    return [(load.buffer, _SCOPES[load.written_in.data]) for load in loads if load.written_in]
+
+
+def _writes(op: Operation | Block) -> set[SSAValue]:
+    return {store.buffer for store in ops_within(op, loop.StoreOp)}
+
+
+def insert_barriers(block: Block) -> None:
+    """Barriers go between statements and loops, never under a guard, so all threads reach them."""
+    published: dict[SSAValue, int] = {}  # for what this block wrote: how far a barrier has shown it
+    for op in list(block.ops):
+        late = [
+            scope for buffer, scope in _foreign_reads(op) if published.get(buffer, _GRID) < scope
+        ]
+        if late:
+            Builder.ahead_of(op).add(nv.GridBarrierOp.of() if _GRID in late else gpu.BarrierOp())
+            published = {buffer: max(shown, *late) for buffer, shown in published.items()}
+        if isinstance(op, loop.ForOp):
+            insert_barriers(op.body)
+        published.update(dict.fromkeys(_writes(op), 0))
+    if isinstance(block.parent_op(), loop.ForOp) and _is_overwritten(block):
+        block.add_op(gpu.BarrierOp())
+
+
+def _is_overwritten(body: Block) -> bool:
+    """Whether the next iteration writes shared memory that other threads may still be reading."""
+    declared = {op.buffer for op in body.ops if isinstance(op, loop.BufferOp)}
+    read = (buffer for buffer, _ in _foreign_reads(body))
+    return any(buffer in declared and memory_of(buffer) is MemoryType.SHARED for buffer in read)
+
+
+@dataclass(frozen=True)
+class InsertBarriersPass(KernelPass):
+    """Synchronize the threads where one reads what another wrote."""
+
+    name = "insert-barriers"
+
+    def run(self, kernel: Kernel) -> None:
+        if _foreign_reads(kernel.body):
+            insert_barriers(kernel.body)
+            for load in kernel.ops(loop.LoadOp):
+                load.update(written_in=None)

@@ -1,0 +1,156 @@
+"""Builds the ops of a kernel's body."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from functools import lru_cache
+from typing import TypeVar
+
+from xdsl.dialects import arith, builtin, memref
+from xdsl.dialects.builtin import FloatAttr, IntegerAttr, MemRefType, StringAttr, VectorType
+from xdsl.ir import Attribute, Block, Operation, SSAValue
+
+from fuser_mlir.dialects import loop, nv
+from fuser_mlir.dialects.attributes import Literal
+from fuser_mlir.dialects.fuser.types import BUILTIN_TYPES, DTYPE_BY_BUILTIN
+from fuser_mlir.domain.conditions import Condition
+from fuser_mlir.domain.conversion import convert_number
+from fuser_mlir.domain.dtypes import DType, Number
+from fuser_mlir.domain.symbolic import Expr, IntLike, expr
+from fuser_mlir.domain.tensor_domain import MemoryType, ParallelType
+
+Op = TypeVar("Op", bound=Operation)
+
+
+def dtype_of(value: SSAValue) -> DType:
+    """The element type of a scalar, a vector or a buffer."""
+    own = value.type
+    return DTYPE_BY_BUILTIN[own.element_type if isinstance(own, VectorType | MemRefType) else own]
+
+
+def lanes_of(value: SSAValue) -> int:
+    """The elements in a scalar, a vector or a buffer of known size."""
+    return value.type.get_shape()[0] if isinstance(value.type, VectorType | MemRefType) else 1
+
+
+def memory_of(buffer: SSAValue) -> MemoryType:
+    assert isinstance(buffer.type, MemRefType)
+    space = buffer.type.memory_space
+    return MemoryType(space.data) if isinstance(space, StringAttr) else MemoryType.GLOBAL
+
+
+@lru_cache(maxsize=256)
+def buffer_type(dtype: DType, memory: MemoryType, size: int | None = None) -> MemRefType:
+    """Buffers are flat. Global memory is the default space."""
+    on_chip = memory in (MemoryType.LOCAL, MemoryType.SHARED)
+    space = StringAttr(memory.value) if on_chip else builtin.NoneAttr()
+    shape = [builtin.DYNAMIC_INDEX if size is None else size]
+    return MemRefType(BUILTIN_TYPES[dtype], shape, memory_space=space)
+
+
+@lru_cache(maxsize=64)
+def value_type(dtype: DType, lanes: int = 1) -> Attribute:
+    return BUILTIN_TYPES[dtype] if lanes == 1 else VectorType(BUILTIN_TYPES[dtype], [lanes])
+
+
+@lru_cache(maxsize=1024)
+def _constant_attribute(spelling: str, dtype: DType) -> Attribute:
+    value, own = convert_number(Literal(spelling).value, dtype), BUILTIN_TYPES[dtype]
+    if isinstance(own, builtin.IntegerType):
+        return IntegerAttr(int(value), own)
+    assert isinstance(own, builtin.AnyFloat)
+    return FloatAttr(float(value), own)
+
+
+def alloca(dtype: DType, memory: MemoryType, size: int) -> memref.AllocaOp:
+    return memref.AllocaOp.build(operands=[[], []], result_types=[buffer_type(dtype, memory, size)])
+
+
+class Builder:
+    """Appends to a block or, given `before`, inserts ahead of that op."""
+
+    def __init__(self, block: Block, before: Operation | None = None) -> None:
+        self.block, self.before = block, before
+
+    @staticmethod
+    def ahead_of(op: Operation) -> Builder:
+        assert op.parent is not None
+        return Builder(op.parent, op)
+
+    def add(self, op: Op) -> Op:
+        if self.before is None:
+            self.block.add_op(op)
+        else:
+            self.block.insert_op_before(op, self.before)
+        return op
+
+    def op(
+        self,
+        op_type: type[Operation],
+        *operands: SSAValue,
+        result: Attribute | None = None,
+        **properties: Attribute,
+    ) -> SSAValue:
+        """An op with one result, by default of the last operand's type."""
+        types = [result or operands[-1].type]
+        op = op_type.create(operands=operands, result_types=types, properties=properties)
+        return self.add(op).results[0]
+
+    def constant(self, value: Number, dtype: DType) -> SSAValue:
+        attribute = _constant_attribute(Literal.spell(value), dtype)
+        return self.op(arith.ConstantOp, result=BUILTIN_TYPES[dtype], value=attribute)
+
+    def intrinsic(
+        self, function: str, *arguments: SSAValue, dtype: DType | None = None
+    ) -> SSAValue:
+        result = arguments[-1].type if dtype is None else BUILTIN_TYPES[dtype]
+        return self.add(nv.IntrinsicOp.of(arguments, [result], function=function)).result
+
+    def index(self, value: Expr, dtype: DType = DType.I64) -> SSAValue:
+        return self.add(loop.ValueOp.of((), [BUILTIN_TYPES[dtype]], index=value)).value
+
+    def test(self, conditions: Sequence[Condition]) -> SSAValue:
+        return self.add(loop.TestOp.of((), [builtin.i1], conditions=tuple(conditions))).value
+
+    def load(
+        self,
+        buffer: SSAValue,
+        at: Sequence[Expr],
+        when: Sequence[Condition] = (),
+        lanes: int = 1,
+        written_in: str | None = None,
+    ) -> SSAValue:
+        types = [value_type(dtype_of(buffer), lanes)]
+        mask = tuple(when) or None
+        return self.add(
+            loop.LoadOp.of([buffer], types, at=tuple(at), when=mask, written_in=written_in)
+        ).value
+
+    def store(
+        self, value: SSAValue, buffer: SSAValue, at: Sequence[Expr], when: Sequence[Condition] = ()
+    ) -> loop.StoreOp:
+        return self.add(loop.StoreOp.of([value, buffer], at=tuple(at), when=tuple(when) or None))
+
+    @contextmanager
+    def inside(self, block: Block) -> Iterator[None]:
+        outer = self.block, self.before
+        self.block, self.before = block, None
+        yield
+        self.block, self.before = outer
+
+    @contextmanager
+    def loop(
+        self, counter: Expr, extent: IntLike, kind: ParallelType = ParallelType.SERIAL
+    ) -> Iterator[None]:
+        """A loop, unless the counter is a constant because there is just one iteration."""
+        if counter.name is None:
+            yield
+            return
+        body, word = Block(), None if kind is ParallelType.SERIAL else kind.value
+        self.add(loop.ForOp.of(regions=[body], counter=counter.name, below=expr(extent), kind=word))
+        with self.inside(body):
+            yield
+
+    def branch(self, conditions: Sequence[Condition]) -> loop.IfOp:
+        return self.add(loop.IfOp.of(regions=[Block(), Block()], conditions=tuple(conditions)))

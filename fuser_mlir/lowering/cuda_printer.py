@@ -1,0 +1,302 @@
+"""Prints `gpu.func`s as CUDA C++: a table of expressions, and a few statements.
+
+Every name is made up here, so no text of the user's can reach the source.
+"""
+
+import math
+import re
+
+import numpy as np
+from xdsl.dialects import arith, gpu, memref, scf, vector
+from xdsl.dialects.builtin import (
+    FloatAttr,
+    IndexType,
+    IntegerAttr,
+    MemRefType,
+    ModuleOp,
+    NoneType,
+    VectorType,
+)
+from xdsl.ir import Attribute, Block, Operation, SSAValue
+
+from fuser_mlir.dialects import nv
+from fuser_mlir.dialects.fuser.types import DTYPE_BY_BUILTIN
+from fuser_mlir.dialects.locations import blame
+from fuser_mlir.domain.dtypes import DType
+from fuser_mlir.domain.tensor_domain import MemoryType
+from fuser_mlir.errors import FuserError
+from fuser_mlir.lowering.builder import dtype_of, lanes_of, memory_of
+from fuser_mlir.lowering.cuda_support import support_code
+from fuser_mlir.lowering.gpu_kernel import UNROLL, GpuKernel, gpu_kernels
+
+C_TYPES = {
+    DType.BOOL: "bool",
+    DType.I32: "int",
+    DType.I64: "long long",
+    DType.F16: "f16",
+    DType.BF16: "bf16",
+    DType.F32: "float",
+    DType.F64: "double",
+}
+
+# {0}, {1}, ... are the operands, {T} the result's type and {U} the first operand's unsigned type.
+_FUNCTIONS = "exp log sqrt rsqrt tanh sin cos erf".split()
+_EXPRESSIONS = {
+    **{f"math.{name}": name + "({0})" for name in _FUNCTIONS},
+    "math.absf": "fabs({0})",
+    "math.absi": "{T}({0} < 0 ? -{U}({0}) : {0})",
+    "math.fma": "fma({0}, {1}, {2})",
+    "arith.negf": "-({0})",
+    "arith.addf": "{0} + {1}",
+    "arith.subf": "{0} - {1}",
+    "arith.mulf": "{0} * {1}",
+    "arith.divf": "{0} / {1}",
+    "arith.maximumf": "{0} != {0} || {0} > {1} ? {0} : {1}",
+    "arith.minimumf": "{0} != {0} || {0} < {1} ? {0} : {1}",
+    "arith.addi": "{U}({0}) + {1}",
+    "arith.subi": "{U}({0}) - {1}",
+    "arith.muli": "{U}({0}) * {1}",
+    "arith.divsi": "{0} / {1}",
+    "arith.remsi": "{0} % {1}",
+    "arith.divui": "{U}({0}) / {U}({1})",
+    "arith.remui": "{U}({0}) % {U}({1})",
+    "arith.floordivsi": "floor_div({0}, {1})",
+    "arith.minsi": "{0} < {1} ? {0} : {1}",
+    "arith.maxsi": "{0} > {1} ? {0} : {1}",
+    "arith.andi": "{0} & {1}",
+    "arith.ori": "{0} | {1}",
+    "arith.xori": "{0} ^ {1}",
+    "arith.select": "{0} ? {1} : {2}",
+    **{
+        f"arith.{name}": "{T}({0})"
+        for name in "extf truncf extsi extui trunci sitofp uitofp index_cast".split()
+    },
+    "nv.checked_index": "{0} < 0 ? 0 : {0} < {1} ? {0} : {1} - 1",
+    "nv.cluster_rank": "__clusterRelativeBlockRank()",
+}
+# Rows that replace the above for one result type. Indices are proved not to overflow.
+_SPECIAL_EXPRESSIONS = {
+    ("arith.addi", "index"): "{0} + {1}",
+    ("arith.subi", "index"): "{0} - {1}",
+    ("arith.muli", "index"): "{0} * {1}",
+    ("arith.maximumf", "f32"): "maximum({0}, {1})",
+    ("arith.minimumf", "f32"): "minimum({0}, {1})",
+    ("arith.extf", "f32"): "widen({0})",
+    ("arith.truncf", "bf16"): "to_bf16({0})",
+    ("arith.truncf", "f16"): "to_f16({0})",
+    ("arith.fptosi", "i32"): "{0} != {0} ? 0 : __double2int_rz({0})",
+    ("arith.fptosi", "i64"): "{0} != {0} ? 0 : __double2ll_rz({0})",
+}
+_STATEMENTS = {
+    "gpu.barrier": "__syncthreads();",
+    "nv.cluster_wait": "__cluster_barrier_wait();",
+    "nv.grid_barrier": "grid_barrier();",
+    "nv.remote_store": "*(decltype({1}))__cluster_map_shared_rank(&{1}[{2}], {3}) = {0};",
+}
+_COMPARISONS = {"eq": "==", "ne": "!=", "lt": "<", "le": "<=", "gt": ">", "ge": ">="}
+
+
+def print_cuda(module: ModuleOp) -> str:
+    """One translation unit with all the module's kernels."""
+    text = "\n".join(_KernelPrinter(kernel, kernel.name).print() for kernel in gpu_kernels(module))
+    return support_code(text) + text
+
+
+def print_kernel(kernel: GpuKernel, name: str) -> str:
+    text = _KernelPrinter(kernel, name).print()
+    return support_code(text) + text
+
+
+class _KernelPrinter:
+    def __init__(self, kernel: GpuKernel, name: str) -> None:
+        self._kernel, self._name = kernel, re.sub(r"^\d|\W", "_", name, flags=re.ASCII)
+        self._names: dict[SSAValue, str] = {}
+        self._counts: dict[str, int] = {}
+        self._lines: list[str] = []
+        self._depth = 1
+
+    def print(self) -> str:
+        kernel = self._kernel
+        parameters = ", ".join(map(self._parameter, kernel.body.args))
+        if kernel.shared_bytes:
+            self._line("extern __shared__ __align__(128) char shared[];")
+        self._block(kernel.body)
+        bounds = f"__launch_bounds__({math.prod(kernel.block)})"
+        if kernel.cluster > 1:
+            bounds += f" __cluster_dims__({kernel.cluster})"
+        head = f'extern "C" __global__ void {bounds}\n{self._name}({parameters}) {{'
+        return "\n".join([head, *self._lines, "}\n"])
+
+    def _parameter(self, value: SSAValue) -> str:
+        if not isinstance(value.type, MemRefType):
+            prefix = "n" if isinstance(value.type, IndexType) else "s"
+            return f"{self._type(value.type)} {self._fresh(value, prefix)}"
+        element = C_TYPES[dtype_of(value)]
+        if not self._kernel.writes(value):
+            return f"const {element}* __restrict__ {self._fresh(value, 'in')}"
+        qualifier = "" if self._kernel.reads(value) else " __restrict__"
+        return f"{element}*{qualifier} {self._fresh(value, 'out')}"
+
+    def _type(self, own: Attribute) -> str:
+        if isinstance(own, IndexType):
+            return "int" if self._kernel.index_bits == 32 else "long long"
+        if isinstance(own, VectorType):
+            dtype = DTYPE_BY_BUILTIN[own.element_type]
+            template = "Pairs" if dtype.itemsize == 2 else "Vector"
+            return f"{template}<{C_TYPES[dtype]}, {own.get_shape()[0]}>"
+        if own not in DTYPE_BY_BUILTIN:
+            raise FuserError(f"the CUDA printer has no type for {own}")
+        return C_TYPES[DTYPE_BY_BUILTIN[own]]
+
+    def _fresh(self, value: SSAValue, prefix: str) -> str:
+        number = self._counts[prefix] = self._counts.get(prefix, -1) + 1
+        self._names[value] = f"{prefix}{number}"
+        return self._names[value]
+
+    def _line(self, text: str) -> None:
+        self._lines.append("  " * self._depth + text)
+
+    def _block(self, block: Block) -> None:
+        for op in block.ops:
+            with blame(op):
+                self._op(op)
+
+    def _nested(self, head: str, block: Block) -> None:
+        self._line(head)
+        self._depth += 1
+        self._block(block)
+        self._depth -= 1
+
+    def _op(self, op: Operation) -> None:
+        names = [self._names[operand] for operand in op.operands]
+        match op:
+            case arith.ConstantOp():
+                self._names[op.result] = self._constant(op.value, op.result)
+            case scf.ForOp():
+                counter = self._fresh(op.body.block.args[0], "i")
+                self._line("#pragma unroll" + ("" if UNROLL in op.attributes else " 1"))
+                head = f"{self._type(op.lb.type)} {counter} = {names[0]}; {counter} < {names[1]}"
+                self._nested(f"for ({head}; {counter} += {names[2]}) {{", op.body.block)
+                self._line("}")
+            case scf.IfOp():
+                for result in op.results:
+                    self._line(f"{self._type(result.type)} {self._fresh(result, 'v')};")
+                self._nested(f"if ({names[0]}) {{", op.true_region.block)
+                if op.false_region.blocks:
+                    self._nested("} else {", op.false_region.block)
+                self._line("}")
+            case scf.YieldOp():
+                for result, name in zip((op.parent_op() or op).results, names, strict=True):
+                    self._line(f"{self._names[result]} = {name};")
+            case memref.AllocaOp():
+                element, size, name = (
+                    C_TYPES[dtype_of(op.memref)],
+                    lanes_of(op.memref),
+                    self._fresh(op.memref, "r"),
+                )
+                packed = _is_packed(op.memref)
+                self._line(
+                    f"Pairs<{element}, {size}> {name} = {{}};"
+                    if packed
+                    else f"__align__(16) {element} {name}[{size}];"
+                )
+            case nv.SharedOp():
+                pointer, name = f"{C_TYPES[dtype_of(op.buffer)]}*", self._fresh(op.buffer, "shared")
+                self._line(f"{pointer} {name} = ({pointer})(shared + {op.offset.data});")
+            case memref.StoreOp() if _is_packed(op.memref):
+                self._line(f"{names[1]}.set({names[2]}, {names[0]});")
+            case memref.StoreOp() | vector.StoreOp():
+                self._line(f"{self._place(op.operands[0], op.operands[1], names[2])} = {names[0]};")
+            case nv.ClusterArriveOp():
+                self._line(f"__cluster_barrier_arrive{'_relaxed' if op.relaxed else ''}();")
+            case gpu.ReturnOp():
+                pass
+            case _ if op.name in _STATEMENTS:
+                self._line(_STATEMENTS[op.name].format(*names))
+            case _:
+                expression, result = self._expression(op, names), op.results[0]
+                self._line(f"{self._type(result.type)} {self._fresh(result, 'v')} = {expression};")
+
+    def _expression(self, op: Operation, names: list[str]) -> str:
+        match op:
+            case memref.LoadOp() if _is_packed(op.memref):
+                return f"{names[0]}.get({names[1]})"
+            case memref.LoadOp() | vector.LoadOp():
+                return self._place(op.results[0], op.operands[0], names[1], "const ")
+            case vector.BroadcastOp() if _is_zero(op.operands[0]):
+                return "{}"
+            case arith.TruncFOp() if isinstance(op.result.type, VectorType):
+                return f"pack_{C_TYPES[dtype_of(op.result)]}({names[0]})"
+            case arith.CmpiOp() | arith.CmpfOp():
+                table = (
+                    arith.CMPI_COMPARISON_OPERATIONS
+                    if isinstance(op, arith.CmpiOp)
+                    else arith.CMPF_COMPARISON_OPERATIONS
+                )
+                return f"{names[0]} {_COMPARISONS[table[op.predicate.value.data][-2:]]} {names[1]}"
+            case gpu.ThreadIdOp() | gpu.BlockIdOp():
+                register = "threadIdx" if isinstance(op, gpu.ThreadIdOp) else "blockIdx"
+                return f"{register}.{op.dimension.data.value}"
+            case nv.IntrinsicOp() if op.function.data.isidentifier():
+                return f"{op.function.data}({', '.join(names)})"
+            case nv.ShuffleOp() if op.keep.data == 31:
+                return f"__shfl_xor_sync(~0u, {names[0]}, {op.flip.data})"
+            case nv.ShuffleOp():
+                return f"__shfl_sync(~0u, {names[0]}, lane_id() & {op.keep.data} ^ {op.flip.data})"
+        result = op.results[0].type if op.results else NoneType()
+        spelling = "index" if isinstance(result, IndexType) else str(DTYPE_BY_BUILTIN.get(result))
+        template = _SPECIAL_EXPRESSIONS.get((op.name, spelling)) or _EXPRESSIONS.get(op.name)
+        if template is None or not op.results:
+            raise FuserError(f"the CUDA printer has no spelling for {op.name}")
+        own = self._type(result)
+        unsigned = {"int": "unsigned", "long long": "(unsigned long long)"}.get(own, own)
+        return template.format(*names, T=f"({own})" if " " in own else own, U=unsigned)
+
+    def _place(self, value: SSAValue, buffer: SSAValue, index: str, qualifier: str = "") -> str:
+        name = self._names[buffer]
+        element = f"{name}.word[{index} / 2]" if _is_packed(buffer) else f"{name}[{index}]"
+        if not isinstance(value.type, VectorType):
+            return element
+        return f"*({qualifier}{self._type(value.type)}*)&{element}"
+
+    def _constant(self, attribute: Attribute, value: SSAValue) -> str:
+        if isinstance(attribute, IntegerAttr):
+            return _integer_literal(attribute.value.data, self._type(value.type))
+        assert isinstance(attribute, FloatAttr)
+        return _float_literal(attribute.value.data, dtype_of(value))
+
+
+def _integer_literal(value: int, c_type: str) -> str:
+    if c_type == "bool":
+        return "true" if value else "false"
+    suffix = "" if c_type == "int" else "ll"
+    if value in (-(1 << 31), -(1 << 63)):  # its magnitude is no literal of the type
+        return f"({value + 1}{suffix} - 1)"
+    return f"{value}{suffix}" if value >= 0 else f"({value}{suffix})"
+
+
+def _float_literal(value: float, dtype: DType) -> str:
+    bits = int(np.array(value, dtype.numpy).view(f"u{dtype.itemsize}"))
+    if dtype.is_reduced_float:
+        return f"{C_TYPES[dtype]}{{{bits:#x}}}"
+    if not math.isfinite(value):
+        return (
+            f"__uint_as_float({bits:#x})"
+            if dtype is DType.F32
+            else f"__longlong_as_double({bits:#x})"
+        )
+    text = f"{np.float32(value)!s}f" if dtype is DType.F32 else repr(value)
+    return f"({text})" if text.startswith("-") else text
+
+
+def _is_packed(buffer: SSAValue) -> bool:
+    return memory_of(buffer) is MemoryType.LOCAL and dtype_of(buffer).itemsize == 2
+
+
+def _is_zero(value: SSAValue) -> bool:
+    op = value.owner
+    return (
+        isinstance(op, arith.ConstantOp)
+        and isinstance(op.value, IntegerAttr | FloatAttr)
+        and not op.value.value.data
+    )

@@ -1,0 +1,119 @@
+"""The few definitions that generated CUDA needs. It includes no header: NVRTC reads them slowly.
+
+A kernel gets a definition if its text, or that of a definition that it gets, has the name.
+"""
+
+import re
+
+_PAIRS = """\
+// 16-bit values, two to a register.
+template <class T, int N> struct alignas(N % 8 ? N % 4 ? 4 : 8 : 16) Pairs {
+  unsigned word[(N + 1) / 2];
+  __device__ T get(int i) const { return {(unsigned short)(word[i / 2] >> i % 2 * 16)}; }
+  __device__ void set(int i, T x) {
+    word[i / 2] = word[i / 2] & 0xffff0000u >> i % 2 * 16 | unsigned(x.bits) << i % 2 * 16;
+  }
+};"""
+
+_GRID_BARRIER = """\
+// A cooperative launch provides a counter. A barrier's arrivals add up to 2^31: the top bit flips.
+__device__ void grid_barrier() {
+  __syncthreads();
+  if (threadIdx.x + threadIdx.y + threadIdx.z == 0) {
+    unsigned low, high;
+    asm("mov.u32 %0, %%envreg2; mov.u32 %1, %%envreg1;" : "=r"(low), "=r"(high));
+    unsigned* counter = (unsigned*)((unsigned long long)high << 32 | low) + 1;
+    unsigned others = gridDim.x * gridDim.y * gridDim.z - 1;
+    __threadfence();
+    bool is_first = blockIdx.x + blockIdx.y + blockIdx.z == 0;
+    unsigned before = atomicAdd(counter, is_first ? 0x80000000u - others : 1);
+    while (!((before ^ *(volatile unsigned*)counter) >> 31)) {}
+    __threadfence();
+  }
+  __syncthreads();
+}"""
+
+
+def _instruction(name: str, instruction: str, arity: int = 1) -> tuple[str, str]:
+    names = "ab"[:arity]
+    parameters = ", ".join(f"float {n}" for n in names)
+    slots = ", ".join(f"%{i}" for i in range(arity + 1))
+    inputs = ", ".join(f'"f"({n})' for n in names)
+    body = f'float r; asm("{instruction} {slots};" : "=f"(r) : {inputs}); return r;'
+    return name, f"__device__ float {name}({parameters}) {{ {body} }}"
+
+
+def _narrow_float(name: str, widen: str) -> list[tuple[str, str]]:
+    scalar = (
+        f"struct {name} {{ unsigned short bits; }};\n"
+        f"__device__ float widen({name} x) {{ {widen} }}\n"
+        f"__device__ {name} to_{name}(float x) {{\n"
+        f'  {name} r; asm("cvt.rn.{name}.f32 %0, %1;" : "=h"(r.bits) : "f"(x)); return r;\n}}'
+    )
+    pairs = (
+        f"template <int N> __device__ Pairs<{name}, N> pack_{name}(Vector<float, N> x) {{\n"
+        f"  Pairs<{name}, N> r;\n"
+        "#pragma unroll\n"
+        "  for (int i = 0; i < N; i += 2)\n"
+        f'    asm("cvt.rn.{name}x2.f32 %0, %1, %2;" : "=r"(r.word[i / 2])\n'
+        '        : "f"(x.lane[i + 1]), "f"(x.lane[i]));\n'
+        "  return r;\n}"
+    )
+    return [(f"{name}|to_{name}", scalar), (f"pack_{name}", pairs)]
+
+
+def _round_to_odd(source: str, toward_zero: str, inexact: str) -> str:
+    return (
+        f"__device__ float round_to_odd({source} x) {{\n"
+        f"  float r = {toward_zero}(x);\n"
+        f"  return __int_as_float(__float_as_int(r) | ({inexact} != x));\n}}"
+    )
+
+
+# Each definition comes after those that it uses.
+_DEFINITIONS = [
+    (
+        "Vector",
+        "template <class T, int N>\n"
+        "struct alignas(sizeof(T) * N < 16 ? sizeof(T) * N : 16) Vector { T lane[N]; };",
+    ),
+    ("Pairs", _PAIRS),
+    *_narrow_float("bf16", "return __uint_as_float(unsigned(x.bits) << 16);"),
+    *_narrow_float("f16", 'float r; asm("cvt.f32.f16 %0, %1;" : "=f"(r) : "h"(x.bits)); return r;'),
+    (
+        "round_to_odd",
+        "\n".join(
+            [
+                _round_to_odd("double", "__double2float_rz", "double(r)"),
+                _round_to_odd("long long", "__ll2float_rz", "__float2ll_rz(r)"),
+                _round_to_odd("int", "__int2float_rz", "__float2int_rz(r)"),
+            ]
+        ),
+    ),
+    _instruction("ex2_approx_ftz", "ex2.approx.ftz.f32"),
+    _instruction("rcp_approx_ftz", "rcp.approx.ftz.f32"),
+    _instruction("rcp_approx", "rcp.approx.f32"),
+    _instruction("rsqrt_approx", "rsqrt.approx.f32"),
+    _instruction("div_full", "div.full.f32", 2),
+    _instruction("maximum", "max.NaN.f32", 2),
+    _instruction("minimum", "min.NaN.f32", 2),
+    (
+        "floor_div",
+        "template <class T> __device__ T floor_div(T a, T b) { return a / b - (a % b < 0); }",
+    ),
+    (
+        "lane_id",
+        '__device__ int lane_id() { int r; asm("mov.u32 %0, %%laneid;" : "=r"(r)); return r; }',
+    ),
+    ("grid_barrier", _GRID_BARRIER),
+]
+
+
+def support_code(kernels: str) -> str:
+    words = set(re.findall(r"\w+", kernels))
+    chosen: list[str] = []
+    for names, definition in reversed(_DEFINITIONS):
+        if not words.isdisjoint(names.split("|")):
+            chosen.insert(0, definition + "\n")
+            words.update(re.findall(r"\w+", definition))
+    return "".join(chosen) + "\n" * bool(chosen)

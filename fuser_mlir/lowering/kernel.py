@@ -1,0 +1,132 @@
+"""A kernel in the `loop` dialect, as the passes that refine it see it."""
+
+from __future__ import annotations
+
+from abc import abstractmethod
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass
+from typing import TypeVar
+
+from xdsl.context import Context
+from xdsl.dialects.builtin import ModuleOp
+from xdsl.dialects.func import FuncOp
+from xdsl.ir import Block, Operation, SSAValue
+from xdsl.passes import ModulePass
+
+from fuser_mlir.dialects import loop
+from fuser_mlir.dialects.attributes import Bindings, Conditions, Index, Indices
+from fuser_mlir.dialects.locations import blame
+from fuser_mlir.dialects.program import LAUNCH, consult_sizes, functions
+from fuser_mlir.domain.facts import Facts
+from fuser_mlir.domain.sizes import Sizes
+from fuser_mlir.domain.symbolic import ONE, ZERO, Expr, IntLike, expr
+from fuser_mlir.domain.tensor_domain import ParallelType
+from fuser_mlir.scheduling.device import Device, device_of
+
+Op = TypeVar("Op", bound=Operation)
+Geometry = Mapping[ParallelType, Expr]
+
+
+def geometry_of(kernel: Operation) -> dict[ParallelType, Expr]:
+    """The extent of each parallel type that a kernel uses."""
+    attribute = kernel.attributes[LAUNCH]
+    assert isinstance(attribute, Bindings)
+    return {ParallelType(name): extent for name, extent in attribute.data}
+
+
+class Kernel:
+    def __init__(self, function: FuncOp, sizes: Sizes, device: Device) -> None:
+        self.function, self.sizes, self.device = function, sizes, device
+        self.body = function.body.block
+        self.geometry = geometry_of(function)
+        self.refresh_facts()
+
+    def refresh_facts(self) -> None:
+        """Takes in the guards that were added since."""
+        self.facts: Facts = self.sizes.facts()
+        for kind, name in loop.HARDWARE_IDS.items():
+            self.facts.declare_index(name.text, self.geometry.get(kind, ONE))
+        for op in self.function.walk():
+            if isinstance(op, loop.ForOp | loop.BindOp):
+                self.facts.declare_index(op.counter.data, op.below.data)
+
+    def counter(self, extent: IntLike) -> Expr:
+        """The counter for a new loop; 0 if that would be its only value."""
+        return ZERO if self.facts.simplify(expr(extent)) == 1 else self.new_symbol("i", extent)
+
+    def new_symbol(self, prefix: str, extent: IntLike) -> Expr:
+        taken = self.facts.index_extents
+        number = next(n for n in range(len(taken) + 1) if f"{prefix}.{n}" not in taken)
+        return self.facts.declare_index(f"{prefix}.{number}", expr(extent))
+
+    def ops(self, op_type: type[Op]) -> list[Op]:
+        return ops_within(self.function, op_type)
+
+
+@dataclass(frozen=True)
+class KernelPass(ModulePass):
+    """A pass that works on one kernel at a time."""
+
+    @abstractmethod
+    def run(self, kernel: Kernel) -> None: ...
+
+    def apply(self, ctx: Context, op: ModuleOp) -> None:
+        with consult_sizes(op) as sizes:
+            for function in functions(op):
+                if LAUNCH in function.attributes:
+                    with blame(function):
+                        self.run(Kernel(function, sizes, device_of(op)))
+
+
+def ops_within(root: Operation | Block, op_type: type[Op]) -> list[Op]:
+    return [op for op in root.walk() if isinstance(op, op_type)]
+
+
+def enclosing_loops(op: Operation) -> Iterator[loop.ForOp]:
+    """Innermost first."""
+    parent = op.parent_op()
+    while parent is not None:
+        if isinstance(parent, loop.ForOp):
+            yield parent
+        parent = parent.parent_op()
+
+
+def accesses_of(buffer: SSAValue) -> list[loop.LoadOp | loop.StoreOp]:
+    ops = (use.operation for use in buffer.uses)
+    return [op for op in ops if isinstance(op, loop.LoadOp | loop.StoreOp)]
+
+
+def expressions(op: Operation) -> Iterable[Expr]:
+    """The symbolic integers among an op's own parameters."""
+    for attribute in op.properties.values():
+        if isinstance(attribute, Index):
+            yield attribute.data
+        elif isinstance(attribute, Indices):
+            yield from attribute.data
+        elif isinstance(attribute, Conditions):
+            yield from (condition.value for condition in attribute.data)
+
+
+def substitute_counters(root: Operation, values: Mapping[str, IntLike]) -> None:
+    for op in root.walk():
+        for name, attribute in op.properties.items():
+            if isinstance(attribute, Index):
+                op.properties[name] = Index(attribute.data.substitute(values))
+            elif isinstance(attribute, Indices):
+                op.properties[name] = Indices(tuple(e.substitute(values) for e in attribute.data))
+            elif isinstance(attribute, Conditions):
+                op.properties[name] = Conditions(
+                    tuple(c.substitute(values) for c in attribute.data)
+                )
+
+
+def erase(op: Operation) -> None:
+    op.detach()
+    op.erase()
+
+
+def move_ops(source: Block, before: Operation) -> None:
+    assert before.parent is not None
+    for op in list(source.ops):
+        op.detach()
+        before.parent.insert_op_before(op, before)

@@ -1,0 +1,176 @@
+"""The passes by name, and the pipelines made of them. The builder and the tools use these alike."""
+
+import dataclasses
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+from xdsl.context import Context
+from xdsl.dialects.builtin import ModuleOp
+from xdsl.passes import ModulePass
+
+from fuser_mlir.analysis.verification import bound_symbols, verify_module
+from fuser_mlir.dialects.program import consult_sizes, main_function
+from fuser_mlir.errors import FuserError
+from fuser_mlir.lowering.allocation import AllocateBuffersPass
+from fuser_mlir.lowering.barriers import InsertBarriersPass
+from fuser_mlir.lowering.build_loops import BuildLoopsPass
+from fuser_mlir.lowering.flatten import FlattenIndicesPass
+from fuser_mlir.lowering.predicates import PredicatesPass
+from fuser_mlir.lowering.reductions import LowerReductionsPass
+from fuser_mlir.lowering.to_gpu import ConvertToGpuPass
+from fuser_mlir.lowering.unswitch import UnswitchPass
+from fuser_mlir.lowering.vectorize import VectorizePass
+from fuser_mlir.rewrites.apply_schedule import ApplySchedulePass
+from fuser_mlir.rewrites.concretize import ConcretizePass
+from fuser_mlir.rewrites.presegment import PRESEGMENT_PASSES
+from fuser_mlir.rewrites.presegment.relax_precision import RelaxPrecisionPass
+from fuser_mlir.scheduling.device import device_named, set_device
+from fuser_mlir.scheduling.extraction import SegmentPass
+from fuser_mlir.scheduling.registry import AutoSchedulePass
+
+
+@dataclass(frozen=True)
+class ConfigurePass(ModulePass):
+    """Record example run-time sizes (sizes=M=16384,N=4096) and the device (h100, a100, tiny)."""
+
+    name = "configure"
+
+    sizes: str = ""
+    device: str = ""
+
+    def apply(self, ctx: Context, op: ModuleOp) -> None:
+        if self.device:
+            set_device(op, device_named(self.device))
+        known = bound_symbols(main_function(op))
+        with consult_sizes(op) as sizes:
+            for name, value in parse_sizes(self.sizes).items():
+                if name not in known:
+                    has = f"its sizes are {', '.join(sorted(known))}" if known else "it has none"
+                    raise FuserError(f"the fusion has no run-time size {name}: {has}")
+                if sizes.guards and sizes.example.get(name) != value:
+                    raise FuserError(
+                        f"{name} cannot change: passes have already relied on the sizes"
+                    )
+                sizes.example[name] = value
+
+
+@dataclass(frozen=True)
+class Pipeline(ModulePass):
+    def passes(self) -> Sequence[ModulePass]:
+        raise NotImplementedError
+
+    def apply(self, ctx: Context, op: ModuleOp) -> None:
+        for each in self.passes():
+            each.apply(ctx, op)
+
+
+@dataclass(frozen=True)
+class PresegmentPipeline(Pipeline):
+    """All rewrites that come before segmentation. approximate=false keeps math accurate."""
+
+    name = "pre-segment"
+
+    approximate: bool = True
+
+    def passes(self) -> Sequence[ModulePass]:
+        return [p() for p in PRESEGMENT_PASSES if self.approximate or p is not RelaxPrecisionPass]
+
+
+@dataclass(frozen=True)
+class LowerPipeline(Pipeline):
+    """From scheduled segments to gpu kernels."""
+
+    name = "lower"
+
+    def passes(self) -> Sequence[ModulePass]:
+        return [
+            BuildLoopsPass(),
+            PredicatesPass(),
+            InsertBarriersPass(),
+            AllocateBuffersPass(),
+            FlattenIndicesPass(),
+            UnswitchPass(),
+            LowerReductionsPass(),
+            VectorizePass(),
+            ConvertToGpuPass(),
+        ]
+
+
+@dataclass(frozen=True)
+class FuserPipeline(Pipeline):
+    """The whole compiler. It takes the options of configure and of pre-segment."""
+
+    name = "fuser-pipeline"
+
+    sizes: str = ""
+    device: str = ""
+    approximate: bool = True
+
+    def passes(self) -> Sequence[ModulePass]:
+        return [
+            ConfigurePass(self.sizes, self.device),
+            ApplySchedulePass(),
+            ConcretizePass(),
+            PresegmentPipeline(self.approximate),
+            SegmentPass(),
+            AutoSchedulePass(),
+            LowerPipeline(),
+        ]
+
+
+def _with_members(root: ModulePass) -> Iterator[ModulePass]:
+    yield root
+    for member in root.passes() if isinstance(root, Pipeline) else ():
+        yield from _with_members(member)
+
+
+PASSES = {each.name: type(each) for each in _with_members(FuserPipeline())}
+
+
+def flatten(passes: Sequence[ModulePass]) -> list[ModulePass]:
+    """The single passes that these amount to."""
+    return [p for root in passes for p in _with_members(root) if not isinstance(p, Pipeline)]
+
+
+def run_passes(module: ModuleOp, passes: Sequence[ModulePass], verify: bool = False) -> None:
+    context = Context()
+    for each in flatten(passes):
+        each.apply(context, module)
+        if verify:
+            verify_module(module)
+
+
+def parse_passes(text: str) -> list[ModulePass]:
+    """`name,name{option=value option=value},...`"""
+    item = r"\s*([\w-]+)\s*(?:\{([^{}]*)\})?\s*"
+    if not re.fullmatch(f"{item}(,{item})*", text):
+        raise FuserError(f"malformed pass list {text!r}: expected name,name{{option=value}},...")
+    return [_make_pass(name, options) for name, options in re.findall(item, text)]
+
+
+def parse_sizes(text: str) -> dict[str, int]:
+    """`M=16384,N=4096`"""
+    sizes: dict[str, int] = {}
+    for item in text.split(",") if text else ():
+        if not (found := re.fullmatch(r"\s*(\w+)=(-?[0-9]{1,18})\s*", item)):
+            raise FuserError(f"malformed size {item!r}: expected NAME=INTEGER")
+        sizes[found[1]] = int(found[2])
+    return sizes
+
+
+def _make_pass(name: str, options: str) -> ModulePass:
+    if name not in PASSES:
+        raise FuserError(f"unknown pass {name!r}: fuser-opt --help lists the passes")
+    defaults = {field.name: field.default for field in dataclasses.fields(PASSES[name])}
+    values: dict[str, object] = {}
+    for option in options.split():
+        key, _, value = option.partition("=")
+        if key not in defaults:
+            raise FuserError(
+                f"{name} has no option {key!r}: it takes {', '.join(defaults) or 'none'}"
+            )
+        if isinstance(defaults[key], bool) and value not in ("true", "false"):
+            raise FuserError(f"the option {key} of {name} is true or false, not {value!r}")
+        values[key] = value == "true" if isinstance(defaults[key], bool) else value.strip('"')
+    return PASSES[name](**values)
