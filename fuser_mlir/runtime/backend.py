@@ -1,0 +1,63 @@
+"""What runs a plan, and a plan made ready for exact sizes."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+from fuser_mlir.domain.dtypes import DType
+from fuser_mlir.domain.symbolic import Expr
+from fuser_mlir.runtime.plan import Allocate, KernelImage, Launch, Plan, Release, Step
+from fuser_mlir.scheduling.device import Device
+
+Slots = list[Any]
+Action = Callable[[Slots], None]
+Run = Callable[[Sequence[Any]], list[Any]]
+
+
+class Backend(ABC):
+    """A device together with a kind of array that lives on it."""
+
+    name: str
+    device: Device
+
+    @abstractmethod
+    def allocator(
+        self, shape: tuple[int, ...], strides: tuple[int, ...], dtype: DType
+    ) -> Callable[[], Any]: ...
+
+    @abstractmethod
+    def launcher(
+        self, kernel: KernelImage, slots: Sequence[int], sizes: Mapping[str, int]
+    ) -> Action: ...
+
+    def prepare(self, plan: Plan, sizes: Mapping[str, int]) -> Run:
+        """Does all that depends on the sizes alone, so that a call does as little as it can."""
+        actions = [self.action(step, sizes) for step in plan.steps]
+        outputs, count = plan.outputs, plan.slot_count
+
+        def run(inputs: Sequence[Any]) -> list[Any]:
+            slots = [*inputs, *[None] * (count - len(inputs))]
+            for action in actions:
+                action(slots)
+            return [slots[slot] for slot in outputs]
+
+        return run
+
+    def action(self, step: Step, sizes: Mapping[str, int]) -> Action:
+        match step:
+            case Allocate(slot, shape, strides, dtype):
+                allocate = self.allocator(evaluated(shape, sizes), evaluated(strides, sizes), dtype)
+                return lambda slots: slots.__setitem__(slot, allocate())
+            case Launch(kernel, used):
+                return self.launcher(kernel, used, sizes)
+            case Release(dead):
+
+                def release(slots: Slots) -> None:
+                    for slot in dead:
+                        slots[slot] = None
+
+                return release
+
+
+def evaluated(values: Sequence[Expr], sizes: Mapping[str, int]) -> tuple[int, ...]:
+    return tuple(value.evaluate(sizes) for value in values)

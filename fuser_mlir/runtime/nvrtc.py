@@ -1,0 +1,55 @@
+"""Compiles CUDA source with NVRTC, which needs neither a GPU nor a driver."""
+
+import re
+from functools import lru_cache
+from typing import Any, NamedTuple
+
+from fuser_mlir.errors import FuserError
+
+# Contraction is decided in the IR, so that a value computed twice has the same bits twice.
+_OPTIONS = ["--std=c++17", "--fmad=false", "--minimal"]
+
+
+class Binary(NamedTuple):
+    cubin: bytes
+    registers: int
+    spilled_bytes: int
+
+
+@lru_cache(maxsize=1024)
+def compile_cubin(source: str, arch: int) -> Binary:
+    cubin, log = _compile(source, [f"-arch=sm_{arch}", "--ptxas-options=-v"], "CUBIN")
+    registers, stack = (
+        re.search(p, log) for p in (r"Used (\d+) registers", r"(\d+) bytes stack frame")
+    )
+    return Binary(cubin, int(registers[1]) if registers else 0, int(stack[1]) if stack else 0)
+
+
+def compile_ptx(source: str, arch: int) -> str:
+    return _compile(source, [f"-arch=compute_{arch}"], "PTX")[0].rstrip(b"\0").decode()
+
+
+def _compile(source: str, options: list[str], product: str) -> tuple[bytes, str]:
+    nvrtc = _bindings()
+    _, program = nvrtc.nvrtcCreateProgram(source.encode(), b"fusion.cu", 0, [], [])
+
+    def fetch(what: str) -> bytes:
+        buffer = bytearray(getattr(nvrtc, f"nvrtcGet{what}Size")(program)[1])
+        getattr(nvrtc, f"nvrtcGet{what}")(program, buffer)
+        return bytes(buffer)
+
+    try:
+        flags = [option.encode() for option in (*_OPTIONS, *options)]
+        (status,) = nvrtc.nvrtcCompileProgram(program, len(flags), flags)
+        log = fetch("ProgramLog").rstrip(b"\0").decode(errors="replace")
+        if status:
+            raise FuserError(f"NVRTC could not compile a kernel ({status.name}):\n{log}")
+        return fetch(product), log
+    finally:
+        nvrtc.nvrtcDestroyProgram(program)
+
+
+def _bindings() -> Any:
+    from cuda.bindings import nvrtc  # pyright: ignore[reportAttributeAccessIssue]
+
+    return nvrtc

@@ -1,0 +1,153 @@
+"""A compiled fusion as plain data: its guards, its kernels and its host program."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from math import prod
+from typing import NamedTuple
+
+from xdsl.dialects.builtin import MemRefType, ModuleOp
+from xdsl.dialects.func import ReturnOp
+from xdsl.ir import SSAValue
+
+from fuser_mlir.dialects import host
+from fuser_mlir.dialects.program import main_function, read_sizes
+from fuser_mlir.domain.conditions import Condition
+from fuser_mlir.domain.dtypes import DType
+from fuser_mlir.domain.symbolic import Expr
+from fuser_mlir.errors import FuserError, ScheduleError
+from fuser_mlir.lowering.builder import dtype_of
+from fuser_mlir.lowering.cuda_printer import print_kernel
+from fuser_mlir.lowering.gpu_kernel import GpuKernel, gpu_kernels
+
+_GRID_LIMITS = {"x": (1 << 31) - 1, "y": 65535, "z": 65535}
+
+
+@dataclass(frozen=True)
+class KernelImage:
+    name: str
+    scheduler: str
+    source: str
+    grid: tuple[Expr, ...]
+    block: tuple[int, ...]
+    cluster: int
+    shared_bytes: int
+    is_cooperative: bool
+    scalars: tuple[DType | None, ...]
+    """For each argument before the sizes: its type if it is passed by value."""
+    size_names: tuple[str, ...]
+    index_bits: int
+    ir: GpuKernel | None = field(default=None, compare=False)
+    """What the simulator runs."""
+
+    @staticmethod
+    def of(kernel: GpuKernel) -> KernelImage:
+        name = kernel.name.rpartition("_k")[0] or kernel.name  # equal kernels get equal source
+        values = kernel.body.args[: len(kernel.body.args) - len(kernel.size_names)]
+        return KernelImage(
+            name,
+            kernel.scheduler,
+            print_kernel(kernel, name),
+            kernel.grid,
+            kernel.block,
+            kernel.cluster,
+            kernel.shared_bytes,
+            kernel.is_cooperative,
+            tuple(None if isinstance(v.type, MemRefType) else dtype_of(v) for v in values),
+            kernel.size_names,
+            kernel.index_bits,
+            kernel,
+        )
+
+    @property
+    def threads(self) -> int:
+        return prod(self.block)
+
+    def grid_for(self, sizes: Mapping[str, int]) -> tuple[int, ...]:
+        grid = tuple(extent.evaluate(sizes) for extent in self.grid)
+        for blocks, (axis, limit) in zip(grid, _GRID_LIMITS.items(), strict=True):
+            if blocks > limit:
+                raise ScheduleError(
+                    f"BID{axis} would have {blocks} blocks, and the limit is {limit}"
+                )
+        return grid
+
+    def check_resident(self, grid: tuple[int, ...], capacity: int) -> None:
+        if prod(grid) > capacity:
+            raise ScheduleError(
+                f"the schedule needs a barrier across its {prod(grid)} blocks, but only {capacity} "
+                "fit on the device at once"
+            )
+
+
+# The steps of a host program work on numbered slots, of which the first hold the inputs.
+class Allocate(NamedTuple):
+    slot: int
+    shape: tuple[Expr, ...]
+    strides: tuple[Expr, ...]
+    dtype: DType
+
+
+class Launch(NamedTuple):
+    kernel: KernelImage
+    slots: tuple[int, ...]
+
+
+class Release(NamedTuple):
+    slots: tuple[int, ...]
+
+
+Step = Allocate | Launch | Release
+
+
+@dataclass(frozen=True)
+class Plan:
+    guards: tuple[Condition, ...]
+    definitions: Mapping[str, Expr]
+    steps: tuple[Step, ...]
+    slot_count: int
+    outputs: tuple[int, ...]
+
+    @staticmethod
+    def of(module: ModuleOp) -> Plan:
+        """Reads the plan off a module that is lowered to the end."""
+        main, sizes = main_function(module), read_sizes(module)
+        kernels = {kernel.name: kernel for kernel in gpu_kernels(module)}
+        slots: dict[SSAValue, int] = {argument: argument.index for argument in main.args}
+        last_use = {value: op for op in main.body.block.ops for value in op.operands}
+        steps: list[Step] = []
+        outputs: tuple[int, ...] = ()
+        for op in main.body.block.ops:
+            used = tuple(slots[value] for value in op.operands)
+            slots.update({result: len(slots) + result.index for result in op.results})
+            match op:
+                case host.AllocOp():
+                    own = op.tensor.type
+                    steps.append(Allocate(slots[op.tensor], own.shape, op.strides.data, own.dtype))
+                case host.LaunchOp():
+                    steps.append(
+                        Launch(KernelImage.of(kernels[op.kernel.root_reference.data]), used)
+                    )
+                case ReturnOp():
+                    outputs = used
+                    break
+                case _:
+                    raise FuserError(f"{op.name} is not lowered")
+            if dead := {
+                slots[v] for v in op.operands if last_use[v] is op and slots[v] >= len(main.args)
+            }:
+                steps.append(Release(tuple(sorted(dead))))
+        return Plan(tuple(sizes.guards), sizes.definitions, tuple(steps), len(slots), outputs)
+
+    @property
+    def kernels(self) -> list[KernelImage]:
+        return [step.kernel for step in self.steps if isinstance(step, Launch)]
+
+    def accept(self, sizes: Mapping[str, int]) -> dict[str, int] | None:
+        """All the sizes that the steps need, if these pass the guards."""
+        values = {
+            **sizes,
+            **{name: value.evaluate(sizes) for name, value in self.definitions.items()},
+        }
+        return values if all(guard.evaluate(values) for guard in self.guards) else None

@@ -1,0 +1,163 @@
+"""The reference evaluator: the math of a fusion in NumPy. It shares nothing with the lowering."""
+
+import math
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+from xdsl.dialects.func import FuncOp
+from xdsl.ir import SSAValue
+
+from fuser_mlir.analysis.fusion import Fusion
+from fuser_mlir.dialects import fuser
+from fuser_mlir.dialects.fuser import TensorOp, domain_of
+from fuser_mlir.dialects.locations import blame
+from fuser_mlir.domain.axes import Base
+from fuser_mlir.domain.conversion import convert, convert_number
+from fuser_mlir.domain.symbolic import Expr
+from fuser_mlir.errors import FuserError
+from fuser_mlir.runtime.reference_math import ELEMENTWISE, EXACT, REDUCTIONS
+
+Array = NDArray[Any]
+
+
+class _Unfinished(NamedTuple):
+    """The result of an rfactor's producer: elements that a later op will finish reducing."""
+
+    elements: Array
+    kept: list[int | None]
+    """For each axis of the partial result, the axis of the elements that it is, if any."""
+
+
+def evaluate(
+    function: FuncOp, inputs: Sequence[Array], sizes: Mapping[str, int], jitter: bool = False
+) -> list[Array]:
+    """The outputs. With `jitter`, inexact ops are off by what rounding could make them."""
+    evaluator = _Evaluator(sizes, np.random.default_rng(0) if jitter else None)
+    values: dict[SSAValue, Any] = dict(zip(function.args, inputs, strict=True))
+    fusion, returned = Fusion.of(function), function.get_return_op()
+    assert returned is not None
+    for op in fusion.ops:
+        with blame(op), np.errstate(all="ignore"):
+            results = evaluator.run(op, [values[operand] for operand in op.operands])
+        values.update(zip(op.results, results, strict=True))
+        for operand in op.operands:
+            if fusion.uses(operand)[-1][0] is op and operand not in fusion.outputs:
+                values.pop(operand, None)
+    return [values[value] for value in returned.operands]
+
+
+class _Evaluator:
+    def __init__(self, sizes: Mapping[str, int], jitter: np.random.Generator | None) -> None:
+        self._sizes, self._jitter = sizes, jitter
+
+    def run(self, op: TensorOp, operands: list[Any]) -> Sequence[Any]:
+        if isinstance(op, fuser.ReduceOp):
+            return self._reduce(op, operands[0])
+        if operands and isinstance(operands[0], _Unfinished):
+            if not isinstance(op, fuser.CopyOp):
+                raise FuserError("the partial result of an rfactor can only be copied or reduced")
+            return operands
+        if isinstance(op, fuser.ElementwiseOp):
+            wide = [x.astype(np.float64) if x.dtype.kind in "fV" else x for x in operands]
+            result = np.asarray(ELEMENTWISE[op.ROW.name](*wide))
+            if op.ROW.name not in EXACT:
+                result = self._jittered(result, np.abs(result), op)
+            return [convert(result, op.type.dtype)]
+        return [np.asarray(self._move(op, operands))]
+
+    def _numbers(self, values: Sequence[Expr]) -> list[int]:
+        return [value.evaluate(self._sizes) for value in values]
+
+    def _move(self, op: TensorOp, operands: list[Array]) -> Any:
+        x = operands[0] if operands else np.empty(0)
+        match op:
+            case fuser.ConstantOp():
+                return np.array(convert_number(op.value.value, op.type.dtype), op.type.dtype.numpy)
+            case fuser.SizeOp():
+                return np.int64(op.value.data.evaluate(self._sizes))
+            case fuser.IotaOp():
+                return np.arange(*self._numbers(op.type.shape), dtype=np.int64)
+            case fuser.CastOp() | fuser.CopyOp() | fuser.SegmentSetOp():
+                return convert(x, op.type.dtype)
+            case fuser.FullOp() | fuser.ExpandOp():
+                return np.broadcast_to(x, self._numbers(op.type.shape))
+            case fuser.BroadcastOp():
+                return np.expand_dims(x, op.axes.data)
+            case fuser.SqueezeOp():
+                return x[
+                    tuple(0 if axis in op.axes.data else slice(None) for axis in range(x.ndim))
+                ]
+            case fuser.PermuteOp():
+                return x.transpose(op.order.data)
+            case fuser.ReshapeOp():
+                return x.reshape(self._numbers(op.type.shape))
+            case fuser.SliceOp():
+                return x[
+                    tuple(map(slice, self._numbers(op.start.data), self._numbers(op.stop.data)))
+                ]
+            case fuser.PadOp():
+                return _pad(
+                    x, self._numbers(op.before.data), self._numbers(op.after.data), operands[1]
+                )
+            case fuser.CatOp():
+                return np.concatenate(operands, op.axis.data)
+            case fuser.GatherOp():
+                return _gather(x, operands[1], op.axis.data)
+        raise FuserError(f"the reference evaluator cannot run {op.name}")
+
+    def _reduce(self, op: fuser.ReduceOp, source: Array | _Unfinished) -> Sequence[Any]:
+        elements, kept = (
+            source if isinstance(source, _Unfinished) else (source, list(range(source.ndim)))
+        )
+        root = domain_of(op.result).root
+        if root is not None:
+            kept = [
+                kept[axis.position] if isinstance(axis, Base) else None for axis in root.logical
+            ]
+        kept = [
+            dim for dim, axis in zip(kept, op.type.logical, strict=True) if not axis.is_reduction
+        ]
+        if root is not None:
+            return [_Unfinished(elements, kept)] * len(op.results)
+        if len(op.operands) > 1 and not isinstance(source, _Unfinished):
+            raise FuserError("the reference evaluator merges only the states that an rfactor made")
+        axes = tuple(dim for dim in range(elements.ndim) if dim not in kept)
+        wide = elements.astype(np.float64) if op.type.dtype.is_float else elements
+        results = [np.asarray(r) for r in REDUCTIONS[op.combiner.data](wide, axes, op.type.dtype)]
+        if self._jitter and op.combiner.data not in ("max", "min"):
+            growth = 1 + math.sqrt(math.prod(elements.shape[dim] for dim in axes)) / 8
+            scales = [np.abs(result) for result in results]
+            if op.combiner.data in ("add", "welford"):  # cancellation
+                spread = (np.sum if op.combiner.data == "add" else np.mean)(np.square(wide), axes)
+                scales[0] = np.maximum(scales[0], np.sqrt(spread))
+            results = [
+                self._jittered(r, scale * growth, op)
+                for r, scale in zip(results, scales, strict=True)
+            ]
+        return [convert(result, op.type.dtype) for result in results]
+
+    def _jittered(self, result: Array, scale: Array, op: TensorOp) -> Array:
+        if self._jitter is None or not op.type.dtype.is_float:
+            return result
+        ulp = np.finfo(np.float64 if op.type.dtype.itemsize == 8 else np.float32).eps
+        signs = self._jitter.choice([-1.0, 1.0], result.shape)
+        return result + np.where(np.isfinite(scale), scale, 0) * signs * (2 * float(ulp))
+
+
+def _pad(x: Array, before: list[int], after: list[int], fill: Array) -> Array:
+    for axis, (left, right) in enumerate(zip(before, after, strict=True)):
+        ends = ([*x.shape[:axis], max(width, 0), *x.shape[axis + 1 :]] for width in (left, right))
+        head, tail = (np.full(shape, fill, x.dtype) for shape in ends)
+        x = np.concatenate([head, x, tail], axis)
+        x = x.take(np.arange(max(-left, 0), x.shape[axis] - max(-right, 0)), axis)
+    return x
+
+
+def _gather(x: Array, index: Array, axis: int) -> Array:
+    if (stray := index[(index < 0) | (index >= x.shape[axis])]).size:
+        raise FuserError(
+            f"the index {stray[0]} is out of range for an axis of size {x.shape[axis]}"
+        )
+    return np.take_along_axis(x, index, axis)

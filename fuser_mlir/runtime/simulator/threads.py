@@ -1,0 +1,86 @@
+"""The threads that run in lock step, and which of their past accesses are ordered before now."""
+
+from math import prod
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from fuser_mlir.errors import FuserError
+
+Array = NDArray[Any]
+Mask = NDArray[np.bool_] | None
+"""Which threads are active; `None` if all are."""
+
+
+class SimulationError(FuserError):
+    """A kernel did what a GPU would get wrong, fault on or hang on."""
+
+
+class Threads:
+    """All threads of a run of whole clusters. Ids number the threads of the entire grid."""
+
+    def __init__(
+        self, grid: tuple[int, ...], block: tuple[int, ...], cluster: int, blocks: range, time: int
+    ) -> None:
+        self.grid, self.block, self.cluster = grid, block, cluster
+        self.block_size, self.blocks = prod(block), blocks
+        self.count = len(blocks) * self.block_size
+        self.ids = np.arange(self.count) + blocks.start * self.block_size
+        self.time = time
+        self.everyone = np.arange(self.count)
+        self._block_barrier = np.zeros(len(blocks), np.int64)
+        self._cluster_barrier = self._grid_barrier = 0
+        self._arrival: int | None = None
+        self.peers_started = False
+
+    def thread_index(self, dimension: int) -> Array:
+        return self.ids // prod(self.block[:dimension]) % self.block[dimension]
+
+    def block_index(self, dimension: int) -> Array:
+        return self.ids // self.block_size // prod(self.grid[:dimension]) % self.grid[dimension]
+
+    def tick(self) -> int:
+        self.time += 1
+        return self.time
+
+    def ordered(self, earlier: Array, then: Array, now: Array) -> Array:
+        """Whether accesses by the threads `earlier` at the times `then` precede those by `now`."""
+        block = now // self.block_size
+        other = earlier // self.block_size
+        return (
+            (earlier == now)
+            | (earlier < 0)
+            | ((other == block) & (then < self._block_barrier[block - self.blocks.start]))
+            | ((other // self.cluster == block // self.cluster) & (then < self._cluster_barrier))
+            | (then < self._grid_barrier)
+        )
+
+    def converged(self, mask: Mask, width: int, what: str) -> Array:
+        """Which groups of `width` threads are active. Each must be so wholly or not at all."""
+        if mask is None:
+            return np.ones(self.count // width, bool)
+        groups = mask.reshape(-1, width)
+        if (groups.any(axis=1) != groups.all(axis=1)).any():
+            raise SimulationError(f"only some threads reach {what}")
+        return groups[:, 0]
+
+    def block_barrier(self, mask: Mask) -> None:
+        self._block_barrier[self.converged(mask, self.block_size, "a block barrier")] = self.tick()
+
+    def cluster_arrive(self, mask: Mask, relaxed: bool) -> None:
+        self.converged(mask, self.count, "a cluster barrier")
+        if self._arrival is not None:
+            raise SimulationError("a second arrival at the cluster barrier comes before the wait")
+        self._arrival = 0 if relaxed else self.tick()
+
+    def cluster_wait(self, mask: Mask) -> None:
+        self.converged(mask, self.count, "a cluster barrier")
+        if self._arrival is None:
+            raise SimulationError("a wait at the cluster barrier has no arrival")
+        self._cluster_barrier = max(self._cluster_barrier, self._arrival)
+        self._arrival, self.peers_started = None, True
+
+    def grid_barrier(self, mask: Mask) -> None:
+        self.converged(mask, self.count, "a grid barrier")
+        self._grid_barrier = self.tick()

@@ -1,0 +1,84 @@
+"""The backend that runs kernels on the simulator, with NumPy arrays."""
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from fuser_mlir.domain.dtypes import DType
+from fuser_mlir.runtime.arrays import empty_strided, flat_view
+from fuser_mlir.runtime.backend import Action, Backend, Run, Slots
+from fuser_mlir.runtime.plan import KernelImage, Plan
+from fuser_mlir.runtime.simulator import GlobalBuffer, SimulationError, simulate
+from fuser_mlir.scheduling.device import Device
+
+_MAX_RESIDENT_BLOCKS = 32
+
+
+class SimulatedArray(NamedTuple):
+    array: Any
+    buffer: GlobalBuffer
+
+
+class SimulatorBackend(Backend):
+    name = "simulator"
+
+    def __init__(self, device: Device) -> None:
+        self.device = device
+
+    def allocator(
+        self, shape: tuple[int, ...], strides: tuple[int, ...], dtype: DType
+    ) -> Callable[[], Any]:
+        def allocate() -> SimulatedArray:
+            array = empty_strided(shape, strides, dtype)
+            return SimulatedArray(array, GlobalBuffer(flat_view(array), 0, initialized=False))
+
+        return allocate
+
+    def launcher(
+        self, kernel: KernelImage, slots: Sequence[int], sizes: Mapping[str, int]
+    ) -> Action:
+        grid, ir, device = kernel.grid_for(sizes), kernel.ir, self.device
+        assert ir is not None
+        if kernel.is_cooperative:
+            by_memory = device.shared_bytes // max(kernel.shared_bytes, 1)
+            each = min(device.resident_threads // kernel.threads, by_memory, _MAX_RESIDENT_BLOCKS)
+            kernel.check_resident(grid, each * device.multiprocessors)
+        numbers = [sizes[name] for name in kernel.size_names]
+
+        def action(values: Slots) -> None:
+            given = (values[slot] for slot in slots)
+            simulate(
+                ir,
+                grid,
+                [*(v.buffer if isinstance(v, SimulatedArray) else v for v in given), *numbers],
+            )
+
+        return action
+
+    def prepare(self, plan: Plan, sizes: Mapping[str, int]) -> Run:
+        simulated = super().prepare(plan, sizes)
+
+        def run(inputs: Sequence[Any]) -> list[Any]:
+            outputs = simulated([_wrap(x) if isinstance(x, np.ndarray) else x for x in inputs])
+            return [_unwrap(position, output) for position, output in enumerate(outputs)]
+
+        return run
+
+
+def _wrap(array: Any) -> SimulatedArray:
+    return SimulatedArray(
+        array, GlobalBuffer(flat_view(array), array.ctypes.data, initialized=True)
+    )
+
+
+def _unwrap(position: int, output: Any) -> Any:
+    if not isinstance(output, SimulatedArray):
+        return output
+    array, written = output.array, output.buffer.written
+    if written is not None and array.size:
+        start = (array.ctypes.data - output.buffer.data.ctypes.data) // array.itemsize
+        strides = [stride // array.itemsize for stride in array.strides]
+        if not np.lib.stride_tricks.as_strided(written[start:], array.shape, strides).all():
+            raise SimulationError(f"some elements of output {position} were never written")
+    return array
