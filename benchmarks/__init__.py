@@ -1,0 +1,1 @@
+"""Benchmarks of fuser-mlir beside other compilers."""

@@ -1,0 +1,1 @@
+"""The Python builder API, spelled as nvFuser spells it."""

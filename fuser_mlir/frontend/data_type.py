@@ -1,0 +1,49 @@
+"""The builder's element types."""
+
+from enum import Enum
+
+from fuser_mlir.domain.dtypes import Category, DType
+from fuser_mlir.errors import FuserError
+
+
+class DataType(Enum):
+    """`Int` has 64 bits. `Index` is the type of extents, and `Null` means "not given"."""
+
+    Double = "Double"
+    Float = "Float"
+    Half = "Half"
+    BFloat16 = "BFloat16"
+    Int = "Int"
+    Int32 = "Int32"
+    Index = "Index"
+    Bool = "Bool"
+    Null = "Null"
+
+    def __repr__(self) -> str:
+        return f"DataType.{self.name}"
+
+
+_STORAGE = {
+    DataType.Double: DType.F64,
+    DataType.Float: DType.F32,
+    DataType.Half: DType.F16,
+    DataType.BFloat16: DType.BF16,
+    DataType.Index: DType.I64,
+    DataType.Int: DType.I64,
+    DataType.Int32: DType.I32,
+    DataType.Bool: DType.BOOL,
+}
+DATA_TYPE_OF = {dtype: data_type for data_type, dtype in _STORAGE.items()}
+
+
+def storage(data_type: DataType) -> DType:
+    """The element type in the IR."""
+    if not isinstance(data_type, DataType):
+        raise TypeError(f"expected a DataType, not {data_type!r}")
+    if data_type not in _STORAGE:
+        raise FuserError(f"{data_type} is not an element type")
+    return _STORAGE[data_type]
+
+
+def category(data_type: DataType) -> Category:
+    return storage(data_type).category

@@ -1,0 +1,74 @@
+"""Describing an input: its shape, its contiguity and the order of its strides."""
+
+import operator
+from collections.abc import Sequence
+
+from fuser_mlir.domain.axes import Base, broadcast_axis
+from fuser_mlir.domain.symbolic import expr, symbol
+from fuser_mlir.domain.tensor_domain import TensorDomain
+from fuser_mlir.errors import FuserError
+
+Flags = list[bool | None]
+
+
+def compute_tensor_descriptor(
+    sizes: Sequence[int], strides: Sequence[int]
+) -> tuple[Flags, list[int]]:
+    """The contiguity, in memory order, and the rank of each axis's stride, where 0 is innermost."""
+    if len(sizes) != len(strides):
+        raise FuserError(f"there are {len(sizes)} sizes but {len(strides)} strides")
+    if any(stride < 0 for stride in strides):
+        raise FuserError("negative strides are not supported")
+    dims = range(len(sizes))
+    order = sorted((dim for dim in dims if strides[dim]), key=lambda dim: -strides[dim])
+    for dim in dims:
+        if not strides[dim]:
+            order.insert(dim, dim)
+    contiguity: Flags = []
+    dense = 1
+    for dim in reversed(order):
+        stored = sizes[dim] != 1 and strides[dim] != 0
+        contiguity.insert(0, strides[dim] == dense if stored else None)
+        dense = strides[dim] * sizes[dim] if stored else dense
+    return contiguity, [len(order) - 1 - order.index(dim) for dim in dims]
+
+
+def memory_order(stride_order: Sequence[int], rank: int) -> list[int]:
+    """The axes, outermost first. An empty `stride_order` is row-major."""
+    ranks = [operator.index(entry) for entry in stride_order] or list(reversed(range(rank)))
+    ranks = [entry + rank if entry < 0 else entry for entry in ranks]
+    if sorted(ranks) != list(range(rank)):
+        raise FuserError(f"stride_order {list(stride_order)} is not a permutation of {rank} ranks")
+    return sorted(range(rank), key=lambda dim: -ranks[dim])
+
+
+def input_domain(
+    name: str,
+    shape: Sequence[int],
+    contiguity: bool | Sequence[bool | None],
+    stride_order: Sequence[int],
+) -> TensorDomain:
+    """Run-time extents get symbols made from `name`."""
+    sizes = [operator.index(size) for size in shape]
+    order = memory_order(stride_order, len(sizes))
+    if any(size < -1 for size in sizes):
+        raise FuserError(f"shape {sizes} has a size below -1")
+    if not isinstance(contiguity, Sequence):
+        contiguity = [None if sizes[dim] == 1 else bool(contiguity) for dim in order]
+    if len(contiguity) != len(sizes):
+        raise FuserError(f"contiguity needs {len(sizes)} entries, not {len(contiguity)}")
+    flags = {
+        dim: None if flag is None or sizes[dim] == 1 else bool(flag)
+        for dim, flag in zip(order, contiguity, strict=True)
+    }
+    extents = [
+        symbol(f"{name}_{dim}") if size == -1 else expr(size) for dim, size in enumerate(sizes)
+    ]
+    logical = tuple(
+        broadcast_axis(dim, extent) if flags[dim] is None else Base(dim, extent)
+        for dim, extent in enumerate(extents)
+    )
+    allocation = tuple(logical[dim] for dim in order)
+    return TensorDomain(
+        logical, logical, tuple(flags.values()), None if allocation == logical else allocation
+    )

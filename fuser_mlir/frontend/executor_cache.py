@@ -1,0 +1,45 @@
+"""`fd.fec`: a definition's compiled forms, and what can be asked about them."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from xdsl.dialects.builtin import ModuleOp
+
+from fuser_mlir.dialects.text import print_module
+from fuser_mlir.runtime.executor import Executor
+
+
+def flattened(inputs: Sequence[Any]) -> Sequence[Any]:
+    """A list or tuple among the inputs is a vector of scalars."""
+    for value in inputs:
+        if isinstance(value, list | tuple):
+            return [
+                x for item in inputs for x in (item if isinstance(item, list | tuple) else [item])
+            ]
+    return inputs
+
+
+class FusionExecutorCache:
+    def __init__(self, module: ModuleOp, approximate: bool = True) -> None:
+        self._executor = Executor(module, approximate)
+
+    def execute(self, inputs: Sequence[Any], device: object = None) -> list[Any]:
+        return self._executor.run(flattened(inputs), device)
+
+    def is_compiled(self, inputs: Sequence[Any], device: object = None) -> bool:
+        placement, sizes = self._executor.bind(flattened(inputs), device)
+        return self._executor.find_plan(placement.backend.device, sizes) is not None
+
+    def get_cuda_kernel(
+        self, inputs: Sequence[Any], intrinsic_code: bool = False, device: object = None
+    ) -> str:
+        """The source of each kernel that these inputs launch. It is always complete in itself."""
+        plan = self._executor.resolve(flattened(inputs), device).plan
+        return "\n".join(kernel.source for kernel in plan.kernels)
+
+    def get_scheduled_ir(
+        self, inputs: Sequence[Any], tensor_transforms: bool = False, device: object = None
+    ) -> str:
+        """The segments with their schedules, whose transforms the IR always shows."""
+        placement, sizes = self._executor.bind(flattened(inputs), device)
+        return print_module(self._executor.lower(placement.backend.device, sizes, "auto-schedule"))

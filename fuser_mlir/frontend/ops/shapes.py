@@ -1,0 +1,175 @@
+"""Ops that change the shape of a tensor or move its elements."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from fuser_mlir.dialects import fuser
+from fuser_mlir.dialects.fuser import TensorOp, domain_of, set_domain, type_of
+from fuser_mlir.dialects.fuser.tensor_op import sized_axes
+from fuser_mlir.domain.symbolic import ZERO, Expr, maximum, minimum, product
+from fuser_mlir.errors import FuserError
+from fuser_mlir.frontend.data_type import category
+from fuser_mlir.frontend.descriptors import memory_order
+from fuser_mlir.frontend.recording import reports_errors
+from fuser_mlir.frontend.values import (
+    Operand,
+    Size,
+    TensorView,
+    Val,
+    as_tensor,
+    as_val,
+    axes_of,
+    axis_of,
+    emit,
+    ir_value,
+    shape_of,
+    size_of,
+)
+
+
+def _view(
+    op: type[TensorOp], arg: TensorView, sizes: Sequence[Expr] = (), **values: Any
+) -> TensorView:
+    return emit(op.make([ir_value(as_tensor(arg))], None, sized_axes(sizes), **values), arg.dtype())
+
+
+def _per_axis(arg: TensorView, name: str, values: Sequence[object]) -> None:
+    if len(values) != as_tensor(arg).ndim:
+        raise FuserError(
+            f"{name} needs one entry for each of the {arg.ndim} axes, not {len(values)}"
+        )
+
+
+@reports_errors
+def size(arg: TensorView, dim: int) -> Val:
+    return as_tensor(arg).size(dim)
+
+
+@reports_errors
+def shape(arg: TensorView) -> list[Val]:
+    return as_tensor(arg).shape()
+
+
+@reports_errors
+def broadcast(arg: TensorView, is_broadcast_dim: Sequence[bool]) -> TensorView:
+    _per_axis(arg, "is_broadcast_dim, less its True flags,", [f for f in is_broadcast_dim if not f])
+    axes = tuple(position for position, flag in enumerate(is_broadcast_dim) if flag)
+    return _view(fuser.BroadcastOp, arg, axes=axes) if axes else _view(fuser.CopyOp, arg)
+
+
+@reports_errors
+def expand(arg: TensorView, shape: Sequence[Size]) -> TensorView:
+    extra = len(shape) - as_tensor(arg).ndim
+    if extra < 0:
+        raise FuserError(f"shape needs at least {arg.ndim} entries, not {len(shape)}")
+    wide = broadcast(arg, [True] * extra + [False] * arg.ndim) if extra else arg
+    sizes = [
+        old if (new := size_of(s)) == -1 else new
+        for s, old in zip(shape, shape_of(wide), strict=True)
+    ]
+    return wide if extra and tuple(sizes) == shape_of(wide) else _view(fuser.ExpandOp, wide, sizes)
+
+
+@reports_errors
+def broadcast_in_dim(
+    arg: TensorView, shape: Sequence[Size], broadcast_dims: Sequence[int]
+) -> TensorView:
+    _per_axis(arg, "broadcast_dims", broadcast_dims)
+    kept = axes_of(broadcast_dims, len(shape))
+    wide = broadcast(arg, [position not in kept for position in range(len(shape))])
+    return wide if tuple(map(size_of, shape)) == shape_of(wide) else expand(wide, shape)
+
+
+@reports_errors
+def squeeze(arg: TensorView, dims: Sequence[int], squeeze_expanded: bool = False) -> TensorView:
+    axes = axes_of(dims, as_tensor(arg).ndim)
+    for axis in axes:
+        if type_of(ir_value(arg)).visible[axis].expanded is not None and not squeeze_expanded:
+            raise FuserError(f"axis {axis} is expanded: pass squeeze_expanded=True")
+    return _view(fuser.SqueezeOp, arg, axes=axes) if axes else _view(fuser.CopyOp, arg)
+
+
+@reports_errors
+def permute(arg: TensorView, dims: Sequence[int]) -> TensorView:
+    _per_axis(arg, "dims", dims)
+    return _view(fuser.PermuteOp, arg, order=axes_of(dims, arg.ndim))
+
+
+@reports_errors
+def reshape(arg: TensorView, new_shape: Sequence[Size]) -> TensorView:
+    sizes = [size_of(size) for size in new_shape]
+    if sum(size == -1 for size in sizes) > 1:
+        raise FuserError("new_shape may have at most one -1")
+    known = product(size for size in sizes if size != -1)
+    inferred = product(shape_of(as_tensor(arg))) // known
+    return _view(fuser.ReshapeOp, arg, [inferred if size == -1 else size for size in sizes])
+
+
+@reports_errors
+def slice_(
+    arg: TensorView,
+    start_indices: Sequence[Size],
+    end_indices: Sequence[Size],
+    strides: Sequence[Size] | None = None,
+    manual_normalization: bool = False,
+) -> TensorView:
+    _per_axis(arg, "start_indices", start_indices)
+    _per_axis(arg, "end_indices", end_indices)
+    if strides is not None and any(size_of(step) != 1 for step in strides):
+        raise FuserError("strides other than 1 are not supported")
+    starts, stops = [size_of(i) for i in start_indices], [size_of(i) for i in end_indices]
+    for dim, extent in enumerate(() if manual_normalization else shape_of(arg)):
+        start, stop = starts[dim], stops[dim]
+        if min(start.constant or 0, stop.constant or 0, (stop - start).constant or 0) < 0:
+            raise FuserError(
+                f"axis {dim}: constant bounds need 0 <= start <= end, not {start} and {stop}"
+            )
+        starts[dim], stops[dim] = _clamped(start, extent), _clamped(stop, extent)
+        if starts[dim] != 0 and (start.terms or stop.terms):
+            stops[dim] = maximum(starts[dim], stops[dim])
+    return _view(fuser.SliceOp, arg, start=tuple(starts), stop=tuple(stops))
+
+
+def _clamped(bound: Expr, extent: Expr) -> Expr:
+    """As in PyTorch: a negative bound counts from the end, and none lies outside the axis."""
+    if bound in (0, extent):
+        return bound
+    if bound.constant is None:
+        is_negative = minimum(maximum(-bound, 0), 1)
+        bound = maximum(bound + extent * is_negative, 0)
+    return minimum(bound, extent)
+
+
+@reports_errors
+def pad(arg: TensorView, pad_widths: Sequence[Size], value: Operand | None = None) -> TensorView:
+    rank = as_tensor(arg).ndim
+    if len(pad_widths) % 2 or len(pad_widths) > 2 * rank:
+        raise FuserError(
+            f"pad_widths needs pairs for at most {rank} axes, not {len(pad_widths)} entries"
+        )
+    fill = as_val(0 if value is None else value)
+    if value is not None and category(fill.dtype()) is not category(arg.dtype()):
+        raise FuserError(f"a {fill.dtype()} cannot pad a tensor of {arg.dtype()}")
+    widths = [*map(size_of, pad_widths), *[ZERO] * (2 * rank - len(pad_widths))]
+    before, after = tuple(widths[0::2][::-1]), tuple(widths[1::2][::-1])
+    op = fuser.PadOp.make([ir_value(arg), ir_value(fill, arg.dtype())], before=before, after=after)
+    return emit(op, arg.dtype())
+
+
+@reports_errors
+def cat(tensors: Sequence[TensorView], dim: int = 0) -> TensorView:
+    if not tensors:
+        raise FuserError("needs at least one tensor")
+    values = [ir_value(as_tensor(tensor)) for tensor in tensors]
+    return emit(fuser.CatOp.make(values, axis=axis_of(dim, tensors[0].ndim)), tensors[0].dtype())
+
+
+@reports_errors
+def stride_order(arg: TensorView, stride_order: Sequence[int]) -> TensorView:
+    """A copy that, as an output, is dense in the given order."""
+    copy = _view(fuser.CopyOp, arg)
+    if stride_order:
+        domain = domain_of(ir_value(copy))
+        order = memory_order(stride_order, arg.ndim)
+        set_domain(ir_value(copy), domain.with_allocation([domain.logical[dim] for dim in order]))
+    return copy

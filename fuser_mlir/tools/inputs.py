@@ -1,0 +1,105 @@
+"""Inputs for `fuser-run`: made up, or read from `.npy` files."""
+
+import math
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+from xdsl.dialects.func import FuncOp
+from xdsl.ir import SSAValue
+
+from fuser_mlir.analysis.fusion import Fusion
+from fuser_mlir.dialects.fuser import (
+    CastOp,
+    CopyOp,
+    GatherOp,
+    ScalarType,
+    ViewOp,
+    domain_of,
+    type_of,
+)
+from fuser_mlir.domain.conversion import convert
+from fuser_mlir.domain.dtypes import Category, DType
+from fuser_mlir.domain.layout import strides
+from fuser_mlir.errors import FuserError
+from fuser_mlir.runtime.arrays import empty_strided, flat_view
+
+_INTEGER_RANGE = 100
+
+
+def random_inputs(function: FuncOp, sizes: Mapping[str, int], seed: int) -> list[Any]:
+    """Normal floats and small integers, in range where they index, in the declared layouts."""
+    rng, fusion = np.random.default_rng(seed), Fusion.of(function)
+    inputs: list[Any] = []
+    for argument in function.args:
+        own = type_of(argument)
+        shape = [size.evaluate(sizes) for size in own.shape]
+        if min(shape, default=0) < 0 or math.prod(shape) >= 1 << 48:
+            raise FuserError(f"input {argument.index} cannot have the shape {shape}")
+        array = _empty(argument, shape, sizes)
+        memory = flat_view(array)
+        if own.dtype.is_float:
+            memory[:] = convert(rng.standard_normal(len(memory), np.float32), own.dtype)
+        else:
+            limit = (
+                2 if own.dtype.category is Category.BOOL else _index_limit(argument, fusion, sizes)
+            )
+            memory[:] = rng.integers(0, max(limit, 1), len(memory))
+        if isinstance(own, ScalarType):
+            inputs.append(sizes[own.data.symbol] if own.data.symbol else array.item())
+        else:
+            inputs.append(array)
+    return inputs
+
+
+def load_inputs(function: FuncOp, files: Sequence[str]) -> list[Any]:
+    """One file for each input. A file has no strides, so the data is put in the declared layout."""
+    if len(files) != len(function.args):
+        raise FuserError(
+            f"the fusion takes {len(function.args)} input(s), but got {len(files)} file(s)"
+        )
+    inputs = []
+    for argument, file in zip(function.args, files, strict=True):
+        own, array = type_of(argument), load_array(file)
+        if array.dtype == own.dtype.numpy and array.ndim == len(own.shape):
+            names = {size.text: actual for size, actual in zip(own.shape, array.shape, strict=True)}
+            if all(
+                size.name or size == actual
+                for size, actual in zip(own.shape, array.shape, strict=True)
+            ):
+                laid_out = _empty(argument, array.shape, names)
+                laid_out[...] = array
+                if laid_out.tobytes() != array.tobytes():
+                    raise FuserError(
+                        f"{file}: the input has an expanded axis, along which the data differs"
+                    )
+                array = laid_out
+        inputs.append(array)
+    return inputs
+
+
+def load_array(file: str) -> Any:
+    with open(file, "rb") as stream:
+        try:
+            array = np.lib.format.read_array(stream, allow_pickle=False)
+        except Exception as error:  # the header's parser raises what it likes
+            raise FuserError(f"{file} is not a readable .npy file: {error}") from None
+    if array.dtype == np.dtype("V2"):  # how NumPy saves bfloat16
+        return array.view(DType.BF16.numpy)
+    return array.astype(array.dtype.newbyteorder("="), copy=False)
+
+
+def _empty(argument: SSAValue, shape: Sequence[int], sizes: Mapping[str, int]) -> Any:
+    steps = tuple(stride.evaluate(sizes) for stride in strides(domain_of(argument)))
+    return empty_strided(tuple(shape), steps, type_of(argument).dtype)
+
+
+def _index_limit(value: SSAValue, fusion: Fusion, sizes: Mapping[str, int]) -> int:
+    limits, pending = [], [value]
+    while pending:
+        for op, position in fusion.uses(pending.pop()):
+            if isinstance(op, GatherOp) and position == 1:
+                limits.append(op.operand_type().shape[op.axis.data].evaluate(sizes))
+            elif isinstance(op, ViewOp | CastOp | CopyOp):
+                pending.append(op.result)
+    return min(limits, default=_INTEGER_RANGE)

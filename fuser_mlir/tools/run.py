@@ -1,0 +1,106 @@
+"""`fuser-run`: runs an `.mlir` file, checks its results, and reports on each kernel."""
+
+import argparse
+import sys
+from collections.abc import Sequence
+from typing import Any
+
+from xdsl.dialects.builtin import ModuleOp
+
+from fuser_mlir.analysis.verification import bound_symbols
+from fuser_mlir.dialects import host
+from fuser_mlir.dialects.program import main_function, read_sizes
+from fuser_mlir.errors import FuserError
+from fuser_mlir.pipeline import ConfigurePass, run_passes
+from fuser_mlir.runtime.executor import Executor
+from fuser_mlir.runtime.profiling import KernelProfile, profile
+from fuser_mlir.runtime.validation import find_mismatch
+from fuser_mlir.tools.command import load_module, read_text, run_command
+from fuser_mlir.tools.inputs import load_array, load_inputs, random_inputs
+
+DEFAULT_SIZE = 128
+MISMATCH, FAILURE = 1, 2
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    parser = argparse.ArgumentParser(
+        prog="fuser-run",
+        description="Run a fusion, check its results, and report on its kernels.",
+        epilog=f"The exit status is {MISMATCH} for a wrong result and {FAILURE} for other errors.",
+        allow_abbrev=False,
+    )
+    parser.add_argument("file", help="an .mlir file, or - for standard input")
+    parser.add_argument(
+        "inputs", nargs="*", metavar="INPUT.npy", help="one for each input (default: random)"
+    )
+    parser.add_argument(
+        "--sizes",
+        default="",
+        metavar="M=512,N=64",
+        help=f"run-time sizes of random inputs (default: those in the file, else {DEFAULT_SIZE})",
+    )
+    parser.add_argument(
+        "--expect",
+        nargs="+",
+        metavar="OUTPUT.npy",
+        help="compare with these instead, one for each output",
+    )
+    parser.add_argument("--seed", type=int, default=0, help="of the random inputs (default: 0)")
+    parser.add_argument(
+        "--device", help="cuda, cuda:N or simulator (default: a GPU if there is one)"
+    )
+    parser.add_argument("--accurate", action="store_true", help="use no hardware approximations")
+    options = parser.parse_intermixed_args(argv)
+    return run_command("fuser-run", lambda: _run(options), FAILURE)
+
+
+def _run(options: argparse.Namespace) -> int:
+    module = load_module(*read_text(options.file))
+    function = main_function(module)
+    if any(isinstance(op, host.HostOp) for op in function.body.block.ops):
+        raise FuserError("the fusion is already segmented, so there is no math to check it against")
+    inputs = _inputs(module, options)
+    expected = options.expect and [load_array(file) for file in options.expect]
+    executor = Executor(module, approximate=not options.accurate)
+    call = executor.resolve(inputs, options.device)
+    print(f"device: {call.placement.backend.name}")
+    if names := sorted(bound_symbols(function)):
+        print("sizes:", ", ".join(f"{name}={call.sizes[name]}" for name in names))
+    outputs = executor.run(inputs, options.device)
+    for number, kernel in enumerate(profile(call, inputs, executor.signature.scalars)):
+        print(f"kernel {number}: {_describe(kernel)}")
+    if problem := find_mismatch(function, inputs, outputs, expected):
+        print(f"MISMATCH in {problem}")
+        return MISMATCH
+    oracle = "the files" if expected else "the reference evaluator"
+    print(f"ok: {len(outputs)} output(s) match {oracle}")
+    return 0
+
+
+def _inputs(module: ModuleOp, options: argparse.Namespace) -> list[Any]:
+    function = main_function(module)
+    if options.inputs:
+        if options.sizes:
+            raise FuserError("--sizes is for random inputs: the files have their own")
+        return load_inputs(function, options.inputs)
+    run_passes(module, [ConfigurePass(options.sizes)])
+    sizes = dict.fromkeys(bound_symbols(function), DEFAULT_SIZE) | read_sizes(module).example
+    return random_inputs(function, sizes, abs(options.seed))
+
+
+def _describe(kernel: KernelProfile) -> str:
+    image = kernel.image
+    facts = [f"scheduler {image.scheduler}", f"grid {kernel.grid}", f"block {image.block}"]
+    if image.cluster > 1:
+        facts.append(f"cluster {image.cluster}")
+    facts += [f"{kernel.registers} registers", f"{image.shared_bytes} B shared"]
+    if kernel.seconds is not None:
+        facts += [
+            f"{kernel.seconds * 1e6:.1f} us",
+            f"{kernel.bytes / kernel.seconds / 1e9:.0f} GB/s",
+        ]
+    return f"{image.name}\n  " + ", ".join(facts)
+
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -1,0 +1,33 @@
+"""Execution tests run on the GPU if there is one, else on the simulator.
+
+Either way the IR is verified after every pass, and NVRTC compiles every kernel.
+"""
+
+import functools
+
+import pytest
+
+from fuser_mlir import pipeline
+from fuser_mlir.runtime import executor
+from fuser_mlir.runtime.driver import gpu_count
+from fuser_mlir.runtime.nvrtc import compile_cubin
+from fuser_mlir.runtime.simulator_backend import SimulatorBackend
+
+
+@pytest.fixture(autouse=True, scope="session")
+def _check_every_stage():
+    simulate = SimulatorBackend.launcher
+
+    def compile_and_simulate(backend, kernel, slots, sizes):
+        compile_cubin(kernel.source, backend.device.arch)
+        return simulate(backend, kernel, slots, sizes)
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(SimulatorBackend, "launcher", compile_and_simulate)
+        patch.setattr(executor, "run_passes", functools.partial(pipeline.run_passes, verify=True))
+        yield
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("gpu") and not gpu_count():
+        pytest.skip("needs a GPU")
