@@ -1,0 +1,32 @@
+# Each target first puts what it needs into .venv. Choose the interpreter with PYTHON=python3.12.
+PYTHON ?= python3
+BIN := .venv/bin
+INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check --editable
+
+.PHONY: demo test lint
+
+demo: .venv/installed
+	$(BIN)/fuser-run examples/layer_norm.mlir
+
+# One worker for each core, so the libraries in a worker get one thread.
+test: .venv/installed-test
+	OMP_NUM_THREADS=1 $(BIN)/python -m pytest --numprocesses logical --dist worksteal $(ARGS)
+
+# pyright reads the types of torch, which comes with the test extras.
+lint: .venv/installed-test .venv/installed-lint
+	$(BIN)/ruff check
+	$(BIN)/ruff format --check
+	$(BIN)/pyright
+	$(BIN)/lint-imports
+
+$(BIN)/pip:
+	@$(PYTHON) -c 'import sys; sys.version_info >= (3, 11) or sys.exit("Python 3.11 or later is needed: set PYTHON")'
+	$(PYTHON) -m venv .venv
+
+.venv/installed: pyproject.toml | $(BIN)/pip
+	$(INSTALL) .
+	@touch $@
+
+.venv/installed-%: pyproject.toml | $(BIN)/pip
+	$(INSTALL) '.[$*]'
+	@touch $@ .venv/installed
