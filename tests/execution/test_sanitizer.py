@@ -1,0 +1,36 @@
+"""compute-sanitizer finds nothing in the kernels of `tests/sanitize.py`."""
+
+import shutil
+import subprocess
+import sys
+
+import pytest
+
+from fuser_mlir.scheduling.registry import SCHEDULERS
+from tests.sanitize import CASES, launch
+
+
+def test_the_cases_reach_every_scheduler_and_every_kind_of_launch():
+    plans = [launch(case) for case in CASES.values()]
+    assert {k.scheduler for plan in plans for k in plan} == {s.name for s in SCHEDULERS}
+    assert any(kernel.cluster > 1 for plan in plans for kernel in plan)
+    assert any(len(plan) == 2 for plan in plans)
+
+
+@pytest.mark.gpu
+@pytest.mark.skipif(not shutil.which("compute-sanitizer"), reason="needs compute-sanitizer")
+@pytest.mark.parametrize(
+    ("tool", "verdict"), [("memcheck", "ERROR SUMMARY: 0 errors"), ("racecheck", "0 hazards")]
+)
+def test_is_clean(tool, verdict, pytestconfig):
+    # The bindings probe for driver functions, and each miss would count as an API error.
+    sanitizer = ["compute-sanitizer", f"--tool={tool}", "--report-api-errors=no"]
+    done = subprocess.run(
+        [*sanitizer, "--error-exitcode=1", sys.executable, "-m", "tests.sanitize"],
+        cwd=pytestconfig.rootpath,
+        capture_output=True,
+        text=True,
+        timeout=240,
+    )
+    assert done.returncode == 0, done.stdout + done.stderr
+    assert f" {verdict}" in done.stdout
