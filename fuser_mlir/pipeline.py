@@ -15,6 +15,7 @@ from fuser_mlir.errors import FuserError
 from fuser_mlir.lowering.allocation import AllocateBuffersPass
 from fuser_mlir.lowering.barriers import InsertBarriersPass
 from fuser_mlir.lowering.build_loops import BuildLoopsPass
+from fuser_mlir.lowering.circular_buffers import CircularBuffersPass
 from fuser_mlir.lowering.flatten import FlattenIndicesPass
 from fuser_mlir.lowering.predicates import PredicatesPass
 from fuser_mlir.lowering.reductions import LowerReductionsPass
@@ -88,6 +89,7 @@ class LowerPipeline(Pipeline):
             BuildLoopsPass(),
             PredicatesPass(),
             InsertBarriersPass(),
+            CircularBuffersPass(),
             AllocateBuffersPass(),
             FlattenIndicesPass(),
             UnswitchPass(),

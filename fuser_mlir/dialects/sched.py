@@ -125,6 +125,16 @@ class SetMemoryOp(SchedOp):
 
 
 @irdl_op_definition
+class CircularBufferOp(SchedOp):
+    """Fetches a cache `depth - 1` iterations ahead in its innermost inlined serial loop."""
+
+    name = "sched.circular_buffer"
+
+    tensor = operand_def()
+    depth = prop_def(Int)
+
+
+@irdl_op_definition
 class CacheAfterOp(SchedOp):
     """Makes a copy that the consumers read instead: those of the listed tensors, or else all."""
 
@@ -221,6 +231,7 @@ Sched = Dialect(
         SkewOp,
         ParallelizeOp,
         SetMemoryOp,
+        CircularBufferOp,
         CacheAfterOp,
         CacheBeforeOp,
         CacheForkOp,

@@ -89,7 +89,8 @@ class TensorDomain:
     @property
     def is_scheduled(self) -> bool:
         """Whether the tensor has loops and a buffer of its own, rather than being recomputed."""
-        return bool(self.loop != self.logical or self.parallel or self.memory or self.inline)
+        placed = self.parallel or self.memory or self.inline or self.buffers > 1
+        return bool(placed or self.loop != self.logical)
 
     def parallel_type(self, axis: IterDomain) -> ParallelType:
         return self.parallel.get(axis, ParallelType.SERIAL)

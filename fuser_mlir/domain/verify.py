@@ -25,6 +25,7 @@ from fuser_mlir.domain.tensor_domain import (
 from fuser_mlir.errors import ScheduleError
 
 MAX_VECTOR_LANES = 64
+MAX_BUFFERS = 32
 
 
 def verify_domain(domain: TensorDomain) -> None:
@@ -41,7 +42,7 @@ def verify_domain(domain: TensorDomain) -> None:
     _verify_parallel_types(domain)
     if not 0 <= domain.inline <= len(domain.loop):
         raise ScheduleError(f"the inline position {domain.inline} is outside the loop domain")
-    if domain.buffers < 1:
+    if not 1 <= domain.buffers <= MAX_BUFFERS:
         raise ScheduleError(f"cannot keep {domain.buffers} circular buffers")
 
 

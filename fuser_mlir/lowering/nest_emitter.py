@@ -174,6 +174,8 @@ class NestEmitter:
             *(operands[0][1] if step else ()),
         ]
         at = point.of(storage.axes())
+        if domain.buffers > 1:
+            self._open = None  # the statement will move to an earlier iteration
         block, evaluator = self._guarded(tuple(dict.fromkeys(guard)))
         with self.builder.inside(block):
             self._reader = stage
@@ -187,7 +189,7 @@ class NestEmitter:
             else:
                 once = () if storage.on_chip else point.first_repeat
                 self.builder.store(evaluator.evaluate(element, True), storage.buffers[0], at, once)
-        if storage.memory is not MemoryType.LOCAL and stage.consumers:
+        if domain.buffers > 1 or (storage.memory is not MemoryType.LOCAL and stage.consumers):
             self._open = None  # a barrier may have to come between this and its readers
 
     def _loop_guards(self, stage: Stage, counters: Sequence[Expr]) -> Iterator[Condition]:

@@ -51,6 +51,8 @@ def _apply(op: sched.SchedOp) -> SSAValue | None:
             schedule.parallelize(op.tensor, op.axis.data, _member(ParallelType, op.on))
         case sched.SetMemoryOp():
             schedule.set_memory(op.tensor, _member(MemoryType, op.to))
+        case sched.CircularBufferOp():
+            schedule.circular_buffer(op.tensor, op.depth.data)
         case sched.CacheAfterOp():
             consumers = [value.op for value in op.consumers if isinstance(value, OpResult)]
             return schedule.cache_after(op.tensor, consumers)

@@ -5,6 +5,7 @@ from fuser_mlir.rewrites.schedule.inlining import inline, inline_at, inline_most
 from fuser_mlir.rewrites.schedule.propagation import parallelize_like, transform_like
 from fuser_mlir.rewrites.schedule.rfactoring import rfactor
 from fuser_mlir.rewrites.schedule.transforms import (
+    circular_buffer,
     merge,
     parallelize,
     reorder,
@@ -21,6 +22,7 @@ __all__ = [
     "cache_after",
     "cache_before",
     "cache_fork",
+    "circular_buffer",
     "inline",
     "inline_at",
     "inline_most",

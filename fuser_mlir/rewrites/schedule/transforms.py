@@ -11,6 +11,7 @@ from fuser_mlir.domain.axes import IterDomain, Split
 from fuser_mlir.domain.replay import adopt_loop
 from fuser_mlir.domain.symbolic import IntLike
 from fuser_mlir.domain.tensor_domain import MemoryType, ParallelType, TensorDomain, dense
+from fuser_mlir.domain.verify import MAX_BUFFERS
 from fuser_mlir.errors import ScheduleError
 
 Edit = Callable[[TensorDomain], TensorDomain]
@@ -72,6 +73,19 @@ def set_memory(tensor: SSAValue, memory: MemoryType) -> None:
         return replace(domain, memory=memory)
 
     edit_domain(tensor, place)
+
+
+def circular_buffer(tensor: SSAValue, depth: int) -> None:
+    """Fetches an input's cache `depth - 1` iterations ahead in its last inlined serial loop."""
+
+    def deepen(domain: TensorDomain) -> TensorDomain:
+        if definition(tensor) is None:
+            raise ScheduleError("an input has no buffer: cache it with cache_after")
+        if not 1 <= depth <= MAX_BUFFERS:
+            raise ScheduleError(f"a circular buffer has 1 to {MAX_BUFFERS} slots, not {depth}")
+        return replace(domain, buffers=depth)
+
+    edit_domain(tensor, deepen)
 
 
 def edit_domain(tensor: SSAValue, edit: Edit, allocation: bool = False) -> None:
