@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from abc import abstractmethod
 from collections.abc import Iterable
-from typing import Generic
+from typing import Any, Generic
 
 from typing_extensions import TypeVar
 from xdsl.ir import Data
@@ -23,6 +23,7 @@ from fuser_mlir.dialects.expression_parser import (
 )
 from fuser_mlir.domain.conditions import Condition
 from fuser_mlir.domain.dtypes import Number
+from fuser_mlir.domain.mesh import Mesh
 from fuser_mlir.domain.symbolic import Expr
 
 T = TypeVar("T")
@@ -139,6 +140,21 @@ class Bindings(Payload[tuple[tuple[str, Expr], ...]]):
 
 
 @irdl_attr_definition
+class MeshAttr(Payload[Mesh]):
+    """Device numbers in nested lists: `[[0, 1], [2, 3]]`."""
+
+    name = "fuser.mesh"
+
+    @classmethod
+    def parse_bare(cls, parser: AttrParser) -> Mesh:
+        def entry(parser: AttrParser) -> Any:
+            device = parser.parse_optional_integer(allow_boolean=False)
+            return list(parse_list(parser, entry)) if device is None else device
+
+        return Mesh.of(list(parse_list(parser, entry)))
+
+
+@irdl_attr_definition
 class Literal(Payload[str]):
     """A number, held as its spelling so that 1 and 1.0, or 0.0 and -0.0, stay apart."""
 
@@ -167,4 +183,4 @@ class Literal(Payload[str]):
         return cls.spell(-value if negative else value)
 
 
-PAYLOADS = [Int, Ints, Word, Words, Index, Indices, Conditions, Bindings, Literal]
+PAYLOADS = [Int, Ints, Word, Words, Index, Indices, Conditions, Bindings, MeshAttr, Literal]

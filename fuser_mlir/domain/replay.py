@@ -30,7 +30,8 @@ def replay_domains(source: TensorDomain, target: TensorDomain) -> TensorDomain:
 
 
 def replay_loop(source: TensorDomain, target: TensorDomain) -> TensorDomain:
-    """The target with the source's loop domain. Its layout stays."""
+    """The target with the source's loop domain and mesh. Its layout stays."""
+    target = replace(target, mesh=source.mesh or target.mesh)
     replayed, extra = _replay_paired(source, target, source.loop)
     return _with_parallel_types(source, target.with_loop([*extra, *replayed.values()]), replayed)
 

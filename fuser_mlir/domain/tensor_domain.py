@@ -17,6 +17,7 @@ from fuser_mlir.domain.axes import (
     resize,
     split,
 )
+from fuser_mlir.domain.mesh import Mesh
 from fuser_mlir.domain.root import RootDomain
 from fuser_mlir.domain.symbolic import IntLike, expr
 from fuser_mlir.errors import ScheduleError
@@ -77,6 +78,8 @@ class TensorDomain:
     """How many leading loops the tensor shares with its consumers."""
     buffers: int = 1
     """The depth of circular buffering."""
+    mesh: Mesh | None = None
+    """The devices that hold the tensor. It is replicated along mesh axes that no DID axis uses."""
 
     @staticmethod
     def of(logical: tuple[Base, ...]) -> TensorDomain:

@@ -15,7 +15,7 @@ from typing import NamedTuple
 from xdsl.irdl import irdl_attr_definition
 from xdsl.parser import AttrParser
 
-from fuser_mlir.dialects.attributes import Payload, list_text
+from fuser_mlir.dialects.attributes import MeshAttr, Payload, list_text
 from fuser_mlir.dialects.expression_parser import parse_expr, parse_int, parse_list, parse_word
 from fuser_mlir.domain.axes import (
     Base,
@@ -28,6 +28,7 @@ from fuser_mlir.domain.axes import (
     Swizzle,
     split,
 )
+from fuser_mlir.domain.mesh import Mesh
 from fuser_mlir.domain.root import RootDomain, root_axes
 from fuser_mlir.domain.symbolic import Expr, expr
 from fuser_mlir.domain.tensor_domain import (
@@ -83,6 +84,7 @@ class Clauses(NamedTuple):
     memory: MemoryType | None = None
     inline: int | None = None
     buffers: int | None = None
+    mesh: Mesh | None = None
 
 
 @irdl_attr_definition
@@ -145,6 +147,7 @@ def encode(domain: TensorDomain) -> Clauses | None:
         domain.memory,
         domain.inline or None,
         None if domain.buffers == 1 else domain.buffers,
+        domain.mesh,
     )
     return None if clauses == Clauses() else clauses
 
@@ -193,6 +196,7 @@ def decode(clauses: Clauses | None, logical: tuple[Base, ...]) -> TensorDomain:
         clauses.memory,
         clauses.inline or 0,
         1 if clauses.buffers is None else clauses.buffers,
+        clauses.mesh,
     )
 
 
@@ -282,4 +286,5 @@ _CLAUSE_PARSERS = {
     "memory": lambda parser: MemoryType(parser.parse_keyword_in([m.value for m in MemoryType])),
     "inline": parse_int,
     "buffers": parse_int,
+    "mesh": MeshAttr.parse_bare,
 }
