@@ -17,6 +17,7 @@ from fuser_mlir.lowering.barriers import InsertBarriersPass
 from fuser_mlir.lowering.build_loops import BuildLoopsPass
 from fuser_mlir.lowering.circular_buffers import CircularBuffersPass
 from fuser_mlir.lowering.flatten import FlattenIndicesPass
+from fuser_mlir.lowering.narrow_buffers import KeepNarrowPass
 from fuser_mlir.lowering.predicates import PredicatesPass
 from fuser_mlir.lowering.reductions import LowerReductionsPass
 from fuser_mlir.lowering.to_gpu import ConvertToGpuPass
@@ -93,6 +94,7 @@ class LowerPipeline(Pipeline):
             AllocateBuffersPass(),
             FlattenIndicesPass(),
             UnswitchPass(),
+            KeepNarrowPass(),
             LowerReductionsPass(),
             VectorizePass(),
             ConvertToGpuPass(),

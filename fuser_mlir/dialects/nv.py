@@ -55,6 +55,15 @@ class SharedOp(KeywordOp):
 
 
 @irdl_op_definition
+class ForgetOp(KeywordOp):
+    """Changes nothing, but hides from NVRTC that a register buffer still holds what it held."""
+
+    name = "nv.forget"
+
+    buffer = operand_def(MemRefType)
+
+
+@irdl_op_definition
 class CheckedIndexOp(KeywordOp):
     """An index from user data. Out of range, the GPU clamps it and the simulator raises."""
 
@@ -116,6 +125,7 @@ NV = Dialect(
         IntrinsicOp,
         ShuffleOp,
         SharedOp,
+        ForgetOp,
         CheckedIndexOp,
         ClusterRankOp,
         ClusterArriveOp,

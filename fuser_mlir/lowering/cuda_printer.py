@@ -90,6 +90,7 @@ _SPECIAL_EXPRESSIONS = {
 _STATEMENTS = {
     "gpu.barrier": "__syncthreads();",
     "nv.cluster_wait": "__cluster_barrier_wait();",
+    "nv.forget": "forget({0});",
     "nv.grid_barrier": "grid_barrier();",
     "nv.remote_store": "*(decltype({1}))__cluster_map_shared_rank(&{1}[{2}], {3}) = {0};",
 }

@@ -15,6 +15,15 @@ template <class T, int N> struct alignas(N % 8 ? N % 4 ? 4 : 8 : 16) Pairs {
   }
 };"""
 
+_FORGET = """\
+// Adds a zero that the compiler cannot know to be one.
+template <class T, int N> __device__ void forget(Pairs<T, N>& x) {
+  unsigned bytes;
+  asm volatile("mov.u32 %0, %%dynamic_smem_size;" : "=r"(bytes));
+#pragma unroll
+  for (unsigned& word : x.word) word += bytes >> 31;
+}"""
+
 _GRID_BARRIER = """\
 // A cooperative launch provides a counter. A barrier's arrivals add up to 2^31: the top bit flips.
 __device__ void grid_barrier() {
@@ -78,6 +87,7 @@ _DEFINITIONS = [
         "struct alignas(sizeof(T) * N < 16 ? sizeof(T) * N : 16) Vector { T lane[N]; };",
     ),
     ("Pairs", _PAIRS),
+    ("forget", _FORGET),
     *_narrow_float("bf16", "return __uint_as_float(unsigned(x.bits) << 16);"),
     *_narrow_float("f16", 'float r; asm("cvt.f32.f16 %0, %1;" : "=f"(r) : "h"(x.bits)); return r;'),
     (

@@ -96,8 +96,13 @@ def walk_order(stage: Stage) -> list[Base]:
     return read_order(stage, reads[0]) if reads else own_order(stage)
 
 
-def find_frame(fusion: Fusion, stages: Sequence[Stage]) -> Frame | Refusal:
-    """The frame of the first reduction among `stages`, if they all fit it."""
+def find_frame(
+    fusion: Fusion, stages: Sequence[Stage], connected_by: Fusion | None = None
+) -> Frame | Refusal:
+    """The frame of the first reduction among `stages`, if they all fit it.
+
+    `connected_by` is a larger fusion through which axes may be matched.
+    """
     reference = next((stage for stage in stages if isinstance(stage.op, ReduceOp)), None)
     if reference is None:
         return Refusal("it has no reduction")
@@ -105,7 +110,9 @@ def find_frame(fusion: Fusion, stages: Sequence[Stage]) -> Frame | Refusal:
     kept = [axis for axis in order if not axis.is_reduction]
     column = merge_all([axis for axis in order if axis.is_reduction])
     row = merge_all(kept) if kept else None
-    found = counterparts(fusion, reference.op.result, [column] if row is None else [column, row])
+    found = counterparts(
+        connected_by or fusion, reference.op.result, [column] if row is None else [column, row]
+    )
     frame = Frame(fusion, reference, order[-1].is_reduction)
     first = describe(reference.op.result)
     for stage in stages:

@@ -59,7 +59,7 @@ def finish_partials(
             ops.insert(0, op)
             needed.update(operand.owner for operand in op.operands)
     tail = Candidate(Fusion(ops, outputs), candidate.sizes, candidate.device)
-    frame = find_frame(tail.fusion, tail.stages)
+    frame = find_frame(tail.fusion, tail.stages, connected_by=whole)
     assert isinstance(frame, Frame), frame
     schedule_rows(frame, streaming_parameters(frame, tail, across_launches=False))
 

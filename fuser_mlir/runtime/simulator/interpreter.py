@@ -202,6 +202,7 @@ _EFFECTS: dict[str, Action] = {
     "gpu.barrier": Threads.block_barrier,
     "nv.cluster_wait": Threads.cluster_wait,
     "nv.grid_barrier": Threads.grid_barrier,
+    "nv.forget": lambda threads, mask, buffer: None,
     "nv.checked_index": _checked_index,
     "nv.remote_store": _remote_store,
 }
