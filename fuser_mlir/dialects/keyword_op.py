@@ -15,7 +15,7 @@ from typing import Any, ClassVar, NamedTuple, Self
 from xdsl.dialects.builtin import SymbolRefAttr, UnitAttr
 from xdsl.ir import Attribute, Block, Region, SSAValue
 from xdsl.irdl import IRDLOperation, OptionalDef
-from xdsl.parser import Parser
+from xdsl.parser import Parser, UnresolvedOperand
 from xdsl.printer import Printer
 
 from fuser_mlir.dialects.attributes import Payload
@@ -141,6 +141,15 @@ class KeywordOp(IRDLOperation):
         if not cls.get_irdl_definition().operands:
             return []
         operands = parser.parse_optional_undelimited_comma_separated_list(
-            parser.parse_optional_operand, parser.parse_operand
+            parser.parse_optional_unresolved_operand, parser.parse_unresolved_operand
         )
-        return operands or []
+        return [_defined_value(parser, operand) for operand in operands or ()]
+
+
+def _defined_value(parser: Parser, operand: UnresolvedOperand) -> SSAValue:
+    """With no type written beside it, an operand cannot refer forward."""
+    values = parser.ssa_values.get(operand.operand_name, ())
+    if operand.index >= len(values):
+        number = f"#{operand.index}" if operand.index else ""
+        parser.raise_error(f"%{operand.operand_name}{number} is not defined yet", operand.span)
+    return values[operand.index]
