@@ -47,4 +47,5 @@ class KeepNarrowPass(KernelPass):
     name = "keep-buffers-narrow"
 
     def run(self, kernel: Kernel) -> None:
-        separate_passes(kernel.body)
+        if not kernel.ops(nv.ForgetOp):
+            separate_passes(kernel.body)
