@@ -1,0 +1,47 @@
+"""No pass keeps state outside the IR: text is all that the next one needs."""
+
+import ml_dtypes
+import numpy as np
+import pytest
+import torch
+
+import fuser_mlir
+from benchmarks.workloads import WORKLOADS, build
+from fuser_mlir.analysis.verification import verify_module
+from fuser_mlir.dialects.text import parse_module, print_module
+from fuser_mlir.lowering.cuda_printer import print_cuda
+from fuser_mlir.pipeline import FuserPipeline, flatten, run_passes
+
+CASES = [
+    pytest.param(workload, shape, id=f"{name}-{'x'.join(map(str, shape))}")
+    for name, workload in WORKLOADS.items()
+    for shape in workload.shapes
+]
+DTYPES = {torch.bfloat16: ml_dtypes.bfloat16, torch.float32: np.float32, torch.int64: np.int64}
+
+
+def stand_ins(workload, shape):
+    """Arrays with the shapes and strides of the inputs, and no memory to read."""
+    with torch.device("meta"):
+        tensors = workload.inputs(*shape)
+    return [
+        np.lib.stride_tricks.as_strided(
+            np.empty(1, f"u{t.itemsize}"), t.shape, [s * t.itemsize for s in t.stride()]
+        ).view(DTYPES[t.dtype])
+        for t in tensors
+    ]
+
+
+@pytest.mark.parametrize(("workload", "shape"), CASES)
+def test_text_between_all_passes_gives_identical_cuda(workload, shape):
+    text = build(fuser_mlir, workload, stand_ins(workload, shape)).to_mlir()
+    direct, reparsed = parse_module(text), parse_module(text)
+    run_passes(direct, [FuserPipeline()])
+    for each in flatten([FuserPipeline()]):
+        run_passes(reparsed, [each])
+        before, text = text, print_module(reparsed)
+        if text != before:
+            reparsed = parse_module(text)
+    verify_module(reparsed)
+    assert "__global__" in print_cuda(direct)
+    assert print_cuda(reparsed) == print_cuda(direct)
