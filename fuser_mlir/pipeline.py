@@ -10,6 +10,7 @@ from xdsl.dialects.builtin import ModuleOp
 from xdsl.passes import ModulePass
 
 from fuser_mlir.analysis.verification import bound_symbols, verify_module
+from fuser_mlir.dialects.fuser import type_of
 from fuser_mlir.dialects.program import consult_sizes, main_function
 from fuser_mlir.errors import FuserError
 from fuser_mlir.lowering.allocation import AllocateBuffersPass
@@ -44,12 +45,16 @@ class ConfigurePass(ModulePass):
     def apply(self, ctx: Context, op: ModuleOp) -> None:
         if self.device:
             set_device(op, device_named(self.device))
-        known = bound_symbols(main_function(op))
+        function = main_function(op)
+        known = bound_symbols(function)
+        extents = {size.name for argument in function.args for size in type_of(argument).shape}
         with consult_sizes(op) as sizes:
             for name, value in parse_sizes(self.sizes).items():
                 if name not in known:
                     has = f"its sizes are {', '.join(sorted(known))}" if known else "it has none"
                     raise FuserError(f"the fusion has no run-time size {name}: {has}")
+                if value < 0 and name in extents:
+                    raise FuserError(f"{name} is the extent of an input, so it cannot be {value}")
                 if sizes.guards and sizes.example.get(name) != value:
                     raise FuserError(
                         f"{name} cannot change: passes have already relied on the sizes"
@@ -168,7 +173,7 @@ def _make_pass(name: str, options: str) -> ModulePass:
         raise FuserError(f"unknown pass {name!r}: fuser-opt --help lists the passes")
     defaults = {field.name: field.default for field in dataclasses.fields(PASSES[name])}
     values: dict[str, object] = {}
-    for option in options.split():
+    for option in re.sub(r",\s+", ",", options).split():
         key, _, value = option.partition("=")
         if key not in defaults:
             raise FuserError(

@@ -15,6 +15,7 @@ from fuser_mlir.dialects.fuser import (
     GatherOp,
     ScalarType,
     ViewOp,
+    describe,
     domain_of,
     type_of,
 )
@@ -58,24 +59,32 @@ def load_inputs(function: FuncOp, files: Sequence[str]) -> list[Any]:
         raise FuserError(
             f"the fusion takes {len(function.args)} input(s), but got {len(files)} file(s)"
         )
-    inputs = []
-    for argument, file in zip(function.args, files, strict=True):
-        own, array = type_of(argument), load_array(file)
-        if array.dtype == own.dtype.numpy and array.ndim == len(own.shape):
-            names = {size.text: actual for size, actual in zip(own.shape, array.shape, strict=True)}
-            if all(
-                size.name or size == actual
-                for size, actual in zip(own.shape, array.shape, strict=True)
-            ):
-                laid_out = _empty(argument, array.shape, names)
-                laid_out[...] = array
-                if laid_out.tobytes() != array.tobytes():
-                    raise FuserError(
-                        f"{file}: the input has an expanded axis, along which the data differs"
-                    )
-                array = laid_out
-        inputs.append(array)
-    return inputs
+    arrays = [load_array(file) for file in files]
+    sizes: dict[str, int] = {}
+    for argument, array in zip(function.args, arrays, strict=True):
+        own = type_of(argument)
+        if array.dtype != own.dtype.numpy or array.ndim != len(own.shape):
+            held = f"{array.dtype} of shape {list(array.shape)}"
+            raise FuserError(
+                f"{files[argument.index]} holds {held}, but {describe(argument)} is a {own}"
+            )
+        if own.data.symbol:
+            sizes[own.data.symbol] = array.item()
+        sizes = {e.name: n for e, n in zip(own.shape, array.shape, strict=True) if e.name} | sizes
+    return [_laid_out(*given, sizes) for given in zip(function.args, arrays, files, strict=True)]
+
+
+def _laid_out(argument: SSAValue, array: Any, file: str, sizes: Mapping[str, int]) -> Any:
+    shape = [size.evaluate(sizes) for size in type_of(argument).shape]
+    if shape != list(array.shape):
+        raise FuserError(
+            f"{file} has the shape {list(array.shape)}, but {describe(argument)} needs {shape}"
+        )
+    result = _empty(argument, shape, sizes)
+    result[...] = array
+    if result.tobytes() != array.tobytes():
+        raise FuserError(f"{file}: the data differs along an expanded axis of {describe(argument)}")
+    return result
 
 
 def load_array(file: str) -> Any:
@@ -86,6 +95,8 @@ def load_array(file: str) -> Any:
             raise FuserError(f"{file} is not a readable .npy file: {error}") from None
     if array.dtype == np.dtype("V2"):  # how NumPy saves bfloat16
         return array.view(DType.BF16.numpy)
+    if array.dtype.kind not in "biuf":
+        raise FuserError(f"{file} holds {array.dtype}, not real numbers")
     return array.astype(array.dtype.newbyteorder("="), copy=False)
 
 

@@ -2,6 +2,8 @@
 
 import argparse
 import os
+import re
+import shutil
 import sys
 import tempfile
 from collections.abc import Sequence
@@ -52,7 +54,13 @@ def _parser() -> argparse.ArgumentParser:
         metavar="PASS[,PASS]",
         help="passes to run, as name or name{option=value ...}; may be repeated",
     )
-    parser.add_argument("-t", "--target", choices=["mlir", "cuda", "ptx"], default="mlir")
+    parser.add_argument(
+        "-t",
+        "--target",
+        choices=["mlir", "cuda", "ptx"],
+        default="mlir",
+        help="what to print (default: mlir); cuda and ptx need the whole pipeline",
+    )
     parser.add_argument("-o", "--output", metavar="FILE", help="write here, and only on success")
     parser.add_argument(
         "--print-after-all",
@@ -82,7 +90,7 @@ def _run(options: argparse.Namespace) -> int:
         return 0
 
     failed, lines = False, 0
-    for part in text.split(_SEPARATOR) if options.split_input_file else [text]:
+    for part in re.split(rf"(?m)^{_SEPARATOR} *$", text) if options.split_input_file else [text]:
         failed |= bool(run_command("fuser-opt", partial(process, "\n" * lines + part)))
         lines += part.count("\n")
     output = f"{_SEPARATOR}\n".join(results)
@@ -104,13 +112,15 @@ def _emit(module: ModuleOp, target: str) -> str:
 
 def _write(path: Path, text: str) -> None:
     """A regular file is replaced at once, so that it is never half written."""
-    if path.exists() and not path.is_file():
-        path.write_text(text, "utf-8")
-        return
-    target = path.resolve()
     try:
+        if path.exists() and not path.is_file():
+            path.write_text(text, "utf-8")
+            return
+        target = path.resolve()
         with tempfile.TemporaryDirectory(dir=target.parent) as folder:
             (draft := Path(folder, "draft")).write_text(text, "utf-8")
+            if target.exists():
+                shutil.copymode(target, draft)
             os.replace(draft, target)
     except OSError as error:
         raise FuserError(f"cannot write {path}: {error.strerror}") from None

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from xdsl.dialects.builtin import ModuleOp
+from xdsl.dialects.func import FuncOp
 
 from fuser_mlir.analysis.verification import bound_symbols
 from fuser_mlir.dialects import host
@@ -35,7 +36,8 @@ def main(argv: Sequence[str] | None = None) -> int:
     )
     parser.add_argument(
         "--sizes",
-        default="",
+        action="append",
+        default=[],
         metavar="M=512,N=64",
         help=f"run-time sizes of random inputs (default: those in the file, else {DEFAULT_SIZE})",
     )
@@ -43,11 +45,12 @@ def main(argv: Sequence[str] | None = None) -> int:
         "--expect",
         nargs="+",
         metavar="OUTPUT.npy",
-        help="compare with these instead, one for each output",
+        help="one for each output, to compare with (default: the reference evaluator's)",
     )
     parser.add_argument("--seed", type=int, default=0, help="of the random inputs (default: 0)")
     parser.add_argument(
-        "--device", help="cuda, cuda:N or simulator (default: a GPU if there is one)"
+        "--device",
+        help="cuda, cuda:N, simulator or simulator:a100 (default: a GPU if there is one)",
     )
     parser.add_argument("--accurate", action="store_true", help="use no hardware approximations")
     options = parser.parse_intermixed_args(argv)
@@ -60,7 +63,7 @@ def _run(options: argparse.Namespace) -> int:
     if any(isinstance(op, host.HostOp) for op in function.body.block.ops):
         raise FuserError("the fusion is already segmented, so there is no math to check it against")
     inputs = _inputs(module, options)
-    expected = options.expect and [load_array(file) for file in options.expect]
+    expected = _expected(function, options)
     executor = Executor(module, approximate=not options.accurate)
     call = executor.resolve(inputs, options.device)
     print(f"device: {call.placement.backend.name}")
@@ -83,9 +86,21 @@ def _inputs(module: ModuleOp, options: argparse.Namespace) -> list[Any]:
         if options.sizes:
             raise FuserError("--sizes is for random inputs: the files have their own")
         return load_inputs(function, options.inputs)
-    run_passes(module, [ConfigurePass(options.sizes)])
+    run_passes(module, [ConfigurePass(",".join(options.sizes))])
     sizes = dict.fromkeys(bound_symbols(function), DEFAULT_SIZE) | read_sizes(module).example
     return random_inputs(function, sizes, abs(options.seed))
+
+
+def _expected(function: FuncOp, options: argparse.Namespace) -> list[Any] | None:
+    if not options.expect:
+        return None
+    if function.args and not options.inputs:
+        raise FuserError("--expect needs input files: name them before it")
+    if (count := len(function.function_type.outputs)) != len(options.expect):
+        raise FuserError(
+            f"the fusion has {count} output(s), but --expect got {len(options.expect)} file(s)"
+        )
+    return [load_array(file) for file in options.expect]
 
 
 def _describe(kernel: KernelProfile) -> str:
