@@ -1,0 +1,1 @@
+"""Seeded random testing: of fusions against the reference evaluator, and of malformed IR."""

@@ -1,0 +1,16 @@
+"""Random fusions give the reference evaluator's results. FUSER_TEST_GRAPHS says how many."""
+
+import os
+
+import pytest
+
+from fuser_mlir.runtime.driver import gpu_count
+from tests.fuzz.campaign import check, device_for
+from tests.fuzz.steps import random_graph
+
+GRAPHS = int(os.environ.get("FUSER_TEST_GRAPHS", 400 if gpu_count() else 24))
+
+
+@pytest.mark.parametrize("seed", range(GRAPHS))
+def test_random_graph(seed):
+    check(random_graph(seed), device_for(seed))
