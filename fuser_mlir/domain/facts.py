@@ -16,7 +16,6 @@ from fuser_mlir.domain.symbolic import (
     product,
     split_multiples,
     symbol,
-    total,
 )
 
 Range = tuple[float, float]
@@ -31,6 +30,8 @@ class Facts:
         self._extents: dict[str, Expr] = {}
         self._bounds: dict[Atom, Range] = {}
         self._simplified: dict[Expr, Expr] = {}
+        self._simplified_atoms: dict[Atom, Expr] = {}
+        self._nonnegative: dict[Expr, bool] = {}
         for condition in known:
             self.assume(condition)
 
@@ -41,8 +42,8 @@ class Facts:
                 limit = -condition.value.offset * sign
             case _:
                 return
-        self._bounds.clear()
-        self._simplified.clear()
+        for cache in (self._bounds, self._simplified, self._simplified_atoms, self._nonnegative):
+            cache.clear()
         exact = condition.relation == "=="
         if exact and limit == 0 and atom.op == "mod":
             name, divisor = atom.operands[0].name, atom.operands[1].constant
@@ -76,13 +77,19 @@ class Facts:
 
     def nonnegative(self, value: Expr) -> bool:
         """Whether `value >= 0` can be proved."""
+        if (result := self._nonnegative.get(value)) is None:
+            result = self._nonnegative[value] = self._prove_nonnegative(value)
+        return result
+
+    def _prove_nonnegative(self, value: Expr) -> bool:
         if self.bounds(value)[0] >= 0:
             return True
         # Subtracted indices do their worst at their symbolic limits: N - 1 - i >= 0 if i < N.
-        lowest = value.offset + total(
-            product(map(self._largest if c < 0 and self._unsigned(m) else of_atom, m)) * c
-            for m, c in value.terms
-        )
+        lowest = value
+        for monomial, coefficient in value.terms:
+            if coefficient < 0 and self._unsigned(monomial):
+                slack = product(map(self._largest, monomial)) - product(map(of_atom, monomial))
+                lowest += slack * coefficient
         return lowest != value and self.nonnegative(lowest)
 
     def decide(self, condition: Condition) -> bool | None:
@@ -117,6 +124,11 @@ class Facts:
         return result
 
     def _simplify_atom(self, atom: Atom) -> Expr:
+        if (result := self._simplified_atoms.get(atom)) is None:
+            result = self._simplified_atoms[atom] = self._rebuild(atom)
+        return result
+
+    def _rebuild(self, atom: Atom) -> Expr:
         low, high = self._atom_bounds(atom)
         if low == high:
             return expr(int(low))
@@ -149,7 +161,6 @@ class Facts:
 
     def _recombine(self, value: Expr) -> Expr:
         """Applies (a // b) * b + a % b = a."""
-        present = set(value.terms)
         for monomial, coefficient in value.terms:
             for position, atom in enumerate(monomial):
                 if atom.op != "mod":
@@ -158,7 +169,7 @@ class Facts:
                 others = monomial[:position] + monomial[position + 1 :]
                 scale = product(map(of_atom, others)) * coefficient
                 partner = self.simplify(a // b) * b * scale
-                if partner.terms and present.issuperset(partner.terms):
+                if partner.terms and set(value.terms).issuperset(partner.terms):
                     return self._recombine(value - partner + (a - of_atom(atom)) * scale)
         return value
 

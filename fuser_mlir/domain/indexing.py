@@ -125,7 +125,9 @@ class Point:
     def _undo(self, axis: IterDomain) -> None:
         indexer = self._indexer
         if isinstance(axis, Merge):
-            parts = indexer.divide(self[axis], axis.inner.extent)
+            whole = self[axis]  # within bounds, an outer axis of extent 1 has only the index 0
+            is_unit = axis.outer.extent == 1
+            parts = (ZERO, whole) if is_unit else indexer.divide(whole, axis.inner.extent)
             for source, index in zip(axis.inputs, parts, strict=True):
                 self._index[source] = index
                 if source.is_broadcast:

@@ -9,7 +9,7 @@ from __future__ import annotations
 
 import operator
 from collections.abc import Callable, Iterable, Mapping
-from functools import lru_cache
+from functools import lru_cache, reduce
 from math import gcd
 
 
@@ -47,26 +47,22 @@ Monomial = tuple[Atom, ...]
 class Expr:
     """`offset` plus a sum of `terms`, each a product of atoms with a non-zero coefficient."""
 
-    __slots__ = ("offset", "symbols", "terms", "text")
+    __slots__ = ("_hash", "atom", "offset", "symbols", "terms", "text")
 
     def __init__(self, terms: Mapping[Monomial, int], offset: int = 0) -> None:
-        self.terms = tuple(sorted(item for item in terms.items() if item[1]))
+        self.terms = tuple(sorted([item for item in terms.items() if item[1]]))
         self.offset = offset
-        self.symbols = frozenset[str]().union(*(a.symbols for m, _ in self.terms for a in m))
+        atoms = [atom for monomial, _ in self.terms for atom in monomial]
+        self.symbols: frozenset[str] = frozenset().union(*[atom.symbols for atom in atoms])
         self.text = _sum_text(self.terms, offset)
+        self.atom = atoms[0] if len(atoms) == 1 and self.text == atoms[0].text else None
+        """The atom that this expression consists of, if it is nothing more."""
+        self._hash = hash(self.text if atoms else offset)
 
     @property
     def constant(self) -> int | None:
         """The value, if it depends on no symbol."""
         return None if self.terms else self.offset
-
-    @property
-    def atom(self) -> Atom | None:
-        """The atom that this expression consists of, if it is nothing more."""
-        match self.terms:
-            case (((atom,), 1),) if not self.offset:
-                return atom
-        return None
 
     @property
     def name(self) -> str | None:
@@ -79,7 +75,7 @@ class Expr:
         return gcd(self.offset, *(coefficient for _, coefficient in self.terms))
 
     def __hash__(self) -> int:
-        return hash(self.text) if self.terms else hash(self.offset)
+        return self._hash
 
     def __eq__(self, other: object) -> bool:
         if isinstance(other, Expr):
@@ -90,10 +86,10 @@ class Expr:
         return self.text
 
     def __add__(self, other: IntLike) -> Expr:
-        return _add(self, expr(other))
+        return _add(self, other)
 
     def __mul__(self, other: IntLike) -> Expr:
-        return _multiply(self, expr(other))
+        return _multiply(self, other)
 
     __radd__ = __add__
     __rmul__ = __mul__
@@ -115,13 +111,17 @@ class Expr:
 
     def map_atoms(self, replace: Callable[[Atom], Expr]) -> Expr:
         """The same polynomial over `replace(atom)`."""
+        if self.atom is not None:
+            return replace(self.atom)
         terms: dict[Monomial, int] = {}
         offset = self.offset
         for monomial, coefficient in self.terms:
-            replaced = product(map(replace, monomial))
+            replaced = reduce(_multiply, map(replace, monomial))
             offset += coefficient * replaced.offset
             for new, factor in replaced.terms:
                 terms[new] = terms.get(new, 0) + coefficient * factor
+        if offset == self.offset and tuple(terms.items()) == self.terms:
+            return self
         return Expr(terms, offset)
 
     def substitute(self, values: Mapping[str, IntLike]) -> Expr:
@@ -215,7 +215,8 @@ def _commutative(op: str, left: IntLike, right: IntLike) -> Expr:
 
 
 @_cached
-def _add(left: Expr, right: Expr) -> Expr:
+def _add(left: Expr, right: IntLike) -> Expr:
+    right = expr(right)
     terms = dict(left.terms)
     for monomial, coefficient in right.terms:
         terms[monomial] = terms.get(monomial, 0) + coefficient
@@ -223,7 +224,8 @@ def _add(left: Expr, right: Expr) -> Expr:
 
 
 @_cached
-def _multiply(left: Expr, right: Expr) -> Expr:
+def _multiply(left: Expr, right: IntLike) -> Expr:
+    right = expr(right)
     terms: dict[Monomial, int] = {}
     for first, a in (*left.terms, ((), left.offset)):
         for second, b in (*right.terms, ((), right.offset)):
@@ -250,6 +252,7 @@ def _divide(dividend: Expr, divisor: Expr) -> tuple[Expr, Expr]:
     return whole + of_atom(Atom("floordiv", (rest, divisor))), remainder
 
 
+@_cached
 def split_multiples(value: Expr, divisor: Expr) -> tuple[Expr, Expr]:
     """`(q, r)` with `value = q * divisor + r`, where q takes the terms that visibly divide."""
     factors, scale = divisor.terms[0] if divisor.terms else ((), divisor.offset)

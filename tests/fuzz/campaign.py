@@ -44,7 +44,7 @@ def explain(seed):
             print(graph.fd.to_mlir(), device_for(seed), graph.steps)
             for inputs in graph.runs:
                 print([(x.shape, x.strides) if hasattr(x, "shape") else x for x in inputs])
-            traceback.print_exc(-5, sys.stdout)
+            traceback.print_exc(-4, sys.stdout, chain=False)
             return
 
 
