@@ -30,9 +30,9 @@ MAX_BUFFERS = 32
 
 def verify_domain(domain: TensorDomain) -> None:
     """Raises `ScheduleError`, naming the axis, for the first rule that is broken."""
-    _verify_cover(domain, domain.loop, domain.logical, "loop")
+    verify_cover(domain, domain.loop, domain.logical, "loop")
     if domain.allocation is not None:
-        _verify_cover(domain, domain.allocation, domain.logical, "allocation")
+        verify_cover(domain, domain.allocation, domain.logical, "allocation")
     for axis in history((*domain.loop, *domain.memory_order)):
         if problem := _transform_problem(axis):
             raise ScheduleError(f"axis {axis}: {problem}")
@@ -46,7 +46,7 @@ def verify_domain(domain: TensorDomain) -> None:
         raise ScheduleError(f"cannot keep {domain.buffers} circular buffers")
 
 
-def _verify_cover(
+def verify_cover(
     domain: TensorDomain, axes: Sequence[IterDomain], whole: Sequence[Base], name: str
 ) -> None:
     ancestry = history(axes)
@@ -88,7 +88,7 @@ def _verify_root(domain: TensorDomain) -> None:
     derived = [axis for axis in domain.root.logical if axis is not None]
     if len(derived) != len(domain.logical):
         raise ScheduleError("the root domain must derive every logical axis")
-    _verify_cover(domain, derived, domain.root.axes, "logical")
+    verify_cover(domain, derived, domain.root.axes, "logical")
     for made, axis in zip(derived, domain.logical, strict=True):
         if (made.extent - axis.size).constant:
             raise ScheduleError(f"axis {axis} derives from the root with the extent {made.extent}")

@@ -17,11 +17,13 @@ from fuser_mlir.domain.symbolic import Expr, expr
 from fuser_mlir.errors import FuserError
 from fuser_mlir.frontend.data_type import DATA_TYPE_OF, DataType, category, storage
 from fuser_mlir.frontend.recording import current, reports_errors
+from fuser_mlir.frontend.scheduling.handles import Handle
+from fuser_mlir.frontend.scheduling.schedulable import Schedulable
 
 _PYTHON_TYPES = {bool: DataType.Bool, int: DataType.Int, float: DataType.Double}
 
 
-class Val:
+class Val(Handle):
     """A scalar: a constant, a symbolic integer, or a value in the IR."""
 
     def __init__(
@@ -34,6 +36,7 @@ class Val:
         self._data_type, self._value, self._constant = data_type, value, constant
         is_integer = constant is not None and category(data_type) is Category.INTEGER
         self._size = expr(int(constant or 0)) if is_integer else size
+        self._track()
 
     def dtype(self) -> DataType:
         return self._data_type
@@ -45,7 +48,7 @@ class Val:
         return self._constant is None
 
 
-class TensorView(Val):
+class TensorView(Val, Schedulable):
     def __init__(self, value: SSAValue, data_type: DataType | None = None) -> None:
         super().__init__(data_type or DATA_TYPE_OF[type_of(value).dtype], value)
 

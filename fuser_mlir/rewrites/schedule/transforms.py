@@ -11,7 +11,7 @@ from fuser_mlir.domain.axes import IterDomain, Split
 from fuser_mlir.domain.replay import adopt_loop
 from fuser_mlir.domain.symbolic import IntLike
 from fuser_mlir.domain.tensor_domain import MemoryType, ParallelType, TensorDomain, dense
-from fuser_mlir.domain.verify import MAX_BUFFERS
+from fuser_mlir.domain.verify import MAX_BUFFERS, verify_cover
 from fuser_mlir.errors import ScheduleError
 
 Edit = Callable[[TensorDomain], TensorDomain]
@@ -61,7 +61,11 @@ def set_loop(tensor: SSAValue, leading: Sequence[IterDomain]) -> None:
 
 
 def set_allocation(tensor: SSAValue, axes: Sequence[IterDomain], contiguous: bool = True) -> None:
-    edit_domain(tensor, lambda domain: domain.with_allocation(axes, dense(axes, contiguous)))
+    def lay_out(domain: TensorDomain) -> TensorDomain:
+        verify_cover(domain, axes, domain.logical, "allocation")
+        return domain.with_allocation(axes, dense(axes, contiguous))
+
+    edit_domain(tensor, lay_out)
 
 
 def set_memory(tensor: SSAValue, memory: MemoryType) -> None:

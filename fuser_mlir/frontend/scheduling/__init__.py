@@ -1,0 +1,1 @@
+"""Manual scheduling from Python, with nvFuser's names. Each call edits the recorded IR at once."""

@@ -1,0 +1,73 @@
+"""The enums of the scheduling API, and what their members mean to the compiler."""
+
+from collections.abc import Mapping
+from enum import Enum
+from typing import TypeVar
+
+from fuser_mlir.domain import tensor_domain
+from fuser_mlir.errors import ScheduleError
+
+E = TypeVar("E", bound=Enum)
+T = TypeVar("T")
+
+
+class ParallelType(Enum):
+    """`grid_*` is the index of a block, and `block_*` that of a thread within it."""
+
+    serial = "Serial"
+    grid_x = "BIDx"
+    grid_y = "BIDy"
+    grid_z = "BIDz"
+    cluster = "Cluster"
+    block_x = "TIDx"
+    block_y = "TIDy"
+    block_z = "TIDz"
+    mesh_x = "DIDx"
+    mesh_y = "DIDy"
+    mesh_z = "DIDz"
+    vectorize = "Vectorize"
+    unroll = "Unroll"
+    unswitch = "Unswitch"
+    tma = "Bulk"
+    mma = "Mma"
+    stream = "Stream"
+
+
+# `global` is a keyword, so these two cannot be written as classes. Scripts reach it by `getattr`.
+MemoryType = Enum(
+    "MemoryType", {name: name for name in ("local", "shared", "global", "tensor", "symmetric")}
+)
+CacheOp = Enum("CacheOp", ["unspecified", "all_levels", "streaming", "global"])
+
+
+class LoadStoreOpType(Enum):
+    set = "set"
+    load_matrix = "load_matrix"
+    cp_async = "cp_async"
+    tma = "tma"
+
+
+def supported(member: E, kind: type[E], meanings: Mapping[object, T]) -> T:
+    """What a member means, by its value. One with no meaning here is refused by name."""
+    if not isinstance(member, kind):
+        raise TypeError(f"expected a {kind.__name__}, not {member!r}")
+    if member.value not in meanings:
+        raise ScheduleError(f"{member} is not supported")
+    return meanings[member.value]
+
+
+def parallel_type(member: ParallelType) -> tensor_domain.ParallelType:
+    return supported(member, ParallelType, {k.value: k for k in tensor_domain.ParallelType})
+
+
+def memory_type(member: MemoryType) -> tensor_domain.MemoryType:
+    return supported(member, MemoryType, {k.value: k for k in tensor_domain.MemoryType})
+
+
+def is_bulk(member: LoadStoreOpType) -> bool:
+    return supported(member, LoadStoreOpType, {"set": False, "tma": True})
+
+
+def check_cache_op(member: CacheOp) -> None:
+    """Loads are cached at all levels."""
+    supported(member, CacheOp, dict.fromkeys((CacheOp.unspecified.value, CacheOp.all_levels.value)))

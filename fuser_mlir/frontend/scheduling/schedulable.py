@@ -1,0 +1,200 @@
+"""The methods of `TensorView` that read and change its schedule."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
+from functools import cached_property
+from typing import TYPE_CHECKING, Self
+
+from xdsl.ir import SSAValue
+
+from fuser_mlir.analysis.axis_graphs import shown_root
+from fuser_mlir.dialects.fuser import definition, domain_of, set_domain
+from fuser_mlir.dialects.locations import blame, schedule_error
+from fuser_mlir.domain import axes
+from fuser_mlir.domain.tensor_domain import dense
+from fuser_mlir.frontend.recording import current, reports_errors
+from fuser_mlir.frontend.scheduling import enums
+from fuser_mlir.frontend.scheduling.enums import CacheOp, LoadStoreOpType, MemoryType, ParallelType
+from fuser_mlir.frontend.scheduling.handles import Expr, Handle
+from fuser_mlir.frontend.scheduling.iter_domain import IterDomain, TensorDomain
+from fuser_mlir.rewrites import schedule
+
+if TYPE_CHECKING:
+    from fuser_mlir.frontend.values import Size
+
+
+class Schedulable(Handle):
+    """Axis numbers refer to the loop domain or, with `allocation=True`, the allocation domain."""
+
+    @reports_errors
+    def axis(self, index: int) -> IterDomain:
+        with blame(self._value):
+            return self.get_loop_domain()[domain_of(self._value).position(operator.index(index))]
+
+    def domain(self) -> TensorDomain:
+        return TensorDomain(self)
+
+    def get_loop_domain(self) -> list[IterDomain]:
+        return self._axes(domain_of(self._value).loop)
+
+    def get_logical_domain(self) -> list[IterDomain]:
+        return self._axes(domain_of(self._value).logical)
+
+    def get_allocation_domain(self) -> list[IterDomain]:
+        return self._axes(domain_of(self._value).memory_order)
+
+    def get_root_domain(self) -> list[IterDomain]:
+        """The axes that line up with the producer's. Without a root, they are the logical ones."""
+        root = shown_root(self._value)
+        return self._axes(root.axes, in_root=True) if root else self.get_logical_domain()
+
+    def has_root(self) -> bool:
+        return shown_root(self._value) is not None
+
+    @reports_errors
+    def split(
+        self, axis: int, factor: Size, inner_split: bool = True, *, allocation: bool = False
+    ) -> Self:
+        """`factor` is the inner extent, or else the outer one. It need not divide."""
+        from fuser_mlir.frontend.values import size_of  # which is built on this module
+
+        at, by = operator.index(axis), size_of(factor)
+        schedule.split(self._editable(), at, by, outer=not inner_split, allocation=allocation)
+        return self
+
+    @reports_errors
+    def inner_split(self, axis: int, factor: Size) -> Self:
+        return self.split(axis, factor)
+
+    @reports_errors
+    def outer_split(self, axis: int, factor: Size) -> Self:
+        return self.split(axis, factor, inner_split=False)
+
+    @reports_errors
+    def merge(self, axis_o: int, axis_i: int | None = None, *, allocation: bool = False) -> Self:
+        """By default `axis_i` is the axis after `axis_o`."""
+        outer = operator.index(axis_o)
+        if axis_i is None and outer == -1:
+            raise schedule_error(self._value, "no axis comes after the last")
+        inner = outer + 1 if axis_i is None else operator.index(axis_i)
+        schedule.merge(self._editable(), outer, inner, allocation=allocation)
+        return self
+
+    @reports_errors
+    def reorder(
+        self, old2new: Mapping[int, int] | Sequence[int], *, allocation: bool = False
+    ) -> Self:
+        """Axes that are not named keep their order."""
+        pairs = old2new.items() if isinstance(old2new, Mapping) else enumerate(old2new)
+        moves = {operator.index(old): operator.index(new) for old, new in pairs}
+        schedule.reorder(self._editable(), moves, allocation=allocation)
+        return self
+
+    @reports_errors
+    def swizzle(self, x: int, y: int, *, allocation: bool = False) -> Self:
+        """Permutes axis `y` by xor with the index of axis `x`."""
+        row, column = operator.index(x), operator.index(y)
+        schedule.swizzle(self._editable(), row, column, allocation=allocation)
+        return self
+
+    @reports_errors
+    def swizzle1d(self, x: int, parallel_type: ParallelType) -> Self:
+        raise schedule_error(self._value, "rotating an axis by the device index is not supported")
+
+    @reports_errors
+    def rfactor(self, axes: Sequence[int]) -> Self:
+        """A new producer that reduces the loop `axes`. This tensor reduces the rest."""
+        tensor = self._editable()
+        op = definition(tensor)
+        old = list(op.results) if op else []
+        partial = schedule.rfactor(tensor, list(map(operator.index, axes)))
+        assert op is not None
+        self._handles.move(old, op.results)
+        return self._like(partial.results[old.index(tensor)])
+
+    @reports_errors
+    def cache_after(
+        self,
+        op_type: LoadStoreOpType = LoadStoreOpType.set,
+        cache_op: CacheOp = CacheOp.unspecified,
+        propagate_allocation_domain: bool = True,
+        cached_uses: Sequence[Expr] = (),
+    ) -> Self:
+        """A copy that the `cached_uses`, by default all, read instead of this tensor."""
+        enums.check_cache_op(cache_op)
+        is_bulk = enums.is_bulk(op_type)
+        users = [use.output(0)._value.owner for use in cached_uses]
+        cache = schedule.cache_after(self._editable(), users)
+        if not propagate_allocation_domain:
+            domain = domain_of(cache)
+            set_domain(cache, replace(domain, allocation=None, contiguity=dense(domain.logical)))
+        view = self._like(cache)
+        self._handles.bulk_copies += [view] * is_bulk
+        return view
+
+    @reports_errors
+    def cache_before(self, op_type: LoadStoreOpType = LoadStoreOpType.set) -> Self:
+        """A new tensor that takes over the computation, and of which this one becomes a copy."""
+        is_bulk = enums.is_bulk(op_type)
+        cache, _ = schedule.cache_before(self._editable())
+        caches = list(cache.owner.results)  # pyright: ignore[reportAttributeAccessIssue]
+        copies = [next(iter(each.uses)).operation.results[0] for each in caches]
+        for each, copy in zip(caches, copies, strict=True):
+            copy.name_hint, each.name_hint = each.name_hint, f"{each.name_hint}_cache"
+        self._handles.move(caches, copies)
+        self._handles.bulk_copies += [self] * is_bulk
+        return self._like(cache)
+
+    @reports_errors
+    def cache_fork(self) -> Self:
+        """A copy that is returned in place of this output, which its consumers keep reading."""
+        return self._like(schedule.cache_fork(self._editable()))
+
+    @reports_errors
+    def circular_buffer(self, depth: int) -> None:
+        """Fetches this cache `depth - 1` iterations ahead in its innermost inlined serial loop."""
+        schedule.circular_buffer(self._editable(), operator.index(depth))
+
+    @reports_errors
+    def inline_at(self, pos: int, best_effort: bool = False) -> None:
+        """Shares the first `pos` loops with the consumers."""
+        schedule.inline({self._editable(): operator.index(pos)}, best_effort)
+
+    @reports_errors
+    def set_memory_type(self, memory_type: MemoryType) -> None:
+        schedule.set_memory(self._editable(), enums.memory_type(memory_type))
+
+    @reports_errors
+    def set_allocation_domain(
+        self, new_allocation_domain: Sequence[IterDomain], new_contiguity: bool
+    ) -> None:
+        """The order of the axes in memory, outermost first."""
+        tensor = self._editable()
+        if not all(isinstance(axis, IterDomain) for axis in new_allocation_domain):
+            raise TypeError("an allocation domain is a list of IterDomains")
+        if not isinstance(new_contiguity, bool):
+            raise TypeError("new_contiguity is one bool for all axes")
+        order = [axis._of(tensor) for axis in new_allocation_domain]
+        schedule.set_allocation(tensor, order, new_contiguity)
+
+    def _editable(self) -> SSAValue:
+        """Only an open definition may change, because what it has compiled is dropped on entry."""
+        current().check_own(self._value)
+        return self._value
+
+    def _like(self, value: SSAValue) -> Self:
+        return type(self)(value, self._data_type)  # pyright: ignore
+
+    @cached_property
+    def _known_axes(self) -> dict[tuple[axes.IterDomain, bool], IterDomain]:
+        return {}
+
+    def _axes(self, own: Iterable[axes.IterDomain], in_root: bool = False) -> list[IterDomain]:
+        """One handle for each axis. What the root domain ends in are the logical axes."""
+        root = shown_root(self._value) if in_root else None
+        ends = dict(zip(root.logical, domain_of(self._value).logical, strict=True)) if root else {}
+        keys = [(ends[axis], False) if axis in ends else (axis, in_root) for axis in own]
+        return [self._known_axes.setdefault(key, IterDomain(self, *key)) for key in keys]
