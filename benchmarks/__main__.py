@@ -1,0 +1,115 @@
+"""Times fuser-mlir beside the peers that are installed, and updates docs/performance.md."""
+
+import argparse
+import importlib.util
+import json
+import tempfile
+import threading
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
+from fnmatch import fnmatch
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from benchmarks import measures, report
+from benchmarks.results import OURS
+from benchmarks.scaling import GRAPHS, compile_seconds
+from benchmarks.systems import SYSTEMS
+from benchmarks.worker import Worker
+
+_ALL_SUITES = ["host", *measures.SUITES, "scaling"]
+_SCALING_OPS = (500, 5000)
+
+
+def parse_options() -> argparse.Namespace:
+    installed = [name for name in SYSTEMS if importlib.util.find_spec(SYSTEMS[name].module)]
+    parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
+    add = parser.add_argument
+    add("--systems", nargs="+", choices=installed, default=[n for n in installed if n != "eager"])
+    add("--suites", nargs="+", choices=_ALL_SUITES, default=_ALL_SUITES)
+    add("--cases", nargs="+", default=["*"], help="patterns such as rope or 'softmax-2048x*'")
+    add("--results", type=Path, default=report.RESULTS, help="the file that rows are appended to")
+    add("--page", type=Path, default=report.PAGE, help="the page whose tables are rewritten")
+    add("--limit", type=float, default=60, help="seconds after which a case counts as hung")
+    options = parser.parse_args()
+    if not any(cases(measures.SUITES, options.cases)):
+        parser.error(f"no case matches {' or '.join(options.cases)}")
+    if options.suites != ["scaling"] and not torch.cuda.is_available():
+        parser.error("torch finds no GPU, and only `--suites scaling` runs without one")
+    return options
+
+
+def cases(suites: Any, patterns: list[str]) -> Iterator[dict[str, Any]]:
+    for suite in suites:
+        for name, workload in measures.SUITES.get(suite, {}).items():
+            for shape in workload.shapes:
+                full_name = f"{name}-{'x'.join(map(str, shape))}"
+                if any(fnmatch(name, each) or fnmatch(full_name, each) for each in patterns):
+                    yield {"suite": suite, "workload": name, "shape": shape}
+
+
+class Run:
+    def __init__(self, options: argparse.Namespace) -> None:
+        self._options, self._lock = options, threading.Lock()
+        options.results.parent.mkdir(parents=True, exist_ok=True)
+
+    def record(self, **row: Any) -> None:
+        with self._lock, self._options.results.open("a") as results:
+            print(json.dumps(row), file=results)
+            print(*(f"{v:.4g}" if isinstance(v, float) else v for v in row.values()), flush=True)
+
+    def ask(self, worker: Worker, measure: Callable[..., measures.Figures], **case: Any) -> None:
+        figures = worker.measure(measure, **case)
+        self.record(system=worker.system, measure=measure.__name__, **case, **figures)
+
+    def measure_on_gpu(self) -> None:
+        options = self._options
+        with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder, ExitStack() as end:
+
+            def start(system: str) -> Worker:
+                worker = Worker(system, Path(folder), options.limit)
+                end.callback(worker.stop)
+                return worker
+
+            workers = [start(system) for system in options.systems]
+            wants_costs = "host" in options.suites and OURS in options.systems
+            fresh = start(OURS) if wants_costs else None
+            with ThreadPoolExecutor(len(workers)) as threads:
+                list(threads.map(self._measure_system, workers))
+            if fresh:
+                self.ask(fresh, measures.warm_start)
+                self.ask(fresh, measures.row_counts)
+
+    def measure_scaling(self) -> None:
+        compile_seconds("chain", 10)  # loads NVRTC
+        for graph in GRAPHS:
+            for ops in _SCALING_OPS:
+                seconds = compile_seconds(graph, ops)
+                self.record(system=OURS, measure="scaling", graph=graph, ops=ops, s=seconds)
+
+    def _measure_system(self, worker: Worker) -> None:
+        if "failed" in worker.measure(measures.nothing):
+            print(f"{worker.system} does not start, and is left out", flush=True)
+            return
+        if "host" in self._options.suites:  # first: once the profiler has run, launches cost more
+            self.ask(worker, measures.call_overhead)
+        self.ask(worker, measures.bandwidth)
+        for case in cases(self._options.suites, self._options.cases):
+            self.ask(worker, measures.kernels, **case)
+
+
+def main() -> None:
+    options = parse_options()
+    run = Run(options)
+    if options.suites != ["scaling"]:
+        run.measure_on_gpu()
+    if "scaling" in options.suites:
+        run.measure_scaling()
+    report.publish(options.results, options.page)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,129 @@
+"""What is measured on the GPU. Each measure yields figures as it gets them, for one row."""
+
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import numpy as np
+import torch
+
+from benchmarks.accuracy import check
+from benchmarks.sweep import SWEEP
+from benchmarks.systems import Call, System
+from benchmarks.timing import (
+    CALLS,
+    ROUNDS,
+    Rotation,
+    device_time,
+    finished,
+    host_time,
+    replay_time,
+)
+from benchmarks.workloads import WORKLOADS, Shape, Workload
+
+Figures = Iterator[dict[str, Any]]
+
+SUITES = {"headline": WORKLOADS, "sweep": SWEEP}
+_ROTATED_BYTES = 400e6  # several times the L2 cache
+
+
+def nothing(system: System) -> Figures:
+    """It fails only if the system cannot start."""
+    yield {}
+
+
+def bandwidth(system: System) -> Figures:
+    """That of a 1 GiB device copy, which sets the floor."""
+    source = torch.empty(1 << 28, device="cuda").normal_()
+    copy = device_time(Rotation(torch.clone, [[source]]))
+    yield {"device": torch.cuda.get_device_name(), "gb_per_s": 2 * source.nbytes / copy.us / 1e3}
+
+
+def kernels(system: System, suite: str, workload: str, shape: Shape) -> Figures:
+    fusion = SUITES[suite][workload]
+    inputs = _inputs(fusion, shape)
+    call, first, seconds = _first_call(system, fusion, inputs)
+    size = sum(x.nbytes for x in inputs)
+    read = fusion.bytes_read(*shape) if fusion.bytes_read else size
+    yield {"first_call_s": seconds, "bytes": read + sum(x.nbytes for x in first)}
+
+    count = min(max(1, int(_ROTATED_BYTES / size)), ROUNDS * CALLS - 1)
+    sets = [system.native(x) for x in (inputs, *(_inputs(fusion, shape) for _ in range(count)))]
+    rotation = Rotation(call, sets)
+    timing, late = device_time(rotation), finished(rotation.results[0])
+    repeats = all(map(torch.equal, first, late))
+    for outputs in [first] if repeats else [first, late]:
+        check(outputs, fusion, inputs)
+    yield {**timing._asdict(), "same_bits": repeats}
+
+    if system.runs_on_torch:
+        yield {"extra_bytes": _extra_bytes(call, inputs)}
+        if timing.launches > 1:
+            yield {"replay_us": replay_time(rotation)}
+
+
+def call_overhead(system: System) -> Figures:
+    inputs = _inputs(WORKLOADS["rmsnorm"], (8, 4096))
+    call, _, seconds = _first_call(system, WORKLOADS["rmsnorm"], inputs)
+    yield {"first_call_s": seconds, "us": host_time(call, system.native(inputs))}
+
+
+def warm_start(system: System) -> Figures:
+    """For a new process, after another has measured `call_overhead` with the same disk cache."""
+    inputs = _inputs(WORKLOADS["rmsnorm"], (8, 4096))
+    _, outputs, seconds = _first_call(system, WORKLOADS["rmsnorm"], inputs)
+    check(outputs, WORKLOADS["rmsnorm"], inputs)
+    yield {"first_call_s": seconds}
+
+
+def row_counts(system: System) -> Figures:
+    """The compiles for 1,000 row counts, log-spaced from 1 to 65,536, in one layer norm."""
+    x, weight, bias = _inputs(WORKLOADS["layernorm"], (65536, 4096))
+    fd = layer_norm(system.api, 4096)
+    fd.execute([x[:1], weight, bias])
+    compiles = 1
+    for rows in np.geomspace(1, 65536, 1000).round().astype(int).tolist():
+        compiles += not fd.fec.is_compiled([x[:rows], weight, bias])
+        fd.execute([x[:rows], weight, bias])
+    torch.cuda.synchronize()
+    yield {"compiles": compiles}
+
+
+def layer_norm(api: Any, width: int) -> Any:
+    """In bf16, for any number of rows."""
+    with api.FusionDefinition() as fd:
+        ops, types = fd.ops, api.DataType
+        x, weight, bias = (
+            ops.cast(fd.define_tensor(shape, True, types.BFloat16), types.Float)
+            for shape in ([-1, width], [width], [width])
+        )
+        variance, mean = ops.var_mean(x, [1], 0, True)
+        y = ops.mul(ops.sub(x, mean), ops.rsqrt(ops.add(variance, 1e-5)))
+        fd.add_output(ops.cast(ops.add(ops.mul(y, weight), bias), types.BFloat16))
+    return fd
+
+
+def _inputs(workload: Workload, shape: Shape) -> list[torch.Tensor]:
+    with torch.device("cuda"):
+        return workload.inputs(*shape)
+
+
+def _first_call(
+    system: System, workload: Workload, inputs: Sequence[torch.Tensor]
+) -> tuple[Call, list[torch.Tensor], float]:
+    """The compiled function, its results, and the seconds from defining it to having them."""
+    system.forget()
+    arguments = system.native(inputs)
+    torch.cuda.synchronize()
+    start = system.turns.clock()
+    call = system.prepare(workload, inputs)
+    outputs = finished(call(*arguments))
+    return call, outputs, system.turns.clock() - start
+
+
+def _extra_bytes(call: Call, inputs: Sequence[torch.Tensor]) -> int:
+    """The most device memory that a call holds beyond its results."""
+    torch.cuda.reset_peak_memory_stats()
+    outputs = call(*inputs)
+    extra = torch.cuda.max_memory_allocated() - torch.cuda.memory_allocated()
+    finished(outputs)
+    return extra

@@ -1,0 +1,137 @@
+"""Rewrites the tables and the chart of the performance page from a results file.
+
+Each table lies between `<!-- begin NAME -->` and `<!-- end NAME -->`, and is added at the end if
+the page lacks those markers. The rest of the page is left alone.
+"""
+
+import argparse
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from pathlib import Path
+from statistics import geometric_mean, median
+
+from benchmarks.chart import draw
+from benchmarks.results import OURS, TITLES, Case, Results
+
+_ROOT = Path(__file__).parent.parent
+RESULTS = _ROOT / "benchmarks" / "results.jsonl"
+PAGE = _ROOT / "docs" / "performance.md"
+_SUITES = ("headline", "sweep")
+_MISSING = "–"
+
+
+def publish(results_file: Path, page: Path) -> None:
+    results = Results(results_file)
+    text = page.read_text(encoding="utf-8") if page.exists() else "# Performance\n"
+    parts = dict(tables(results))
+    page.parent.mkdir(parents=True, exist_ok=True)
+    if cases := [case for case in results.cases("headline") if case.times]:
+        chart = page.with_suffix(".svg")
+        chart.write_text(draw(cases, results.systems), encoding="utf-8")
+        parts["chart"] = f"![Time ÷ memory floor for each headline case]({chart.name})"
+    for name, part in parts.items():
+        text = with_part(text, name, part)
+    page.write_text(text, encoding="utf-8")
+    print(parts.get("summary", ""), f"wrote {page}", sep="\n")
+
+
+def with_part(text: str, name: str, part: str) -> str:
+    begin, end = f"<!-- begin {name} -->", f"<!-- end {name} -->"
+    before, found, rest = text.partition(begin)
+    if not found:
+        return f"{text}\n{begin}\n{part}\n{end}\n"
+    if end not in rest:
+        raise SystemExit(f"the page has {begin} but no {end} after it")
+    return f"{before}{begin}\n{part}\n{end}{rest.partition(end)[2]}"
+
+
+def tables(results: Results) -> Iterator[tuple[str, str]]:
+    titles = [TITLES[system] for system in results.systems]
+    if devices := sorted(set(results.figures("bandwidth", "device").values())):
+        yield "device", f"{' and '.join(devices)}, which copies {results.gb_per_s:,.0f} GB/s."
+    if summary := [
+        [label, *(_cell(figures.get(system), style) for system in results.systems)]
+        for label, figures, style in _summary(results)
+        if figures
+    ]:
+        yield "summary", _table(["", *titles], summary)
+    for suite in _SUITES:
+        if cases := results.cases(suite):
+            header = ["Case, µs", "floor", *titles, "÷ floor", "÷ best peer"]
+            yield suite, _table(header, (_times(case, results.systems) for case in cases))
+    everything = [case for suite in _SUITES for case in results.cases(suite)]
+    if several := [c for c in everything if c.rows.get(OURS, {}).get("launches", 0) > 1]:
+        captured = [system for system in results.systems if system != "xla"]
+        replays = [f"{TITLES[system]}, replayed" for system in captured]
+        header = ["Case", "launches", "extra memory, MB", "kernels, µs", *replays]
+        yield "launches", _table(header, (_launches(case, captured) for case in several))
+    if scaling := list(_scaling(results)):
+        yield "scaling", _table(["Graph", "ops", "CPU s", "ops", "CPU s", "ratio"], scaling)
+
+
+def _summary(results: Results) -> Iterator[tuple[str, Mapping[str, float], str]]:
+    for suite in _SUITES:
+        cases = results.cases(suite)
+        right = {s: sum(s in c.times for c in cases) for s in results.systems}
+        ran = [system for system in right if right[system]]
+        if common := [case for case in cases if all(system in case.times for system in ran)]:
+            means = {s: geometric_mean(c.times[s] / c.floor for c in common) for s in ran}
+            worst = {s: max(c.times[s] / min(c.times.values()) for c in common) for s in ran}
+            yield f"{suite}: cases right, of {len(cases)}", {s: right[s] for s in ran}, "d"
+            yield f"{suite}: geometric mean ÷ floor, {len(common)} cases", means, ".3f"
+            yield f"{suite}: worst case ÷ the fastest system", worst, ".2f"
+    first_calls: dict[str, list[float]] = {}
+    for row in results.rows("kernels"):
+        if row["suite"] == "headline" and "first_call_s" in row:
+            first_calls.setdefault(row["system"], []).append(row["first_call_s"])
+    warm = {s: 1e3 * t for s, t in results.figures("warm_start", "first_call_s").items()}
+    yield "Host time per call, rmsnorm 8×4096, µs", results.figures("call_overhead", "us"), ".1f"
+    yield "First call, cold, median, s", {s: median(t) for s, t in first_calls.items()}, ".2f"
+    yield "First call in a new process, warm disk cache, ms", warm, ".0f"
+    yield "Compiles for 1,000 row counts", results.figures("row_counts", "compiles"), "d"
+
+
+def _times(case: Case, systems: Sequence[str]) -> list[str]:
+    times, ours, peer = case.times, case.times.get(OURS), case.best_peer
+
+    def time(system: str) -> str:
+        if system not in times:
+            return "failed" if system in case.rows else _MISSING
+        text = f"{times[system]:.1f}"
+        return f"**{text}**" if times[system] == min(times.values()) else text
+
+    ratios = [_cell(ours / base if ours and base else None, ".2f") for base in (case.floor, peer)]
+    return [case.name, _cell(case.floor or None, ".1f"), *map(time, systems), *ratios]
+
+
+def _launches(case: Case, systems: Sequence[str]) -> list[str]:
+    ours = case.rows[OURS]
+    extra = _cell(ours["extra_bytes"] / 1e6 if "extra_bytes" in ours else None, ".2f")
+    replays = [_cell(case.rows.get(system, {}).get("replay_us"), ".1f") for system in systems]
+    return [case.name, str(ours["launches"]), extra, f"{ours['us']:.1f}", *replays]
+
+
+def _scaling(results: Results) -> Iterator[list[str]]:
+    rows = results.rows("scaling")
+    for graph in dict.fromkeys(row["graph"] for row in rows):
+        points = [(row["ops"], row["s"]) for row in rows if row["graph"] == graph]
+        (few, short), (many, long) = min(points), max(points)
+        yield [graph, f"{few:,}", f"{short:.1f}", f"{many:,}", f"{long:.1f}", f"{long / short:.1f}"]
+
+
+def _cell(value: float | None, style: str) -> str:
+    return _MISSING if value is None else format(value, style)
+
+
+def _table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
+    rule = ["---", *["--:"] * (len(header) - 1)]
+    return "\n".join(f"| {' | '.join(cells)} |" for cells in (header, rule, *rows))
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(prog="python -m benchmarks.report", description=__doc__)
+    parser.add_argument("--results", type=Path, default=RESULTS)
+    parser.add_argument("--page", type=Path, default=PAGE)
+    options = parser.parse_args()
+    if not options.results.is_file():
+        parser.error(f"{options.results} does not exist: run `python -m benchmarks` first")
+    publish(options.results, options.page)

@@ -1,0 +1,65 @@
+"""The rows of a results file. Of two rows for the same measurement, the later counts."""
+
+import json
+import statistics
+from pathlib import Path
+from typing import Any, NamedTuple
+
+Row = dict[str, Any]
+
+OURS = "fuser_mlir"
+TITLES = {
+    OURS: "fuser-mlir",
+    "nvfuser": "nvFuser",
+    "inductor": "torch.compile",
+    "xla": "XLA",
+    "eager": "eager",
+}
+_IDENTITY = ("system", "measure", "suite", "workload", "shape", "graph", "ops")
+
+
+class Case(NamedTuple):
+    name: str
+    floor: float
+    """The microseconds that memory needs for the bytes that must move."""
+    rows: dict[str, Row]
+
+    @property
+    def times(self) -> dict[str, float]:
+        """Of the systems that got the right result."""
+        return {system: row["us"] for system, row in self.rows.items() if "us" in row}
+
+    @property
+    def best_peer(self) -> float | None:
+        return min((us for system, us in self.times.items() if system != OURS), default=None)
+
+
+class Results:
+    def __init__(self, path: Path) -> None:
+        rows = map(json.loads, path.read_text(encoding="utf-8").splitlines())
+        self._rows = list({repr([row.get(k) for k in _IDENTITY]): row for row in rows}.values())
+        self.systems = [s for s in TITLES if any(row["system"] == s for row in self._rows)]
+
+    def rows(self, measure: str) -> list[Row]:
+        return [row for row in self._rows if row["measure"] == measure]
+
+    def figures(self, measure: str, name: str) -> dict[str, Any]:
+        """One figure of a measure, by system."""
+        return {row["system"]: row[name] for row in self.rows(measure) if name in row}
+
+    @property
+    def gb_per_s(self) -> float:
+        return statistics.median(self.figures("bandwidth", "gb_per_s").values())
+
+    def cases(self, suite: str) -> list[Case]:
+        grouped: dict[str, dict[str, Row]] = {}
+        for row in self.rows("kernels"):
+            if row["suite"] == suite:
+                name = f"{row['workload']} {'×'.join(map(str, row['shape']))}"
+                grouped.setdefault(name, {})[row["system"]] = row
+        return [
+            Case(
+                name, max(row.get("bytes", 0) for row in rows.values()) / self.gb_per_s / 1e3, rows
+            )
+            for name, rows in grouped.items()
+        ]

@@ -1,0 +1,93 @@
+"""The systems that are compared, each with default settings and static shapes."""
+
+import importlib
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import torch
+
+from benchmarks.namespaces import jax_namespace
+from benchmarks.turns import Turns
+from benchmarks.workloads import Workload, build
+
+Call = Callable[..., Any]
+
+
+class System:
+    """By itself, eager PyTorch."""
+
+    module = "torch"
+    """What must be installed."""
+    runs_on_torch = True
+    """Whether it uses torch's allocator and streams, which then can measure it."""
+
+    def __init__(self, turns: Turns) -> None:
+        self.api, self.turns = importlib.import_module(self.module), turns
+
+    def prepare(self, workload: Workload, inputs: Sequence[torch.Tensor]) -> Call:
+        """A function that has not been compiled yet."""
+        return workload.pytorch
+
+    def native(self, inputs: Sequence[torch.Tensor]) -> list[Any]:
+        return list(inputs)
+
+    def forget(self) -> None:
+        """Drops what earlier cases left behind."""
+
+
+class FuserMlir(System):
+    module = "fuser_mlir"
+
+    def prepare(self, workload: Workload, inputs: Sequence[torch.Tensor]) -> Call:
+        fd = build(self.api, workload, inputs)
+        return lambda *arguments: fd.execute(arguments)
+
+
+class NvFuser(FuserMlir):
+    module = "nvfuser_direct"
+
+
+class Inductor(System):
+    module = "triton"
+
+    def __init__(self, turns: Turns) -> None:
+        super().__init__(turns)
+        importlib.import_module("torch._inductor.compile_fx")
+
+    def prepare(self, workload: Workload, inputs: Sequence[torch.Tensor]) -> Call:
+        return torch.compile(workload.pytorch, dynamic=False, backend=self._compile)
+
+    def forget(self) -> None:
+        torch.compiler.reset()
+
+    def _compile(self, graph: torch.fx.GraphModule, inputs: list[torch.Tensor]) -> Call:
+        """The default backend. It needs the GPU only later, to pick among its kernels."""
+        with self.turns.lent():
+            return torch._dynamo.lookup_backend("inductor")(graph, inputs)
+
+
+class Xla(System):
+    module = "jax"
+    runs_on_torch = False
+
+    def __init__(self, turns: Turns) -> None:
+        super().__init__(turns)
+        self.api.devices()
+
+    def prepare(self, workload: Workload, inputs: Sequence[torch.Tensor]) -> Call:
+        m = jax_namespace()
+        return self.api.jit(lambda *arguments: workload.formula(m, *arguments))
+
+    def native(self, inputs: Sequence[torch.Tensor]) -> list[Any]:
+        narrow = [x.int() if x.dtype is torch.int64 else x for x in inputs]
+        torch.cuda.synchronize()
+        return [self.api.dlpack.from_dlpack(x) for x in narrow]
+
+
+SYSTEMS: dict[str, type[System]] = {
+    "fuser_mlir": FuserMlir,
+    "nvfuser": NvFuser,
+    "inductor": Inductor,
+    "xla": Xla,
+    "eager": System,
+}
