@@ -156,12 +156,17 @@ class MeshAttr(Payload[Mesh]):
 
 @irdl_attr_definition
 class Literal(Payload[str]):
-    """A number, held as its spelling so that 1 and 1.0, or 0.0 and -0.0, stay apart."""
+    """A number, held as its spelling so that 1 and 1.0, or 0.0 and -0.0, stay apart.
+
+    A complex number is the pair `(1.0, 2.0)`.
+    """
 
     name = "fuser.literal"
 
     @staticmethod
     def spell(value: Number) -> str:
+        if isinstance(value, complex):
+            return f"({Literal.spell(value.real)}, {Literal.spell(value.imag)})"
         if not isinstance(value, float) or not math.isfinite(value):
             return str(value).lower()
         mantissa, mark, exponent = repr(value).partition("e")
@@ -169,6 +174,8 @@ class Literal(Payload[str]):
 
     @property
     def value(self) -> Number:
+        if self.data.startswith("("):
+            return complex(*map(float, self.data[1:-1].split(",")))
         if self.data in ("true", "false"):
             return self.data == "true"
         return int(self.data) if self.data.lstrip("-").isdigit() else float(self.data)
@@ -177,10 +184,20 @@ class Literal(Payload[str]):
     def parse_bare(cls, parser: AttrParser) -> str:
         if (flag := parser.parse_optional_boolean()) is not None:
             return cls.spell(flag)
+        if not parser.parse_optional_punctuation("("):
+            return cls.spell(cls._parse_real(parser))
+        real = cls._parse_real(parser)
+        parser.parse_punctuation(",")
+        imaginary = cls._parse_real(parser)
+        parser.parse_punctuation(")")
+        return cls.spell(complex(real, imaginary))
+
+    @staticmethod
+    def _parse_real(parser: AttrParser) -> float:
         negative = parser.parse_optional_punctuation("-") is not None
         special = parser.parse_optional_keyword_in(("inf", "nan"))
         value = float(special) if special else parser.parse_number()
-        return cls.spell(-value if negative else value)
+        return -value if negative else value
 
 
 PAYLOADS = [Int, Ints, Word, Words, Index, Indices, Conditions, Bindings, MeshAttr, Literal]

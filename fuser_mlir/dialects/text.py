@@ -4,7 +4,7 @@ from io import StringIO
 from typing import Any
 
 from xdsl.context import Context
-from xdsl.dialects import arith, builtin, func, gpu, math, memref, scf, vector
+from xdsl.dialects import arith, builtin, complex, func, gpu, math, memref, scf, vector
 from xdsl.ir import Operation
 from xdsl.parser import Parser
 from xdsl.printer import Printer
@@ -25,6 +25,7 @@ _UPSTREAM = (
     func.Func,
     arith.Arith,
     math.Math,
+    complex.Complex,
     scf.Scf,
     memref.MemRef,
     vector.Vector,

@@ -7,28 +7,35 @@ from numpy.typing import ArrayLike, NDArray
 
 from fuser_mlir.domain.dtypes import DTYPE_BY_NUMPY, Category, DType, Number
 
+_F8E4M3_LARGEST = 448.0
+
 
 def convert(values: ArrayLike, dtype: DType) -> NDArray[Any]:
-    """Floats round once, to nearest even. Integers wrap. Float to int truncates and saturates."""
+    """Floats round once, to nearest even. Integers wrap. Float to int truncates and saturates.
+
+    f8E4M3FN has no infinity, and saturates too. Complex to real drops the imaginary part.
+    """
     array = np.asarray(values)
+    if array.dtype.kind == "c" and dtype.category in (Category.INTEGER, Category.FLOAT):
+        array = array.real
     source = DTYPE_BY_NUMPY[array.dtype]
     with np.errstate(all="ignore"):
         if source.is_reduced_float:
             array = array.astype(np.float32)
         if source.is_float and dtype.category is Category.INTEGER:
-            limits = np.iinfo(dtype.numpy)
-            above, below = array >= float(limits.max + 1), array <= float(limits.min)
+            above, below = array >= float(dtype.highest + 1), array <= float(dtype.lowest)
             inside = np.where(above | below | np.isnan(array), 0, array).astype(dtype.numpy)
-            return np.where(above, limits.max, np.where(below, limits.min, inside)).astype(
-                dtype.numpy
-            )
+            highest, lowest = np.array([dtype.highest, dtype.lowest], dtype.numpy)
+            return np.where(above, highest, np.where(below, lowest, inside))
         if dtype.is_reduced_float:
             array = round_to_odd(array)
+        if dtype is DType.F8E4M3:
+            array = np.asarray(array.clip(-_F8E4M3_LARGEST, _F8E4M3_LARGEST))
         return array.astype(dtype.numpy)
 
 
 def convert_number(value: Number, dtype: DType) -> Number:
-    wide = float(value) if isinstance(value, int) and not -(1 << 63) <= value < 1 << 63 else value
+    wide = float(value) if isinstance(value, int) and not -(1 << 63) <= value < 1 << 64 else value
     result = convert(wide, dtype)
     return float(result) if dtype.is_float else result.item()
 

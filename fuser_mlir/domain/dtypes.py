@@ -1,5 +1,7 @@
 """Element types."""
 
+from __future__ import annotations
+
 from enum import Enum, IntEnum
 from typing import Any
 
@@ -22,10 +24,15 @@ class DType(Enum):
     BOOL = "i1", Category.BOOL, np.bool_
     I32 = "i32", Category.INTEGER, np.int32
     I64 = "i64", Category.INTEGER, np.int64
+    U64 = "ui64", Category.INTEGER, np.uint64
+    F8E4M3 = "f8E4M3FN", Category.FLOAT, ml_dtypes.float8_e4m3fn
+    F8E5M2 = "f8E5M2", Category.FLOAT, ml_dtypes.float8_e5m2
     F16 = "f16", Category.FLOAT, np.float16
     BF16 = "bf16", Category.FLOAT, ml_dtypes.bfloat16
     F32 = "f32", Category.FLOAT, np.float32
     F64 = "f64", Category.FLOAT, np.float64
+    C64 = "complex64", Category.COMPLEX, np.complex64
+    C128 = "complex128", Category.COMPLEX, np.complex128
 
     def __init__(self, spelling: str, category: Category, scalar_type: type) -> None:
         self.spelling = spelling
@@ -33,8 +40,19 @@ class DType(Enum):
         self.numpy: np.dtype[Any] = np.dtype(scalar_type)
         self.itemsize: int = self.numpy.itemsize
         self.is_float = category is Category.FLOAT
+        self.is_complex = category is Category.COMPLEX
         # Reduced floats are storage formats: arithmetic on them happens in f32.
         self.is_reduced_float = self.is_float and self.itemsize < 4
+
+    @property
+    def real(self) -> DType:
+        """The type of a complex number's parts. Any other type is its own."""
+        return {DType.C64: DType.F32, DType.C128: DType.F64}.get(self, self)
+
+    @property
+    def complex(self) -> DType:
+        """The narrowest complex type that is as precise."""
+        return DType.C128 if self.real is DType.F64 else DType.C64
 
     @property
     def lowest(self) -> int:
@@ -51,4 +69,4 @@ class DType(Enum):
 
 DTYPE_BY_SPELLING = {dtype.spelling: dtype for dtype in DType}
 DTYPE_BY_NUMPY = {dtype.numpy: dtype for dtype in DType}
-Number = bool | int | float
+Number = bool | int | float | complex

@@ -17,6 +17,14 @@ class DataType(Enum):
     Int32 = "Int32"
     Index = "Index"
     Bool = "Bool"
+    UInt64 = "UInt64"
+    ComplexFloat = "ComplexFloat"
+    ComplexDouble = "ComplexDouble"
+    Float8_e4m3fn = "Float8_e4m3fn"
+    Float8_e5m2 = "Float8_e5m2"
+    Float8_e8m0fnu = "Float8_e8m0fnu"
+    Float4_e2m1fn = "Float4_e2m1fn"
+    Float4_e2m1fn_x2 = "Float4_e2m1fn_x2"
     Null = "Null"
 
     def __repr__(self) -> str:
@@ -32,6 +40,11 @@ _STORAGE = {
     DataType.Int: DType.I64,
     DataType.Int32: DType.I32,
     DataType.Bool: DType.BOOL,
+    DataType.UInt64: DType.U64,
+    DataType.ComplexFloat: DType.C64,
+    DataType.ComplexDouble: DType.C128,
+    DataType.Float8_e4m3fn: DType.F8E4M3,
+    DataType.Float8_e5m2: DType.F8E5M2,
 }
 DATA_TYPE_OF = {dtype: data_type for data_type, dtype in _STORAGE.items()}
 
@@ -40,8 +53,10 @@ def storage(data_type: DataType) -> DType:
     """The element type in the IR."""
     if not isinstance(data_type, DataType):
         raise TypeError(f"expected a DataType, not {data_type!r}")
-    if data_type not in _STORAGE:
+    if data_type is DataType.Null:
         raise FuserError(f"{data_type} is not an element type")
+    if data_type not in _STORAGE:
+        raise FuserError(f"{data_type} is unsupported: fuser-mlir has no block-scaled types")
     return _STORAGE[data_type]
 
 

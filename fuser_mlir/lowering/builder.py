@@ -8,6 +8,7 @@ from functools import lru_cache
 from typing import TypeVar
 
 from xdsl.dialects import arith, builtin, memref
+from xdsl.dialects import complex as complex_dialect
 from xdsl.dialects.builtin import FloatAttr, IntegerAttr, MemRefType, StringAttr, VectorType
 from xdsl.ir import Attribute, Block, Operation, SSAValue
 
@@ -58,9 +59,9 @@ def value_type(dtype: DType, lanes: int = 1) -> Attribute:
 def _constant_attribute(spelling: str, dtype: DType) -> Attribute:
     value, own = convert_number(Literal(spelling).value, dtype), BUILTIN_TYPES[dtype]
     if isinstance(own, builtin.IntegerType):
-        return IntegerAttr(int(value), own)
+        return IntegerAttr(int(value.real), own)
     assert isinstance(own, builtin.AnyFloat)
-    return FloatAttr(float(value), own)
+    return FloatAttr(float(value.real), own)
 
 
 def alloca(dtype: DType, memory: MemoryType, size: int) -> memref.AllocaOp:
@@ -98,6 +99,9 @@ class Builder:
         return self.add(op).results[0]
 
     def constant(self, value: Number, dtype: DType) -> SSAValue:
+        if dtype.is_complex:
+            parts = (self.constant(part, dtype.real) for part in (value.real, value.imag))
+            return self.op(complex_dialect.CreateOp, *parts, result=BUILTIN_TYPES[dtype])
         attribute = _constant_attribute(Literal.spell(value), dtype)
         return self.op(arith.ConstantOp, result=BUILTIN_TYPES[dtype], value=attribute)
 

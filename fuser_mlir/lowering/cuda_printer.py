@@ -8,6 +8,7 @@ import re
 
 import numpy as np
 from xdsl.dialects import arith, gpu, memref, scf, vector
+from xdsl.dialects import complex as complex_dialect
 from xdsl.dialects.builtin import (
     FloatAttr,
     IndexType,
@@ -33,16 +34,29 @@ C_TYPES = {
     DType.BOOL: "bool",
     DType.I32: "int",
     DType.I64: "long long",
+    DType.U64: "unsigned long long",
+    DType.F8E4M3: "e4m3",
+    DType.F8E5M2: "e5m2",
     DType.F16: "f16",
     DType.BF16: "bf16",
     DType.F32: "float",
     DType.F64: "double",
+    DType.C64: "Complex<float>",
+    DType.C128: "Complex<double>",
 }
 
 # {0}, {1}, ... are the operands, {T} the result's type and {U} the first operand's unsigned type.
-_FUNCTIONS = "exp log sqrt rsqrt tanh sin cos erf".split()
+_FUNCTIONS = (
+    "exp exp2 expm1 log log2 log10 log1p sqrt rsqrt sin cos tan asin acos atan sinh cosh tanh "
+    "asinh acosh atanh erf ceil floor trunc"
+).split()
 _EXPRESSIONS = {
     **{f"math.{name}": name + "({0})" for name in _FUNCTIONS},
+    "math.roundeven": "rint({0})",
+    "math.atan2": "atan2({0}, {1})",
+    "math.copysign": "copysign({0}, {1})",
+    "math.powf": "pow({0}, {1})",
+    "math.ipowi": "integer_power({0}, {1})",
     "math.absf": "fabs({0})",
     "math.absi": "{T}({0} < 0 ? -{U}({0}) : {0})",
     "math.fma": "fma({0}, {1}, {2})",
@@ -63,14 +77,23 @@ _EXPRESSIONS = {
     "arith.floordivsi": "floor_div({0}, {1})",
     "arith.minsi": "{0} < {1} ? {0} : {1}",
     "arith.maxsi": "{0} > {1} ? {0} : {1}",
+    "arith.minui": "{0} < {1} ? {0} : {1}",
+    "arith.maxui": "{0} > {1} ? {0} : {1}",
+    "arith.shli": "{U}({0}) << {1}",
+    "arith.shrsi": "{0} >> {1}",
+    "arith.shrui": "{U}({0}) >> {1}",
     "arith.andi": "{0} & {1}",
     "arith.ori": "{0} | {1}",
     "arith.xori": "{0} ^ {1}",
     "arith.select": "{0} ? {1} : {2}",
     **{
         f"arith.{name}": "{T}({0})"
-        for name in "extf truncf extsi extui trunci sitofp uitofp index_cast".split()
+        for name in "extf truncf extsi extui trunci sitofp uitofp bitcast index_cast".split()
     },
+    "arith.fptoui": "{0} != {0} ? 0 : __double2ull_rz({0})",
+    "complex.create": "{{{0}, {1}}}",
+    "complex.re": "{0}.re",
+    "complex.im": "{0}.im",
     "nv.checked_index": "{0} < 0 ? 0 : {0} < {1} ? {0} : {1} - 1",
     "nv.cluster_rank": "__clusterRelativeBlockRank()",
 }
@@ -82,8 +105,7 @@ _SPECIAL_EXPRESSIONS = {
     ("arith.maximumf", "f32"): "maximum({0}, {1})",
     ("arith.minimumf", "f32"): "minimum({0}, {1})",
     ("arith.extf", "f32"): "widen({0})",
-    ("arith.truncf", "bf16"): "to_bf16({0})",
-    ("arith.truncf", "f16"): "to_f16({0})",
+    **{("arith.truncf", str(t)): f"to_{C_TYPES[t]}({{0}})" for t in DType if t.is_reduced_float},
     ("arith.fptosi", "i32"): "{0} != {0} ? 0 : __double2int_rz({0})",
     ("arith.fptosi", "i64"): "{0} != {0} ? 0 : __double2ll_rz({0})",
 }
@@ -250,7 +272,7 @@ class _KernelPrinter:
         if template is None or not op.results:
             raise FuserError(f"the CUDA printer has no spelling for {op.name}")
         own = self._type(result)
-        unsigned = {"int": "unsigned", "long long": "(unsigned long long)"}.get(own, own)
+        unsigned = "unsigned" if own == "int" else "(unsigned long long)" if "long" in own else own
         return template.format(*names, T=f"({own})" if " " in own else own, U=unsigned)
 
     def _place(self, value: SSAValue, buffer: SSAValue, index: str, qualifier: str = "") -> str:
@@ -270,7 +292,7 @@ class _KernelPrinter:
 def _integer_literal(value: int, c_type: str) -> str:
     if c_type == "bool":
         return "true" if value else "false"
-    suffix = "" if c_type == "int" else "ll"
+    suffix = {"int": "", "long long": "ll"}.get(c_type, "ull")
     if value in (-(1 << 31), -(1 << 63)):  # its magnitude is no literal of the type
         return f"({value + 1}{suffix} - 1)"
     return f"{value}{suffix}" if value >= 0 else f"({value}{suffix})"
@@ -296,6 +318,8 @@ def _is_packed(buffer: SSAValue) -> bool:
 
 def _is_zero(value: SSAValue) -> bool:
     op = value.owner
+    if isinstance(op, complex_dialect.CreateOp):
+        return all(map(_is_zero, op.operands))
     return (
         isinstance(op, arith.ConstantOp)
         and isinstance(op.value, IntegerAttr | FloatAttr)

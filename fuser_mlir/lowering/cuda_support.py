@@ -42,6 +42,32 @@ __device__ void grid_barrier() {
   __syncthreads();
 }"""
 
+_COMPLEX = """\
+template <class T> struct Complex { T re, im; };
+template <class T> __device__ Complex<T> __shfl_xor_sync(unsigned mask, Complex<T> z, int flip) {
+  return {__shfl_xor_sync(mask, z.re, flip), __shfl_xor_sync(mask, z.im, flip)};
+}
+template <class T> __device__ Complex<T> __shfl_sync(unsigned mask, Complex<T> z, int lane) {
+  return {__shfl_sync(mask, z.re, lane), __shfl_sync(mask, z.im, lane)};
+}"""
+
+_INTEGER_POWER = """\
+template <class T> __device__ T integer_power(T base, T exponent) {
+  if (exponent < T(1) && exponent) return base == 1 || base == T(-1) ? exponent & 1 ? base : 1 : 0;
+  unsigned long long power = 1, square = base;
+  for (; exponent; exponent >>= 1, square *= square) power *= exponent & 1 ? square : 1;
+  return T(power);
+}"""
+
+_GCD = """\
+template <class T> __device__ T gcd(T a, T b) {
+  unsigned long long x = a, y = b;
+  if (a < T(1)) x = -x;
+  if (b < T(1)) y = -y;
+  while (y) { unsigned long long rest = x % y; x = y; y = rest; }
+  return T(x);
+}"""
+
 
 def _instruction(name: str, instruction: str, arity: int = 1) -> tuple[str, str]:
     names = "ab"[:arity]
@@ -71,6 +97,30 @@ def _narrow_float(name: str, widen: str) -> list[tuple[str, str]]:
     return [(f"{name}|to_{name}", scalar), (f"pack_{name}", pairs)]
 
 
+def _byte_float(name: str, overflow: str = "") -> list[tuple[str, str]]:
+    """The hardware converts pairs, and saturates. `overflow` corrects the bits of the result."""
+    scalar = (
+        "#if __CUDA_ARCH__ < 890\n#error 8-bit floats need compute capability 8.9\n#endif\n"
+        f"struct {name} {{ unsigned char bits; }};\n"
+        f"__device__ float widen({name} x) {{\n"
+        "  unsigned r;\n"
+        f'  asm("cvt.rn.f16x2.{name}x2 %0, %1;" : "=r"(r) : "h"((unsigned short)x.bits));\n'
+        "  return widen(f16{(unsigned short)r});\n}\n"
+        f"__device__ {name} to_{name}(float x) {{\n"
+        "  unsigned short r;\n"
+        f'  asm("cvt.rn.satfinite.{name}x2.f32 %0, %1, %1;" : "=h"(r) : "f"(x));\n'
+        f"  return {{(unsigned char)(r{overflow})}};\n}}"
+    )
+    vector = (
+        f"template <int N> __device__ Vector<{name}, N> pack_{name}(Vector<float, N> x) {{\n"
+        f"  Vector<{name}, N> r;\n"
+        "#pragma unroll\n"
+        f"  for (int i = 0; i < N; ++i) r.lane[i] = to_{name}(x.lane[i]);\n"
+        "  return r;\n}"
+    )
+    return [(f"{name}|to_{name}", scalar), (f"pack_{name}", vector)]
+
+
 def _round_to_odd(source: str, toward_zero: str, inexact: str) -> str:
     return (
         f"__device__ float round_to_odd({source} x) {{\n"
@@ -90,12 +140,18 @@ _DEFINITIONS = [
     ("forget", _FORGET),
     *_narrow_float("bf16", "return __uint_as_float(unsigned(x.bits) << 16);"),
     *_narrow_float("f16", 'float r; asm("cvt.f32.f16 %0, %1;" : "=f"(r) : "h"(x.bits)); return r;'),
+    *_byte_float("e4m3"),
+    *_byte_float("e5m2", " + (fabs(x) >= 61440.f)"),  # infinity follows the largest number
+    ("Complex", _COMPLEX),
+    ("integer_power", _INTEGER_POWER),
+    ("gcd", _GCD),
     (
         "round_to_odd",
         "\n".join(
             [
                 _round_to_odd("double", "__double2float_rz", "double(r)"),
                 _round_to_odd("long long", "__ll2float_rz", "__float2ll_rz(r)"),
+                _round_to_odd("unsigned long long", "__ull2float_rz", "__float2ull_rz(r)"),
                 _round_to_odd("int", "__int2float_rz", "__float2int_rz(r)"),
             ]
         ),

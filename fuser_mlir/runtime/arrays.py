@@ -73,7 +73,7 @@ def to_numpy(value: Any) -> NDArray[Any]:
         return np.asarray(value)
     dtype = describe_array(value).dtype
     tensor = value.detach().cpu()
-    if dtype.numpy.kind != "V":
+    if not dtype.is_reduced_float:
         return tensor.numpy()
     same_size = getattr(sys.modules["torch"], f"int{8 * dtype.itemsize}")  # NumPy lacks this type
     return tensor.view(same_size).numpy().view(dtype.numpy)
@@ -82,7 +82,7 @@ def to_numpy(value: Any) -> NDArray[Any]:
 def to_torch(array: NDArray[Any]) -> Any:
     """A CPU tensor that shares the array's memory."""
     dtype = DTYPE_BY_NUMPY[array.dtype]
-    plain = array.view(f"i{dtype.itemsize}") if array.dtype.kind == "V" else array
+    plain = array.view(f"i{dtype.itemsize}") if dtype.is_reduced_float else array
     return sys.modules["torch"].from_numpy(plain).view(torch_dtype(dtype))
 
 
@@ -94,7 +94,7 @@ def span_of(shape: tuple[int, ...], strides: tuple[int, ...]) -> int:
 def flat_view(array: NDArray[Any]) -> NDArray[Any]:
     """The memory from an array's first element to its last."""
     span = span_of(array.shape, tuple(stride // array.itemsize for stride in array.strides))
-    raw = array.view(f"u{array.itemsize}")
+    raw = array.view(f"V{array.itemsize}")
     return np.lib.stride_tricks.as_strided(raw, (span,), (array.itemsize,)).view(array.dtype)
 
 

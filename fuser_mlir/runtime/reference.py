@@ -15,9 +15,11 @@ from fuser_mlir.dialects.fuser import TensorOp, domain_of
 from fuser_mlir.dialects.locations import blame
 from fuser_mlir.domain.axes import Base
 from fuser_mlir.domain.conversion import convert, convert_number
+from fuser_mlir.domain.dtypes import Category
+from fuser_mlir.domain.op_table import Trait
 from fuser_mlir.domain.symbolic import Expr
 from fuser_mlir.errors import FuserError
-from fuser_mlir.runtime.reference_math import ELEMENTWISE, EXACT, REDUCTIONS
+from fuser_mlir.runtime.reference_math import ELEMENTWISE, REDUCTIONS, widened
 
 Array = NDArray[Any]
 
@@ -60,9 +62,10 @@ class _Evaluator:
                 raise FuserError("the partial result of an rfactor can only be copied or reduced")
             return operands
         if isinstance(op, fuser.ElementwiseOp):
-            wide = [x.astype(np.float64) if x.dtype.kind in "fV" else x for x in operands]
-            result = np.asarray(ELEMENTWISE[op.ROW.name](*wide))
-            if op.ROW.name not in EXACT:
+            wide = [widened(x) for x in operands]
+            is_exact = Trait.EXACT in op.ROW.traits
+            result = np.asarray(ELEMENTWISE[op.ROW.name](*(operands if is_exact else wide)))
+            if not is_exact:
                 result = self._jittered(result, np.abs(result), op)
             return [convert(result, op.type.dtype)]
         return [np.asarray(self._move(op, operands))]
@@ -124,13 +127,13 @@ class _Evaluator:
         if len(op.operands) > 1 and not isinstance(source, _Unfinished):
             raise FuserError("the reference evaluator merges only the states that an rfactor made")
         axes = tuple(dim for dim in range(elements.ndim) if dim not in kept)
-        wide = elements.astype(np.float64) if op.type.dtype.is_float else elements
+        wide = widened(elements)
         results = [np.asarray(r) for r in REDUCTIONS[op.combiner.data](wide, axes, op.type.dtype)]
         if self._jitter and op.combiner.data not in ("max", "min"):
             growth = 1 + math.sqrt(math.prod(elements.shape[dim] for dim in axes)) / 8
             scales = [np.abs(result) for result in results]
             if op.combiner.data in ("add", "welford"):  # cancellation
-                spread = (np.sum if op.combiner.data == "add" else np.mean)(np.square(wide), axes)
+                spread = (np.sum if op.combiner.data == "add" else np.mean)(np.abs(wide) ** 2, axes)
                 scales[0] = np.maximum(scales[0], np.sqrt(spread))
             results = [
                 self._jittered(r, scale * growth, op)
@@ -139,9 +142,9 @@ class _Evaluator:
         return [convert(result, op.type.dtype) for result in results]
 
     def _jittered(self, result: Array, scale: Array, op: TensorOp) -> Array:
-        if self._jitter is None or not op.type.dtype.is_float:
+        if self._jitter is None or op.type.dtype.category < Category.FLOAT:
             return result
-        ulp = np.finfo(np.float64 if op.type.dtype.itemsize == 8 else np.float32).eps
+        ulp = np.finfo(np.float64 if op.type.dtype.real.itemsize == 8 else np.float32).eps
         signs = self._jitter.choice([-1.0, 1.0], result.shape)
         return result + np.where(np.isfinite(scale), scale, 0) * signs * (2 * float(ulp))
 

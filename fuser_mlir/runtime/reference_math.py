@@ -1,4 +1,4 @@
-"""The meaning of each row of the op table, in NumPy. Floats arrive as float64."""
+"""The meaning of each row of the op table, in NumPy. Ops that round get `widened` operands."""
 
 import math
 from collections.abc import Callable, Sequence
@@ -7,51 +7,70 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from fuser_mlir.domain.dtypes import DType
+from fuser_mlir.domain.dtypes import DTYPE_BY_NUMPY, DType
 from fuser_mlir.domain.op_table import identity
+from fuser_mlir.runtime.special_functions import SPECIAL_FUNCTIONS, integer_power
 
 Array = NDArray[Any]
 
 
+def widened(x: Array) -> Array:
+    """Floats and complex numbers in double precision."""
+    dtype = DTYPE_BY_NUMPY[x.dtype]
+    return x.astype(
+        np.float64 if dtype.is_float else np.complex128 if dtype.is_complex else x.dtype
+    )
+
+
 def _divide(a: Array, b: Array) -> Array:
-    return a / b if a.dtype.kind == "f" else (a - np.fmod(a, b)) // b
+    return a / b if a.dtype.kind in "fc" else (a - np.fmod(a, b)) // b
 
 
+def _log1p(x: Array) -> Array:
+    """NumPy's complex `log1p` is just log(1 + x). This corrects for the rounding of that sum."""
+    if x.dtype.kind != "c":
+        return np.log1p(x)
+    u = _complex(x.real + 1, x.imag)
+    return np.where(np.abs(x) < 0.5, np.where(u == 1, x, np.log(u) * x / (u - 1)), np.log(u))
+
+
+def _complex(real: Array, imaginary: Array) -> Array:
+    return np.stack(np.broadcast_arrays(real, imaginary), -1).astype(float).view(complex)[..., 0]
+
+
+def _logical_right_shift(a: Array, b: Array) -> Array:
+    unsigned = f"u{a.itemsize}"
+    return (a.astype(unsigned) >> b.astype(unsigned)).astype(a.dtype)
+
+
+_AS_IN_NUMPY = (
+    "exp exp2 expm1 log log2 log10 sqrt sin cos tan asin acos atan sinh cosh tanh asinh acosh "
+    "atanh ceil floor trunc abs real imag signbit add fmod minimum maximum atan2 nextafter where "
+    "bitwise_not bitwise_and bitwise_or bitwise_xor bitwise_left_shift bitwise_right_shift gcd"
+)
 ELEMENTWISE: dict[str, Callable[..., Any]] = {
-    "exp": np.exp,
-    "log": np.log,
-    "sqrt": np.sqrt,
+    **{name: getattr(np, name) for name in _AS_IN_NUMPY.split()},
+    **SPECIAL_FUNCTIONS,
+    "log1p": _log1p,
     "rsqrt": lambda x: 1 / np.sqrt(x),
     "reciprocal": lambda x: 1 / x,
-    "tanh": np.tanh,
-    "sin": np.sin,
-    "cos": np.cos,
-    "erf": np.vectorize(math.erf, otypes=[np.float64]),
     "sigmoid": lambda x: 1 / (1 + np.exp(-x)),
+    "round": np.rint,
     "neg": np.negative,
-    "abs": np.abs,
-    "bitwise_not": np.invert,
-    "add": np.add,
     "sub": np.subtract,
     "mul": np.multiply,
     "div": _divide,
-    "fmod": np.fmod,
-    "minimum": np.minimum,
-    "maximum": np.maximum,
-    "bitwise_and": np.bitwise_and,
-    "bitwise_or": np.bitwise_or,
-    "bitwise_xor": np.bitwise_xor,
+    "pow": lambda a, b: np.power(a, b) if a.dtype.kind in "fc" else integer_power(a, b),
+    "complex": _complex,
+    "logical_right_shift": _logical_right_shift,
     "eq": np.equal,
     "ne": np.not_equal,
     "lt": np.less,
     "le": np.less_equal,
     "gt": np.greater,
     "ge": np.greater_equal,
-    "where": np.where,
     "fma": lambda a, b, c: a * b + c,
 }
-EXACT = {"neg", "abs", "minimum", "maximum", "where", "fmod"}
-"""The ops on floats that never round."""
 
 Axes = tuple[int, ...]
 Reduction = Callable[[Array, Axes, DType], Sequence[Any]]

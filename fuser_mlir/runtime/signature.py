@@ -15,7 +15,12 @@ from fuser_mlir.errors import FuserError
 from fuser_mlir.runtime.arrays import Argument, ArrayInfo
 from fuser_mlir.scheduling.device import VECTOR_BYTES
 
-_CATEGORIES = {bool: Category.BOOL, int: Category.INTEGER, float: Category.FLOAT}
+_CATEGORIES = {
+    bool: Category.BOOL,
+    int: Category.INTEGER,
+    float: Category.FLOAT,
+    complex: Category.COMPLEX,
+}
 
 
 class Signature:

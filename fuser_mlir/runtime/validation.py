@@ -10,9 +10,10 @@ from xdsl.dialects.func import FuncOp
 
 from fuser_mlir.dialects.fuser import ScalarType, type_of
 from fuser_mlir.domain.conversion import convert
-from fuser_mlir.domain.dtypes import DTYPE_BY_NUMPY
+from fuser_mlir.domain.dtypes import DTYPE_BY_NUMPY, Category
 from fuser_mlir.runtime.arrays import describe_input, to_numpy
 from fuser_mlir.runtime.reference import evaluate
+from fuser_mlir.runtime.reference_math import widened
 from fuser_mlir.runtime.signature import Signature
 
 Array = NDArray[Any]
@@ -52,10 +53,10 @@ def find_mismatch(
 def _compare(got: Array, want: Array, exact: Array, jittered: Array) -> str | None:
     if got.shape != want.shape:
         return f"its shape is {list(got.shape)}, not {list(want.shape)}"
-    if DTYPE_BY_NUMPY[got.dtype].is_float:
-        limits = ml_dtypes.finfo(got.dtype)
-        ulps = 2 if got.itemsize < 4 else 16
-        got, want, exact, jittered = (x.astype(np.float64) for x in (got, want, exact, jittered))
+    if (dtype := DTYPE_BY_NUMPY[got.dtype]).category >= Category.FLOAT:
+        limits = ml_dtypes.finfo(dtype.real.numpy)
+        ulps = min(got.itemsize, 2) if dtype.is_reduced_float else 16
+        got, want, exact, jittered = map(widened, (got, want, exact, jittered))
         with np.errstate(all="ignore"):
             noise = np.abs(exact - jittered)
             floor = _NOISE_FACTOR * noise[np.isfinite(noise)].max(initial=0) + float(limits.tiny)

@@ -12,7 +12,7 @@ from fuser_mlir.dialects.fuser.types import type_of
 from fuser_mlir.domain.axes import Base
 from fuser_mlir.domain.conditions import at_most
 from fuser_mlir.domain.dtypes import Category, DType
-from fuser_mlir.domain.op_table import ELEMENTWISE, Elementwise, Promotion
+from fuser_mlir.domain.op_table import ELEMENTWISE, Elementwise
 
 
 class ElementwiseOp(TensorOp):
@@ -40,8 +40,7 @@ class ElementwiseOp(TensorOp):
         return [combine_axes(lined_up) for lined_up in zip(*ranked, strict=True)]
 
     def infer_dtype(self) -> DType:
-        is_predicate = self.ROW.promotion is Promotion.PREDICATE
-        return DType.BOOL if is_predicate else self.operand_type(-1).dtype
+        return self.ROW.result_dtype(self.operand_type(-1).dtype)
 
 
 def _define(row: Elementwise) -> type[ElementwiseOp]:
@@ -108,9 +107,13 @@ class ConstantOp(FactoryOp):
         value, dtype = self.value.value, self.type.dtype
         if dtype.category is Category.INTEGER:
             fits = isinstance(value, int) and dtype.lowest <= value <= dtype.highest
+        elif dtype is DType.BOOL:
+            fits = isinstance(value, bool)
+        elif isinstance(value, int):
+            fits = abs(value) < 1 << 1023
         else:
-            fits = isinstance(value, bool) if dtype is DType.BOOL else abs(value) < 1 << 1023
-        if not fits and not (dtype.is_float and isinstance(value, float)):
+            fits = isinstance(value, float) or dtype.is_complex
+        if not fits:
             raise self.error(f"{self.value.data} is not a value of type {dtype}")
 
 

@@ -24,10 +24,15 @@ BUILTIN_TYPES: dict[DType, Attribute] = {
     DType.BOOL: builtin.i1,
     DType.I32: builtin.i32,
     DType.I64: builtin.i64,
+    DType.U64: builtin.IntegerType(64, builtin.Signedness.UNSIGNED),
+    DType.F8E4M3: builtin.f8E4M3FN,
+    DType.F8E5M2: builtin.f8E5M2,
     DType.F16: builtin.f16,
     DType.BF16: builtin.bf16,
     DType.F32: builtin.f32,
     DType.F64: builtin.f64,
+    DType.C64: builtin.ComplexType(builtin.f32),
+    DType.C128: builtin.ComplexType(builtin.f64),
 }
 DTYPE_BY_BUILTIN = {builtin_type: dtype for dtype, builtin_type in BUILTIN_TYPES.items()}
 _KEYWORDS = {"red": IterType.REDUCTION, "sym": IterType.SYMBOLIC, "iter": IterType.ITERATION}

@@ -12,7 +12,7 @@ from fuser_mlir.domain.conversion import convert_number
 from fuser_mlir.domain.dtypes import Category
 from fuser_mlir.domain.op_table import ELEMENTWISE, Promotion
 from fuser_mlir.errors import FuserError
-from fuser_mlir.frontend.data_type import DataType, category, storage
+from fuser_mlir.frontend.data_type import DATA_TYPE_OF, DataType, category, storage
 from fuser_mlir.frontend.promotion import common_type, computation_type, widened
 from fuser_mlir.frontend.recording import current, reports_errors
 from fuser_mlir.frontend.values import (
@@ -53,9 +53,8 @@ def apply(
     if condition is not None:
         operands, values = [condition, *operands], [ir_value(condition), *values]
     op = current().add(ELEMENTWISE_OPS[name].make(aligned(values)))
-    return like(
-        operands, op.result, DataType.Bool if row.promotion is Promotion.PREDICATE else data_type
-    )
+    same = op.type.dtype is storage(data_type)
+    return like(operands, op.result, data_type if same else DATA_TYPE_OF[op.type.dtype])
 
 
 def aligned(values: Sequence[SSAValue]) -> list[SSAValue]:

@@ -14,10 +14,10 @@ from fuser_mlir.analysis.fusion import Fusion
 from fuser_mlir.dialects.fuser import ElementwiseOp, ReduceOp, TensorOp, type_of
 from fuser_mlir.dialects.program import unscheduled_functions
 from fuser_mlir.domain.dtypes import DType
+from fuser_mlir.domain.op_table import Trait
 from fuser_mlir.rewrites.patterns import Rewrite, RulesPass, constant_of, elementwise
 
 _APPROXIMATED = {"exp", "sigmoid", "tanh", "rsqrt", "reciprocal", "div"}
-_DISCONTINUOUS = {"fmod"}
 
 
 def mark_approximate(fusion: Fusion) -> None:
@@ -25,7 +25,8 @@ def mark_approximate(fusion: Fusion) -> None:
     for op in reversed(fusion.ops):
         row = op.ROW.name if isinstance(op, ElementwiseOp) else None
         needed = not exact.isdisjoint(op.results)
-        if needed or row in _DISCONTINUOUS or not op.type.dtype.is_float:
+        jumps = isinstance(op, ElementwiseOp) and Trait.JUMPS in op.ROW.traits
+        if needed or jumps or not op.type.dtype.is_float:
             exact.update(op.operands)
         if op.type.dtype is not DType.F32:
             continue

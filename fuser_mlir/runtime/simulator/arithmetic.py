@@ -1,19 +1,14 @@
 """What each pure op of a kernel computes, on an array with a value for each thread."""
 
-import math
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
 from fuser_mlir.domain.conversion import round_to_odd
+from fuser_mlir.runtime.special_functions import SPECIAL_FUNCTIONS, integer_power
 
 Function = Callable[..., Any]
-
-
-def _in_double(function: Callable[[float], float]) -> Function:
-    elementwise = np.vectorize(function, otypes=[np.float64])
-    return lambda x: elementwise(x).astype(x.dtype)
 
 
 def _flushed(x: Any) -> Any:
@@ -31,10 +26,22 @@ def _fma(a: Any, b: Any, c: Any) -> Any:
     return (wide(a) * wide(b) + wide(c)).astype(a.dtype)
 
 
+def _complex(real: Any, imaginary: Any) -> Any:
+    parts = np.stack(np.broadcast_arrays(real, imaginary), -1)
+    return parts.view(f"c{2 * parts.itemsize}")[..., 0]
+
+
+_AS_IN_NUMPY = (
+    "exp exp2 expm1 log log2 log10 log1p sqrt sin cos tan asin acos atan sinh cosh tanh asinh "
+    "acosh atanh ceil floor trunc atan2 copysign"
+)
 OPS: dict[str, Function] = {
-    **{f"math.{name}": getattr(np, name) for name in ("exp", "log", "sqrt", "tanh", "sin", "cos")},
+    **{f"math.{name}": getattr(np, name) for name in _AS_IN_NUMPY.split()},
     "math.rsqrt": lambda x: 1 / np.sqrt(x),
-    "math.erf": _in_double(math.erf),
+    "math.erf": SPECIAL_FUNCTIONS["erf"],
+    "math.roundeven": np.rint,
+    "math.powf": np.power,
+    "math.ipowi": integer_power,
     "math.absf": np.abs,
     "math.absi": np.abs,
     "math.fma": _fma,
@@ -55,19 +62,26 @@ OPS: dict[str, Function] = {
     "arith.floordivsi": np.floor_divide,
     "arith.minsi": np.minimum,
     "arith.maxsi": np.maximum,
+    "arith.minui": np.minimum,
+    "arith.maxui": np.maximum,
+    "arith.shli": np.left_shift,
+    "arith.shrsi": np.right_shift,
+    "arith.shrui": _unsigned(np.right_shift),
     "arith.andi": np.bitwise_and,
     "arith.ori": np.bitwise_or,
     "arith.xori": np.bitwise_xor,
     "arith.select": np.where,
+    "complex.create": _complex,
+    "complex.re": np.real,
+    "complex.im": np.imag,
 }
 
-CASTS = {
-    f"arith.{name}"
-    for name in "extf truncf extsi extui trunci sitofp uitofp fptosi index_cast".split()
-}
+_CASTS = "extf truncf extsi extui trunci sitofp uitofp fptosi fptoui bitcast index_cast"
+CASTS = {f"arith.{name}" for name in _CASTS.split()}
 
 INTRINSICS: dict[str, Function] = {
-    "fmod": np.fmod,
+    **{name: getattr(np, name) for name in ("fmod", "hypot", "nextafter", "gcd")},
+    **SPECIAL_FUNCTIONS,
     "round_to_odd": lambda x: round_to_odd(np.asarray(x)),
     "ex2_approx_ftz": lambda x: _flushed(np.exp2(x)),
     "rcp_approx_ftz": lambda x: _flushed(1 / _flushed(x)),
