@@ -11,7 +11,8 @@ from fuser_mlir.dialects.fuser import TensorOp, ValueType, domain_of, type_of
 from fuser_mlir.dialects.fuser.domain_attr import DomainAttr
 from fuser_mlir.dialects.locations import blame, location_of
 from fuser_mlir.dialects.program import LAUNCH, functions, read_sizes
-from fuser_mlir.domain.axes import IterType
+from fuser_mlir.domain.axes import Base, IterType
+from fuser_mlir.domain.sizes import stride_symbol
 from fuser_mlir.domain.symbolic import Expr
 from fuser_mlir.domain.verify import verify_domain
 from fuser_mlir.errors import FuserError
@@ -27,7 +28,7 @@ def verify_module(module: ModuleOp) -> None:
             _verify_signature(function)
             symbols = bound_symbols(function)
             if function.sym_visibility is None:
-                defined |= symbols
+                defined |= symbols | _stride_symbols(function)
             _verify_fusion(function, defined | symbols)
 
 
@@ -101,6 +102,17 @@ def _verify_fusion(function: FuncOp, symbols: set[str]) -> None:
         if isinstance(op, TensorOp) and op.domain is not None:
             with blame(op.result):
                 verify_domain(domain_of(op.result))
+
+
+def _stride_symbols(function: FuncOp) -> set[str]:
+    """The strides that a call gives values to: those of the input axes flagged `f`."""
+    return {
+        stride_symbol(argument.index, axis.position).text
+        for argument in function.args
+        for domain in [domain_of(argument)]
+        for axis, flag in zip(domain.memory_order, domain.contiguity, strict=True)
+        if flag is False and isinstance(axis, Base)
+    }
 
 
 def _type_symbols(value: SSAValue) -> set[str]:

@@ -98,6 +98,15 @@ def flat_view(array: NDArray[Any]) -> NDArray[Any]:
     return np.lib.stride_tricks.as_strided(raw, (span,), (array.itemsize,)).view(array.dtype)
 
 
+def strided_view(
+    array: NDArray[Any], shape: tuple[int, ...], strides: tuple[int, ...], offset: int
+) -> NDArray[Any]:
+    """Another array in the same memory. `offset` counts from the first element."""
+    raw = flat_view(array)[offset:].view(f"u{array.itemsize}" if array.itemsize < 16 else "c16")
+    steps = [stride * array.itemsize for stride in strides]
+    return np.lib.stride_tricks.as_strided(raw, shape, steps).view(array.dtype)
+
+
 def empty_strided(shape: tuple[int, ...], strides: tuple[int, ...], dtype: DType) -> NDArray[Any]:
     memory = np.empty(max(span_of(shape, strides), 1), dtype.numpy)
     return np.ndarray(

@@ -6,7 +6,7 @@ from typing import Any
 
 from fuser_mlir.domain.dtypes import DType
 from fuser_mlir.domain.symbolic import Expr
-from fuser_mlir.runtime.plan import Allocate, KernelImage, Launch, Plan, Release, Step
+from fuser_mlir.runtime.plan import Allocate, KernelImage, Launch, Plan, Release, Step, View
 from fuser_mlir.scheduling.device import Device
 
 Slots = list[Any]
@@ -24,6 +24,11 @@ class Backend(ABC):
     def allocator(
         self, shape: tuple[int, ...], strides: tuple[int, ...], dtype: DType
     ) -> Callable[[], Any]: ...
+
+    @abstractmethod
+    def view(
+        self, source: Any, shape: tuple[int, ...], strides: tuple[int, ...], offset: int
+    ) -> Any: ...
 
     @abstractmethod
     def launcher(
@@ -48,6 +53,9 @@ class Backend(ABC):
             case Allocate(slot, shape, strides, dtype):
                 allocate = self.allocator(evaluated(shape, sizes), evaluated(strides, sizes), dtype)
                 return lambda slots: slots.__setitem__(slot, allocate())
+            case View(slot, source, shape, strides, offset):
+                window = evaluated(shape, sizes), evaluated(strides, sizes), offset.evaluate(sizes)
+                return lambda slots: slots.__setitem__(slot, self.view(slots[source], *window))
             case Launch(kernel, used):
                 return self.launcher(kernel, used, sizes)
             case Release(dead):

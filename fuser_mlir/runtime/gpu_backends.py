@@ -1,5 +1,6 @@
 """The backends that launch on a GPU: for torch's CUDA tensors, and for arrays on the host."""
 
+import copy
 import sys
 import weakref
 from abc import abstractmethod
@@ -8,10 +9,16 @@ from functools import partial
 from typing import Any
 
 from fuser_mlir.domain.dtypes import DType
-from fuser_mlir.runtime.arrays import describe_array, empty_strided, span_of, torch_dtype
-from fuser_mlir.runtime.backend import Action, Backend, Run, Slots
+from fuser_mlir.runtime.arrays import (
+    describe_array,
+    empty_strided,
+    span_of,
+    strided_view,
+    torch_dtype,
+)
+from fuser_mlir.runtime.backend import Action, Backend, Run, Slots, evaluated
 from fuser_mlir.runtime.driver import Gpu, checked, scalar_bits
-from fuser_mlir.runtime.plan import KernelImage, Plan
+from fuser_mlir.runtime.plan import KernelImage, Plan, View
 from fuser_mlir.scheduling.device import VECTOR_BYTES
 
 
@@ -56,6 +63,11 @@ class TorchBackend(GpuBackend):
         )
         return partial(like.new_empty_strided, shape, strides)
 
+    def view(
+        self, source: Any, shape: tuple[int, ...], strides: tuple[int, ...], offset: int
+    ) -> Any:
+        return source.detach().as_strided(shape, strides, source.storage_offset() + offset)
+
 
 class DeviceArray:
     """Device memory with the strides, and the offset from alignment, of a host array."""
@@ -74,6 +86,8 @@ class DeviceArray:
             memory = checked(cuda.cuMemAlloc(max(self.nbytes + offset, 1)))
         weakref.finalize(self, _free, gpu, memory).atexit = False
         self._address = int(memory) + offset
+        self.base: DeviceArray | None = None
+        """The array that a view keeps alive."""
 
     @staticmethod
     def upload(gpu: Gpu, array: Any) -> "DeviceArray":
@@ -82,6 +96,13 @@ class DeviceArray:
         with gpu.current() as cuda:
             checked(cuda.cuMemcpyHtoD(result.data_ptr(), info.address, result.nbytes))
         return result
+
+    def view(self, shape: tuple[int, ...], strides: tuple[int, ...], offset: int) -> "DeviceArray":
+        view = copy.copy(self)
+        view.base, view.shape, view.strides = self, shape, strides
+        view.nbytes = span_of(shape, strides) * self.dtype.itemsize
+        view._address += offset * self.dtype.itemsize
+        return view
 
     def download(self) -> Any:
         array = empty_strided(self.shape, self.strides, self.dtype)
@@ -107,20 +128,30 @@ class DeviceArrayBackend(GpuBackend):
     ) -> Callable[[], Any]:
         return partial(DeviceArray, self.gpu, shape, strides, dtype)
 
+    def view(
+        self, source: Any, shape: tuple[int, ...], strides: tuple[int, ...], offset: int
+    ) -> Any:
+        return source.view(shape, strides, offset)
+
 
 class CopyingBackend(DeviceArrayBackend):
     """Copies NumPy arrays to the GPU, and the results back."""
 
     def prepare(self, plan: Plan, sizes: Mapping[str, int]) -> Run:
         on_device = super().prepare(plan, sizes)
+        views = {step.slot: step for step in plan.steps if isinstance(step, View)}
 
         def run(inputs: Sequence[Any]) -> list[Any]:
             uploaded = [
                 DeviceArray.upload(self.gpu, x) if hasattr(x, "strides") else x for x in inputs
             ]
-            outputs = zip(plan.outputs, on_device(uploaded), strict=True)
-            return [
-                inputs[slot] if slot < len(inputs) else array.download() for slot, array in outputs
-            ]
+            on_host = dict(enumerate(inputs))
+            for slot, array in zip(plan.outputs, on_device(uploaded), strict=True):
+                if slot not in on_host and slot not in views:
+                    on_host[slot] = array.download()
+            for slot, source, shape, strides, offset in views.values():
+                window = evaluated(shape, sizes), evaluated(strides, sizes), offset.evaluate(sizes)
+                on_host[slot] = strided_view(on_host[source], *window)
+            return [on_host[slot] for slot in plan.outputs]
 
         return run

@@ -89,6 +89,14 @@ class Allocate(NamedTuple):
     dtype: DType
 
 
+class View(NamedTuple):
+    slot: int
+    source: int
+    shape: tuple[Expr, ...]
+    strides: tuple[Expr, ...]
+    offset: Expr
+
+
 class Launch(NamedTuple):
     kernel: KernelImage
     slots: tuple[int, ...]
@@ -98,7 +106,7 @@ class Release(NamedTuple):
     slots: tuple[int, ...]
 
 
-Step = Allocate | Launch | Release
+Step = Allocate | View | Launch | Release
 
 
 @dataclass(frozen=True)
@@ -125,6 +133,9 @@ class Plan:
                 case host.AllocOp():
                     own = op.tensor.type
                     steps.append(Allocate(slots[op.tensor], own.shape, op.strides.data, own.dtype))
+                case host.ViewOp():
+                    window = op.tensor.type.shape, op.strides.data, op.offset.data
+                    steps.append(View(slots[op.tensor], slots[op.source], *window))
                 case host.LaunchOp():
                     steps.append(
                         Launch(KernelImage.of(kernels[op.kernel.root_reference.data]), used)

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fuser_mlir.domain.dtypes import DType
-from fuser_mlir.runtime.arrays import empty_strided, flat_view
+from fuser_mlir.runtime.arrays import empty_strided, flat_view, strided_view
 from fuser_mlir.runtime.backend import Action, Backend, Run, Slots
 from fuser_mlir.runtime.plan import KernelImage, Plan
 from fuser_mlir.runtime.simulator import GlobalBuffer, SimulationError, simulate
@@ -34,6 +34,11 @@ class SimulatorBackend(Backend):
             return SimulatedArray(array, GlobalBuffer(flat_view(array), 0, initialized=False))
 
         return allocate
+
+    def view(
+        self, source: Any, shape: tuple[int, ...], strides: tuple[int, ...], offset: int
+    ) -> Any:
+        return source._replace(array=strided_view(source.array, shape, strides, offset))
 
     def launcher(
         self, kernel: KernelImage, slots: Sequence[int], sizes: Mapping[str, int]

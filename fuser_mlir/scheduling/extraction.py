@@ -58,6 +58,7 @@ def extract(fusion: Fusion, name: str) -> FuncOp:
 def outline(module: ModuleOp, main: FuncOp, segments: list[Fusion], scheduler: str | None) -> None:
     returned = main.get_return_op()
     assert returned is not None
+    views = [op for op in main.body.block.ops if isinstance(op, host.ViewOp)]
     results: dict[SSAValue, SSAValue] = {}
     for number, fusion in enumerate(segments):
         function = extract(fusion, f"{main.sym_name.data}_segment{number}")
@@ -73,7 +74,11 @@ def outline(module: ModuleOp, main: FuncOp, segments: list[Fusion], scheduler: s
         Rewriter.insert_op(call, InsertPoint.before(returned))
         for old, new in zip(fusion.outputs, call.results, strict=True):
             results[old], new.name_hint = new, old.name_hint
-    returned.operands = [results.get(value, value) for value in returned.operands]
+    for view in views:
+        view.detach()
+        Rewriter.insert_op(view, InsertPoint.before(returned))
+    for user in (*views, returned):
+        user.operands = [results.get(value, value) for value in user.operands]
     erase_dead_ops(main)
     main.update_function_type()
 
@@ -96,7 +101,8 @@ class SegmentPass(ModulePass):
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
         main = main_function(op)
-        if any(isinstance(each, host.HostOp) for each in main.body.block.ops):
+        steps = (each for each in main.body.block.ops if isinstance(each, host.HostOp))
+        if not all(isinstance(step, host.ViewOp) for step in steps):
             if Fusion.of(main).ops:
                 raise FuserError("a function holds either tensor ops or host ops, not both")
             return

@@ -4,7 +4,10 @@ from xdsl.passes import ModulePass
 
 from fuser_mlir.rewrites.presegment.common_subexpressions import CommonSubexpressionsPass
 from fuser_mlir.rewrites.presegment.fuse_multiply_add import FuseMultiplyAddPass
+from fuser_mlir.rewrites.presegment.infer_input_order import InferInputOrderPass
+from fuser_mlir.rewrites.presegment.infer_layouts import InferLayoutsPass
 from fuser_mlir.rewrites.presegment.one_pass_softmax import OnePassSoftmaxPass
+from fuser_mlir.rewrites.presegment.prepare_aliases import PrepareAliasesPass
 from fuser_mlir.rewrites.presegment.relax_precision import RelaxPrecisionPass
 from fuser_mlir.rewrites.presegment.remove_empty import RemoveEmptyPass
 from fuser_mlir.rewrites.presegment.unify_extents import UnifyExtentsPass
@@ -12,8 +15,11 @@ from fuser_mlir.rewrites.presegment.unify_extents import UnifyExtentsPass
 PRESEGMENT_PASSES: list[type[ModulePass]] = [
     RemoveEmptyPass,
     UnifyExtentsPass,
+    InferInputOrderPass,
+    PrepareAliasesPass,
     CommonSubexpressionsPass,
     OnePassSoftmaxPass,
     RelaxPrecisionPass,
     FuseMultiplyAddPass,
+    InferLayoutsPass,
 ]

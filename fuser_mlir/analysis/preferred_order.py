@@ -1,0 +1,96 @@
+"""The memory order that each tensor inherits from the inputs that it depends on."""
+
+from collections.abc import Iterator
+from itertools import pairwise
+
+from xdsl.ir import SSAValue
+
+from fuser_mlir.analysis.fusion import Fusion
+from fuser_mlir.dialects import fuser
+from fuser_mlir.dialects.fuser import TensorOp, domain_of, type_of
+from fuser_mlir.domain.axes import Base, IterDomain, Merge, Resize, Split, bases
+from fuser_mlir.domain.tensor_domain import TensorDomain
+
+Order = tuple[int, ...]
+"""Positions of visible axes, outermost first. It leaves out axes that no input has a say on."""
+
+_FOLLOWERS = (
+    fuser.ElementwiseOp,
+    fuser.CastOp,
+    fuser.CopyOp,
+    fuser.SegmentSetOp,
+    fuser.ViewOp,
+    fuser.PadOp,
+    fuser.CatOp,
+    fuser.ReduceOp,
+)
+"""The ops that are cheapest when they write in the order in which they read."""
+
+
+def preferred_allocations(fusion: Fusion) -> Iterator[tuple[TensorOp, tuple[Base, ...]]]:
+    """The ops that declare no layout and prefer another than row-major, with its axes.
+
+    The operand that orders the most axes decides. Where such operands disagree, row-major does.
+    """
+    orders = {value: _declared(domain_of(value)) for value in fusion.inputs}
+    shuffled = any(isinstance(op, fuser.PermuteOp) or op.domain for op in fusion.ops)
+    if not shuffled and all(map(_is_row_major, orders.values())):
+        return
+    for op in fusion.ops:
+        domain, order = domain_of(op.result), ()
+        if domain.allocation is not None:
+            order = _declared(domain)
+        elif isinstance(op, _FOLLOWERS):
+            offers = {_carried(op, at, orders[value]) for at, value in enumerate(op.operands)}
+            most = max(map(len, offers))
+            order, *rivals = (offer for offer in offers if len(offer) == most)
+            if rivals:
+                order = min(tuple(sorted(offer)) for offer in (order, *rivals))
+            if not _is_row_major(order):
+                yield op, _arranged(op.result, order)
+        orders |= dict.fromkeys(op.results, order)
+
+
+def _is_row_major(order: Order) -> bool:
+    return all(outer < inner for outer, inner in pairwise(order))
+
+
+def _declared(domain: TensorDomain) -> Order:
+    visible = [axis for axis in domain.logical if not axis.is_reduction]
+    stored = (a for a in bases(domain.memory_order) if not a.is_broadcast and not a.is_reduction)
+    return tuple(map(visible.index, stored))
+
+
+def _carried(op: TensorOp, operand: int, order: Order) -> Order:
+    """An operand's order as one of the result. A reshape that mixes it up leaves row-major."""
+    if not order:
+        return ()
+    depth = {position: at for at, position in enumerate(order)}
+
+    def depths(axis: IterDomain | None) -> list[int]:
+        match axis:
+            case Base() if axis.position in depth:
+                return [depth[axis.position]]
+            case Split() | Resize():
+                return depths(axis.source)
+            case Merge():
+                return depths(axis.outer) + depths(axis.inner)
+        return []
+
+    pairs = zip(op.type.logical, op.root(operand).logical, strict=True)
+    visible = [(axis, made) for axis, made in pairs if not axis.is_reduction]
+    runs = {
+        position: run
+        for position, (axis, made) in enumerate(visible)
+        if not axis.is_broadcast and (run := depths(made))
+    }
+    if any(inner != outer + 1 for run in runs.values() for outer, inner in pairwise(run)):
+        return tuple(runs)
+    return tuple(sorted(runs, key=runs.__getitem__))
+
+
+def _arranged(tensor: SSAValue, order: Order) -> tuple[Base, ...]:
+    """The ordered axes trade places among themselves. The others stay where they are."""
+    visible = type_of(tensor).visible
+    moved = {visible[slot]: visible[at] for slot, at in zip(sorted(order), order, strict=True)}
+    return tuple(moved.get(axis, axis) for axis in type_of(tensor).logical)

@@ -1,0 +1,61 @@
+"""Which outputs are only another way to look at a tensor that is in memory anyway."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from xdsl.ir import BlockArgument, SSAValue
+
+from fuser_mlir.dialects.fuser import ViewOp, domain_of
+from fuser_mlir.domain import layout
+from fuser_mlir.domain.axes import IterDomain, Merge, Resize, Split, history
+from fuser_mlir.domain.conditions import equal
+from fuser_mlir.domain.sizes import Sizes, stride_symbol
+from fuser_mlir.domain.symbolic import ZERO, Expr
+
+
+class Window(NamedTuple):
+    """Where a tensor's elements lie, counted from the first element of its source."""
+
+    strides: tuple[Expr, ...]
+    offset: Expr = ZERO
+
+
+def view_chain(value: SSAValue) -> tuple[SSAValue, list[ViewOp]]:
+    """The tensor behind the view ops that end in `value`, and those ops in program order."""
+    ops: list[ViewOp] = []
+    while isinstance(value.owner, ViewOp):
+        ops.append(value.owner)
+        value = value.owner.operands[0]
+    return value, ops[::-1]
+
+
+def window(source: SSAValue, ops: Sequence[ViewOp], sizes: Sizes) -> Window | None:
+    """The result of `ops` within the memory of `source`, if strides can describe it."""
+    if isinstance(source, BlockArgument):
+        strides = layout.strides(domain_of(source), lambda at, _: stride_symbol(source.index, at))
+    else:
+        strides = layout.strides(domain_of(source))
+    found: Window | None = Window(strides)
+    for op in ops:
+        found = found and _through(op, found, sizes)
+    return found
+
+
+def _through(op: ViewOp, operand: Window, sizes: Sizes) -> Window | None:
+    root, offset = op.root(0), operand.offset
+    lined_up = zip(root.axes, op.operand_type().visible, operand.strides, strict=True)
+    step: dict[IterDomain | None, Expr] = {None: ZERO}
+    step |= {axis: ZERO if own.is_broadcast else stride for axis, own, stride in lined_up}
+    for axis in history(axis for axis in root.logical if axis is not None):
+        match axis:
+            case Resize():
+                step[axis] = step[axis.source]
+                offset -= axis.left * step[axis]
+            case Split():
+                step[axis] = step[axis.source] * (1 if axis.is_inner else axis.inner_extent)
+            case Merge():
+                step[axis] = step[axis.inner]
+                is_one_run = equal(step[axis.outer], step[axis] * axis.inner.extent)
+                if not sizes.holds(is_one_run, if_unknown=False):
+                    return None
+    return Window(tuple(step[axis] for axis in root.logical), offset)

@@ -1,0 +1,78 @@
+"""An output that only views an input, or another output, shares its storage and needs no kernel.
+
+    %t = fuser.permute %x order [1, 0]
+    %s = fuser.slice %t start [2, 0] stop [6, 4]  ->  %s = host.view %x strides [1, 8] offset 2
+
+This runs before the rewrites that simplify. So what shares storage follows from the program as it
+was written: `cast(cast(reshape(x)))` is a tensor of its own, whatever is left of it later.
+"""
+
+from dataclasses import dataclass
+
+from xdsl.context import Context
+from xdsl.dialects.builtin import ModuleOp
+from xdsl.dialects.func import FuncOp
+from xdsl.ir import BlockArgument, SSAValue
+from xdsl.passes import ModulePass
+from xdsl.rewriter import InsertPoint, Rewriter
+
+from fuser_mlir.analysis.fusion import Fusion
+from fuser_mlir.analysis.views import Window, view_chain, window
+from fuser_mlir.dialects import host
+from fuser_mlir.dialects.fuser import TensorType, domain_of, type_of
+from fuser_mlir.dialects.program import consult_sizes, unscheduled_functions
+from fuser_mlir.domain import layout
+from fuser_mlir.domain.conditions import equal
+from fuser_mlir.domain.sizes import Sizes
+from fuser_mlir.rewrites.patterns import erase_dead_ops
+from fuser_mlir.rewrites.presegment.infer_layouts import infer_layouts
+
+
+def prepare_aliases(function: FuncOp, sizes: Sizes) -> None:
+    fusion, returned = Fusion.of(function), function.get_return_op()
+    assert returned is not None
+    stored = {*fusion.outputs, *function.args}
+    chains = {
+        output: (source, ops)
+        for output in fusion.outputs
+        for source, ops in [view_chain(output)]
+        if ops and source in stored and _has_elements(source) and _has_elements(output)
+    }
+    if not chains:
+        return
+    infer_layouts(fusion, {s.owner for s, _ in chains.values() if not isinstance(s, BlockArgument)})
+    views: dict[SSAValue, SSAValue] = {}
+    for output, (source, ops) in chains.items():
+        if (found := window(source, ops, sizes)) and _fits_declared(output, found, sizes):
+            view = host.ViewOp.of([source], [output.type], **found._asdict())
+            view.location, view.tensor.name_hint = ops[-1].location, output.name_hint
+            Rewriter.insert_op(view, InsertPoint.before(returned))
+            views[output] = view.tensor
+    returned.operands = [views.get(value, value) for value in returned.operands]
+    erase_dead_ops(function)
+
+
+def _has_elements(value: SSAValue) -> bool:
+    """Whether it is a tensor in the memory of one device, and not an empty one."""
+    is_local = isinstance(value.type, TensorType) and not domain_of(value).is_scheduled
+    return is_local and 0 not in type_of(value).shape
+
+
+def _fits_declared(output: SSAValue, found: Window, sizes: Sizes) -> bool:
+    domain = domain_of(output)
+    if domain.allocation is None:
+        return True
+    pairs = zip(layout.strides(domain), found.strides, strict=True)
+    return all(sizes.holds(equal(*pair), if_unknown=False) for pair in pairs)
+
+
+@dataclass(frozen=True)
+class PrepareAliasesPass(ModulePass):
+    """Turn outputs that are views of inputs, or of other outputs, into host.view."""
+
+    name = "prepare-aliases"
+
+    def apply(self, ctx: Context, op: ModuleOp) -> None:
+        with consult_sizes(op) as sizes:
+            for function in unscheduled_functions(op):
+                prepare_aliases(function, sizes)
