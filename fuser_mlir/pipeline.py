@@ -16,6 +16,7 @@ from fuser_mlir.errors import FuserError
 from fuser_mlir.lowering.allocation import AllocateBuffersPass
 from fuser_mlir.lowering.barriers import InsertBarriersPass
 from fuser_mlir.lowering.build_loops import BuildLoopsPass
+from fuser_mlir.lowering.bulk_copies import BulkCopiesPass
 from fuser_mlir.lowering.circular_buffers import CircularBuffersPass
 from fuser_mlir.lowering.flatten import FlattenIndicesPass
 from fuser_mlir.lowering.narrow_buffers import KeepNarrowPass
@@ -99,6 +100,7 @@ class LowerPipeline(Pipeline):
             AllocateBuffersPass(),
             FlattenIndicesPass(),
             UnswitchPass(),
+            BulkCopiesPass(),
             KeepNarrowPass(),
             LowerReductionsPass(),
             VectorizePass(),

@@ -118,7 +118,7 @@ class NestBuilder:
 
 
 def _is_asynchronous(stage: Stage) -> bool:
-    return stage.domain.buffers > 1 or ParallelType.BULK in stage.domain.parallel.values()
+    return stage.domain.buffers > 1 or stage.domain.is_bulk_copy
 
 
 def _groups(stages: Sequence[Stage], depth: int) -> list[list[Stage]]:

@@ -38,6 +38,10 @@ class Stage:
     work: int = 0
     """How many ops it evaluates for each element."""
 
+    @property
+    def feeds_bulk_copy(self) -> bool:
+        return any(consumer.domain.is_bulk_copy for consumer, _ in self.consumers)
+
     def carry(self, axis: IterDomain, read: Read) -> IterDomain:
         """One of this stage's axes as an axis of what it reads."""
         carried = substitution(dict(zip(self.domain.logical, read.axes, strict=True)))(axis)

@@ -184,8 +184,42 @@ class AllReduceOp(KeywordOp):
     LEAD: ClassVar = "combiner"
 
 
+class PhaseOp(KeywordOp):
+    """All threads of a block mark a point in the filling of one slot of a shared buffer."""
+
+    buffer = operand_def(MemRefType)
+    slot = prop_def(Index)
+
+
+@irdl_op_definition
+class CommitOp(PhaseOp):
+    """Ends a group of bulk loads: those into the buffer since its last commit."""
+
+    name = "loop.commit"
+
+
+@irdl_op_definition
+class WaitOp(PhaseOp):
+    """Waits for the group of bulk loads that was committed to the slot."""
+
+    name = "loop.wait"
+
+
 Loop = Dialect(
     "loop",
-    [ForOp, IfOp, BufferOp, ViewOp, LoadOp, StoreOp, ValueOp, TestOp, BindOp, AllReduceOp],
+    [
+        ForOp,
+        IfOp,
+        BufferOp,
+        ViewOp,
+        LoadOp,
+        StoreOp,
+        ValueOp,
+        TestOp,
+        BindOp,
+        AllReduceOp,
+        CommitOp,
+        WaitOp,
+    ],
     [],
 )

@@ -119,6 +119,80 @@ class GridBarrierOp(KeywordOp):
     name = "nv.grid_barrier"
 
 
+@irdl_op_definition
+class MBarrierInitOp(KeywordOp):
+    """Readies `count` mbarriers, each for so many arrivals. A block barrier must follow."""
+
+    name = "nv.mbarrier_init"
+
+    barriers = operand_def(MemRefType)
+    count = operand_def()
+    arrivals = operand_def()
+
+
+@irdl_op_definition
+class MBarrierArriveOp(KeywordOp):
+    """Says that this thread starts no more copies in the barrier's current phase."""
+
+    name = "nv.mbarrier_arrive"
+
+    barriers = operand_def(MemRefType)
+    slot = operand_def()
+
+
+@irdl_op_definition
+class MBarrierWaitOp(KeywordOp):
+    """Waits for the end of the phase that the slot's bit in `phases` names, and flips the bit."""
+
+    name = "nv.mbarrier_wait"
+
+    barriers = operand_def(MemRefType)
+    slot = operand_def()
+    phases = operand_def(MemRefType)
+
+
+@irdl_op_definition
+class BulkLoadOp(KeywordOp):
+    """Starts a copy of `count` elements to shared memory, which prolongs an mbarrier's phase."""
+
+    name = "nv.bulk_load"
+
+    source = operand_def(MemRefType)
+    source_index = operand_def()
+    target = operand_def(MemRefType)
+    target_index = operand_def()
+    count = operand_def()
+    barriers = operand_def(MemRefType)
+    slot = operand_def()
+
+
+@irdl_op_definition
+class BulkStoreOp(KeywordOp):
+    """Starts a copy of `count` elements from shared to global memory."""
+
+    name = "nv.bulk_store"
+
+    source = operand_def(MemRefType)
+    source_index = operand_def()
+    target = operand_def(MemRefType)
+    target_index = operand_def()
+    count = operand_def()
+
+
+@irdl_op_definition
+class BulkStoreWaitOp(KeywordOp):
+    """Waits until this thread's bulk stores have read their shared memory."""
+
+    name = "nv.bulk_store_wait"
+
+
+@irdl_op_definition
+class ProxyFenceOp(KeywordOp):
+    """Makes this thread's writes to shared memory visible to later bulk stores."""
+
+    name = "nv.proxy_fence"
+
+
 NV = Dialect(
     "nv",
     [
@@ -132,6 +206,13 @@ NV = Dialect(
         ClusterWaitOp,
         RemoteStoreOp,
         GridBarrierOp,
+        MBarrierInitOp,
+        MBarrierArriveOp,
+        MBarrierWaitOp,
+        BulkLoadOp,
+        BulkStoreOp,
+        BulkStoreWaitOp,
+        ProxyFenceOp,
     ],
     [],
 )

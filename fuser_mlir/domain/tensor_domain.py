@@ -95,6 +95,10 @@ class TensorDomain:
         placed = self.parallel or self.memory or self.inline or self.buffers > 1
         return bool(placed or self.loop != self.logical)
 
+    @property
+    def is_bulk_copy(self) -> bool:
+        return any(self.parallel_type(axis) is ParallelType.BULK for axis in self.loop)
+
     def parallel_type(self, axis: IterDomain) -> ParallelType:
         return self.parallel.get(axis, ParallelType.SERIAL)
 

@@ -36,6 +36,8 @@ def insert_barriers(block: Block) -> None:
         if isinstance(op, loop.ForOp):
             insert_barriers(op.body)
         published.update(dict.fromkeys(_writes(op), 0))
+        if isinstance(op, loop.WaitOp):
+            published[op.buffer] = _BLOCK
     if isinstance(block.parent_op(), loop.ForOp) and _is_overwritten(block):
         block.add_op(gpu.BarrierOp())
 

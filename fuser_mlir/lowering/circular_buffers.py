@@ -13,7 +13,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 
-from xdsl.ir import Operation, SSAValue
+from xdsl.ir import Block, Operation, SSAValue
 
 from fuser_mlir.dialects import loop
 from fuser_mlir.domain.conditions import less
@@ -47,9 +47,9 @@ class _Ring:
         _keep_effects(self._fetch_loop, lambda op: _fills(op, self._fetched))
         _keep_effects(outer, lambda op: not _fills(op, self.buffer))
         self._prologue = Builder.ahead_of(outer)
-        self._top = Builder(outer.body, outer.body.first_op)
         declaration.detach()
         self._prologue.add(declaration)
+        self._top = Builder(Block())
         self._inner_counters = {op.counter.data for op in ops_within(self._fetch_loop, loop.ForOp)}
         self._replace_own_axis()
 
@@ -59,6 +59,8 @@ class _Ring:
         else:
             self._cycle_shared_memory()
         self._fetch_loop.erase()
+        assert self.outer.body.first_op is not None
+        move_ops(self._top.block, self.outer.body.first_op)
 
     def _rotate_registers(self) -> None:
         slots = [self.buffer]
@@ -80,9 +82,15 @@ class _Ring:
         )
         for access in (*accesses_of(self.buffer), *accesses_of(self._fetched)):
             access.update(at=(slot, *access.at.data))
+        if marks := [op for op in ops_within(self.outer, loop.PhaseOp) if op.buffer is self.buffer]:
+            for mark in marks:  # one group of bulk loads fills a slot, whatever loops lie within
+                erase(mark)
+            self._fetch_loop.body.add_op(loop.CommitOp.of([self._fetched], slot=slot))
         for iteration in range(self.depth - 1):
             self._fetch(self._prologue, expr(iteration), self.buffer)
         self._fetch(self._top, self.counter + (self.depth - 1), self.buffer)
+        if marks:
+            self._top.add(loop.WaitOp.of([self.buffer], slot=slot))
 
     def _replace_own_axis(self) -> None:
         """The slots take the place of the axis that the loop walks."""

@@ -26,6 +26,7 @@ from fuser_mlir.dialects.locations import blame
 from fuser_mlir.domain.dtypes import DType
 from fuser_mlir.domain.tensor_domain import MemoryType
 from fuser_mlir.errors import FuserError
+from fuser_mlir.lowering import cuda_bulk_copies
 from fuser_mlir.lowering.builder import dtype_of, lanes_of, memory_of
 from fuser_mlir.lowering.cuda_support import support_code
 from fuser_mlir.lowering.gpu_kernel import UNROLL, GpuKernel, gpu_kernels
@@ -110,6 +111,7 @@ _SPECIAL_EXPRESSIONS = {
     ("arith.fptosi", "i64"): "{0} != {0} ? 0 : __double2ll_rz({0})",
 }
 _STATEMENTS = {
+    **cuda_bulk_copies.STATEMENTS,
     "gpu.barrier": "__syncthreads();",
     "nv.cluster_wait": "__cluster_barrier_wait();",
     "nv.forget": "forget({0});",

@@ -5,6 +5,8 @@ A kernel gets a definition if its text, or that of a definition that it gets, ha
 
 import re
 
+from fuser_mlir.lowering import cuda_bulk_copies
+
 _PAIRS = """\
 // 16-bit values, two to a register.
 template <class T, int N> struct alignas(N % 8 ? N % 4 ? 4 : 8 : 16) Pairs {
@@ -172,6 +174,7 @@ _DEFINITIONS = [
         '__device__ int lane_id() { int r; asm("mov.u32 %0, %%laneid;" : "=r"(r)); return r; }',
     ),
     ("grid_barrier", _GRID_BARRIER),
+    *cuda_bulk_copies.DEFINITIONS.items(),
 ]
 
 

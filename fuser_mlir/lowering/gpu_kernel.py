@@ -19,6 +19,7 @@ SIZE_PARAMETERS = "nv.sizes"
 INDEX_BITS = "nv.index_bits"
 SHARED_BYTES = "nv.shared_bytes"
 UNROLL = "nv.unroll"
+_LOADS = (memref.LoadOp, vector.LoadOp, nv.BulkLoadOp)
 
 
 class GpuKernel:
@@ -44,12 +45,10 @@ class GpuKernel:
         self.is_cooperative = bool(ops_within(function, nv.GridBarrierOp))
 
     def reads(self, buffer: SSAValue) -> bool:
-        return any(isinstance(use.operation, memref.LoadOp | vector.LoadOp) for use in buffer.uses)
+        return any(isinstance(use.operation, _LOADS) for use in buffer.uses)
 
     def writes(self, buffer: SSAValue) -> bool:
-        return any(
-            not isinstance(use.operation, memref.LoadOp | vector.LoadOp) for use in buffer.uses
-        )
+        return any(not isinstance(use.operation, _LOADS) for use in buffer.uses)
 
 
 def gpu_kernels(module: ModuleOp) -> list[GpuKernel]:

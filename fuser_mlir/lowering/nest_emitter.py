@@ -8,7 +8,7 @@ from xdsl.ir import Block, OpResult, SSAValue
 
 from fuser_mlir.analysis.loop_nest import Loop
 from fuser_mlir.analysis.stages import Stage
-from fuser_mlir.dialects import loop
+from fuser_mlir.dialects import loop, nv
 from fuser_mlir.dialects.fuser import ReduceOp, ScalarType
 from fuser_mlir.dialects.locations import blame
 from fuser_mlir.dialects.loop import HARDWARE_IDS
@@ -17,6 +17,7 @@ from fuser_mlir.domain.indexing import Indexer
 from fuser_mlir.domain.symbolic import ZERO, Expr
 from fuser_mlir.domain.tensor_domain import LAUNCH_TYPES, MemoryType, ParallelType
 from fuser_mlir.lowering.builder import Builder, buffer_type
+from fuser_mlir.lowering.bulk_copies import check_bulk_copy
 from fuser_mlir.lowering.combiners import COMBINER_CODE, Fold, Step, start_values
 from fuser_mlir.lowering.evaluation import Element, Evaluator, operand_element
 from fuser_mlir.lowering.kernel import Kernel
@@ -54,8 +55,11 @@ class NestEmitter:
         self._reader: Stage
 
     def emit(self, body: Sequence[Loop | Stage], depth: int = 0) -> None:
+        in_flight: list[Stage] = []
+        feeds_bulk_stores = False
         for node in body:
             members = node.stages if isinstance(node, Loop) else [node]
+            in_flight = self._await_loads(in_flight, members)
             starting = [stage for stage in members if stage.domain.inline == depth]
             for stage in starting:
                 self._declare(stage, node)
@@ -69,6 +73,23 @@ class NestEmitter:
                 self._finish(stage)
             for stage in reductions:  # side by side, so that they can share one exchange
                 self._combine_across_threads(stage)
+            for stage in (s for s in starting if s.domain.memory is MemoryType.SHARED):
+                if stage.domain.is_bulk_copy:
+                    self.builder.add(loop.CommitOp.of(self.storage[stage.op].buffers, slot=ZERO))
+                    in_flight.append(stage)
+                if stage.feeds_bulk_copy:
+                    self.builder.add(nv.ProxyFenceOp.of())
+                    feeds_bulk_stores = True
+        if feeds_bulk_stores:  # before the next iteration overwrites what they read
+            self.builder.add(nv.BulkStoreWaitOp.of())
+
+    def _await_loads(self, in_flight: Sequence[Stage], readers: Sequence[Stage]) -> list[Stage]:
+        """Waits for the bulk loads that the readers need. Returns the others."""
+        needed = {producer for reader in readers for producer, _ in reader.producers}
+        for stage in in_flight:
+            if stage in needed:
+                self.builder.add(loop.WaitOp.of(self.storage[stage.op].buffers, slot=ZERO))
+        return [stage for stage in in_flight if stage not in needed]
 
     def _emit_loop(self, node: Loop) -> None:
         counter = self._counter(node.extent, node.kind)
@@ -93,6 +114,8 @@ class NestEmitter:
             counters[at] = HARDWARE_IDS[kind]
         views = [self.external[result] for result in op.results if result in self.external]
         memory = MemoryType.GLOBAL if views else domain.memory or MemoryType.LOCAL
+        if domain.is_bulk_copy:
+            check_bulk_copy(stage, memory, self.kernel)
         storage = self.storage[op] = Storage(stage, memory, views, counters)
         if views:
             return

@@ -2,9 +2,11 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
 from xdsl.ir import SSAValue
 
+from fuser_mlir.analysis.axis_graphs import AxisGraph, MappingMode, TensorAxis
 from fuser_mlir.analysis.stages import Stage
 from fuser_mlir.dialects.fuser import describe
 from fuser_mlir.dialects.locations import schedule_error
@@ -33,17 +35,13 @@ class Storage:
 
     def axes(self) -> list[IterDomain]:
         """The axes that index the buffers."""
-        domain = self.stage.domain
-        if not self.on_chip:
-            axes = domain.logical
-            return [axis for axis in axes if not axis.is_reduction]
-        axes = domain.allocation if self._follows_allocation() else None
-        return [a for a in axes or domain.loop if not a.is_reduction and not a.is_broadcast]
+        if self.on_chip:
+            return list(self._layout)
+        return [axis for axis in self.stage.domain.logical if not axis.is_reduction]
 
     def walkers(self) -> list[Expr]:
-        """For each of `axes`, the shared counter or hardware id that walks it, or 0."""
-        by_axis = {self.stage.domain.loop[at]: counter for at, counter in self.counters.items()}
-        return [by_axis.get(axis, ZERO) for axis in self.axes()]
+        """For each of `axes` on chip, the shared counter or hardware id that walks it, or 0."""
+        return list(self._layout.values())
 
     def locate(
         self, element: Element, reader: Stage, kernel: Kernel
@@ -79,25 +77,48 @@ class Storage:
             raise self._refusal(culprits[kind], reader, problem)
         return [element.indexer.forward(axis, index) for axis in self.axes()], scope
 
+    @cached_property
+    def _layout(self) -> Mapping[IterDomain, Expr]:
+        """The axes of a buffer on chip, in order, each with its walker."""
+        domain = self.stage.domain
+        walkers = {domain.loop[at]: counter for at, counter in self.counters.items()}
+        if self._follows_allocation():
+            return self._match_allocation()
+        return {axis: walkers.get(axis, ZERO) for axis in _stored(domain.loop)}
+
     def _follows_allocation(self) -> bool:
         """Registers follow the loops. So does shared memory, unless its layout was scheduled."""
         domain = self.stage.domain
         if self.memory is not MemoryType.SHARED or domain.allocation is None:
             return False
-        shared_loops = (
-            domain.loop[at] for at, c in self.counters.items() if c not in HARDWARE_IDS.values()
+        return (
+            domain.is_bulk_copy
+            or self.stage.feeds_bulk_copy
+            or any(isinstance(axis, Swizzle | Resize) for axis in history(domain.allocation))
+            or set(domain.allocation) == set(domain.loop)
         )
-        missing = [a for a in shared_loops if not a.is_broadcast and a not in domain.allocation]
-        binding = ParallelType.BULK in domain.parallel.values() or any(
-            isinstance(axis, Swizzle | Resize) for axis in history(domain.allocation)
-        )
-        if missing and binding:
-            raise schedule_error(
-                self.stage.op.result,
-                f"the inlined loop axis {missing[0]} has no counterpart in the allocation domain "
-                f"{domain.show(domain.allocation)}",
-            )
-        return binding or set(domain.allocation) == set(domain.loop)
+
+    def _match_allocation(self) -> dict[IterDomain, Expr]:
+        """Gives each counter to its loop axis in the allocation domain, or to one mapped to it."""
+        tensor, domain = self.stage.op.result, self.stage.domain
+        graph = AxisGraph.within(tensor, domain, MappingMode.ALMOST_EXACT)
+        layout = dict.fromkeys(_stored(domain.memory_order), ZERO)
+        for at, counter in self.counters.items():
+            axis = domain.loop[at]
+            if counter == 0 or not _stored([axis]):
+                continue
+            free = [own for own, walker in layout.items() if walker == 0]
+            group = graph.group(TensorAxis(tensor, axis))
+            mapped = [own for own in free if graph.group(TensorAxis(tensor, own)) == group]
+            if mapped:
+                layout[axis if axis in mapped else mapped[0]] = counter
+            elif at < domain.inline and counter not in map(HARDWARE_IDS.get, THREAD_TYPES):
+                raise schedule_error(
+                    tensor,
+                    f"the inlined axis {at} of {domain.show(domain.loop)} has no counterpart in "
+                    f"the allocation domain {domain.show(domain.memory_order)}",
+                )
+        return layout
 
     def _refusal(self, position: int, reader: Stage, problem: str) -> Exception:
         shown = self.stage.domain.show(self.stage.domain.loop)
@@ -105,3 +126,7 @@ class Storage:
         return schedule_error(
             self.stage.op.result, f"{who} reads axis {position} of {shown} {problem}"
         )
+
+
+def _stored(axes: Sequence[IterDomain]) -> list[IterDomain]:
+    return [axis for axis in axes if not axis.is_reduction and not axis.is_broadcast]

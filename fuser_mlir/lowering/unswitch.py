@@ -21,7 +21,14 @@ from fuser_mlir.lowering.kernel import (
 )
 
 _UNSWITCHED = (ParallelType.UNROLL, ParallelType.UNSWITCH)
-_COLLECTIVE = (gpu.BarrierOp, nv.GridBarrierOp, loop.AllReduceOp)
+_COLLECTIVE = (
+    gpu.BarrierOp,
+    nv.GridBarrierOp,
+    loop.AllReduceOp,
+    loop.PhaseOp,
+    nv.ProxyFenceOp,
+    nv.BulkStoreWaitOp,
+)
 
 
 def extreme(

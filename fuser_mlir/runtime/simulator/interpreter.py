@@ -15,6 +15,7 @@ from fuser_mlir.lowering.builder import dtype_of, lanes_of
 from fuser_mlir.lowering.gpu_kernel import GpuKernel
 from fuser_mlir.runtime.simulator import memory
 from fuser_mlir.runtime.simulator.arithmetic import CASTS, COMPARISONS, INTRINSICS, OPS
+from fuser_mlir.runtime.simulator.bulk_copies import BulkCopies
 from fuser_mlir.runtime.simulator.memory import GlobalBuffer, History, Memory
 from fuser_mlir.runtime.simulator.threads import Mask, SimulationError, Threads
 from fuser_mlir.scheduling.device import WARP
@@ -49,6 +50,7 @@ def simulate(kernel: GpuKernel, grid: tuple[int, ...], arguments: Sequence[Any])
         try:
             with np.errstate(all="ignore"):
                 interpreter.run(interpreter.code, threads, None)
+            interpreter.copies.finish()
         except SimulationError as error:
             raise SimulationError(f"in kernel {kernel.name}: {error.message}") from None
         time = threads.time
@@ -58,6 +60,8 @@ class _Interpreter:
     def __init__(self, kernel: GpuKernel) -> None:
         self._index = np.dtype(f"int{kernel.index_bits}")
         self.values: dict[SSAValue, Any] = {}
+        self.copies = BulkCopies()
+        self._effects = _EFFECTS | self.copies.actions()
         self.code = self._compile(kernel.body)
 
     def scalar(self, number: Any, like: SSAValue) -> Any:
@@ -118,9 +122,9 @@ class _Interpreter:
                 )
             case nv.ClusterArriveOp():
                 return lambda threads, mask: threads.cluster_arrive(mask, op.relaxed is not None)
-        if op.name not in _EFFECTS:
+        if op.name not in self._effects:
             raise SimulationError(f"the simulator cannot run {op.name}")
-        return _EFFECTS[op.name]
+        return self._effects[op.name]
 
     def _pure(self, op: Operation) -> Callable[..., Any] | None:
         match op:

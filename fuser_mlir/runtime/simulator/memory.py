@@ -43,6 +43,12 @@ class History:
         self._require(self._writer[cells] == ids, "two writes")
         self._low[cells] = self._high[cells] = -1
 
+    def last_write(self, cells: Array) -> int:
+        return int(self._write_time[cells].max())
+
+    def forget_writer(self, cells: Array) -> None:
+        self._writer[cells], self._write_time[cells] = -1, 0
+
     def _readers_precede(self, cells: Array, ids: Array, threads: Threads) -> Array:
         then = self._read_time[cells]
         return threads.ordered(self._low[cells], then, ids) & threads.ordered(
@@ -72,11 +78,8 @@ class Memory:
         self.written, self.history, self.address = written, history, address
 
     def load(self, index: Any, lanes: int, mask: Mask, threads: Threads) -> Array:
-        cells = self._cells(index, self.base, lanes, mask, threads)
-        if self.written is not None and not self.written[cells].all():
-            raise SimulationError(f"a read of {self.what} that nothing has written")
-        if self.history:
-            self.history.read(cells.ravel(), _ids(lanes, mask, threads), threads)
+        cells = self.cells(index, self.base, lanes, mask, threads)
+        self.note_read(cells, self._ids(lanes, mask, threads), threads)
         if mask is None:
             return self.data[cells]
         result = np.zeros((threads.count, *cells.shape[1:]), self.data.dtype)
@@ -92,14 +95,35 @@ class Memory:
         threads: Threads,
         base: Array | None = None,
     ) -> None:
-        cells = self._cells(index, self.base if base is None else base, lanes, mask, threads)
-        if self.history:
-            self.history.write(cells.ravel(), _ids(lanes, mask, threads), threads)
+        cells = self.cells(index, self.base if base is None else base, lanes, mask, threads)
+        self.note_write(cells, self._ids(lanes, mask, threads), threads)
         self.data[cells] = value if mask is None or not np.ndim(value) else value[mask]
+
+    def note_read(self, cells: Array, ids: Array, threads: Threads) -> None:
+        if self.written is not None and not self.written[cells].all():
+            raise SimulationError(f"a read of {self.what} that nothing has written")
+        if self.history:
+            self.history.read(cells.ravel(), ids, threads)
+
+    def note_write(self, cells: Array, ids: Array, threads: Threads) -> None:
+        if self.history:
+            self.history.write(cells.ravel(), ids, threads)
         if self.written is not None:
             self.written[cells] = True
 
-    def _cells(
+    def publish(self, cells: Array) -> None:
+        """Makes what the cells hold visible to all threads, as a wait on an mbarrier does."""
+        assert self.written is not None and self.history is not None
+        self.written[cells] = True
+        self.history.forget_writer(cells)
+
+    def _ids(self, lanes: int, mask: Mask, threads: Threads) -> Array:
+        """The thread behind each cell of an access, which only the history needs."""
+        if not self.history:
+            return threads.ids
+        return np.repeat(threads.ids if mask is None else threads.ids[mask], lanes)
+
+    def cells(
         self, index: Any, base: Array | int, lanes: int, mask: Mask, threads: Threads
     ) -> Array:
         varies = np.ndim(index) > 0
@@ -149,7 +173,3 @@ def shared(dtype: np.dtype[Any], size: int, offset: int, threads: Threads) -> Me
         History(cells, what),
         offset,
     )
-
-
-def _ids(lanes: int, mask: Mask, threads: Threads) -> Array:
-    return np.repeat(threads.ids if mask is None else threads.ids[mask], lanes)

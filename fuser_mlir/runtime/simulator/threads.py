@@ -56,6 +56,10 @@ class Threads:
             | (then < self._grid_barrier)
         )
 
+    def met_since(self, then: int) -> bool:
+        """Whether every block has passed a barrier since."""
+        return bool(np.all(self._block_barrier > then))
+
     def converged(self, mask: Mask, width: int, what: str) -> Array:
         """Which groups of `width` threads are active. Each must be so wholly or not at all."""
         if mask is None:

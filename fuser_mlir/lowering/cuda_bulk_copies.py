@@ -1,0 +1,60 @@
+"""The CUDA for bulk copies and mbarriers: a statement for each op, and the PTX behind it."""
+
+STATEMENTS = {
+    "nv.mbarrier_init": "mbarrier_init({0}, {1}, {2});",
+    "nv.mbarrier_arrive": "mbarrier_arrive(&{0}[{1}]);",
+    "nv.mbarrier_wait": "mbarrier_wait({0}, {1}, {2}[0]);",
+    "nv.bulk_load": "bulk_load(&{0}[{1}], &{2}[{3}], {4} * sizeof *{0}, &{5}[{6}]);",
+    "nv.bulk_store": "bulk_store(&{0}[{1}], &{2}[{3}], {4} * sizeof *{0});",
+    "nv.bulk_store_wait": "bulk_store_wait();",
+    "nv.proxy_fence": "proxy_fence();",
+}
+
+# Each definition comes after those that it uses.
+DEFINITIONS = {
+    "shared_address": """\
+__device__ unsigned shared_address(const void* p) { return __cvta_generic_to_shared(p); }""",
+    "proxy_fence": """\
+__device__ void proxy_fence() { asm volatile("fence.proxy.async.shared::cta;" ::: "memory"); }""",
+    "mbarrier_init": """\
+__device__ void mbarrier_init(long long* barriers, int count, int threads) {
+  if (threadIdx.x + threadIdx.y + threadIdx.z) return;
+  for (int i = 0; i < count; i++)
+    asm volatile("mbarrier.init.shared::cta.b64 [%0], %1;"
+                 :: "r"(shared_address(barriers + i)), "r"(threads) : "memory");
+  proxy_fence();
+}""",
+    "mbarrier_arrive": """\
+__device__ void mbarrier_arrive(long long* barrier) {
+  asm volatile("mbarrier.arrive.shared::cta.b64 _, [%0];"
+               :: "r"(shared_address(barrier)) : "memory");
+}""",
+    "mbarrier_wait": """\
+__device__ void mbarrier_wait(long long* barriers, int slot, int& phases) {
+  for (int done = 0; !done;)
+    asm volatile("{ .reg .pred p; mbarrier.try_wait.parity.shared::cta.b64 p, [%1], %2;"
+                 " selp.b32 %0, 1, 0, p; }"
+                 : "=r"(done) : "r"(shared_address(barriers + slot)), "r"(phases >> slot & 1)
+                 : "memory");
+  phases ^= 1u << slot;
+}""",
+    "bulk_load": """\
+__device__ void bulk_load(const void* from, void* to, unsigned bytes, long long* barrier) {
+  asm volatile("mbarrier.expect_tx.relaxed.cta.shared::cta.b64 [%0], %1;"
+               :: "r"(shared_address(barrier)), "r"(bytes) : "memory");
+  asm volatile(
+      "cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes [%0], [%1], %2, [%3];"
+      :: "r"(shared_address(to)), "l"(__cvta_generic_to_global(from)), "r"(bytes),
+         "r"(shared_address(barrier)) : "memory");
+}""",
+    "bulk_store": """\
+__device__ void bulk_store(const void* from, void* to, unsigned bytes) {
+  asm volatile("cp.async.bulk.global.shared::cta.bulk_group [%0], [%1], %2;"
+               :: "l"(__cvta_generic_to_global(to)), "r"(shared_address(from)), "r"(bytes)
+               : "memory");
+}""",
+    "bulk_store_wait": """\
+__device__ void bulk_store_wait() {
+  asm volatile("cp.async.bulk.commit_group; cp.async.bulk.wait_group.read 0;" ::: "memory");
+}""",
+}
