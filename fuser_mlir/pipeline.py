@@ -22,6 +22,7 @@ from fuser_mlir.lowering.flatten import FlattenIndicesPass
 from fuser_mlir.lowering.narrow_buffers import KeepNarrowPass
 from fuser_mlir.lowering.predicates import PredicatesPass
 from fuser_mlir.lowering.reductions import LowerReductionsPass
+from fuser_mlir.lowering.sweep_direction import AlternateSweepsPass
 from fuser_mlir.lowering.to_gpu import ConvertToGpuPass
 from fuser_mlir.lowering.unswitch import UnswitchPass
 from fuser_mlir.lowering.vectorize import VectorizePass
@@ -104,6 +105,7 @@ class LowerPipeline(Pipeline):
             KeepNarrowPass(),
             LowerReductionsPass(),
             VectorizePass(),
+            AlternateSweepsPass(),
             ConvertToGpuPass(),
         ]
 

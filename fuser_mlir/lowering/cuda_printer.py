@@ -146,7 +146,8 @@ class _KernelPrinter:
         if kernel.shared_bytes:
             self._line("extern __shared__ __align__(128) char shared[];")
         self._block(kernel.body)
-        bounds = f"__launch_bounds__({math.prod(kernel.block)})"
+        resident = f", {kernel.resident_blocks}" if kernel.resident_blocks else ""
+        bounds = f"__launch_bounds__({math.prod(kernel.block)}{resident})"
         if kernel.cluster > 1:
             bounds += f" __cluster_dims__({kernel.cluster})"
         head = f'extern "C" __global__ void {bounds}\n{self._name}({parameters}) {{'

@@ -18,6 +18,8 @@ SIZE_PARAMETERS = "nv.sizes"
 """On a `gpu.func`: the symbols that its trailing `index` arguments stand for."""
 INDEX_BITS = "nv.index_bits"
 SHARED_BYTES = "nv.shared_bytes"
+RESIDENT_BLOCKS = "nv.resident_blocks"
+"""How many blocks must fit a multiprocessor, which bounds the registers."""
 UNROLL = "nv.unroll"
 _LOADS = (memref.LoadOp, vector.LoadOp, nv.BulkLoadOp)
 
@@ -42,6 +44,8 @@ class GpuKernel:
         x, y, z = (geometry.get(kind, ONE) for kind in GRID_TYPES)
         self.grid = (x * self.cluster, y, z)
         """In blocks."""
+        resident = function.attributes.get(RESIDENT_BLOCKS)
+        self.resident_blocks = resident.data if isinstance(resident, Int) else 0
         self.is_cooperative = bool(ops_within(function, nv.GridBarrierOp))
 
     def reads(self, buffer: SSAValue) -> bool:

@@ -26,7 +26,6 @@ from fuser_mlir.lowering.scalar_math import Math
 from fuser_mlir.lowering.workspace import add_workspace
 from fuser_mlir.scheduling.device import WARP
 
-_MAX_SCRATCH_BYTES = 32 << 10
 _CLUSTER = ParallelType.CLUSTER
 
 
@@ -85,7 +84,7 @@ class _Exchange:
         needed = (
             sum(lanes_of(b) * dtype_of(b).itemsize for op in self.ops for b in op.buffers) * slots
         )
-        if needed <= _MAX_SCRATCH_BYTES or self.group.total == 1:
+        if needed <= self.kernel.device.shared_bytes // 3 or self.group.total == 1:
             self._across_block()
         else:  # one element at a time
             everything = self.ops

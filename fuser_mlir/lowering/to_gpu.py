@@ -15,13 +15,20 @@ from fuser_mlir.dialects.attributes import Int, Words
 from fuser_mlir.dialects.locations import blame
 from fuser_mlir.dialects.program import LAUNCH, consult_sizes, functions
 from fuser_mlir.domain.conditions import Condition, less
-from fuser_mlir.domain.symbolic import ONE, ZERO
-from fuser_mlir.domain.tensor_domain import MemoryType, ParallelType
+from fuser_mlir.domain.symbolic import ONE, ZERO, product
+from fuser_mlir.domain.tensor_domain import THREAD_TYPES, MemoryType, ParallelType
 from fuser_mlir.errors import FuserError, ScheduleError
 from fuser_mlir.lowering.builder import Builder, dtype_of, lanes_of, memory_of
-from fuser_mlir.lowering.gpu_kernel import INDEX_BITS, SHARED_BYTES, SIZE_PARAMETERS, UNROLL
+from fuser_mlir.lowering.gpu_kernel import (
+    INDEX_BITS,
+    RESIDENT_BLOCKS,
+    SHARED_BYTES,
+    SIZE_PARAMETERS,
+    UNROLL,
+)
 from fuser_mlir.lowering.index_math import INDEX, IndexMath, magnitude
 from fuser_mlir.lowering.kernel import Kernel, enclosing_loops
+from fuser_mlir.lowering.sweep_direction import BACKWARDS
 from fuser_mlir.scheduling.device import device_of
 
 _SHARED_ALIGNMENT = 16
@@ -58,6 +65,8 @@ class _Converter:
             INDEX_BITS: Int(self._index_bits()),
             SHARED_BYTES: Int(self.shared_bytes),
         }
+        if resident := self._resident_blocks():
+            result.attributes[RESIDENT_BLOCKS] = Int(resident)
         return result
 
     def _index_bits(self) -> int:
@@ -73,17 +82,27 @@ class _Converter:
         if kind is None:
             self.size_names.append(name)
             return self.entry.insert_arg(INDEX, len(self.entry.args))
-        if kind is ParallelType.CLUSTER:
-            return Builder(self.entry).add(nv.ClusterRankOp.of((), [INDEX])).result
+        entry, geometry = Builder(self.entry), self.kernel.geometry
+        cluster = geometry.get(ParallelType.CLUSTER, ONE)
+        if kind is ParallelType.CLUSTER:  # the remainder changes nothing, but tells NVRTC the range
+            rank = entry.add(nv.ClusterRankOp.of((), [INDEX])).result
+            return entry.op(arith.RemUIOp, rank, self.math.value(cluster))
         dimension = gpu.DimensionAttr(gpu.DimensionEnum(name[-1]))
-        entry = Builder(self.entry)
-        value = entry.op(
-            gpu.ThreadIdOp if name[0] == "t" else gpu.BlockIdOp, result=INDEX, dimension=dimension
-        )
-        cluster = self.kernel.geometry.get(ParallelType.CLUSTER, ONE)
+        id_op = gpu.ThreadIdOp if kind in THREAD_TYPES else gpu.BlockIdOp
+        value = entry.op(id_op, result=INDEX, dimension=dimension)
         if kind is ParallelType.BIDX and cluster != 1:  # clusters lie along x
-            return entry.op(arith.DivUIOp, value, self.math.value(cluster))
+            value = entry.op(arith.DivUIOp, value, self.math.value(cluster))
+        if kind is ParallelType.BIDX and BACKWARDS in self.kernel.function.attributes:
+            value = entry.op(arith.SubiOp, self.math.value(geometry[kind] - 1), value)
         return value
+
+    def _resident_blocks(self) -> int:
+        """A grid of a few blocks for each multiprocessor is meant to run all at once."""
+        geometry, device = self.kernel.geometry, self.kernel.device
+        blocks = product(geometry[kind] for kind in geometry if kind not in THREAD_TYPES).constant
+        threads = product(geometry[kind] for kind in geometry if kind in THREAD_TYPES).offset
+        each, rest = divmod(blocks or 0, device.multiprocessors)
+        return each if not rest and each * threads <= device.resident_threads // 2 else 0
 
     def _convert_block(self, block: Block) -> None:
         for op in list(block.ops):

@@ -7,29 +7,21 @@ gather there.
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from xdsl.ir import SSAValue
-
 from fuser_mlir.analysis.counterparts import counterparts
 from fuser_mlir.analysis.fusion import Fusion
-from fuser_mlir.analysis.stages import Read, Stage, find_stages
+from fuser_mlir.analysis.stages import Stage
 from fuser_mlir.dialects.fuser import (
-    CatOp,
-    GatherOp,
-    PadOp,
     ReduceOp,
-    SliceOp,
-    TensorOp,
     describe,
-    type_of,
 )
-from fuser_mlir.domain.axes import Base, IterDomain, Resize, history, merge_all
+from fuser_mlir.domain.axes import Base, IterDomain, bases, merge_all
 from fuser_mlir.domain.canonical import canonical
 from fuser_mlir.domain.symbolic import ONE, Expr
-from fuser_mlir.domain.tensor_domain import uncovered
+from fuser_mlir.scheduling.loads import Load, find_loads, is_whole, leftovers
 from fuser_mlir.scheduling.memory_order import own_order, read_order, widest_reads
 from fuser_mlir.scheduling.scheduler import Refusal
 
@@ -39,14 +31,6 @@ class Axes(NamedTuple):
 
     row: IterDomain | None
     column: IterDomain | None
-
-
-class Load(NamedTuple):
-    """A tensor that is read element for element of the matrix, and so can be held in registers."""
-
-    tensor: SSAValue
-    axes: Axes
-    users: list[TensorOp]
 
 
 @dataclass
@@ -70,25 +54,25 @@ class Frame:
         """The stages that walk the columns again, after a reduction over them."""
         return [stage for stage, axes in self.axes.items() if stage.producers and axes.column]
 
-    def loads(self, readers: Sequence[Stage]) -> list[Load]:
-        """What reductions read in step with the matrix, by way of ops that only `readers` use."""
-        wanted = {stage.op for stage in readers}
-        axes_of = {stage.op: axes for stage, axes in self.axes.items()}
-        points = _load_points(self.fusion).difference(axes_of)
-        ways: dict[tuple[SSAValue, TensorOp], set[Axes | None]] = {}
-        reduced: set[tuple[SSAValue, Axes | None]] = set()
-        for stage in find_stages(self.fusion, points, fork_outputs=True):
-            for read in stage.reads:
-                in_step = stage.op in wanted and _extent(axes_of[stage.op].column) == self.columns
-                way = _in_step(stage, axes_of[stage.op], read) if in_step else None
-                ways.setdefault((read.source, read.user), set()).add(way)
-                if isinstance(stage.op, ReduceOp):
-                    reduced.add((read.source, way))
-        loads: dict[tuple[SSAValue, Axes], Load] = {}
-        for (tensor, user), (way, *others) in ways.items():
-            if way is not None and not others and (tensor, way) in reduced:
-                loads.setdefault((tensor, way), Load(tensor, way, [])).users.append(user)
-        return list(loads.values())
+    def loads(self, readers: Iterable[Stage]) -> list[Load]:
+        """What `readers` read in step with the matrix, or with its rows or its columns alone."""
+        walks = {
+            stage.op: self.axes[stage]
+            for stage in readers
+            if _extent(self.axes[stage].column) in (self.columns, ONE)
+        }
+        return find_loads(self.fusion, walks)
+
+    def reduced_loads(self, readers: Iterable[Stage]) -> list[Load]:
+        """The loads that are as large as the matrix and that a reduction reads."""
+        return [
+            load
+            for load in self.loads(readers)
+            if self.is_matrix(load) and any(isinstance(op, ReduceOp) for op in load.readers)
+        ]
+
+    def is_matrix(self, load: Load) -> bool:
+        return load.walk.count(None) == self.axes[self.reference].count(None)
 
 
 def walk_order(stage: Stage) -> list[Base]:
@@ -97,40 +81,42 @@ def walk_order(stage: Stage) -> list[Base]:
 
 
 def find_frame(
-    fusion: Fusion, stages: Sequence[Stage], connected_by: Fusion | None = None
+    fusion: Fusion,
+    stages: Sequence[Stage],
+    connected_by: Fusion | None = None,
+    crosswise: Collection[Stage] = (),
 ) -> Frame | Refusal:
     """The frame of the first reduction among `stages`, if they all fit it.
 
-    `connected_by` is a larger fusion through which axes may be matched.
+    `connected_by` is a larger fusion through which axes may be matched. The reductions in
+    `crosswise` must reduce the rows instead of the columns.
     """
-    reference = next((stage for stage in stages if isinstance(stage.op, ReduceOp)), None)
-    if reference is None:
+    reductions = (s for s in stages if isinstance(s.op, ReduceOp) and s not in crosswise)
+    if (reference := next(reductions, None)) is None:
         return Refusal("it has no reduction")
     order = walk_order(reference)
     kept = [axis for axis in order if not axis.is_reduction]
     column = merge_all([axis for axis in order if axis.is_reduction])
     row = merge_all(kept) if kept else None
-    found = counterparts(
-        connected_by or fusion, reference.op.result, [column] if row is None else [column, row]
-    )
+    wanted = [column] if row is None else [column, row]
+    found = counterparts(connected_by or fusion, reference.op.result, wanted)
     frame = Frame(fusion, reference, order[-1].is_reduction)
     first = describe(reference.op.result)
     for stage in stages:
-        name = describe(stage.op.result)
-        own_column, own_row = (*found.get(stage.op.result, (None,)), None)[:2]
-        if row is not None and not _is_whole(own_row, row.extent):
+        tensor, name = stage.op.result, describe(stage.op.result)
+        own_column, own_row = (*found.get(tensor, (None,)), None)[:2]
+        if row is not None and not is_whole(own_row, row.extent):
             return Refusal(f"{name} does not have the axes that {first} keeps")
-        rest = _leftovers(stage.op.result, [own_row])
-        if isinstance(stage.op, ReduceOp):
-            if (own_row and own_row.is_reduction) or not all(axis.is_reduction for axis in rest):
-                return Refusal(f"{name} and {first} reduce different axes")
-        if not _is_whole(own_column, column.extent) or _leftovers(
-            stage.op.result, [own_row, own_column]
-        ):
+        if not is_whole(own_column, column.extent) or leftovers(tensor, [own_row, own_column]):
+            rest = leftovers(tensor, [own_row])
             own_column = merge_all(rest) if rest else None
-        frame.axes[stage] = Axes(own_row, own_column)
+        axes = frame.axes[stage] = Axes(own_row, own_column)
+        if isinstance(stage.op, ReduceOp):
+            reduced, others = reversed(axes) if stage not in crosswise else axes
+            if _kinds(reduced) != {True} or True in _kinds(others):
+                return Refusal(f"{name} and {first} reduce different axes")
         for producer, read in stage.producers:
-            theirs = frame.axes[producer].row
+            theirs = frame.axes[producer].row if producer in frame.axes else None
             if own_row and theirs and canonical(stage.carry(own_row, read)) != canonical(theirs):
                 return Refusal(f"{name} reads other rows of {describe(producer.op.result)}")
     return frame
@@ -140,32 +126,6 @@ def _extent(axis: IterDomain | None) -> Expr:
     return ONE if axis is None else axis.extent
 
 
-def _is_whole(axis: IterDomain | None, extent: Expr) -> bool:
-    """Whether a counterpart walks as many distinct elements as the original."""
-    if axis is None or axis.extent != extent:
-        return False
-    return not any(a.is_broadcast or isinstance(a, Resize) for a in history([axis]))
-
-
-def _leftovers(tensor: SSAValue, axes: Sequence[IterDomain | None]) -> list[IterDomain]:
-    present = [axis for axis in axes if axis is not None]
-    return [axis for axis in uncovered(present, type_of(tensor).logical) if not axis.is_broadcast]
-
-
-def _in_step(stage: Stage, axes: Axes, read: Read) -> Axes | None:
-    """The source's axes, if the read visits each of its elements once."""
-    carried = [axis and canonical(stage.carry(axis, read)) for axis in axes]
-    whole = all(
-        own is None or _is_whole(new, own.extent) for own, new in zip(axes, carried, strict=True)
-    )
-    return Axes(*carried) if whole and not _leftovers(read.source, carried) else None
-
-
-def _load_points(fusion: Fusion) -> set[TensorOp]:
-    """The ops before any reduction that fetch elements from other coordinates."""
-    late: set[object] = set()
-    for op in fusion.ops:
-        if isinstance(op, ReduceOp) or any(operand.owner in late for operand in op.operands):
-            late.add(op)
-    fetches = (CatOp, GatherOp, PadOp, SliceOp)
-    return {op for op in fusion.ops if isinstance(op, fetches) and op not in late}
+def _kinds(axis: IterDomain | None) -> set[bool]:
+    """Whether each logical axis behind an axis is a reduction."""
+    return {base.is_reduction for base in bases([axis] if axis else [])}

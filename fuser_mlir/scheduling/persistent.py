@@ -5,12 +5,12 @@ them. A row that one block cannot hold is spread over a cluster. One that a clus
 read again, provided that there are enough rows to fill the device.
 """
 
-from dataclasses import replace
 from typing import ClassVar
 
 from fuser_mlir.dialects.fuser import type_of
 from fuser_mlir.domain.conditions import at_most
 from fuser_mlir.domain.symbolic import ceildiv
+from fuser_mlir.scheduling.device import WARP
 from fuser_mlir.scheduling.frame import Frame, find_frame
 from fuser_mlir.scheduling.heuristics import (
     LADDER,
@@ -27,6 +27,8 @@ from fuser_mlir.scheduling.scheduler import Candidate, Refusal, Scheduler
 HELD_REGISTERS = 16
 """What a thread holds by preference: enough loads in flight, and room for many threads."""
 MAX_HELD_REGISTERS = 32
+_FEWEST_THREADS = 8
+"""For a row: their vectors then make a whole line of memory."""
 
 
 class PersistentScheduler(Scheduler[RowParameters]):
@@ -69,7 +71,7 @@ def _resident(frame: Frame, candidate: Candidate) -> RowParameters | None:
     """Parameters that keep a row in registers, if it fits."""
     sizes, device = candidate.sizes, candidate.device
     vector, skew = lanes_and_skew(frame, candidate)
-    held = sum(type_of(load.tensor).dtype.itemsize for load in frame.loads(list(frame.axes)))
+    held = sum(type_of(load.tensor).dtype.itemsize for load in frame.reduced_loads(frame.axes))
     registers = ceil_div(max(held, 1) * vector, 4)  # for each vector that a thread holds
     if frame.is_inner:
         across = 1
@@ -77,18 +79,24 @@ def _resident(frame: Frame, candidate: Candidate) -> RowParameters | None:
     else:  # neighbouring rows share a block, so that it reads whole sectors of memory
         across = sizes.round_up(ceildiv(frame.rows, vector), POWERS_OF_TWO[:3])
         loads = sizes.round_up(frame.columns, LADDER)
-    block = min(256, device.max_threads)
+    # With few rows the time is that of one row, which more threads with less to do shorten.
+    is_few = not sizes.holds(at_most(2 * device.multiprocessors * across, frame.rows))
+    preferred = 1 if is_few else clamp(HELD_REGISTERS // registers, 1, 4)
     most = clamp(MAX_HELD_REGISTERS // registers, 1, 8)
-    threads = floor_power_of_two(loads // clamp(HELD_REGISTERS // registers, 1, 4))
-    threads = clamp(threads, min(4, ceil_power_of_two(loads)), block // across)
+    block = min(512, device.max_threads)
+    usual = block if is_few else block // 2
+    threads = floor_power_of_two(loads // preferred)
+    threads = clamp(threads, min(_FEWEST_THREADS, ceil_power_of_two(loads)), usual // across)
     threads = max(threads, ceil_power_of_two(ceil_div(loads, most)))
-    cluster = clamp(threads * across // block, 1, device.max_cluster)
+    spread = max(usual, block // 2 if threads * across <= block * 4 else block)
+    cluster = clamp(threads * across // spread, 1, device.max_cluster)
     threads //= cluster
-    if threads * across > min(device.max_threads, device.registers // (4 * MAX_HELD_REGISTERS)):
+    if threads * across > min(device.max_threads, device.registers // (2 * MAX_HELD_REGISTERS)):
         return None
-    if frame.rows != 1:
-        across = max(across, block // 2 // threads)
+    if not frame.is_inner and threads * across * cluster > 2 * block:
+        return None  # each lane has its own exchange, which costs more than reading twice
+    if frame.rows != 1 and not is_few:
+        across = max(across, usual // 2 // threads)
+    across = max(across, WARP // threads)
     batch = ceil_div(loads, threads * cluster)
-    return replace(
-        RowParameters(vector, across, threads, batch, cluster), skew=skew, persistent=True
-    )
+    return RowParameters(vector, across, threads, batch, cluster, skew=skew, persistent=True)

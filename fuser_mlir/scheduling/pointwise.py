@@ -6,27 +6,30 @@ input is read at whatever coordinates an element needs, with the widest access t
 
 from dataclasses import dataclass
 
+from fuser_mlir.analysis.stages import Stage
+from fuser_mlir.dialects.fuser import type_of
 from fuser_mlir.domain.axes import merge_all
+from fuser_mlir.domain.conditions import at_most
+from fuser_mlir.domain.symbolic import product
 from fuser_mlir.domain.tensor_domain import ParallelType
 from fuser_mlir.scheduling.heuristics import vector_width
 from fuser_mlir.scheduling.memory_order import own_order, widest_reads
 from fuser_mlir.scheduling.scheduler import Candidate, Refusal, Scheduler
 from fuser_mlir.scheduling.tiler import Tiler
 
-_ORDER = {
-    "flat": ParallelType.BIDX,
-    "thread": ParallelType.TIDX,
-    "batch": ParallelType.UNROLL,
-    "lane": ParallelType.VECTORIZE,
-}
+_ROWS_TOGETHER = 4
+_MUCH_TO_READ = 8
+"""Bytes of broadcast operands for each element at which the cache, not memory, sets the pace."""
 
 
 @dataclass(frozen=True)
 class PointwiseParameters:
     vector: int
     threads: int
-    batch: int
-    """Vectors for each thread."""
+    rows: int = 1
+    """How many rows a thread takes its vector from, reading what repeats along them only once."""
+    columns: int = 0
+    """How many inner axes make a row, if `rows` is above 1."""
 
 
 class PointwiseScheduler(Scheduler[PointwiseParameters]):
@@ -35,18 +38,56 @@ class PointwiseScheduler(Scheduler[PointwiseParameters]):
     def choose(self, candidate: Candidate) -> PointwiseParameters | Refusal:
         if candidate.fusion.reductions:
             return Refusal("it has a reduction")
-        sources = [read.source for stage in candidate.stages for read in widest_reads(stage)]
+        stages = candidate.stages
+        sources = [read.source for stage in stages for read in widest_reads(stage)]
         vector = vector_width([*sources, *candidate.fusion.outputs])
-        return PointwiseParameters(vector, min(128, candidate.device.max_threads), 1)
+        threads = min(256, candidate.device.max_threads)
+        reused = min((_reused_axes(stage) for stage in stages), default=0)
+        if reused and _has_rows_to_spare(stages[0], reused, vector, candidate):
+            return PointwiseParameters(vector, threads, _ROWS_TOGETHER, reused)
+        return PointwiseParameters(vector, threads)
 
     def apply(self, candidate: Candidate, parameters: PointwiseParameters) -> None:
         for stage in candidate.stages:
-            if axes := own_order(stage):
-                tiler = Tiler(stage.op.result, flat=merge_all(axes))
-                tiler.split(
-                    "flat",
-                    lane=parameters.vector,
-                    thread=parameters.threads,
-                    batch=parameters.batch,
-                )
-                tiler.arrange(_ORDER)
+            axes = own_order(stage)
+            rows = len(axes) - parameters.columns if parameters.columns else 0
+            if not axes:
+                continue
+            row = merge_all(axes[:rows]) if rows > 0 else None
+            tiler = Tiler(stage.op.result, row=row, flat=merge_all(axes[max(rows, 0) :]))
+            tiler.split("flat", lane=parameters.vector)
+            tiler.split("row", batch=parameters.rows)
+            flat = "flat" if row is None else tiler.merge("row", "flat")
+            tiler.split(flat, thread=parameters.threads)
+            tiler.arrange(
+                {
+                    flat: ParallelType.BIDX,
+                    "thread": ParallelType.TIDX,
+                    "batch": ParallelType.UNROLL,
+                    "lane": ParallelType.VECTORIZE,
+                }
+            )
+
+
+def _reused_axes(stage: Stage) -> int:
+    """How many inner axes the operands span that repeat in each row, if those are much to read."""
+    axes = own_order(stage)
+    spans: list[int] = []
+    reused_bytes = 0
+    for read in stage.reads:
+        varies = [not read.axes[axis.position].is_broadcast for axis in axes]
+        if varies and varies[-1] and not varies[0]:
+            spans.append(len(axes) - varies.index(True))
+            reused_bytes += type_of(read.source).dtype.itemsize
+    return max(spans) if reused_bytes >= _MUCH_TO_READ else 0
+
+
+def _has_rows_to_spare(stage: Stage, columns: int, vector: int, candidate: Candidate) -> bool:
+    """Whether rows hold whole vectors, and fewer threads would still fill the device."""
+    extents, sizes = [axis.extent for axis in own_order(stage)], candidate.sizes
+    threads = candidate.device.multiprocessors * candidate.device.resident_threads
+    return (
+        sizes.divisor(product(extents[-columns:]), vector) == vector
+        and sizes.holds(at_most(_ROWS_TOGETHER, product(extents[:-columns])))
+        and sizes.holds(at_most(threads * vector * _ROWS_TOGETHER, product(extents)))
+    )

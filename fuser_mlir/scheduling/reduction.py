@@ -9,7 +9,7 @@ from fuser_mlir.analysis.fusion import Fusion
 from fuser_mlir.dialects.fuser import ReduceOp, TensorOp, describe
 from fuser_mlir.domain.conditions import at_most
 from fuser_mlir.domain.symbolic import ceildiv
-from fuser_mlir.scheduling.device import WARP
+from fuser_mlir.scheduling.device import WARP, Device
 from fuser_mlir.scheduling.frame import Frame, find_frame
 from fuser_mlir.scheduling.heuristics import (
     LADDER,
@@ -26,6 +26,7 @@ from fuser_mlir.scheduling.scheduler import Candidate, Refusal, Scheduler
 
 BATCH = 4
 """Vectors in flight for each thread: enough to cover the latency of memory at half occupancy."""
+_LIGHT_WORK = 12
 
 
 class ReductionScheduler(Scheduler[RowParameters]):
@@ -89,47 +90,83 @@ def lanes_and_skew(frame: Frame, candidate: Candidate) -> tuple[int, bool]:
 def streaming_parameters(
     frame: Frame, candidate: Candidate, across_launches: bool
 ) -> RowParameters:
-    vector, skew = lanes_and_skew(frame, candidate)
+    """`across_launches` allows partial results, for a second launch to merge."""
     choose = _inner if frame.is_inner else _outer
-    parameters, row_blocks, steps = choose(frame, candidate, vector)
-    device = candidate.device
-    # Too few rows to fill the device: let several blocks share each.
-    threads = parameters.row_threads * parameters.column_threads
-    wanted = device.multiprocessors * device.resident_threads // (2 * threads)
-    spread = floor_power_of_two(min(ceil_div(wanted, row_blocks), steps // 2))
-    if spread > device.max_cluster and across_launches:
-        return replace(parameters, skew=skew, blocks=spread)
-    return replace(parameters, skew=skew, cluster=min(spread, device.max_cluster))
+    return choose(frame, candidate, across_launches)
 
 
-def _inner(frame: Frame, candidate: Candidate, vector: int) -> tuple[RowParameters, int, int]:
-    """Parameters for one block a row, how many blocks that makes, and how many steps each takes."""
+def _inner(frame: Frame, candidate: Candidate, across_launches: bool) -> RowParameters:
     sizes, device = candidate.sizes, candidate.device
+    vector, skew = lanes_and_skew(frame, candidate)
     block = min(256, device.max_threads)
-    vectors = sizes.round_up(ceildiv(frame.columns, vector), LADDER)
+    vectors = sizes.round_up(ceildiv(frame.columns + (vector - 1) * skew, vector), LADDER)
     threads = clamp(floor_power_of_two(vectors // BATCH), min(4, ceil_power_of_two(vectors)), block)
     batch = min(BATCH, ceil_div(vectors, threads))
+    if skew and vectors > threads * batch:
+        batch //= 2  # the checks at a row's ends take registers
     rows_together = max(1, block // 2 // threads) if frame.rows != 1 else 1
+    parameters = RowParameters(vector, rows_together, threads, batch, skew=skew)
     steps = ceil_div(vectors, threads * batch)
-    rows = sizes.round_up(frame.rows, POWERS_OF_TWO[:12]) if steps >= 4 else 1
-    return RowParameters(vector, rows_together, threads, batch), rows, steps
+    if steps < 2:
+        return parameters
+    rows = sizes.round_up(frame.rows, POWERS_OF_TWO[:12])
+    blocks = _blocks_to_fill(device, threads) // rows
+    return _spread(parameters, floor_power_of_two(min(blocks * 2, steps)), device, across_launches)
 
 
-def _outer(frame: Frame, candidate: Candidate, vector: int) -> tuple[RowParameters, int, int]:
+def _outer(frame: Frame, candidate: Candidate, across_launches: bool) -> RowParameters:
     sizes, device = candidate.sizes, candidate.device
+    vector, _ = lanes_and_skew(frame, candidate)
     block = min(256, device.max_threads)
-    vectors = sizes.round_up(ceildiv(frame.rows, vector), POWERS_OF_TWO[:20])
+    rows = sizes.round_up(frame.rows, LADDER[:96])
     columns = sizes.round_up(frame.columns, POWERS_OF_TWO[:24])
-    depth = clamp(columns // BATCH, 1, block // min(vectors, 8))
-    # Wide tiles read whole lines of memory, but narrow ones make more blocks.
-    while depth > block // WARP and vectors * depth >= 8 * block * device.multiprocessors:
+    # Too few columns to share among blocks: narrower vectors make more of those.
+    while vector > 1 and columns <= 4 * block and rows < vector * 4 * device.multiprocessors:
+        vector //= 2
+    vectors = ceil_div(rows, vector)
+    across = min(ceil_power_of_two(vectors), 8)  # a line of memory
+    is_heavy = _is_heavy(frame) and across_launches and columns > 4 * block
+    if is_heavy:  # few threads to a column keep the exchange cheap beside the math
+        block, across = block // 2, min(ceil_power_of_two(vectors), 16)
+    depth = clamp(columns // BATCH, 1, block // across)
+    while depth > 1 and vectors * depth >= device.multiprocessors * device.resident_threads:
         depth //= 2
-    if vectors >= device.multiprocessors * device.resident_threads // 2:
-        depth = 1
-    threads = min(vectors, block // depth)
-    batch = min(BATCH, ceil_div(columns, depth))
-    return (
-        RowParameters(vector, threads, depth, batch),
-        vectors // threads,
-        columns // (depth * batch),
+    across = min(ceil_power_of_two(vectors), block // depth)
+    batch = min(ceil_div(columns, depth), 2 * BATCH if columns <= 16 * depth else BATCH)
+    parameters = RowParameters(vector, across, depth, batch)
+    blocks = _blocks_to_fill(device, across * depth) // ceil_div(vectors, across)
+    steps = columns // (depth * batch)
+    if is_heavy and min(blocks, steps // 2) > 1:
+        return _one_wave(frame, parameters, min(blocks, steps // 2))
+    spread = floor_power_of_two(min(blocks, steps // 2))
+    return _spread(parameters, spread, device, across_launches)
+
+
+def _blocks_to_fill(device: Device, threads: int) -> int:
+    """Half of the threads that a device can hold keep its memory busy."""
+    return device.multiprocessors * min(device.resident_threads // 2 // threads, 32)
+
+
+def _spread(
+    parameters: RowParameters, blocks: int, device: Device, across_launches: bool
+) -> RowParameters:
+    """Lets several blocks share each row: a cluster if that is nearly enough."""
+    if blocks > 2 * device.max_cluster and across_launches:
+        return replace(parameters, blocks=blocks)
+    return replace(parameters, cluster=min(blocks, device.max_cluster))
+
+
+def _is_heavy(frame: Frame) -> bool:
+    """Whether the stages do much for each element, or write as much as they read."""
+    wide = [stage for stage, axes in frame.axes.items() if axes.column is not None]
+    return any(
+        not isinstance(stage.op, ReduceOp) or len(stage.op.results) > 1 or stage.work > _LIGHT_WORK
+        for stage in wide
     )
+
+
+def _one_wave(frame: Frame, parameters: RowParameters, blocks: int) -> RowParameters:
+    """Blocks that last long must all run at once. Tuples need twice the registers, so half fit."""
+    if any(len(stage.op.results) > 1 for stage in frame.axes):
+        return replace(parameters, blocks=max(blocks // 2, 2))
+    return replace(parameters, blocks=blocks, batch=max(parameters.batch // 2, 1))

@@ -17,16 +17,20 @@ from fuser_mlir.domain.sizes import Sizes
 from fuser_mlir.errors import ScheduleError
 from fuser_mlir.rewrites import schedule
 from fuser_mlir.scheduling.device import Device, device_of
+from fuser_mlir.scheduling.inner_outer import InnerOuterScheduler
 from fuser_mlir.scheduling.persistent import InnerPersistentScheduler, OuterPersistentScheduler
 from fuser_mlir.scheduling.pointwise import PointwiseScheduler
 from fuser_mlir.scheduling.reduction import ReductionScheduler
 from fuser_mlir.scheduling.scheduler import Candidate, Refusal, Scheduler
+from fuser_mlir.scheduling.transpose import TransposeScheduler
 
 SCHEDULERS: list[Scheduler[Any]] = [
+    TransposeScheduler(),
     PointwiseScheduler(),
     ReductionScheduler(),
     InnerPersistentScheduler(),
     OuterPersistentScheduler(),
+    InnerOuterScheduler(),
 ]
 
 

@@ -1,7 +1,8 @@
 """The schedule that the reduction and the persistent schedulers share.
 
-Rows go to blocks. The columns of a row are cut, innermost first, into threads, a batch for each
-thread, blocks, and serial steps. Vectors lie along whichever of the two is contiguous in memory.
+Rows go to blocks. The columns of a row are cut, innermost first, into threads, the blocks of a
+cluster, a batch for each thread, more blocks, and serial steps.
+ Vectors lie along whichever of the two is contiguous in memory.
 """
 
 from dataclasses import dataclass
@@ -35,11 +36,11 @@ class RowParameters:
 def schedule_rows(frame: Frame, parameters: RowParameters) -> list[ReduceOp]:
     """Schedules all stages. Returns the reductions that leave partial results, if any do."""
     first_pass = [stage for stage in frame.axes if not stage.producers]
-    loads = frame.loads(list(frame.axes) if parameters.persistent else first_pass)
+    loads = frame.reduced_loads(list(frame.axes) if parameters.persistent else first_pass)
     positions: dict[SSAValue, int] = {}
     for load in loads:
         cache = schedule.cache_after(load.tensor, load.users)
-        tiler = tile(cache, load.axes, frame, parameters)
+        tiler = tile(cache, Axes(*load.walk), frame, parameters)
         if not parameters.persistent:
             positions[cache] = tiler.after("column")
     partials: list[ReduceOp] = []
@@ -49,7 +50,7 @@ def schedule_rows(frame: Frame, parameters: RowParameters) -> list[ReduceOp]:
         tiler = tile(op.result, axes, frame, parameters, unroll=not (loads and is_cached))
         if isinstance(op, ReduceOp):
             if parameters.blocks > 1:
-                op = _leave_partials(op, tiler, frame)
+                op = leave_partials(op, tiler, innermost=frame.is_inner)
                 partials.append(op)
             if not parameters.persistent and (chunk := _fold_chunks(op, tiler)):
                 positions[chunk] = tiler.after("column")
@@ -68,8 +69,8 @@ def tile(
     tiler.split(
         "column",
         column_thread=parameters.column_threads,
-        batch=parameters.batch,
         cluster=parameters.cluster,
+        batch=parameters.batch,
         block=parameters.blocks,
     )
     threads = (ParallelType.TIDY, ParallelType.TIDX)
@@ -94,16 +95,14 @@ def _reduced(op: ReduceOp, positions: list[int]) -> list[int]:
     return [at for at in positions if loop[at].is_reduction]
 
 
-def _leave_partials(op: ReduceOp, tiler: Tiler, frame: Frame) -> ReduceOp:
+def leave_partials(op: ReduceOp, tiler: Tiler, innermost: bool) -> ReduceOp:
     """Reduces all but the block axis into a workspace, laid out for the second launch to read."""
     within_block = tiler.positions([name for name in tiler.names if name != "block"])
     partial = schedule.rfactor(op.result, _reduced(op, within_block))
     domain = domain_of(partial.result)
     block = domain.loop[tiler.names.index("block")]
     others = [axis for axis in type_of(partial.result).logical if axis != block]
-    schedule.set_allocation(
-        partial.result, [*others, block] if frame.is_inner else [block, *others]
-    )
+    schedule.set_allocation(partial.result, [*others, block] if innermost else [block, *others])
     schedule.set_memory(partial.result, MemoryType.WORKSPACE)
     return partial
 

@@ -14,7 +14,14 @@ from dataclasses import dataclass, field
 from xdsl.ir import SSAValue
 
 from fuser_mlir.analysis.fusion import Fusion
-from fuser_mlir.dialects.fuser import ElementwiseOp, ReduceOp, SegmentSetOp, TensorOp, type_of
+from fuser_mlir.dialects.fuser import (
+    BroadcastOp,
+    ElementwiseOp,
+    ReduceOp,
+    SegmentSetOp,
+    TensorOp,
+    type_of,
+)
 from fuser_mlir.domain.sizes import Sizes
 from fuser_mlir.scheduling.device import Device
 from fuser_mlir.scheduling.registry import first_accepting
@@ -61,6 +68,7 @@ def _find_anchors(fusion: Fusion) -> dict[TensorOp, set[TensorOp]]:
             or isinstance(op, ReduceOp | SegmentSetOp)
             or len(cone) > MAX_WORK // 4
             or (shared and _is_costly(op, cone))
+            or _ends_an_epilogue(op, cone, fusion)
         ):
             anchors[op] = cone
         else:
@@ -75,6 +83,23 @@ def _is_costly(op: TensorOp, cone: set[TensorOp]) -> bool:
     sources = {value for each in cone for value in each.operands if value.owner not in cone}
     read = sum(type_of(v).dtype.itemsize for v in sources if _rank(v) >= _rank(op.result))
     return read > 2 * op.type.dtype.itemsize
+
+
+def _ends_an_epilogue(op: TensorOp, cone: set[TensorOp], fusion: Fusion) -> bool:
+    """Whether math on a reduction's result is broadcast here, and would be redone for each copy."""
+    return (
+        isinstance(op, ElementwiseOp)
+        and any(isinstance(value.owner, ReduceOp) for each in cone for value in each.operands)
+        and any(_reaches_larger(result, fusion) for result in op.results)
+    )
+
+
+def _reaches_larger(value: SSAValue, fusion: Fusion) -> bool:
+    return any(
+        _rank(user.result) > _rank(value)
+        or (isinstance(user, BroadcastOp) and _reaches_larger(user.result, fusion))
+        for user, _ in fusion.uses(value)
+    )
 
 
 def _rank(value: SSAValue) -> int:

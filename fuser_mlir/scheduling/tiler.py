@@ -34,12 +34,13 @@ class Tiler:
         if name in self.names and row in self.names:
             schedule.skew(self.tensor, self.names.index(row), self.names.index(name), stride, width)
 
-    def merge(self, outer: str, inner: str) -> None:
-        """The result keeps the outer name."""
+    def merge(self, outer: str, inner: str) -> str:
+        """The result keeps the outer name, which is returned."""
         first, second = self.names.index(outer), self.names.index(inner)
         schedule.merge(self.tensor, first, second)
         self.names[min(first, second)] = outer
         del self.names[max(first, second)]
+        return outer
 
     def arrange(self, order: Mapping[str, ParallelType]) -> None:
         """Puts the axes in the order of the mapping and gives them its parallel types."""
