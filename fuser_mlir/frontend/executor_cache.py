@@ -12,7 +12,7 @@ from fuser_mlir.runtime.executor import Executor
 def flattened(inputs: Sequence[Any]) -> Sequence[Any]:
     """A list or tuple among the inputs is a vector of scalars."""
     for value in inputs:
-        if isinstance(value, list | tuple):
+        if isinstance(value, (list, tuple)):
             return [
                 x for item in inputs for x in (item if isinstance(item, list | tuple) else [item])
             ]

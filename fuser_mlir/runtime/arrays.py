@@ -36,8 +36,11 @@ def torch_dtype(dtype: DType) -> Any:
 
 
 def describe_input(value: Any) -> Argument:
-    if isinstance(value, Number | np.generic):
-        return Argument(None, value.item() if isinstance(value, np.generic) else value)
+    if isinstance(value, np.generic):
+        return Argument(None, value.item())
+    if isinstance(value, Number):
+        plain = next(kind for kind in (bool, int, float, complex) if isinstance(value, kind))
+        return Argument(None, plain(value))  # pyright: ignore[reportArgumentType]
     array = describe_array(value)
     on_host = not array.shape and array.cuda_device is None
     return Argument(array, value.item() if on_host else None)
@@ -60,6 +63,8 @@ def describe_array(value: Any) -> ArrayInfo:
         raise FuserError(
             "it is lazily negated or conjugated: call resolve_neg() and resolve_conj()"
         )
+    if value.numel() and not _has_memory(value):
+        raise FuserError(f"this {type(value).__name__} has no memory behind it")
     name = str(value.dtype).removeprefix("torch.")
     dtype = _known(next((d for d in DType if d.numpy.name == name), None), value.dtype)
     return ArrayInfo(
@@ -112,6 +117,14 @@ def empty_strided(shape: tuple[int, ...], strides: tuple[int, ...], dtype: DType
     return np.ndarray(
         shape, dtype.numpy, memory.view(np.uint8).data, 0, [s * dtype.itemsize for s in strides]
     )
+
+
+def _has_memory(tensor: Any) -> bool:
+    """Fake tensors, wrappers and tensors whose storage was freed have none."""
+    try:
+        return tensor.data_ptr() != 0
+    except RuntimeError:
+        return False
 
 
 def _known(dtype: DType | None, given: object) -> DType:

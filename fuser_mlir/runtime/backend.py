@@ -38,10 +38,10 @@ class Backend(ABC):
     def prepare(self, plan: Plan, sizes: Mapping[str, int]) -> Run:
         """Does all that depends on the sizes alone, so that a call does as little as it can."""
         actions = [self.action(step, sizes) for step in plan.steps]
-        outputs, count = plan.outputs, plan.slot_count
+        outputs, empty = plan.outputs, [None] * plan.slot_count
 
         def run(inputs: Sequence[Any]) -> list[Any]:
-            slots = [*inputs, *[None] * (count - len(inputs))]
+            slots = [*inputs, *empty]
             for action in actions:
                 action(slots)
             return [slots[slot] for slot in outputs]
@@ -52,7 +52,11 @@ class Backend(ABC):
         match step:
             case Allocate(slot, shape, strides, dtype):
                 allocate = self.allocator(evaluated(shape, sizes), evaluated(strides, sizes), dtype)
-                return lambda slots: slots.__setitem__(slot, allocate())
+
+                def fill(slots: Slots) -> None:
+                    slots[slot] = allocate()
+
+                return fill
             case View(slot, source, shape, strides, offset):
                 window = evaluated(shape, sizes), evaluated(strides, sizes), offset.evaluate(sizes)
                 return lambda slots: slots.__setitem__(slot, self.view(slots[source], *window))

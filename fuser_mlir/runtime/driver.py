@@ -1,17 +1,15 @@
-"""The CUDA driver: devices, memory and kernel launches. It is loaded only when a GPU is wanted."""
+"""The CUDA driver: devices and loaded kernels. It is started only when a GPU is wanted."""
 
 from __future__ import annotations
 
 import ctypes
-import struct
-import threading
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import cache
 from typing import Any
 
-from fuser_mlir.domain.conversion import convert
-from fuser_mlir.domain.dtypes import DType
+from cuda.bindings import driver  # pyright: ignore[reportAttributeAccessIssue]
+
 from fuser_mlir.errors import FuserError
 from fuser_mlir.runtime.nvrtc import compile_cubin
 from fuser_mlir.runtime.plan import KernelImage
@@ -21,11 +19,13 @@ _OLDEST_ARCH = 80
 _PORTABLE_CLUSTER = 8
 
 
-@cache
 def bindings() -> Any:
-    from cuda.bindings import driver  # pyright: ignore[reportAttributeAccessIssue]
-
     return driver
+
+
+@cache
+def library() -> ctypes.CDLL:
+    return ctypes.CDLL("libcuda.so.1")
 
 
 def checked(result: tuple[Any, ...]) -> Any:
@@ -40,7 +40,7 @@ def checked(result: tuple[Any, ...]) -> Any:
 def gpu_count() -> int:
     """0 if there is no driver or no GPU. A driver that is there but broken is an error."""
     try:
-        ctypes.CDLL("libcuda.so.1")
+        library()
     except OSError:
         return 0
     (status,) = bindings().cuInit(0)
@@ -82,8 +82,8 @@ class Gpu:
             self.attribute("MAX_THREADS_PER_MULTIPROCESSOR"),
             self.attribute("MAX_THREADS_PER_BLOCK"),
         )
-        self._context = checked(cuda.cuDevicePrimaryCtxRetain(self._handle))
-        self._functions: dict[str, Any] = {}
+        self.context = checked(cuda.cuDevicePrimaryCtxRetain(self._handle))
+        self._functions: dict[tuple[str, int], Any] = {}
 
     def attribute(self, name: str) -> int:
         cuda = bindings()
@@ -94,59 +94,29 @@ class Gpu:
     def current(self) -> Iterator[Any]:
         """Makes the context current for a while, and lends the driver's functions."""
         cuda = bindings()
-        checked(cuda.cuCtxPushCurrent(self._context))
+        checked(cuda.cuCtxPushCurrent(self.context))
         try:
             yield cuda
         finally:
             cuda.cuCtxPopCurrent()
 
     def function(self, kernel: KernelImage) -> Any:
-        if kernel.source not in self._functions:
+        key = kernel.source, kernel.shared_bytes
+        if key not in self._functions:
             cubin = compile_cubin(kernel.source, self.device.arch).cubin
             with self.current() as cuda:
                 module = checked(cuda.cuModuleLoadData(cubin))
                 function = checked(cuda.cuModuleGetFunction(module, kernel.name.encode()))
                 limit = cuda.CUfunction_attribute.CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES
                 checked(cuda.cuFuncSetAttribute(function, limit, kernel.shared_bytes))
-            self._functions[kernel.source] = function
-        return self._functions[kernel.source]
+            self._functions[key] = function
+        return self._functions[key]
 
-    def launcher(
-        self, kernel: KernelImage, sizes: Mapping[str, int]
-    ) -> Callable[[Sequence[int], int], None]:
-        """A function of the arguments' bits (addresses, or `scalar_bits`) and a stream."""
-        cuda, function, grid = bindings(), self.function(kernel), kernel.grid_for(sizes)
-        count = len(kernel.scalars)
-        # Each argument has an 8-byte cell. Narrower ones are its low bytes.
-        cells = (ctypes.c_int64 * (count + len(kernel.size_names) + 1))(
-            *[0] * count, *(sizes[n] for n in kernel.size_names)
-        )
-        table = (ctypes.c_void_p * len(cells))(
-            *range(ctypes.addressof(cells), ctypes.addressof(cells) + 8 * len(cells), 8)
-        )
-        fill, lock = struct.Struct(f"{count}Q").pack_into, threading.Lock()
-        head, tail = (
-            (function, *grid, *kernel.block, kernel.shared_bytes),
-            (ctypes.addressof(table), 0),
-        )
-        call = cuda.cuLaunchKernel
-        if kernel.is_cooperative:
-            with self.current():
-                resident = cuda.cuOccupancyMaxActiveBlocksPerMultiprocessor(
-                    function, kernel.threads, kernel.shared_bytes
-                )
-            kernel.check_resident(grid, checked(resident) * self.device.multiprocessors)
-            call, tail = cuda.cuLaunchCooperativeKernel, tail[:1]
-
-        def launch(arguments: Sequence[int], stream: int, _alive: object = table) -> None:
-            with lock:
-                fill(cells, 0, *arguments)
-                if call(*head, stream, *tail)[0]:  # this thread may not have our context current
-                    with self.current():
-                        checked(call(*head, stream, *tail))
-
-        return launch
-
-
-def scalar_bits(value: Any, dtype: DType) -> int:
-    return int(convert(value, dtype).view(f"u{dtype.itemsize}"))
+    def resident_blocks(self, kernel: KernelImage) -> int:
+        """How many of the kernel's blocks the device holds at once."""
+        function = self.function(kernel)
+        with self.current() as cuda:
+            each = cuda.cuOccupancyMaxActiveBlocksPerMultiprocessor(
+                function, kernel.threads, kernel.shared_bytes
+            )
+        return checked(each) * self.device.multiprocessors

@@ -9,14 +9,16 @@ from typing import Any, NamedTuple
 from xdsl.dialects.builtin import ModuleOp
 
 from fuser_mlir.dialects.program import consult_sizes, main_function
-from fuser_mlir.domain.dtypes import Number
 from fuser_mlir.errors import FuserError
 from fuser_mlir.pipeline import FuserPipeline, flatten, run_passes
-from fuser_mlir.runtime.arrays import describe_input, to_numpy, to_torch
+from fuser_mlir.runtime.adapters import on_numpy_views, with_plain_scalars
+from fuser_mlir.runtime.arrays import describe_input
 from fuser_mlir.runtime.backend import Run
+from fuser_mlir.runtime.call_key import key_function
+from fuser_mlir.runtime.gpu_backends import TorchBackend
 from fuser_mlir.runtime.placement import Placement, place
 from fuser_mlir.runtime.plan import Plan
-from fuser_mlir.runtime.signature import Signature, check_scalar
+from fuser_mlir.runtime.signature import Signature
 from fuser_mlir.scheduling.device import Device, set_device
 
 _MAX_PREPARED = 1024
@@ -38,16 +40,19 @@ class Executor:
         self._pipeline = FuserPipeline(approximate=approximate)
         self._plans: dict[Device, list[Plan]] = {}
         self._prepared: dict[object, Run] = {}
+        self._key = key_function(self.signature)
         self._lock = threading.Lock()
 
     def run(self, inputs: Sequence[Any], device: object = None) -> list[Any]:
         try:
             key = self._key(inputs, device)
-        except (AttributeError, IndexError, RuntimeError, TypeError):
-            key = None  # not the hot path: the checks below say what is wrong, if anything is
-        if (prepared := self._prepared.get(key)) is None:
-            prepared = self._prepare(inputs, device)
-            if key is not None:
+            prepared = self._prepared.get(key)
+        except Exception:  # not torch tensors: the checks say what is wrong, if anything is
+            key = prepared = None
+        if prepared is None:
+            call = self.resolve(inputs, device)
+            prepared = self._prepare(call)
+            if key is not None and self._depends_on_key_alone(call):
                 if len(self._prepared) >= _MAX_PREPARED:
                     self._prepared.clear()
                 self._prepared[key] = prepared
@@ -107,46 +112,13 @@ class Executor:
         run_passes(module, passes[: names.index(last_pass) + 1] if last_pass else passes)
         return module
 
-    def _key(self, inputs: Sequence[Any], device: object) -> object:
-        """All that a prepared run depends on. Only calls on CUDA tensors have one."""
-        signature = self.signature
-        if signature.scalars:
-            numbers = [type(inputs[at]) for at in signature.scalars]
-            numbers += [inputs[at] for at in signature.size_scalars]
-            if not {bool, int, float}.issuperset(numbers[: len(signature.scalars)]):
-                return None
-            device = (device, *numbers)
-            inputs = [value for at, value in enumerate(inputs) if at not in signature.scalars]
-        if not inputs or not inputs[0].is_cuda:
-            return None
-        return device, *[
-            (t.shape, t.stride(), t.dtype, t.data_ptr() & 15, t.get_device()) for t in inputs
-        ]
+    def _depends_on_key_alone(self, call: Call) -> bool:
+        """Without CUDA tensors, the environment and the current device decide the placement."""
+        has_tensors = len(self.signature.scalars) < len(self.signature.types)
+        return has_tensors and isinstance(call.placement.backend, TorchBackend)
 
-    def _prepare(self, inputs: Sequence[Any], device: object) -> Run:
-        placement, plan, sizes = self.resolve(inputs, device)
-        run = placement.backend.prepare(plan, sizes)
-        scalars = {at: self.signature.types[at].dtype for at in self.signature.scalars}
-        if not scalars and not placement.converts_torch:
-            return run
-        convert_tensor = to_numpy if placement.converts_torch else lambda tensor: tensor
-
-        def converted(position: int, value: Any) -> Any:
-            if position not in scalars:
-                return convert_tensor(value)
-            number = value if isinstance(value, Number) else value.item()
-            check_scalar(number, scalars[position])
-            return number
-
-        def adapted(inputs: Sequence[Any]) -> list[Any]:
-            outputs = run([converted(position, value) for position, value in enumerate(inputs)])
-            return [
-                inputs[slot]
-                if slot < len(inputs)
-                else to_torch(output)
-                if placement.converts_torch
-                else output
-                for slot, output in zip(plan.outputs, outputs, strict=True)
-            ]
-
-        return adapted
+    def _prepare(self, call: Call) -> Run:
+        run = call.placement.backend.prepare(call.plan, call.sizes)
+        if call.placement.converts_torch:
+            run = on_numpy_views(run, call.plan, self.signature)
+        return with_plain_scalars(run, call.plan, self.signature) if self.signature.scalars else run

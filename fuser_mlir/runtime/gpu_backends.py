@@ -17,7 +17,8 @@ from fuser_mlir.runtime.arrays import (
     torch_dtype,
 )
 from fuser_mlir.runtime.backend import Action, Backend, Run, Slots, evaluated
-from fuser_mlir.runtime.driver import Gpu, checked, scalar_bits
+from fuser_mlir.runtime.driver import Gpu, checked
+from fuser_mlir.runtime.launch import launcher, scalar_encoder
 from fuser_mlir.runtime.plan import KernelImage, Plan, View
 from fuser_mlir.scheduling.device import VECTOR_BYTES
 
@@ -34,17 +35,15 @@ class GpuBackend(Backend):
     def launcher(
         self, kernel: KernelImage, slots: Sequence[int], sizes: Mapping[str, int]
     ) -> Action:
-        launch, stream = self.gpu.launcher(kernel, sizes), self.stream_getter()
-        if not any(kernel.scalars):
-            return lambda values: launch([values[slot].data_ptr() for slot in slots], stream())
-        arguments = list(zip(slots, kernel.scalars, strict=True))
+        launch, stream = launcher(self.gpu, kernel, sizes), self.stream_getter()
+        encoders = [scalar_encoder(dtype) if dtype else None for dtype in kernel.scalars]
+        parameters = list(zip(slots, encoders, strict=True))
 
         def action(values: Slots) -> None:
-            bits = [
-                scalar_bits(values[s], dtype) if dtype else values[s].data_ptr()
-                for s, dtype in arguments
-            ]
-            launch(bits, stream())
+            arguments = []
+            for slot, encode in parameters:
+                arguments.append(encode(values[slot]) if encode else values[slot].data_ptr())
+            launch(stream(), arguments)
 
         return action
 
@@ -58,10 +57,17 @@ class TorchBackend(GpuBackend):
     def allocator(
         self, shape: tuple[int, ...], strides: tuple[int, ...], dtype: DType
     ) -> Callable[[], Any]:
-        like = sys.modules["torch"].empty(
-            0, dtype=torch_dtype(dtype), device=f"cuda:{self.gpu.index}"
-        )
-        return partial(like.new_empty_strided, shape, strides)
+        torch, index, element = sys.modules["torch"], self.gpu.index, torch_dtype(dtype)
+        # What torch.compile's code allocates with. It skips the dispatcher, and takes no device.
+        on_current, current = torch._C._dynamo.guards._empty_strided_cuda, torch._C._cuda_getDevice
+
+        def allocate() -> Any:
+            if current() == index:
+                return on_current(shape, strides, element)
+            return torch.empty_strided(shape, strides, dtype=element, device=f"cuda:{index}")
+
+        torch.cuda.init()
+        return allocate
 
     def view(
         self, source: Any, shape: tuple[int, ...], strides: tuple[int, ...], offset: int
