@@ -187,6 +187,8 @@ class _Converter:
         self.math.define(op.counter.data, self.builder.add(checked).result)
 
     def _load(self, op: loop.LoadOp) -> SSAValue:
+        if op.written_in:
+            raise FuserError("a thread reads what another wrote: run insert-barriers first")
         op_type = vector.LoadOp if isinstance(op.value.type, VectorType) else memref.LoadOp
         return self.builder.op(op_type, op.buffer, self._offset(op), result=op.value.type)
 
