@@ -17,12 +17,13 @@ from fuser_mlir.frontend.data_type import DATA_TYPE_OF, DataType, category, stor
 from fuser_mlir.frontend.descriptors import compute_tensor_descriptor, input_domain
 from fuser_mlir.frontend.executor_cache import FusionExecutorCache, flattened
 from fuser_mlir.frontend.recording import OPEN, Recording, reports_errors
+from fuser_mlir.frontend.scheduling.manual_execution import ManualExecution
 from fuser_mlir.frontend.values import TensorView, Val, as_val, ir_value
 from fuser_mlir.runtime.arrays import describe_array
 from fuser_mlir.runtime.validation import find_mismatch
 
 
-class FusionDefinition:
+class FusionDefinition(ManualExecution):
     """`with FusionDefinition() as fd:` opens a definition. Inputs are positional, in order.
 
     `approximate=False` keeps all math accurate, also where only 16 bits of it are returned.
@@ -38,6 +39,7 @@ class FusionDefinition:
 
     def __enter__(self) -> Self:
         self.__dict__.pop("fec", None)  # the definition may be about to grow
+        self.__dict__.pop("ke", None)
         self._tokens.append(OPEN.set(self._recording))
         return self
 
@@ -124,6 +126,7 @@ class FusionDefinition:
         try:
             cache = self.fec
         except AttributeError:
+            self._refuse_if_manual()
             if not self._recording.returned.operands:
                 raise NotImplementedError("the definition has no outputs") from None
             cache = self.fec = FusionExecutorCache(

@@ -8,7 +8,7 @@ import re
 import sys
 from collections.abc import Callable
 from contextvars import ContextVar
-from typing import ParamSpec, TypeVar
+from typing import Any, ParamSpec, TypeVar
 
 from xdsl.dialects.builtin import ArrayAttr, DictionaryAttr, ModuleOp
 from xdsl.dialects.func import FuncOp, ReturnOp
@@ -39,6 +39,8 @@ class Recording:
         assert returned is not None
         self.returned = returned
         self._values = 0
+        self.heuristics: Any = None
+        """The choices of the scheduler that the script named, if it did."""
 
     @property
     def module(self) -> ModuleOp:

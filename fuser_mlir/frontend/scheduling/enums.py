@@ -47,6 +47,14 @@ class LoadStoreOpType(Enum):
     tma = "tma"
 
 
+class IdMappingMode(Enum):
+    exact = "exact"
+    almost_exact = "almost_exact"
+    broadcast = "broadcast"
+    permissive = "permissive"
+    loop = "loop"
+
+
 def supported(member: E, kind: type[E], meanings: Mapping[object, T]) -> T:
     """What a member means, by its value. One with no meaning here is refused by name."""
     if not isinstance(member, kind):

@@ -51,6 +51,9 @@ class Schedulable(Handle):
         root = shown_root(self._value)
         return self._axes(root.axes, in_root=True) if root else self.get_logical_domain()
 
+    def get_inline_position(self) -> int:
+        return domain_of(self._value).inline
+
     def has_root(self) -> bool:
         return shown_root(self._value) is not None
 

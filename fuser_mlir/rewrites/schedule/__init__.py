@@ -2,7 +2,11 @@
 
 from fuser_mlir.rewrites.schedule.caching import cache_after, cache_before, cache_fork
 from fuser_mlir.rewrites.schedule.inlining import inline, inline_at, inline_most
-from fuser_mlir.rewrites.schedule.propagation import parallelize_like, transform_like
+from fuser_mlir.rewrites.schedule.propagation import (
+    parallelize_like,
+    producers_up_to,
+    transform_like,
+)
 from fuser_mlir.rewrites.schedule.rfactoring import rfactor
 from fuser_mlir.rewrites.schedule.transforms import (
     circular_buffer,
@@ -29,6 +33,7 @@ __all__ = [
     "merge",
     "parallelize",
     "parallelize_like",
+    "producers_up_to",
     "reorder",
     "resize",
     "rfactor",

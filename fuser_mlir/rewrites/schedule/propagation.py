@@ -46,6 +46,16 @@ def parallelize_like(
         set_domain(tensor, domain)
 
 
+def producers_up_to(reference: SSAValue, boundary: Collection[SSAValue]) -> list[SSAValue]:
+    """The tensors that the reference is computed from, short of the boundary and all behind it."""
+    needed, found = {reference}, []
+    for op in reversed(Fusion.around(reference).ops):
+        if not needed.isdisjoint(op.results) and set(boundary).isdisjoint(op.results):
+            needed.update(op.operands)
+            found += [op.result] * (op is not reference.owner)
+    return found
+
+
 def followers(
     reference: SSAValue, selected: Collection[SSAValue]
 ) -> Iterator[tuple[SSAValue, Counterparts]]:

@@ -1,0 +1,73 @@
+"""`idm`: the axis graphs of a definition, as a script sees them."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+from fuser_mlir.analysis.axis_graphs import AxisGraph, MappingMode, TensorAxis
+from fuser_mlir.analysis.fusion import Fusion
+from fuser_mlir.dialects.locations import schedule_error
+from fuser_mlir.frontend.recording import reports_errors
+from fuser_mlir.frontend.scheduling.enums import IdMappingMode, supported
+from fuser_mlir.frontend.scheduling.iter_domain import IterDomain
+
+if TYPE_CHECKING:
+    from fuser_mlir.frontend import fusion as public
+
+
+class ValGraph:
+    """Groups of axes. It is its own collection of disjoint sets."""
+
+    def __init__(self, graph: AxisGraph) -> None:
+        self._graph = graph
+
+    def map_vals(self, val0: IterDomain, val1: IterDomain) -> None:
+        """Joins the groups of two axes, and those of equal transforms of them."""
+        self._graph.map(_node(val0), _node(val1))
+
+    def disjoint_val_sets(self) -> ValGraph:
+        return self
+
+    def strict_are_mapped(self, entry0: IterDomain, entry1: IterDomain) -> bool:
+        return self._graph.are_mapped(_node(entry0), _node(entry1))
+
+
+class IdModel:
+    """Each graph shows the schedule as it is when the graph is built."""
+
+    @reports_errors
+    def __init__(
+        self,
+        fusion: public.Fusion,
+        build_graphs: bool = False,
+        allow_self_mapping: bool = True,
+        validate: bool = False,
+    ) -> None:
+        """`validate` has nothing to check: there is no second model to compare with."""
+        self._function = fusion._recording.function
+        self._graphs: dict[MappingMode, ValGraph] = {}
+        for mode in IdMappingMode if build_graphs else ():
+            self.maybe_build_graph(mode)
+        if not allow_self_mapping:
+            self._refuse_self_mapping()
+
+    def maybe_build_graph(self, mode: IdMappingMode) -> ValGraph:
+        own = supported(mode, IdMappingMode, {each.value: each for each in MappingMode})
+        if own not in self._graphs:
+            self._graphs[own] = ValGraph(AxisGraph.of(Fusion.of(self._function), own))
+        return self._graphs[own]
+
+    def _refuse_self_mapping(self) -> None:
+        exact, fusion = (
+            self.maybe_build_graph(IdMappingMode.exact)._graph,
+            Fusion.of(self._function),
+        )
+        for tensor in (*fusion.inputs, *(op.result for op in fusion.ops)):
+            if pair := exact.self_mapping(tensor):
+                raise schedule_error(tensor, "its axes {} and {} map to each other".format(*pair))
+
+
+def _node(axis: IterDomain) -> TensorAxis:
+    if not isinstance(axis, IterDomain):
+        raise TypeError(f"expected an IterDomain, not {axis!r}")
+    return axis._node()

@@ -1,0 +1,166 @@
+"""Compiles a fusion to one kernel: as a script scheduled it, or by a scheduler that it named."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING, Any
+
+from xdsl.dialects.builtin import ModuleOp
+
+from fuser_mlir.analysis.fusion import Fusion
+from fuser_mlir.dialects.attributes import Word
+from fuser_mlir.dialects.fuser import SegmentSetOp, domain_of
+from fuser_mlir.dialects.locations import schedule_error
+from fuser_mlir.dialects.program import SCHEDULER, USER, consult_sizes, main_function, scheduler_of
+from fuser_mlir.errors import FuserError, ScheduleError
+from fuser_mlir.frontend.executor_cache import flattened
+from fuser_mlir.frontend.scheduling.handles import Handles
+from fuser_mlir.frontend.scheduling.parameters import (
+    CompileParams,
+    HeuristicParams,
+    LaunchParams,
+    SchedulerType,
+)
+from fuser_mlir.pipeline import flatten, run_passes
+from fuser_mlir.runtime.executor import Executor
+from fuser_mlir.scheduling.device import Device
+from fuser_mlir.scheduling.extraction import SegmentPass
+from fuser_mlir.scheduling.registry import SCHEDULERS, apply_scheduler
+from fuser_mlir.scheduling.scheduler import Candidate, Refusal, Scheduler
+
+if TYPE_CHECKING:
+    from fuser_mlir.frontend import fusion as public
+
+
+class WholeFusionExecutor(Executor):
+    """Gives the whole fusion to one scheduler. Its `parameters`, if set, hold for all sizes."""
+
+    def __init__(self, fusion: public.Fusion, kind: SchedulerType, parameters: Any = None) -> None:
+        if not isinstance(kind, SchedulerType):
+            raise TypeError(f"expected a SchedulerType, not {kind!r}")
+        super().__init__(fusion._recording.module.clone(), fusion._approximate)
+        self._kind, self._parameters = kind, parameters
+        passes = flatten([self._pipeline])
+        cut = [each.name for each in passes].index(SegmentPass.name)
+        self._last_rewrite, self._lowering = passes[cut - 1].name, passes[cut:]
+
+    def choose(self, inputs: Sequence[Any]) -> Any:
+        """The scheduler's parameters for these inputs, or its `Refusal`."""
+        placement, sizes = self.bind(flattened(inputs))
+        device = placement.backend.device
+        choice = self._choose(super().lower(device, sizes, self._last_rewrite), device)
+        return choice if isinstance(choice, Refusal) else choice[1]
+
+    def lower(
+        self, device: Device, sizes: Mapping[str, int], last_pass: str | None = None
+    ) -> ModuleOp:
+        module = super().lower(device, sizes, self._last_rewrite)
+        if isinstance(choice := self._choose(module, device), Refusal):
+            raise refusal_error(self._kind, choice)
+        scheduler, parameters = choice
+        with consult_sizes(module) as known:
+            parameters = self._parameters or parameters
+            apply_scheduler(main_function(module), scheduler, parameters, known, device)
+        run_passes(module, self._lowering)
+        return module
+
+    def _choose(self, module: ModuleOp, device: Device) -> tuple[Scheduler[Any], Any] | Refusal:
+        scheduler = next((each for each in SCHEDULERS if each.name == self._kind.name), None)
+        function = main_function(module)
+        fusion = Fusion.of(function)
+        if scheduler is None:
+            return Refusal(f"there is no separate {self._kind.name} scheduler")
+        if scheduler_of(function) is not None:
+            return Refusal("the fusion has a schedule already")
+        if not fusion.ops:
+            return Refusal("the fusion computes nothing")
+        if any(isinstance(op, SegmentSetOp) for op in fusion.ops):
+            return Refusal("a segment_set asks for more than one kernel")
+        with consult_sizes(module) as sizes:
+            candidate = Candidate(fusion, sizes, device)
+            if candidate.is_too_large():
+                return Refusal("the fusion is too large for one kernel")
+            choice = scheduler.choose(candidate)
+        return choice if isinstance(choice, Refusal) else (scheduler, choice)
+
+
+def refusal_error(kind: SchedulerType, refusal: Refusal) -> ScheduleError:
+    return ScheduleError(f"the {kind.name} scheduler refuses the fusion: {refusal.reason}")
+
+
+class KernelExecutor:
+    """Runs a fusion exactly as it is scheduled. With no schedule, one thread does everything."""
+
+    def __init__(self) -> None:
+        self._executor: Executor | None = None
+        self._device: object = None
+        self._choice: object = None
+
+    def compile(
+        self,
+        fusion: public.Fusion,
+        args: Sequence[Any] = (),
+        launch_constraints: LaunchParams | None = None,
+        compile_params: CompileParams | None = None,
+        scheduler_type: SchedulerType = SchedulerType.none,
+    ) -> None:
+        """Takes the fusion as it is now. Without `args`, the code is made by the first `run`."""
+        chosen = fusion._recording.heuristics
+        if scheduler_type not in (SchedulerType.none, chosen and chosen.scheduler_type):
+            raise ScheduleError(f"the fusion was not given to the {scheduler_type.name} scheduler")
+        self._executor, self._choice = _executor_for(fusion), _choice(chosen)
+        self._device = compile_params and compile_params.device
+        if args:
+            self._check(flattened(args), launch_constraints, compile_params)
+
+    def run(
+        self,
+        args: Sequence[Any],
+        launch_constraints: LaunchParams | None = None,
+        compile_params: CompileParams | None = None,
+    ) -> list[Any]:
+        if self._executor is None:
+            raise FuserError("the KernelExecutor has no fusion: call compile first")
+        args = flattened(args)
+        if compile_params or launch_constraints:
+            self._check(args, launch_constraints, compile_params)
+        return self._executor.run(args, self._device_for(compile_params))
+
+    def is_compiled(self) -> bool:
+        return self._executor is not None
+
+    def is_programmatic_dependent_launch_enabled(self) -> bool:
+        return False
+
+    def _is_current(self, chosen: HeuristicParams | None) -> bool:
+        return self.is_compiled() and self._choice == _choice(chosen)
+
+    def _device_for(self, options: CompileParams | None) -> object:
+        return self._device if options is None or options.device is None else options.device
+
+    def _check(
+        self, args: Sequence[Any], launch: LaunchParams | None, options: CompileParams | None
+    ) -> None:
+        assert self._executor is not None
+        if options:
+            options._check()
+        if launch not in (None, LaunchParams()) or not options:
+            call = self._executor.resolve(args, self._device_for(options))
+            for kernel in call.plan.kernels:
+                (launch or LaunchParams())._check(kernel.block, kernel.grid_for(call.sizes))
+
+
+def _choice(chosen: HeuristicParams | None) -> object:
+    return chosen and (chosen.scheduler_type, chosen._edited())
+
+
+def _executor_for(fusion: public.Fusion) -> Executor:
+    recording = fusion._recording
+    if (chosen := recording.heuristics) is not None:
+        return WholeFusionExecutor(fusion, chosen.scheduler_type, chosen._edited())
+    for view in Handles.of(recording.function.body.block).bulk_copies:
+        if not domain_of(view._value).is_bulk_copy:
+            raise schedule_error(view._value, "a tma copy needs an axis with ParallelType.tma")
+    module = recording.module.clone()
+    main_function(module).attributes.setdefault(SCHEDULER, Word(USER))
+    return Executor(module, fusion._approximate)

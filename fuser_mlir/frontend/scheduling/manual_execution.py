@@ -1,0 +1,63 @@
+"""The methods of `FusionDefinition` that run a manual schedule."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+from fuser_mlir.frontend.executor_cache import flattened
+from fuser_mlir.frontend.recording import Recording
+from fuser_mlir.frontend.scheduling import schedule
+from fuser_mlir.frontend.scheduling.kernel_executor import KernelExecutor
+from fuser_mlir.frontend.scheduling.parameters import CompileParams, HeuristicParams
+from fuser_mlir.runtime.validation import find_mismatch
+
+
+class ManualExecution:
+    sched = schedule
+    ke: KernelExecutor
+    _recording: Recording
+    _approximate: bool
+
+    def manual_execute(
+        self,
+        inputs: Sequence[Any],
+        heuristic_params: HeuristicParams | None = None,
+        *,
+        device: object = None,
+    ) -> list[Any]:
+        """Runs one kernel, exactly as scheduled. With no schedule, one thread does everything."""
+        if hasattr(self, "fec"):
+            raise AssertionError("a definition that has used execute cannot use manual_execute")
+        if not self._recording.returned.operands:
+            raise NotImplementedError("the definition has no outputs")
+        if heuristic_params is not None:
+            if not isinstance(heuristic_params, HeuristicParams):
+                raise TypeError(f"expected HeuristicParams, not {heuristic_params!r}")
+            self._recording.heuristics = heuristic_params
+        if not hasattr(self, "ke"):
+            self.ke = KernelExecutor()
+        if not self.ke._is_current(chosen := self._recording.heuristics):
+            self.ke.compile(self)
+        options = chosen.cparams if chosen else None
+        if device is not None:
+            options = replace(options or CompileParams(), device=device)
+        return self.ke.run(inputs, chosen and chosen.lparams, options)
+
+    def manual_validate(
+        self,
+        inputs: Sequence[Any],
+        reference_outputs: Sequence[Any] | None = None,
+        *,
+        device: object = None,
+    ) -> list[Any]:
+        """`manual_execute`, compared as `validate` compares."""
+        outputs, function = self.manual_execute(inputs, device=device), self._recording.function
+        if problem := find_mismatch(function, flattened(inputs), outputs, reference_outputs):
+            raise AssertionError(problem)
+        return outputs
+
+    def _refuse_if_manual(self) -> None:
+        if hasattr(self, "ke"):
+            raise AssertionError("a definition that has used manual_execute cannot use execute")

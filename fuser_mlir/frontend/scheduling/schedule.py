@@ -1,0 +1,225 @@
+"""`fd.sched`: the primitives that work on many tensors, and the automatic schedulers by name.
+
+An empty selection means every tensor.
+"""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from typing import TYPE_CHECKING, Any
+
+from xdsl.ir import SSAValue
+
+from fuser_mlir.analysis.fusion import Fusion
+from fuser_mlir.errors import ScheduleError
+from fuser_mlir.frontend.recording import current, reports_errors
+from fuser_mlir.frontend.scheduling import enums
+from fuser_mlir.frontend.scheduling.enums import MemoryType, ParallelType
+from fuser_mlir.frontend.scheduling.handles import Handles
+from fuser_mlir.frontend.scheduling.kernel_executor import WholeFusionExecutor, refusal_error
+from fuser_mlir.frontend.scheduling.parameters import (
+    HeuristicParams,
+    PointwiseParams,
+    ReductionParams,
+    SchedulerType,
+)
+from fuser_mlir.frontend.values import Size, TensorView, as_tensor
+from fuser_mlir.rewrites import schedule as primitives
+from fuser_mlir.scheduling.scheduler import Refusal
+
+if TYPE_CHECKING:
+    from fuser_mlir.frontend import fusion as public
+
+Tensors = Collection[TensorView]
+
+_PARAMETER_CLASSES: dict[SchedulerType, type[HeuristicParams]] = {
+    SchedulerType.pointwise: PointwiseParams,
+    SchedulerType.reduction: ReductionParams,
+    SchedulerType.inner_persistent: ReductionParams,
+    SchedulerType.outer_persistent: ReductionParams,
+    SchedulerType.inner_outer_persistent: ReductionParams,
+}
+
+
+@reports_errors
+def transform_like(reference_tv: TensorView, selected_tensors: Tensors = ()) -> None:
+    """Replays the reference's loop transforms on the others."""
+    primitives.transform_like(_value(reference_tv), _values(selected_tensors))
+
+
+@reports_errors
+def parallelize_like(
+    reference_tv: TensorView,
+    pos: int = -1,
+    selected_tensors: Tensors = (),
+    selected_parallel_types: Collection[ParallelType] = (),
+    propagate_padding: bool = True,
+) -> None:
+    """Copies the parallel types of the first `pos` axes. No axis has padding to propagate."""
+    kinds = list(map(enums.parallel_type, selected_parallel_types))
+    primitives.parallelize_like(
+        _value(reference_tv), _values(selected_tensors), operator.index(pos), kinds
+    )
+
+
+@reports_errors
+def inline_most(selected_tensors: Tensors = ()) -> None:
+    """Shares loops with consumers as deeply as is legal."""
+    primitives.inline_most(_values(selected_tensors or tensors()))
+
+
+@reports_errors
+def inline_at(
+    reference_tv: TensorView,
+    pos: int = -1,
+    best_effort: bool = False,
+    selected_tensors: Tensors = (),
+) -> None:
+    """Shares the loops that match the reference's first `pos`; with `best_effort`, those it can."""
+    primitives.inline_at(
+        _value(reference_tv), operator.index(pos), best_effort, _values(selected_tensors)
+    )
+
+
+@reports_errors
+def bounded_transform_backward(
+    from_: TensorView, /, pos: int, to: Tensors, propagate_parallel_type: bool = False
+) -> None:
+    """Replays the first `pos` axes on the producers that lie between a tensor and those in `to`."""
+    reference, position = _value(from_), operator.index(pos)
+    if between := primitives.producers_up_to(reference, _values(to)):
+        primitives.transform_like(reference, between, position)
+        if propagate_parallel_type:
+            primitives.parallelize_like(reference, between, position)
+
+
+@reports_errors
+def warp_specialize(
+    tv: TensorView,
+    number_of_stages: int,
+    prefetch_distance: int,
+    parallel_type: ParallelType,
+    num_registers: tuple[int, int] | None = None,
+) -> None:
+    raise ScheduleError("warp specialization is not supported: use circular_buffer")
+
+
+@reports_errors
+def tensors() -> list[TensorView]:
+    """The tensors of the open definition that have axes, inputs first."""
+    block = current().function.body.block
+    values = (*block.args, *(r for op in Fusion.of(current().function).ops for r in op.results))
+    views = map(Handles.of(block).view, values)
+    return [view for view in views if view.is_tensor() and view.get_logical_domain()]
+
+
+@reports_errors
+def can_schedule(
+    fusion: public.Fusion, scheduler_type: SchedulerType, inputs: Sequence[Any]
+) -> tuple[bool, str]:
+    """Whether the scheduler takes the whole fusion for these inputs, and if not, why."""
+    choice = WholeFusionExecutor(fusion, scheduler_type).choose(inputs)
+    return (False, choice.reason) if isinstance(choice, Refusal) else (True, "")
+
+
+@reports_errors
+def find_compatible_schedulers(fusion: public.Fusion, inputs: Sequence[Any]) -> list[SchedulerType]:
+    return [kind for kind in SchedulerType if can_schedule(fusion, kind, inputs)[0]]
+
+
+@reports_errors
+def compute_heuristics(
+    fusion: public.Fusion, scheduler_type: SchedulerType, inputs: Sequence[Any]
+) -> HeuristicParams:
+    """What the scheduler would choose for these inputs."""
+    if isinstance(choice := WholeFusionExecutor(fusion, scheduler_type).choose(inputs), Refusal):
+        raise refusal_error(scheduler_type, choice)
+    return _PARAMETER_CLASSES.get(scheduler_type, HeuristicParams)(scheduler_type, choice)
+
+
+@reports_errors
+def schedule(
+    fusion: public.Fusion,
+    scheduler_type: SchedulerType,
+    inputs: Sequence[Any] | None = None,
+    heuristic_params: HeuristicParams | None = None,
+) -> HeuristicParams:
+    """Gives the fusion to a scheduler for `manual_execute`, with inputs or with its parameters."""
+    given = heuristic_params if inputs is None else inputs
+    if given is None or not (inputs is None or heuristic_params is None):
+        raise TypeError("schedule takes either inputs or heuristic_params")
+    if not isinstance(given, HeuristicParams):
+        given = compute_heuristics(fusion, scheduler_type, given)
+    if given.scheduler_type is not scheduler_type:
+        raise ScheduleError(f"the parameters are the {given.scheduler_type.name} scheduler's")
+    fusion._recording.heuristics = given
+    return given
+
+
+# The older spellings of TensorView's methods.
+
+
+@reports_errors
+def split(arg: TensorView, dim: int, factor: Size, inner_split: bool = True) -> None:
+    as_tensor(arg).split(dim, factor, inner_split)
+
+
+@reports_errors
+def merge(arg: TensorView, dim: int) -> None:
+    as_tensor(arg).merge(dim)
+
+
+@reports_errors
+def reorder(arg: TensorView, old2new: Mapping[int, int]) -> None:
+    as_tensor(arg).reorder(old2new)
+
+
+@reports_errors
+def parallelize(tensor: TensorView, axis: int, parallel_type: ParallelType) -> None:
+    as_tensor(tensor).axis(axis).parallelize(parallel_type)
+
+
+@reports_errors
+def rfactor(arg: TensorView, dims: Sequence[int]) -> TensorView:
+    return as_tensor(arg).rfactor(dims)
+
+
+reduction_factor = rfactor
+
+
+@reports_errors
+def cache_after(tensor: TensorView, *options: Any) -> TensorView:
+    return as_tensor(tensor).cache_after(*options)
+
+
+@reports_errors
+def cache_before(tensor: TensorView, *options: Any) -> TensorView:
+    return as_tensor(tensor).cache_before(*options)
+
+
+@reports_errors
+def cache_fork(tensor: TensorView) -> TensorView:
+    return as_tensor(tensor).cache_fork()
+
+
+@reports_errors
+def set_memory_type(tensor: TensorView, memory_type: MemoryType) -> None:
+    as_tensor(tensor).set_memory_type(memory_type)
+
+
+@reports_errors
+def set_allocation_as_loop(tensor: TensorView) -> None:
+    as_tensor(tensor).set_allocation_domain(tensor.get_loop_domain(), True)
+
+
+def is_reduction(tensor: TensorView) -> bool:
+    return any(axis.is_reduction() for axis in as_tensor(tensor).get_logical_domain())
+
+
+def _value(tensor: TensorView) -> SSAValue:
+    return as_tensor(tensor)._editable()
+
+
+def _values(selected: Iterable[TensorView]) -> list[SSAValue]:
+    return list(map(_value, selected))
