@@ -74,13 +74,15 @@ def reshape_root(old: Sequence[Expr], new: Sequence[Expr]) -> RootDomain:
 
 
 def _common_run(old: Sequence[Expr], new: Sequence[Expr]) -> tuple[int, int]:
-    """The lengths of the shortest prefixes with visibly equal products, else of the whole lists."""
+    """The lengths of the shortest prefixes that visibly have equal products, or equal rests."""
     prefixes = {product(new[:count]): count for count in range(len(new) - 1, 0, -1)}
     size = ONE
     for count, extent in enumerate(old[:-1], 1):
         size *= extent
         if size in prefixes and size != 0:
             return count, prefixes[size]
-    if len(old) > 1 and len(new) > 1 and old[-1] == new[-1] != 0:
-        return _common_run(old[:-1], new[:-1])
+    suffixes = {product(new[count:]): count for count in range(1, len(new))}
+    for count in range(len(old) - 1, 0, -1):
+        if (size := product(old[count:])) in suffixes and size != 0:
+            return _common_run(old[:count], new[: suffixes[size]])
     return len(old), len(new)

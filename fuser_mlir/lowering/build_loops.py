@@ -94,7 +94,7 @@ def _build_kernel(
             external[tensor] = parameter
             attributes.append(DictionaryAttr({}))
             continue
-        strides, alignment = host_layout(actual, sizes)
+        strides, alignment = host_layout(actual, tensor, sizes)
         view = builder.add(loop.ViewOp.of([parameter], [parameter.type], strides=strides)).view
         external[tensor], view.name_hint = view, tensor.name_hint
         attributes.append(DictionaryAttr({ALIGNMENT: Int(alignment)}))

@@ -6,10 +6,10 @@ from typing import ClassVar
 
 from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp
+from xdsl.dialects.func import FuncOp
 from xdsl.ir import Operation, SSAValue
 from xdsl.passes import ModulePass
 from xdsl.pattern_rewriter import (
-    GreedyRewritePatternApplier,
     PatternRewriter,
     PatternRewriteWalker,
     RewritePattern,
@@ -19,13 +19,16 @@ from fuser_mlir.dialects.attributes import Literal
 from fuser_mlir.dialects.fuser import (
     ELEMENTWISE_OPS,
     ConstantOp,
+    CopyOp,
     ElementwiseOp,
     TensorOp,
+    TensorType,
     domain_of,
     set_domain,
     type_of,
 )
 from fuser_mlir.dialects.program import unscheduled_functions
+from fuser_mlir.domain.axes import Base
 from fuser_mlir.domain.dtypes import DType, Number
 from fuser_mlir.domain.replay import replay_domains
 
@@ -35,10 +38,28 @@ class Rewrite:
 
     def __init__(self, op: TensorOp, rewriter: PatternRewriter) -> None:
         self.op, self.rewriter = op, rewriter
+        self.built: set[object] = set()
 
     def insert(self, op: TensorOp) -> SSAValue:
         op.location = self.op.location
+        self.built.add(op)
         return self.rewriter.insert(op).result
+
+    def redo(
+        self,
+        op: TensorOp,
+        operands: Sequence[SSAValue],
+        logical: Sequence[Base] | None = None,
+        dtype: DType | None = None,
+        **changes: object,
+    ) -> SSAValue:
+        """The same op on other operands. What is not given stays, but for the domain."""
+        own = TensorType.of(op.type.logical if logical is None else logical, dtype or op.type.dtype)
+        new = type(op).create(
+            operands=operands, result_types=[own] * len(op.results), properties=dict(op.properties)
+        )
+        new.update(domain=None, **changes)
+        return self.insert(new)
 
     def constant(self, value: Number, dtype: DType) -> SSAValue:
         return self.insert(ConstantOp.make((), dtype, value=Literal.spell(value)))
@@ -56,26 +77,56 @@ Rule = Callable[[TensorOp, Rewrite], SSAValue | Sequence[SSAValue] | None]
 
 @dataclass(frozen=True)
 class RulePattern(RewritePattern):
-    """A rule as an xDSL pattern. A replacement that the rule built inherits the op's domains."""
+    """Rules as an xDSL pattern. The first that matches replaces the op.
 
-    rule: Rule
+    A rule need not think of layouts or of aliasing. A replacement that it built inherits the op's
+    domains. One that was there before is copied, unless it can stand in as it is.
+    """
+
+    rules: Sequence[Rule]
 
     def match_and_rewrite(self, op: Operation, rewriter: PatternRewriter, /) -> None:
         if not isinstance(op, TensorOp):
             return
-        last_old = op.prev_op
-        if (new := self.rule(op, Rewrite(op, rewriter))) is None:
-            return
-        results = [new] if isinstance(new, SSAValue) else list(new)
-        built: set[object] = set()
-        cursor = op.prev_op
-        while cursor is not None and cursor is not last_old:
-            built.add(cursor)
-            cursor = cursor.prev_op
-        for result in results:
-            if op.domain is not None and result.owner in built:
-                set_domain(result, replay_domains(domain_of(op.result), domain_of(result)))
-        rewriter.replace(op, [], results)
+        rewrite = Rewrite(op, rewriter)
+        for rule in self.rules:
+            if (new := rule(op, rewrite)) is not None:
+                _replace(rewrite, [new] if isinstance(new, SSAValue) else new)
+                return
+
+
+def _replace(rewrite: Rewrite, replacements: Sequence[SSAValue]) -> None:
+    op, results = rewrite.op, list[SSAValue]()
+    for old, new in zip(op.results, replacements, strict=True):
+        if new.owner not in rewrite.built and not _can_stand_in(new, old):
+            new = rewrite.insert(CopyOp.make([new]))
+        if new.owner in rewrite.built:
+            new.name_hint = old.name_hint
+            if op.domain is not None:
+                set_domain(new, replay_domains(domain_of(old), domain_of(new)))
+        results.append(new)
+    unused = [operand.owner for operand in op.operands]
+    rewrite.rewriter.replace(op, [], results)
+    while unused:  # at once, since rules count uses
+        producer = unused.pop()
+        if isinstance(producer, TensorOp) and producer.parent and _is_dead(producer):
+            unused += [operand.owner for operand in producer.operands]
+            rewrite.rewriter.erase(producer)
+
+
+def _can_stand_in(new: SSAValue, old: SSAValue) -> bool:
+    """Whether no layout is lost, and no output comes to share the storage of another tensor."""
+    if has_domain(old):
+        return False
+    is_spare = isinstance(new.owner, TensorOp) and not has_domain(new) and not is_output(new)
+    return is_spare or not is_output(old)
+
+
+def apply_rules(function: FuncOp, rules: Sequence[Rule]) -> None:
+    """Until none matches."""
+    if PatternRewriteWalker(RulePattern(rules)).rewrite_region(function.body):
+        erase_dead_ops(function)
+        function.update_function_type()
 
 
 @dataclass(frozen=True)
@@ -85,19 +136,34 @@ class RulesPass(ModulePass):
     RULES: ClassVar[Sequence[Rule]]
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
-        patterns: list[RewritePattern] = [RulePattern(rule) for rule in self.RULES]
         for function in unscheduled_functions(op):
-            applier = GreedyRewritePatternApplier(patterns, dce_enabled=False)
-            if PatternRewriteWalker(applier).rewrite_region(function.body):
-                erase_dead_ops(function)
-                function.update_function_type()
+            apply_rules(function, self.RULES)
 
 
 def erase_dead_ops(function: Operation) -> None:
     for op in list(function.walk(reverse=True)):
-        if isinstance(op, TensorOp) and not any(result.first_use for result in op.results):
+        if isinstance(op, TensorOp) and _is_dead(op):
             op.detach()
             op.erase()
+
+
+def _is_dead(op: Operation) -> bool:
+    return not any(result.first_use for result in op.results)
+
+
+def is_output(value: SSAValue) -> bool:
+    """Whether anything but a tensor op sees it."""
+    return not all(isinstance(use.operation, TensorOp) for use in value.uses)
+
+
+def has_domain(value: SSAValue) -> bool:
+    """Whether its op declares a layout, a sharding or a schedule."""
+    return isinstance(value.owner, TensorOp) and value.owner.domain is not None
+
+
+def is_private(value: SSAValue) -> bool:
+    """Whether one op alone sees a result, and nothing is declared about it, so that it may go."""
+    return value.has_one_use() and not is_output(value) and not has_domain(value)
 
 
 def elementwise(value: SSAValue, name: str) -> ElementwiseOp | None:

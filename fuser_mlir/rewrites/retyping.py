@@ -1,6 +1,7 @@
 """Changing the axes and sizes of tensors in place."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from functools import cache
 
 from xdsl.dialects.builtin import ArrayAttr, DictionaryAttr
 from xdsl.dialects.func import FuncOp
@@ -10,7 +11,7 @@ from xdsl.rewriter import Rewriter
 from fuser_mlir.dialects.attributes import Index, Indices
 from fuser_mlir.dialects.fuser import TensorType, definition, domain_of, set_domain, type_of
 from fuser_mlir.dialects.fuser.domain_attr import DomainAttr
-from fuser_mlir.domain.axes import Base, substitution
+from fuser_mlir.domain.axes import Base, broadcast_axis, substitution
 from fuser_mlir.domain.symbolic import Expr
 from fuser_mlir.domain.tensor_domain import TensorDomain
 
@@ -37,13 +38,18 @@ def replace_axes(value: SSAValue, axes: Sequence[Base]) -> SSAValue:
 
 def substitute_sizes(function: FuncOp, values: Mapping[str, Expr]) -> None:
     """Replaces size symbols in every type, domain and parameter of a function."""
-    if not values:
-        return
+    if values:
+        map_sizes(function, lambda size: size.substitute(values))
 
+
+def map_sizes(function: FuncOp, replace: Callable[[Expr], Expr]) -> None:
+    """Replaces each symbolic integer in the types, domains and parameters of a function."""
+
+    @cache
     def substituted(attribute: Attribute) -> Attribute:
         match attribute:
             case Index():
-                return Index(attribute.data.substitute(values))
+                return Index(replace(attribute.data))
             case Indices():
                 return Indices(each(attribute.data))
             case DomainAttr(data=clauses):
@@ -56,11 +62,11 @@ def substitute_sizes(function: FuncOp, values: Mapping[str, Expr]) -> None:
         return attribute
 
     def each(numbers: Sequence[Expr]) -> tuple[Expr, ...]:
-        return tuple(number.substitute(values) for number in numbers)
+        return tuple(map(replace, numbers))
 
     def axis(old: Base) -> Base:
-        expanded = None if old.expanded is None else old.expanded.substitute(values)
-        return Base(old.position, old.extent.substitute(values), old.kind, expanded)
+        size = replace(old.size)
+        return broadcast_axis(0, size) if old.is_broadcast else Base(0, size, old.kind)
 
     ops = list(function.body.block.ops)
     for op in ops:

@@ -24,9 +24,11 @@ from fuser_mlir.dialects.locations import blame
 from fuser_mlir.dialects.program import SCHEDULER, consult_sizes, main_function, scheduler_of
 from fuser_mlir.domain.layout import strides
 from fuser_mlir.domain.replay import replay_domains
+from fuser_mlir.domain.sizes import Sizes
 from fuser_mlir.errors import FuserError
 from fuser_mlir.rewrites.patterns import erase_dead_ops
 from fuser_mlir.scheduling.device import device_of
+from fuser_mlir.scheduling.fresh_extents import with_fresh_extents
 from fuser_mlir.scheduling.segmenter import segment
 
 
@@ -42,8 +44,12 @@ def allocate(value: SSAValue) -> host.AllocOp:
         return host.AllocOp.of((), [boundary_type(value)], strides=strides(domain_of(value)))
 
 
-def extract(fusion: Fusion, name: str) -> FuncOp:
-    """A private function with a copy of the fusion's ops."""
+def extract(fusion: Fusion, name: str, sizes: Sizes) -> FuncOp:
+    """A private function that computes the fusion, from inputs described in its own terms."""
+    return with_fresh_extents(_copy(fusion, name), sizes)
+
+
+def _copy(fusion: Fusion, name: str) -> FuncOp:
     function = FuncOp(name, ([boundary_type(v) for v in fusion.inputs], ()), visibility="private")
     copies: dict[SSAValue, SSAValue] = dict(zip(fusion.inputs, function.args, strict=True))
     for original, argument in zip(fusion.inputs, function.args, strict=True):
@@ -61,7 +67,8 @@ def outline(module: ModuleOp, main: FuncOp, segments: list[Fusion], scheduler: s
     views = [op for op in main.body.block.ops if isinstance(op, host.ViewOp)]
     results: dict[SSAValue, SSAValue] = {}
     for number, fusion in enumerate(segments):
-        function = extract(fusion, f"{main.sym_name.data}_segment{number}")
+        with consult_sizes(module) as sizes:
+            function = extract(fusion, f"{main.sym_name.data}_segment{number}", sizes)
         function.location = main.location
         if scheduler is not None:
             function.attributes[SCHEDULER] = Word(scheduler)

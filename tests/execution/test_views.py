@@ -34,7 +34,7 @@ def expected_views(x):
 @pytest.fixture(scope="module")
 def four_views():
     with FusionDefinition() as fd:
-        for view in views_of(fd.ops, fd.define_tensor([4, 6, 8], dtype=DataType.BFloat16)):
+        for view in views_of(fd.ops, fd.define_tensor([-1, -1, -1], dtype=DataType.BFloat16)):
             fd.add_output(view)
     return fd
 

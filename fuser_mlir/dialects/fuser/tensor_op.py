@@ -167,4 +167,6 @@ def _admits(inferred: Base, declared: Base) -> bool:
         return False
     if inferred.kind is IterType.SYMBOLIC or inferred.size == 1:
         return declared.is_reduction == inferred.is_reduction
+    if inferred.expanded is not None and declared.kind is IterType.ITERATION:
+        return True  # the result holds the repeated elements one by one
     return inferred.kind is declared.kind or declared.size == 0

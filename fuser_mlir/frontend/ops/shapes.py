@@ -10,6 +10,7 @@ from fuser_mlir.domain.symbolic import ZERO, Expr, maximum, minimum, product
 from fuser_mlir.errors import FuserError
 from fuser_mlir.frontend.data_type import category
 from fuser_mlir.frontend.descriptors import memory_order
+from fuser_mlir.frontend.ops.strided_slices import every_nth
 from fuser_mlir.frontend.recording import reports_errors
 from fuser_mlir.frontend.values import (
     Operand,
@@ -115,8 +116,8 @@ def slice_(
 ) -> TensorView:
     _per_axis(arg, "start_indices", start_indices)
     _per_axis(arg, "end_indices", end_indices)
-    if strides is not None and any(size_of(step) != 1 for step in strides):
-        raise FuserError("strides other than 1 are not supported")
+    if strides is not None:
+        _per_axis(arg, "strides", strides)
     starts, stops = [size_of(i) for i in start_indices], [size_of(i) for i in end_indices]
     for dim, extent in enumerate(() if manual_normalization else shape_of(arg)):
         start, stop = starts[dim], stops[dim]
@@ -127,7 +128,10 @@ def slice_(
         starts[dim], stops[dim] = _clamped(start, extent), _clamped(stop, extent)
         if starts[dim] != 0 and (start.terms or stop.terms):
             stops[dim] = maximum(starts[dim], stops[dim])
-    return _view(fuser.SliceOp, arg, start=tuple(starts), stop=tuple(stops))
+    result = _view(fuser.SliceOp, arg, start=tuple(starts), stop=tuple(stops))
+    for dim, step in enumerate(map(size_of, () if strides is None else strides)):
+        result = result if step == 1 else every_nth(result, dim, step)
+    return result
 
 
 def _clamped(bound: Expr, extent: Expr) -> Expr:

@@ -54,7 +54,8 @@ def prepare_aliases(function: FuncOp, sizes: Sizes) -> None:
 
 def _has_elements(value: SSAValue) -> bool:
     """Whether it is a tensor in the memory of one device, and not an empty one."""
-    is_local = isinstance(value.type, TensorType) and not domain_of(value).is_scheduled
+    domain = domain_of(value)
+    is_local = isinstance(value.type, TensorType) and not domain.is_scheduled and not domain.mesh
     return is_local and 0 not in type_of(value).shape
 
 

@@ -8,6 +8,7 @@ from xdsl.ir import SSAValue
 
 from fuser_mlir.dialects.fuser import (
     CatOp,
+    ExpandOp,
     FullOp,
     GatherOp,
     PadOp,
@@ -17,6 +18,7 @@ from fuser_mlir.dialects.fuser import (
     type_of,
 )
 from fuser_mlir.dialects.locations import blame
+from fuser_mlir.domain.axes import broadcast_axis
 from fuser_mlir.domain.dtypes import Number
 from fuser_mlir.domain.op_table import identity
 from fuser_mlir.rewrites.patterns import Rewrite, RulesPass
@@ -27,7 +29,8 @@ def is_empty(value: SSAValue) -> bool:
 
 
 def empty_result(op: TensorOp, rewrite: Rewrite) -> Sequence[SSAValue] | None:
-    if isinstance(op, FullOp) or not is_empty(op.result):
+    made = op.operands[0].owner if isinstance(op, ExpandOp) else op
+    if isinstance(made, FullOp) or not is_empty(op.result):
         return None
     return [_filled(op, op.type.dtype.numpy.type(0).item(), rewrite) for _ in op.results]
 
@@ -51,8 +54,7 @@ def empty_pieces(op: TensorOp, rewrite: Rewrite) -> SSAValue | None:
     pieces = [piece for piece in op.operands if not is_empty(piece)]
     if not isinstance(op, CatOp) or len(pieces) == len(op.operands):
         return None
-    joined = CatOp.of(pieces, op.result_types, axis=op.axis.data)
-    return rewrite.insert(joined)
+    return rewrite.redo(op, pieces)
 
 
 def gather_from_nothing(op: TensorOp, rewrite: Rewrite) -> None:
@@ -63,7 +65,12 @@ def gather_from_nothing(op: TensorOp, rewrite: Rewrite) -> None:
 
 def _filled(op: TensorOp, value: SSAValue | Number, rewrite: Rewrite) -> SSAValue:
     fill = value if isinstance(value, SSAValue) else rewrite.constant(value, op.type.dtype)
-    return rewrite.insert(FullOp.of([fill], [TensorType.of(op.type.visible, op.type.dtype)]))
+    axes = op.type.visible
+    stored = [broadcast_axis(0) if axis.is_broadcast else axis for axis in axes]
+    full = rewrite.insert(FullOp.of([fill], [TensorType.of(stored, op.type.dtype)]))
+    if all(axis.expanded is None for axis in axes):
+        return full
+    return rewrite.insert(ExpandOp.of([full], [TensorType.of(axes, op.type.dtype)]))
 
 
 @dataclass(frozen=True)

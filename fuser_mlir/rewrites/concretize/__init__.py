@@ -8,13 +8,15 @@ from xdsl.dialects.func import FuncOp
 from xdsl.passes import ModulePass
 
 from fuser_mlir.analysis.fusion import Fusion
-from fuser_mlir.dialects.fuser import TensorOp, type_of
+from fuser_mlir.dialects.fuser import ReshapeOp, TensorOp, type_of
 from fuser_mlir.dialects.locations import blame
-from fuser_mlir.dialects.program import consult_sizes, main_function
+from fuser_mlir.dialects.program import consult_sizes, main_function, scheduler_of
 from fuser_mlir.domain.axes import Base, IterType, broadcast_axis
 from fuser_mlir.domain.conditions import at_most, equal
 from fuser_mlir.domain.sizes import Sizes
 from fuser_mlir.domain.symbolic import ZERO
+from fuser_mlir.rewrites.concretize.extents import line_up_reshape, resolve_clamps
+from fuser_mlir.rewrites.concretize.trivial_ops import simplify_trivial_ops
 from fuser_mlir.rewrites.retyping import replace_axes, substitute_sizes
 
 
@@ -26,12 +28,17 @@ def concretize(function: FuncOp, sizes: Sizes) -> None:
     extents = [size for argument in function.args for size in type_of(argument).shape]
     empty = [e for e in extents if e.name and not sizes.holds(at_most(1, e), if_unknown=True)]
     substitute_sizes(function, {extent.text: ZERO for extent in empty})
+    resolve_clamps(function, sizes)
     for argument in function.args:
         replace_axes(argument, [_settle(axis, sizes) for axis in type_of(argument).logical])
     for op in Fusion.of(function).ops:
         with blame(op):
             _concretize_op(op, sizes)
+            if isinstance(op, ReshapeOp):
+                line_up_reshape(op, function, sizes)
     function.update_function_type()
+    if scheduler_of(function) is None:
+        simplify_trivial_ops(function)
 
 
 def _concretize_op(op: TensorOp, sizes: Sizes) -> None:

@@ -1,0 +1,41 @@
+"""Recognizes a tensor that repeats another along one axis."""
+
+from typing import NamedTuple
+
+from xdsl.ir import SSAValue
+
+from fuser_mlir.dialects.fuser import BroadcastOp, ExpandOp, ReshapeOp, type_of
+from fuser_mlir.domain.symbolic import Expr
+
+
+class Repeat(NamedTuple):
+    """A broadcast axis at `position`, expanded to `times`, and merged into `axis` of the source.
+
+    With the new axis outside, `ab` becomes `abab`. With it inside, `ab` becomes `aabb`.
+    """
+
+    axis: int
+    position: int
+    times: Expr
+
+
+def find_repeat(value: SSAValue) -> tuple[SSAValue, Repeat] | None:
+    """The source and how it is repeated."""
+    if not isinstance(reshape := value.owner, ReshapeOp):
+        return None
+    if not isinstance(expand := reshape.operands[0].owner, ExpandOp):
+        return None
+    if not isinstance(broadcast := expand.operands[0].owner, BroadcastOp):
+        return None
+    source, wide = broadcast.operands[0], expand.type.visible
+    expanded = [at for at, axis in enumerate(wide) if axis.expanded is not None]
+    if len(expanded) != 1 or tuple(expanded) != broadcast.axes.data:
+        return None
+    (position,), old = expanded, type_of(source).visible
+    for axis in (position, position - 1):
+        if 0 <= axis < len(old) and not old[axis].is_broadcast:
+            shape = list(type_of(source).shape)
+            shape[axis] *= wide[position].size
+            if tuple(shape) == reshape.type.shape:
+                return source, Repeat(axis, position, wide[position].size)
+    return None

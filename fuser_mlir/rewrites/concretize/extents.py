@@ -1,0 +1,72 @@
+"""Decisions that simplify extents: the branch that a clamp takes, and the plan of a reshape."""
+
+from collections.abc import Iterator
+from functools import cache
+
+from xdsl.dialects.func import FuncOp
+
+from fuser_mlir.dialects.fuser import ReshapeOp
+from fuser_mlir.domain.conditions import at_most, equal
+from fuser_mlir.domain.sizes import Sizes
+from fuser_mlir.domain.symbolic import OPERATIONS, Atom, Expr, of_atom, product, symbol
+from fuser_mlir.rewrites.retyping import map_sizes, substitute_sizes
+
+
+def resolve_clamps(function: FuncOp, sizes: Sizes) -> None:
+    """Replaces each min and max by the operand that the example picks, under a guard."""
+
+    @cache
+    def resolved(size: Expr) -> Expr:
+        return size.map_atoms(branch)
+
+    def branch(atom: Atom) -> Expr:
+        if atom.op == "symbol":
+            return of_atom(atom)
+        left, right = map(resolved, atom.operands)
+        if atom.op not in ("min", "max") or not sizes.knows(left - right):
+            return OPERATIONS[atom.op](left, right)
+        # On a tie, a slice up to the end keeps the name of its axis. Otherwise a constant wins.
+        first, other = sorted(
+            (left, right), key=lambda e: (atom.op == "max" or not e.name, e.constant is None)
+        )
+        ordered = at_most(first, other) if atom.op == "min" else at_most(other, first)
+        return first if sizes.holds(ordered) else other
+
+    map_sizes(function, resolved)
+
+
+def line_up_reshape(op: ReshapeOp, function: FuncOp, sizes: Sizes) -> None:
+    """Makes runs of axes that have equal sizes in the example look equal, under a guard.
+
+    A reshape of `[B, S, H]` to `[a, b, c, d]` merges all it has. Once `a` is `B` and `b` is `S`, it
+    only splits `H`, and the other axes pass through.
+    """
+    while solution := next(_alignments(op, sizes), None):
+        substitute_sizes(function, solution)
+
+
+def _alignments(op: ReshapeOp, sizes: Sizes) -> Iterator[dict[str, Expr]]:
+    old, new = ([n for n in own.shape if n != 1] for own in (op.operand_type(), op.type))
+    if 0 in old or not all(map(sizes.knows, (*old, *new))):
+        return
+    for direction in (1, -1):
+        for before in _running_products(old[::direction]):
+            for after in _running_products(new[::direction]):
+                solution = _solve(after, before) or _solve(before, after)
+                if solution and sizes.holds(equal(before, after)):
+                    yield solution
+
+
+def _running_products(extents: list[Expr]) -> list[Expr]:
+    return [product(extents[: count + 1]) for count in range(len(extents))]
+
+
+def _solve(left: Expr, right: Expr) -> dict[str, Expr] | None:
+    """The value of the one symbol that `left` is a multiple of, at which it equals `right`."""
+    if len(left.symbols) != 1 or not left.symbols.isdisjoint(right.symbols):
+        return None
+    (name,) = left.symbols
+    factor = left.content
+    if left != symbol(name) * factor or right.content % factor or right == factor:
+        return None
+    return {name: right // factor}

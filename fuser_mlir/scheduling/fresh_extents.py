@@ -1,0 +1,84 @@
+"""A segment names the extents of its inputs afresh, rather than by how others computed them.
+
+    %x: [M * N] in the fusion  ->  %x: [size.0] in the segment, where size.0 = M * N
+
+The host evaluates the definition, and the kernel takes one number instead of working it out.
+"""
+
+from collections.abc import Mapping
+from functools import cache, partial
+from math import inf
+
+from xdsl.dialects.func import FuncOp
+
+from fuser_mlir.analysis.fusion import Fusion
+from fuser_mlir.analysis.verification import used_symbols
+from fuser_mlir.dialects.fuser import type_of
+from fuser_mlir.domain.conditions import at_most, equal
+from fuser_mlir.domain.sizes import Sizes
+from fuser_mlir.domain.symbolic import OPERATIONS, Atom, Expr, of_atom, split_multiples
+from fuser_mlir.rewrites.retyping import map_sizes
+
+
+def with_fresh_extents(segment: FuncOp, sizes: Sizes) -> FuncOp:
+    """The segment with a symbol for each input extent that was computed outside it.
+
+    Constants stay. So does an extent whose parts the segment uses anyway, as it does if it reshapes
+    `[M * N]` to `[M, N]`: a new name would hide how its axes line up.
+    """
+    shapes = (size for argument in segment.args for size in type_of(argument).shape)
+    derived = sorted(
+        {s for s in shapes if s.terms and not s.name}, key=lambda s: (len(s.text), s.text)
+    )
+    while derived:
+        scratch = Sizes(definitions=sizes.definitions)
+        trial = _renamed(segment, {extent: scratch.define(extent) for extent in derived})
+        left = used_symbols(trial)
+        foreign = [extent for extent in derived if not extent.symbols <= left]
+        if len(foreign) < len(derived):
+            derived = foreign
+        elif _open_equalities(trial) > _open_equalities(segment):
+            derived.pop()
+        else:
+            return _renamed(segment, {extent: _define(extent, sizes) for extent in derived})
+    return segment
+
+
+def _define(extent: Expr, sizes: Sizes) -> Expr:
+    """The extent's symbol. What the simplifier knew of the extent, it knows of the symbol."""
+    facts, name = sizes.facts(), sizes.define(extent)
+    low, high = facts.bounds(extent)
+    known = [at_most(int(max(low, 1)), name)]  # an empty axis has the constant extent 0
+    if high < inf:
+        known.append(at_most(name, int(high)))
+    if (multiple := facts.simplify(extent).content) > 1:
+        known.append(equal(name % multiple, 0))
+    sizes.guards |= dict.fromkeys(known)
+    return name
+
+
+def _renamed(segment: FuncOp, names: Mapping[Expr, Expr]) -> FuncOp:
+    copy = segment.clone()
+    for extent, name in names.items():
+        map_sizes(copy, cache(partial(_folded, extent, name)))
+    return copy
+
+
+def _folded(extent: Expr, name: Expr, value: Expr) -> Expr:
+    """`value`, with `name` wherever it visibly holds `extent`."""
+
+    def within(atom: Atom) -> Expr:
+        if atom.op == "symbol":
+            return of_atom(atom)
+        return OPERATIONS[atom.op](*(_folded(extent, name, each) for each in atom.operands))
+
+    if value.symbols.isdisjoint(extent.symbols):
+        return value
+    times, rest = split_multiples(value, extent)
+    return _folded(extent, name, times) * name + rest.map_atoms(within)
+
+
+def _open_equalities(segment: FuncOp) -> int:
+    """How many sizes must be equal without visibly being so."""
+    required = (condition for op in Fusion.of(segment).ops for condition, _ in op.requirements())
+    return sum(each.relation == "==" and each.constant is None for each in required)

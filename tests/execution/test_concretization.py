@@ -1,0 +1,124 @@
+"""Slices, pads, reshapes and expands whose sizes are known only at run time."""
+
+import itertools
+
+import numpy as np
+import pytest
+
+from fuser_mlir import DataType, FuserError, FusionDefinition
+from tests.support.plans import kernels, schedulers
+
+
+def numbered(*shape):
+    return np.arange(1, 1 + np.prod(shape), dtype=np.float32).reshape(shape)
+
+
+def integer(fd):
+    return fd.define_scalar(dtype=DataType.Int)
+
+
+def assert_outputs(got, *want):
+    for one, other in zip(got, want, strict=True):
+        np.testing.assert_array_equal(one, np.asarray(other, np.float32), strict=True)
+
+
+def test_slice_of_a_slice_clamps_to_the_input():
+    with FusionDefinition() as fd:
+        y = fd.ops.slice(fd.ops.neg(fd.define_tensor([-1], True)), [0], [2])
+        fd.add_output(fd.ops.abs(y))
+        fd.add_output(fd.ops.abs(fd.ops.slice(y, [0], [1])))
+    for x in map(numbered, (5, 1, 0)):
+        assert_outputs(fd.execute([x]), x[:2], x[:1])
+    assert fd.fec.is_compiled([numbered(7)])
+
+
+def test_run_time_bounds_clamp_as_in_python():
+    with FusionDefinition() as fd:
+        x = fd.define_tensor([-1], True)
+        fd.add_output(fd.ops.slice(x, [integer(fd)], [integer(fd)]))
+    x = numbered(5)
+    for start, stop in itertools.product([-100, -5, -2, -1, 0, 1, 3, 4, 5, 7, 100], repeat=2):
+        assert_outputs(fd.execute([x, start, stop]), x[start:stop])
+
+
+def test_pad_and_sum_of_a_slice_that_may_be_a_broadcast_or_empty():
+    with FusionDefinition() as fd:
+        x = fd.define_tensor([-1], True)
+        head = fd.ops.slice(x, [0], [integer(fd)])
+        fd.add_output(fd.ops.pad(head, [1, 1]))
+        fd.add_output(fd.ops.sum(head))
+    x = numbered(5)
+    for count in (3, 1, 0):
+        outputs = fd.execute([x, count])
+        assert_outputs(outputs, np.pad(x[:count], 1), x[:count].sum())
+        assert not np.shares_memory(outputs[1], x)
+    assert set(schedulers(fd, [x, 1])) == {"pointwise"}
+
+
+def test_slice_of_one_element_stretches():
+    with FusionDefinition() as fd:
+        x, w = fd.define_tensor([-1], True), fd.define_tensor([4], True)
+        fd.add_output(fd.ops.add(fd.ops.slice(x, [0], [integer(fd)]), w))
+    x, w = numbered(5), 10 * numbered(4)
+    for count in (1, 4):
+        assert_outputs(fd.execute([x, w, count]), x[:count] + w)
+    with pytest.raises(FuserError, match="sizes along axis 0 differ"):
+        fd.execute([x, w, 3])
+
+
+def test_reshape_to_run_time_sizes():
+    with FusionDefinition() as fd:
+        x = fd.define_tensor([-1, -1], True)
+        fd.add_output(fd.ops.neg(fd.ops.reshape(x, [integer(fd), integer(fd)])))
+    x = numbered(3, 4)
+    for shape in [(4, 3), (12, 1), (3, 4)]:
+        assert_outputs(fd.execute([x, *shape]), -x.reshape(shape))
+    assert fd.fec.is_compiled([numbered(5, 8), 5, 8])
+    with pytest.raises(FuserError, match="number of elements"):
+        fd.execute([x, 5, 3])
+
+
+def test_axes_that_a_run_time_reshape_leaves_alone_do_not_prevent_fusion():
+    with FusionDefinition() as fd:
+        x = fd.define_tensor([-1, -1], True)
+        groups = fd.ops.reshape(x, [integer(fd), integer(fd), integer(fd)])
+        peak = fd.ops.max(groups, [1, 2])
+        fd.add_output(fd.ops.sub(x, fd.ops.broadcast(peak, [False, True])))
+    inputs = [numbered(3, 8), 3, 2, 4]
+    fd.validate(inputs)
+    assert len(kernels(fd, inputs)) == 1
+
+
+def test_expand_that_may_expand_nothing():
+    with FusionDefinition() as fd:
+        x = fd.define_tensor([1, 4], True)
+        fd.add_output(fd.ops.sum(fd.ops.expand(x, [integer(fd), 4]), [0]))
+    x = numbered(1, 4)
+    for count in (3, 1, 0):
+        assert_outputs(fd.execute([x, count]), count * x[0])
+
+
+def test_empty_axis_beside_an_expanded_one():
+    with FusionDefinition() as fd:
+        x = fd.define_tensor([-1, -1], [None, True])
+        fd.add_output(fd.ops.sum(x, [1]))
+        fd.add_output(fd.ops.neg(x))
+    x = np.broadcast_to(numbered(0), (3, 0))
+    assert_outputs(fd.execute([x]), np.zeros(3), x)
+
+
+def test_slices_with_steps():
+    with FusionDefinition() as fd:
+        x = fd.define_tensor([-1, -1], True)
+        fd.add_output(fd.ops.slice(x, [0, 1], [100, 100], [2, 3]))
+        fd.add_output(fd.ops.sum(fd.ops.slice(x, [1, 0], [100, 6], [1, integer(fd)]), [1]))
+    for x, step in [(numbered(5, 8), 2), (numbered(4, 7), 1), (numbered(1, 2), 9)]:
+        assert_outputs(fd.execute([x, step]), x[::2, 1::3], x[1:, :6:step].sum(1))
+    for step in (0, -1):
+        with pytest.raises(FuserError):
+            fd.execute([numbered(5, 8), step])
+
+
+def test_constant_step_must_be_positive():
+    with FusionDefinition() as fd, pytest.raises(FuserError, match="slice: axis 0: .* positive"):
+        fd.ops.slice(fd.define_tensor([8]), [0], [8], [0])
