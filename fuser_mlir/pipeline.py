@@ -30,6 +30,7 @@ from fuser_mlir.rewrites.apply_schedule import ApplySchedulePass
 from fuser_mlir.rewrites.concretize import ConcretizePass
 from fuser_mlir.rewrites.presegment import PRESEGMENT_PASSES
 from fuser_mlir.rewrites.presegment.relax_precision import RelaxPrecisionPass
+from fuser_mlir.rewrites.share_functions import ShareKernelsPass, ShareSegmentsPass
 from fuser_mlir.scheduling.device import device_named, set_device
 from fuser_mlir.scheduling.extraction import SegmentPass
 from fuser_mlir.scheduling.registry import AutoSchedulePass
@@ -95,6 +96,7 @@ class LowerPipeline(Pipeline):
     def passes(self) -> Sequence[ModulePass]:
         return [
             BuildLoopsPass(),
+            ShareKernelsPass(),
             PredicatesPass(),
             InsertBarriersPass(),
             CircularBuffersPass(),
@@ -127,6 +129,7 @@ class FuserPipeline(Pipeline):
             ConcretizePass(),
             PresegmentPipeline(self.approximate),
             SegmentPass(),
+            ShareSegmentsPass(),
             AutoSchedulePass(),
             LowerPipeline(),
         ]

@@ -4,6 +4,7 @@ Either way the IR is verified after every pass, and NVRTC compiles every kernel.
 """
 
 import functools
+import os
 
 import pytest
 
@@ -11,7 +12,15 @@ from fuser_mlir import pipeline
 from fuser_mlir.runtime import executor
 from fuser_mlir.runtime.driver import gpu_count
 from fuser_mlir.runtime.nvrtc import compile_cubin
+from fuser_mlir.runtime.plan_cache import forget_plans
 from fuser_mlir.runtime.simulator_backend import SimulatorBackend
+
+os.environ["FUSER_CACHE_DIR"] = ""  # no disk cache, here or in the processes that tests start
+
+
+@pytest.fixture(autouse=True)
+def _compile_anew():
+    forget_plans()
 
 
 @pytest.fixture(autouse=True, scope="session")

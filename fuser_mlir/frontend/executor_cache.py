@@ -28,7 +28,7 @@ class FusionExecutorCache:
 
     def is_compiled(self, inputs: Sequence[Any], device: object = None) -> bool:
         placement, sizes = self._executor.bind(flattened(inputs), device)
-        return self._executor.find_plan(placement.backend.device, sizes) is not None
+        return self._executor.find_plan(placement.backend.target, sizes) is not None
 
     def get_cuda_kernel(
         self, inputs: Sequence[Any], intrinsic_code: bool = False, device: object = None

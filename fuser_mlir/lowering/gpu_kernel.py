@@ -35,7 +35,7 @@ class GpuKernel:
                     f"a kernel needs {LAUNCH}, {INDEX_BITS}, {SHARED_BYTES} and {SIZE_PARAMETERS}"
                 )
         geometry = geometry_of(function)
-        self.body = function.body.block
+        self.function, self.body = function, function.body.block
         self.name = function.sym_name.data
         self.scheduler = scheduler_of(function) or USER
         self.index_bits, self.shared_bytes, self.size_names = bits.data, shared.data, sizes.data

@@ -7,6 +7,7 @@ from typing import Any
 from fuser_mlir.domain.dtypes import DType
 from fuser_mlir.domain.symbolic import Expr
 from fuser_mlir.runtime.plan import Allocate, KernelImage, Launch, Plan, Release, Step, View
+from fuser_mlir.runtime.plan_cache import Target
 from fuser_mlir.scheduling.device import Device
 
 Slots = list[Any]
@@ -19,6 +20,11 @@ class Backend(ABC):
 
     name: str
     device: Device
+    is_simulated = False
+
+    @property
+    def target(self) -> Target:
+        return Target(self.device, self.is_simulated)
 
     @abstractmethod
     def allocator(

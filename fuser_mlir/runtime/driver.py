@@ -11,7 +11,6 @@ from typing import Any
 from cuda.bindings import driver  # pyright: ignore[reportAttributeAccessIssue]
 
 from fuser_mlir.errors import FuserError
-from fuser_mlir.runtime.nvrtc import compile_cubin
 from fuser_mlir.runtime.plan import KernelImage
 from fuser_mlir.scheduling.device import Device
 
@@ -103,7 +102,7 @@ class Gpu:
     def function(self, kernel: KernelImage) -> Any:
         key = kernel.source, kernel.shared_bytes
         if key not in self._functions:
-            cubin = compile_cubin(kernel.source, self.device.arch).cubin
+            cubin = kernel.compiled(self.device.arch).cubin
             with self.current() as cuda:
                 module = checked(cuda.cuModuleLoadData(cubin))
                 function = checked(cuda.cuModuleGetFunction(module, kernel.name.encode()))

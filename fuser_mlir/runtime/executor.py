@@ -4,10 +4,12 @@ from __future__ import annotations
 
 import threading
 from collections.abc import Mapping, Sequence
+from functools import partial
 from typing import Any, NamedTuple
 
 from xdsl.dialects.builtin import ModuleOp
 
+from fuser_mlir.analysis.fingerprint import fingerprint
 from fuser_mlir.dialects.program import consult_sizes, main_function
 from fuser_mlir.errors import FuserError
 from fuser_mlir.pipeline import FuserPipeline, flatten, run_passes
@@ -18,6 +20,7 @@ from fuser_mlir.runtime.call_key import key_function
 from fuser_mlir.runtime.gpu_backends import TorchBackend
 from fuser_mlir.runtime.placement import Placement, place
 from fuser_mlir.runtime.plan import Plan
+from fuser_mlir.runtime.plan_cache import Target, plan_for
 from fuser_mlir.runtime.signature import Signature
 from fuser_mlir.scheduling.device import Device, set_device
 
@@ -38,7 +41,8 @@ class Executor:
     def __init__(self, module: ModuleOp, approximate: bool = True) -> None:
         self.module, self.signature = module, Signature(main_function(module))
         self._pipeline = FuserPipeline(approximate=approximate)
-        self._plans: dict[Device, list[Plan]] = {}
+        self._program = f"{fingerprint(module)} {self._pipeline!r}"
+        self._plans: dict[Target, list[Plan]] = {}
         self._prepared: dict[object, Run] = {}
         self._key = key_function(self.signature)
         self._lock = threading.Lock()
@@ -61,18 +65,13 @@ class Executor:
     def resolve(self, inputs: Sequence[Any], device: object = None) -> Call:
         """Checks the inputs, and finds or compiles the plan for them."""
         placement, sizes = self.bind(inputs, device)
-        target = placement.backend.device
+        target = placement.backend.target
         with self._lock:
-            if found := self.find_plan(target, sizes):
-                return Call(placement, *found)
-            plan = Plan.of(self.lower(target, sizes))
-            accepted = plan.accept(sizes)
-            if accepted is None:
-                raise FuserError(
-                    "the inputs do not pass the guards that the module was lowered with"
-                )
-            self._plans.setdefault(target, []).append(plan)
-        return Call(placement, plan, accepted)
+            while not (found := self.find_plan(target, sizes)):
+                lower = partial(self.lower, target.device, sizes)
+                plan = plan_for(self._program, target, sizes, lower)
+                self._plans.setdefault(target, []).append(plan)
+        return Call(placement, *found)
 
     def bind(
         self, inputs: Sequence[Any], device: object = None
@@ -93,10 +92,10 @@ class Executor:
         return place(tensors, device), sizes
 
     def find_plan(
-        self, device: Device, sizes: Mapping[str, int]
+        self, target: Target, sizes: Mapping[str, int]
     ) -> tuple[Plan, dict[str, int]] | None:
         """A compiled plan whose guards these sizes pass. It involves no IR."""
-        accepted = ((plan, plan.accept(sizes)) for plan in self._plans.get(device, ()))
+        accepted = ((plan, plan.accept(sizes)) for plan in self._plans.get(target, ()))
         return next(((plan, values) for plan, values in accepted if values is not None), None)
 
     def lower(

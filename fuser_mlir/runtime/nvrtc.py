@@ -1,7 +1,10 @@
 """Compiles CUDA source with NVRTC, which needs neither a GPU nor a driver."""
 
+import os
 import re
-from functools import lru_cache
+from collections.abc import Iterable
+from concurrent.futures import ThreadPoolExecutor
+from functools import cache, lru_cache
 from typing import Any, NamedTuple
 
 from fuser_mlir.errors import FuserError
@@ -23,6 +26,31 @@ def compile_cubin(source: str, arch: int) -> Binary:
         re.search(p, log) for p in (r"Used (\d+) registers", r"(\d+) bytes stack frame")
     )
     return Binary(cubin, int(registers[1]) if registers else 0, int(stack[1]) if stack else 0)
+
+
+def compile_cubins(sources: Iterable[str], arch: int) -> dict[str, Binary]:
+    """Each distinct source is compiled once, and all at the same time: NVRTC releases the GIL."""
+    distinct = list(dict.fromkeys(sources))
+    if len(distinct) < 2:
+        return {source: compile_cubin(source, arch) for source in distinct}
+    with ThreadPoolExecutor(os.cpu_count()) as threads:
+        binaries = threads.map(lambda source: compile_cubin(source, arch), distinct)
+        return dict(zip(distinct, binaries, strict=True))
+
+
+@cache
+def warm_up(arch: int) -> None:
+    """NVRTC's first compile is slow. This gets it done while the caller lowers a real kernel."""
+    thread = ThreadPoolExecutor(1)
+    thread.submit(compile_cubin, "__global__ void warm_up() {}", arch)
+    thread.shutdown(wait=False)
+
+
+@cache
+def identity() -> str:
+    """What a binary depends on besides its source and its target."""
+    _, major, minor = _bindings().nvrtcVersion()
+    return " ".join([f"NVRTC {major}.{minor}", *_OPTIONS])
 
 
 def compile_ptx(source: str, arch: int) -> str:

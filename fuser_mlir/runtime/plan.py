@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
-from dataclasses import dataclass, field
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field, replace
 from math import prod
 from typing import NamedTuple
 
@@ -20,6 +20,7 @@ from fuser_mlir.errors import FuserError, ScheduleError
 from fuser_mlir.lowering.builder import dtype_of
 from fuser_mlir.lowering.cuda_printer import print_kernel
 from fuser_mlir.lowering.gpu_kernel import GpuKernel, gpu_kernels
+from fuser_mlir.runtime.nvrtc import Binary, compile_cubin
 
 _GRID_LIMITS = {"x": (1 << 31) - 1, "y": 65535, "z": 65535}
 
@@ -40,6 +41,8 @@ class KernelImage:
     index_bits: int
     ir: GpuKernel | None = field(default=None, compare=False)
     """What the simulator runs."""
+    binary: Binary | None = field(default=None, compare=False, repr=False)
+    """What a GPU runs."""
 
     @staticmethod
     def of(kernel: GpuKernel) -> KernelImage:
@@ -63,6 +66,9 @@ class KernelImage:
     @property
     def threads(self) -> int:
         return prod(self.block)
+
+    def compiled(self, arch: int) -> Binary:
+        return self.binary or compile_cubin(self.source, arch)
 
     def grid_for(self, sizes: Mapping[str, int]) -> tuple[int, ...]:
         grid = tuple(extent.evaluate(sizes) for extent in self.grid)
@@ -121,7 +127,7 @@ class Plan:
     def of(module: ModuleOp) -> Plan:
         """Reads the plan off a module that is lowered to the end."""
         main, sizes = main_function(module), read_sizes(module)
-        kernels = {kernel.name: kernel for kernel in gpu_kernels(module)}
+        kernels = {kernel.name: KernelImage.of(kernel) for kernel in gpu_kernels(module)}
         slots: dict[SSAValue, int] = {argument: argument.index for argument in main.args}
         last_use = {value: op for op in main.body.block.ops for value in op.operands}
         steps: list[Step] = []
@@ -137,9 +143,7 @@ class Plan:
                     window = op.tensor.type.shape, op.strides.data, op.offset.data
                     steps.append(View(slots[op.tensor], slots[op.source], *window))
                 case host.LaunchOp():
-                    steps.append(
-                        Launch(KernelImage.of(kernels[op.kernel.root_reference.data]), used)
-                    )
+                    steps.append(Launch(kernels[op.kernel.root_reference.data], used))
                 case ReturnOp():
                     outputs = used
                     break
@@ -154,6 +158,14 @@ class Plan:
     @property
     def kernels(self) -> list[KernelImage]:
         return [step.kernel for step in self.steps if isinstance(step, Launch)]
+
+    def map_kernels(self, change: Callable[[KernelImage], KernelImage]) -> Plan:
+        changed = {kernel: change(kernel) for kernel in set(self.kernels)}
+        steps = (
+            step._replace(kernel=changed[step.kernel]) if isinstance(step, Launch) else step
+            for step in self.steps
+        )
+        return replace(self, steps=tuple(steps))
 
     def accept(self, sizes: Mapping[str, int]) -> dict[str, int] | None:
         """All the sizes that the steps need, if these pass the guards."""

@@ -10,7 +10,6 @@ from fuser_mlir.runtime.backend import Action, Slots
 from fuser_mlir.runtime.driver import checked
 from fuser_mlir.runtime.executor import Call
 from fuser_mlir.runtime.gpu_backends import DeviceArray, GpuBackend
-from fuser_mlir.runtime.nvrtc import compile_cubin
 from fuser_mlir.runtime.plan import Allocate, KernelImage, Launch
 
 _ROUNDS, _LAUNCHES = 5, 20
@@ -54,7 +53,7 @@ def profile(call: Call, inputs: Sequence[Any], scalars: Sequence[int]) -> list[K
                 prod(size.evaluate(sizes) for size in step.shape) * step.dtype.itemsize
             )
         elif isinstance(step, Launch):
-            registers = compile_cubin(step.kernel.source, backend.device.arch).registers
+            registers = step.kernel.compiled(backend.device.arch).registers
             moved = sum(nbytes[slot] for slot in step.slots)
             profiles.append(
                 KernelProfile(step.kernel, step.kernel.grid_for(sizes), registers, moved, seconds)

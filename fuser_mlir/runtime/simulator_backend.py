@@ -22,6 +22,7 @@ class SimulatedArray(NamedTuple):
 
 class SimulatorBackend(Backend):
     name = "simulator"
+    is_simulated = True
 
     def __init__(self, device: Device) -> None:
         self.device = device

@@ -1,0 +1,98 @@
+"""One compile for equal definitions: plans are shared in the process and through the disk."""
+
+from __future__ import annotations
+
+import dataclasses
+import gc
+import threading
+from collections import deque
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from functools import lru_cache
+from typing import NamedTuple
+
+from xdsl.dialects.builtin import ModuleOp
+
+from fuser_mlir.errors import FuserError
+from fuser_mlir.runtime import disk_cache, nvrtc
+from fuser_mlir.runtime.plan import Plan
+from fuser_mlir.scheduling.device import Device
+
+_MAX_PROGRAMS, _MAX_PLANS = 256, 64
+
+
+class Target(NamedTuple):
+    device: Device
+    is_simulated: bool
+    """The simulator runs a kernel's IR, and a GPU its binary."""
+
+
+class _Shelf:
+    """The plans of one program for one target."""
+
+    def __init__(self) -> None:
+        self.plans: deque[Plan] = deque(maxlen=_MAX_PLANS)
+        self.lock = threading.Lock()
+
+
+@lru_cache(_MAX_PROGRAMS)
+def _shelf(program: str, target: Target) -> _Shelf:
+    return _Shelf()
+
+
+_SHELVES_LOCK = threading.Lock()
+
+
+def plan_for(
+    program: str, target: Target, sizes: Mapping[str, int], lower: Callable[[], ModuleOp]
+) -> Plan:
+    """A plan that accepts the sizes. `program` stands for all else that `lower` depends on.
+
+    Failures are not kept, so each definition gets errors that point at its own lines.
+    """
+    with _SHELVES_LOCK:
+        shelf = _shelf(program, target)
+    with shelf.lock:
+        for plan in shelf.plans:
+            if plan.accept(sizes) is not None:
+                return plan
+        with _without_garbage_collection():
+            key = repr((program, target, None if target.is_simulated else nvrtc.identity()))
+            if (plan := disk_cache.load(key, sizes)) is None:
+                plan = _compile(target, sizes, lower)
+                disk_cache.store(key, plan if target.is_simulated else _without_ir(plan))
+        shelf.plans.append(plan)
+        return plan
+
+
+def forget_plans() -> None:
+    """Empties what the process shares. Each definition keeps the plans that it has used."""
+    _shelf.cache_clear()
+
+
+def _compile(target: Target, sizes: Mapping[str, int], lower: Callable[[], ModuleOp]) -> Plan:
+    if not target.is_simulated:
+        nvrtc.warm_up(target.device.arch)
+    plan = Plan.of(lower())
+    if plan.accept(sizes) is None:
+        raise FuserError("the inputs do not pass the guards that the module was lowered with")
+    if target.is_simulated:
+        return plan
+    binaries = nvrtc.compile_cubins([kernel.source for kernel in plan.kernels], target.device.arch)
+    return plan.map_kernels(lambda k: dataclasses.replace(k, binary=binaries[k.source]))
+
+
+def _without_ir(plan: Plan) -> Plan:
+    return plan.map_kernels(lambda kernel: dataclasses.replace(kernel, ir=None))
+
+
+@contextmanager
+def _without_garbage_collection() -> Iterator[None]:
+    """New IR would set off full collections, which take long once a framework is loaded."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
