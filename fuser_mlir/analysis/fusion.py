@@ -8,7 +8,7 @@ from functools import cached_property
 from xdsl.dialects.func import FuncOp
 from xdsl.ir import BlockArgument, SSAValue
 
-from fuser_mlir.dialects.fuser import ReduceOp, TensorOp
+from fuser_mlir.dialects.fuser import ReduceOp, TensorOp, UpdateOp
 
 
 class Fusion:
@@ -23,7 +23,8 @@ class Fusion:
     def of(function: FuncOp) -> Fusion:
         returned = function.get_return_op()
         ops = [op for op in function.body.block.ops if isinstance(op, TensorOp)]
-        return Fusion(ops, returned.operands if returned else ())
+        updates = [op.result for op in ops if isinstance(op, UpdateOp)]
+        return Fusion(ops, [*(returned.operands if returned else ()), *updates])
 
     @staticmethod
     def around(value: SSAValue) -> Fusion:
@@ -42,6 +43,10 @@ class Fusion:
     @cached_property
     def reductions(self) -> list[ReduceOp]:
         return [op for op in self.ops if isinstance(op, ReduceOp)]
+
+    @cached_property
+    def updates(self) -> list[UpdateOp]:
+        return [op for op in self.ops if isinstance(op, UpdateOp)]
 
     @cached_property
     def output_ops(self) -> list[TensorOp]:

@@ -7,7 +7,7 @@ from xdsl.utils.exceptions import DiagnosticException
 
 from fuser_mlir.dialects import host, sched
 from fuser_mlir.dialects.attributes import Index, Indices
-from fuser_mlir.dialects.fuser import TensorOp, ValueType, domain_of, type_of
+from fuser_mlir.dialects.fuser import DrawOp, TensorOp, ValueType, domain_of, type_of
 from fuser_mlir.dialects.fuser.domain_attr import DomainAttr
 from fuser_mlir.dialects.locations import blame, location_of
 from fuser_mlir.dialects.program import LAUNCH, functions, read_sizes
@@ -96,7 +96,7 @@ def _verify_fusion(function: FuncOp, symbols: set[str]) -> None:
     check_symbols({name for argument in function.args for name in _type_symbols(argument)})
     for op in function.body.block.ops:
         with blame(op):
-            if not isinstance(op, TensorOp | sched.SchedOp | ReturnOp | host.HostOp):
+            if not isinstance(op, TensorOp | DrawOp | sched.SchedOp | ReturnOp | host.HostOp):
                 raise FuserError(f"{op.name} cannot stand in a fusion")
             check_symbols(_op_symbols(op))
         if isinstance(op, TensorOp) and op.domain is not None:

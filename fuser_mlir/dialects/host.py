@@ -13,8 +13,8 @@ from xdsl.irdl import (
     var_result_def,
 )
 
-from fuser_mlir.dialects.attributes import Index, Indices
-from fuser_mlir.dialects.fuser import TensorType, type_of
+from fuser_mlir.dialects.attributes import Index, Indices, Ints, Literal, Word
+from fuser_mlir.dialects.fuser import ScalarType, TensorType, type_of
 from fuser_mlir.dialects.keyword_op import KeywordOp
 from fuser_mlir.errors import FuserError
 
@@ -78,4 +78,37 @@ class LaunchOp(HostOp):
     LEAD: ClassVar = "kernel"
 
 
-Host = Dialect("host", [CallOp, AllocOp, ViewOp, LaunchOp], [])
+@irdl_op_definition
+class LibraryOp(HostOp):
+    """Calls a function of the caller's framework.
+
+    The last arguments are fresh allocations, which receive the function's outputs number `outputs`.
+    """
+
+    name = "host.library"
+
+    function = prop_def(Word)
+    arguments = var_operand_def()
+    outputs = prop_def(Ints)
+    LEAD: ClassVar = "function"
+
+    def verify_(self) -> None:
+        results = self.arguments[-len(self.outputs.data) :]
+        if len(self.arguments) <= len(results) or not all(
+            isinstance(r.owner, AllocOp) for r in results
+        ):
+            raise FuserError("host.library takes operands, then a host.alloc for each output")
+
+
+@irdl_op_definition
+class ConstantOp(HostOp):
+    """A number to pass by value."""
+
+    name = "host.constant"
+
+    value = prop_def(Literal)
+    result = result_def(ScalarType)
+    LEAD: ClassVar = "value"
+
+
+Host = Dialect("host", [CallOp, AllocOp, ViewOp, LaunchOp, LibraryOp, ConstantOp], [])

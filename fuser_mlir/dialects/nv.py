@@ -193,6 +193,24 @@ class ProxyFenceOp(KeywordOp):
     name = "nv.proxy_fence"
 
 
+class AtomicOp(KeywordOp):
+    """Combines an integer with an element in global memory, which other threads may do too."""
+
+    value = operand_def()
+    buffer = operand_def(MemRefType)
+    index = operand_def()
+
+
+@irdl_op_definition
+class AtomicAddOp(AtomicOp):
+    name = "nv.atomic_add"
+
+
+@irdl_op_definition
+class AtomicMaxOp(AtomicOp):
+    name = "nv.atomic_max"
+
+
 NV = Dialect(
     "nv",
     [
@@ -206,6 +224,8 @@ NV = Dialect(
         ClusterWaitOp,
         RemoteStoreOp,
         GridBarrierOp,
+        AtomicAddOp,
+        AtomicMaxOp,
         MBarrierInitOp,
         MBarrierArriveOp,
         MBarrierWaitOp,

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from contextvars import Token
 from typing import Any, Self
 
+from fuser_mlir.analysis.fusion import Fusion
 from fuser_mlir.analysis.verification import verify_module
 from fuser_mlir.dialects.fuser import ScalarType, TensorType, set_domain
 from fuser_mlir.dialects.text import parse_module, print_module
@@ -18,9 +19,9 @@ from fuser_mlir.frontend.descriptors import compute_tensor_descriptor, input_dom
 from fuser_mlir.frontend.executor_cache import FusionExecutorCache, flattened
 from fuser_mlir.frontend.recording import OPEN, Recording, reports_errors
 from fuser_mlir.frontend.scheduling.manual_execution import ManualExecution
-from fuser_mlir.frontend.values import TensorView, Val, as_val, ir_value
+from fuser_mlir.frontend.values import TensorView, Val, as_tensor, as_val, ir_value
 from fuser_mlir.runtime.arrays import describe_array
-from fuser_mlir.runtime.validation import find_mismatch
+from fuser_mlir.runtime.validation import run_and_compare
 
 
 class FusionDefinition(ManualExecution):
@@ -116,10 +117,14 @@ class FusionDefinition(ManualExecution):
         return [self.define_scalar(dtype=DataType.Int) for _ in range(size)]
 
     @reports_errors
-    def add_output(self, output: TensorView) -> None:
+    def add_output(self, output: TensorView, alias_input: TensorView | None = None) -> None:
+        """Returns a tensor or, given `alias_input`, writes it over that input instead."""
         if not isinstance(output, TensorView):
             raise FuserError("only a tensor can be an output")
-        self._recording.add_output(ir_value(output))
+        if alias_input is None:
+            return self._recording.add_output(ir_value(output))
+        target = as_tensor(alias_input)
+        self._recording.overwrite(ir_value(target), ir_value(output, target.dtype()))
 
     def execute(self, inputs: Sequence[Any], *, device: object = None) -> list[Any]:
         """Runs the fusion. The outputs are arrays of the inputs' kind, on the inputs' device."""
@@ -127,7 +132,7 @@ class FusionDefinition(ManualExecution):
             cache = self.fec
         except AttributeError:
             self._refuse_if_manual()
-            if not self._recording.returned.operands:
+            if not Fusion.of(self._recording.function).outputs:
                 raise NotImplementedError("the definition has no outputs") from None
             cache = self.fec = FusionExecutorCache(
                 self._recording.module.clone(), self._approximate
@@ -141,9 +146,13 @@ class FusionDefinition(ManualExecution):
         device: object = None,
     ) -> list[Any]:
         """Executes and compares, by default with the reference evaluator. Returns the outputs."""
-        outputs = self.execute(inputs, device=device)
-        function = self._recording.function
-        if problem := find_mismatch(function, flattened(inputs), outputs, reference_outputs):
+        outputs, problem = run_and_compare(
+            self._recording.function,
+            flattened(inputs),
+            lambda: self.execute(inputs, device=device),
+            reference_outputs,
+        )
+        if problem:
             raise AssertionError(problem)
         return outputs
 

@@ -14,9 +14,19 @@ from xdsl.dialects.builtin import ArrayAttr, DictionaryAttr, ModuleOp
 from xdsl.dialects.func import FuncOp, ReturnOp
 from xdsl.ir import SSAValue
 
-from fuser_mlir.dialects.fuser import TensorOp, ValueType
+from fuser_mlir.dialects.fuser import (
+    DrawOp,
+    ScalarType,
+    TensorOp,
+    UpdateOp,
+    ValueType,
+    definition,
+    type_of,
+)
+from fuser_mlir.dialects.fuser.tensor_op import may_stretch
 from fuser_mlir.dialects.locations import set_location
 from fuser_mlir.dialects.program import main_function
+from fuser_mlir.domain.dtypes import DType
 from fuser_mlir.errors import FuserError, Location
 
 P = ParamSpec("P")
@@ -41,6 +51,7 @@ class Recording:
         self._values = 0
         self.heuristics: Any = None
         """The choices of the scheduler that the script named, if it did."""
+        self._stored_in: dict[SSAValue, SSAValue] = {}
 
     @property
     def module(self) -> ModuleOp:
@@ -66,7 +77,23 @@ class Recording:
 
     def add_output(self, value: SSAValue) -> None:
         self.check_own(value)
-        self.returned.operands = [*self.returned.operands, value]
+        self.returned.operands = [*self.returned.operands, self._stored_in.get(value, value)]
+
+    def overwrite(self, target: SSAValue, value: SSAValue) -> None:
+        """If the value is also an output, before or after, the input is returned in its place."""
+        self.add(UpdateOp.make([value, target]))
+        old, new = type_of(target), type_of(value)
+        if definition(value) and list(map(may_stretch, old.visible)) == list(
+            map(may_stretch, new.visible)
+        ):
+            self._stored_in.setdefault(value, target)
+            self.returned.operands = [self._stored_in.get(v, v) for v in self.returned.operands]
+
+    def draw(self) -> list[SSAValue]:
+        """A seed and an offset from the caller's generator."""
+        op = DrawOp.of((), [ScalarType.of(DType.I64)] * 2)
+        self.function.body.block.insert_op_before(op, self.returned)
+        return list(op.results)
 
     def check_own(self, value: SSAValue) -> None:
         block, owner = self.function.body.block, value.owner

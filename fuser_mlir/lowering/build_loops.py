@@ -1,51 +1,75 @@
 """Replaces each call of a scheduled segment by allocations and launches of loop nests."""
 
-import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from xdsl.context import Context
-from xdsl.dialects.builtin import ArrayAttr, DictionaryAttr, ModuleOp, SymbolRefAttr
-from xdsl.dialects.func import FuncOp, ReturnOp
-from xdsl.ir import Attribute, SSAValue
+from xdsl.dialects.builtin import ModuleOp
 from xdsl.passes import ModulePass
-from xdsl.rewriter import InsertPoint, Rewriter
 
 from fuser_mlir.analysis.fusion import Fusion
 from fuser_mlir.analysis.loop_nest import NestBuilder
 from fuser_mlir.analysis.stages import Stage
-from fuser_mlir.dialects import host, loop
-from fuser_mlir.dialects.attributes import Bindings, Int, Word
-from fuser_mlir.dialects.fuser import ElementwiseOp, ReduceOp, ScalarType, type_of
-from fuser_mlir.dialects.fuser.types import BUILTIN_TYPES
-from fuser_mlir.dialects.locations import blame
+from fuser_mlir.analysis.updates import sources
+from fuser_mlir.dialects import host
+from fuser_mlir.dialects.fuser import (
+    ArgsortOp,
+    LibraryOp,
+    ReduceOp,
+    ScanOp,
+    ScatterOp,
+    StandaloneOp,
+    UpdateOp,
+)
+from fuser_mlir.dialects.locations import blame, schedule_error
 from fuser_mlir.dialects.program import (
-    ALIGNMENT,
-    LAUNCH,
-    SCHEDULER,
-    USER,
     consult_sizes,
     functions,
     main_function,
-    scheduler_of,
 )
-from fuser_mlir.domain.sizes import Sizes
 from fuser_mlir.domain.tensor_domain import MemoryType
 from fuser_mlir.errors import FuserError
-from fuser_mlir.lowering.builder import Builder, buffer_type
 from fuser_mlir.lowering.geometry import launch_geometry
-from fuser_mlir.lowering.host_layout import host_layout
-from fuser_mlir.lowering.kernel import Kernel, erase
+from fuser_mlir.lowering.kernel import erase
 from fuser_mlir.lowering.launches import checked_stages, partition
+from fuser_mlir.lowering.library_calls import lower_library_call
 from fuser_mlir.lowering.nest_emitter import NestEmitter, closed_depth
-from fuser_mlir.scheduling.device import device_of
-from fuser_mlir.scheduling.extraction import allocate
+from fuser_mlir.lowering.scan import lower_scan
+from fuser_mlir.lowering.scatter import lower_scatter
+from fuser_mlir.lowering.segment_program import SegmentProgram
+from fuser_mlir.lowering.sort import lower_argsort
 
 
-def lower_call(module: ModuleOp, call: host.CallOp, segment: FuncOp, sizes: Sizes) -> None:
-    stages = checked_stages(segment)
-    fusion = Fusion.of(segment)
-    on_host: dict[SSAValue, SSAValue] = dict(zip(segment.args, call.arguments, strict=True))
+def lower_segment(program: SegmentProgram) -> None:
+    fusion = Fusion.of(program.segment)
+    last = [op for op in fusion.output_ops if isinstance(op, StandaloneOp)]
+    if not last or len(last) < len(fusion.output_ops) or fusion.reductions:
+        return _lower_stages(program)
+    for op in last:
+        program.allocate(op.result)
+        with blame(op):
+            match op:
+                case ScanOp():
+                    lower_scan(program, op)
+                case ArgsortOp():
+                    lower_argsort(program, op)
+                case ScatterOp():
+                    lower_scatter(program, op)
+    calls: dict[object, list[LibraryOp]] = {}
+    for op in last:
+        if isinstance(op, LibraryOp):
+            calls.setdefault(op.call, []).append(op)
+    for ops in calls.values():
+        with blame(ops[0]):
+            lower_library_call(program, ops)
+
+
+def _lower_stages(program: SegmentProgram) -> None:
+    stages = checked_stages(program.segment)
+    fusion = Fusion.of(program.segment)
+    for update in fusion.updates:
+        _check_update(update, stages)
+        program.on_host[update.result] = program.on_host[update.target]
     for launch in partition(stages):
         written = [
             result
@@ -54,73 +78,29 @@ def lower_call(module: ModuleOp, call: host.CallOp, segment: FuncOp, sizes: Size
             if result in fusion.outputs
             or stage.domain.memory in (MemoryType.GLOBAL, MemoryType.WORKSPACE)
         ]
-        read = [r.source for stage in launch for r in stage.reads if r.source in on_host]
         for tensor in written:
-            Rewriter.insert_op(memory := allocate(tensor), InsertPoint.before(call))
-            on_host[tensor], memory.tensor.name_hint = memory.tensor, tensor.name_hint
-        order = {tensor: at for at, tensor in enumerate(on_host)}
-        arguments = {t: on_host[t] for t in sorted({*read, *written}, key=order.__getitem__)}
-        kernel = _build_kernel(module, segment, launch, arguments, sizes)
-        op = host.LaunchOp.of(list(arguments.values()))
-        op.kernel = SymbolRefAttr(kernel.sym_name)
-        Rewriter.insert_op(op, InsertPoint.before(call))
-    returned = segment.get_return_op()
-    assert returned is not None
-    Rewriter.replace_op(call, [], [on_host[value] for value in returned.operands])
+            if tensor not in program.on_host:
+                program.allocate(tensor)
+        closed = {stage: depth for stage in launch if (depth := closed_depth(stage)) is not None}
+        nest = NestBuilder(launch, {}).build(closed)
+        geometry = launch_geometry(nest, program.sizes, program.device)
+        read = [read.source for stage in launch for read in stage.reads]
+        with program.launch(geometry, [*read, *written]) as code:
+            NestEmitter(code.kernel, code.builder, code.external).emit(nest)
 
 
-def _build_kernel(
-    module: ModuleOp,
-    segment: FuncOp,
-    stages: Sequence[Stage],
-    arguments: Mapping[SSAValue, SSAValue],
-    sizes: Sizes,
-) -> FuncOp:
-    closed = {stage: depth for stage in stages if (depth := closed_depth(stage)) is not None}
-    nest = NestBuilder(stages, {}).build(closed)
-    device, scheduler = device_of(module), scheduler_of(segment) or USER
-    geometry = launch_geometry(nest, sizes, device)
-    name = _kernel_name(scheduler, segment, {f.sym_name.data for f in functions(module)})
-    function = FuncOp(name, (list(map(_parameter_type, arguments)), ()), visibility="private")
-    function.location = segment.location
-    function.attributes[SCHEDULER] = Word(scheduler)
-    function.attributes[LAUNCH] = Bindings(tuple((k.value, e) for k, e in geometry.items()))
-    builder = Builder(function.body.block)
-    external: dict[SSAValue, SSAValue] = {}
-    attributes: list[DictionaryAttr] = []
-    for (tensor, actual), parameter in zip(arguments.items(), function.args, strict=True):
-        parameter.name_hint = tensor.name_hint
-        if isinstance(tensor.type, ScalarType):
-            external[tensor] = parameter
-            attributes.append(DictionaryAttr({}))
-            continue
-        strides, alignment = host_layout(actual, tensor, sizes)
-        view = builder.add(loop.ViewOp.of([parameter], [parameter.type], strides=strides)).view
-        external[tensor], view.name_hint = view, tensor.name_hint
-        attributes.append(DictionaryAttr({ALIGNMENT: Int(alignment)}))
-    function.arg_attrs = ArrayAttr(attributes)
-    NestEmitter(Kernel(function, sizes, device), builder, external).emit(nest)
-    builder.add(ReturnOp())
-    module.body.block.add_op(function)
-    return function
+def _check_update(update: UpdateOp, stages: Sequence[Stage]) -> None:
+    """Each element of the target may be read only on the way to its own new value."""
+    readers = [s for s in stages if any(read.source is update.target for read in s.reads)]
+    if sources(update).races or not all(_only_feeds(stage, update) for stage in readers):
+        problem = "the input is overwritten while other elements or outputs still need it"
+        raise schedule_error(update.result, problem)
 
 
-def _parameter_type(tensor: SSAValue) -> Attribute:
-    own = type_of(tensor)
-    is_scalar = isinstance(own, ScalarType)
-    return BUILTIN_TYPES[own.dtype] if is_scalar else buffer_type(own.dtype, MemoryType.GLOBAL)
-
-
-def _kernel_name(scheduler: str, segment: FuncOp, taken: set[str]) -> str:
-    """The scheduler and the most telling ops, which is what profilers will show."""
-    ops = Fusion.of(segment).ops
-    words = [op.combiner.data for op in ops if isinstance(op, ReduceOp)]
-    rows = [op.ROW for op in ops if isinstance(op, ElementwiseOp)]
-    words += [row.name for row in sorted(rows, key=lambda row: row.arity)]
-    stem = re.sub(
-        r"\W", "_", "_".join([scheduler, *list(dict.fromkeys(words))[:3]]), flags=re.ASCII
-    )
-    return next(name for n in range(len(taken) + 1) if (name := f"{stem}_k{n}") not in taken)
+def _only_feeds(stage: Stage, update: UpdateOp) -> bool:
+    if stage.op is update or not stage.consumers or isinstance(stage.op, ReduceOp):
+        return stage.op is update
+    return all(_only_feeds(consumer, update) for consumer, _ in stage.consumers)
 
 
 @dataclass(frozen=True)
@@ -139,7 +119,8 @@ class BuildLoopsPass(ModulePass):
         with consult_sizes(op) as sizes:
             for call, segment in zip(calls, called, strict=True):
                 with blame(segment):
-                    lower_call(op, call, segment, sizes)
+                    lower_segment(program := SegmentProgram(op, call, segment, sizes))
+                    program.finish()
         for segment in dict.fromkeys(called):
             erase(segment)
         main.update_function_type()

@@ -113,6 +113,8 @@ _SPECIAL_EXPRESSIONS = {
 _STATEMENTS = {
     **cuda_bulk_copies.STATEMENTS,
     "gpu.barrier": "__syncthreads();",
+    "nv.atomic_add": "atomic_add(&{1}[{2}], {0});",
+    "nv.atomic_max": "atomicMax(&{1}[{2}], {0});",
     "nv.cluster_wait": "__cluster_barrier_wait();",
     "nv.forget": "forget({0});",
     "nv.grid_barrier": "grid_barrier();",

@@ -26,6 +26,25 @@ template <class T, int N> __device__ void forget(Pairs<T, N>& x) {
   for (unsigned& word : x.word) word += bytes >> 31;
 }"""
 
+_ATOMIC_ADD = """\
+__device__ void atomic_add(int* sum, int x) { atomicAdd(sum, x); }
+__device__ void atomic_add(long long* sum, long long x) {
+  atomicAdd((unsigned long long*)sum, (unsigned long long)x);
+}"""
+
+_PHILOX = """\
+// One word of Philox4x32-10. Calls that differ only in `word` share their rounds once inlined.
+__device__ __forceinline__ int philox(long long seed, long long offset, long long block, int word) {
+  unsigned k0 = seed, k1 = seed >> 32, c0 = offset, c1 = offset >> 32, c2 = block, c3 = block >> 32;
+#pragma unroll
+  for (int i = 0; i < 10; ++i, k0 += 0x9E3779B9u, k1 += 0xBB67AE85u) {
+    unsigned long long first = 0xD2511F53ull * c0, second = 0xCD9E8D57ull * c2;
+    c0 = unsigned(second >> 32) ^ c1 ^ k0, c1 = unsigned(second);
+    c2 = unsigned(first >> 32) ^ c3 ^ k1, c3 = unsigned(first);
+  }
+  return word == 0 ? c0 : word == 1 ? c1 : word == 2 ? c2 : c3;
+}"""
+
 _GRID_BARRIER = """\
 // A cooperative launch provides a counter. A barrier's arrivals add up to 2^31: the top bit flips.
 __device__ void grid_barrier() {
@@ -173,6 +192,8 @@ _DEFINITIONS = [
         "lane_id",
         '__device__ int lane_id() { int r; asm("mov.u32 %0, %%laneid;" : "=r"(r)); return r; }',
     ),
+    ("atomic_add", _ATOMIC_ADD),
+    ("philox", _PHILOX),
     ("grid_barrier", _GRID_BARRIER),
     *cuda_bulk_copies.DEFINITIONS.items(),
 ]

@@ -8,12 +8,16 @@ from xdsl.ir import SSAValue
 from fuser_mlir.analysis.axis_maps import lines_up
 from fuser_mlir.dialects import fuser, loop
 from fuser_mlir.dialects.fuser import TensorOp
+from fuser_mlir.dialects.locations import schedule_error
 from fuser_mlir.domain.conditions import Condition
+from fuser_mlir.domain.dtypes import DType
 from fuser_mlir.domain.indexing import Indexer
 from fuser_mlir.domain.symbolic import ZERO, Expr
 from fuser_mlir.lowering.builder import Builder
 from fuser_mlir.lowering.kernel import Kernel
 from fuser_mlir.lowering.scalar_math import Math
+
+_PHILOX_WORDS = 4
 
 
 class Element(NamedTuple):
@@ -94,6 +98,14 @@ class Evaluator:
                 return (yield from self._first_present(op, element))
             case fuser.GatherOp():
                 return (yield from self._gather(op, element))
+            case fuser.RandomBitsOp():
+                return (yield from self._random_bits(op, element))
+            case fuser.UpdateOp():
+                return (yield operand_element(op, 0, element)[0])
+            case fuser.StandaloneOp():
+                raise schedule_error(
+                    op.result, "it needs a segment of its own, so no manual schedule can include it"
+                )
         values: list[SSAValue] = []
         for position in range(len(op.operands)):
             values.append((yield operand_element(op, position, element)[0]))
@@ -117,6 +129,16 @@ class Evaluator:
         for inside, value in reversed(pieces):
             result = Math(self._builder)("where", self._builder.test(inside), value, result)
         return result
+
+    def _random_bits(self, op: fuser.RandomBitsOp, element: Element) -> Steps:
+        seed = yield operand_element(op, 0, element)[0]
+        offset = yield operand_element(op, 1, element)[0]
+        position = ZERO
+        for index, size in zip(element.at, op.type.shape, strict=True):
+            position = element.indexer.combine(position, index, size)
+        word, index = position * op.words.data + op.word.data, self._builder.index
+        place = index(word // _PHILOX_WORDS), index(word % _PHILOX_WORDS, DType.I32)
+        return self._builder.intrinsic("philox", seed, offset, *place)
 
     def _gather(self, op: fuser.GatherOp, element: Element) -> Steps:
         index = yield operand_element(op, 1, element)[0]

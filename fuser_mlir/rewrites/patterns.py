@@ -23,6 +23,7 @@ from fuser_mlir.dialects.fuser import (
     ElementwiseOp,
     TensorOp,
     TensorType,
+    UpdateOp,
     domain_of,
     set_domain,
     type_of,
@@ -142,7 +143,7 @@ class RulesPass(ModulePass):
 
 def erase_dead_ops(function: Operation) -> None:
     for op in list(function.walk(reverse=True)):
-        if isinstance(op, TensorOp) and _is_dead(op):
+        if isinstance(op, TensorOp) and not isinstance(op, UpdateOp) and _is_dead(op):
             op.detach()
             op.erase()
 

@@ -4,9 +4,23 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
-from fuser_mlir.domain.dtypes import DType
+from fuser_mlir.dialects.attributes import Literal
+from fuser_mlir.domain.dtypes import DType, Number
 from fuser_mlir.domain.symbolic import Expr
-from fuser_mlir.runtime.plan import Allocate, KernelImage, Launch, Plan, Release, Step, View
+from fuser_mlir.runtime.generators import draw_on_host, report
+from fuser_mlir.runtime.library import NUMPY_FUNCTIONS, library_function
+from fuser_mlir.runtime.plan import (
+    Allocate,
+    Constant,
+    Draw,
+    KernelImage,
+    Launch,
+    LibraryCall,
+    Plan,
+    Release,
+    Step,
+    View,
+)
 from fuser_mlir.runtime.plan_cache import Target
 from fuser_mlir.scheduling.device import Device
 
@@ -41,6 +55,29 @@ class Backend(ABC):
         self, kernel: KernelImage, slots: Sequence[int], sizes: Mapping[str, int]
     ) -> Action: ...
 
+    def to_host(self, array: Any) -> Any:
+        """An array's values in NumPy, for the default `library_caller`."""
+        raise NotImplementedError
+
+    def fill(self, array: Any, values: Any) -> None:
+        """Writes NumPy values to a fresh allocation, for the default `library_caller`."""
+        raise NotImplementedError
+
+    def library_caller(self, step: LibraryCall) -> Action:
+        function = library_function(NUMPY_FUNCTIONS, step.function)
+
+        def call(slots: Slots) -> None:
+            operands = (slots[slot] for slot in step.operands)
+            outputs = function(*(x if isinstance(x, Number) else self.to_host(x) for x in operands))
+            for number, slot in step.results:
+                self.fill(slots[slot], outputs[number])
+
+        return call
+
+    def draw(self) -> tuple[int, int]:
+        """The seed and the offset for a random op."""
+        return draw_on_host()
+
     def prepare(self, plan: Plan, sizes: Mapping[str, int]) -> Run:
         """Does all that depends on the sizes alone, so that a call does as little as it can."""
         actions = [self.action(step, sizes) for step in plan.steps]
@@ -68,6 +105,17 @@ class Backend(ABC):
                 return lambda slots: slots.__setitem__(slot, self.view(slots[source], *window))
             case Launch(kernel, used):
                 return self.launcher(kernel, used, sizes)
+            case LibraryCall():
+                return self.library_caller(step)
+            case Constant(slot, spelling):
+                number = Literal(spelling).value
+                return lambda slots: slots.__setitem__(slot, number)
+            case Draw(seed, offset):
+
+                def draw(slots: Slots) -> None:
+                    slots[seed], slots[offset] = report(self.draw())
+
+                return draw
             case Release(dead):
 
                 def release(slots: Slots) -> None:

@@ -8,6 +8,7 @@ from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from typing import Any
 
+from fuser_mlir.domain.conversion import convert
 from fuser_mlir.domain.dtypes import DType
 from fuser_mlir.runtime.arrays import (
     describe_array,
@@ -18,8 +19,10 @@ from fuser_mlir.runtime.arrays import (
 )
 from fuser_mlir.runtime.backend import Action, Backend, Run, Slots, evaluated
 from fuser_mlir.runtime.driver import Gpu, checked
+from fuser_mlir.runtime.generators import draw_on_gpu
 from fuser_mlir.runtime.launch import launcher, scalar_encoder
-from fuser_mlir.runtime.plan import KernelImage, Plan, View
+from fuser_mlir.runtime.library import TORCH_FUNCTIONS, call_with_torch, library_function
+from fuser_mlir.runtime.plan import KernelImage, LibraryCall, Plan, View
 from fuser_mlir.scheduling.device import VECTOR_BYTES
 
 
@@ -73,6 +76,22 @@ class TorchBackend(GpuBackend):
         self, source: Any, shape: tuple[int, ...], strides: tuple[int, ...], offset: int
     ) -> Any:
         return source.detach().as_strided(shape, strides, source.storage_offset() + offset)
+
+    def library_caller(self, step: LibraryCall) -> Action:
+        torch, function = sys.modules["torch"], library_function(TORCH_FUNCTIONS, step.function)
+
+        def call(slots: Slots) -> None:
+            outputs = call_with_torch(torch, function, [slots[slot] for slot in step.operands])
+            for number, slot in step.results:
+                made, wanted = outputs[number], slots[slot]
+                fits = made.stride() == wanted.stride() and made.dtype == wanted.dtype
+                aligned = made.data_ptr() % VECTOR_BYTES == 0
+                slots[slot] = made if fits and aligned else wanted.copy_(made)
+
+        return call
+
+    def draw(self) -> tuple[int, int]:
+        return draw_on_gpu(sys.modules["torch"].cuda.default_generators[self.gpu.index])
 
 
 class DeviceArray:
@@ -139,13 +158,22 @@ class DeviceArrayBackend(GpuBackend):
     ) -> Any:
         return source.view(shape, strides, offset)
 
+    def to_host(self, array: Any) -> Any:
+        return array.download()
+
+    def fill(self, array: Any, values: Any) -> None:
+        staged = empty_strided(array.shape, array.strides, array.dtype)
+        staged[...] = convert(values, array.dtype)
+        with self.gpu.current() as cuda:
+            checked(cuda.cuMemcpyHtoD(array.data_ptr(), staged.ctypes.data, array.nbytes))
+
 
 class CopyingBackend(DeviceArrayBackend):
     """Copies NumPy arrays to the GPU, and the results back."""
 
     def prepare(self, plan: Plan, sizes: Mapping[str, int]) -> Run:
         on_device = super().prepare(plan, sizes)
-        views = {step.slot: step for step in plan.steps if isinstance(step, View)}
+        views = {s.slot: s for s in plan.steps if isinstance(s, View) and s.slot in plan.outputs}
 
         def run(inputs: Sequence[Any]) -> list[Any]:
             uploaded = [
@@ -155,6 +183,8 @@ class CopyingBackend(DeviceArrayBackend):
             for slot, array in zip(plan.outputs, on_device(uploaded), strict=True):
                 if slot not in on_host and slot not in views:
                     on_host[slot] = array.download()
+            for slot in plan.updated:
+                inputs[slot][...] = uploaded[slot].download()
             for slot, source, shape, strides, offset in views.values():
                 window = evaluated(shape, sizes), evaluated(strides, sizes), offset.evaluate(sizes)
                 on_host[slot] = strided_view(on_host[source], *window)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from math import prod
 from typing import NamedTuple
@@ -12,6 +12,7 @@ from xdsl.dialects.func import ReturnOp
 from xdsl.ir import SSAValue
 
 from fuser_mlir.dialects import host
+from fuser_mlir.dialects.fuser import DrawOp
 from fuser_mlir.dialects.program import main_function, read_sizes
 from fuser_mlir.domain.conditions import Condition
 from fuser_mlir.domain.dtypes import DType
@@ -108,11 +109,30 @@ class Launch(NamedTuple):
     slots: tuple[int, ...]
 
 
+class LibraryCall(NamedTuple):
+    function: str
+    operands: tuple[int, ...]
+    results: tuple[tuple[int, int], ...]
+    """The number of each wanted output, and the allocated slot that receives it."""
+
+
+class Constant(NamedTuple):
+    slot: int
+    spelling: str
+
+
+class Draw(NamedTuple):
+    """Fills two slots from the caller's random number generator."""
+
+    seed: int
+    offset: int
+
+
 class Release(NamedTuple):
     slots: tuple[int, ...]
 
 
-Step = Allocate | View | Launch | Release
+Step = Allocate | View | Launch | LibraryCall | Constant | Draw | Release
 
 
 @dataclass(frozen=True)
@@ -122,6 +142,8 @@ class Plan:
     steps: tuple[Step, ...]
     slot_count: int
     outputs: tuple[int, ...]
+    updated: tuple[int, ...] = ()
+    """The inputs that are overwritten."""
 
     @staticmethod
     def of(module: ModuleOp) -> Plan:
@@ -144,6 +166,14 @@ class Plan:
                     steps.append(View(slots[op.tensor], slots[op.source], *window))
                 case host.LaunchOp():
                     steps.append(Launch(kernels[op.kernel.root_reference.data], used))
+                case host.LibraryOp():
+                    count = len(op.outputs.data)
+                    results = tuple(zip(op.outputs.data, used[-count:], strict=True))
+                    steps.append(LibraryCall(op.function.data, used[:-count], results))
+                case host.ConstantOp():
+                    steps.append(Constant(slots[op.result], op.value.data))
+                case DrawOp():
+                    steps.append(Draw(slots[op.seed], slots[op.offset]))
                 case ReturnOp():
                     outputs = used
                     break
@@ -153,7 +183,10 @@ class Plan:
                 slots[v] for v in op.operands if last_use[v] is op and slots[v] >= len(main.args)
             }:
                 steps.append(Release(tuple(sorted(dead))))
-        return Plan(tuple(sizes.guards), sizes.definitions, tuple(steps), len(slots), outputs)
+        updated = tuple(sorted(slot for slot in _written(steps) if slot < len(main.args)))
+        return Plan(
+            tuple(sizes.guards), sizes.definitions, tuple(steps), len(slots), outputs, updated
+        )
 
     @property
     def kernels(self) -> list[KernelImage]:
@@ -174,3 +207,13 @@ class Plan:
             **{name: value.evaluate(sizes) for name, value in self.definitions.items()},
         }
         return values if all(guard.evaluate(values) for guard in self.guards) else None
+
+
+def _written(steps: Sequence[Step]) -> set[int]:
+    return {
+        slot
+        for step in steps
+        if isinstance(step, Launch) and (kernel := step.kernel.ir)
+        for slot, parameter in zip(step.slots, kernel.body.args, strict=False)
+        if isinstance(parameter.type, MemRefType) and kernel.writes(parameter)
+    }

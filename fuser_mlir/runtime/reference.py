@@ -17,9 +17,11 @@ from fuser_mlir.domain.axes import Base
 from fuser_mlir.domain.conversion import convert, convert_number
 from fuser_mlir.domain.dtypes import Category
 from fuser_mlir.domain.op_table import Trait
+from fuser_mlir.domain.philox import philox
 from fuser_mlir.domain.symbolic import Expr
 from fuser_mlir.errors import FuserError
 from fuser_mlir.runtime.reference_math import ELEMENTWISE, REDUCTIONS, widened
+from fuser_mlir.runtime.reference_standalone import evaluate_standalone
 
 Array = NDArray[Any]
 
@@ -33,13 +35,26 @@ class _Unfinished(NamedTuple):
 
 
 def evaluate(
-    function: FuncOp, inputs: Sequence[Array], sizes: Mapping[str, int], jitter: bool = False
+    function: FuncOp,
+    inputs: Sequence[Array],
+    sizes: Mapping[str, int],
+    jitter: bool = False,
+    draws: Sequence[tuple[int, int]] = (),
 ) -> list[Array]:
-    """The outputs. With `jitter`, inexact ops are off by what rounding could make them."""
+    """The outputs, then the new values of the inputs that are overwritten.
+
+    With `jitter`, inexact ops are off by what rounding could make them. `draws` has the seed and
+    the offset that each `fuser.draw` gave.
+    """
     evaluator = _Evaluator(sizes, np.random.default_rng(0) if jitter else None)
     values: dict[SSAValue, Any] = dict(zip(function.args, inputs, strict=True))
     fusion, returned = Fusion.of(function), function.get_return_op()
     assert returned is not None
+    drawing = [op for op in function.body.block.ops if isinstance(op, fuser.DrawOp)]
+    if len(drawing) != len(draws):
+        raise FuserError("the reference evaluator needs the seed and the offset of each random op")
+    for draw, state in zip(drawing, draws, strict=True):
+        values.update(zip(draw.results, map(np.array, state), strict=True))
     for op in fusion.ops:
         with blame(op), np.errstate(all="ignore"):
             results = evaluator.run(op, [values[operand] for operand in op.operands])
@@ -47,7 +62,8 @@ def evaluate(
         for operand in op.operands:
             if fusion.uses(operand)[-1][0] is op and operand not in fusion.outputs:
                 values.pop(operand, None)
-    return [values[value] for value in returned.operands]
+    new = {update.target: values[update.result] for update in fusion.updates}
+    return [*((values | new)[value] for value in returned.operands), *new.values()]
 
 
 class _Evaluator:
@@ -61,6 +77,11 @@ class _Evaluator:
             if not isinstance(op, fuser.CopyOp):
                 raise FuserError("the partial result of an rfactor can only be copied or reduced")
             return operands
+        if isinstance(op, fuser.StandaloneOp):
+            wide = [widened(np.asarray(x)) for x in operands]
+            result, scale = evaluate_standalone(op, wide, self._numbers(op.type.shape))
+            result = result if scale is None else self._jittered(np.asarray(result), scale, op)
+            return [convert(result, op.type.dtype)]
         if isinstance(op, fuser.ElementwiseOp):
             wide = [widened(x) for x in operands]
             is_exact = Trait.EXACT in op.ROW.traits
@@ -84,8 +105,12 @@ class _Evaluator:
                 return np.arange(*self._numbers(op.type.shape), dtype=np.int64)
             case fuser.CastOp() | fuser.CopyOp() | fuser.SegmentSetOp():
                 return convert(x, op.type.dtype)
-            case fuser.FullOp() | fuser.ExpandOp():
+            case fuser.FullOp() | fuser.ExpandOp() | fuser.UpdateOp():
                 return np.broadcast_to(x, self._numbers(op.type.shape))
+            case fuser.RandomBitsOp():
+                shape = self._numbers(op.type.shape)
+                word = np.arange(math.prod(shape)).reshape(shape) * op.words.data + op.word.data
+                return philox(x, operands[1], *divmod(word, 4))
             case fuser.BroadcastOp():
                 return np.expand_dims(x, op.axes.data)
             case fuser.SqueezeOp():

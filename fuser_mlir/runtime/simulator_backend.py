@@ -5,7 +5,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from fuser_mlir.domain.dtypes import DType
+from fuser_mlir.domain.conversion import convert
+from fuser_mlir.domain.dtypes import DTYPE_BY_NUMPY, DType
 from fuser_mlir.runtime.arrays import empty_strided, flat_view, strided_view
 from fuser_mlir.runtime.backend import Action, Backend, Run, Slots
 from fuser_mlir.runtime.plan import KernelImage, Plan
@@ -41,6 +42,13 @@ class SimulatorBackend(Backend):
     ) -> Any:
         return source._replace(array=strided_view(source.array, shape, strides, offset))
 
+    def to_host(self, array: Any) -> Any:
+        return _unwrap("a library call's operand", array)
+
+    def fill(self, array: Any, values: Any) -> None:
+        array.array[...] = convert(values, DTYPE_BY_NUMPY[array.array.dtype])
+        array.buffer.written = None
+
     def launcher(
         self, kernel: KernelImage, slots: Sequence[int], sizes: Mapping[str, int]
     ) -> Action:
@@ -67,7 +75,9 @@ class SimulatorBackend(Backend):
 
         def run(inputs: Sequence[Any]) -> list[Any]:
             outputs = simulated([_wrap(x) if isinstance(x, np.ndarray) else x for x in inputs])
-            return [_unwrap(position, output) for position, output in enumerate(outputs)]
+            return [
+                _unwrap(f"output {position}", output) for position, output in enumerate(outputs)
+            ]
 
         return run
 
@@ -78,7 +88,7 @@ def _wrap(array: Any) -> SimulatedArray:
     )
 
 
-def _unwrap(position: int, output: Any) -> Any:
+def _unwrap(what: str, output: Any) -> Any:
     if not isinstance(output, SimulatedArray):
         return output
     array, written = output.array, output.buffer.written
@@ -86,5 +96,5 @@ def _unwrap(position: int, output: Any) -> Any:
         start = (array.ctypes.data - output.buffer.data.ctypes.data) // array.itemsize
         strides = [stride // array.itemsize for stride in array.strides]
         if not np.lib.stride_tricks.as_strided(written[start:], array.shape, strides).all():
-            raise SimulationError(f"some elements of output {position} were never written")
+            raise SimulationError(f"some elements of {what} were never written")
     return array

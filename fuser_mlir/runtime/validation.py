@@ -1,6 +1,6 @@
 """Comparing a fusion's outputs with reference values."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import ml_dtypes
@@ -8,10 +8,12 @@ import numpy as np
 from numpy.typing import NDArray
 from xdsl.dialects.func import FuncOp
 
+from fuser_mlir.analysis.fusion import Fusion
 from fuser_mlir.dialects.fuser import ScalarType, type_of
 from fuser_mlir.domain.conversion import convert
 from fuser_mlir.domain.dtypes import DTYPE_BY_NUMPY, Category
 from fuser_mlir.runtime.arrays import describe_input, to_numpy
+from fuser_mlir.runtime.generators import watch_draws
 from fuser_mlir.runtime.reference import evaluate
 from fuser_mlir.runtime.reference_math import widened
 from fuser_mlir.runtime.signature import Signature
@@ -21,11 +23,27 @@ Array = NDArray[Any]
 _NOISE_FACTOR = 8
 
 
+def run_and_compare(
+    function: FuncOp,
+    inputs: Sequence[Any],
+    run: Callable[[], list[Any]],
+    expected: Sequence[Any] | None = None,
+) -> tuple[list[Any], str | None]:
+    """The outputs of a run, and what is wrong with them or with the inputs that it overwrote."""
+    targets = [function.args.index(update.target) for update in Fusion.of(function).updates]
+    before = [to_numpy(x).copy("K") if at in targets else x for at, x in enumerate(inputs)]
+    with watch_draws() as draws:
+        outputs = run()
+    results = [*outputs, *(inputs[at] for at in targets)]
+    return outputs, find_mismatch(function, before, results, expected, draws)
+
+
 def find_mismatch(
     function: FuncOp,
     inputs: Sequence[Any],
     outputs: Sequence[Any],
     expected: Sequence[Any] | None = None,
+    draws: Sequence[tuple[int, int]] = (),
 ) -> str | None:
     """What is wrong with the outputs, if anything, by default against the reference evaluator.
 
@@ -40,13 +58,15 @@ def find_mismatch(
         else to_numpy(value)
         for argument, value in zip(function.args, inputs, strict=True)
     ]
-    exact, jittered = (evaluate(function, arrays, sizes, jitter) for jitter in (False, True))
-    wanted = exact if expected is None else [to_numpy(value) for value in expected]
+    exact, jittered = (evaluate(function, arrays, sizes, jitter, draws) for jitter in (False, True))
+    returned = len(exact) - len(Fusion.of(function).updates)
+    wanted = exact if expected is None else [*map(to_numpy, expected), *exact[returned:]]
     if len(wanted) != len(outputs):
         return f"there are {len(outputs)} outputs and {len(wanted)} reference values"
     for position, arrays in enumerate(zip(outputs, wanted, exact, jittered, strict=True)):
         if problem := _compare(to_numpy(arrays[0]), *arrays[1:]):
-            return f"output {position}: {problem}"
+            what = f"output {position}" if position < returned else "an overwritten input"
+            return f"{what}: {problem}"
     return None
 
 

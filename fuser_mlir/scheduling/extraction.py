@@ -86,6 +86,8 @@ def outline(module: ModuleOp, main: FuncOp, segments: list[Fusion], scheduler: s
         Rewriter.insert_op(view, InsertPoint.before(returned))
     for user in (*views, returned):
         user.operands = [results.get(value, value) for value in user.operands]
+    for update in Fusion.of(main).updates:
+        Rewriter.erase_op(update)
     erase_dead_ops(main)
     main.update_function_type()
 

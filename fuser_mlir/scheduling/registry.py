@@ -22,9 +22,11 @@ from fuser_mlir.scheduling.persistent import InnerPersistentScheduler, OuterPers
 from fuser_mlir.scheduling.pointwise import PointwiseScheduler
 from fuser_mlir.scheduling.reduction import ReductionScheduler
 from fuser_mlir.scheduling.scheduler import Candidate, Refusal, Scheduler
+from fuser_mlir.scheduling.standalone import STANDALONE_SCHEDULERS
 from fuser_mlir.scheduling.transpose import TransposeScheduler
 
 SCHEDULERS: list[Scheduler[Any]] = [
+    *STANDALONE_SCHEDULERS,
     TransposeScheduler(),
     PointwiseScheduler(),
     ReductionScheduler(),

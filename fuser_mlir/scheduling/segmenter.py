@@ -4,6 +4,9 @@ Only *anchors* can lie on a boundary: reductions, outputs, markers, and values t
 times and are too costly to recompute. Every other op is copied into each group that needs it, so a
 boundary never falls on a widening cast or a broadcast. Groups start as one anchor each and are
 merged greedily, in topological order: first along edges, then side by side if they share an input.
+
+A standalone op, such as a library call or a sort, keeps a group to itself. So does an in-place
+update, and those groups run last.
 """
 
 from __future__ import annotations
@@ -14,12 +17,18 @@ from dataclasses import dataclass, field
 from xdsl.ir import SSAValue
 
 from fuser_mlir.analysis.fusion import Fusion
+from fuser_mlir.analysis.views import view_chain, window
 from fuser_mlir.dialects.fuser import (
     BroadcastOp,
+    ConstantOp,
     ElementwiseOp,
+    LibraryOp,
     ReduceOp,
     SegmentSetOp,
+    StandaloneOp,
     TensorOp,
+    TensorType,
+    UpdateOp,
     type_of,
 )
 from fuser_mlir.domain.sizes import Sizes
@@ -29,6 +38,7 @@ from fuser_mlir.scheduling.scheduler import MAX_WORK, Candidate, Refusal
 
 _MAX_RECOMPUTED_MATH = 8
 _NEIGHBOURS_TRIED = 4
+_SOLITARY = StandaloneOp | UpdateOp
 
 
 @dataclass(eq=False)
@@ -45,7 +55,8 @@ def segment(fusion: Fusion, sizes: Sizes, device: Device) -> list[Fusion]:
         return []
     marked = any(isinstance(op, SegmentSetOp) and fusion.uses(op.result) for op in fusion.ops)
     computed = Fusion(fusion.ops, [value for value in fusion.outputs if fusion.definition(value)])
-    if not marked and _accepted(computed, sizes, device):
+    is_divided = marked or any(isinstance(op, _SOLITARY) for op in fusion.ops)
+    if not is_divided and _accepted(computed, sizes, device):
         return [computed]
     return _Segmenter(computed, sizes, device).run()
 
@@ -55,17 +66,17 @@ def _accepted(fusion: Fusion, sizes: Sizes, device: Device) -> bool:
     return not candidate.is_too_large() and not isinstance(first_accepting(candidate), Refusal)
 
 
-def _find_anchors(fusion: Fusion) -> dict[TensorOp, set[TensorOp]]:
+def _find_anchors(fusion: Fusion, sizes: Sizes) -> dict[TensorOp, set[TensorOp]]:
     """Each anchor, with the ops that compute it from inputs and other anchors."""
-    outputs = set(fusion.output_ops)
+    stored = {*fusion.output_ops, *_library_sources(fusion, sizes)}
     anchors: dict[TensorOp, set[TensorOp]] = {}
     cones: dict[object, set[TensorOp]] = {}
     for op in fusion.ops:
         cone = {op}.union(*(cones.get(operand.owner, ()) for operand in op.operands))
         shared = len({user for user, _ in fusion.uses(op.result)}) > 1
         if (
-            op in outputs
-            or isinstance(op, ReduceOp | SegmentSetOp)
+            op in stored
+            or isinstance(op, ReduceOp | SegmentSetOp | StandaloneOp)
             or len(cone) > MAX_WORK // 4
             or (shared and _is_costly(op, cone))
             or _ends_an_epilogue(op, cone, fusion)
@@ -74,6 +85,22 @@ def _find_anchors(fusion: Fusion) -> dict[TensorOp, set[TensorOp]]:
         else:
             cones[op] = cone
     return anchors
+
+
+def _library_sources(fusion: Fusion, sizes: Sizes) -> Iterator[object]:
+    """The ops whose results library calls read from memory, directly or through views."""
+    outputs = set(fusion.outputs)
+    for op in fusion.ops:
+        for operand in op.operands if isinstance(op, LibraryOp) else ():
+            source, views = view_chain(operand)
+            while stored := [view for view in views if view.result in outputs]:
+                source, views = stored[0].result, views[views.index(stored[0]) + 1 :]
+            if not views:
+                yield None if isinstance(source.owner, ConstantOp) else source.owner
+            elif isinstance(source.type, TensorType) and window(source, views, sizes):
+                yield source.owner
+            else:
+                yield operand.owner
 
 
 def _is_costly(op: TensorOp, cone: set[TensorOp]) -> bool:
@@ -110,7 +137,13 @@ class _Segmenter:
     def __init__(self, fusion: Fusion, sizes: Sizes, device: Device) -> None:
         self.fusion, self.sizes, self.device = fusion, sizes, device
         self.position = {op: at for at, op in enumerate(fusion.ops)}
-        self.group_of = {op: _Group({op}, cone) for op, cone in _find_anchors(fusion).items()}
+        self.group_of: dict[TensorOp, _Group] = {}
+        groups: dict[object, _Group] = {}
+        for op, cone in _find_anchors(fusion, sizes).items():
+            key = op.call if isinstance(op, LibraryOp) else op
+            group = self.group_of[op] = groups.setdefault(key, _Group(set(), set()))
+            group.anchors.add(op)
+            group.ops |= cone
         self.readers: dict[SSAValue, list[TensorOp]] = {}
         """For each input and each anchor's result, the anchors that are computed from it."""
         for anchor, group in self.group_of.items():
@@ -151,6 +184,7 @@ class _Segmenter:
         merged = _Group(a.anchors | b.anchors, a.ops | b.ops)
         if (
             len(merged.ops) > MAX_WORK
+            or any(isinstance(op, _SOLITARY) for op in (first, second))
             or self._crosses_marker(merged)
             or self._has_detour(a, b)
             or self._has_detour(b, a)
@@ -198,7 +232,8 @@ class _Segmenter:
     def _in_order(self) -> list[_Group]:
         """Depth first, so that an intermediate is consumed soon after it is made."""
         first = {
-            g: min(map(self.position.__getitem__, g.anchors)) for g in set(self.group_of.values())
+            group: min((isinstance(op, UpdateOp), self.position[op]) for op in group.anchors)
+            for group in set(self.group_of.values())
         }
         done: dict[_Group, None] = {}
         pending = sorted(first, key=first.__getitem__, reverse=True)

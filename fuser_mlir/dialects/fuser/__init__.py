@@ -3,7 +3,10 @@
 from xdsl.ir import Dialect
 
 from fuser_mlir.dialects.attributes import PAYLOADS
+from fuser_mlir.dialects.fuser.attention import AttentionGradOp, AttentionOp, AttentionPartOp
 from fuser_mlir.dialects.fuser.domain_attr import DomainAttr
+from fuser_mlir.dialects.fuser.effects import DrawOp, UpdateOp
+from fuser_mlir.dialects.fuser.library import ContractionOp, LibraryOp, LinearOp, MatmulOp
 from fuser_mlir.dialects.fuser.movement import (
     BroadcastOp,
     CatOp,
@@ -27,7 +30,9 @@ from fuser_mlir.dialects.fuser.pointwise import (
     SegmentSetOp,
     SizeOp,
 )
+from fuser_mlir.dialects.fuser.random import RandomBitsOp
 from fuser_mlir.dialects.fuser.reduction import ReduceOp
+from fuser_mlir.dialects.fuser.standalone import ArgsortOp, ScanOp, ScatterOp, StandaloneOp
 from fuser_mlir.dialects.fuser.tensor_op import TensorOp
 from fuser_mlir.dialects.fuser.types import ScalarType, TensorType, ValueType, type_of
 from fuser_mlir.dialects.fuser.values import definition, describe, domain_of, set_domain
@@ -36,51 +41,75 @@ Fuser = Dialect(
     "fuser",
     [
         *ELEMENTWISE_OPS.values(),
+        ArgsortOp,
+        AttentionGradOp,
+        AttentionOp,
         BroadcastOp,
         CastOp,
         CatOp,
         ConstantOp,
         CopyOp,
+        DrawOp,
         ExpandOp,
         FullOp,
         GatherOp,
         IotaOp,
+        LinearOp,
+        MatmulOp,
         PadOp,
         PermuteOp,
+        RandomBitsOp,
         ReduceOp,
         ReshapeOp,
+        ScanOp,
+        ScatterOp,
         SegmentSetOp,
         SizeOp,
         SliceOp,
         SqueezeOp,
+        UpdateOp,
     ],
     [TensorType, ScalarType, DomainAttr, *PAYLOADS],
 )
 
 __all__ = [
     "ELEMENTWISE_OPS",
+    "ArgsortOp",
+    "AttentionGradOp",
+    "AttentionOp",
+    "AttentionPartOp",
     "BroadcastOp",
     "CastOp",
     "CatOp",
     "ConstantOp",
+    "ContractionOp",
     "CopyOp",
+    "DrawOp",
     "ElementwiseOp",
     "ExpandOp",
     "FullOp",
     "Fuser",
     "GatherOp",
     "IotaOp",
+    "LibraryOp",
+    "LinearOp",
+    "MatmulOp",
     "PadOp",
     "PermuteOp",
+    "RandomBitsOp",
     "ReduceOp",
     "ReshapeOp",
     "ScalarType",
+    "ScanOp",
+    "ScatterOp",
     "SegmentSetOp",
     "SizeOp",
     "SliceOp",
     "SqueezeOp",
+    "StandaloneOp",
     "TensorOp",
     "TensorType",
+    "UpdateOp",
     "ValueType",
     "ViewOp",
     "definition",

@@ -42,6 +42,10 @@ from fuser_mlir.frontend.ops.elementwise import (
 from fuser_mlir.frontend.ops.elementwise import set_ as set
 from fuser_mlir.frontend.ops.factories import full, iota
 from fuser_mlir.frontend.ops.indexing import gather, index_select, take_along_axis
+from fuser_mlir.frontend.ops.lookup import embedding_fwd, scatter
+from fuser_mlir.frontend.ops.matrices import linear, matmul, sdpfa_bwd, sdpfa_fwd
+from fuser_mlir.frontend.ops.ordering import argsort, cummax, cummin, cumprod, cumsum, topk
+from fuser_mlir.frontend.ops.random import normal, rand_like, randn_like, uniform
 from fuser_mlir.frontend.ops.reductions import max_ as max
 from fuser_mlir.frontend.ops.reductions import min_ as min
 from fuser_mlir.frontend.ops.reductions import (
@@ -68,6 +72,7 @@ from fuser_mlir.frontend.ops.shapes import slice_ as slice
 __all__ = [
     "abs",
     "add",
+    "argsort",
     "bitwise_and",
     "bitwise_not",
     "bitwise_or",
@@ -78,7 +83,12 @@ __all__ = [
     "cat",
     "clamp",
     "cos",
+    "cummax",
+    "cummin",
+    "cumprod",
+    "cumsum",
     "div",
+    "embedding_fwd",
     "eq",
     "erf",
     "exp",
@@ -91,8 +101,10 @@ __all__ = [
     "index_select",
     "iota",
     "le",
+    "linear",
     "log",
     "lt",
+    "matmul",
     "max",
     "maximum",
     "min",
@@ -100,14 +112,20 @@ __all__ = [
     "mul",
     "ne",
     "neg",
+    "normal",
     "pad",
     "permute",
     "prod",
+    "rand_like",
+    "randn_like",
     "reciprocal",
     "relu",
     "remainder",
     "reshape",
     "rsqrt",
+    "scatter",
+    "sdpfa_bwd",
+    "sdpfa_fwd",
     "segment_set",
     "set",
     "shape",
@@ -123,7 +141,9 @@ __all__ = [
     "sum",
     "take_along_axis",
     "tanh",
+    "topk",
     "truediv",
+    "uniform",
     "var",
     "var_mean",
     "where",

@@ -31,7 +31,7 @@ from fuser_mlir.rewrites.presegment.infer_layouts import infer_layouts
 def prepare_aliases(function: FuncOp, sizes: Sizes) -> None:
     fusion, returned = Fusion.of(function), function.get_return_op()
     assert returned is not None
-    stored = {*fusion.outputs, *function.args}
+    stored = {*fusion.outputs, *function.args} - {update.target for update in fusion.updates}
     chains = {
         output: (source, ops)
         for output in fusion.outputs

@@ -8,7 +8,7 @@ from xdsl.ir import Operation, OpResult, SSAValue, Use
 from xdsl.rewriter import InsertPoint, Rewriter
 
 from fuser_mlir.analysis.fusion import function_of
-from fuser_mlir.dialects.fuser import CopyOp, TensorOp, definition, domain_of, set_domain
+from fuser_mlir.dialects.fuser import CopyOp, TensorOp, UpdateOp, definition, domain_of, set_domain
 from fuser_mlir.dialects.locations import schedule_error
 from fuser_mlir.domain.replay import replay_domains, replay_layout
 from fuser_mlir.domain.tensor_domain import MemoryType, TensorDomain, dense
@@ -27,7 +27,7 @@ def cache_after(tensor: SSAValue, consumers: Collection[Operation] = ()) -> SSAV
     laid_out = replay_layout(domain_of(tensor), domain_of(cache))
     set_domain(cache, _in_registers(laid_out))
     chosen = set(consumers) or users
-    tensor.replace_uses_with_if(cache, lambda use: use.operation in chosen)
+    tensor.replace_uses_with_if(cache, lambda use: use.operation in chosen and not _writes(use))
     return cache
 
 
@@ -58,6 +58,10 @@ def cache_fork(tensor: SSAValue) -> SSAValue:
         set_domain(tensor, _in_registers(domain))
     function_of(tensor).update_function_type()
     return copy
+
+
+def _writes(use: Use) -> bool:
+    return isinstance(use.operation, UpdateOp) and use.index == 1
 
 
 def _take_place(tensor: SSAValue, domain: TensorDomain, uses: list[Use]) -> SSAValue:

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from fuser_mlir.domain.conversion import round_to_odd
+from fuser_mlir.domain.philox import philox
 from fuser_mlir.runtime.special_functions import SPECIAL_FUNCTIONS, integer_power
 
 Function = Callable[..., Any]
@@ -87,6 +88,7 @@ INTRINSICS: dict[str, Function] = {
     "rcp_approx_ftz": lambda x: _flushed(1 / _flushed(x)),
     "rcp_approx": lambda x: 1 / x,
     "rsqrt_approx": lambda x: 1 / np.sqrt(x),
+    "philox": philox,
     "div_full": np.divide,
 }
 

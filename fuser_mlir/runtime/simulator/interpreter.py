@@ -1,6 +1,7 @@
 """Runs a kernel with every value a NumPy array over threads, or a scalar where they all agree."""
 
 from collections.abc import Callable, Sequence
+from functools import partial
 from math import prod
 from typing import Any
 
@@ -207,6 +208,8 @@ _EFFECTS: dict[str, Action] = {
     "nv.cluster_wait": Threads.cluster_wait,
     "nv.grid_barrier": Threads.grid_barrier,
     "nv.forget": lambda threads, mask, buffer: None,
+    "nv.atomic_add": partial(memory.atomic, np.add),
+    "nv.atomic_max": partial(memory.atomic, np.maximum),
     "nv.checked_index": _checked_index,
     "nv.remote_store": _remote_store,
 }

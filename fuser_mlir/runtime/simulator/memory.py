@@ -123,6 +123,14 @@ class Memory:
             return threads.ids
         return np.repeat(threads.ids if mask is None else threads.ids[mask], lanes)
 
+    def combine(
+        self, ufunc: np.ufunc, value: Any, index: Any, mask: Mask, threads: Threads
+    ) -> None:
+        """Atomically, so it races with no other such access."""
+        self.load(index, 1, mask, threads)
+        cells = self.cells(index, self.base, 1, mask, threads)
+        ufunc.at(self.data, cells, value if mask is None or not np.ndim(value) else value[mask])
+
     def cells(
         self, index: Any, base: Array | int, lanes: int, mask: Mask, threads: Threads
     ) -> Array:
@@ -148,6 +156,12 @@ class Memory:
         ):
             raise SimulationError(f"a misaligned access of {lanes * itemsize} bytes in {self.what}")
         return first[:, None] + np.arange(lanes)
+
+
+def atomic(
+    ufunc: np.ufunc, threads: Threads, mask: Mask, value: Any, buffer: Memory, at: Any
+) -> None:
+    buffer.combine(ufunc, value, at, mask, threads)
 
 
 def registers(dtype: np.dtype[Any], size: int, threads: Threads) -> Memory:

@@ -1,0 +1,77 @@
+"""Scatter, and the embedding lookup."""
+
+from fuser_mlir.dialects.fuser import ScatterOp
+from fuser_mlir.errors import FuserError
+from fuser_mlir.frontend.ops.elementwise import (
+    abs_,
+    add,
+    cast,
+    div,
+    eq,
+    gt,
+    mul,
+    ne,
+    table_op,
+    where,
+)
+from fuser_mlir.frontend.ops.indexing import take_along_axis
+from fuser_mlir.frontend.ops.reductions import max_, sum_
+from fuser_mlir.frontend.ops.shapes import broadcast
+from fuser_mlir.frontend.promotion import widened
+from fuser_mlir.frontend.recording import reports_errors
+from fuser_mlir.frontend.values import (
+    Operand,
+    TensorView,
+    as_tensor,
+    as_val,
+    axis_of,
+    emit,
+    ir_value,
+)
+
+_pow = table_op("pow")
+
+
+@reports_errors
+def scatter(arg: TensorView, index: TensorView, src: Operand, dim: int) -> TensorView:
+    """A copy of `arg` with `src` written at `index` along `dim`. Of duplicates the last wins."""
+    axis, values = axis_of(dim, as_tensor(arg).ndim), as_val(src)
+    operands = [ir_value(arg), ir_value(as_tensor(index))]
+    operands.append(ir_value(values, None if values.is_tensor() else arg.dtype()))
+    return emit(ScatterOp.make(operands, axis=axis), arg.dtype())
+
+
+@reports_errors
+def embedding_fwd(
+    input: TensorView,
+    weight: TensorView,
+    padding_idx: Operand | None = None,
+    max_norm: Operand | None = None,
+    norm_type: Operand | None = None,
+    scale_grad_by_freq: Operand | None = None,
+    sparse: Operand | None = None,
+) -> TensorView:
+    """The rows of `weight` that `input` names, scaled down to `max_norm`. `weight` stays as it is.
+
+    The other options concern only the gradient.
+    """
+    if as_tensor(weight).ndim != 2 or not as_tensor(input).ndim:
+        raise FuserError("weight must have rank 2, and input rank 1 or more")
+    table = broadcast(weight, [True] * (input.ndim - 1) + [False, False])
+    rows = take_along_axis(table, broadcast(input, [False] * input.ndim + [True]), -2)
+    if max_norm is None:
+        return rows
+    wide = cast(rows, widened(weight.dtype()))
+    norm, limit = _norm(wide, norm_type), cast(max_norm, wide.dtype())
+    return cast(where(gt(norm, limit), mul(wide, div(limit, add(norm, 1e-7))), wide), rows.dtype())
+
+
+def _norm(rows: TensorView, order: Operand | None) -> TensorView:
+    """The p-norm of each row, where p may be known only at run time."""
+    p, sizes = cast(2.0 if order is None else order, rows.dtype()), abs_(rows)
+    usual = _pow(sum_(_pow(sizes, p), [-1], keepdim=True), div(cast(1.0, rows.dtype()), p))
+    if order is None:
+        return usual
+    nonzero = sum_(cast(ne(sizes, 0.0), rows.dtype()), [-1], keepdim=True)
+    largest = max_(sizes, [-1], keepdim=True)
+    return where(eq(p, float("inf")), largest, where(eq(p, 0.0), nonzero, usual))

@@ -1,0 +1,79 @@
+"""Ops that depend on the order along an axis: scans, sorting and top-k."""
+
+from collections.abc import Callable
+from typing import Any
+
+from fuser_mlir.dialects.fuser import ArgsortOp, ScanOp
+from fuser_mlir.dialects.fuser.tensor_op import sized_axes
+from fuser_mlir.domain.symbolic import Expr
+from fuser_mlir.frontend.ops.elementwise import add, cast, maximum, minimum, mul
+from fuser_mlir.frontend.ops.indexing import take_along_axis
+from fuser_mlir.frontend.promotion import widened
+from fuser_mlir.frontend.recording import reports_errors
+from fuser_mlir.frontend.values import (
+    Operand,
+    Size,
+    TensorView,
+    as_tensor,
+    axis_of,
+    emit,
+    ir_value,
+    shape_of,
+    size_of,
+)
+
+
+@reports_errors
+def cumsum(arg: TensorView, dim: int, init: Operand | None = None) -> TensorView:
+    """The running sum, starting from `init`."""
+    return _scan("add", add, arg, dim, init)
+
+
+@reports_errors
+def cumprod(arg: TensorView, dim: int, init: Operand | None = None) -> TensorView:
+    """The running product, starting from `init`."""
+    return _scan("mul", mul, arg, dim, init)
+
+
+@reports_errors
+def cummax(arg: TensorView, dim: int, init: Operand | None = None) -> TensorView:
+    """The running maximum, starting from `init`. From a NaN on it is NaN."""
+    return _scan("max", maximum, arg, dim, init)
+
+
+@reports_errors
+def cummin(arg: TensorView, dim: int, init: Operand | None = None) -> TensorView:
+    """The running minimum, starting from `init`. From a NaN on it is NaN."""
+    return _scan("min", minimum, arg, dim, init)
+
+
+@reports_errors
+def argsort(
+    arg: TensorView, dim: int, descending: bool = False, stable: bool = False
+) -> TensorView:
+    """The indices that sort along `dim`, with NaN as the largest value. It is always stable."""
+    return _first_in_order(arg, axis_of(dim, as_tensor(arg).ndim), None, bool(descending))
+
+
+@reports_errors
+def topk(
+    arg: TensorView, k: Size, dim: int = -1, largest: bool = True, sorted: bool = False
+) -> tuple[TensorView, TensorView]:
+    """The `k` largest or smallest values and their indices. They always come sorted."""
+    indices = _first_in_order(arg, axis_of(dim, as_tensor(arg).ndim), size_of(k), bool(largest))
+    return take_along_axis(arg, indices, dim), indices
+
+
+def _scan(
+    combiner: str, combine: Callable[..., Any], arg: TensorView, dim: int, init: Operand | None
+) -> TensorView:
+    axis, own = axis_of(dim, as_tensor(arg).ndim), arg.dtype()
+    working = own if init is None else widened(own)  # so that the result is rounded once
+    result = emit(ScanOp.make([ir_value(arg, working)], combiner=combiner, axis=axis), working)
+    return result if init is None else cast(combine(cast(init, working), result), own)
+
+
+def _first_in_order(arg: TensorView, axis: int, k: Expr | None, descending: bool) -> TensorView:
+    shape = [size if dim != axis or k is None else k for dim, size in enumerate(shape_of(arg))]
+    op = ArgsortOp.make([ir_value(arg)], None, sized_axes(shape), axis=axis, descending=descending)
+    return emit(op)

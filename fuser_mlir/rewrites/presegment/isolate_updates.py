@@ -1,0 +1,67 @@
+"""Makes in-place updates safe: no op may see an input's new values.
+
+The segmenter gives each update a kernel, and runs those last, in program order. So the updates are
+sorted with readers before writers. Where no order will do, as in a swap, or an update reads other
+elements of its own target, as through a broadcast, a marker moves the reads to an earlier kernel.
+"""
+
+from dataclasses import dataclass
+
+from xdsl.context import Context
+from xdsl.dialects.builtin import ModuleOp
+from xdsl.dialects.func import FuncOp
+from xdsl.passes import ModulePass
+from xdsl.rewriter import InsertPoint, Rewriter
+
+from fuser_mlir.analysis.fusion import Fusion
+from fuser_mlir.analysis.updates import sources
+from fuser_mlir.dialects.fuser import SegmentSetOp, UpdateOp, domain_of, set_domain
+from fuser_mlir.dialects.program import unscheduled_functions
+from fuser_mlir.domain.axes import bases
+
+
+def isolate_updates(function: FuncOp) -> None:
+    returned, updates = function.get_return_op(), Fusion.of(function).updates
+    assert returned is not None
+    for update in updates:
+        if sources(update).races:
+            _isolate(update)
+    reads = {update: sources(update).inputs for update in updates}
+
+    def readers(update: UpdateOp) -> list[UpdateOp]:
+        return [op for op, inputs in reads.items() if op is not update and update.target in inputs]
+
+    while reads:
+        update = min(reads, key=lambda update: len(readers(update)))
+        for reader in readers(update):
+            _isolate(reader)
+            reads[reader] = set()
+        del reads[update]
+        update.detach()
+        Rewriter.insert_op(update, InsertPoint.before(returned))
+        _walk_like_target(update)
+
+
+def _isolate(update: UpdateOp) -> None:
+    marker = SegmentSetOp.make([update.operands[0]])
+    marker.location = update.location
+    Rewriter.insert_op(marker, InsertPoint.before(update))
+    update.operands[0] = marker.result
+
+
+def _walk_like_target(update: UpdateOp) -> None:
+    own, layout = domain_of(update.result), domain_of(update.target).allocation
+    if layout is not None:
+        order = [own.logical[axis.position] for axis in bases(layout)]
+        set_domain(update.result, own.with_allocation(order))
+
+
+@dataclass(frozen=True)
+class IsolateUpdatesPass(ModulePass):
+    """Order the in-place updates, and compute ahead the new values that could race with a write."""
+
+    name = "isolate-updates"
+
+    def apply(self, ctx: Context, op: ModuleOp) -> None:
+        for function in unscheduled_functions(op):
+            isolate_updates(function)

@@ -1,0 +1,98 @@
+"""A scatter without a race, whose result fuses with what follows.
+
+    winner = scatter(full(-1), index, position along the axis) combiner max
+    result = where(winner >= 0, gather(values, winner), old)
+
+Of several values for one place the last wins, on every run.
+"""
+
+from dataclasses import dataclass
+
+from xdsl.context import Context
+from xdsl.dialects.builtin import ModuleOp
+from xdsl.ir import SSAValue
+
+from fuser_mlir.analysis.fusion import Fusion
+from fuser_mlir.dialects.fuser import (
+    BroadcastOp,
+    CastOp,
+    ExpandOp,
+    FullOp,
+    GatherOp,
+    IotaOp,
+    PadOp,
+    ScatterOp,
+    TensorOp,
+    TensorType,
+    type_of,
+)
+from fuser_mlir.dialects.locations import blame
+from fuser_mlir.dialects.program import consult_sizes, main_function
+from fuser_mlir.domain.axes import Base, broadcast_axis
+from fuser_mlir.domain.conditions import less
+from fuser_mlir.domain.dtypes import DType
+from fuser_mlir.domain.symbolic import ZERO
+from fuser_mlir.rewrites.patterns import Rewrite, RulesPass
+
+
+def gather_from_winners(op: TensorOp, rewrite: Rewrite) -> SSAValue | None:
+    if not isinstance(op, ScatterOp) or op.combiner is not None:
+        return None
+    (old, index, values), axis = op.operands, op.axis.data
+    own = [TensorType.of(op.type.logical, DType.I32)]
+    winner = rewrite.insert(FullOp.of([rewrite.constant(-1, DType.I32)], own))
+    if 0 in op.loop_shape:
+        values = old
+    else:
+        operands = [winner, index, _positions(op, rewrite)]
+        winner = rewrite.insert(ScatterOp.of(operands, own, axis=axis, combiner="max"))
+        if type_of(values).visible:
+            operands = [_resized_values(op, rewrite), rewrite.apply("maximum", winner, 0)]
+            values = rewrite.insert(GatherOp.make(operands, axis=axis))
+    return rewrite.apply("where", rewrite.apply("ge", winner, 0), values, old)
+
+
+def _positions(op: ScatterOp, rewrite: Rewrite) -> SSAValue:
+    """Each element of the index tensor's own position along the axis."""
+    shape, axis = op.loop_shape, op.axis.data
+    along = broadcast_axis(0) if shape[axis] == 1 else Base(0, shape[axis])
+    count = rewrite.insert(IotaOp.of((), [TensorType.of([along], DType.I64)]))
+    count = rewrite.insert(CastOp.make([count], DType.I32))
+    if not (others := tuple(dim for dim in range(len(shape)) if dim != axis)):
+        return count
+    axes = [broadcast_axis(0, size) if dim in others else along for dim, size in enumerate(shape)]
+    spread = rewrite.insert(BroadcastOp.make([count], axes=others))
+    return rewrite.insert(ExpandOp.of([spread], [TensorType.of(axes, DType.I32)]))
+
+
+def _resized_values(op: ScatterOp, rewrite: Rewrite) -> SSAValue:
+    """The values, padded or cropped to the result's size along the other axes."""
+    values, dtype = op.operands[2], op.type.dtype
+    old = type_of(values).visible
+    new = [
+        own if own.position == op.axis.data or own.size == wanted.size else wanted
+        for own, wanted in zip(old, op.type.logical, strict=True)
+    ]
+    if tuple(new) == old:
+        return values
+    after = tuple(a.size - b.size for a, b in zip(new, old, strict=True))
+    operands = [values, rewrite.constant(dtype.numpy.type(0).item(), dtype)]
+    own = [TensorType.of(new, dtype)]
+    return rewrite.insert(PadOp.of(operands, own, before=(ZERO,) * len(old), after=after))
+
+
+@dataclass(frozen=True)
+class ScatterWinnersPass(RulesPass):
+    """Express each plain scatter as one that finds the last index for each place, and a gather."""
+
+    name = "choose-scatter-winners"
+    RULES = (gather_from_winners,)
+
+    def apply(self, ctx: Context, op: ModuleOp) -> None:
+        with consult_sizes(op) as sizes:
+            for each in Fusion.of(main_function(op)).ops:
+                if isinstance(each, ScatterOp) and each.combiner is None:
+                    with blame(each):
+                        fits = less(each.loop_shape[each.axis.data], 1 << 31)
+                        sizes.require(fits, "scatter: the index is too long along the axis")
+        super().apply(ctx, op)

@@ -1,0 +1,15 @@
+"""The functions behind `host.library`, by name. Each returns all its outputs."""
+
+from collections.abc import Mapping
+
+from fuser_mlir.errors import FuserError
+from fuser_mlir.runtime.library.with_numpy import NUMPY_FUNCTIONS, Function
+from fuser_mlir.runtime.library.with_torch import TORCH_FUNCTIONS, call_with_torch
+
+__all__ = ["NUMPY_FUNCTIONS", "TORCH_FUNCTIONS", "call_with_torch", "library_function"]
+
+
+def library_function(functions: Mapping[str, Function], name: str) -> Function:
+    if name not in functions:
+        raise FuserError(f"host.library has no function {name}: it has {', '.join(functions)}")
+    return functions[name]

@@ -1,0 +1,127 @@
+"""The library functions for torch's tensors. The first argument of each is the torch module."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from fuser_mlir.runtime.generators import draw_on_host
+from fuser_mlir.runtime.library import attention
+
+_MAX_FLASH_HEAD = 256
+
+
+def _linear(torch: Any, x: Any, weight: Any, bias: Any = None) -> Sequence[Any]:
+    kept = weight.shape[:-1]
+    if bias is not None and (bias.shape != kept or len(kept) > 1):
+        bias = bias.expand(kept).flatten()
+    if len(kept) == 1:
+        return [torch.nn.functional.linear(x, weight, bias)]
+    return [torch.nn.functional.linear(x, weight.flatten(0, -2), bias).unflatten(-1, kept)]
+
+
+def _attention(
+    torch: Any,
+    query: Any,
+    key: Any,
+    value: Any,
+    dropout_p: Any,
+    is_causal: Any,
+    scale: Any,
+    bias: Any = None,
+) -> Sequence[Any]:
+    options = attention.Options.of(query, dropout_p, is_causal, scale)
+    if bias is None and _suits_flash(torch, options, query, key, value):
+        output, logsumexp, *_, seed, offset, _ = torch.ops.aten._scaled_dot_product_flash_attention(
+            *map(_for_flash, (query, key, value)), *options[:2], scale=options.scale
+        )
+        if not options.dropout_p:  # they are uninitialized
+            seed = torch.zeros_like(seed.view(torch.int64))
+        state = seed.view(torch.int64), torch.zeros_like(offset.view(torch.int64))
+        return [output.reshape(query.shape), logsumexp.reshape(query.shape[:-1]), *state]
+    seed = query.new_zeros(2, dtype=torch.int64)
+    for at, number in enumerate(draw_on_host() if options.dropout_p else ()):
+        seed[at] = number
+    operands = (_widened(x) for x in (query, key, value, bias))
+    return [*attention.forward(_arrays(torch), options, *operands, seed), seed, seed.new_zeros(())]
+
+
+def _attention_grad(
+    torch: Any,
+    query: Any,
+    key: Any,
+    value: Any,
+    dropout_p: Any,
+    is_causal: Any,
+    scale: Any,
+    *saved: Any,
+) -> Sequence[Any]:
+    options, inputs = attention.Options.of(query, dropout_p, is_causal, scale), (query, key, value)
+    grad, output, logsumexp, seed, offset = saved
+    if not _suits_flash(torch, options, *inputs):
+        operands = map(_widened, (*inputs, grad, output, logsumexp, seed))
+        return attention.backward(_arrays(torch), options, *operands)
+    gradients = torch.ops.aten._scaled_dot_product_flash_attention_backward(
+        *map(_for_flash, (grad, *inputs, output)),
+        logsumexp.flatten(0, -3).contiguous(),
+        None,
+        None,
+        query.shape[-2],
+        key.shape[-2],
+        *options[:2],
+        seed.contiguous().view(torch.uint64),
+        offset.view(torch.uint64),
+        scale=options.scale,
+    )
+    return [gradient.reshape(x.shape) for gradient, x in zip(gradients, inputs, strict=True)]
+
+
+def _suits_flash(torch: Any, options: attention.Options, query: Any, key: Any, value: Any) -> bool:
+    """Flash attention aligns a causal mask at the other corner, so that needs a square."""
+    head = query.shape[-1]
+    return (
+        query.is_cuda
+        and query.element_size() == 2
+        and torch.cuda.get_device_capability(query.device) >= (8, 0)
+        and head == value.shape[-1] <= _MAX_FLASH_HEAD
+        and head % 8 == 0
+        and key.numel() > 0
+        and (not options.is_causal or query.shape[-2] == key.shape[-2])
+    )
+
+
+def _for_flash(tensor: Any) -> Any:
+    """Rank 4, with rows that are contiguous and aligned."""
+    tensor = tensor.flatten(0, -4)
+    *outer, inner = tensor.stride()
+    is_aligned = tensor.data_ptr() % 16 == 0 and all(step and step % 8 == 0 for step in outer)
+    return tensor if inner == 1 and is_aligned else tensor.new_empty(tensor.shape).copy_(tensor)
+
+
+def _widened(tensor: Any) -> Any:
+    return tensor.float() if tensor is not None and tensor.element_size() == 2 else tensor
+
+
+def _arrays(torch: Any) -> attention.Arrays:
+    def uniform(seed: Any, like: Any) -> Any:
+        generator = torch.Generator(like.device).manual_seed(hash(tuple(seed.tolist())))
+        return torch.rand(like.shape, generator=generator, device=like.device)
+
+    return attention.Arrays(torch, uniform)
+
+
+TORCH_FUNCTIONS: dict[str, Callable[..., Sequence[Any]]] = {
+    "matmul": lambda torch, a, b: [torch.matmul(a, b)],
+    "linear": _linear,
+    "attention": _attention,
+    "attention_grad": _attention_grad,
+}
+
+
+def call_with_torch(
+    torch: Any, function: Callable[..., Sequence[Any]], operands: Sequence[Any]
+) -> Sequence[Any]:
+    """A fusion records no gradients, and its types are its own whatever autocast says."""
+    with torch.no_grad():
+        if not torch.is_autocast_enabled():
+            return function(torch, *operands)
+        with torch.autocast("cuda", enabled=False):
+            return function(torch, *operands)

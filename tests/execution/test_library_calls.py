@@ -1,0 +1,160 @@
+"""Matrix products and attention."""
+
+import ml_dtypes
+import numpy as np
+import pytest
+
+from fuser_mlir import DataType, FusionDefinition
+from tests.support.defining import define, normal, steps
+
+
+@pytest.mark.parametrize(
+    "left, right",
+    [
+        ((3, 4), (4, 5)),
+        ((4,), (4,)),
+        ((4,), (2, 4, 5)),
+        ((2, 3, 4), (4,)),
+        ((2, 1, 3, 4), (6, 4, 5)),
+    ],
+)
+def test_matmul_has_the_shapes_of_numpy(left, right):
+    inputs = [normal(*left), normal(*right) + 1]
+    fd = define(lambda ops, a, b: ops.matmul(a, b), *inputs)
+    fd.validate(inputs, [np.asarray(inputs[0] @ inputs[1])])
+    assert steps(fd, inputs) == ["matmul"]
+
+
+def test_reduced_floats_accumulate_in_float():
+    a, b = np.ones((2, 1024), ml_dtypes.bfloat16), np.ones((1024, 3), ml_dtypes.bfloat16)
+    (got,) = define(lambda ops, a, b: ops.matmul(a, b), a, b).execute([a, b])
+    assert got.dtype == a.dtype and (got == 1024).all()
+
+
+def test_views_of_inputs_and_of_results_need_no_kernel():
+    def build(ops, x, w, bias):
+        hidden = ops.reshape(ops.linear(ops.relu(x), w, bias), [6, 2, 4])
+        part = ops.slice(ops.permute(w, [1, 0]), [1, 0], [5, 8])
+        return ops.neg(ops.matmul(hidden, part))
+
+    x, w, bias = inputs = [normal(6, 5), normal(8, 5), normal(8)]
+    fd = define(build, *inputs)
+    fd.validate(inputs, [-((np.maximum(x, 0) @ w.T + bias).reshape(6, 2, 4) @ w.T[1:5])])
+    assert steps(fd, inputs) == ["pointwise", "linear", "matmul", "pointwise"]
+
+
+def test_operand_that_no_strides_describe_is_copied():
+    x, w = inputs = [normal(3, 4), normal(12, 2)]
+    fd = define(lambda ops, x, w: ops.matmul(ops.reshape(ops.permute(x, [1, 0]), [12]), w), x, w)
+    fd.validate(inputs, [x.T.reshape(12) @ w])
+    assert steps(fd, inputs)[1:] == ["matmul"]
+
+
+def test_linear_with_a_batched_weight():
+    x, w, bias = inputs = [normal(3, 5), normal(2, 4, 5), normal(2, 4)]
+    fd = define(lambda ops, *operands: ops.linear(*operands), *inputs)
+    fd.validate(inputs, [np.einsum("mk,dnk->mdn", x, w) + bias])
+
+
+@pytest.mark.parametrize("k", [0, 1])
+def test_one_term_or_none_is_a_pointwise_kernel(k):
+    x, w, bias = inputs = [normal(2, 3, k), normal(4, k), normal(4)]
+    fd = define(
+        lambda ops, x, w, b: [ops.linear(x, w, b), ops.matmul(x, ops.permute(w, [1, 0]))], *inputs
+    )
+    fd.validate(inputs, [x @ w.T + bias, x @ w.T])
+    assert set(steps(fd, inputs)) == {"pointwise"}
+
+
+def test_bad_operands_are_refused():
+    with pytest.raises(RuntimeError, match="matmul: the operands must have one type"):
+        define(lambda ops, a, b: ops.matmul(a, b), normal(2, 2), normal(2, 2, dtype=np.float64))
+    fd = define(lambda ops, a, b: ops.matmul(a, b), normal(2, 3), normal(3, 2))
+    with pytest.raises(RuntimeError, match="contracted sizes differ"):
+        fd.execute([normal(2, 3), normal(4, 2)])
+
+
+def attention_and_gradients(tensors, dropout_p=None, is_causal=None, scale=None):
+    def build(ops, grad, *inputs):
+        options = {"dropout_p": dropout_p, "is_causal": is_causal, "scale": scale}
+        output, logsumexp, *state = ops.sdpfa_fwd(*inputs, **options)
+        saved = output, logsumexp, dropout_p, is_causal, *state, scale
+        return [output, *ops.sdpfa_bwd(grad, *inputs, *saved)]
+
+    return define(build, *tensors)
+
+
+def check_attention_against_torch(device, dtype, is_causal, tolerance):
+    torch = pytest.importorskip("torch")
+    generator = torch.Generator().manual_seed(0)
+    tensors = [torch.randn(2, 3, 40, 16, generator=generator).to(device, dtype) for _ in range(4)]
+    fd = attention_and_gradients(tensors, is_causal=is_causal, scale=0.3)
+    grad, *inputs = (tensor.double().requires_grad_() for tensor in tensors)
+    output = torch.nn.functional.scaled_dot_product_attention(
+        *inputs, is_causal=is_causal, scale=0.3
+    )
+    wanted = [output, *torch.autograd.grad(output, inputs, grad)]
+    for got, want in zip(fd.execute(tensors), wanted, strict=True):
+        torch.testing.assert_close(got, want.to(dtype), rtol=tolerance, atol=tolerance)
+    assert [step for step in steps(fd, tensors) if "attention" in step] == [
+        "attention",
+        "attention_grad",
+    ]
+
+
+@pytest.mark.parametrize("is_causal", [False, True])
+def test_attention_agrees_with_torch(is_causal):
+    check_attention_against_torch("cpu", pytest.importorskip("torch").float32, is_causal, 1e-4)
+
+
+def test_attention_with_a_mask_a_bias_and_a_run_time_scale():
+    q, k, v, bias = normal(1, 2, 3, 4), normal(1, 2, 5, 4), normal(1, 2, 5, 6), normal(3, 5)
+    mask = np.arange(15).reshape(3, 5) % 3 != 0
+    with FusionDefinition() as fd:
+        tensors = [fd.from_pytorch(x) for x in (q, k, v, bias, mask)]
+        output, logsumexp, seed, offset = fd.ops.sdpfa_fwd(*tensors, scale=fd.define_scalar())
+        fd.add_output(output)
+        fd.add_output(logsumexp)
+    assert (seed.dtype(), seed.ndim, offset.ndim) == (DataType.UInt64, 1, 0)
+    weights = np.exp(q @ k.mT * np.float32(0.25) + bias) * mask
+    wanted = [weights / weights.sum(-1, keepdims=True) @ v, np.log(weights.sum(-1))]
+    fd.validate([q, k, v, bias, mask, 0.25], wanted)
+
+
+def check_dropout_is_the_same_in_both_directions(convert, tolerance):
+    """With identities as the value and the gradient, both results are the dropped weights."""
+    eye = np.broadcast_to(np.eye(32, dtype=np.float32), (1, 2, 32, 32)).copy()
+    tensors = [convert(x) for x in (eye, normal(1, 2, 32, 32) / 4, eye, eye)]
+    output, _, _, grad_value = attention_and_gradients(tensors, dropout_p=0.25).execute(tensors)
+    assert 0.2 < int((output == 0).sum()) / eye.size < 0.3
+    assert abs(output - grad_value.mT).max() < tolerance
+
+
+def test_attention_dropout():
+    check_dropout_is_the_same_in_both_directions(np.asarray, 1e-6)
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("dtype, tolerance", [("float32", 1e-4), ("bfloat16", 6e-2)])
+def test_attention_on_cuda_tensors(dtype, tolerance):
+    torch = pytest.importorskip("torch")
+    own = getattr(torch, dtype)
+    check_attention_against_torch("cuda", own, True, tolerance)
+    check_dropout_is_the_same_in_both_directions(
+        lambda x: torch.from_numpy(x).to("cuda", own), 2e-3
+    )
+
+
+@pytest.mark.gpu
+def test_products_of_cuda_tensors():
+    torch = pytest.importorskip("torch")
+    x, w, bias = (torch.from_numpy(normal(*s)).cuda() for s in [(3, 6, 16), (8, 16), (8,)])
+    fd = define(
+        lambda ops, x, w, b: ops.matmul(ops.permute(ops.linear(x, w, b), [0, 2, 1]), ops.neg(x)),
+        x,
+        w,
+        bias,
+    )
+    with torch.autocast("cuda"):
+        (got,) = fd.execute([x, w.requires_grad_(), bias])
+    torch.testing.assert_close(got, (x @ w.detach().T + bias).mT @ -x, rtol=1e-4, atol=1e-4)

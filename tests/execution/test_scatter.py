@@ -1,0 +1,81 @@
+"""Scatter and the embedding lookup."""
+
+import numpy as np
+import pytest
+
+from fuser_mlir import DataType
+from fuser_mlir.runtime.driver import gpu_count
+from tests.support.defining import define, integers, normal, steps
+
+
+def scattered(x, index, values, dim):
+    result = x.copy()
+    for at in np.ndindex(index.shape):
+        result[(*at[:dim], index[at], *at[dim + 1 :])] = values[at] if np.ndim(values) else values
+    return result
+
+
+@pytest.mark.parametrize(
+    "shape, index_shape, values_shape, dim",
+    [
+        ((8, 4), (30, 4), (30, 4), 0),
+        ((5, 6, 7), (2, 9, 3), (4, 10, 9), 1),
+        ((3, 9), (1, 1), (1, 1), 1),
+        ((1, 9), (1, 4), (3, 5), 1),
+        ((3, 9), (3, 0), (3, 0), 1),
+    ],
+)
+def test_the_last_of_several_values_wins(shape, index_shape, values_shape, dim):
+    x, index, values = inputs = [
+        normal(*shape),
+        integers(shape[dim], *index_shape),
+        normal(*values_shape),
+    ]
+    fd = define(lambda ops, x, i, v: ops.neg(ops.scatter(x, i, ops.abs(v), dim)), *inputs)
+    (got,) = fd.validate(inputs)
+    np.testing.assert_array_equal(got, -scattered(x, index, abs(values), dim))
+
+
+def test_scalar_into_a_column_major_tensor():
+    x, index = normal(7, 300, dtype=np.float16).T, integers(7, 300, 2, dtype=np.int32)
+    (got,) = define(lambda ops, x, i: ops.scatter(x, i, 2.5, -1), x, index).execute([x, index])
+    np.testing.assert_array_equal(got, scattered(x, index, 2.5, 1))
+
+
+def test_index_out_of_range_writes_nothing_outside():
+    x, index = normal(6), np.array([2, 1 << 40, -3])
+    fd = define(lambda ops, x, i: ops.scatter(x, i, 9.0, 0), x, index)
+    if gpu_count():
+        assert list(np.flatnonzero(fd.execute([x, index])[0] == 9)) == [0, 2, 5]
+    else:
+        with pytest.raises(RuntimeError, match="out of range for an axis of size 6"):
+            fd.execute([x, index])
+
+
+def test_index_larger_than_the_tensor_is_refused():
+    inputs = [normal(2, 5), integers(5, 3, 2)]
+    with pytest.raises(RuntimeError, match="index is larger than the tensor along axis 0"):
+        define(lambda ops, x, i: ops.scatter(x, i, 1.0, 1), *inputs).execute(inputs)
+
+
+def test_histogram_needs_no_one_hot_matrix():
+    def build(ops, index):
+        zeros = ops.full([index.size(0), 11], 0, DataType.Int32)
+        return ops.sum(ops.scatter(zeros, index, 1, 1), [0])
+
+    index = integers(11, 1000, 1)
+    fd = define(build, index)
+    fd.validate([index], [np.bincount(index[:, 0], minlength=11)])
+    assert steps(fd, [index]) == ["scatter", "scatter"]
+
+
+@pytest.mark.parametrize("order", [None, 1.0, float("inf")])
+def test_embedding(order):
+    def build(ops, index, weight):
+        return [ops.embedding_fwd(index, weight), ops.embedding_fwd(index, weight, 0, 1.5, order)]
+
+    index, weight = inputs = [integers(9, 2, 5), normal(9, 4)]
+    norm = np.linalg.norm(weight[index], order, -1, keepdims=True)
+    define(build, *inputs).validate(
+        inputs, [weight[index], weight[index] * np.minimum(1.5 / norm, 1)]
+    )

@@ -1,0 +1,129 @@
+"""In-place outputs: every op sees an input's old values, and the caller its new ones."""
+
+import numpy as np
+import pytest
+
+from fuser_mlir import DataType, FusionDefinition
+from tests.support.defining import normal, steps
+
+
+def test_strided_target_is_written_by_one_kernel_and_its_gaps_stay():
+    whole = normal(12, 10)
+    x, wanted = whole[::2, 1:8].T, whole.copy()
+    wanted[::2, 1:8] *= 2
+    with FusionDefinition() as fd:
+        t = fd.from_pytorch(x)
+        fd.add_output(fd.ops.add(t, t), t)
+    assert fd.validate([x]) == []
+    np.testing.assert_array_equal(whole, wanted)
+    assert steps(fd, [x]) == ["pointwise"]
+    assert "__restrict__" not in fd.fec.get_cuda_kernel([x])
+
+
+def test_what_is_returned_shares_the_input_and_views_of_it_are_old():
+    x = normal(4, 6)
+    old = x.copy()
+    with FusionDefinition() as fd:
+        t = fd.from_pytorch(x)
+        new = fd.ops.neg(t)
+        fd.add_output(new)
+        fd.add_output(new, t)
+        for output in (new, t, fd.ops.permute(t, [1, 0])):
+            fd.add_output(output)
+    *same, view = fd.validate([x])
+    assert all(np.shares_memory(output, x) and (output == -old).all() for output in same)
+    np.testing.assert_array_equal(view, old.T)
+
+
+def test_later_kernels_and_library_calls_read_the_old_values():
+    x = normal(5, 5)
+    old = x.copy()
+    with FusionDefinition() as fd:
+        t = fd.from_pytorch(x)
+        fd.add_output(fd.ops.full([5, 5], 7.0, DataType.Float), t)
+        fd.add_output(fd.ops.matmul(fd.ops.add(fd.ops.segment_set(fd.ops.neg(t)), t), t))
+        fd.add_output(fd.ops.sum(t, [0]))
+    fd.validate([x], [np.zeros_like(old), old.sum(0)])
+    assert (x == 7).all()
+
+
+@pytest.mark.parametrize(
+    "new, wanted",
+    [
+        (lambda ops, t: ops.permute(t, [1, 0]), lambda x: x.T),
+        (lambda ops, t: ops.add(t, ops.slice(t, [0, 0], [1, 40])), lambda x: x + x[:1]),
+        (lambda ops, t: ops.sub(t, ops.max(t, [1], True)), lambda x: x - x.max(1, keepdims=True)),
+        (lambda ops, t: ops.cummax(t, 0), np.maximum.accumulate),
+    ],
+    ids=["transposed", "broadcast", "reduced", "scanned"],
+)
+def test_value_that_reads_other_elements_of_its_target(new, wanted):
+    x = normal(40, 40)
+    old = x.copy()
+    with FusionDefinition() as fd:
+        t = fd.from_pytorch(x)
+        fd.add_output(new(fd.ops, t), t)
+    fd.execute([x])
+    np.testing.assert_array_equal(x, wanted(old))
+
+
+def test_rotation_of_three_inputs():
+    arrays = [np.full(9, value, np.float32) for value in range(3)]
+    with FusionDefinition() as fd:
+        tensors = [fd.from_pytorch(x) for x in arrays]
+        for at, tensor in enumerate(tensors):
+            fd.add_output(tensors[at - 1], tensor)
+    fd.execute(arrays)
+    assert [set(x) for x in arrays] == [{2}, {0}, {1}]
+
+
+def test_optimizer_step_needs_no_temporary():
+    p, m, g = inputs = [normal(300), normal(300) * 2, normal(300) + 1]
+    wanted = p - (m + g), m + g
+    with FusionDefinition() as fd:
+        weight, momentum, gradient = map(fd.from_pytorch, inputs)
+        moved = fd.ops.add(momentum, gradient)
+        fd.add_output(moved, momentum)
+        fd.add_output(fd.ops.sub(weight, moved), weight)
+    fd.execute(inputs)
+    np.testing.assert_array_equal([p, m], wanted)
+    assert fd.fec._executor.resolve(inputs).plan.slot_count == len(inputs)
+
+
+def test_value_is_broadcast_and_cast_to_the_target():
+    x, row = normal(3, 4, dtype=np.float16), normal(1, 4)
+    with FusionDefinition() as fd:
+        target, new = fd.from_pytorch(x), fd.ops.neg(fd.from_pytorch(row))
+        fd.add_output(new, target)
+        fd.add_output(new)
+    fd.validate([x, row], [-row])
+    np.testing.assert_array_equal(x, np.broadcast_to(-row.astype(np.float16), x.shape))
+    assert fd.execute([x[:0], row])[0].shape == (1, 4)
+    with pytest.raises(RuntimeError, match="sizes along axis 1 differ"):
+        fd.execute([x, normal(1, 5)])
+
+
+def test_bad_targets_are_refused():
+    with FusionDefinition() as fd:
+        t, expanded = fd.define_tensor([-1]), fd.define_tensor([-1], [None])
+        with pytest.raises(RuntimeError, match="add_output: only a tensor that is an input"):
+            fd.add_output(t, fd.ops.neg(t))
+        with pytest.raises(RuntimeError, match="an expanded input cannot be overwritten"):
+            fd.add_output(t, expanded)
+        fd.add_output(expanded, t)
+        with pytest.raises(RuntimeError, match="overwritten twice"):
+            fd.add_output(expanded, t)
+
+
+@pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
+def test_torch_tensor_that_is_broadcast_widely(device):
+    torch = pytest.importorskip("torch")
+    x = torch.zeros(1 << (22 if device == "cuda" else 10), 2, device=device)
+    state = torch.zeros(1, 2, device=device, dtype=torch.bfloat16)
+    with FusionDefinition() as fd:
+        t, counter = fd.from_pytorch(x), fd.from_pytorch(state)
+        fd.add_output(fd.ops.add(counter, 1.0), counter)
+        fd.add_output(fd.ops.add(t, counter), t)
+    for _ in range(4):
+        fd.execute([x, state])
+    assert (x == 6).all() and (state == 4).all()
