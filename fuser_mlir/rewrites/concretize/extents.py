@@ -5,15 +5,16 @@ from functools import cache
 
 from xdsl.dialects.func import FuncOp
 
-from fuser_mlir.dialects.fuser import ReshapeOp
+from fuser_mlir.dialects.fuser import ReshapeOp, type_of
 from fuser_mlir.domain.conditions import at_most, equal
 from fuser_mlir.domain.sizes import Sizes
-from fuser_mlir.domain.symbolic import OPERATIONS, Atom, Expr, of_atom, product, symbol
+from fuser_mlir.domain.symbolic import ONE, OPERATIONS, Atom, Expr, of_atom, product, symbol
 from fuser_mlir.rewrites.retyping import map_sizes, substitute_sizes
 
 
 def resolve_clamps(function: FuncOp, sizes: Sizes) -> None:
     """Replaces each min and max by the operand that the example picks, under a guard."""
+    extents = {size for argument in function.args for size in type_of(argument).shape}
 
     @cache
     def resolved(size: Expr) -> Expr:
@@ -30,7 +31,9 @@ def resolve_clamps(function: FuncOp, sizes: Sizes) -> None:
             (left, right), key=lambda e: (atom.op == "max" or not e.name, e.constant is None)
         )
         ordered = at_most(first, other) if atom.op == "min" else at_most(other, first)
-        return first if sizes.holds(ordered) else other
+        picked = first if sizes.holds(ordered) else other
+        # An input axis of size 1 is no broadcast, but what a slice leaves of it is.
+        return ONE if picked in extents and sizes.holds(equal(picked, 1)) else picked
 
     map_sizes(function, resolved)
 

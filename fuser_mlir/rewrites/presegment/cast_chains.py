@@ -84,4 +84,4 @@ class CastChainsPass(RulesPass):
     """Fold casts that change no value, also across squeezes, reshapes and copies."""
 
     name = "fold-cast-chains"
-    RULES = (same_type, hoist, sink, fold)
+    RULES = (hoist, sink, fold, same_type)
