@@ -2,6 +2,7 @@
 
 from fuser_mlir.errors import FuserError, ScheduleError
 from fuser_mlir.frontend import ops
+from fuser_mlir.frontend.compat.operators import install_operators
 from fuser_mlir.frontend.data_type import DataType
 from fuser_mlir.frontend.definition import FusionDefinition
 from fuser_mlir.frontend.descriptors import compute_tensor_descriptor
@@ -27,6 +28,8 @@ from fuser_mlir.frontend.scheduling.parameters import (
 from fuser_mlir.frontend.values import TensorView, Val
 
 __version__ = "0.1.0"
+
+install_operators()
 
 __all__ = [
     "BroadcastOp",

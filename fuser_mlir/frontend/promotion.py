@@ -3,9 +3,9 @@
 from collections.abc import Sequence
 from functools import reduce
 
-from fuser_mlir.domain.dtypes import Category
+from fuser_mlir.domain.dtypes import Category, DType
 from fuser_mlir.domain.op_table import Promotion
-from fuser_mlir.frontend.data_type import DataType, category, storage
+from fuser_mlir.frontend.data_type import DATA_TYPE_OF, DataType, category, storage
 from fuser_mlir.frontend.values import TensorView, Val
 
 
@@ -16,9 +16,7 @@ def common_type(operands: Sequence[Val]) -> DataType:
         is_tensor = isinstance(operand, TensorView)
         classes[2 if not is_tensor else 0 if operand.ndim else 1].append(operand.dtype())
     winners = [reduce(_wider, types) for types in classes if types]
-    return reduce(
-        lambda first, later: later if category(later) > category(first) else first, winners
-    )
+    return reduce(_overruled, winners)
 
 
 def computation_type(operands: Sequence[Val], rule: Promotion) -> DataType:
@@ -36,6 +34,20 @@ def widened(data_type: DataType) -> DataType:
 
 def _wider(first: DataType, second: DataType) -> DataType:
     a, b = storage(first), storage(second)
-    if a is not b and a.is_reduced_float and b.is_reduced_float:
+    if a is not b and a.is_reduced_float and a.itemsize == b.itemsize and b.is_float:
         return DataType.Float
-    return max(first, second, key=lambda t: (category(t), t is DataType.Index, storage(t).itemsize))
+    if (a.is_complex or b.is_complex) and DType.F64 in (a, b):
+        return DataType.ComplexDouble
+    return max(first, second, key=_rank)
+
+
+def _rank(data_type: DataType) -> tuple[int, ...]:
+    dtype = storage(data_type)
+    return dtype.category, data_type is DataType.Index, dtype.itemsize, dtype is DType.U64
+
+
+def _overruled(first: DataType, later: DataType) -> DataType:
+    if category(later) <= category(first):
+        return first
+    keeps_precision = category(first) is Category.FLOAT
+    return DATA_TYPE_OF[storage(first).complex] if keeps_precision else later

@@ -58,6 +58,11 @@ class Recording:
         self.function.update_function_type()
         return self._module
 
+    @property
+    def scalar_symbols(self) -> set[str]:
+        """The symbols of the integer inputs. Unlike extents, they may be negative."""
+        return {name for value in self.function.args if (name := type_of(value).data.symbol)}
+
     def add(self, op: Op) -> Op:
         for operand in op.operands:
             self.check_own(operand)

@@ -20,7 +20,12 @@ from fuser_mlir.frontend.recording import current, reports_errors
 from fuser_mlir.frontend.scheduling.handles import Handle
 from fuser_mlir.frontend.scheduling.schedulable import Schedulable
 
-_PYTHON_TYPES = {bool: DataType.Bool, int: DataType.Int, float: DataType.Double}
+PYTHON_TYPES = {
+    bool: DataType.Bool,
+    int: DataType.Int,
+    float: DataType.Double,
+    complex: DataType.ComplexDouble,
+}
 
 
 class Val(Handle):
@@ -34,8 +39,7 @@ class Val(Handle):
         size: Expr | None = None,
     ) -> None:
         self._data_type, self._value, self._constant = data_type, value, constant
-        is_integer = constant is not None and category(data_type) is Category.INTEGER
-        self._size = expr(int(constant or 0)) if is_integer else size
+        self._size = expr(int(constant)) if isinstance(constant, int) else size
         self._track()
 
     def dtype(self) -> DataType:
@@ -56,6 +60,7 @@ class TensorView(Val, Schedulable):
     def ndim(self) -> int:
         return len(shape_of(self))
 
+    @reports_errors
     def shape(self) -> list[Val]:
         return [size_value(size) for size in shape_of(self)]
 
@@ -72,11 +77,24 @@ def as_val(operand: Any) -> Val:
     if isinstance(operand, Val):
         return operand
     number = operand.item() if isinstance(operand, np.generic) else operand
-    if type(number) not in _PYTHON_TYPES:
-        raise TypeError(f"expected a tensor or a scalar, not {operand!r}")
-    if isinstance(number, int) and not -(1 << 63) <= number < 1 << 63:
-        raise TypeError(f"{number} does not fit 64 bits")
-    return Val(_PYTHON_TYPES[type(number)], constant=number)
+    for kind, data_type in PYTHON_TYPES.items():
+        if isinstance(number, kind):
+            return Val(data_type, constant=as_int(number) if kind is int else kind(number))
+    raise TypeError(f"expected a tensor or a scalar, not {operand!r}")
+
+
+def as_scalar(operand: Any, name: str) -> Val:
+    value = as_val(operand)
+    if shape_of(value):
+        raise FuserError(f"{name} must be a scalar, not a tensor")
+    return value
+
+
+def as_int(value: Any) -> int:
+    number = int(operator.index(value))
+    if not -(1 << 63) <= number < 1 << 63:
+        raise TypeError(f"an integer of {number.bit_length()} bits does not fit an Int")
+    return number
 
 
 def as_tensor(operand: Any) -> TensorView:
@@ -86,14 +104,16 @@ def as_tensor(operand: Any) -> TensorView:
 
 
 def size_value(size: Expr, data_type: DataType = DataType.Index) -> Val:
-    return Val(data_type, constant=size.constant, size=size)
+    if size.terms:
+        return Val(data_type, size=size)
+    return Val(data_type, constant=bool(size.offset) if data_type is DataType.Bool else size.offset)
 
 
 def size_of(size: Any) -> Expr:
     """A size argument as a symbolic integer."""
     if not isinstance(size, Val):
-        return expr(as_val(operator.index(size))._constant or 0)  # pyright: ignore[reportArgumentType]
-    if size._size is None:
+        return expr(as_int(size))
+    if size._size is None or category(size.dtype()) is not Category.INTEGER:
         raise FuserError(
             "a size must be an integer computed from constants, sizes and integer inputs"
         )
@@ -106,9 +126,9 @@ def shape_of(tensor: Val) -> tuple[Expr, ...]:
 
 def axis_of(dim: Any, rank: int) -> int:
     """An axis argument, where negative numbers count from the end."""
-    if not -rank <= operator.index(dim) < rank:
+    if not -rank <= as_int(dim) < rank:
         raise FuserError(f"axis {dim} is out of range for rank {rank}")
-    return operator.index(dim) % rank
+    return as_int(dim) % rank
 
 
 def axes_of(dims: Sequence[Any], rank: int) -> tuple[int, ...]:
@@ -120,16 +140,16 @@ def axes_of(dims: Sequence[Any], rank: int) -> tuple[int, ...]:
 
 def ir_value(operand: Val, data_type: DataType | None = None) -> SSAValue:
     """The operand in the IR, converted to a type if one is given."""
-    dtype, recording = storage(data_type or operand.dtype()), current()
+    dtype = storage(data_type or operand.dtype())
     if operand._constant is not None:
         number = convert_number(operand._constant, dtype)
-        return recording.add(ConstantOp.make((), dtype, value=Literal.spell(number))).result
+        return current().add(ConstantOp.make((), dtype, value=Literal.spell(number))).result
     value = operand._value
     if value is None:
-        value = recording.add(SizeOp.make((), storage(DataType.Index), value=operand._size)).result
+        value = current().add(SizeOp.make((), storage(DataType.Index), value=operand._size)).result
     if type_of(value).dtype is dtype:
         return value
-    return recording.add(CastOp.make([value], dtype)).result
+    return current().add(CastOp.make([value], dtype)).result
 
 
 def emit(op: TensorOp, data_type: DataType | None = None) -> TensorView:

@@ -102,6 +102,9 @@ class Builder:
         if dtype.is_complex:
             parts = (self.constant(part, dtype.real) for part in (value.real, value.imag))
             return self.op(complex_dialect.CreateOp, *parts, result=BUILTIN_TYPES[dtype])
+        if dtype is DType.U64:  # arith has only signless constants
+            bits = self.constant(value, DType.I64)
+            return self.op(arith.BitcastOp, bits, result=BUILTIN_TYPES[dtype])
         attribute = _constant_attribute(Literal.spell(value), dtype)
         return self.op(arith.ConstantOp, result=BUILTIN_TYPES[dtype], value=attribute)
 

@@ -28,7 +28,7 @@ from fuser_mlir.domain.tensor_domain import MemoryType
 from fuser_mlir.errors import FuserError
 from fuser_mlir.lowering import cuda_bulk_copies
 from fuser_mlir.lowering.builder import dtype_of, lanes_of, memory_of
-from fuser_mlir.lowering.cuda_support import support_code
+from fuser_mlir.lowering.cuda_support import LONG_FUNCTIONS, support_code
 from fuser_mlir.lowering.gpu_kernel import UNROLL, GpuKernel, gpu_kernels
 
 C_TYPES = {
@@ -57,7 +57,6 @@ _EXPRESSIONS = {
     "math.atan2": "atan2({0}, {1})",
     "math.copysign": "copysign({0}, {1})",
     "math.powf": "pow({0}, {1})",
-    "math.ipowi": "integer_power({0}, {1})",
     "math.absf": "fabs({0})",
     "math.absi": "{T}({0} < 0 ? -{U}({0}) : {0})",
     "math.fma": "fma({0}, {1}, {2})",
@@ -105,6 +104,9 @@ _SPECIAL_EXPRESSIONS = {
     ("arith.muli", "index"): "{0} * {1}",
     ("arith.maximumf", "f32"): "maximum({0}, {1})",
     ("arith.minimumf", "f32"): "minimum({0}, {1})",
+    **{(f"math.{name}", "f64"): name + "_call({0})" for name in LONG_FUNCTIONS},
+    ("math.atan2", "f64"): "atan2_call({0}, {1})",
+    ("math.powf", "f64"): "pow_call({0}, {1})",
     ("arith.extf", "f32"): "widen({0})",
     **{("arith.truncf", str(t)): f"to_{C_TYPES[t]}({{0}})" for t in DType if t.is_reduced_float},
     ("arith.fptosi", "i32"): "{0} != {0} ? 0 : __double2int_rz({0})",
@@ -297,7 +299,7 @@ class _KernelPrinter:
 def _integer_literal(value: int, c_type: str) -> str:
     if c_type == "bool":
         return "true" if value else "false"
-    suffix = {"int": "", "long long": "ll"}.get(c_type, "ull")
+    suffix = "" if c_type == "int" else "ll"
     if value in (-(1 << 31), -(1 << 63)):  # its magnitude is no literal of the type
         return f"({value + 1}{suffix} - 1)"
     return f"{value}{suffix}" if value >= 0 else f"({value}{suffix})"
@@ -323,7 +325,7 @@ def _is_packed(buffer: SSAValue) -> bool:
 
 def _is_zero(value: SSAValue) -> bool:
     op = value.owner
-    if isinstance(op, complex_dialect.CreateOp):
+    if isinstance(op, complex_dialect.CreateOp | arith.BitcastOp):
         return all(map(_is_zero, op.operands))
     return (
         isinstance(op, arith.ConstantOp)

@@ -7,6 +7,11 @@ import re
 
 from fuser_mlir.lowering import cuda_bulk_copies
 
+LONG_FUNCTIONS = (
+    "exp2 expm1 log log2 log10 log1p sin cos tan asin acos atan sinh cosh tanh asinh acosh atanh"
+).split()
+"""In f64 these are called, not inlined: a copy for each unrolled use is slow to compile."""
+
 _PAIRS = """\
 // 16-bit values, two to a register.
 template <class T, int N> struct alignas(N % 8 ? N % 4 ? 4 : 8 : 16) Pairs {
@@ -99,6 +104,15 @@ def _instruction(name: str, instruction: str, arity: int = 1) -> tuple[str, str]
     return name, f"__device__ float {name}({parameters}) {{ {body} }}"
 
 
+def _call(name: str, arity: int = 1) -> tuple[str, str]:
+    names = "ab"[:arity]
+    head = f"double {name}_call({', '.join(f'double {n}' for n in names)})"
+    return (
+        f"{name}_call",
+        f"__device__ __noinline__ {head} {{ return {name}({', '.join(names)}); }}",
+    )
+
+
 def _narrow_float(name: str, widen: str) -> list[tuple[str, str]]:
     scalar = (
         f"struct {name} {{ unsigned short bits; }};\n"
@@ -163,6 +177,9 @@ _DEFINITIONS = [
     *_narrow_float("f16", 'float r; asm("cvt.f32.f16 %0, %1;" : "=f"(r) : "h"(x.bits)); return r;'),
     *_byte_float("e4m3"),
     *_byte_float("e5m2", " + (fabs(x) >= 61440.f)"),  # infinity follows the largest number
+    *map(_call, LONG_FUNCTIONS),
+    _call("atan2", 2),
+    _call("pow", 2),
     ("Complex", _COMPLEX),
     ("integer_power", _INTEGER_POWER),
     ("gcd", _GCD),

@@ -168,7 +168,7 @@ CODE: dict[str, Row] = {
         _integer_division(arith.RemSIOp),
         unsigned=_unsigned_division(arith.RemUIOp),
     ),
-    "pow": Row(math.PowFOp, math.IPowIOp),
+    "pow": Row(math.PowFOp, _intrinsic("integer_power")),
     "gcd": Row(None, _intrinsic("gcd")),
     "complex": Row(_pair),
     "minimum": Row(arith.MinimumfOp, arith.MinSIOp, arith.AndIOp, arith.MinUIOp),

@@ -20,7 +20,7 @@ from fuser_mlir.domain.op_table import Trait
 from fuser_mlir.domain.philox import philox
 from fuser_mlir.domain.symbolic import Expr
 from fuser_mlir.errors import FuserError
-from fuser_mlir.runtime.reference_math import ELEMENTWISE, REDUCTIONS, widened
+from fuser_mlir.runtime.reference_math import REDUCTIONS, evaluate_row, widened
 from fuser_mlir.runtime.reference_standalone import evaluate_standalone
 
 Array = NDArray[Any]
@@ -83,10 +83,8 @@ class _Evaluator:
             result = result if scale is None else self._jittered(np.asarray(result), scale, op)
             return [convert(result, op.type.dtype)]
         if isinstance(op, fuser.ElementwiseOp):
-            wide = [widened(x) for x in operands]
-            is_exact = Trait.EXACT in op.ROW.traits
-            result = np.asarray(ELEMENTWISE[op.ROW.name](*(operands if is_exact else wide)))
-            if not is_exact:
+            result = evaluate_row(op.ROW, operands)
+            if Trait.EXACT not in op.ROW.traits:
                 result = self._jittered(result, np.abs(result), op)
             return [convert(result, op.type.dtype)]
         return [np.asarray(self._move(op, operands))]

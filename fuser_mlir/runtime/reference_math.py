@@ -1,4 +1,4 @@
-"""The meaning of each row of the op table, in NumPy. Ops that round get `widened` operands."""
+"""The meaning of each row of the op table, in NumPy."""
 
 import math
 from collections.abc import Callable, Sequence
@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fuser_mlir.domain.dtypes import DTYPE_BY_NUMPY, DType
-from fuser_mlir.domain.op_table import identity
+from fuser_mlir.domain.op_table import Elementwise, Trait, identity
 from fuser_mlir.runtime.special_functions import SPECIAL_FUNCTIONS, integer_power
 
 Array = NDArray[Any]
@@ -71,6 +71,13 @@ ELEMENTWISE: dict[str, Callable[..., Any]] = {
     "ge": np.greater_equal,
     "fma": lambda a, b, c: a * b + c,
 }
+
+
+def evaluate_row(row: Elementwise, operands: Sequence[Array]) -> Array:
+    """The result, not yet rounded to its type."""
+    is_exact = Trait.EXACT in row.traits
+    return np.asarray(ELEMENTWISE[row.name](*(operands if is_exact else map(widened, operands))))
+
 
 Axes = tuple[int, ...]
 Reduction = Callable[[Array, Axes, DType], Sequence[Any]]

@@ -1,20 +1,21 @@
-"""Elementwise ops: the rows of the op table, and what decomposes into them."""
+"""The rows of the op table as builder ops, and the casts and copies."""
 
-import operator
+import inspect
+import warnings
 from collections.abc import Callable, Sequence
 from typing import Any
 
 from xdsl.ir import SSAValue
 
 from fuser_mlir.dialects.fuser import ELEMENTWISE_OPS, BroadcastOp, CopyOp, SegmentSetOp, type_of
-from fuser_mlir.domain import symbolic
 from fuser_mlir.domain.conversion import convert_number
 from fuser_mlir.domain.dtypes import Category
 from fuser_mlir.domain.op_table import ELEMENTWISE, Promotion
 from fuser_mlir.errors import FuserError
 from fuser_mlir.frontend.data_type import DATA_TYPE_OF, DataType, category, storage
 from fuser_mlir.frontend.promotion import common_type, computation_type, widened
-from fuser_mlir.frontend.recording import current, reports_errors
+from fuser_mlir.frontend.recording import current, reports_errors, user_location
+from fuser_mlir.frontend.scalar_arithmetic import fold, symbolic
 from fuser_mlir.frontend.values import (
     Operand,
     TensorView,
@@ -26,35 +27,31 @@ from fuser_mlir.frontend.values import (
     size_value,
 )
 
-# What integer scalars compute symbolically, so that the result can serve as a size.
-_ON_SIZES: dict[str, Callable[..., Any]] = {
-    "add": operator.add,
-    "sub": operator.sub,
-    "mul": operator.mul,
-    "neg": operator.neg,
-    "minimum": symbolic.minimum,
-    "maximum": symbolic.maximum,
-}
-
 
 def apply(
     name: str, operands: Sequence[Val], data_type: DataType, condition: Val | None = None
 ) -> Any:
     """A row of the op table, computed in the given type."""
-    row = ELEMENTWISE[name]
-    if category(data_type) not in row.categories:
+    row, dtype = ELEMENTWISE[name], storage(data_type)
+    if dtype.category not in row.categories:
         raise FuserError(f"is not defined for {data_type}")
-    sizes = [operand._size for operand in operands]
-    if name in _ON_SIZES and data_type in (DataType.Int, DataType.Index) and None not in sizes:
-        result = _ON_SIZES[name](*sizes)
-        if abs(result.offset) < 1 << 63:
-            return size_value(result, data_type)
-    values = [ir_value(operand, data_type) for operand in operands]
-    if condition is not None:
-        operands, values = [condition, *operands], [ir_value(condition), *values]
-    op = current().add(ELEMENTWISE_OPS[name].make(aligned(values)))
-    same = op.type.dtype is storage(data_type)
-    return like(operands, op.result, data_type if same else DATA_TYPE_OF[op.type.dtype])
+    result = row.result_dtype(dtype)
+    result_type = data_type if result is dtype else DATA_TYPE_OF[result]
+    conditions = [] if condition is None else [condition]
+    everything = [*conditions, *operands]
+    constants = [each._constant for each in everything if each._constant is not None]
+    if len(constants) == len(everything):
+        return Val(result_type, constant=fold(name, constants, dtype))
+    sizes = [each._size for each in everything if each._size is not None]
+    are_sizes = len(sizes) == len(everything) and dtype.category is Category.INTEGER
+    size = symbolic(name, sizes) if are_sizes else None
+    if size is not None and all(each._value is None for each in everything):
+        return size_value(size, result_type)
+    values = [*map(ir_value, conditions), *(ir_value(each, data_type) for each in operands)]
+    value = current().add(ELEMENTWISE_OPS[name].make(aligned(values))).result
+    return (
+        like(everything, value, result_type) if size is None else Val(result_type, value, size=size)
+    )
 
 
 def aligned(values: Sequence[SSAValue]) -> list[SSAValue]:
@@ -74,91 +71,125 @@ def like(operands: Sequence[Val], value: SSAValue, data_type: DataType) -> Any:
 
 
 def table_op(
-    name: str, public_name: str | None = None, rule: Promotion | None = None
+    name: str,
+    doc: str | None = None,
+    *,
+    unchanged: Sequence[Category] = (),
+    rule: Promotion | None = None,
+    public_name: str | None = None,
 ) -> Callable[..., Any]:
+    """The op for a row. It copies an operand whose category is among the `unchanged`."""
     row = ELEMENTWISE[name]
 
     def op(*operands: Operand) -> Any:
         if len(operands) != row.arity:
             raise TypeError(f"{op.__name__} takes {row.arity} operand(s), not {len(operands)}")
         values = [as_val(operand) for operand in operands]
-        return apply(name, values, computation_type(values, rule or row.promotion))
+        data_type = computation_type(values, rule or row.promotion)
+        return set_(*values) if category(data_type) in unchanged else apply(name, values, data_type)
 
+    names = ["arg"] if row.arity == 1 else ["a", "b"]
+    parameters = [inspect.Parameter(each, inspect.Parameter.POSITIONAL_ONLY) for each in names]
+    op.__dict__["__signature__"] = inspect.Signature(parameters)
     op.__name__ = op.__qualname__ = public_name or name
+    op.__doc__ = doc
     return reports_errors(op)
 
 
-exp, log, sqrt, rsqrt, reciprocal = map(table_op, "exp log sqrt rsqrt reciprocal".split())
-tanh, sin, cos, erf, sigmoid = map(table_op, "tanh sin cos erf sigmoid".split())
-neg, abs_, add, sub, mul, div, fmod = map(table_op, "neg abs add sub mul div fmod".split())
-minimum, maximum, eq, ne, lt, le, gt, ge = map(
-    table_op, "minimum maximum eq ne lt le gt ge".split()
-)
+_WHOLE = (Category.BOOL, Category.INTEGER)
+
+exp, exp2, expm1, sqrt, rsqrt = map(table_op, "exp exp2 expm1 sqrt rsqrt".split())
+log, log2, log10, log1p = map(table_op, "log log2 log10 log1p".split())
+sin, cos, tan, asin, acos, atan = map(table_op, "sin cos tan asin acos atan".split())
+sinh, cosh, tanh, asinh, acosh, atanh = map(table_op, "sinh cosh tanh asinh acosh atanh".split())
+erf, erfc, erfinv, erfcinv, lgamma = map(table_op, "erf erfc erfinv erfcinv lgamma".split())
+reciprocal, sigmoid, atan2 = map(table_op, "reciprocal sigmoid atan2".split())
+neg, add, sub, mul = map(table_op, "neg add sub mul".split())
+eq, ne, lt, le, gt, ge = map(table_op, "eq ne lt le gt ge".split())
 bitwise_not, bitwise_and = map(table_op, ["bitwise_not", "bitwise_and"])
 bitwise_or, bitwise_xor = map(table_op, ["bitwise_or", "bitwise_xor"])
-truediv = table_op("div", "truediv", Promotion.FLOAT)
+ceil, floor, trunc = (table_op(name, unchanged=_WHOLE) for name in ("ceil", "floor", "trunc"))
+round_ = table_op("round", "Ties go to the even neighbour.", unchanged=_WHOLE)
+abs_ = table_op("abs", "That of a complex number is real.", unchanged=[Category.BOOL])
+real = table_op("real", "A real operand is copied.", unchanged=[*_WHOLE, Category.FLOAT])
+imag = table_op("imag", "The operand must be complex.")
+div = table_op("div", "On integers it truncates toward zero, and a zero divisor gives 0.")
+truediv = table_op("div", "Integers become Float.", rule=Promotion.FLOAT, public_name="truediv")
+fmod = table_op("fmod", "The remainder with the dividend's sign.")
+pow_ = table_op("pow", "A negative integer exponent gives 0, except for the bases 1 and -1.")
+minimum = table_op("minimum", "NaN in either operand gives NaN.")
+maximum = table_op("maximum", "NaN in either operand gives NaN.")
+gcd = table_op("gcd", "It is not negative.")
+bitwise_left_shift = table_op("bitwise_left_shift", "A count outside the width gives 0.")
+bitwise_right_shift = table_op("bitwise_right_shift", "Shifts in the sign.")
+logical_right_shift = table_op("logical_right_shift", "Shifts in zeros.")
 
 
 @reports_errors
 def cast(arg: Operand, dtype: DataType) -> Any:
-    value = as_val(arg)
+    """Rounds to nearest even, or toward zero for an integer. Complex to real warns."""
+    value, target = as_val(arg), category(dtype)
+    if category(value.dtype()) is Category.COMPLEX and target in (Category.INTEGER, Category.FLOAT):
+        file, line, _ = user_location()
+        message = "Casting from complex to real discards the imaginary part"
+        warnings.warn_explicit(message, UserWarning, file, line)
     if value._constant is not None:
         return Val(dtype, constant=convert_number(value._constant, storage(dtype)))
-    if value._size is not None and dtype in (DataType.Int, DataType.Index):
-        return size_value(value._size, dtype)
-    return like([value], ir_value(value, dtype), dtype)
+    if value._size is None or target is not Category.INTEGER:
+        return like([value], ir_value(value, dtype), dtype)
+    return Val(dtype, None if value._value is None else ir_value(value, dtype), size=value._size)
 
 
 @reports_errors
 def set_(arg: Operand, /) -> Any:
+    """A copy."""
     value = as_val(arg)
     return emit(CopyOp.make([ir_value(value)]), value.dtype()) if value.is_tensor() else value
 
 
 @reports_errors
 def segment_set(arg: TensorView, /) -> TensorView:
+    """A copy whose consumers run in a later kernel."""
     return emit(SegmentSetOp.make([ir_value(as_tensor(arg))]), arg.dtype())
 
 
 @reports_errors
 def where(condition: Operand, a: Operand, b: Operand, /) -> Any:
+    """`a` where the Bool `condition` holds, else `b`."""
     test, choices = as_val(condition), [as_val(a), as_val(b)]
     if test.dtype() is not DataType.Bool:
         raise FuserError(f"the condition must be DataType.Bool, not {test.dtype()}")
     return apply("where", choices, common_type(choices), test)
 
 
+@reports_errors
+def signbit(arg: Operand, /) -> Any:
+    """Whether the sign is negative, as it is in -0.0."""
+    value = as_val(arg)
+    if category(value.dtype()) in _WHOLE:
+        return lt(value, 0)
+    return apply("signbit", [value], widened(value.dtype()))
+
+
+@reports_errors
+def nextafter(a: Operand, b: Operand, /) -> Any:
+    """The operands must promote to Float or Double."""
+    values = [as_val(a), as_val(b)]
+    if (data_type := common_type(values)) not in (DataType.Float, DataType.Double):
+        raise FuserError(f"is not defined for {data_type}")
+    return apply("nextafter", values, data_type)
+
+
+@reports_errors
+def complex_(real: Operand, imag: Operand, /) -> Any:
+    """The parts are floats of one type."""
+    first, second = as_val(real), as_val(imag)
+    if first.dtype() is not second.dtype():
+        raise FuserError(f"the parts must have one type, not {first.dtype()} and {second.dtype()}")
+    return apply("complex", [first, second], widened(first.dtype()))
+
+
 def in_float(arg: Operand, compute: Callable[[Any], Any]) -> Any:
     """For ops that keep their operand's type: a reduced float goes through Float."""
     data_type = as_val(arg).dtype()
     return cast(compute(cast(arg, widened(data_type))), data_type)
-
-
-@reports_errors
-def relu(arg: Operand, /) -> Any:
-    return in_float(arg, lambda x: maximum(x, cast(0, x.dtype())))
-
-
-@reports_errors
-def silu(arg: Operand, /) -> Any:
-    return in_float(arg, lambda x: mul(x, sigmoid(x)))
-
-
-@reports_errors
-def clamp(arg: Operand, low: Operand | None = None, high: Operand | None = None, /) -> Any:
-    def clamped(x: Val) -> Val:
-        for bound, pick in ((low, maximum), (high, minimum)):
-            x = x if bound is None else pick(x, cast(bound, x.dtype()))
-        return x
-
-    return set_(arg) if low is None and high is None else in_float(arg, clamped)
-
-
-@reports_errors
-def remainder(a: Operand, b: Operand, /) -> Any:
-    """Takes the divisor's sign."""
-    rest = fmod(a, b)
-    divisor = cast(b, rest.dtype())
-    zero = 0 if category(rest.dtype()) is Category.INTEGER else 0.0
-    wrong_sign = bitwise_and(ne(rest, zero), ne(lt(rest, zero), lt(divisor, zero)))
-    return where(wrong_sign, add(rest, divisor), rest)

@@ -1,19 +1,36 @@
-"""Ops that read a tensor at the positions in another."""
+"""Ops that read a tensor at the positions in another, or keep a part of it."""
 
 from fuser_mlir.dialects.fuser import GatherOp
 from fuser_mlir.errors import FuserError
-from fuser_mlir.frontend.ops.shapes import broadcast, slice_
+from fuser_mlir.frontend.compat.keywords import formerly
+from fuser_mlir.frontend.data_type import DataType
+from fuser_mlir.frontend.ops.elementwise import add, cast, ge, where
+from fuser_mlir.frontend.ops.factories import full, iota
+from fuser_mlir.frontend.ops.shapes import broadcast, slice_, squeeze
 from fuser_mlir.frontend.recording import reports_errors
-from fuser_mlir.frontend.values import TensorView, as_tensor, axis_of, emit, ir_value, shape_of
+from fuser_mlir.frontend.values import (
+    Size,
+    TensorView,
+    as_scalar,
+    as_tensor,
+    axis_of,
+    emit,
+    ir_value,
+    shape_of,
+    size_of,
+    size_value,
+)
 
 
 @reports_errors
 def take_along_axis(arg: TensorView, index: TensorView, dim: int) -> TensorView:
+    """As `gather`, but the other axes match or broadcast."""
     values = [ir_value(as_tensor(arg)), ir_value(as_tensor(index))]
     return emit(GatherOp.make(values, axis=axis_of(dim, arg.ndim)), arg.dtype())
 
 
 @reports_errors
+@formerly(arg1="arg")
 def gather(arg: TensorView, index: TensorView, dim: int) -> TensorView:
     """The result has the shape of `index`, which may be smaller than `arg` along the other axes."""
     if as_tensor(arg).ndim != as_tensor(index).ndim:
@@ -31,6 +48,7 @@ def gather(arg: TensorView, index: TensorView, dim: int) -> TensorView:
 
 @reports_errors
 def index_select(arg: TensorView, index: TensorView, dim: int) -> TensorView:
+    """`index` has rank 0 or 1, or is a broadcast along all other axes."""
     axis = axis_of(dim, as_tensor(arg).ndim)
     if as_tensor(index).ndim <= 1 and index.ndim != arg.ndim:
         index = broadcast(index, [d != axis or not index.ndim for d in range(arg.ndim)])
@@ -39,3 +57,25 @@ def index_select(arg: TensorView, index: TensorView, dim: int) -> TensorView:
     ):
         raise FuserError("the index must have rank 0 or 1, or be a broadcast along all other axes")
     return take_along_axis(arg, index, axis)
+
+
+@reports_errors
+def select(arg: TensorView, index: Size, dim: int) -> TensorView:
+    """The elements at one position along `dim`, without that axis."""
+    axis, position = axis_of(dim, as_tensor(arg).ndim), as_scalar(index, "index")
+    if position._size is None:
+        return squeeze(index_select(arg, full([], position, position.dtype()), axis), [axis])
+    starts: list[Size] = [position if d == axis else 0 for d in range(arg.ndim)]
+    stops = arg.shape()
+    stops[axis] = size_value(size_of(position) + 1)
+    return squeeze(slice_(arg, starts, stops, manual_normalization=True), [axis])
+
+
+@reports_errors
+def triu(arg: TensorView, diagonal: Size = 0) -> TensorView:
+    """Zeroes what lies below a diagonal of the last two axes."""
+    if as_tensor(arg).ndim < 2:
+        raise FuserError(f"needs a rank of 2 or more, not {arg.ndim}")
+    first = add(iota(arg.size(-2)), size_value(size_of(diagonal), DataType.Int))
+    is_kept = ge(iota(arg.size(-1)), broadcast(first, [False, True]))
+    return where(is_kept, arg, cast(0, arg.dtype()))

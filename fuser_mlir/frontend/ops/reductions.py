@@ -1,6 +1,5 @@
 """Reductions."""
 
-import operator
 from collections.abc import Sequence
 from typing import Any
 
@@ -8,15 +7,18 @@ from fuser_mlir.dialects.fuser import ReduceOp, type_of
 from fuser_mlir.domain.axes import Base, IterType
 from fuser_mlir.domain.dtypes import Category
 from fuser_mlir.domain.op_table import COMBINERS
-from fuser_mlir.domain.symbolic import maximum, product
+from fuser_mlir.domain.symbolic import Expr, maximum, product
 from fuser_mlir.errors import FuserError
+from fuser_mlir.frontend.compat.keywords import formerly
 from fuser_mlir.frontend.data_type import DataType, category
-from fuser_mlir.frontend.ops.elementwise import cast, div, set_
+from fuser_mlir.frontend.ops.elementwise import add, cast, complex_, div, imag, real, set_
+from fuser_mlir.frontend.ops.factories import full
 from fuser_mlir.frontend.ops.shapes import broadcast
 from fuser_mlir.frontend.promotion import widened
 from fuser_mlir.frontend.recording import current, reports_errors
 from fuser_mlir.frontend.values import (
     TensorView,
+    as_int,
     as_tensor,
     axes_of,
     ir_value,
@@ -30,6 +32,7 @@ Dims = Sequence[int] | int | None
 def _reduced_axes(arg: TensorView, dims: Dims) -> tuple[int, ...]:
     rank = as_tensor(arg).ndim
     listed = range(rank) if dims is None else dims if isinstance(dims, Sequence) else [dims]
+    listed = [as_int(dim) for dim in listed]
     if dims is not None and not listed:
         raise FuserError("dims is empty")
     return axes_of(listed, rank) if rank else ()
@@ -53,10 +56,12 @@ def _kept(result: TensorView, arg: TensorView, axes: Sequence[int], keepdim: boo
     )
 
 
-def _plain(name: str, combiner: str) -> Any:
+def _plain(name: str, combiner: str, doc: str) -> Any:
     def op(
         arg: TensorView, dims: Dims = None, keepdim: bool = False, dtype: DataType = DataType.Null
     ) -> TensorView:
+        if isinstance(dims, DataType):  # the form `op(arg, dtype)`
+            dims, dtype = None, dims
         axes = _reduced_axes(arg, dims)
         if combiner in ("max", "min"):
             if dtype is not DataType.Null:
@@ -69,30 +74,60 @@ def _plain(name: str, combiner: str) -> Any:
         return _kept(result, arg, axes, keepdim)
 
     op.__name__ = op.__qualname__ = name
-    return reports_errors(op)
+    op.__doc__ = doc
+    return reports_errors(formerly(axes="dims", axis="dims", dim="dims")(op))
 
 
-sum_, prod = _plain("sum", "add"), _plain("prod", "mul")
-max_, min_ = _plain("max", "max"), _plain("min", "min")
+sum_ = _plain("sum", "add", "Bools and integers give Int. A `dtype` casts the operand first.")
+prod = _plain("prod", "mul", "Bools and integers give Int. A `dtype` casts the operand first.")
+max_ = _plain("max", "max", "NaN propagates. An empty axis gives the type's lowest value.")
+min_ = _plain("min", "min", "NaN propagates. An empty axis gives the type's highest value.")
+
+
+def _moments(arg: TensorView, axes: Sequence[int]) -> tuple[TensorView, TensorView]:
+    """The mean, and the sum of the squared distances from it."""
+    if category(arg.dtype()) is Category.COMPLEX:
+        means, squares = zip(*(_moments(part(arg), axes) for part in (real, imag)), strict=True)
+        return complex_(*means), add(*squares)
+    if category(arg.dtype()) is not Category.FLOAT:
+        raise FuserError(f"is not defined for {arg.dtype()}")
+    if not arg.ndim:
+        return _moments(broadcast(arg, [True]), [0])
+    mean, squares, _ = _reduce("welford", arg, axes)
+    return mean, squares
+
+
+def _count(arg: TensorView, axes: Sequence[int]) -> Expr:
+    return product(shape_of(arg)[dim] for dim in axes)
 
 
 @reports_errors
+@formerly(axes="dims")
 def var_mean(
     arg: TensorView, dims: Sequence[int], correction: int = 1, keepdim: bool = False
 ) -> tuple[TensorView, TensorView]:
+    """`(variance, mean)`. The variance is real, and its divisor is `max(N - correction, 0)`."""
     axes = _reduced_axes(arg, dims)
-    if category(arg.dtype()) is not Category.FLOAT or not axes:
-        raise FuserError(f"needs a float tensor with axes, not {arg.dtype()} of rank {arg.ndim}")
-    if operator.index(correction) < 0:
+    if as_int(correction) < 0:
         raise FuserError("correction must not be negative")
-    mean, deviations, _ = _reduce("welford", arg, axes)
-    divisor = maximum(product(shape_of(arg)[dim] for dim in axes) - correction, 0)
-    variance = div(deviations, size_value(divisor))
+    mean, squares = _moments(arg, axes)
+    variance = div(squares, size_value(maximum(_count(arg, axes) - as_int(correction), 0)))
     return _kept(variance, arg, axes, keepdim), _kept(mean, arg, axes, keepdim)
 
 
 @reports_errors
+@formerly(axes="dims")
 def var(
     arg: TensorView, dims: Sequence[int], correction: int = 1, keepdim: bool = False
 ) -> TensorView:
+    """The first result of `var_mean`."""
     return var_mean(arg, dims, correction, keepdim)[0]
+
+
+@reports_errors
+@formerly(axes="dims")
+def welford(arg: TensorView, dims: Sequence[int]) -> tuple[TensorView, TensorView, TensorView]:
+    """`(mean, sum of squared deviations, count)`. The count has the type Index."""
+    axes = _reduced_axes(arg, dims)
+    mean, squares = _moments(arg, axes)
+    return mean, squares, full(mean.shape(), size_value(_count(arg, axes)), DataType.Index)

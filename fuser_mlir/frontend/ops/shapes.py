@@ -8,10 +8,14 @@ from fuser_mlir.dialects.fuser import TensorOp, domain_of, set_domain, type_of
 from fuser_mlir.dialects.fuser.tensor_op import sized_axes
 from fuser_mlir.domain.symbolic import ZERO, Expr, maximum, minimum, product
 from fuser_mlir.errors import FuserError
-from fuser_mlir.frontend.data_type import category
+from fuser_mlir.frontend.compat.keywords import drops_original_shape, formerly
+from fuser_mlir.frontend.data_type import DataType, category, storage
 from fuser_mlir.frontend.descriptors import memory_order
+from fuser_mlir.frontend.ops.elementwise import where
+from fuser_mlir.frontend.ops.factories import full
 from fuser_mlir.frontend.ops.strided_slices import every_nth
 from fuser_mlir.frontend.recording import reports_errors
+from fuser_mlir.frontend.scalar_arithmetic import is_given_at_run_time, magnitude, or_if_minus_one
 from fuser_mlir.frontend.values import (
     Operand,
     Size,
@@ -25,6 +29,7 @@ from fuser_mlir.frontend.values import (
     ir_value,
     shape_of,
     size_of,
+    size_value,
 )
 
 
@@ -43,16 +48,19 @@ def _per_axis(arg: TensorView, name: str, values: Sequence[object]) -> None:
 
 @reports_errors
 def size(arg: TensorView, dim: int) -> Val:
+    """An Index scalar. An expanded axis reports its full size."""
     return as_tensor(arg).size(dim)
 
 
 @reports_errors
 def shape(arg: TensorView) -> list[Val]:
+    """The `size` of each axis."""
     return as_tensor(arg).shape()
 
 
 @reports_errors
 def broadcast(arg: TensorView, is_broadcast_dim: Sequence[bool]) -> TensorView:
+    """One flag for each axis of the result. `True` inserts an axis of size 1."""
     _per_axis(arg, "is_broadcast_dim, less its True flags,", [f for f in is_broadcast_dim if not f])
     axes = tuple(position for position, flag in enumerate(is_broadcast_dim) if flag)
     return _view(fuser.BroadcastOp, arg, axes=axes) if axes else _view(fuser.CopyOp, arg)
@@ -60,21 +68,21 @@ def broadcast(arg: TensorView, is_broadcast_dim: Sequence[bool]) -> TensorView:
 
 @reports_errors
 def expand(arg: TensorView, shape: Sequence[Size]) -> TensorView:
+    """Stretches axes of size 1 without copying. -1 keeps a size, and new axes may lead."""
     extra = len(shape) - as_tensor(arg).ndim
     if extra < 0:
         raise FuserError(f"shape needs at least {arg.ndim} entries, not {len(shape)}")
     wide = broadcast(arg, [True] * extra + [False] * arg.ndim) if extra else arg
-    sizes = [
-        old if (new := size_of(s)) == -1 else new
-        for s, old in zip(shape, shape_of(wide), strict=True)
-    ]
+    sizes = list(map(or_if_minus_one, map(size_of, shape), shape_of(wide)))
     return wide if extra and tuple(sizes) == shape_of(wide) else _view(fuser.ExpandOp, wide, sizes)
 
 
 @reports_errors
+@formerly(output_shape="shape")
 def broadcast_in_dim(
     arg: TensorView, shape: Sequence[Size], broadcast_dims: Sequence[int]
 ) -> TensorView:
+    """`broadcast_dims` are the places of the existing axes. It never transposes."""
     _per_axis(arg, "broadcast_dims", broadcast_dims)
     kept = axes_of(broadcast_dims, len(shape))
     wide = broadcast(arg, [position not in kept for position in range(len(shape))])
@@ -82,7 +90,9 @@ def broadcast_in_dim(
 
 
 @reports_errors
+@drops_original_shape
 def squeeze(arg: TensorView, dims: Sequence[int], squeeze_expanded: bool = False) -> TensorView:
+    """Removes broadcast axes. Any other axis is an error."""
     axes = axes_of(dims, as_tensor(arg).ndim)
     for axis in axes:
         if type_of(ir_value(arg)).visible[axis].expanded is not None and not squeeze_expanded:
@@ -92,18 +102,21 @@ def squeeze(arg: TensorView, dims: Sequence[int], squeeze_expanded: bool = False
 
 @reports_errors
 def permute(arg: TensorView, dims: Sequence[int]) -> TensorView:
+    """Axis i of the result is axis `dims[i]` of the operand."""
     _per_axis(arg, "dims", dims)
     return _view(fuser.PermuteOp, arg, order=axes_of(dims, arg.ndim))
 
 
 @reports_errors
+@drops_original_shape
 def reshape(arg: TensorView, new_shape: Sequence[Size]) -> TensorView:
+    """The elements in row-major order, whatever the strides. One size may be -1."""
     sizes = [size_of(size) for size in new_shape]
     if sum(size == -1 for size in sizes) > 1:
         raise FuserError("new_shape may have at most one -1")
-    known = product(size for size in sizes if size != -1)
+    known = product(magnitude(s) if is_given_at_run_time(s) else s for s in sizes if s != -1)
     inferred = product(shape_of(as_tensor(arg))) // known
-    return _view(fuser.ReshapeOp, arg, [inferred if size == -1 else size for size in sizes])
+    return _view(fuser.ReshapeOp, arg, [or_if_minus_one(size, inferred) for size in sizes])
 
 
 @reports_errors
@@ -146,6 +159,7 @@ def _clamped(bound: Expr, extent: Expr) -> Expr:
 
 @reports_errors
 def pad(arg: TensorView, pad_widths: Sequence[Size], value: Operand | None = None) -> TensorView:
+    """`(before, after)` pairs from the last axis back. Negative widths crop."""
     rank = as_tensor(arg).ndim
     if len(pad_widths) % 2 or len(pad_widths) > 2 * rank:
         raise FuserError(
@@ -161,11 +175,30 @@ def pad(arg: TensorView, pad_widths: Sequence[Size], value: Operand | None = Non
 
 
 @reports_errors
-def cat(tensors: Sequence[TensorView], dim: int = 0) -> TensorView:
+def cat(tensors: Sequence[TensorView], dim: int = 0, manual_padding: bool = False) -> TensorView:
+    """With `manual_padding`, the pieces are `pad` results of the full size, and are overlaid."""
     if not tensors:
         raise FuserError("needs at least one tensor")
     values = [ir_value(as_tensor(tensor)) for tensor in tensors]
-    return emit(fuser.CatOp.make(values, axis=axis_of(dim, tensors[0].ndim)), tensors[0].dtype())
+    axis = axis_of(dim, tensors[0].ndim)
+    if manual_padding:
+        return _overlay(tensors, axis)
+    return emit(fuser.CatOp.make(values, axis=axis), tensors[0].dtype())
+
+
+def _overlay(pieces: Sequence[TensorView], axis: int) -> TensorView:
+    if len({(piece.ndim, storage(piece.dtype())) for piece in pieces}) > 1:
+        raise FuserError("the pieces must have one rank and element type")
+    result = pieces[0]
+    for piece in pieces:
+        op = ir_value(piece).owner
+        if not isinstance(op, fuser.PadOp):
+            raise FuserError("with manual_padding, each piece must be the result of a pad")
+        inside = full([size_value(op.operand_type().shape[axis])], True, DataType.Bool)
+        mask = pad(inside, [size_value(width) for width in op.widths()[axis]])
+        mask = broadcast(mask, [dim != axis for dim in range(piece.ndim)])
+        result = piece if piece is result else where(mask, piece, result)
+    return result
 
 
 @reports_errors

@@ -42,7 +42,6 @@ OPS: dict[str, Function] = {
     "math.erf": SPECIAL_FUNCTIONS["erf"],
     "math.roundeven": np.rint,
     "math.powf": np.power,
-    "math.ipowi": integer_power,
     "math.absf": np.abs,
     "math.absi": np.abs,
     "math.fma": _fma,
@@ -83,6 +82,7 @@ CASTS = {f"arith.{name}" for name in _CASTS.split()}
 INTRINSICS: dict[str, Function] = {
     **{name: getattr(np, name) for name in ("fmod", "hypot", "nextafter", "gcd")},
     **SPECIAL_FUNCTIONS,
+    "integer_power": integer_power,
     "round_to_odd": lambda x: round_to_odd(np.asarray(x)),
     "ex2_approx_ftz": lambda x: _flushed(np.exp2(x)),
     "rcp_approx_ftz": lambda x: _flushed(1 / _flushed(x)),

@@ -1,0 +1,154 @@
+"""Elementwise ops that are made of others."""
+
+import math
+from typing import Any
+
+from fuser_mlir.domain.dtypes import Category
+from fuser_mlir.domain.op_table import Promotion
+from fuser_mlir.errors import FuserError
+from fuser_mlir.frontend.data_type import DataType, category
+from fuser_mlir.frontend.ops import elementwise as e
+from fuser_mlir.frontend.ops.elementwise import cast, in_float, where
+from fuser_mlir.frontend.promotion import computation_type
+from fuser_mlir.frontend.recording import reports_errors
+from fuser_mlir.frontend.values import Operand, Val, as_scalar, as_val
+
+
+def _category(arg: Operand) -> Category:
+    return category(as_val(arg).dtype())
+
+
+def _promoted(*operands: Operand) -> list[Val]:
+    data_type = computation_type([as_val(each) for each in operands], Promotion.ARITHMETIC)
+    return [cast(each, data_type) for each in operands]
+
+
+@reports_errors
+def relu(arg: Operand, /) -> Any:
+    """NaN passes through."""
+    return in_float(arg, lambda x: e.maximum(x, cast(0, x.dtype())))
+
+
+@reports_errors
+def silu(arg: Operand, /) -> Any:
+    """`arg * sigmoid(arg)`"""
+    return in_float(arg, lambda x: e.mul(x, e.sigmoid(x)))
+
+
+@reports_errors
+def frac(arg: Operand, /) -> Any:
+    """`arg - trunc(arg)`"""
+    return in_float(arg, lambda x: e.sub(x, e.trunc(x)))
+
+
+@reports_errors
+def sign(arg: Operand, /) -> Any:
+    """-1, 0 or 1, and 0 for NaN. For a complex number, `arg / abs(arg)` or 0."""
+    if _category(arg) is Category.COMPLEX:
+        return where(e.eq(arg, 0), 0, e.div(arg, e.abs_(arg)))
+    return cast(e.sub(cast(e.gt(arg, 0), DataType.Int32), e.lt(arg, 0)), as_val(arg).dtype())
+
+
+@reports_errors
+def clamp(arg: Operand, low: Operand | None = None, high: Operand | None = None, /) -> Any:
+    """The bounds are scalars or `None`. `high` wins if they cross."""
+
+    def clamped(x: Val) -> Val:
+        for bound, pick in ((low, e.maximum), (high, e.minimum)):
+            x = x if bound is None else pick(x, cast(as_scalar(bound, "a bound"), x.dtype()))
+        return x
+
+    return e.set_(arg) if low is None and high is None else in_float(arg, clamped)
+
+
+@reports_errors
+def threshold(arg: Operand, limit: Operand, value: Operand, /) -> Any:
+    """The scalar `value` where `arg <= limit`, else `arg`."""
+    low = cast(as_scalar(value, "the value"), as_val(arg).dtype())
+    return where(e.le(arg, as_scalar(limit, "the limit")), low, arg)
+
+
+@reports_errors
+def mod(a: Operand, b: Operand, /) -> Any:
+    """`fmod`, for integers only."""
+    if max(_category(a), _category(b)) is not Category.INTEGER:
+        raise FuserError("is defined only for integers: use fmod or remainder")
+    return e.fmod(a, b)
+
+
+@reports_errors
+def remainder(a: Operand, b: Operand, /) -> Any:
+    """The remainder with the divisor's sign."""
+    a, b = _promoted(a, b)
+    rest = e.fmod(a, b)
+    wrong_sign = where(e.lt(b, 0), cast(e.gt(rest, 0), DataType.Int), e.lt(rest, 0))
+    return where(e.ne(wrong_sign, 0), e.add(rest, b), rest)
+
+
+@reports_errors
+def lerp(start: Operand, end: Operand, weight: Operand, /) -> Any:
+    """`start + weight * (end - start)`, exact at the weights 0 and 1."""
+    start, end, weight = _promoted(start, end, weight)
+    span = e.sub(end, start)
+    from_start = e.add(start, e.mul(weight, span))
+    from_end = e.sub(end, e.mul(e.sub(1, weight), span))
+    return where(e.lt(e.abs_(weight), 0.5), from_start, from_end)
+
+
+@reports_errors
+def addcmul(a: Operand, b: Operand, c: Operand, scale: Operand, /) -> Any:
+    """`a + scale * b * c`. The scalar `scale` does not affect the type."""
+    a, b, c = _promoted(a, b, c)
+    return e.add(a, e.mul(e.mul(cast(as_scalar(scale, "scale"), a.dtype()), b), c))
+
+
+@reports_errors
+def logical_not(arg: Operand, /) -> Any:
+    return e.bitwise_not(cast(arg, DataType.Bool))
+
+
+@reports_errors
+def logical_and(a: Operand, b: Operand, /) -> Any:
+    return e.bitwise_and(cast(a, DataType.Bool), cast(b, DataType.Bool))
+
+
+@reports_errors
+def logical_or(a: Operand, b: Operand, /) -> Any:
+    return e.bitwise_or(cast(a, DataType.Bool), cast(b, DataType.Bool))
+
+
+@reports_errors
+def isnan(arg: Operand, /) -> Any:
+    return e.ne(arg, arg)
+
+
+@reports_errors
+def isinf(arg: Operand, /) -> Any:
+    """For a complex number, whether either part is."""
+    if _category(arg) is Category.COMPLEX:
+        return e.bitwise_or(isinf(e.real(arg)), isinf(e.imag(arg)))
+    return e.eq(e.abs_(arg), math.inf)
+
+
+@reports_errors
+def isfinite(arg: Operand, /) -> Any:
+    """For a complex number, whether both parts are."""
+    if _category(arg) is Category.COMPLEX:
+        return e.bitwise_and(isfinite(e.real(arg)), isfinite(e.imag(arg)))
+    return e.lt(e.abs_(arg), math.inf)
+
+
+@reports_errors
+def isposinf(arg: Operand, /) -> Any:
+    return e.ge(arg, math.inf)
+
+
+@reports_errors
+def isneginf(arg: Operand, /) -> Any:
+    return e.le(arg, -math.inf)
+
+
+@reports_errors
+def isreal(arg: Operand, /) -> Any:
+    """Whether the imaginary part is zero or absent."""
+    return e.eq(e.imag(cast(arg, DataType.ComplexDouble)), 0)
