@@ -1,4 +1,4 @@
-"""What an in-place update reads in the kernel that writes it."""
+"""What a kernel that overwrites inputs reads."""
 
 from typing import NamedTuple
 
@@ -11,6 +11,7 @@ from fuser_mlir.dialects.fuser import (
     ReduceOp,
     SegmentSetOp,
     StandaloneOp,
+    TensorOp,
     UpdateOp,
     definition,
 )
@@ -18,13 +19,14 @@ from fuser_mlir.dialects.fuser import (
 
 class Sources(NamedTuple):
     inputs: set[SSAValue]
-    races: bool
-    """Whether an element of the target is read for the sake of another."""
+    moved: set[SSAValue]
+    """Those of them that are read at other coordinates than the result's. A write would race."""
 
 
-def sources(update: UpdateOp) -> Sources:
-    """The inputs behind the new value, short of the ops that surely run in an earlier kernel."""
-    pending, seen = [(update.operands[0], True)], set[tuple[SSAValue, bool]]()
+def sources(last: TensorOp) -> Sources:
+    """The inputs behind an op, short of the ops that surely run in an earlier kernel."""
+    start = last.operands[0] if isinstance(last, UpdateOp) else last.result
+    pending, seen = [(start, True)], set[tuple[SSAValue, bool]]()
     while pending:
         value, in_step = item = pending.pop()
         op = definition(value)
@@ -33,4 +35,4 @@ def sources(update: UpdateOp) -> Sources:
             pending += [(operand, in_step) for operand in op.operands]
         seen.add(item)
     inputs = {value for value, _ in seen if definition(value) is None}
-    return Sources(inputs, (update.target, False) in seen)
+    return Sources(inputs, {value for value in inputs if (value, False) in seen})

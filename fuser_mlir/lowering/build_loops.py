@@ -26,6 +26,7 @@ from fuser_mlir.dialects.program import (
     consult_sizes,
     functions,
     main_function,
+    scheduler_of,
 )
 from fuser_mlir.domain.tensor_domain import MemoryType
 from fuser_mlir.errors import FuserError
@@ -38,6 +39,7 @@ from fuser_mlir.lowering.scan import lower_scan
 from fuser_mlir.lowering.scatter import lower_scatter
 from fuser_mlir.lowering.segment_program import SegmentProgram
 from fuser_mlir.lowering.sort import lower_argsort
+from fuser_mlir.scheduling.in_place import InPlaceScheduler
 
 
 def lower_segment(program: SegmentProgram) -> None:
@@ -68,7 +70,8 @@ def _lower_stages(program: SegmentProgram) -> None:
     stages = checked_stages(program.segment)
     fusion = Fusion.of(program.segment)
     for update in fusion.updates:
-        _check_update(update, stages)
+        if scheduler_of(program.segment) != InPlaceScheduler.name:
+            _check_update(update, stages)
         program.on_host[update.result] = program.on_host[update.target]
     for launch in partition(stages):
         written = [
@@ -92,7 +95,9 @@ def _lower_stages(program: SegmentProgram) -> None:
 def _check_update(update: UpdateOp, stages: Sequence[Stage]) -> None:
     """Each element of the target may be read only on the way to its own new value."""
     readers = [s for s in stages if any(read.source is update.target for read in s.reads)]
-    if sources(update).races or not all(_only_feeds(stage, update) for stage in readers):
+    if update.target in sources(update).moved or not all(
+        _only_feeds(stage, update) for stage in readers
+    ):
         problem = "the input is overwritten while other elements or outputs still need it"
         raise schedule_error(update.result, problem)
 

@@ -155,6 +155,8 @@ class _Vectorizer:
         load = store.value.owner
         if not isinstance(load, loop.LoadOp) or load.buffer in written:
             return False
+        if any(other.buffer is store.buffer for other in loads):  # it must not overtake them
+            return False
         if (width := min(width, loads.get(load, 1))) == 1:
             return False
         builder = Builder.ahead_of(self.op)

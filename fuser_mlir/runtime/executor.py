@@ -18,6 +18,7 @@ from fuser_mlir.runtime.arrays import describe_input
 from fuser_mlir.runtime.backend import Run
 from fuser_mlir.runtime.call_key import key_function
 from fuser_mlir.runtime.gpu_backends import TorchBackend
+from fuser_mlir.runtime.overwriting import with_exclusive_targets
 from fuser_mlir.runtime.placement import Placement, place
 from fuser_mlir.runtime.plan import Plan
 from fuser_mlir.runtime.plan_cache import Target, plan_for
@@ -56,6 +57,8 @@ class Executor:
         if prepared is None:
             call = self.resolve(inputs, device)
             prepared = self._prepare(call)
+            if targets := call.plan.updated:
+                prepared = with_exclusive_targets(prepared, inputs, self.signature.scalars, targets)
             if key is not None and self._depends_on_key_alone(call):
                 if len(self._prepared) >= _MAX_PREPARED:
                     self._prepared.clear()

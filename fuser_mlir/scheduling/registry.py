@@ -17,6 +17,7 @@ from fuser_mlir.domain.sizes import Sizes
 from fuser_mlir.errors import ScheduleError
 from fuser_mlir.rewrites import schedule
 from fuser_mlir.scheduling.device import Device, device_of
+from fuser_mlir.scheduling.in_place import InPlaceScheduler
 from fuser_mlir.scheduling.inner_outer import InnerOuterScheduler
 from fuser_mlir.scheduling.persistent import InnerPersistentScheduler, OuterPersistentScheduler
 from fuser_mlir.scheduling.pointwise import PointwiseScheduler
@@ -27,6 +28,7 @@ from fuser_mlir.scheduling.transpose import TransposeScheduler
 
 SCHEDULERS: list[Scheduler[Any]] = [
     *STANDALONE_SCHEDULERS,
+    InPlaceScheduler(),
     TransposeScheduler(),
     PointwiseScheduler(),
     ReductionScheduler(),

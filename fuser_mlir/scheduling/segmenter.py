@@ -5,14 +5,15 @@ times and are too costly to recompute. Every other op is copied into each group 
 boundary never falls on a widening cast or a broadcast. Groups start as one anchor each and are
 merged greedily, in topological order: first along edges, then side by side if they share an input.
 
-A standalone op, such as a library call or a sort, keeps a group to itself. So does an in-place
-update, and those groups run last.
+A standalone op, such as a library call or a sort, keeps a group to itself. Groups with in-place
+updates run last, so nothing may depend on them.
 """
 
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
+from itertools import pairwise
 
 from xdsl.ir import SSAValue
 
@@ -33,12 +34,12 @@ from fuser_mlir.dialects.fuser import (
 )
 from fuser_mlir.domain.sizes import Sizes
 from fuser_mlir.scheduling.device import Device
+from fuser_mlir.scheduling.in_place import InPlaceScheduler
 from fuser_mlir.scheduling.registry import first_accepting
 from fuser_mlir.scheduling.scheduler import MAX_WORK, Candidate, Refusal
 
 _MAX_RECOMPUTED_MATH = 8
 _NEIGHBOURS_TRIED = 4
-_SOLITARY = StandaloneOp | UpdateOp
 
 
 @dataclass(eq=False)
@@ -55,7 +56,7 @@ def segment(fusion: Fusion, sizes: Sizes, device: Device) -> list[Fusion]:
         return []
     marked = any(isinstance(op, SegmentSetOp) and fusion.uses(op.result) for op in fusion.ops)
     computed = Fusion(fusion.ops, [value for value in fusion.outputs if fusion.definition(value)])
-    is_divided = marked or any(isinstance(op, _SOLITARY) for op in fusion.ops)
+    is_divided = marked or any(isinstance(op, StandaloneOp | UpdateOp) for op in fusion.ops)
     if not is_divided and _accepted(computed, sizes, device):
         return [computed]
     return _Segmenter(computed, sizes, device).run()
@@ -155,6 +156,8 @@ class _Segmenter:
         self.refused: set[frozenset[_Group]] = set()
 
     def run(self) -> list[Fusion]:
+        for pair in pairwise(self.fusion.updates):
+            self._try_merge(*pair)
         for pairs in (self._edges, self._neighbours, self._edges):
             while sum(self._try_merge(a, b) for a, b in pairs()):
                 pass
@@ -184,7 +187,8 @@ class _Segmenter:
         merged = _Group(a.anchors | b.anchors, a.ops | b.ops)
         if (
             len(merged.ops) > MAX_WORK
-            or any(isinstance(op, _SOLITARY) for op in (first, second))
+            or any(isinstance(op, StandaloneOp) for op in (first, second))
+            or not self._keeps_updates_safe(merged, a.consumers | b.consumers <= set(pair))
             or self._crosses_marker(merged)
             or self._has_detour(a, b)
             or self._has_detour(b, a)
@@ -200,6 +204,18 @@ class _Segmenter:
             consumer.producers = consumer.producers.difference(pair) | {merged}
         self.group_of.update(dict.fromkeys(merged.anchors, merged))
         return True
+
+    def _keeps_updates_safe(self, group: _Group, is_sink: bool) -> bool:
+        """Updates keep their order, and share a kernel only under the scheduler made for that."""
+        if not any(isinstance(op, UpdateOp) for op in group.anchors):
+            return True
+        own = [at for at, update in enumerate(self.fusion.updates) if update in group.anchors]
+        if not is_sink or own[-1] - own[0] >= len(own):
+            return False
+        candidate = Candidate(self._segment(group.anchors, group.ops), self.sizes, self.device)
+        if any(candidate.fusion.uses(earlier.target) for earlier in self.fusion.updates[: own[0]]):
+            return False
+        return not isinstance(InPlaceScheduler().choose(candidate), Refusal)
 
     def _crosses_marker(self, group: _Group) -> bool:
         markers = (op for op in group.anchors if isinstance(op, SegmentSetOp))
@@ -229,12 +245,13 @@ class _Segmenter:
         ]
         return self._view(ops, outputs)
 
+    def _rank_in_order(self, group: _Group) -> tuple[bool, int]:
+        updates = [op for op in group.anchors if isinstance(op, UpdateOp)]
+        return bool(updates), min(self.position[op] for op in updates or group.anchors)
+
     def _in_order(self) -> list[_Group]:
         """Depth first, so that an intermediate is consumed soon after it is made."""
-        first = {
-            group: min((isinstance(op, UpdateOp), self.position[op]) for op in group.anchors)
-            for group in set(self.group_of.values())
-        }
+        first = {group: self._rank_in_order(group) for group in set(self.group_of.values())}
         done: dict[_Group, None] = {}
         pending = sorted(first, key=first.__getitem__, reverse=True)
         while pending:

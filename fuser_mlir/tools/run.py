@@ -15,7 +15,7 @@ from fuser_mlir.errors import FuserError
 from fuser_mlir.pipeline import ConfigurePass, run_passes
 from fuser_mlir.runtime.executor import Executor
 from fuser_mlir.runtime.profiling import KernelProfile, profile
-from fuser_mlir.runtime.validation import find_mismatch
+from fuser_mlir.runtime.validation import run_and_compare
 from fuser_mlir.tools.command import load_module, read_text, run_command
 from fuser_mlir.tools.inputs import load_array, load_inputs, random_inputs
 
@@ -69,10 +69,12 @@ def _run(options: argparse.Namespace) -> int:
     print(f"device: {call.placement.backend.name}")
     if names := sorted(bound_symbols(function)):
         print("sizes:", ", ".join(f"{name}={call.sizes[name]}" for name in names))
-    outputs = executor.run(inputs, options.device)
+    outputs, problem = run_and_compare(
+        function, inputs, lambda: executor.run(inputs, options.device), expected
+    )
     for number, kernel in enumerate(profile(call, inputs, executor.signature.scalars)):
         print(f"kernel {number}: {_describe(kernel)}")
-    if problem := find_mismatch(function, inputs, outputs, expected):
+    if problem:
         print(f"MISMATCH in {problem}")
         return MISMATCH
     oracle = "the files" if expected else "the reference evaluator"

@@ -5,6 +5,7 @@ import numpy as np
 import pytest
 
 from fuser_mlir import DataType, FusionDefinition
+from fuser_mlir.runtime.library import NUMPY_FUNCTIONS, TORCH_FUNCTIONS, call_with_torch
 from tests.support.defining import define, normal, steps
 
 
@@ -64,6 +65,22 @@ def test_one_term_or_none_is_a_pointwise_kernel(k):
     )
     fd.validate(inputs, [x @ w.T + bias, x @ w.T])
     assert set(steps(fd, inputs)) == {"pointwise"}
+
+
+def test_the_functions_for_torch_and_for_numpy_agree():
+    torch = pytest.importorskip("torch")
+    q, k, v = normal(1, 2, 3, 4), normal(1, 2, 5, 4), normal(1, 2, 5, 6)
+    saved = NUMPY_FUNCTIONS["attention"](q, k, v, 0.0, True, 0.5)
+    for name, operands in [
+        ("linear", [q, k, normal(1, 1, 5)]),
+        ("linear", [q, normal(5, 4), normal(1)]),
+        ("attention", [q, k, v, 0.0, False, np.nan, normal(1, 1, 3, 5)]),
+        ("attention_grad", [q, k, v, 0.0, True, 0.5, normal(1, 2, 3, 6), *saved]),
+    ]:
+        tensors = [torch.tensor(x) if isinstance(x, np.ndarray) else x for x in operands]
+        outputs = call_with_torch(torch, TORCH_FUNCTIONS[name], tensors)
+        for got, want in zip(outputs, NUMPY_FUNCTIONS[name](*operands), strict=True):
+            np.testing.assert_allclose(got, want, atol=1e-5)
 
 
 def test_bad_operands_are_refused():

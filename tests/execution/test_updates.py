@@ -16,7 +16,7 @@ def test_strided_target_is_written_by_one_kernel_and_its_gaps_stay():
         fd.add_output(fd.ops.add(t, t), t)
     assert fd.validate([x]) == []
     np.testing.assert_array_equal(whole, wanted)
-    assert steps(fd, [x]) == ["pointwise"]
+    assert steps(fd, [x]) == ["in_place"]
     assert "__restrict__" not in fd.fec.get_cuda_kernel([x])
 
 
@@ -77,7 +77,7 @@ def test_rotation_of_three_inputs():
     assert [set(x) for x in arrays] == [{2}, {0}, {1}]
 
 
-def test_optimizer_step_needs_no_temporary():
+def test_optimizer_step_is_one_kernel_with_wide_loads():
     p, m, g = inputs = [normal(300), normal(300) * 2, normal(300) + 1]
     wanted = p - (m + g), m + g
     with FusionDefinition() as fd:
@@ -87,7 +87,62 @@ def test_optimizer_step_needs_no_temporary():
         fd.add_output(fd.ops.sub(weight, moved), weight)
     fd.execute(inputs)
     np.testing.assert_array_equal([p, m], wanted)
-    assert fd.fec._executor.resolve(inputs).plan.slot_count == len(inputs)
+    assert steps(fd, inputs) == ["in_place"]
+    source = fd.fec.get_cuda_kernel(inputs)
+    assert all(f"*(const Vector<float, 4>*)&out{at}" in source for at in range(2))
+
+
+def test_output_beside_a_later_update_reads_an_earlier_target_first():
+    a, b = inputs = [normal(1, 6), normal(5, 6)]
+    wanted = a + b
+    with FusionDefinition() as fd:
+        row, matrix = map(fd.from_pytorch, inputs)
+        fd.add_output(fd.ops.neg(row), row)
+        fd.add_output(fd.ops.neg(matrix), matrix)
+        fd.add_output(fd.ops.add(row, matrix))
+    fd.validate(inputs, [wanted])
+
+
+@pytest.mark.parametrize("device", [None, "cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
+def test_inputs_that_share_memory(device):
+    old = normal(21, 20)
+    x = pytest.importorskip("torch").tensor(old, device=device) if device else old.copy()
+    with FusionDefinition() as fd:
+        target, other = (fd.define_tensor([-1, -1]) for _ in range(2))
+        fd.add_output(fd.ops.add(target, other), target)
+    fd.execute([x[1:], x[:-1]])
+    fd.execute([x[:, :10], x[:, 10:]])
+    old[1:] += old[:-1].copy()
+    old[:, :10] += old[:, 10:]
+    np.testing.assert_array_equal(x.tolist(), old)
+
+
+def test_arrays_that_cannot_be_overwritten_are_refused():
+    with FusionDefinition() as fd:
+        for tensor in [fd.define_tensor([-1]) for _ in range(2)]:
+            fd.add_output(fd.ops.neg(tensor), tensor)
+    x, frozen = np.ones(4, np.float32), np.frombuffer(bytes(16), np.float32)
+    repeated = np.lib.stride_tricks.as_strided(normal(4), strides=(0,))
+    for other, problem in ((x, "shares memory"), (frozen, "read-only"), (repeated, "may share")):
+        with pytest.raises(RuntimeError, match=problem):
+            fd.execute([x, other])
+    assert (x == 1).all()
+
+
+def test_manual_schedule_may_overwrite_only_what_nothing_else_needs():
+    def negate_in_place(also_sum):
+        with FusionDefinition() as fd:
+            t = fd.define_tensor([-1])
+            fd.add_output(fd.ops.neg(t), t)
+            if also_sum:
+                fd.add_output(fd.ops.sum(t))
+        return fd
+
+    x = np.ones(3, np.float32)
+    negate_in_place(False).manual_validate([x])
+    with pytest.raises(RuntimeError, match="overwritten while other elements or outputs"):
+        negate_in_place(True).manual_execute([x])
+    assert (x == -1).all()
 
 
 def test_value_is_broadcast_and_cast_to_the_target():

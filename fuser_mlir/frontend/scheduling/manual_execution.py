@@ -6,12 +6,13 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
+from fuser_mlir.analysis.fusion import Fusion
 from fuser_mlir.frontend.executor_cache import flattened
 from fuser_mlir.frontend.recording import Recording
 from fuser_mlir.frontend.scheduling import schedule
 from fuser_mlir.frontend.scheduling.kernel_executor import KernelExecutor
 from fuser_mlir.frontend.scheduling.parameters import CompileParams, HeuristicParams
-from fuser_mlir.runtime.validation import find_mismatch
+from fuser_mlir.runtime.validation import run_and_compare
 
 
 class ManualExecution:
@@ -30,7 +31,7 @@ class ManualExecution:
         """Runs one kernel, exactly as scheduled. With no schedule, one thread does everything."""
         if hasattr(self, "fec"):
             raise AssertionError("a definition that has used execute cannot use manual_execute")
-        if not self._recording.returned.operands:
+        if not Fusion.of(self._recording.function).outputs:
             raise NotImplementedError("the definition has no outputs")
         if heuristic_params is not None:
             if not isinstance(heuristic_params, HeuristicParams):
@@ -53,8 +54,13 @@ class ManualExecution:
         device: object = None,
     ) -> list[Any]:
         """`manual_execute`, compared as `validate` compares."""
-        outputs, function = self.manual_execute(inputs, device=device), self._recording.function
-        if problem := find_mismatch(function, flattened(inputs), outputs, reference_outputs):
+        outputs, problem = run_and_compare(
+            self._recording.function,
+            flattened(inputs),
+            lambda: self.manual_execute(inputs, device=device),
+            reference_outputs,
+        )
+        if problem:
             raise AssertionError(problem)
         return outputs
 

@@ -1,6 +1,6 @@
 """Makes in-place updates safe: no op may see an input's new values.
 
-The segmenter gives each update a kernel, and runs those last, in program order. So the updates are
+The segmenter runs the updates last, in program order, and fuses only what is safe. So they are
 sorted with readers before writers. Where no order will do, as in a swap, or an update reads other
 elements of its own target, as through a broadcast, a marker moves the reads to an earlier kernel.
 """
@@ -24,7 +24,7 @@ def isolate_updates(function: FuncOp) -> None:
     returned, updates = function.get_return_op(), Fusion.of(function).updates
     assert returned is not None
     for update in updates:
-        if sources(update).races:
+        if update.target in sources(update).moved:
             _isolate(update)
     reads = {update: sources(update).inputs for update in updates}
 
