@@ -1,14 +1,15 @@
 """How compile time grows with the size of a fusion. It needs no GPU."""
 
+import os
 import time
 from collections.abc import Callable
 
 import numpy as np
 
 from fuser_mlir import FusionDefinition, TensorView, ops
-from fuser_mlir.dialects.text import parse_module
 from fuser_mlir.runtime.executor import Executor
-from fuser_mlir.runtime.nvrtc import compile_cubin
+from fuser_mlir.runtime.nvrtc import compile_cubins
+from fuser_mlir.scheduling.device import DEVICES
 
 _SHAPE = (4096, 1024)
 
@@ -44,13 +45,12 @@ GRAPHS: dict[str, Callable[[TensorView, int], TensorView]] = {
 
 
 def compile_seconds(graph: str, count: int) -> float:
-    """The CPU time, over all threads, to compile about `count` ops to binaries for an H100."""
+    """The CPU time, over all threads, to define and compile about `count` ops to binaries for an H100."""
     x = np.empty(_SHAPE, np.float32)
+    os.environ["FUSER_CACHE_DIR"] = ""
+    start = time.process_time()
     with FusionDefinition() as fd:
         fd.add_output(GRAPHS[graph](fd.from_pytorch(x, static_sizes=True), count))
-    module = parse_module(fd.to_mlir())
-    start = time.process_time()
-    placement, plan, _ = Executor(module).resolve([x], "simulator")
-    for kernel in plan.kernels:
-        compile_cubin(kernel.source, placement.backend.device.arch)
+    kernels = Executor(fd._recording.module).resolve([x], "simulator:h100").plan.kernels
+    compile_cubins([kernel.source for kernel in kernels], DEVICES["h100"].arch)
     return time.process_time() - start
