@@ -5,12 +5,14 @@ import re
 from collections.abc import Iterable
 from concurrent.futures import ThreadPoolExecutor
 from functools import cache, lru_cache
+from importlib import metadata
 from typing import Any, NamedTuple
 
 from fuser_mlir.errors import FuserError
 
 # Contraction is decided in the IR, so that a value computed twice has the same bits twice.
 _OPTIONS = ["--std=c++17", "--fmad=false", "--minimal"]
+_PACKAGE_VERSION = next((p.version for p in metadata.distributions(name="nvidia-cuda-nvrtc")), None)
 
 
 class Binary(NamedTuple):
@@ -46,11 +48,13 @@ def warm_up(arch: int) -> None:
     thread.shutdown(wait=False)
 
 
-@cache
 def identity() -> str:
-    """What a binary depends on besides its source and its target."""
-    _, major, minor = _bindings().nvrtcVersion()
-    return " ".join([f"NVRTC {major}.{minor}", *_OPTIONS])
+    """What a binary depends on besides its source and its target.
+
+    Loading NVRTC takes as long as all the rest of a cached first call, so its package is asked.
+    """
+    version = _PACKAGE_VERSION or "{1}.{2}".format(*_bindings().nvrtcVersion())
+    return " ".join(["NVRTC", version, *_OPTIONS])
 
 
 def compile_ptx(source: str, arch: int) -> str:
