@@ -8,6 +8,7 @@ from functools import cached_property
 from xdsl.dialects.func import FuncOp
 from xdsl.ir import BlockArgument, SSAValue
 
+from fuser_mlir.dialects import host
 from fuser_mlir.dialects.fuser import ReduceOp, TensorOp, UpdateOp
 
 
@@ -24,7 +25,8 @@ class Fusion:
         returned = function.get_return_op()
         ops = [op for op in function.body.block.ops if isinstance(op, TensorOp)]
         updates = [op.result for op in ops if isinstance(op, UpdateOp)]
-        return Fusion(ops, [*(returned.operands if returned else ()), *updates])
+        viewed = [op.source for op in function.body.block.ops if isinstance(op, host.ViewOp)]
+        return Fusion(ops, [*(returned.operands if returned else ()), *viewed, *updates])
 
     @staticmethod
     def around(value: SSAValue) -> Fusion:

@@ -10,8 +10,8 @@ from fuser_mlir.domain import layout
 from fuser_mlir.domain.conditions import at_most, equal
 from fuser_mlir.domain.sizes import Sizes, address_symbol, stride_symbol
 from fuser_mlir.domain.symbolic import Expr
-from fuser_mlir.domain.tensor_domain import TensorDomain
 from fuser_mlir.scheduling.device import VECTOR_BYTES
+from fuser_mlir.scheduling.fresh_extents import in_terms_of
 
 
 class HostLayout(NamedTuple):
@@ -25,17 +25,12 @@ def host_layout(tensor: SSAValue, seen_as: SSAValue, sizes: Sizes) -> HostLayout
 
     Its extents may have other names there, and indices simplify only if the strides use those too.
     """
-    strides, alignment = _layout(tensor, domain_of(tensor), sizes)
-    if type_of(tensor).shape == type_of(seen_as).shape:
-        return HostLayout(strides, alignment)
-    if isinstance(tensor, BlockArgument):
-        return _layout(tensor, domain_of(seen_as), sizes)
-    pairs = zip(layout.strides(domain_of(seen_as)), strides, strict=True)
-    renamed = (own if (own - s).substitute(sizes.definitions) == 0 else s for own, s in pairs)
-    return HostLayout(tuple(renamed), alignment)
+    strides, alignment = _layout(tensor, sizes)
+    names = {name for size in type_of(seen_as).shape for name in size.symbols}
+    return HostLayout(tuple(in_terms_of(names, stride, sizes) for stride in strides), alignment)
 
 
-def _layout(tensor: SSAValue, domain: TensorDomain, sizes: Sizes) -> HostLayout:
+def _layout(tensor: SSAValue, sizes: Sizes) -> HostLayout:
     if isinstance(tensor.owner, host.AllocOp):
         return HostLayout(tensor.owner.strides.data, VECTOR_BYTES)
     assert isinstance(tensor, BlockArgument)
@@ -50,6 +45,6 @@ def _layout(tensor: SSAValue, domain: TensorDomain, sizes: Sizes) -> HostLayout:
 
     alignment = sizes.divisor(address_symbol(tensor.index), VECTOR_BYTES, if_unknown=VECTOR_BYTES)
     return HostLayout(
-        layout.strides(domain, free_stride),
+        layout.strides(domain_of(tensor), free_stride),
         max(alignment, type_of(tensor).dtype.itemsize),
     )

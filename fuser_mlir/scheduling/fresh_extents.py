@@ -5,7 +5,7 @@
 The host evaluates the definition, and the kernel takes one number instead of working it out.
 """
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from functools import cache, partial
 from math import inf
 
@@ -16,7 +16,7 @@ from fuser_mlir.analysis.verification import used_symbols
 from fuser_mlir.dialects.fuser import type_of
 from fuser_mlir.domain.conditions import at_most, equal
 from fuser_mlir.domain.sizes import Sizes
-from fuser_mlir.domain.symbolic import OPERATIONS, Atom, Expr, of_atom, split_multiples
+from fuser_mlir.domain.symbolic import OPERATIONS, Atom, Expr, of_atom, split_multiples, symbol
 from fuser_mlir.rewrites.retyping import map_sizes
 
 
@@ -27,9 +27,7 @@ def with_fresh_extents(segment: FuncOp, sizes: Sizes) -> FuncOp:
     `[M * N]` to `[M, N]`: a new name would hide how its axes line up.
     """
     shapes = (size for argument in segment.args for size in type_of(argument).shape)
-    derived = sorted(
-        {s for s in shapes if s.terms and not s.name}, key=lambda s: (len(s.text), s.text)
-    )
+    derived = sorted({size for size in shapes if size.terms and not size.name}, key=_simplest_first)
     while derived:
         scratch = Sizes(definitions=sizes.definitions)
         trial = _renamed(segment, {extent: scratch.define(extent) for extent in derived})
@@ -42,6 +40,19 @@ def with_fresh_extents(segment: FuncOp, sizes: Sizes) -> FuncOp:
         else:
             return _renamed(segment, {extent: _define(extent, sizes) for extent in derived})
     return segment
+
+
+def in_terms_of(names: Collection[str], value: Expr, sizes: Sizes) -> Expr:
+    """The value with those of the defined symbols that are among `names`, and with no others."""
+    value = value.substitute(sizes.definitions)
+    known = {extent: name for name, extent in sizes.definitions.items() if name in names}
+    for extent in sorted(known, key=_simplest_first):
+        value = _folded(extent, symbol(known[extent]), value)
+    return value
+
+
+def _simplest_first(extent: Expr) -> tuple[int, str]:
+    return len(extent.text), extent.text
 
 
 def _define(extent: Expr, sizes: Sizes) -> Expr:

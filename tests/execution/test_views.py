@@ -68,6 +68,15 @@ def test_view_of_another_output_follows_its_layout():
     assert np.shares_memory(corner, whole) and not np.shares_memory(flat, whole)
 
 
+def test_views_of_a_matrix_product_launch_nothing():
+    with FusionDefinition() as fd:
+        product = fd.ops.matmul(fd.define_tensor([4, 3], True), fd.define_tensor([3, 6], True))
+        fd.add_output(fd.ops.permute(fd.ops.reshape(product, [4, 2, 3]), [1, 0, 2]))
+    a, b = numbered(4, 3), numbered(3, 6)
+    np.testing.assert_array_equal(fd.execute([a, b])[0], (a @ b).reshape(4, 2, 3).swapaxes(0, 1))
+    assert not kernels(fd, [a, b])
+
+
 def test_copies_and_declared_layouts_have_their_own_storage():
     with FusionDefinition() as fd:
         transposed = fd.ops.permute(fd.define_tensor([4, 6], True), [1, 0])

@@ -1,4 +1,6 @@
-"""An output that only views an input, or another output, shares its storage and needs no kernel.
+"""An output that only views a tensor in memory shares its storage, and needs no kernel.
+
+Inputs are in memory, and so are other outputs and what ends a segment, such as a matrix product.
 
     %t = fuser.permute %x order [1, 0]
     %s = fuser.slice %t start [2, 0] stop [6, 4]  ->  %s = host.view %x strides [1, 8] offset 2
@@ -12,14 +14,14 @@ from dataclasses import dataclass
 from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.dialects.func import FuncOp
-from xdsl.ir import BlockArgument, SSAValue
+from xdsl.ir import SSAValue
 from xdsl.passes import ModulePass
 from xdsl.rewriter import InsertPoint, Rewriter
 
 from fuser_mlir.analysis.fusion import Fusion
 from fuser_mlir.analysis.views import Window, view_chain, window
 from fuser_mlir.dialects import host
-from fuser_mlir.dialects.fuser import TensorType, domain_of, type_of
+from fuser_mlir.dialects.fuser import SegmentSetOp, StandaloneOp, TensorType, domain_of, type_of
 from fuser_mlir.dialects.program import consult_sizes, unscheduled_functions
 from fuser_mlir.domain import layout
 from fuser_mlir.domain.conditions import equal
@@ -32,15 +34,16 @@ def prepare_aliases(function: FuncOp, sizes: Sizes) -> None:
     fusion, returned = Fusion.of(function), function.get_return_op()
     assert returned is not None
     stored = {*fusion.outputs, *function.args} - {update.target for update in fusion.updates}
+    stored |= {op.result for op in fusion.ops if isinstance(op, StandaloneOp | SegmentSetOp)}
     chains = {
         output: (source, ops)
         for output in fusion.outputs
         for source, ops in [view_chain(output)]
-        if ops and source in stored and _has_elements(source) and _has_elements(output)
+        if ops and source in stored and _is_viewable(source) and _is_viewable(output)
     }
     if not chains:
         return
-    infer_layouts(fusion, {s.owner for s, _ in chains.values() if not isinstance(s, BlockArgument)})
+    infer_layouts(fusion, {source.owner for source, _ in chains.values()})
     views: dict[SSAValue, SSAValue] = {}
     for output, (source, ops) in chains.items():
         if (found := window(source, ops, sizes)) and _fits_declared(output, found, sizes):
@@ -52,7 +55,7 @@ def prepare_aliases(function: FuncOp, sizes: Sizes) -> None:
     erase_dead_ops(function)
 
 
-def _has_elements(value: SSAValue) -> bool:
+def _is_viewable(value: SSAValue) -> bool:
     """Whether it is a tensor in the memory of one device, and not an empty one."""
     domain = domain_of(value)
     is_local = isinstance(value.type, TensorType) and not domain.is_scheduled and not domain.mesh
@@ -69,7 +72,7 @@ def _fits_declared(output: SSAValue, found: Window, sizes: Sizes) -> bool:
 
 @dataclass(frozen=True)
 class PrepareAliasesPass(ModulePass):
-    """Turn outputs that are views of inputs, or of other outputs, into host.view."""
+    """Turn outputs that are views of tensors in memory into host.view."""
 
     name = "prepare-aliases"
 
