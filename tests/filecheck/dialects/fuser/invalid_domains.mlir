@@ -1,7 +1,7 @@
 // RUN: not fuser-opt %s --split-input-file 2>&1 | filecheck %s
 
 // An axis has one defining transform.
-// CHECK: .mlir:{{[0-9]+}}:3: error: %y: axis a is defined twice
+// CHECK: .mlir:[[# @LINE + 2]]:3: error: %y: axis a is defined twice
 func.func @f(%x: !fuser.tv<[M, 8], f32>) {
   %y = fuser.neg %x : !fuser.tv<[M, 8], f32> domain<a = merge(d0, d1), a = merge(d1, d0), loop [a]>
   func.return
@@ -9,7 +9,7 @@ func.func @f(%x: !fuser.tv<[M, 8], f32>) {
 
 // -----
 
-// CHECK: .mlir:{{[0-9]+}}:3: error: %y: axis d2 is not defined
+// CHECK: .mlir:[[# @LINE + 2]]:3: error: %y: axis d2 is not defined
 func.func @f(%x: !fuser.tv<[M, 8], f32>) {
   %y = fuser.neg %x : !fuser.tv<[M, 8], f32> domain<loop [d0, d2]>
   func.return
@@ -18,7 +18,7 @@ func.func @f(%x: !fuser.tv<[M, 8], f32>) {
 // -----
 
 // Extents agree with their transforms.
-// CHECK: .mlir:{{[0-9]+}}:3: error: %y: axis {{.*}}: split factors must be positive
+// CHECK: .mlir:[[# @LINE + 2]]:3: error: %y: axis {{.*}}: split factors must be positive
 func.func @f(%x: !fuser.tv<[M, 8], f32>) {
   %y = fuser.neg %x : !fuser.tv<[M, 8], f32> domain<a, b = split(d1, 0), loop [d0, a, b]>
   func.return
@@ -26,7 +26,7 @@ func.func @f(%x: !fuser.tv<[M, 8], f32>) {
 
 // -----
 
-// CHECK: .mlir:{{[0-9]+}}:3: error: %y: axis i3: the parts of the split do not make up its source
+// CHECK: .mlir:[[# @LINE + 2]]:3: error: %y: axis i3: the parts of the split do not make up its source
 func.func @f(%x: !fuser.tv<[M, 8], f32>) {
   %y = fuser.neg %x : !fuser.tv<[M, 8], f32> domain<a, b = split(d1, 4, 3), loop [d0, a, b]>
   func.return
@@ -34,7 +34,7 @@ func.func @f(%x: !fuser.tv<[M, 8], f32>) {
 
 // -----
 
-// CHECK: .mlir:{{[0-9]+}}:3: error: %y: axis i7: a loop or allocation axis can be padded but not sliced
+// CHECK: .mlir:[[# @LINE + 2]]:3: error: %y: axis i7: a loop or allocation axis can be padded but not sliced
 func.func @f(%x: !fuser.tv<[M, 8], f32>) {
   %y = fuser.neg %x : !fuser.tv<[M, 8], f32> domain<a = resize(d1, -1, 0), loop [d0, a]>
   func.return
@@ -42,7 +42,7 @@ func.func @f(%x: !fuser.tv<[M, 8], f32>) {
 
 // -----
 
-// CHECK: .mlir:{{[0-9]+}}:3: error: %y: axis {{.*}}: a swizzled extent must be a constant power of two
+// CHECK: .mlir:[[# @LINE + 2]]:3: error: %y: axis {{.*}}: a swizzled extent must be a constant power of two
 func.func @f(%x: !fuser.tv<[M, 8], f32>) {
   %y = fuser.neg %x : !fuser.tv<[M, 8], f32> domain<a = swizzle(d0, d1), loop [a, d1]>
   func.return
@@ -50,7 +50,7 @@ func.func @f(%x: !fuser.tv<[M, 8], f32>) {
 
 // -----
 
-// CHECK: .mlir:{{[0-9]+}}:3: error: %y: axis {{.*}}: a reduction axis merges only with another
+// CHECK: .mlir:[[# @LINE + 2]]:3: error: %y: axis {{.*}}: a reduction axis merges only with another
 func.func @f(%x: !fuser.tv<[M, 8], f32>) {
   %y = fuser.reduce add %x : !fuser.tv<[M, red 8], f32> domain<a = merge(d0, d1), loop [a]>
   func.return
@@ -59,7 +59,7 @@ func.func @f(%x: !fuser.tv<[M, 8], f32>) {
 // -----
 
 // No domain lists an axis twice, or with its own ancestor.
-// CHECK: .mlir:{{[0-9]+}}:3: error: %y: the loop domain {{.*}} covers axis i8 twice
+// CHECK: .mlir:[[# @LINE + 2]]:3: error: %y: the loop domain {{.*}} covers axis i8 twice
 func.func @f(%x: !fuser.tv<[M, 8], f32>) {
   %y = fuser.neg %x : !fuser.tv<[M, 8], f32> domain<loop [d0, d1, d1]>
   func.return
@@ -67,7 +67,7 @@ func.func @f(%x: !fuser.tv<[M, 8], f32>) {
 
 // -----
 
-// CHECK: .mlir:{{[0-9]+}}:3: error: %y: the loop domain {{.*}} covers axis i8 twice
+// CHECK: .mlir:[[# @LINE + 2]]:3: error: %y: the loop domain {{.*}} covers axis i8 twice
 func.func @f(%x: !fuser.tv<[M, 8], f32>) {
   %y = fuser.neg %x : !fuser.tv<[M, 8], f32> domain<a, b = split(d1, 4), loop [d0, d1, a, b]>
   func.return
@@ -76,7 +76,7 @@ func.func @f(%x: !fuser.tv<[M, 8], f32>) {
 // -----
 
 // The loop and the allocation domain leave nothing out.
-// CHECK: .mlir:{{[0-9]+}}:3: error: %y: the loop domain {{.*}} leaves out axis i4
+// CHECK: .mlir:[[# @LINE + 2]]:3: error: %y: the loop domain {{.*}} leaves out axis i4
 func.func @f(%x: !fuser.tv<[M, 8], f32>) {
   %y = fuser.neg %x : !fuser.tv<[M, 8], f32> domain<a, b = split(d1, 4), loop [d0, a]>
   func.return
@@ -84,7 +84,7 @@ func.func @f(%x: !fuser.tv<[M, 8], f32>) {
 
 // -----
 
-// CHECK: .mlir:{{[0-9]+}}:3: error: %y: the allocation domain {{.*}} leaves out axis i8
+// CHECK: .mlir:[[# @LINE + 2]]:3: error: %y: the allocation domain {{.*}} leaves out axis i8
 func.func @f(%x: !fuser.tv<[M, 8], f32>) {
   %y = fuser.neg %x : !fuser.tv<[M, 8], f32> domain<allocation [d0]>
   func.return
@@ -93,7 +93,7 @@ func.func @f(%x: !fuser.tv<[M, 8], f32>) {
 // -----
 
 // The logical domain derives from the root.
-// CHECK: .mlir:{{[0-9]+}}:3: error: %y: the logical domain {{.*}} leaves out axis i2
+// CHECK: .mlir:[[# @LINE + 2]]:3: error: %y: the logical domain {{.*}} leaves out axis i2
 func.func @f(%x: !fuser.tv<[M, 8], f32>) {
   %y = fuser.reduce add %x : !fuser.tv<[M, red 4], f32> domain<root [M, 8], a, b = split(r1, 4), logical [r0, b]>
   func.return
@@ -101,7 +101,7 @@ func.func @f(%x: !fuser.tv<[M, 8], f32>) {
 
 // -----
 
-// CHECK: .mlir:{{[0-9]+}}:3: error: %y: axis r3 derives from the root with the extent 2
+// CHECK: .mlir:[[# @LINE + 2]]:3: error: %y: axis r3 derives from the root with the extent 2
 func.func @f(%x: !fuser.tv<[M, 8], f32>) {
   %y = fuser.reduce add %x : !fuser.tv<[M, red 3, 4], f32> domain<root [M, 8], a, b = split(r1, 4), logical [r0, a, b]>
   func.return
@@ -110,21 +110,21 @@ func.func @f(%x: !fuser.tv<[M, 8], f32>) {
 // -----
 
 // Contiguity has a flag for each axis, which is n where nothing is stored.
-// CHECK: .mlir:{{[0-9]+}}:1: error: %x: 1 contiguity flags for the axes
+// CHECK: .mlir:[[# @LINE + 1]]:1: error: %x: 1 contiguity flags for the axes
 func.func @f(%x: !fuser.tv<[M, 8], f32> {fuser.domain = #fuser.domain<contiguity [t]>}) {
   func.return
 }
 
 // -----
 
-// CHECK: .mlir:{{[0-9]+}}:1: error: %x: axis i8: the contiguity flag is n exactly for broadcast and reduction axes
+// CHECK: .mlir:[[# @LINE + 1]]:1: error: %x: axis i8: the contiguity flag is n exactly for broadcast and reduction axes
 func.func @f(%x: !fuser.tv<[M, 8], f32> {fuser.domain = #fuser.domain<contiguity [t, n]>}) {
   func.return
 }
 
 // -----
 
-// CHECK: .mlir:{{[0-9]+}}:3: error: %y: axis r8: the contiguity flag is n exactly
+// CHECK: .mlir:[[# @LINE + 2]]:3: error: %y: axis r8: the contiguity flag is n exactly
 func.func @f(%x: !fuser.tv<[M, 8], f32>) {
   %y = fuser.reduce add %x : !fuser.tv<[M, red 8], f32> domain<contiguity [t, t]>
   func.return
@@ -133,7 +133,7 @@ func.func @f(%x: !fuser.tv<[M, 8], f32>) {
 // -----
 
 // A block, thread or device index is bound once.
-// CHECK: .mlir:{{[0-9]+}}:3: error: %y: axis 1 of {{.*}}: TIDx is bound twice
+// CHECK: .mlir:[[# @LINE + 2]]:3: error: %y: axis 1 of {{.*}}: TIDx is bound twice
 func.func @f(%x: !fuser.tv<[M, 8], f32>) {
   %y = fuser.neg %x : !fuser.tv<[M, 8], f32> domain<loop [TIDx: d0, TIDx: d1]>
   func.return
@@ -141,7 +141,7 @@ func.func @f(%x: !fuser.tv<[M, 8], f32>) {
 
 // -----
 
-// CHECK: .mlir:{{[0-9]+}}:3: error: %y: axis 1 of {{.*}}: BIDy is bound twice
+// CHECK: .mlir:[[# @LINE + 2]]:3: error: %y: axis 1 of {{.*}}: BIDy is bound twice
 func.func @f(%x: !fuser.tv<[M, 8], f32>) {
   %y = fuser.neg %x : !fuser.tv<[M, 8], f32> domain<loop [BIDy: d0, BIDy: d1]>
   func.return
@@ -149,7 +149,7 @@ func.func @f(%x: !fuser.tv<[M, 8], f32>) {
 
 // -----
 
-// CHECK: .mlir:{{[0-9]+}}:3: error: %y: axis 1 of {{.*}}: DIDx is bound twice
+// CHECK: .mlir:[[# @LINE + 2]]:3: error: %y: axis 1 of {{.*}}: DIDx is bound twice
 func.func @f(%x: !fuser.tv<[M, 8], f32>) {
   %y = fuser.neg %x : !fuser.tv<[M, 8], f32> domain<loop [DIDx: d0, DIDx: d1]>
   func.return
@@ -158,7 +158,7 @@ func.func @f(%x: !fuser.tv<[M, 8], f32>) {
 // -----
 
 // Vectors and unrolled loops have constant extents.
-// CHECK: .mlir:{{[0-9]+}}:3: error: %y: axis 1 of {{.*}}: Vectorize needs a constant extent
+// CHECK: .mlir:[[# @LINE + 2]]:3: error: %y: axis 1 of {{.*}}: Vectorize needs a constant extent
 func.func @f(%x: !fuser.tv<[M, 8], f32>) {
   %y = fuser.neg %x : !fuser.tv<[M, 8], f32> domain<loop [d1, Vectorize: d0]>
   func.return
@@ -166,7 +166,7 @@ func.func @f(%x: !fuser.tv<[M, 8], f32>) {
 
 // -----
 
-// CHECK: .mlir:{{[0-9]+}}:3: error: %y: axis 0 of {{.*}}: Unroll needs a constant extent
+// CHECK: .mlir:[[# @LINE + 2]]:3: error: %y: axis 0 of {{.*}}: Unroll needs a constant extent
 func.func @f(%x: !fuser.tv<[M, 8], f32>) {
   %y = fuser.neg %x : !fuser.tv<[M, 8], f32> domain<loop [Unroll: d0, d1]>
   func.return
@@ -174,7 +174,7 @@ func.func @f(%x: !fuser.tv<[M, 8], f32>) {
 
 // -----
 
-// CHECK: .mlir:{{[0-9]+}}:3: error: %y: axis 0 of {{.*}}: no loop may lie inside a vectorized one
+// CHECK: .mlir:[[# @LINE + 2]]:3: error: %y: axis 0 of {{.*}}: no loop may lie inside a vectorized one
 func.func @f(%x: !fuser.tv<[M, 8], f32>) {
   %y = fuser.neg %x : !fuser.tv<[M, 8], f32> domain<loop [Vectorize: d1, d0]>
   func.return
@@ -182,7 +182,7 @@ func.func @f(%x: !fuser.tv<[M, 8], f32>) {
 
 // -----
 
-// CHECK: .mlir:{{[0-9]+}}:3: error: %y: the inline position 3 is outside the loop domain
+// CHECK: .mlir:[[# @LINE + 2]]:3: error: %y: the inline position 3 is outside the loop domain
 func.func @f(%x: !fuser.tv<[M, 8], f32>) {
   %y = fuser.neg %x : !fuser.tv<[M, 8], f32> domain<inline 3>
   func.return
