@@ -114,9 +114,10 @@ class Split(IterDomain):
         extent = self.inner_extent if is_inner else self.outer_extent
         super().__init__(extent, source.kind, (source,), factor, by_outer, is_inner)
         self.source, self.factor, self.by_outer, self.is_inner = source, factor, by_outer, is_inner
-        visibly_divides = other * factor == source.extent
-        self.quotient = None if source.extent % factor == 0 else quotient
-        self.divides = visibly_divides or quotient is not None
+        excess = other * factor - source.extent
+        is_implied = source.extent % factor == 0 and not excess.constant
+        self.quotient = None if is_implied else quotient  # a wrong one stays, for the verifier
+        self.divides = excess == 0 or quotient is not None
 
     @property
     def parts(self) -> tuple[Split, Split]:
