@@ -92,8 +92,7 @@ def test_a_difference_from_the_files_gives_status_1(fuser_run):
 
 def test_a_miscompiled_kernel_gives_status_1(fuser_run, monkeypatch):
     monkeypatch.setitem(scalar_math.CODE, "sub", scalar_math.Row(arith.AddfOp))
-    monkeypatch.setenv("FUSER_CACHE_DIR", "")
-    status, out, _ = fuser_run("-", "--sizes", "M=2,N=3", stdin=SUBTRACT.replace("@f", "@wrong"))
+    status, out, _ = fuser_run("-", "--sizes", "M=2,N=3", stdin=SUBTRACT)
     assert status == 1
     assert "MISMATCH in output 0: 6 of 6 elements differ" in out
 
