@@ -1,11 +1,12 @@
 """A GPU fusion compiler: nvFuser's model, rebuilt as xDSL dialects."""
 
 from fuser_mlir.errors import FuserError, ScheduleError
-from fuser_mlir.frontend import ops
+from fuser_mlir.frontend import multidevice, ops
 from fuser_mlir.frontend.compat.operators import install_operators
 from fuser_mlir.frontend.data_type import DataType
 from fuser_mlir.frontend.definition import FusionDefinition
 from fuser_mlir.frontend.descriptors import compute_tensor_descriptor
+from fuser_mlir.frontend.dtensors import execute_with_dtensors
 from fuser_mlir.frontend.scheduling import idm, schedule
 from fuser_mlir.frontend.scheduling.enums import (
     CacheOp,
@@ -59,7 +60,9 @@ __all__ = [
     "TensorView",
     "Val",
     "compute_tensor_descriptor",
+    "execute_with_dtensors",
     "idm",
+    "multidevice",
     "ops",
     "schedule",
 ]

@@ -30,6 +30,7 @@ from fuser_mlir.rewrites.apply_schedule import ApplySchedulePass
 from fuser_mlir.rewrites.concretize import ConcretizePass
 from fuser_mlir.rewrites.presegment import PRESEGMENT_PASSES
 from fuser_mlir.rewrites.presegment.relax_precision import RelaxPrecisionPass
+from fuser_mlir.rewrites.sharding import GLOBAL_PASSES, LocalizePass
 from fuser_mlir.rewrites.share_functions import ShareKernelsPass, ShareSegmentsPass
 from fuser_mlir.scheduling.device import device_named, set_device
 from fuser_mlir.scheduling.extraction import SegmentPass
@@ -76,6 +77,18 @@ class Pipeline(ModulePass):
 
 
 @dataclass(frozen=True)
+class ShardPipeline(Pipeline):
+    """From a fusion with a device mesh to what one of the devices runs (rank=0)."""
+
+    name = "shard"
+
+    rank: int = 0
+
+    def passes(self) -> Sequence[ModulePass]:
+        return [*(each() for each in GLOBAL_PASSES), LocalizePass(self.rank)]
+
+
+@dataclass(frozen=True)
 class PresegmentPipeline(Pipeline):
     """All rewrites that come before segmentation. approximate=false keeps math accurate."""
 
@@ -114,19 +127,21 @@ class LowerPipeline(Pipeline):
 
 @dataclass(frozen=True)
 class FuserPipeline(Pipeline):
-    """The whole compiler. It takes the options of configure and of pre-segment."""
+    """The whole compiler. It takes the options of configure, shard and pre-segment."""
 
     name = "fuser-pipeline"
 
     sizes: str = ""
     device: str = ""
     approximate: bool = True
+    rank: int = 0
 
     def passes(self) -> Sequence[ModulePass]:
         return [
             ConfigurePass(self.sizes, self.device),
             ApplySchedulePass(),
             ConcretizePass(),
+            ShardPipeline(self.rank),
             PresegmentPipeline(self.approximate),
             SegmentPass(),
             ShareSegmentsPass(),
@@ -188,5 +203,10 @@ def _make_pass(name: str, options: str) -> ModulePass:
             )
         if isinstance(defaults[key], bool) and value not in ("true", "false"):
             raise FuserError(f"the option {key} of {name} is true or false, not {value!r}")
-        values[key] = value == "true" if isinstance(defaults[key], bool) else value.strip('"')
+        if type(defaults[key]) is int:
+            if not re.fullmatch("[0-9]{1,9}", value):
+                raise FuserError(f"the option {key} of {name} is a whole number, not {value!r}")
+            values[key] = int(value)
+        else:
+            values[key] = value == "true" if isinstance(defaults[key], bool) else value.strip('"')
     return PASSES[name](**values)

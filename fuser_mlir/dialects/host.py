@@ -15,6 +15,7 @@ from xdsl.irdl import (
 
 from fuser_mlir.dialects.attributes import Index, Indices, Ints, Literal, Word
 from fuser_mlir.dialects.fuser import ScalarType, TensorType, type_of
+from fuser_mlir.dialects.fuser.collective import Communicates
 from fuser_mlir.dialects.keyword_op import KeywordOp
 from fuser_mlir.errors import FuserError
 
@@ -111,4 +112,18 @@ class ConstantOp(HostOp):
     LEAD: ClassVar = "value"
 
 
-Host = Dialect("host", [CallOp, AllocOp, ViewOp, LaunchOp, LibraryOp, ConstantOp], [])
+@irdl_op_definition
+class CollectiveOp(HostOp, Communicates):
+    """This device's side of a collective: its dense source, if it has one, and its destination."""
+
+    name = "host.collective"
+
+    buffers = var_operand_def(TensorType)
+
+    def verify_(self) -> None:
+        self.communication  # noqa: B018 (reading the parameters checks them)
+        if len(self.buffers) not in (1, 2) or not isinstance(self.buffers[-1].owner, AllocOp):
+            raise FuserError("host.collective takes at most one source, then a host.alloc")
+
+
+Host = Dialect("host", [CallOp, AllocOp, ViewOp, LaunchOp, LibraryOp, ConstantOp, CollectiveOp], [])

@@ -4,13 +4,17 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 from math import prod
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
+from fuser_mlir.domain.symbolic import symbol
 from fuser_mlir.errors import FuserError
 
 MAX_MESH_RANK = 3
+DEVICE = symbol("device.id")
+"""The run-time size that is the number of the device that runs the fusion."""
 
 
 @dataclass(frozen=True)
@@ -38,6 +42,10 @@ class Mesh:
             raise FuserError(f"the mesh {array.tolist()} names a device twice")
         return Mesh(array.shape, tuple(array.ravel().tolist()))
 
+    @property
+    def is_consecutive(self) -> bool:
+        return self.devices == tuple(range(self.devices[0], self.devices[-1] + 1))
+
     def stride(self, axis: int) -> int:
         """How far apart in `devices` neighbours along an axis are."""
         return prod(self.shape[axis:][1:])
@@ -50,5 +58,8 @@ class Mesh:
         moved = np.moveaxis(np.reshape(self.devices, self.shape), axis, -1)
         return list(map(tuple, moved.reshape(-1, self.shape[axis]).tolist()))
 
+    def tolist(self) -> list[Any]:
+        return np.reshape(self.devices, self.shape).tolist()
+
     def __str__(self) -> str:
-        return str(np.reshape(self.devices, self.shape).tolist())
+        return str(self.tolist())

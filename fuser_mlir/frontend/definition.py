@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from contextvars import Token
+from functools import partial
 from typing import Any, Self
 
 from fuser_mlir.analysis.fusion import Fusion
@@ -21,6 +22,8 @@ from fuser_mlir.frontend.recording import OPEN, Recording, reports_errors
 from fuser_mlir.frontend.scheduling.manual_execution import ManualExecution
 from fuser_mlir.frontend.values import TensorView, Val, as_tensor, as_val, ir_value
 from fuser_mlir.runtime.arrays import describe_array
+from fuser_mlir.runtime.sharded_executor import ShardedExecutor
+from fuser_mlir.runtime.sharded_validation import run_and_compare_shards
 from fuser_mlir.runtime.validation import run_and_compare
 
 
@@ -131,13 +134,16 @@ class FusionDefinition(ManualExecution):
         try:
             cache = self.fec
         except AttributeError:
+            cache = None
+        return (cache or self._compiled()).execute(inputs, device)
+
+    def _compiled(self) -> FusionExecutorCache:
+        if not hasattr(self, "fec"):
             self._refuse_if_manual()
             if not Fusion.of(self._recording.function).outputs:
-                raise NotImplementedError("the definition has no outputs") from None
-            cache = self.fec = FusionExecutorCache(
-                self._recording.module.clone(), self._approximate
-            )
-        return cache.execute(inputs, device)
+                raise NotImplementedError("the definition has no outputs")
+            self.fec = FusionExecutorCache(self._recording.module.clone(), self._approximate)
+        return self.fec
 
     def validate(
         self,
@@ -146,7 +152,10 @@ class FusionDefinition(ManualExecution):
         device: object = None,
     ) -> list[Any]:
         """Executes and compares, by default with the reference evaluator. Returns the outputs."""
-        outputs, problem = run_and_compare(
+        compare = run_and_compare
+        if isinstance(executor := self._compiled()._executor, ShardedExecutor):
+            compare = partial(run_and_compare_shards, executor)
+        outputs, problem = compare(
             self._recording.function,
             flattened(inputs),
             lambda: self.execute(inputs, device=device),

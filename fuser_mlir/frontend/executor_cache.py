@@ -6,7 +6,8 @@ from typing import Any
 from xdsl.dialects.builtin import ModuleOp
 
 from fuser_mlir.dialects.text import print_module
-from fuser_mlir.runtime.executor import Executor
+from fuser_mlir.frontend.multidevice import Sharding
+from fuser_mlir.runtime.sharded_executor import ShardedExecutor, executor_for
 
 
 def flattened(inputs: Sequence[Any]) -> Sequence[Any]:
@@ -21,7 +22,7 @@ def flattened(inputs: Sequence[Any]) -> Sequence[Any]:
 
 class FusionExecutorCache:
     def __init__(self, module: ModuleOp, approximate: bool = True) -> None:
-        self._executor = Executor(module, approximate)
+        self._executor = executor_for(module, approximate)
 
     def execute(self, inputs: Sequence[Any], device: object = None) -> list[Any]:
         return self._executor.run(flattened(inputs), device)
@@ -29,6 +30,12 @@ class FusionExecutorCache:
     def is_compiled(self, inputs: Sequence[Any], device: object = None) -> bool:
         placement, sizes = self._executor.bind(flattened(inputs), device)
         return self._executor.find_plan(placement.backend.target, sizes) is not None
+
+    def get_output_shardings(self) -> list[Sharding]:
+        """How the latest run spread each output over devices. Without a mesh the list is empty."""
+        if not isinstance(self._executor, ShardedExecutor):
+            return []
+        return [Sharding(sharding) for sharding, _ in self._executor.latest_outputs()]
 
     def get_cuda_kernel(
         self, inputs: Sequence[Any], intrinsic_code: bool = False, device: object = None

@@ -14,6 +14,7 @@ from fuser_mlir.analysis.updates import sources
 from fuser_mlir.dialects import host
 from fuser_mlir.dialects.fuser import (
     ArgsortOp,
+    CollectiveOp,
     LibraryOp,
     ReduceOp,
     ScanOp,
@@ -30,6 +31,7 @@ from fuser_mlir.dialects.program import (
 )
 from fuser_mlir.domain.tensor_domain import MemoryType
 from fuser_mlir.errors import FuserError
+from fuser_mlir.lowering.collectives import lower_collective
 from fuser_mlir.lowering.geometry import launch_geometry
 from fuser_mlir.lowering.kernel import erase
 from fuser_mlir.lowering.launches import checked_stages, partition
@@ -57,6 +59,8 @@ def lower_segment(program: SegmentProgram) -> None:
                     lower_argsort(program, op)
                 case ScatterOp():
                     lower_scatter(program, op)
+                case CollectiveOp():
+                    lower_collective(program, op)
     calls: dict[object, list[LibraryOp]] = {}
     for op in last:
         if isinstance(op, LibraryOp):

@@ -17,6 +17,7 @@ from fuser_mlir.dialects.attributes import Word
 from fuser_mlir.dialects.fuser import domain_of, type_of
 from fuser_mlir.dialects.locations import location_of
 from fuser_mlir.dialects.program import SCHEDULER, USER, main_function, scheduler_of
+from fuser_mlir.domain.sharding import without_sharding
 from fuser_mlir.domain.tensor_domain import MemoryType, ParallelType
 from fuser_mlir.errors import FuserError, ScheduleError
 from fuser_mlir.rewrites import schedule
@@ -126,5 +127,6 @@ class ApplySchedulePass(ModulePass):
             function.body
         )
         tensors = (each.result for each in Fusion.of(function).ops if each.domain)
-        if scheduler_of(function) is None and any(domain_of(t).is_scheduled for t in tensors):
+        domains = (without_sharding(domain_of(tensor)) for tensor in tensors)
+        if scheduler_of(function) is None and any(domain.is_scheduled for domain in domains):
             function.attributes[SCHEDULER] = Word(USER)

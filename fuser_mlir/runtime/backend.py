@@ -7,10 +7,13 @@ from typing import Any
 from fuser_mlir.dialects.attributes import Literal
 from fuser_mlir.domain.dtypes import DType, Number
 from fuser_mlir.domain.symbolic import Expr
+from fuser_mlir.errors import FuserError
+from fuser_mlir.runtime.collectives import prepare_collective
 from fuser_mlir.runtime.generators import draw_on_host, report
 from fuser_mlir.runtime.library import NUMPY_FUNCTIONS, library_function
 from fuser_mlir.runtime.plan import (
     Allocate,
+    Communicate,
     Constant,
     Draw,
     KernelImage,
@@ -74,6 +77,20 @@ class Backend(ABC):
 
         return call
 
+    def as_bytes(self, array: Any, length: int, is_written: bool) -> Any:
+        """A torch tensor of the bytes of a dense array's `length` elements, for a collective."""
+        raise FuserError("collectives need torch's CUDA tensors, or host arrays on the simulator")
+
+    def communicator(self, step: Communicate, sizes: Mapping[str, int]) -> Action:
+        run = prepare_collective(step.communication, step.dtype, not self.is_simulated)
+        *sources, (slot, length) = zip(step.slots, evaluated(step.lengths, sizes), strict=True)
+
+        def communicate(slots: Slots) -> None:
+            sent = (self.as_bytes(slots[source], count, False) for source, count in sources)
+            run(next(sent, None), self.as_bytes(slots[slot], length, True))
+
+        return communicate
+
     def draw(self) -> tuple[int, int]:
         """The seed and the offset for a random op."""
         return draw_on_host()
@@ -116,6 +133,8 @@ class Backend(ABC):
                     slots[seed], slots[offset] = report(self.draw())
 
                 return draw
+            case Communicate():
+                return self.communicator(step, sizes)
             case Release(dead):
 
                 def release(slots: Slots) -> None:

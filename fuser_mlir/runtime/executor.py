@@ -10,7 +10,9 @@ from typing import Any, NamedTuple
 from xdsl.dialects.builtin import ModuleOp
 
 from fuser_mlir.analysis.fingerprint import fingerprint
-from fuser_mlir.dialects.program import consult_sizes, main_function
+from fuser_mlir.analysis.shardings import is_multi_device
+from fuser_mlir.dialects.program import consult_sizes, main_function, read_sizes
+from fuser_mlir.domain.mesh import DEVICE
 from fuser_mlir.errors import FuserError
 from fuser_mlir.pipeline import FuserPipeline, flatten, run_passes
 from fuser_mlir.runtime.adapters import on_numpy_views, with_plain_scalars
@@ -39,7 +41,13 @@ class Call(NamedTuple):
 class Executor:
     """Holds the plans of one fusion, and a prepared run for each exact form of its inputs."""
 
+    takes_shards = False
+
     def __init__(self, module: ModuleOp, approximate: bool = True) -> None:
+        if DEVICE.text in read_sizes(module).example:
+            raise FuserError("the module is one device's part of a fusion: run the whole fusion")
+        if not self.takes_shards and is_multi_device(main_function(module)):
+            raise FuserError("a fusion with a device mesh runs through FusionDefinition.execute")
         self.module, self.signature = module, Signature(main_function(module))
         self._pipeline = FuserPipeline(approximate=approximate)
         self._program = f"{fingerprint(module)} {self._pipeline!r}"

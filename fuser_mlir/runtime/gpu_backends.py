@@ -90,6 +90,9 @@ class TorchBackend(GpuBackend):
 
         return call
 
+    def as_bytes(self, array: Any, length: int, is_written: bool) -> Any:
+        return array.detach().as_strided((length,), (1,)).view(sys.modules["torch"].uint8)
+
     def draw(self) -> tuple[int, int]:
         return draw_on_gpu(sys.modules["torch"].cuda.default_generators[self.gpu.index])
 

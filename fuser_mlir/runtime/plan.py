@@ -12,11 +12,12 @@ from xdsl.dialects.func import ReturnOp
 from xdsl.ir import SSAValue
 
 from fuser_mlir.dialects import host
-from fuser_mlir.dialects.fuser import DrawOp
+from fuser_mlir.dialects.fuser import DrawOp, type_of
 from fuser_mlir.dialects.program import main_function, read_sizes
+from fuser_mlir.domain.communication import Communication
 from fuser_mlir.domain.conditions import Condition
 from fuser_mlir.domain.dtypes import DType
-from fuser_mlir.domain.symbolic import Expr
+from fuser_mlir.domain.symbolic import Expr, product
 from fuser_mlir.errors import FuserError, ScheduleError
 from fuser_mlir.lowering.builder import dtype_of
 from fuser_mlir.lowering.cuda_printer import print_kernel
@@ -128,11 +129,20 @@ class Draw(NamedTuple):
     offset: int
 
 
+class Communicate(NamedTuple):
+    communication: Communication
+    slots: tuple[int, ...]
+    """The source, if this device has one, and the destination."""
+    lengths: tuple[Expr, ...]
+    """How many elements each stores."""
+    dtype: DType
+
+
 class Release(NamedTuple):
     slots: tuple[int, ...]
 
 
-Step = Allocate | View | Launch | LibraryCall | Constant | Draw | Release
+Step = Allocate | View | Launch | LibraryCall | Constant | Draw | Communicate | Release
 
 
 @dataclass(frozen=True)
@@ -174,6 +184,10 @@ class Plan:
                     steps.append(Constant(slots[op.result], op.value.data))
                 case DrawOp():
                     steps.append(Draw(slots[op.seed], slots[op.offset]))
+                case host.CollectiveOp():
+                    types = list(map(type_of, op.buffers))
+                    lengths = tuple(product(axis.extent for axis in t.visible) for t in types)
+                    steps.append(Communicate(op.communication, used, lengths, types[0].dtype))
                 case ReturnOp():
                     outputs = used
                     break

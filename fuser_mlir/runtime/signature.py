@@ -1,6 +1,6 @@
 """Checks a call's arguments against a fusion's inputs, and reads the run-time sizes off them."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 from xdsl.dialects.func import FuncOp
 
@@ -37,10 +37,12 @@ class Signature:
         if count != len(self.types):
             raise FuserError(f"the fusion takes {len(self.types)} input(s), but got {count}")
 
-    def bind(self, arguments: Sequence[Argument]) -> dict[str, int]:
+    def bind(
+        self, arguments: Sequence[Argument], known: Mapping[str, int] | None = None
+    ) -> dict[str, int]:
         """The value of each symbol: extents, named scalars, free strides and address alignments."""
         self.check_count(len(arguments))
-        values: dict[str, int] = {}
+        values = dict(known or {})
         for own, (array, number) in zip(self.types, arguments, strict=True):
             if own.data.symbol and isinstance(number, int):
                 values[own.data.symbol] = int(number)

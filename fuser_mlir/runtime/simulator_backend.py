@@ -1,5 +1,6 @@
 """The backend that runs kernels on the simulator, with NumPy arrays."""
 
+import sys
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -48,6 +49,12 @@ class SimulatorBackend(Backend):
     def fill(self, array: Any, values: Any) -> None:
         array.array[...] = convert(values, DTYPE_BY_NUMPY[array.array.dtype])
         array.buffer.written = None
+
+    def as_bytes(self, array: Any, length: int, is_written: bool) -> Any:
+        if is_written:
+            array.buffer.written = None
+        flat = flat_view(_unwrap("a collective's operand", array))
+        return sys.modules["torch"].from_numpy((flat if is_written else flat.copy()).view(np.uint8))
 
     def launcher(
         self, kernel: KernelImage, slots: Sequence[int], sizes: Mapping[str, int]

@@ -1,6 +1,6 @@
 """Comparing a fusion's outputs with reference values."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import ml_dtypes
@@ -44,6 +44,7 @@ def find_mismatch(
     outputs: Sequence[Any],
     expected: Sequence[Any] | None = None,
     draws: Sequence[tuple[int, int]] = (),
+    sizes: Mapping[str, int] | None = None,
 ) -> str | None:
     """What is wrong with the outputs, if anything, by default against the reference evaluator.
 
@@ -51,7 +52,7 @@ def find_mismatch(
     multiple of how far the result moves when the reference perturbs each rounding. The tolerance so
     follows the types, the lengths of the reductions and the conditioning of the math.
     """
-    sizes = Signature(function).bind([describe_input(value) for value in inputs])
+    sizes = sizes or Signature(function).bind([describe_input(value) for value in inputs])
     arrays = [
         convert(to_numpy(value), type_of(argument).dtype)
         if isinstance(argument.type, ScalarType)

@@ -21,6 +21,7 @@ from fuser_mlir.analysis.fusion import Fusion
 from fuser_mlir.analysis.views import view_chain, window
 from fuser_mlir.dialects.fuser import (
     BroadcastOp,
+    CollectiveOp,
     ConstantOp,
     ElementwiseOp,
     LibraryOp,
@@ -70,6 +71,7 @@ def _accepted(fusion: Fusion, sizes: Sizes, device: Device) -> bool:
 def _find_anchors(fusion: Fusion, sizes: Sizes) -> dict[TensorOp, set[TensorOp]]:
     """Each anchor, with the ops that compute it from inputs and other anchors."""
     stored = {*fusion.output_ops, *_library_sources(fusion, sizes)}
+    stored.update(v.owner for op in fusion.ops if isinstance(op, CollectiveOp) for v in op.operands)
     anchors: dict[TensorOp, set[TensorOp]] = {}
     cones: dict[object, set[TensorOp]] = {}
     for op in fusion.ops:
@@ -153,6 +155,11 @@ class _Segmenter:
                 if source := fusion.definition(value):
                     group.producers.add(self.group_of[source])
                     self.group_of[source].consumers.add(group)
+        # Devices may segment differently, but must meet in the same order.
+        collectives = [self.group_of[op] for op in fusion.ops if isinstance(op, CollectiveOp)]
+        for earlier, later in pairwise(collectives):
+            later.producers.add(earlier)
+            earlier.consumers.add(later)
         self.refused: set[frozenset[_Group]] = set()
 
     def run(self) -> list[Fusion]:

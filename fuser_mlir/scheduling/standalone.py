@@ -5,7 +5,14 @@ They transform no axes: the lowering of each of these ops knows how it spreads o
 
 from typing import ClassVar
 
-from fuser_mlir.dialects.fuser import ArgsortOp, LibraryOp, ScanOp, ScatterOp, StandaloneOp
+from fuser_mlir.dialects.fuser import (
+    ArgsortOp,
+    CollectiveOp,
+    LibraryOp,
+    ScanOp,
+    ScatterOp,
+    StandaloneOp,
+)
 from fuser_mlir.scheduling.scheduler import Candidate, Refusal, Scheduler
 
 
@@ -39,4 +46,14 @@ class ScatterScheduler(StandaloneScheduler):
     name, op_type = "scatter", ScatterOp
 
 
-STANDALONE_SCHEDULERS = [LibraryScheduler(), ScanScheduler(), SortScheduler(), ScatterScheduler()]
+class CommunicationScheduler(StandaloneScheduler):
+    name, op_type = "communication", CollectiveOp
+
+
+STANDALONE_SCHEDULERS = [
+    CommunicationScheduler(),
+    LibraryScheduler(),
+    ScanScheduler(),
+    SortScheduler(),
+    ScatterScheduler(),
+]

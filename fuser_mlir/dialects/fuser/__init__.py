@@ -4,6 +4,7 @@ from xdsl.ir import Dialect
 
 from fuser_mlir.dialects.attributes import PAYLOADS
 from fuser_mlir.dialects.fuser.attention import AttentionGradOp, AttentionOp, AttentionPartOp
+from fuser_mlir.dialects.fuser.collective import CollectiveOp
 from fuser_mlir.dialects.fuser.domain_attr import DomainAttr
 from fuser_mlir.dialects.fuser.effects import DrawOp, UpdateOp
 from fuser_mlir.dialects.fuser.library import ContractionOp, LibraryOp, LinearOp, MatmulOp
@@ -19,6 +20,7 @@ from fuser_mlir.dialects.fuser.movement import (
     SqueezeOp,
     ViewOp,
 )
+from fuser_mlir.dialects.fuser.partial_product import PartialProductOp
 from fuser_mlir.dialects.fuser.pointwise import (
     ELEMENTWISE_OPS,
     CastOp,
@@ -47,6 +49,7 @@ Fuser = Dialect(
         BroadcastOp,
         CastOp,
         CatOp,
+        CollectiveOp,
         ConstantOp,
         CopyOp,
         DrawOp,
@@ -57,6 +60,7 @@ Fuser = Dialect(
         LinearOp,
         MatmulOp,
         PadOp,
+        PartialProductOp,
         PermuteOp,
         RandomBitsOp,
         ReduceOp,
@@ -81,6 +85,7 @@ __all__ = [
     "BroadcastOp",
     "CastOp",
     "CatOp",
+    "CollectiveOp",
     "ConstantOp",
     "ContractionOp",
     "CopyOp",
@@ -95,6 +100,7 @@ __all__ = [
     "LinearOp",
     "MatmulOp",
     "PadOp",
+    "PartialProductOp",
     "PermuteOp",
     "RandomBitsOp",
     "ReduceOp",

@@ -8,6 +8,8 @@ from xdsl.irdl import irdl_op_definition, opt_prop_def, prop_def
 
 from fuser_mlir.dialects.attributes import Word
 from fuser_mlir.dialects.fuser.domain_attr import decode
+from fuser_mlir.dialects.fuser.partial_product import PartialProductOp
+from fuser_mlir.dialects.fuser.pointwise import CopyOp
 from fuser_mlir.dialects.fuser.tensor_op import TensorOp
 from fuser_mlir.dialects.fuser.types import type_of
 from fuser_mlir.domain.axes import Base, IterType
@@ -40,7 +42,8 @@ class ReduceOp(TensorOp):
         if len(self.operands) not in (1, self.result_count()) or len(kinds) != 1:
             raise self.error("takes one tensor, or one partial result of one type for each result")
         dtype = self.operand_type().dtype
-        if dtype.category not in COMBINERS[self.combiner.data].categories or dtype.is_reduced_float:
+        is_narrow = dtype.is_reduced_float and not self._sums_partial_products()
+        if dtype.category not in COMBINERS[self.combiner.data].categories or is_narrow:
             raise self.error(f"cannot {self.combiner.data} in {dtype}: cast the operand first")
         root = self._factored_root()
         if len(root.axes if root else self.type.logical) != len(self.operand_type().visible):
@@ -58,6 +61,13 @@ class ReduceOp(TensorOp):
 
     def root(self, operand: int) -> RootDomain:
         return self._factored_root() or super().root(operand)
+
+    def _sums_partial_products(self) -> bool:
+        """Those cross devices in their own type, and no kernel adds them."""
+        source = self.operands[0].owner
+        while isinstance(source, CopyOp):
+            source = source.operands[0].owner
+        return isinstance(source, PartialProductOp)
 
     def _factored_root(self) -> RootDomain | None:
         return decode(self.domain.data, self.type.logical).root if self.domain else None

@@ -23,6 +23,7 @@ from fuser_mlir.frontend.scheduling.parameters import (
 )
 from fuser_mlir.pipeline import flatten, run_passes
 from fuser_mlir.runtime.executor import Executor
+from fuser_mlir.runtime.sharded_executor import executor_for
 from fuser_mlir.scheduling.device import Device
 from fuser_mlir.scheduling.extraction import SegmentPass
 from fuser_mlir.scheduling.registry import SCHEDULERS, apply_scheduler
@@ -163,4 +164,4 @@ def _executor_for(fusion: public.Fusion) -> Executor:
             raise schedule_error(view._value, "a tma copy needs an axis with ParallelType.tma")
     module = recording.module.clone()
     main_function(module).attributes.setdefault(SCHEDULER, Word(USER))
-    return Executor(module, fusion._approximate)
+    return executor_for(module, fusion._approximate)

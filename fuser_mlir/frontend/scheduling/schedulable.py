@@ -15,6 +15,7 @@ from fuser_mlir.dialects.fuser import definition, domain_of, set_domain
 from fuser_mlir.dialects.locations import blame, schedule_error
 from fuser_mlir.domain import axes
 from fuser_mlir.domain.tensor_domain import dense
+from fuser_mlir.frontend.multidevice import DeviceMesh
 from fuser_mlir.frontend.recording import current, reports_errors
 from fuser_mlir.frontend.scheduling import enums
 from fuser_mlir.frontend.scheduling.enums import CacheOp, LoadStoreOpType, MemoryType, ParallelType
@@ -182,6 +183,13 @@ class Schedulable(Handle):
             raise TypeError("new_contiguity is one bool for all axes")
         order = [axis._of(tensor) for axis in new_allocation_domain]
         schedule.set_allocation(tensor, order, new_contiguity)
+
+    @reports_errors
+    def set_device_mesh(self, mesh: DeviceMesh) -> None:
+        """The devices that hold the tensor: each all of it, unless an axis is on a mesh axis."""
+        if not isinstance(mesh, DeviceMesh):
+            raise TypeError(f"expected a DeviceMesh, not {mesh!r}")
+        set_domain(self._editable(), replace(domain_of(self._value), mesh=mesh._mesh))
 
     def _editable(self) -> SSAValue:
         """Only an open definition may change, because what it has compiled is dropped on entry."""

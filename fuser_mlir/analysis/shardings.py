@@ -1,0 +1,155 @@
+"""How the tensors of a fusion are sharded, and how each op's work is divided as a result."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from xdsl.dialects.func import FuncOp
+from xdsl.ir import SSAValue
+
+from fuser_mlir.analysis.factors import Factor, factors
+from fuser_mlir.dialects.fuser import (
+    CopyOp,
+    ReduceOp,
+    TensorOp,
+    TensorType,
+    UpdateOp,
+    ValueType,
+    domain_of,
+    type_of,
+)
+from fuser_mlir.dialects.fuser.library import ContractionOp
+from fuser_mlir.dialects.locations import blame
+from fuser_mlir.domain.communication import Communication, copy_between, reduction_between
+from fuser_mlir.domain.conditions import equal
+from fuser_mlir.domain.mesh import Mesh
+from fuser_mlir.domain.sharding import Sharding, device_axes, mesh_axis, sharding_of
+from fuser_mlir.domain.sizes import Sizes
+from fuser_mlir.domain.tensor_domain import ParallelType
+
+
+def tensors(function: FuncOp) -> Iterator[SSAValue]:
+    """The inputs, and each op's first result, which stands for its siblings."""
+    yield from function.args
+    yield from (op.result for op in function.body.block.ops if isinstance(op, TensorOp))
+
+
+def is_multi_device(function: FuncOp) -> bool:
+    """Whether any tensor has a mesh or a DID axis."""
+    ops = (op for op in function.body.block.ops if isinstance(op, TensorOp) and op.domain)
+    values = (*(function.args if function.arg_attrs else ()), *(op.result for op in ops))
+    return any(domain.mesh or device_axes(domain) for domain in map(domain_of, values))
+
+
+def logical_sharding(value: SSAValue) -> Sharding | None:
+    """Over all logical axes. A scalar that every device computes for itself has none."""
+    with blame(value):
+        return sharding_of(domain_of(value))
+
+
+def visible_sharding(value: SSAValue) -> Sharding | None:
+    sharding = logical_sharding(value)
+    return sharding and sharding.select([axis.position for axis in type_of(value).visible])
+
+
+def held(value: SSAValue) -> Sharding | None:
+    """Which elements a consumer finds on each device."""
+    sharding = visible_sharding(value)
+    return sharding and sharding.stored(type_of(value).visible)
+
+
+def local_type(value: SSAValue) -> ValueType:
+    """The type of one device's part."""
+    own, sharding = type_of(value), logical_sharding(value)
+    return TensorType.of(sharding.local_axes(own.logical), own.dtype) if sharding else own
+
+
+class Division(NamedTuple):
+    """Where an op is computed: a mesh, and the mesh axis that divides each of some factors."""
+
+    op: TensorOp
+    mesh: Mesh
+    kinds: dict[Factor, ParallelType]
+
+    @staticmethod
+    def from_operands(op: TensorOp) -> Division | None:
+        """The most sharded operand goes first, but a product's weight before all."""
+        shardings = {at: own for at, v in enumerate(op.operands) if (own := held(v)) is not None}
+        order = sorted(shardings, key=lambda at: -sum(map(bool, shardings[at].axes)))
+        if isinstance(op, ContractionOp | UpdateOp) and 1 in order:
+            order = [1] if isinstance(op, UpdateOp) else [1, *order]
+        if not order:
+            return None
+        division, own = Division(op, shardings[order[0]].mesh, {}), factors(op)
+        for at in order:
+            for factor in own if shardings[at].mesh == division.mesh else ():
+                if (axis := factor.operands[at]) is not None:
+                    division._offer(factor, shardings[at].axes[axis])
+        return division
+
+    @staticmethod
+    def from_result(op: TensorOp, sizes: Sizes) -> Division | None:
+        result = logical_sharding(op.result)
+        return result and Division(op, result.mesh, {})._with_result(result, sizes)
+
+    @staticmethod
+    def of(op: TensorOp, sizes: Sizes) -> Division | None:
+        """An op with one operand follows it, as does a sharded sum. Others follow their result."""
+        division, result = Division.from_operands(op), logical_sharding(op.result)
+        if division is None or result is None:
+            return Division.from_result(op, sizes)
+        if division.contracted or sum(held(operand) is not None for operand in op.operands) == 1:
+            return division._with_result(result, sizes)
+        return Division.from_result(op, sizes)
+
+    @property
+    def contracted(self) -> list[Factor]:
+        """The factors along which devices get partial results."""
+        return [factor for factor in self.kinds if self.op.type.logical[factor.result].is_reduction]
+
+    def operand(self, position: int) -> Sharding:
+        """The part of an operand that each device reads."""
+        kinds = {factor.operands[position]: kind for factor, kind in self.kinds.items()}
+        rank = len(self.op.operand_type(position).visible)
+        return Sharding(self.mesh, tuple(map(kinds.get, range(rank))))
+
+    def result(self) -> Sharding:
+        """The part of the result that each device computes, over all logical axes."""
+        kinds = {factor.result: kind for factor, kind in self.kinds.items()}
+        return Sharding(self.mesh, tuple(map(kinds.get, range(len(self.op.type.logical)))))
+
+    def _offer(self, factor: Factor, kind: ParallelType | None) -> None:
+        if kind is not None and factor not in self.kinds and kind not in self.kinds.values():
+            self.kinds[factor] = kind
+
+    def _with_result(self, result: Sharding, sizes: Sizes) -> Division:
+        """Divides further where the result is sharded and the operands' axes divide too."""
+        for factor in factors(self.op) if result.mesh == self.mesh else ():
+            if (kind := result.axes[factor.result]) is None:
+                continue
+            parts = self.mesh.shape[mesh_axis(kind)]
+            places = [(at, axis) for at, axis in enumerate(factor.operands) if axis is not None]
+            extents = (self.op.operand_type(at).shape[axis] for at, axis in places)
+            if all(sizes.holds(equal(extent % parts, 0), if_unknown=True) for extent in extents):
+                self._offer(factor, kind)
+        return self
+
+
+def communication_of(op: TensorOp) -> Communication | None:
+    """The collective that an op of a decomposed fusion is, if it is one."""
+    if not isinstance(op, CopyOp | ReduceOp):
+        return None
+    source, result, destination = held(op.operands[0]), logical_sharding(op.result), held(op.result)
+    if source is None or result is None or destination is None:
+        return None
+    with blame(op.result):
+        if isinstance(op, CopyOp):
+            return copy_between(source, destination)
+        if len(op.type.logical) != len(source.axes):  # an rfactor has split the operand's axes
+            return None
+        reduced = [axis.position for axis in op.type.logical if axis.is_reduction]
+        if (along := result.axes[reduced[0]] or source.axes[reduced[0]]) is None:
+            return None
+        kept = source.select([axis.position for axis in op.type.visible])
+        return reduction_between(kept, destination, along, op.combiner.data)

@@ -1,0 +1,56 @@
+"""Running a sharded fusion on torch's DTensors."""
+
+import importlib
+from collections.abc import Sequence
+from typing import Any
+
+from fuser_mlir.domain.mesh import Mesh
+from fuser_mlir.domain.sharding import Sharding
+from fuser_mlir.domain.tensor_domain import DEVICE_TYPES
+from fuser_mlir.errors import FuserError
+from fuser_mlir.frontend.definition import FusionDefinition
+from fuser_mlir.frontend.recording import reports_errors
+from fuser_mlir.runtime.job import Job
+from fuser_mlir.runtime.sharded_executor import ShardedExecutor
+
+
+@reports_errors
+def execute_with_dtensors(fd: FusionDefinition, in_dtensors: Sequence[Any]) -> list[Any]:
+    """Runs a definition whose inputs are sharded as these DTensors are. Other inputs pass as is."""
+    job, dtensor = Job.current(), importlib.import_module("torch.distributed.tensor")
+    if not isinstance(executor := fd._compiled()._executor, ShardedExecutor):
+        raise FuserError("no tensor of the definition has a device mesh")
+    executor.signature.check_count(len(in_dtensors))
+    inputs, meshes = list(in_dtensors), {}
+    for at, (value, declared) in enumerate(zip(inputs, executor.input_shardings, strict=True)):
+        if isinstance(value, dtensor.DTensor):
+            mesh = Mesh.of(value.device_mesh.mesh.tolist())
+            expected = _placements(dtensor, declared or Sharding(mesh, ()))
+            if (declared and declared.mesh != mesh) or list(value.placements) != expected:
+                raise FuserError(
+                    f"input {at} has the placements {list(value.placements)} on the mesh {mesh}, "
+                    f"but the definition has {expected} on {declared.mesh if declared else mesh}"
+                )
+            if declared and value.ndim == len(declared.axes):
+                declared.block(value.shape, mesh.devices[0])  # DTensors may be uneven: this refuses
+            inputs[at], meshes[mesh] = value.to_local(), value.device_mesh
+    outputs = []
+    for local, (sharding, shape) in zip(fd.execute(inputs), executor.latest_outputs(), strict=True):
+        mesh = meshes.get(sharding.mesh) or job.torch_mesh(sharding.mesh, local.device.type)
+        placements = _placements(dtensor, sharding)
+        if mesh.get_coordinate() is None:  # the empty local tensor says nothing of the whole
+            whole = {
+                "shape": job.torch.Size(shape),
+                "stride": local.new_empty(shape, device="meta").stride(),
+            }
+        else:
+            whole = {}
+        outputs.append(dtensor.DTensor.from_local(local, mesh, placements, **whole))
+    return outputs
+
+
+def _placements(dtensor: Any, sharding: Sharding) -> list[Any]:
+    """One for each mesh axis, from the first."""
+    kinds = reversed(DEVICE_TYPES[: len(sharding.mesh.shape)])
+    positions = map(sharding.position, kinds)
+    return [dtensor.Replicate() if at is None else dtensor.Shard(at) for at in positions]

@@ -1,0 +1,130 @@
+"""Several devices. Every process runs the same script: definitions use global shapes, and `execute`
+takes and returns this process's shards.
+"""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
+
+from fuser_mlir.analysis.shardings import visible_sharding
+from fuser_mlir.dialects.fuser import domain_of
+from fuser_mlir.domain import sharding as domain
+from fuser_mlir.domain.communication import axis_order
+from fuser_mlir.domain.mesh import Mesh
+from fuser_mlir.domain.tensor_domain import DEVICE_TYPES
+from fuser_mlir.errors import FuserError
+from fuser_mlir.frontend.recording import reports_errors
+from fuser_mlir.frontend.scheduling import enums
+from fuser_mlir.runtime.arrays import is_torch
+from fuser_mlir.runtime.job import Job
+
+if TYPE_CHECKING:
+    from fuser_mlir.frontend.values import TensorView
+
+__all__ = ["Communicator", "DeviceMesh", "Sharding", "shard_tensor"]
+
+
+class Communicator:
+    """The job that this process is part of. A process group that the script made is reused."""
+
+    def __init__(self) -> None:
+        self._job = Job.current()
+
+    @staticmethod
+    def instance() -> Communicator:
+        return Communicator()
+
+    def size(self) -> int:
+        return self._job.size
+
+    def rank(self) -> int:
+        return self._job.rank
+
+    def local_size(self) -> int:
+        return self._job.local_size
+
+    def local_rank(self) -> int:
+        return self._job.local_rank
+
+    def barrier(self) -> None:
+        self._job.dist.barrier()
+
+
+class DeviceMesh:
+    """Ranks in an array of 1 to 3 axes. From the last, they are `mesh_x`, `mesh_y` and `mesh_z`."""
+
+    def __init__(self, devices: Any) -> None:
+        self._mesh = Mesh.of(devices.tolist() if is_torch(devices) else devices)
+
+    @property
+    def size(self) -> int:
+        return len(self._mesh.devices)
+
+    @property
+    def shape(self) -> list[int]:
+        return list(self._mesh.shape)
+
+    @reports_errors
+    def shard_tensor(self, tensor: Any, axis: int) -> Any:
+        """This rank's part of a whole tensor whose `axis` is spread over `mesh_x`."""
+        if not -tensor.ndim <= operator.index(axis) < tensor.ndim:
+            raise FuserError(f"axis {axis} is out of range for rank {tensor.ndim}")
+        axes = (DEVICE_TYPES[0] if at == axis % tensor.ndim else None for at in range(tensor.ndim))
+        return _local_part(tensor, domain.Sharding(self._mesh, tuple(axes)))
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, DeviceMesh) and self._mesh == other._mesh
+
+    def __hash__(self) -> int:
+        return hash(self._mesh)
+
+    def __repr__(self) -> str:
+        return f"DeviceMesh({self._mesh})"
+
+
+class Sharding:
+    """How an output is spread over devices."""
+
+    def __init__(self, sharding: domain.Sharding) -> None:
+        self._sharding = sharding
+
+    @property
+    def mesh(self) -> DeviceMesh:
+        return DeviceMesh(self._sharding.mesh.tolist())
+
+    def axis_sharded_on(self, parallel_type: enums.ParallelType) -> int:
+        """The tensor's axis that is spread over this mesh axis, or -1 if it is replicated."""
+        position = self._sharding.position(enums.parallel_type(parallel_type))
+        return -1 if position is None else position
+
+    def __repr__(self) -> str:
+        return f"Sharding({self._sharding})"
+
+
+@reports_errors
+def shard_tensor(tensor: Any, tv: TensorView) -> Any:
+    """This rank's part of a whole tensor, in the layout that `tv` declares.
+
+    A rank outside the mesh gets the first device's part, of which only the shape matters.
+    """
+    if tensor.ndim != tv.ndim:
+        raise FuserError(f"the tensor has rank {tensor.ndim}, but the TensorView {tv.ndim}")
+    sharding = visible_sharding(tv._value)
+    return _local_part(tensor, sharding, axis_order(domain_of(tv._value))) if sharding else tensor
+
+
+def _local_part(tensor: Any, sharding: domain.Sharding, order: Sequence[int] = ()) -> Any:
+    """A dense copy of the block, with its axes in the memory `order`."""
+    if not any(sharding.axes):
+        return tensor
+    job, mesh = Job.current(), sharding.mesh
+    job.check_mesh(mesh)
+    device = job.rank if job.rank in mesh.devices else mesh.devices[0]
+    part, order = tensor[sharding.block(tensor.shape, device)], list(order or range(tensor.ndim))
+    back = [order.index(at) for at in range(tensor.ndim)]
+    if is_torch(part):
+        dense = part.permute(order).clone(memory_format=job.torch.contiguous_format)
+        return dense.permute(back)
+    return part.transpose(order).copy().transpose(back)
