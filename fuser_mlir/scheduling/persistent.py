@@ -81,12 +81,13 @@ def _resident(frame: Frame, candidate: Candidate) -> RowParameters | None:
         loads = sizes.round_up(frame.columns, LADDER)
     # With few rows the time is that of one row, which more threads with less to do shorten.
     is_few = not sizes.holds(at_most(2 * device.multiprocessors * across, frame.rows))
-    preferred = 1 if is_few else clamp(HELD_REGISTERS // registers, 1, 4)
-    most = clamp(MAX_HELD_REGISTERS // registers, 1, 8)
+    preferred = 1 if is_few else clamp(HELD_REGISTERS // registers, 1, 4 if vector > 2 else 8)
+    most = clamp(MAX_HELD_REGISTERS // registers, 1, 8 if vector > 2 else 16)
     block = min(512, device.max_threads)
     usual = block if is_few else block // 2
     threads = floor_power_of_two(loads // preferred)
     threads = clamp(threads, min(_FEWEST_THREADS, ceil_power_of_two(loads)), usual // across)
+    most = min(most, 4) if is_few and loads <= 4 * block * device.max_cluster else most
     threads = max(threads, ceil_power_of_two(ceil_div(loads, most)))
     spread = max(usual, block // 2 if threads * across <= block * 4 else block)
     cluster = clamp(threads * across // spread, 1, device.max_cluster)

@@ -132,7 +132,8 @@ def _outer(frame: Frame, candidate: Candidate, across_launches: bool) -> RowPara
     while depth > 1 and vectors * depth >= device.multiprocessors * device.resident_threads:
         depth //= 2
     across = min(ceil_power_of_two(vectors), block // depth)
-    batch = min(ceil_div(columns, depth), 2 * BATCH if columns <= 16 * depth else BATCH)
+    deeper = 4 if vector <= 2 else 2 if columns <= 16 * depth else 1
+    batch = min(ceil_div(columns, depth), BATCH * deeper)
     parameters = RowParameters(vector, across, depth, batch)
     blocks = _blocks_to_fill(device, across * depth) // ceil_div(vectors, across)
     steps = columns // (depth * batch)
