@@ -52,6 +52,8 @@ class InnerOuterParameters:
     batch: int
     blocks: int
     buffers: int
+    bulk: bool = False
+    """Whether rows are fetched into shared memory by bulk copies, instead of into registers."""
 
 
 class InnerOuterScheduler(Scheduler[InnerOuterParameters]):
@@ -88,13 +90,14 @@ class InnerOuterScheduler(Scheduler[InnerOuterParameters]):
         assert not isinstance(found, Refusal)
         frame, crosswise = found
         per_row: dict[SSAValue, int] = {}
-        caches: list[SSAValue] = []
+        depths: dict[SSAValue, int] = {}
         for load in frame.loads(frame.axes):
             cache = schedule.cache_after(load.tensor, load.users)
-            tiler = _tile(cache, load.walk, parameters)
+            is_bulk = parameters.bulk and frame.is_matrix(load)
+            tiler = _tile(cache, load.walk, parameters, is_bulk)
             if load.walk[0] is not None:
                 per_row[cache] = tiler.after("row")
-                caches.append(cache)
+                depths[cache] = parameters.buffers if is_bulk else min(parameters.buffers, 2)
         partials: list[ReduceOp] = []
         for stage, axes in frame.axes.items():
             tiler = _tile(stage.op.result, axes, parameters)
@@ -103,8 +106,8 @@ class InnerOuterScheduler(Scheduler[InnerOuterParameters]):
             elif isinstance(stage.op, ReduceOp):
                 per_row[stage.op.result] = tiler.after("row")
         schedule.inline(per_row)
-        for cache in caches:
-            schedule.circular_buffer(cache, parameters.buffers)
+        for cache, depth in depths.items():
+            schedule.circular_buffer(cache, depth)
         tail = [stage.op.result for stage in candidate.stages if stage not in frame.axes]
         finish_partials(candidate, partials, tail)
 
@@ -114,9 +117,15 @@ def _whole_warps(threads: int) -> int:
     return ceil_power_of_two(threads) if threads < WARP else ceil_div(threads, WARP) * WARP
 
 
-def _tile(tensor: SSAValue, walk: Walk, parameters: InnerOuterParameters) -> Tiler:
+def _tile(
+    tensor: SSAValue, walk: Walk, parameters: InnerOuterParameters, is_bulk: bool = False
+) -> Tiler:
     tiler = Tiler(tensor, row=walk[0], column=walk[1])
     tiler.split("row", row_thread=parameters.row_threads, block=parameters.blocks)
+    if is_bulk:
+        tiler.arrange(_ORDER | {"column": ParallelType.BULK})
+        tiler.allocate_in_shared_memory()
+        return tiler
     tiler.split(
         "column",
         lane=parameters.vector,

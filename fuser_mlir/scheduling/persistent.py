@@ -42,7 +42,8 @@ class PersistentScheduler(Scheduler[RowParameters]):
             return Refusal("nothing walks the row again after a reduction")
         if frame.is_inner != self.is_inner:
             return Refusal(f"the reduced axes are {'' if frame.is_inner else 'not '}innermost")
-        if parameters := _resident(frame, candidate):
+        resident = _resident_rows if frame.is_inner else _resident_columns
+        if parameters := resident(frame, candidate):
             return parameters
         parameters = streaming_parameters(frame, candidate, across_launches=False)
         rows_per_block = parameters.row_threads * (1 if frame.is_inner else parameters.vector)
@@ -67,37 +68,57 @@ class OuterPersistentScheduler(PersistentScheduler):
     is_inner = False
 
 
-def _resident(frame: Frame, candidate: Candidate) -> RowParameters | None:
-    """Parameters that keep a row in registers, if it fits."""
+def _held_registers(frame: Frame, vector: int) -> int:
+    """For each vector that a thread holds."""
+    held = sum(type_of(load.tensor).dtype.itemsize for load in frame.reduced_loads(frame.axes))
+    return ceil_div(max(held, 1) * vector, 4)
+
+
+def _resident_rows(frame: Frame, candidate: Candidate) -> RowParameters | None:
+    """Parameters that keep a contiguous row in registers, if it fits."""
     sizes, device = candidate.sizes, candidate.device
     vector, skew = lanes_and_skew(frame, candidate)
-    held = sum(type_of(load.tensor).dtype.itemsize for load in frame.reduced_loads(frame.axes))
-    registers = ceil_div(max(held, 1) * vector, 4)  # for each vector that a thread holds
-    if frame.is_inner:
-        across = 1
-        loads = sizes.round_up(ceildiv(frame.columns + (vector - 1) * skew, vector), LADDER)
-    else:  # neighbouring rows share a block, so that it reads whole sectors of memory
-        across = sizes.round_up(ceildiv(frame.rows, vector), POWERS_OF_TWO[:3])
-        loads = sizes.round_up(frame.columns, LADDER)
-    # With few rows the time is that of one row, which more threads with less to do shorten.
-    is_few = not sizes.holds(at_most(2 * device.multiprocessors * across, frame.rows))
-    preferred = 1 if is_few else clamp(HELD_REGISTERS // registers, 1, 4 if vector > 2 else 8)
-    most = clamp(MAX_HELD_REGISTERS // registers, 1, 8 if vector > 2 else 16)
-    block = min(512, device.max_threads)
-    usual = block if is_few else block // 2
+    registers, deepest = _held_registers(frame, vector), 8 if vector > 2 else 16
+    loads = sizes.round_up(ceildiv(frame.columns + (vector - 1) * skew, vector), LADDER)
+    preferred = clamp(HELD_REGISTERS // registers, 1, deepest // 2)
+    most = clamp(MAX_HELD_REGISTERS // registers, 1, deepest)
+    block = min(256, device.max_threads)
+    if is_few := not sizes.holds(at_most(2 * device.multiprocessors, frame.rows)):
+        # The time is then that of one row, which more threads with less to do shorten.
+        block, preferred = min(512, device.max_threads), 1
+        most = min(most, 4) if loads <= 4 * block * device.max_cluster else most
     threads = floor_power_of_two(loads // preferred)
-    threads = clamp(threads, min(_FEWEST_THREADS, ceil_power_of_two(loads)), usual // across)
-    most = min(most, 4) if is_few and loads <= 4 * block * device.max_cluster else most
+    if threads < WARP and not skew:
+        threads = ceil_power_of_two(ceil_div(loads, preferred))
+    threads = clamp(threads, min(_FEWEST_THREADS, ceil_power_of_two(loads)), block)
     threads = max(threads, ceil_power_of_two(ceil_div(loads, most)))
-    spread = max(usual, block // 2 if threads * across <= block * 4 else block)
-    cluster = clamp(threads * across // spread, 1, device.max_cluster)
+    cluster = clamp(threads // block, 1, device.max_cluster)
     threads //= cluster
-    if threads * across > min(device.max_threads, device.registers // (2 * MAX_HELD_REGISTERS)):
+    if threads > min(device.max_threads, device.registers // (2 * MAX_HELD_REGISTERS)):
         return None
-    if not frame.is_inner and threads * across * cluster > 2 * block:
-        return None  # each lane has its own exchange, which costs more than reading twice
-    if frame.rows != 1 and not is_few:
-        across = max(across, usual // 2 // threads)
-    across = max(across, WARP // threads)
+    rows = max(1, (WARP if is_few else block // 2) // threads)
     batch = ceil_div(loads, threads * cluster)
-    return RowParameters(vector, across, threads, batch, cluster, skew=skew, persistent=True)
+    return RowParameters(vector, rows, threads, batch, cluster, skew=skew, persistent=True)
+
+
+def _resident_columns(frame: Frame, candidate: Candidate) -> RowParameters | None:
+    """The same where neighbouring rows are contiguous, and so share a block.
+
+    Each lane of a vector has an exchange of its own, so few threads take many loads each. Beyond
+    two blocks' worth, the exchanges cost more than reading twice.
+    """
+    sizes, device = candidate.sizes, candidate.device
+    vector = min(lanes_and_skew(frame, candidate)[0], 4)
+    loads = sizes.round_up(frame.columns, LADDER)
+    most = clamp(MAX_HELD_REGISTERS // _held_registers(frame, vector), 1, 16)
+    vectors = sizes.round_up(ceildiv(frame.rows, vector), POWERS_OF_TWO[:16])
+    threads = ceil_power_of_two(ceil_div(loads, most))
+    while threads < min(loads, WARP) and threads * vectors < device.multiprocessors * 128:
+        threads *= 2  # too little work to fill the device otherwise
+    block = min(512, device.max_threads)
+    across = min(vectors, max(_FEWEST_THREADS, block // 2 // threads))
+    cluster = ceil_div(threads * across, block)
+    if cluster > min(2, device.max_cluster):
+        return None
+    batch = ceil_div(loads, threads)
+    return RowParameters(vector, across, threads // cluster, batch, cluster, persistent=True)

@@ -6,12 +6,15 @@ input is read at whatever coordinates an element needs, with the widest access t
 
 from dataclasses import dataclass
 
+from xdsl.ir import SSAValue
+
 from fuser_mlir.analysis.stages import Stage
 from fuser_mlir.dialects.fuser import type_of
 from fuser_mlir.domain.axes import merge_all
 from fuser_mlir.domain.conditions import at_most
 from fuser_mlir.domain.symbolic import product
 from fuser_mlir.domain.tensor_domain import ParallelType
+from fuser_mlir.scheduling.device import VECTOR_BYTES
 from fuser_mlir.scheduling.heuristics import vector_width
 from fuser_mlir.scheduling.memory_order import own_order, widest_reads
 from fuser_mlir.scheduling.scheduler import Candidate, Refusal, Scheduler
@@ -40,7 +43,7 @@ class PointwiseScheduler(Scheduler[PointwiseParameters]):
             return Refusal("it has a reduction")
         stages = candidate.stages
         sources = [read.source for stage in stages for read in widest_reads(stage)]
-        vector = vector_width([*sources, *candidate.fusion.outputs])
+        vector = _lanes(list(dict.fromkeys(sources)), candidate.fusion.outputs)
         threads = min(256, candidate.device.max_threads)
         reused = min((_reused_axes(stage) for stage in stages), default=0)
         if reused and _has_rows_to_spare(stages[0], reused, vector, candidate):
@@ -67,6 +70,19 @@ class PointwiseScheduler(Scheduler[PointwiseParameters]):
                     "lane": ParallelType.VECTORIZE,
                 }
             )
+
+
+def _lanes(sources: list[SSAValue], outputs: list[SSAValue]) -> int:
+    """Among mixed types, fewer lanes let a warp read the wide ones without gaps.
+
+    That pays as long as each thread still has a whole access in flight.
+    """
+    lanes = vector_width([*sources, *outputs])
+    read = sum(type_of(source).dtype.itemsize for source in sources)
+    widest = max(type_of(tensor).dtype.itemsize for tensor in (*sources, *outputs))
+    while lanes * widest > VECTOR_BYTES and lanes // 2 * read >= VECTOR_BYTES:
+        lanes //= 2
+    return lanes
 
 
 def _reused_axes(stage: Stage) -> int:

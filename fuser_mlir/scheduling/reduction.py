@@ -82,7 +82,7 @@ def lanes_and_skew(frame: Frame, candidate: Candidate) -> tuple[int, bool]:
     widest = vector_width(sources)
     extent = frame.columns if frame.is_inner else frame.rows
     aligned = candidate.sizes.divisor(extent, widest)
-    if aligned == widest or not candidate.sizes.holds(at_most(WARP * widest, extent)):
+    if aligned == widest or not candidate.sizes.holds(at_most(WARP // 2 * widest, extent)):
         return aligned, False
     return (widest, frame.rows != 1) if frame.is_inner else (aligned, False)
 
@@ -102,7 +102,9 @@ def _inner(frame: Frame, candidate: Candidate, across_launches: bool) -> RowPara
     vectors = sizes.round_up(ceildiv(frame.columns + (vector - 1) * skew, vector), LADDER)
     threads = clamp(floor_power_of_two(vectors // BATCH), min(4, ceil_power_of_two(vectors)), block)
     batch = min(BATCH, ceil_div(vectors, threads))
-    if skew and vectors > threads * batch:
+    if threads < block:  # a short row takes one step
+        batch = ceil_div(vectors, threads)
+    elif skew and vectors > 2 * threads * batch:
         batch //= 2  # the checks at a row's ends take registers
     rows_together = max(1, block // 2 // threads) if frame.rows != 1 else 1
     parameters = RowParameters(vector, rows_together, threads, batch, skew=skew)
@@ -111,7 +113,9 @@ def _inner(frame: Frame, candidate: Candidate, across_launches: bool) -> RowPara
         return parameters
     rows = sizes.round_up(frame.rows, POWERS_OF_TWO[:12])
     blocks = _blocks_to_fill(device, threads) // rows
-    return _spread(parameters, floor_power_of_two(min(blocks * 2, steps)), device, across_launches)
+    return _spread(
+        parameters, floor_power_of_two(min(blocks * 2, steps)), steps, device, across_launches
+    )
 
 
 def _outer(frame: Frame, candidate: Candidate, across_launches: bool) -> RowParameters:
@@ -140,7 +144,7 @@ def _outer(frame: Frame, candidate: Candidate, across_launches: bool) -> RowPara
     if is_heavy and min(blocks, steps // 2) > 1:
         return _one_wave(frame, parameters, min(blocks, steps // 2))
     spread = floor_power_of_two(min(blocks, steps // 2))
-    return _spread(parameters, spread, device, across_launches)
+    return _spread(parameters, spread, steps, device, across_launches)
 
 
 def _blocks_to_fill(device: Device, threads: int) -> int:
@@ -149,10 +153,11 @@ def _blocks_to_fill(device: Device, threads: int) -> int:
 
 
 def _spread(
-    parameters: RowParameters, blocks: int, device: Device, across_launches: bool
+    parameters: RowParameters, blocks: int, steps: int, device: Device, across_launches: bool
 ) -> RowParameters:
-    """Lets several blocks share each row: a cluster if that is nearly enough."""
-    if blocks > 2 * device.max_cluster and across_launches:
+    """Lets several blocks share each row. Clusters save a launch, but fill a device unevenly."""
+    is_brief = blocks <= 2 * device.max_cluster and steps <= blocks * 4
+    if blocks > 1 and across_launches and not is_brief:
         return replace(parameters, blocks=blocks)
     return replace(parameters, cluster=min(blocks, device.max_cluster))
 

@@ -4,9 +4,10 @@ from collections.abc import Mapping, Sequence
 
 from xdsl.ir import SSAValue
 
+from fuser_mlir.dialects.fuser import domain_of
 from fuser_mlir.domain.axes import IterDomain
 from fuser_mlir.domain.symbolic import IntLike
-from fuser_mlir.domain.tensor_domain import ParallelType
+from fuser_mlir.domain.tensor_domain import MemoryType, ParallelType
 from fuser_mlir.rewrites import schedule
 
 
@@ -52,6 +53,11 @@ class Tiler:
         for at, name in enumerate(arranged):
             if order[name] is not ParallelType.SERIAL:
                 schedule.parallelize(self.tensor, at, order[name])
+
+    def allocate_in_shared_memory(self) -> None:
+        """Replays the loop transforms so far onto the allocation domain."""
+        schedule.set_memory(self.tensor, MemoryType.SHARED)
+        schedule.set_allocation(self.tensor, domain_of(self.tensor).loop)
 
     def positions(self, names: Sequence[str]) -> list[int]:
         return [self.names.index(name) for name in names if name in self.names]

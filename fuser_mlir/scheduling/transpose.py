@@ -14,7 +14,7 @@ from fuser_mlir.analysis.stages import Read, Stage
 from fuser_mlir.dialects.fuser import TensorOp, domain_of, type_of
 from fuser_mlir.domain.axes import Base, Merge, Split, bases, history, merge_all
 from fuser_mlir.domain.conditions import at_most
-from fuser_mlir.domain.tensor_domain import MemoryType, ParallelType
+from fuser_mlir.domain.tensor_domain import ParallelType
 from fuser_mlir.rewrites import schedule
 from fuser_mlir.scheduling.heuristics import vector_width
 from fuser_mlir.scheduling.loads import Load, Walk, find_loads, is_whole, leftovers, load_stages
@@ -25,6 +25,8 @@ from fuser_mlir.scheduling.tiler import Tiler
 _VECTORS_ACROSS = 8
 """Eight vectors are 128 bytes: a line of global memory, and all the banks of shared memory."""
 _SHORTEST_AXIS = 8
+_LONG_AXIS = 2048
+"""From here on tiles are twice as wide, which opens fewer pages of memory for each byte."""
 _MAX_DIRECT = 3
 
 
@@ -32,7 +34,8 @@ _MAX_DIRECT = 3
 class TransposeParameters:
     vector: int
     threads: int
-    across: int = _VECTORS_ACROSS
+    across: int
+    """Vectors along each side of a tile."""
 
 
 class _Tiling(NamedTuple):
@@ -58,17 +61,21 @@ class TransposeScheduler(Scheduler[TransposeParameters]):
         staged = [load.tensor for load in tiling.staged]
         vector = vector_width([*staged, *candidate.fusion.outputs])
         itemsizes = sum(type_of(tensor).dtype.itemsize for tensor in staged)
-        if itemsizes * (_VECTORS_ACROSS * vector) ** 2 > candidate.device.shared_bytes // 2:
+        tile_bytes, device = itemsizes * (_VECTORS_ACROSS * vector) ** 2, candidate.device
+        if tile_bytes > device.shared_bytes // 2:
             return Refusal("the tiles of its inputs do not fit shared memory")
-        threads = min(256, _VECTORS_ACROSS**2 * vector, candidate.device.max_threads)
-        return TransposeParameters(vector, threads)
+        is_wide = 4 * tile_bytes <= device.shared_bytes // 6 and all(
+            candidate.sizes.holds(at_most(_LONG_AXIS, side)) for side in sides
+        )
+        across = _VECTORS_ACROSS * (2 if is_wide else 1)
+        threads = min(512, across**2 * vector, device.max_threads)
+        return TransposeParameters(vector, threads, across)
 
     def apply(self, candidate: Candidate, parameters: TransposeParameters) -> None:
         tiling = _find_tiling(candidate)
         assert isinstance(tiling, _Tiling)
         for load in tiling.staged:
             cache = schedule.cache_after(load.tensor, load.users)
-            schedule.set_memory(cache, MemoryType.SHARED)
             _tile(cache, load.walk, parameters, is_staged=True)
         for load in tiling.direct:  # in registers, so that they are fetched before the barrier
             _tile(schedule.cache_after(load.tensor, load.users), load.walk, parameters, False)
@@ -89,7 +96,7 @@ def _tile(tensor: SSAValue, walk: Walk, parameters: TransposeParameters, is_stag
     tiler.arrange(dict.fromkeys([block, "across", "along", "lane"], ParallelType.SERIAL))
     if is_staged:
         # A reader's threads take every `vector`-th line, and the swizzle gives each its own banks.
-        schedule.set_allocation(tensor, domain_of(tensor).loop)
+        tiler.allocate_in_shared_memory()
         schedule.split(tensor, 1, parameters.vector, allocation=True)
         schedule.swizzle(tensor, 1, 3, allocation=True)
     tiler.merge("across", "along")
