@@ -82,10 +82,11 @@ def _resident_rows(frame: Frame, candidate: Candidate) -> RowParameters | None:
     loads = sizes.round_up(ceildiv(frame.columns + (vector - 1) * skew, vector), LADDER)
     preferred = clamp(HELD_REGISTERS // registers, 1, deepest // 2)
     most = clamp(MAX_HELD_REGISTERS // registers, 1, deepest)
-    block = min(256, device.max_threads)
+    largest = min(device.max_threads, device.registers // (2 * MAX_HELD_REGISTERS))
+    block = min(256, largest)
     if is_few := not sizes.holds(at_most(2 * device.multiprocessors, frame.rows)):
         # The time is then that of one row, which more threads with less to do shorten.
-        block, preferred = min(512, device.max_threads), 1
+        block, preferred = min(512, largest), 1
         most = min(most, 4) if loads <= 4 * block * device.max_cluster else most
     threads = floor_power_of_two(loads // preferred)
     if threads < WARP and not skew:
@@ -94,7 +95,7 @@ def _resident_rows(frame: Frame, candidate: Candidate) -> RowParameters | None:
     threads = max(threads, ceil_power_of_two(ceil_div(loads, most)))
     cluster = clamp(threads // block, 1, device.max_cluster)
     threads //= cluster
-    if threads > min(device.max_threads, device.registers // (2 * MAX_HELD_REGISTERS)):
+    if threads > largest:
         return None
     rows = max(1, (WARP if is_few else block // 2) // threads)
     batch = ceil_div(loads, threads * cluster)
