@@ -46,9 +46,14 @@ def norm_backward(g, x):
     return [ops.sub(g, ops.mul(x, ops.sum(product, [1], True))), ops.sum(product, [0])]
 
 
+def scatter_by_rank(x):
+    return [ops.scatter(x, ops.argsort(x, 1), x, 1)]
+
+
 class Case(NamedTuple):
     formula: Callable
     shapes: list[tuple[int, ...]]
+    in_place: bool = False
 
 
 CASES = {
@@ -65,6 +70,9 @@ CASES = {
     "batch_norm": Case(standardize(0), [(300, 64)]),
     "norm_backward": Case(norm_backward, [(600, 768)] * 2),
     "norm_backward_odd": Case(norm_backward, [(301, 259)] * 2),
+    "in_place": Case(gate, [(31, 67), (67,)], in_place=True),
+    "scan": Case(lambda x: [ops.cumsum(x, 1)], [(3, 5001)]),
+    "sort_and_scatter": Case(scatter_by_rank, [(3, 301)]),
 }
 
 
@@ -75,7 +83,9 @@ def launch(case):
     with FusionDefinition() as fd:
         tensors = [fd.from_pytorch(array, static_sizes=True) for array in inputs]
         for result in case.formula(*(ops.cast(tensor, DataType.Float) for tensor in tensors)):
-            fd.add_output(ops.cast(result, DataType.BFloat16))
+            fd.add_output(
+                ops.cast(result, DataType.BFloat16), tensors[0] if case.in_place else None
+            )
     fd.validate(inputs)
     return kernels(fd, inputs)
 

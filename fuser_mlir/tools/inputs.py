@@ -14,6 +14,7 @@ from fuser_mlir.dialects.fuser import (
     CopyOp,
     GatherOp,
     ScalarType,
+    ScatterOp,
     ViewOp,
     describe,
     domain_of,
@@ -109,7 +110,7 @@ def _index_limit(value: SSAValue, fusion: Fusion, sizes: Mapping[str, int]) -> i
     limits, pending = [], [value]
     while pending:
         for op, position in fusion.uses(pending.pop()):
-            if isinstance(op, GatherOp) and position == 1:
+            if isinstance(op, GatherOp | ScatterOp) and position == 1:
                 limits.append(op.operand_type().shape[op.axis.data].evaluate(sizes))
             elif isinstance(op, ViewOp | CastOp | CopyOp):
                 pending.append(op.result)

@@ -72,12 +72,13 @@ def test_a_scalar_file_may_give_a_size(fuser_run):
     assert fuser_run("-", "n.npy", "x.npy", "--expect", "y.npy", stdin=text).status == 0
 
 
-def test_random_indices_are_in_range(fuser_run):
-    text = """func.func @f(%x: !fuser.tv<[3], f32>, %at: !fuser.tv<[N], i64>)
-        -> !fuser.tv<[N], f32> {
-      %y = fuser.gather %x, %at axis 0 : !fuser.tv<[N], f32>
-      func.return %y : !fuser.tv<[N], f32>
-    }"""
+@pytest.mark.parametrize("op", ["gather %x, %at", "scatter %x, %at, %x"])
+def test_random_indices_are_in_range(fuser_run, op):
+    text = f"""!v = !fuser.tv<[3], f32>
+    func.func @f(%x: !v, %at: !fuser.tv<[3], i64>) -> !v {{
+      %y = fuser.{op} axis 0 : !v
+      func.return %y : !v
+    }}"""
     assert fuser_run("-", stdin=text).status == 0
 
 
