@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
-from fuser_mlir.analysis.promotion import PromotionConflict, promote
+from fuser_mlir.analysis.promotion import PromotionConflict, SameExtent, promote
 from fuser_mlir.analysis.stages import Stage
 from fuser_mlir.dialects.fuser import describe
 from fuser_mlir.dialects.locations import schedule_error
@@ -51,9 +51,10 @@ def inline_obstacle(stage: Stage, position: int) -> str | None:
 class NestBuilder:
     """Builds the loop tree. It promotes the stages' domains in place."""
 
-    def __init__(self, stages: Sequence[Stage], equal_extents: Mapping[str, Expr]) -> None:
+    def __init__(self, stages: Sequence[Stage], same: SameExtent) -> None:
+        """`same` tells whether two extents that look different are equal."""
         self._stages = list(stages)
-        self._equal_extents = equal_extents
+        self._same = lambda first, second: first == second or same(first, second)
 
     def build(self, closed: Mapping[Stage, int] = {}) -> list[Loop | Stage]:
         """A stage in `closed` is a leaf at the given depth, and keeps its other loops to itself."""
@@ -66,9 +67,6 @@ class NestBuilder:
             if not sum(self._promote(stage, position) for stage, position in shared):
                 return self._nest(self._stages, 0)
         raise inline_refusal(*shared[0], PromotionConflict().message)
-
-    def _same(self, first: Expr, second: Expr) -> bool:
-        return first.substitute(self._equal_extents) == second.substitute(self._equal_extents)
 
     def _promote(self, stage: Stage, position: int) -> bool:
         try:

@@ -179,6 +179,11 @@ class RowTransform(IterDomain):
         return self.on(inputs[0], self.row)
 
 
+def can_move(source: IterDomain, row: IterDomain) -> bool:
+    """An element of a result cannot lie in different places for the terms that it reduces."""
+    return not row.is_broadcast and (source.is_reduction or not row.is_reduction)
+
+
 class Swizzle(RowTransform):
     """Element `i` of a row moves to `i xor (row mod extent)`. The extent is a power of two."""
 
@@ -247,7 +252,7 @@ def substitution(mapping: AxisMap) -> Callable[[IterDomain], IterDomain | None]:
             return inputs[0] if inputs else None
         if isinstance(axis, RowTransform):
             row = rebuild(axis.row)
-            return inputs[0] if row is None or row.is_broadcast else axis.on(inputs[0], row)
+            return axis.on(inputs[0], row) if row and can_move(inputs[0], row) else inputs[0]
         return axis.with_inputs(*inputs)
 
     return rebuild

@@ -54,6 +54,9 @@ class Sizes:
         self.guards[condition if outcome else condition.negated()] = None
         return outcome
 
+    def are_equal(self, first: Expr, second: Expr) -> bool:
+        return self.holds(equal(first, second), if_unknown=False)
+
     def require(self, condition: Condition, problem: str) -> None:
         """Refuses an example that does not meet the condition."""
         if not self.holds(condition, if_unknown=True):

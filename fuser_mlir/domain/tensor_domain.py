@@ -202,6 +202,8 @@ class TensorDomain:
         at, by = self._transformable(column, verb), self.position(row)
         if at == by:
             raise ScheduleError(f"cannot {verb} axis {at} by itself")
+        if self.loop[by].is_reduction and not self.loop[at].is_reduction:
+            raise ScheduleError(f"cannot {verb} axis {at} by axis {by}, which alone is reduced")
         return at, self.loop[by]
 
     def _transformable(self, axis: int, verb: str) -> int:

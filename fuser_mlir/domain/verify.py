@@ -78,6 +78,8 @@ def _transform_problem(axis: IterDomain) -> str | None:
             return "a loop or allocation axis can be padded but not sliced"
         case Swizzle() if (axis.extent.constant or 0).bit_count() != 1:
             return "a swizzled extent must be a constant power of two"
+        case RowTransform() if axis.row.is_reduction and not axis.is_reduction:
+            return "only a reduction axis can move by a row that is reduced"
         case Skew() if axis.width < 1:
             return "the width of a skew must be positive"
     return None

@@ -1,5 +1,6 @@
 """Barriers between a thread's writes and other threads' reads."""
 
+from collections.abc import Collection
 from dataclasses import dataclass
 
 from xdsl.dialects import gpu
@@ -31,22 +32,31 @@ def insert_barriers(block: Block) -> None:
             scope for buffer, scope in _foreign_reads(op) if published.get(buffer, _GRID) < scope
         ]
         if late:
-            Builder.ahead_of(op).add(nv.GridBarrierOp.of() if _GRID in late else gpu.BarrierOp())
+            Builder.ahead_of(op).add(_barrier(late))
             published = {buffer: max(shown, *late) for buffer, shown in published.items()}
         if isinstance(op, loop.ForOp):
             insert_barriers(op.body)
         published.update(dict.fromkeys(_writes(op), 0))
         if isinstance(op, loop.WaitOp):
             published[op.buffer] = _BLOCK
-    if isinstance(block.parent_op(), loop.ForOp) and _is_overwritten(block):
-        block.add_op(gpu.BarrierOp())
+    if isinstance(outer := block.parent_op(), loop.ForOp) and (scopes := _overwritten(outer)):
+        block.add_op(_barrier(scopes))
 
 
-def _is_overwritten(body: Block) -> bool:
-    """Whether the next iteration writes shared memory that other threads may still be reading."""
-    declared = {op.buffer for op in body.ops if isinstance(op, loop.BufferOp)}
-    read = (buffer for buffer, _ in _foreign_reads(body))
-    return any(buffer in declared and memory_of(buffer) is MemoryType.SHARED for buffer in read)
+def _barrier(scopes: Collection[int]) -> Operation:
+    return nv.GridBarrierOp.of() if _GRID in scopes else gpu.BarrierOp()
+
+
+def _overwritten(outer: loop.ForOp) -> list[int]:
+    """The scopes of the reads of what the next iteration writes again."""
+    if not (reads := _foreign_reads(outer)):
+        return []
+    again = {op.buffer for op in outer.body.ops if isinstance(op, loop.BufferOp)}
+    for store in ops_within(outer, loop.StoreOp):
+        moves_on = any(outer.counter.data in index.symbols for index in store.at.data)
+        if memory_of(store.buffer) is MemoryType.GLOBAL and not moves_on:
+            again.add(store.buffer)
+    return [scope for buffer, scope in reads if buffer in again]
 
 
 @dataclass(frozen=True)

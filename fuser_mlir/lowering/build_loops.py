@@ -89,7 +89,7 @@ def _lower_stages(program: SegmentProgram) -> None:
             if tensor not in program.on_host:
                 program.allocate(tensor)
         closed = {stage: depth for stage in launch if (depth := closed_depth(stage)) is not None}
-        nest = NestBuilder(launch, {}).build(closed)
+        nest = NestBuilder(launch, program.sizes.are_equal).build(closed)
         geometry = launch_geometry(nest, program.sizes, program.device)
         read = [read.source for stage in launch for read in stage.reads]
         with program.launch(geometry, [*read, *written]) as code:

@@ -11,7 +11,7 @@ from fuser_mlir.analysis.stages import Stage
 from fuser_mlir.dialects.fuser import describe
 from fuser_mlir.dialects.locations import schedule_error
 from fuser_mlir.dialects.loop import HARDWARE_IDS
-from fuser_mlir.domain.axes import IterDomain, Resize, Swizzle, history
+from fuser_mlir.domain.axes import IterDomain, Resize, Swizzle, bases, history
 from fuser_mlir.domain.symbolic import ZERO, Expr
 from fuser_mlir.domain.tensor_domain import THREAD_TYPES, MemoryType, ParallelType
 from fuser_mlir.lowering.evaluation import Element
@@ -48,6 +48,8 @@ class Storage:
     ) -> tuple[list[Expr], str | None]:
         """The indices of an element, and `block` or `grid` if another thread wrote it."""
         domain, simplify = self.stage.domain, kernel.facts.simplify
+        if not self.on_chip:
+            self._check_written_once(reader)
         visible = [axis for axis in domain.logical if not axis.is_reduction]
         index: dict[IterDomain, Expr] = dict(zip(visible, element.at, strict=True))
         # A tensor in common memory is written by the first thread of each type that it lacks.
@@ -119,6 +121,15 @@ class Storage:
                     f"the allocation domain {domain.show(domain.memory_order)}",
                 )
         return layout
+
+    def _check_written_once(self, reader: Stage) -> None:
+        """Global memory has one place for an element, however often a promoted loop visits it."""
+        for position, axis in enumerate(self.stage.domain.loop):
+            if not axis.is_broadcast and any(
+                a.is_broadcast and a.extent != 1 for a in bases([axis])
+            ):
+                problem = "in a loop that repeats its elements, which global memory cannot hold"
+                raise self._refusal(position, reader, problem)
 
     def _refusal(self, position: int, reader: Stage, problem: str) -> Exception:
         shown = self.stage.domain.show(self.stage.domain.loop)

@@ -1,10 +1,11 @@
 """Random small fusions under random schedules that are meant to be legal.
 
-    python -m tests.scheduling.random_schedules FIRST COUNT
+    python -m tests.scheduling.random_schedules FIRST COUNT [--reckless]
 
 runs many without NVRTC and reports how often each feature was reached.
 """
 
+import contextlib
 import math
 import random
 import re
@@ -12,6 +13,7 @@ import sys
 import traceback
 from collections import Counter
 
+import ml_dtypes
 import numpy as np
 
 from fuser_mlir import FusionDefinition, MemoryType, ParallelType, ScheduleError
@@ -72,6 +74,8 @@ class Case:
         order = self.shuffled(range(len(shape))) if self.chance(0.2) else list(range(len(shape)))
         array = self.numbers.integers(-9, 10, [shape[axis] for axis in order]).astype(np.float32)
         self.sizes |= {f"s{len(self.inputs)}_{axis}": size for axis, size in enumerate(shape)}
+        if self.inputs and self.chance(0.3, "16-bit input"):
+            array = array.astype(ml_dtypes.bfloat16)
         self.inputs.append(array.transpose(np.argsort(order)))
         self.sources.append(self.fd.from_pytorch(self.inputs[-1], not self.symbolic))
         return self.sources[-1]
@@ -183,7 +187,6 @@ class Case:
                 if not first.is_broadcast() | second.is_broadcast():
                     self.features.add("swizzle")
                     tensor.swizzle(at, other)
-                    return
             else:
                 self.features.add("reorder")
                 tensor.reorder({at: other})
@@ -247,6 +250,7 @@ class Case:
                 self.features.add("shared memory")
                 tensor.set_memory_type(MemoryType.shared)
                 self.lay_out(tensor)
+        self.copy_in_bulk()
         if self.chance(0.5, "inline_most"):
             sched.inline_most()
         elif self.chance(0.8, "inline_at"):
@@ -275,12 +279,59 @@ class Case:
         if not used and self.chance(0.7, "inline_most"):
             self.fd.sched.inline_most(self.tensors)
 
+    def copy_in_bulk(self):
+        for source, array in zip(self.sources, self.inputs, strict=True):
+            cache = source.uses()[0].output(0)
+            if cache not in self.caches or not array.flags.c_contiguous or array.ctypes.data % 16:
+                continue
+            last, loop = cache.get_logical_domain()[-1], cache.get_loop_domain()
+            size = self.extent(last) * array.itemsize
+            if loop[-1] is last and size % 16 == 0 and self.chance(0.7, "bulk load"):
+                cache.set_memory_type(MemoryType.shared)
+                cache.set_allocation_domain(loop, True)
+                last.parallelize(P.tma)
+
     def fetch_ahead(self):
         for cache in self.caches:
             inlined = cache.get_loop_domain()[: cache.get_inline_position()]
             if any(axis.get_parallel_type() is P.serial for axis in inlined):
                 if self.chance(0.5, "circular buffer"):
                     cache.circular_buffer(self.random.randint(2, 4))
+
+
+class RecklessCase(Case):
+    """Pays no heed to legality. What is not refused must still be right."""
+
+    def propagate(self):
+        sched, pick = self.fd.sched, self.random.choice
+        reference = pick(self.tensors)
+        self.transform(reference)
+        with contextlib.suppress(ScheduleError):
+            sched.transform_like(reference)
+        if self.chance(0.4):
+            self.transform(pick(self.tensors))
+        kinds = pick([THREADS, LIMITS])
+        self.bind(reference, kinds)
+        sched.parallelize_like(reference)
+        for tensor in self.reductions:
+            self.rfactor(tensor)
+        if self.chance(0.4):
+            tensor = pick(self.tensors)
+            for axis in tensor.get_loop_domain():
+                axis.parallelize(P.serial)
+            self.bind(tensor, kinds)
+        memories = [MemoryType.local, MemoryType.shared, MemoryType.shared, GLOBAL]
+        for tensor in self.intermediates():
+            tensor.set_memory_type(memory := pick(memories))
+            if memory is MemoryType.shared:
+                self.lay_out(tensor)
+        self.copy_in_bulk()
+        for tensor in self.shuffled(self.tensors):
+            with contextlib.suppress(ScheduleError):
+                tensor.inline_at(self.random.randint(0, 4), self.chance(0.5))
+        self.fetch_ahead()
+
+    schedule_each = propagate
 
 
 def refusal(case):
@@ -293,10 +344,10 @@ def refusal(case):
     return None
 
 
-def main(first, count):
+def main(first, count, kind):
     reached, refused, failed = Counter(), Counter(), 0
     for seed in range(first, first + count):
-        case = Case(seed)
+        case = kind(seed)
         try:
             reason = refusal(case)
         except Exception as error:
@@ -316,4 +367,4 @@ def main(first, count):
 
 
 if __name__ == "__main__":
-    sys.exit(bool(main(*map(int, sys.argv[1:]))))
+    sys.exit(bool(main(*map(int, sys.argv[1:3]), RecklessCase if sys.argv[3:] else Case)))

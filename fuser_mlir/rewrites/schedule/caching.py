@@ -34,14 +34,14 @@ def cache_after(tensor: SSAValue, consumers: Collection[Operation] = ()) -> SSAV
 def cache_before(tensor: SSAValue) -> tuple[SSAValue, SSAValue]:
     """Computes into registers and copies from there. Returns the cache, then the copy.
 
-    The copy takes the tensor's place, with its layout and memory. Both keep its loop domain.
+    The copy takes the tensor's place, with its layout and memory. Both keep its loops.
     """
     op = definition(tensor)
     if op is None:
         raise schedule_error(tensor, "an input cannot be cached before: nothing computes it")
     domain = domain_of(tensor)
     copies = [_take_place(result, domain, list(result.uses)) for result in op.results]
-    set_domain(tensor, _in_registers(replace(domain, inline=0)))
+    set_domain(tensor, _in_registers(domain))
     function_of(tensor).update_function_type()
     assert isinstance(tensor, OpResult)
     return tensor, copies[tensor.index]

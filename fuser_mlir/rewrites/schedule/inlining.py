@@ -108,7 +108,7 @@ def _is_unrolled(stage: Stage, position: int) -> bool:
 def _try_nest(stages: Sequence[Stage], extents: Mapping[str, Expr]) -> None:
     unpromoted = [stage.domain for stage in stages]
     try:
-        NestBuilder(stages, extents).build()
+        NestBuilder(stages, lambda a, b: a.substitute(extents) == b.substitute(extents)).build()
     finally:
         for stage, domain in zip(stages, unpromoted, strict=True):
             stage.domain = domain
