@@ -33,7 +33,8 @@ def resolve_clamps(function: FuncOp, sizes: Sizes) -> None:
         ordered = at_most(first, other) if atom.op == "min" else at_most(other, first)
         picked = first if sizes.holds(ordered) else other
         # An input axis of size 1 is no broadcast, but what a slice leaves of it is.
-        return ONE if picked in extents and sizes.holds(equal(picked, 1)) else picked
+        is_one = picked in extents and sizes.holds(equal(picked, 1), if_unknown=False)
+        return ONE if is_one else picked
 
     map_sizes(function, resolved)
 

@@ -1,0 +1,24 @@
+"""The examples in docs/domains.md print what the page says."""
+
+import re
+from pathlib import Path
+
+from fuser_mlir.dialects.text import parse_module, print_module
+from fuser_mlir.pipeline import PASSES, parse_passes, run_passes
+
+PAGE = (Path(__file__).parents[2] / "docs" / "domains.md").read_text("utf-8")
+
+
+def test_examples():
+    examples = re.findall(r"```mlir\n// (\S+)\n(.*?)```\n```text\n(.*?)```", PAGE, re.DOTALL)
+    assert len(examples) == PAGE.count("```mlir") > 0
+    for passes, source, shown in examples:
+        module = parse_module(source)
+        run_passes(module, parse_passes(passes), verify=True)
+        for line in shown.splitlines():
+            assert line in print_module(module)
+
+
+def test_listed_passes_exist_in_this_order():
+    listed = re.findall(r"^\| `(\w+-[\w-]+)` \|", PAGE, re.MULTILINE)
+    assert listed and listed == [name for name in PASSES if name in listed]
