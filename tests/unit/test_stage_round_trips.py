@@ -34,7 +34,19 @@ def stand_ins(workload, shape):
 
 @pytest.mark.parametrize(("workload", "shape"), CASES)
 def test_text_between_all_passes_gives_identical_cuda(workload, shape):
-    text = build(fuser_mlir, workload, stand_ins(workload, shape)).to_mlir()
+    check_round_trips(build(fuser_mlir, workload, stand_ins(workload, shape)).to_mlir())
+
+
+def test_standalone_ops_and_updates_survive_as_text():
+    with fuser_mlir.FusionDefinition() as fd:
+        ops, x = fd.ops, fd.define_tensor([4, 3000], True)
+        values, index = ops.topk(ops.cumsum(ops.rand_like(x), 1), 5)
+        fd.add_output(ops.linear(ops.scatter(x, index, values, 1), x))
+        fd.add_output(ops.neg(x), x)
+    check_round_trips(fd.to_mlir())
+
+
+def check_round_trips(text):
     direct, reparsed = parse_module(text), parse_module(text)
     run_passes(direct, [FuserPipeline()])
     for each in flatten([FuserPipeline()]):

@@ -74,6 +74,7 @@ class ArgsortOp(AlongAxisOp):
 
     name = "fuser.argsort"
 
+    axis = prop_def(Int)
     descending = opt_prop_def(UnitAttr)
 
     def check_operands(self) -> None:
@@ -108,6 +109,7 @@ class ScatterOp(AlongAxisOp):
 
     name = "fuser.scatter"
 
+    axis = prop_def(Int)
     combiner = opt_prop_def(Word)
     ARITY: ClassVar = 3
 
