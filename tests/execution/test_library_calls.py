@@ -175,3 +175,18 @@ def test_products_of_cuda_tensors():
     with torch.autocast("cuda"):
         (got,) = fd.execute([x, w.requires_grad_(), bias])
     torch.testing.assert_close(got, (x @ w.detach().T + bias).mT @ -x, rtol=1e-4, atol=1e-4)
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("dtype, batch", [("float32", (2, 3)), ("float16", (2, 2, 3))])
+def test_masked_attention_on_cuda_tensors(dtype, batch):
+    torch = pytest.importorskip("torch")
+    shapes = [(*batch, 21, 16), (*batch, 37, 16), (*batch, 37, 8)]
+    tensors = [torch.from_numpy(normal(*shape, dtype=dtype)).cuda() for shape in shapes]
+    tensors.append(torch.from_numpy(normal(21, 37) > 0).cuda())
+    fd = define(lambda ops, q, k, v, mask: ops.sdpfa_fwd(q, k, v, mask=mask)[:2], *tensors)
+    query, key, value = (tensor.double() for tensor in tensors[:3])
+    scores = (query @ key.mT / 4).masked_fill(~tensors[3], -torch.inf)
+    wanted = [scores.softmax(-1) @ value, scores.logsumexp(-1)]
+    for got, want in zip(fd.execute(tensors), wanted, strict=True):
+        torch.testing.assert_close(got.double(), want, rtol=5e-3, atol=5e-3)

@@ -1,5 +1,6 @@
 """The library functions for torch's tensors. The first argument of each is the torch module."""
 
+import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -31,13 +32,22 @@ def _attention(
     options = attention.Options.of(query, dropout_p, is_causal, scale)
     if bias is None and _suits_flash(torch, options, query, key, value):
         output, logsumexp, *_, seed, offset, _ = torch.ops.aten._scaled_dot_product_flash_attention(
-            *map(_for_flash, (query, key, value)), *options[:2], scale=options.scale
+            *map(_aligned, (query, key, value)), *options[:2], scale=options.scale
         )
         if not options.dropout_p:  # they are uninitialized
             seed = torch.zeros_like(seed.view(torch.int64))
         state = seed.view(torch.int64), torch.zeros_like(offset.view(torch.int64))
         return [output.reshape(query.shape), logsumexp.reshape(query.shape[:-1]), *state]
     seed = query.new_zeros(2, dtype=torch.int64)
+    if _suits_efficient(options, query, key, value):
+        if bias is not None:
+            bias = _aligned_bias(bias, (*query.shape[:-1], key.shape[-2]))
+        output, logsumexp, *_ = torch.ops.aten._scaled_dot_product_efficient_attention(
+            *map(_aligned, (query, key, value)), bias, True, *options[:2], scale=options.scale
+        )
+        rows = query.shape[:-1]  # it pads the logsumexp
+        unpadded = logsumexp[..., : rows[-1]].reshape(rows)
+        return [output.reshape(*rows, -1), unpadded, seed, seed.new_zeros(())]
     for at, number in enumerate(draw_on_host() if options.dropout_p else ()):
         seed[at] = number
     operands = (_widened(x) for x in (query, key, value, bias))
@@ -60,7 +70,7 @@ def _attention_grad(
         operands = map(_widened, (*inputs, grad, output, logsumexp, seed))
         return attention.backward(_arrays(torch), options, *operands)
     gradients = torch.ops.aten._scaled_dot_product_flash_attention_backward(
-        *map(_for_flash, (grad, *inputs, output)),
+        *map(_aligned, (grad, *inputs, output)),
         logsumexp.flatten(0, -3).contiguous(),
         None,
         None,
@@ -88,7 +98,27 @@ def _suits_flash(torch: Any, options: attention.Options, query: Any, key: Any, v
     )
 
 
-def _for_flash(tensor: Any) -> Any:
+def _suits_efficient(options: attention.Options, query: Any, key: Any, value: Any) -> bool:
+    """Not with dropout, whose mask the gradient would have to make in the same way."""
+    return (
+        query.is_cuda
+        and query.element_size() <= 4
+        and query.shape[-1] % 8 == value.shape[-1] % 8 == 0
+        and key.numel() * value.numel() > 0
+        and not options.dropout_p
+    )
+
+
+def _aligned_bias(bias: Any, shape: Sequence[int]) -> Any:
+    """Rank 4, with each row on a multiple of 16 elements. Broadcast axes stay so."""
+    if bias.dim() > 4:
+        bias = bias.expand(*shape[:-3], -1, -1, -1).flatten(0, -4)
+    keys = shape[-1]
+    padded = bias.new_empty((*bias.shape[:-1], keys + -keys % 16))
+    return padded[..., :keys].copy_(bias).expand(math.prod(shape[:-3]), *shape[-3:])
+
+
+def _aligned(tensor: Any) -> Any:
     """Rank 4, with rows that are contiguous and aligned."""
     tensor = tensor.flatten(0, -4)
     *outer, inner = tensor.stride()
