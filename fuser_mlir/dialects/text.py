@@ -1,5 +1,7 @@
 """Modules to and from text."""
 
+import re
+from bisect import bisect
 from io import StringIO
 from typing import Any
 
@@ -17,6 +19,7 @@ from fuser_mlir.dialects.locations import set_location
 from fuser_mlir.dialects.loop import Loop
 from fuser_mlir.dialects.nv import NV
 from fuser_mlir.dialects.sched import Sched
+from fuser_mlir.domain.limits import MAX_FILE_BYTES, MAX_NESTING, MAX_OPS
 from fuser_mlir.errors import FuserError, Location
 
 OWN_DIALECTS = (Fuser, Sched, Host, Loop, NV)
@@ -31,6 +34,9 @@ _UPSTREAM = (
     vector.Vector,
     gpu.GPU,
 )
+_LANDMARK = re.compile(
+    r"""//.*|(?P<op>=\s*"?fuser\.[\w.]*"?)|"(?:\\.|[^"\\\n])*"?|(?P<open>[({[])|(?P<close>[)}\]])"""
+)
 
 
 def make_context() -> Context:
@@ -42,6 +48,7 @@ def make_context() -> Context:
 
 def parse_module(text: str, file: str = "<string>") -> builtin.ModuleOp:
     """Parses, without verifying. Each op gets its place in the text as its location."""
+    _check_limits(text, file)
     parser = None
     try:
         parser = _LocatingParser(make_context(), text.removeprefix("\ufeff"), file)
@@ -61,10 +68,39 @@ def print_module(module: Operation) -> str:
     return stream.getvalue() + "\n"
 
 
+def _check_limits(text: str, file: str) -> None:
+    """A scan that is far quicker than the parser, so that a refusal comes at once."""
+    if len(text) > MAX_FILE_BYTES:
+        raise FuserError(f"{file} is larger than the limit of {MAX_FILE_BYTES >> 20} MiB")
+    depth = ops = 0
+    for found in _LANDMARK.finditer(text):
+        depth += (found.lastgroup == "open") - (found.lastgroup == "close")
+        ops += found.lastgroup == "op"
+        if depth > MAX_NESTING or ops > MAX_OPS:
+            limit = f"{MAX_OPS} tensor ops" if ops > MAX_OPS else f"{MAX_NESTING} levels of nesting"
+            raise FuserError(f"the limit is {limit}", _Lines(text, file).locate(found.start()))
+
+
+class _Lines:
+    """Finds places by bisection. xDSL counts the lines anew for each, which is quadratic."""
+
+    def __init__(self, text: str, file: str) -> None:
+        self._file = file
+        self._starts = [0, *(found.end() for found in re.finditer("\n", text))]
+
+    def locate(self, offset: int) -> Location:
+        line = bisect(self._starts, offset)
+        return Location(self._file, line, offset - self._starts[line - 1] + 1)
+
+
 class _LocatingParser(Parser):
+    def __init__(self, context: Context, text: str, file: str) -> None:
+        self._lines = _Lines(text, file)
+        super().__init__(context, text, file)
+
     @property
     def place(self) -> Location:
-        return _place(self._current_token.span, self.lexer.input.name)
+        return self._lines.locate(self._current_token.span.start)
 
     def parse_operation(self) -> Operation:
         place = self.place

@@ -12,20 +12,27 @@ from collections.abc import Callable, Iterable, Mapping
 from functools import lru_cache, reduce
 from math import gcd
 
+from fuser_mlir.domain.limits import MAX_EXPRESSION_CHARACTERS, MAX_NESTING, MAX_TERMS
+from fuser_mlir.errors import FuserError
+
 
 class Atom:
     """A symbol, or an operation that is not a sum or a product."""
 
-    __slots__ = ("op", "operands", "symbols", "text")
+    __slots__ = ("depth", "op", "operands", "symbols", "text")
 
     def __init__(self, op: str, operands: tuple[Expr, ...] = (), name: str = "") -> None:
         self.op = op
         self.operands = operands
         if op == "symbol":
-            self.text, self.symbols = name, frozenset((name,))
+            self.text, self.symbols, self.depth = name, frozenset((name,)), 0
             return
         left, right = operands
         self.symbols = left.symbols | right.symbols
+        inner = (atom.depth for e in operands for monomial, _ in e.terms for atom in monomial)
+        self.depth: int = 1 + max(inner, default=0)
+        if self.depth > MAX_NESTING:
+            raise _too_complex(f"{MAX_NESTING} levels of nesting")
         if op in ("floordiv", "mod"):
             self.text = f"({_operand_text(left)} {op} {_operand_text(right)})"
         else:
@@ -52,9 +59,13 @@ class Expr:
     def __init__(self, terms: Mapping[Monomial, int], offset: int = 0) -> None:
         self.terms = tuple(sorted([item for item in terms.items() if item[1]]))
         self.offset = offset
+        if len(self.terms) > MAX_TERMS:
+            raise _too_complex(f"{MAX_TERMS} terms")
         atoms = [atom for monomial, _ in self.terms for atom in monomial]
         self.symbols: frozenset[str] = frozenset().union(*[atom.symbols for atom in atoms])
         self.text = _sum_text(self.terms, offset)
+        if len(self.text) > MAX_EXPRESSION_CHARACTERS:
+            raise _too_complex(f"{MAX_EXPRESSION_CHARACTERS} characters")
         self.atom = atoms[0] if len(atoms) == 1 and self.text == atoms[0].text else None
         """The atom that this expression consists of, if it is nothing more."""
         self._hash = hash(self.text if atoms else offset)
@@ -188,13 +199,28 @@ def ceildiv(dividend: IntLike, divisor: IntLike) -> Expr:
 
 
 def minimum(left: IntLike, right: IntLike) -> Expr:
-    gap = (expr(left) - right).constant
-    return _commutative("min", left, right) if gap is None else expr(left if gap < 0 else right)
+    return _extremum("min", expr(left), expr(right))
 
 
 def maximum(left: IntLike, right: IntLike) -> Expr:
-    gap = (expr(left) - right).constant
-    return _commutative("max", left, right) if gap is None else expr(left if gap > 0 else right)
+    return _extremum("max", expr(left), expr(right))
+
+
+def _extremum(op: str, left: Expr, right: Expr) -> Expr:
+    """Keeps each candidate once, so that max(max(a, b), a) is max(a, b)."""
+    best: dict[object, Expr] = {}
+    for candidate in (*_candidates(op, left), *_candidates(op, right)):
+        rival = best.setdefault(candidate.terms, candidate)
+        if _EVALUATE[op](candidate.offset, rival.offset) != rival.offset:
+            best[candidate.terms] = candidate
+    ordered = sorted(best.values(), key=lambda e: (not e.terms, e.text))
+    return reduce(lambda a, b: _commutative(op, a, b), ordered)
+
+
+def _candidates(op: str, value: Expr) -> list[Expr]:
+    if value.atom is None or value.atom.op != op:
+        return [value]
+    return [each for operand in value.atom.operands for each in _candidates(op, operand)]
 
 
 def xor(left: IntLike, right: IntLike) -> Expr:
@@ -226,6 +252,8 @@ def _add(left: Expr, right: IntLike) -> Expr:
 @_cached
 def _multiply(left: Expr, right: IntLike) -> Expr:
     right = expr(right)
+    if len(left.terms) * len(right.terms) > MAX_TERMS:
+        raise _too_complex(f"{MAX_TERMS} terms")
     terms: dict[Monomial, int] = {}
     for first, a in (*left.terms, ((), left.offset)):
         for second, b in (*right.terms, ((), right.offset)):
@@ -275,6 +303,10 @@ def _without(monomial: Monomial, factors: Monomial) -> Monomial | None:
             return None
         rest.remove(factor)
     return tuple(rest)
+
+
+def _too_complex(limit: str) -> FuserError:
+    return FuserError(f"a size or an index is too complex: the limit is {limit}")
 
 
 def _operand_text(value: Expr) -> str:

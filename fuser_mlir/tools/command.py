@@ -3,20 +3,26 @@
 import io
 import os
 import sys
+import traceback
 from collections.abc import Callable
+from contextlib import nullcontext
 from pathlib import Path
 
 from xdsl.dialects.builtin import ModuleOp
 
 from fuser_mlir.analysis.verification import verify_module
 from fuser_mlir.dialects.text import parse_module
+from fuser_mlir.domain.limits import MAX_FILE_BYTES
 from fuser_mlir.errors import FuserError
 
 
 def read_text(file: str) -> tuple[str, str]:
     """The text of a file or, for `-`, of standard input, and its name for messages."""
     name = "<stdin>" if file == "-" else file
-    data = sys.stdin.buffer.read() if file == "-" else Path(file).read_bytes()
+    with nullcontext(sys.stdin.buffer) if file == "-" else open(file, "rb") as stream:
+        data = stream.read(MAX_FILE_BYTES + 1)
+    if len(data) > MAX_FILE_BYTES:
+        raise FuserError(f"{name} is larger than the limit of {MAX_FILE_BYTES >> 20} MiB")
     try:
         return io.TextIOWrapper(io.BytesIO(data), "utf-8-sig").read(), name
     except UnicodeDecodeError as error:
@@ -45,6 +51,14 @@ def run_command(program: str, command: Callable[[], int], failure: int = 1) -> i
         print(f"{program}: error: {subject}{error.strerror or error}", file=sys.stderr)
     except MemoryError:
         print(f"{program}: error: out of memory", file=sys.stderr)
+    except Exception as error:  # the last resort, for kernels that were edited by hand
+        place = traceback.extract_tb(error.__traceback__)[-1]
+        problem = traceback.format_exception_only(error)[0].splitlines()[0]
+        print(
+            f"{program}: error: the IR is malformed, or this is an internal error "
+            f"({problem}, at {Path(place.filename).name}:{place.lineno})",
+            file=sys.stderr,
+        )
     except KeyboardInterrupt:
         raise SystemExit(130) from None
     return failure

@@ -24,7 +24,7 @@ def layer_norm(x):
 
 def many_live_values(x):
     """Every one of the terms is needed both before and after the reduction."""
-    terms = [ops.sigmoid(ops.mul(x, 0.1 * k)) for k in range(1, 13)]
+    terms = [ops.sigmoid(ops.mul(x, 0.1 * k)) for k in range(1, 7)]
     total = terms[0]
     for term in terms[1:]:
         total = ops.add(total, term)

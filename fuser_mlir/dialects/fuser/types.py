@@ -14,11 +14,11 @@ from fuser_mlir.dialects.attributes import Payload, list_text
 from fuser_mlir.dialects.expression_parser import parse_expr, parse_list, parse_word
 from fuser_mlir.domain.axes import Base, IterType, broadcast_axis
 from fuser_mlir.domain.dtypes import DTYPE_BY_SPELLING, DType
+from fuser_mlir.domain.limits import MAX_RANK
 from fuser_mlir.domain.symbolic import Expr
 from fuser_mlir.errors import FuserError
 
 Axes = tuple[Base, ...]
-MAX_RANK = 32
 
 BUILTIN_TYPES: dict[DType, Attribute] = {
     DType.BOOL: builtin.i1,
@@ -75,13 +75,13 @@ class TensorType(ValueType):
 
     @staticmethod
     def of(axes: Sequence[Base], dtype: DType) -> TensorType:
+        if len(axes) > MAX_RANK:
+            raise FuserError(f"a tensor has at most {MAX_RANK} axes, not {len(axes)}")
         return TensorType(Description(tuple(a.at(p) for p, a in enumerate(axes)), dtype))
 
     @classmethod
     def parse_bare(cls, parser: AttrParser) -> Description:
         axes = parse_list(parser, _parse_axis)
-        if len(axes) > MAX_RANK:
-            parser.raise_error(f"a tensor has at most {MAX_RANK} axes")
         parser.parse_punctuation(",")
         return cls.of(axes, _parse_dtype(parser)).data
 

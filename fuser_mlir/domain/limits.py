@@ -1,0 +1,10 @@
+"""How large a fusion and its text may be. docs/limits.md states these for users."""
+
+MAX_FILE_BYTES = 16 << 20
+MAX_NESTING = 100
+"""Of brackets in a file, and of divisions, minima and maxima in a symbolic integer."""
+MAX_OPS = 50_000
+MAX_RANK = 32
+MAX_TERMS = 4096
+"""In a symbolic integer, once it is multiplied out."""
+MAX_EXPRESSION_CHARACTERS = 1 << 20
