@@ -5,8 +5,8 @@ from xdsl.dialects.func import FuncOp, ReturnOp
 from xdsl.ir import Block, Operation, SSAValue
 from xdsl.utils.exceptions import DiagnosticException
 
-from fuser_mlir.dialects import host, sched
-from fuser_mlir.dialects.attributes import Index, Indices
+from fuser_mlir.dialects import host, loop, sched
+from fuser_mlir.dialects.attributes import Conditions, Index, Indices
 from fuser_mlir.dialects.fuser import DrawOp, TensorOp, ValueType, domain_of, type_of
 from fuser_mlir.dialects.fuser.domain_attr import DomainAttr
 from fuser_mlir.dialects.locations import blame, location_of
@@ -16,6 +16,8 @@ from fuser_mlir.domain.sizes import stride_symbol
 from fuser_mlir.domain.symbolic import Expr
 from fuser_mlir.domain.verify import verify_domain
 from fuser_mlir.errors import FuserError
+
+_Counting = loop.ForOp | loop.BindOp
 
 
 def verify_module(module: ModuleOp) -> None:
@@ -30,6 +32,10 @@ def verify_module(module: ModuleOp) -> None:
             if function.sym_visibility is None:
                 defined |= symbols | _stride_symbols(function)
             _verify_fusion(function, defined | symbols)
+    for kernel in functions(module):
+        if not _is_fusion(kernel):
+            counters = {op.counter.data for op in kernel.walk() if isinstance(op, _Counting)}
+            _verify_counters(kernel, counters)
 
 
 def bound_symbols(function: FuncOp) -> set[str]:
@@ -104,6 +110,18 @@ def _verify_fusion(function: FuncOp, symbols: set[str]) -> None:
                 verify_domain(domain_of(op.result))
 
 
+def _verify_counters(op: Operation, unbound: set[str]) -> None:
+    """A loop's counter is known in its body, and a bound symbol in the rest of its block."""
+    if stray := _op_symbols(op) & unbound:
+        raise FuserError(f"{op.name} uses {min(stray)} outside its scope", location_of(op))
+    for block in (block for region in op.regions for block in region.blocks):
+        inside = unbound - {op.counter.data} if isinstance(op, loop.ForOp) else unbound
+        for nested in block.ops:
+            _verify_counters(nested, inside)
+            if isinstance(nested, loop.BindOp):
+                inside = inside - {nested.counter.data}
+
+
 def _stride_symbols(function: FuncOp) -> set[str]:
     """The strides that a call gives values to: those of the input axes flagged `f`."""
     return {
@@ -127,6 +145,8 @@ def _op_symbols(op: Operation) -> set[str]:
             numbers.append(attribute.data)
         elif isinstance(attribute, Indices):
             numbers += attribute.data
+        elif isinstance(attribute, Conditions):
+            numbers += [condition.value for condition in attribute.data]
         elif isinstance(attribute, DomainAttr):
             numbers += [number for step in attribute.data.steps for number in step.numbers]
     return {name for number in numbers for name in number.symbols}.union(

@@ -23,8 +23,10 @@ from xdsl.traits import NoTerminator
 from fuser_mlir.dialects.attributes import Conditions, Index, Indices, Int, Word, Words
 from fuser_mlir.dialects.keyword_op import KeywordOp
 from fuser_mlir.domain.conditions import Condition
+from fuser_mlir.domain.op_table import COMBINERS
 from fuser_mlir.domain.symbolic import Expr, symbol
 from fuser_mlir.domain.tensor_domain import ParallelType
+from fuser_mlir.errors import FuserError
 
 HARDWARE_IDS: dict[ParallelType, Expr] = {
     ParallelType.BIDX: symbol("bid.x"),
@@ -182,6 +184,11 @@ class AllReduceOp(KeywordOp):
     over = prop_def(Words)
     approx = opt_prop_def(UnitAttr)
     LEAD: ClassVar = "combiner"
+
+    def verify_(self) -> None:
+        row = COMBINERS.get(self.combiner.data)
+        if row is None or row.width != len(self.buffers):
+            raise FuserError(f"{self.name} needs a combiner, and a buffer for each of its values")
 
 
 class PhaseOp(KeywordOp):

@@ -1,6 +1,6 @@
 """Damages IR at random and feeds it to fuser-opt, which must answer with a diagnostic at worst.
 
-    python -m tests.fuzz.mutation --mutants 2000
+python -m tests.fuzz.mutation --mutants 2000
 """
 
 import argparse
@@ -74,7 +74,10 @@ def try_mutant(seed, folder):
     stage = rng.choice([s for s in stages(rng.choice(EXAMPLES)) if s.is_lowered == is_lowered])
     (path := folder / f"mutant{seed}.mlir").write_text(mutate(stage.text, rng))
     arguments = [str(path), "-t", "cuda", *(["-p", stage.remaining] if stage.remaining else [])]
-    with contextlib.redirect_stdout(io.StringIO()), contextlib.redirect_stderr(io.StringIO()) as log:
+    with (
+        contextlib.redirect_stdout(io.StringIO()),
+        contextlib.redirect_stderr(io.StringIO()) as log,
+    ):
         status = opt.main(arguments)
     message = log.getvalue()
     assert status == (1 if "error: " in message else 0), message

@@ -1,0 +1,66 @@
+"""Past a limit the refusal is clear, and a failure of any kind leaves the process usable."""
+
+import numpy as np
+import pytest
+
+from fuser_mlir import FuserError, FusionDefinition, ops
+from fuser_mlir.dialects.text import parse_module
+from fuser_mlir.domain import limits
+from fuser_mlir.runtime import executor, nvrtc
+from fuser_mlir.tools import opt
+from tests.hazards.fusions import define
+
+
+def with_extent(extent):
+    return f"\nfunc.func @f(%x: !fuser.tv<[{extent}], f32>) {{ func.return }}"
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        (with_extent("(" * 200 + "M" + ")" * 200), r"f.mlir:2:\d+: .* 100 levels of nesting"),
+        (with_extent("M" + " mod N mod K" * 60), r"f.mlir:2:\d+: .* 100 levels of nesting"),
+        (with_extent(" * ".join(f"(a{i} + b{i})" for i in range(40))), "4096 terms"),
+        (with_extent(", ".join("2" * 33)), "at most 32 axes, not 33"),
+        ("%y = fuser.neg %x\n" * (limits.MAX_OPS + 1), r"f.mlir:50001:\d+: .* 50000 tensor ops"),
+    ],
+    ids=["brackets", "divisions", "terms", "rank", "ops"],
+)
+def test_text_past_a_limit_is_refused(text, message):
+    with pytest.raises(FuserError, match=message):
+        parse_module(text, "f.mlir")
+
+
+def test_brackets_in_comments_and_strings_do_not_nest():
+    text = f'// {"(" * 200}\nbuiltin.module attributes {{note = "{"[" * 200}"}} {{}}'
+    assert "note" in parse_module(text).attributes
+
+
+def test_a_file_past_the_limit_is_refused(tmp_path, capsys):
+    (path := tmp_path / "large.mlir").write_bytes(b" " * (limits.MAX_FILE_BYTES + 1))
+    assert opt.main([str(path)]) == 1
+    assert "larger than the limit of 16 MiB" in capsys.readouterr().err
+
+
+def test_the_builder_refuses_too_high_a_rank():
+    with FusionDefinition() as fd, pytest.raises(FuserError, match="reshape: .* at most 32 axes"):
+        ops.reshape(fd.define_tensor([4]), [1] * 32 + [4])
+
+
+def test_a_failed_compile_can_be_retried(monkeypatch):
+    def broken(*_):
+        nvrtc.compile_cubin("no CUDA", 90)
+
+    fd, x = define(ops.neg), np.ones((2, 3), np.float32)
+    with monkeypatch.context() as patch, pytest.raises(FuserError, match="NVRTC could not"):
+        patch.setattr(executor, "run_passes", broken)
+        fd.execute([x])
+    assert (fd.execute([x])[0] == -1).all()
+
+
+def test_an_output_too_large_for_memory_leaves_the_definition_usable():
+    with FusionDefinition() as fd:
+        fd.add_output(ops.iota(*fd.define_vector(1)))
+    with pytest.raises((MemoryError, RuntimeError), match="(?i)allocate|memory|limit"):
+        fd.execute([1 << 56])
+    assert fd.execute([3])[0].tolist() == [0, 1, 2]
