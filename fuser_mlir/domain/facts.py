@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Mapping
 from math import gcd, inf
 
-from fuser_mlir.domain.conditions import Condition
+from fuser_mlir.domain.conditions import Condition, at_most
 from fuser_mlir.domain.symbolic import (
     OPERATIONS,
     ZERO,
@@ -55,6 +55,13 @@ class Facts:
             max(low, limit) if exact or sign > 0 else low,
             min(high, limit) if exact or sign < 0 else high,
         )
+        if atom.op in ("min", "max") and (exact or sign > 0):
+            # min(a, b) >= k bounds both operands. max(a, c) >= k bounds a, if the constant c < k.
+            left, right = atom.operands
+            if atom.op == "min":
+                self.assume(at_most(limit, right))
+            if atom.op == "min" or (right.constant is not None and right.constant < limit):
+                self.assume(at_most(limit, left))
 
     def declare_index(self, name: str, extent: Expr) -> Expr:
         """Introduces a symbol that counts from zero up to `extent`, which it stays below."""

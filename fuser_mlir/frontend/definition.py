@@ -129,8 +129,15 @@ class FusionDefinition(ManualExecution):
         target = as_tensor(alias_input)
         self._recording.overwrite(ir_value(target), ir_value(output, target.dtype()))
 
-    def execute(self, inputs: Sequence[Any], *, device: object = None) -> list[Any]:
-        """Runs the fusion. The outputs are arrays of the inputs' kind, on the inputs' device."""
+    def execute(
+        self, inputs: Sequence[Any], *, device: object = None, check_indices: bool = False
+    ) -> list[Any]:
+        """Runs the fusion. The outputs are arrays of the inputs' kind, on the inputs' device.
+
+        `check_indices` first raises for an index out of range, which a GPU would clamp.
+        """
+        if check_indices:
+            self._compiled().check_indices(inputs, device)
         try:
             cache = self.fec
         except AttributeError:

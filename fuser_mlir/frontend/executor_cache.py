@@ -1,12 +1,14 @@
 """`fd.fec`: a definition's compiled forms, and what can be asked about them."""
 
 from collections.abc import Sequence
+from functools import cached_property
 from typing import Any
 
 from xdsl.dialects.builtin import ModuleOp
 
 from fuser_mlir.dialects.text import print_module
 from fuser_mlir.frontend.multidevice import Sharding
+from fuser_mlir.runtime.index_check import IndexCheck
 from fuser_mlir.runtime.sharded_executor import ShardedExecutor, executor_for
 
 
@@ -26,6 +28,14 @@ class FusionExecutorCache:
 
     def execute(self, inputs: Sequence[Any], device: object = None) -> list[Any]:
         return self._executor.run(flattened(inputs), device)
+
+    @cached_property
+    def _index_check(self) -> IndexCheck:
+        return IndexCheck(self._executor.module)
+
+    def check_indices(self, inputs: Sequence[Any], device: object = None) -> None:
+        """Raises if an index tensor would be out of range for these inputs."""
+        self._index_check.run(flattened(inputs), device)
 
     def is_compiled(self, inputs: Sequence[Any], device: object = None) -> bool:
         placement, sizes = self._executor.bind(flattened(inputs), device)

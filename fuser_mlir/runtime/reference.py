@@ -25,6 +25,8 @@ from fuser_mlir.runtime.reference_standalone import evaluate_standalone
 
 Array = NDArray[Any]
 
+_JITTER_ULPS = 16
+
 
 class _Unfinished(NamedTuple):
     """The result of an rfactor's producer: elements that a later op will finish reducing."""
@@ -38,15 +40,15 @@ def evaluate(
     function: FuncOp,
     inputs: Sequence[Array],
     sizes: Mapping[str, int],
-    jitter: bool = False,
+    jitter: int = 0,
     draws: Sequence[tuple[int, int]] = (),
 ) -> list[Array]:
     """The outputs, then the new values of the inputs that are overwritten.
 
-    With `jitter`, inexact ops are off by what rounding could make them. `draws` has the seed and
-    the offset that each `fuser.draw` gave.
+    A `jitter` other than 0 seeds errors of several roundings in each inexact op; its negative gives
+    the opposite errors. `draws` has the seed and the offset that each `fuser.draw` gave.
     """
-    evaluator = _Evaluator(sizes, np.random.default_rng(0) if jitter else None)
+    evaluator = _Evaluator(sizes, jitter)
     values: dict[SSAValue, Any] = dict(zip(function.args, inputs, strict=True))
     fusion, returned = Fusion.of(function), function.get_return_op()
     assert returned is not None
@@ -67,8 +69,9 @@ def evaluate(
 
 
 class _Evaluator:
-    def __init__(self, sizes: Mapping[str, int], jitter: np.random.Generator | None) -> None:
-        self._sizes, self._jitter = sizes, jitter
+    def __init__(self, sizes: Mapping[str, int], jitter: int) -> None:
+        self._sizes, self._jitter_ulps = sizes, math.copysign(_JITTER_ULPS, jitter)
+        self._jitter = np.random.default_rng(abs(jitter)) if jitter else None
 
     def run(self, op: TensorOp, operands: list[Any]) -> Sequence[Any]:
         if isinstance(op, fuser.ReduceOp):
@@ -153,10 +156,13 @@ class _Evaluator:
         wide = widened(elements)
         results = [np.asarray(r) for r in REDUCTIONS[op.combiner.data](wide, axes, op.type.dtype)]
         if self._jitter and op.combiner.data not in ("max", "min"):
-            growth = 1 + math.sqrt(math.prod(elements.shape[dim] for dim in axes)) / 8
+            count = math.prod(elements.shape[dim] for dim in axes)
+            growth = 1 + math.sqrt(count) / 64
             scales = [np.abs(result) for result in results]
             if op.combiner.data in ("add", "welford"):  # cancellation
-                spread = (np.sum if op.combiner.data == "add" else np.mean)(np.abs(wide) ** 2, axes)
+                spread = np.sum(np.abs(wide) ** 2, axes) / (
+                    1 if op.combiner.data == "add" else count
+                )
                 scales[0] = np.maximum(scales[0], np.sqrt(spread))
             results = [
                 self._jittered(r, scale * growth, op)
@@ -168,8 +174,8 @@ class _Evaluator:
         if self._jitter is None or op.type.dtype.category < Category.FLOAT:
             return result
         ulp = np.finfo(np.float64 if op.type.dtype.real.itemsize == 8 else np.float32).eps
-        signs = self._jitter.choice([-1.0, 1.0], result.shape)
-        return result + np.where(np.isfinite(scale), scale, 0) * signs * (2 * float(ulp))
+        errors = self._jitter.standard_normal(result.shape) * (self._jitter_ulps * float(ulp))
+        return result + np.where(np.isfinite(scale), scale, 0) * errors
 
 
 def _pad(x: Array, before: list[int], after: list[int], fill: Array) -> Array:

@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
+from collections.abc import Sequence
 from functools import cached_property
 from typing import ClassVar, Generic, NamedTuple, TypeVar
 
 from fuser_mlir.analysis.fusion import Fusion
 from fuser_mlir.analysis.stages import Stage, find_stages
+from fuser_mlir.dialects.fuser import ReshapeOp, TensorOp
 from fuser_mlir.domain.sizes import Sizes
 from fuser_mlir.scheduling.device import Device
 
@@ -15,6 +17,17 @@ P = TypeVar("P")
 
 MAX_WORK = 512
 """The most ops, counting recomputation, that several stages may do in one kernel."""
+MAX_RESHAPES = 8
+"""The most reshapes on one path through a kernel. Each can double the size of the indices."""
+
+
+def reshapes_in_a_row(ops: Sequence[TensorOp]) -> int:
+    """The most reshapes on any path through ops that are in topological order."""
+    depth: dict[object, int] = {}
+    for op in ops:
+        before = max((depth.get(operand.owner, 0) for operand in op.operands), default=0)
+        depth[op] = before + isinstance(op, ReshapeOp)
+    return max(depth.values(), default=0)
 
 
 class Refusal(NamedTuple):
@@ -33,7 +46,7 @@ class Candidate:
         return find_stages(self.fusion, fork_outputs=True)
 
     def is_too_large(self) -> bool:
-        if len(self.fusion.ops) > MAX_WORK:
+        if len(self.fusion.ops) > MAX_WORK or reshapes_in_a_row(self.fusion.ops) > MAX_RESHAPES:
             return True
         stages = find_stages(self.fusion, fork_outputs=True, work_limit=MAX_WORK)
         if sum(stage.work for stage in stages) > MAX_WORK:

@@ -26,6 +26,7 @@ from fuser_mlir.dialects.fuser import (
     ElementwiseOp,
     LibraryOp,
     ReduceOp,
+    ReshapeOp,
     SegmentSetOp,
     StandaloneOp,
     TensorOp,
@@ -37,7 +38,7 @@ from fuser_mlir.domain.sizes import Sizes
 from fuser_mlir.scheduling.device import Device
 from fuser_mlir.scheduling.in_place import InPlaceScheduler
 from fuser_mlir.scheduling.registry import first_accepting
-from fuser_mlir.scheduling.scheduler import MAX_WORK, Candidate, Refusal
+from fuser_mlir.scheduling.scheduler import MAX_RESHAPES, MAX_WORK, Candidate, Refusal
 
 _MAX_RECOMPUTED_MATH = 8
 _NEIGHBOURS_TRIED = 4
@@ -81,6 +82,7 @@ def _find_anchors(fusion: Fusion, sizes: Sizes) -> dict[TensorOp, set[TensorOp]]
             op in stored
             or isinstance(op, ReduceOp | SegmentSetOp | StandaloneOp)
             or len(cone) > MAX_WORK // 4
+            or (isinstance(op, ReshapeOp) and _count(ReshapeOp, cone) >= MAX_RESHAPES)
             or (shared and _is_costly(op, cone))
             or _ends_an_epilogue(op, cone, fusion)
         ):
@@ -108,7 +110,7 @@ def _library_sources(fusion: Fusion, sizes: Sizes) -> Iterator[object]:
 
 def _is_costly(op: TensorOp, cone: set[TensorOp]) -> bool:
     """Whether recomputing an op takes much math, or reads far more than its result holds."""
-    if sum(isinstance(each, ElementwiseOp) for each in cone) > _MAX_RECOMPUTED_MATH:
+    if _count(ElementwiseOp, cone) > _MAX_RECOMPUTED_MATH:
         return True
     sources = {value for each in cone for value in each.operands if value.owner not in cone}
     read = sum(type_of(v).dtype.itemsize for v in sources if _rank(v) >= _rank(op.result))
@@ -130,6 +132,10 @@ def _reaches_larger(value: SSAValue, fusion: Fusion) -> bool:
         or (isinstance(user, BroadcastOp) and _reaches_larger(user.result, fusion))
         for user, _ in fusion.uses(value)
     )
+
+
+def _count(kind: type[TensorOp], ops: Iterable[TensorOp]) -> int:
+    return sum(isinstance(op, kind) for op in ops)
 
 
 def _rank(value: SSAValue) -> int:

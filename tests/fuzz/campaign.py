@@ -7,6 +7,7 @@ Unlike the tests, it neither verifies after each pass nor compiles what the simu
 """
 
 import argparse
+import os
 import re
 import sys
 import traceback
@@ -55,6 +56,7 @@ def main():
     parser.add_argument("--runs", type=int, help="how many sets of sizes each graph is run at")
     parser.add_argument("--explain", action="store_true", help="narrow down and print failures")
     options = parser.parse_args()
+    os.environ["FUSER_CACHE_DIR"] = ""  # these plans would only crowd the disk cache
     counts = {"ops": Counter(), "schedulers": Counter()}
     failures = 0
     for seed in range(options.first, options.first + options.graphs):

@@ -25,7 +25,7 @@ def step(weight):
 def random_graph(seed, max_steps=None):
     """With `max_steps`, the same graph cut short, which narrows a failure down."""
     g = Graph(seed)
-    count = g.random.choice([1, 2, 3, 4, 5, 6, 8, 12])
+    count = g.random.choice([1, 2, 2, 3, 3, 4, 4, 5, 6, 10])
     with g.fd:
         g.tensors.append(g.new_input(g.new_shape()))
         used = set()
@@ -166,8 +166,8 @@ def factory(g, t):
 @step(4)
 def permute(g, t):
     if t.rank > 1:
-        order = g.random.sample(range(t.rank), t.rank)
-        return Tensor(ops.permute(t.view, order), tuple(t.shape[a] for a in order), t.is_exact)
+        axes = g.random.sample(range(t.rank), t.rank)
+        return Tensor(ops.permute(t.view, axes), tuple(t.shape[a] for a in axes), t.is_exact)
 
 
 @step(1)
@@ -391,3 +391,68 @@ def gather(g, t):
         return Tensor(ops.take_along_axis(t.view, index, axis), shape, t.is_exact)
     shape = tuple(each(lambda n: -(-n // 2), dim) if g.chance(0.3) else dim for dim in shape)
     return Tensor(ops.gather(t.view, index_tensor(g, shape, extent), axis), shape, t.is_exact)
+
+
+@step(0.7)
+def scatter(g, t):
+    """Every write has the same value, so it does not matter which duplicate wins."""
+    if not t.rank or 0 in (extent := t.shape[axis := g.random.randrange(t.rank)]):
+        return None
+    if g.fits(shape := replaced(t.shape, axis, g.new_dim(8))):
+        value = g.fd.define_scalar(1, t.view.dtype())
+        return t._replace(view=ops.scatter(t.view, index_tensor(g, shape, extent), value, axis))
+
+
+@step(1)
+def every_nth(g, t):
+    if not t.rank:
+        return None
+    steps = [g.random.choice([1, 2, 3]) for _ in t.shape]
+    shape = tuple(
+        each(lambda n, k: -(-n // k), d, fixed(k)) for d, k in zip(t.shape, steps, strict=True)
+    )
+    return Tensor(ops.slice(t.view, [0] * t.rank, t.view.shape(), steps), shape, t.is_exact)
+
+
+@step(0.5)
+def triu(g, t):
+    if t.rank > 1:
+        return t._replace(view=ops.triu(t.view, g.random.randint(-2, 2)))
+
+
+# Ops that end a segment
+
+
+@step(1)
+def scan(g, t):
+    if not t.rank or t.view.dtype() is DataType.Bool:
+        return None
+    function = g.random.choice([ops.cumsum, ops.cummax])
+    is_exact = t.is_exact and (function is ops.cummax or not t.is_float)
+    return Tensor(function(t.view, g.random.randrange(t.rank)), t.shape, is_exact)
+
+
+@step(0.7)
+def order(g, t):
+    if not t.rank or not t.is_exact or max(t.shape[axis := g.random.randrange(t.rank)]) > 300:
+        return None
+    if g.chance(0.5):
+        return t._replace(view=ops.argsort(t.view, axis, g.chance(0.5), True))
+    k = min(*t.shape[axis], 3)
+    results = ops.topk(t.view, g.fd.define_scalar(k), axis, g.chance(0.5), True)
+    return [Tensor(view, replaced(t.shape, axis, fixed(k)), True) for view in results]
+
+
+@step(0.7)
+def matmul(g, t):
+    if t.rank > 1 and g.fits(shape := (*t.shape[:-1], g.new_dim(16))):
+        weight = g.new_input((t.shape[-1], shape[-1]), DataType.Float)
+        return Tensor(ops.matmul(ops.cast(t.view, DataType.Float), weight.view), shape, False)
+
+
+@step(0.3)
+def dropout(g, t):
+    seed, offset = g.fd.define_scalar(7), g.fd.define_scalar(4)
+    low, high = g.fd.define_scalar(0.0), g.fd.define_scalar(1.0)
+    noise = ops.uniform(low, high, t.view.shape(), rng_seed=seed, rng_offset=offset)
+    return Tensor(ops.mul(ops.lt(noise, 0.7), t.view), t.shape, t.is_exact)

@@ -1,6 +1,7 @@
 """The smallest forms of faults that random fusions have exposed."""
 
 import numpy as np
+from numpy.testing import assert_array_equal
 
 from fuser_mlir import FusionDefinition, ops
 
@@ -14,3 +15,26 @@ def test_reducing_a_broadcast_axis_together_with_a_real_one():
         x = fd.define_tensor([-1, -1], [True, False])
         fd.add_output(ops.sum(ops.broadcast(x, [True, False, True, False]), [2, 3]))
     fd.validate([normal(24, 9)[:, ::3]])
+
+
+def test_slices_of_slices_keep_their_sizes_small():
+    with FusionDefinition() as fd:
+        t = fd.define_tensor([-1], True)
+        for _ in range(20):
+            t = ops.slice(t, [1], t.shape())
+        fd.add_output(ops.neg(t))
+    x = normal(70)
+    assert_array_equal(fd.execute([x])[0], -x[20:])
+
+
+def test_a_long_chain_of_regrouping_reshapes():
+    x = expected = normal(6, 70)
+    with FusionDefinition() as fd:
+        t = fd.from_pytorch(x, static_sizes=True)
+        for rows in [4, 15, 6, 35] * 5:
+            t, expected = (
+                ops.permute(ops.reshape(t, [rows, -1]), [1, 0]),
+                expected.reshape(rows, -1).T,
+            )
+        fd.add_output(t)
+    assert_array_equal(fd.execute([x])[0], expected)

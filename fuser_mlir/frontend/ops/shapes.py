@@ -138,23 +138,24 @@ def slice_(
             raise FuserError(
                 f"axis {dim}: constant bounds need 0 <= start <= end, not {start} and {stop}"
             )
-        starts[dim], stops[dim] = _clamped(start, extent), _clamped(stop, extent)
-        if starts[dim] != 0 and (start.terms or stop.terms):
-            stops[dim] = maximum(starts[dim], stops[dim])
+        start, stop = _from_the_front(start, extent), _from_the_front(stop, extent)
+        stops[dim] = minimum(stop, extent)
+        # The new extent names the old one just once, so that slices of slices stay small.
+        starts[dim] = start if start == 0 else stops[dim] - maximum(stops[dim] - start, 0)
     result = _view(fuser.SliceOp, arg, start=tuple(starts), stop=tuple(stops))
     for dim, step in enumerate(map(size_of, () if strides is None else strides)):
         result = result if step == 1 else every_nth(result, dim, step)
     return result
 
 
-def _clamped(bound: Expr, extent: Expr) -> Expr:
-    """As in PyTorch: a negative bound counts from the end, and none lies outside the axis."""
-    if bound in (0, extent):
+def _from_the_front(bound: Expr, extent: Expr) -> Expr:
+    """As in PyTorch, a negative bound counts from the end."""
+    if bound == extent or bound.constant is not None:
         return bound
-    if bound.constant is None:
-        is_negative = minimum(maximum(-bound, 0), 1)
-        bound = maximum(bound + extent * is_negative, 0)
-    return minimum(bound, extent)
+    if (shortfall := (extent - bound).constant) is not None and shortfall <= 1:
+        return maximum(bound, 0)  # it is negative only for an empty axis
+    is_negative = minimum(maximum(-bound, 0), 1)
+    return maximum(bound + extent * is_negative, 0)
 
 
 @reports_errors

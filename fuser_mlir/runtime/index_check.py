@@ -1,0 +1,85 @@
+"""The checked mode: before a fusion runs, a second one finds the range of each index tensor.
+
+No kernel traps and none changes, so an error leaves the device usable and the inputs untouched.
+"""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+from xdsl.dialects.builtin import ModuleOp
+from xdsl.ir import Operation, SSAValue
+from xdsl.rewriter import InsertPoint, Rewriter
+
+from fuser_mlir.analysis.fusion import Fusion
+from fuser_mlir.dialects.fuser import CastOp, GatherOp, ReduceOp, ScatterOp, TensorOp, type_of
+from fuser_mlir.dialects.locations import location_of
+from fuser_mlir.dialects.program import main_function
+from fuser_mlir.domain.axes import Base, IterType
+from fuser_mlir.domain.dtypes import DType
+from fuser_mlir.domain.symbolic import Expr
+from fuser_mlir.errors import FuserError, Location
+from fuser_mlir.rewrites.patterns import erase_dead_ops
+from fuser_mlir.runtime.executor import Executor
+
+
+class _Lookup(NamedTuple):
+    name: str
+    axis: int
+    size: Expr
+    location: Location | None
+
+
+class IndexCheck:
+    def __init__(self, module: ModuleOp) -> None:
+        module = module.clone()
+        function = main_function(module)
+        erase_dead_ops(function)
+        ops = [op for op in Fusion.of(function).ops if isinstance(op, GatherOp | ScatterOp)]
+        self._lookups = [
+            _Lookup(op.name, op.axis.data, op.operand_type().shape[op.axis.data], location_of(op))
+            for op in ops
+        ]
+        returned = function.get_return_op()
+        assert returned is not None
+        returned.operands = [end for op in ops for end in _extremes(op.operands[1], returned)]
+        _keep_only_what_is_returned(returned)
+        function.update_function_type()
+        self._executor = Executor(module, approximate=False)
+
+    def run(self, inputs: Sequence[Any], device: object = None) -> None:
+        """Raises for the first op that has an index out of range. It waits for the device."""
+        if not self._lookups:
+            return
+        _, sizes = self._executor.bind(inputs, device)
+        ends = [int(end.item()) for end in self._executor.run(inputs, device)]
+        for lookup, lowest, highest in zip(self._lookups, ends[::2], ends[1::2], strict=True):
+            size = lookup.size.evaluate(sizes)
+            if lowest < 0 or highest >= size:
+                raise FuserError(
+                    f"{lookup.name}: the index {lowest if lowest < 0 else highest} is out of range "
+                    f"for axis {lookup.axis}, which has the size {size}",
+                    lookup.location,
+                )
+
+
+def _extremes(index: SSAValue, before: Operation) -> list[SSAValue]:
+    """The lowest and the highest element. Those of an empty tensor pass any check."""
+    wide = CastOp.make([index], DType.I64)
+    axes = [Base(0, size, IterType.REDUCTION) for size in type_of(index).shape]
+    ends = [ReduceOp.make([wide.result], None, axes, combiner=name) for name in ("min", "max")]
+    Rewriter.insert_op([wide, *ends], InsertPoint.before(before))
+    return [end.result for end in ends]
+
+
+def _keep_only_what_is_returned(returned: Operation) -> None:
+    """Updates and schedules go too, though nothing marks them as dead."""
+    assert returned.parent is not None
+    for op in reversed(list(returned.parent.ops)[:-1]):
+        if not any(result.first_use for result in op.results):
+            Rewriter.erase_op(op)
+        elif not isinstance(op, TensorOp):
+            raise FuserError(
+                "indices that are computed from random numbers can be checked only if the random "
+                "op has rng_seed and rng_offset",
+                location_of(op),
+            )
