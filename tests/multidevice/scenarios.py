@@ -106,7 +106,7 @@ def part(whole, mesh, x=None, y=None):
 
 
 def kinds(fd, inputs):
-    steps = fd.fec._executor.resolve(inputs).plan.steps
+    steps = fd._compiled()._executor.resolve(inputs).plan.steps
     return [step.communication.kind.value for step in steps if isinstance(step, Communicate)]
 
 
@@ -337,22 +337,27 @@ def a_rank_that_is_late_or_dead_is_an_error():
         with Job() as jobs[mesh[0]]:
             job = jobs[mesh[0]]
             job.output(job.ops.sum(job.input(a, mesh, x=1), [1]), a.sum(1), mesh)
-        job.fd._compiled()
         kinds(job.fd, job.inputs)  # compiles, so that the ranks then arrive together
         Communicator.instance().barrier()
         os.environ["FUSER_TIMEOUT"] = "60" if mesh[0] == 0 else "5"
         job.check("allreduce")
-    Communicator.instance().barrier()
+    (FOLDER / f"{RANK}.ready").touch()
+    wait_for(*(f"{rank}.ready" for rank in ALL))
     if RANK == 3:
         write_report()
         os._exit(0)
     if RANK == 1:
-        while not (FOLDER / "2.json").exists():
-            time.sleep(0.1)
-        return
+        return wait_for("2.json")
     job = jobs[0 if RANK == 0 else 1]
     with pytest.raises(FuserError, match=f"the allreduce on rank {RANK} failed"):
         job.fd.execute(job.inputs)
+
+
+def wait_for(*names):
+    deadline = time.monotonic() + 90
+    while not all((FOLDER / name).exists() for name in names):
+        assert time.monotonic() < deadline
+        time.sleep(0.1)
 
 
 def write_report():
