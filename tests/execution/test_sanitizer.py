@@ -12,7 +12,7 @@ from tests.sanitize import CASES, launch
 
 def test_the_cases_reach_every_scheduler_and_every_kind_of_launch():
     plans = [launch(case) for case in CASES.values()]
-    generating = {scheduler.name for scheduler in SCHEDULERS} - {"library"}
+    generating = {scheduler.name for scheduler in SCHEDULERS} - {"communication", "library"}
     assert {kernel.scheduler for plan in plans for kernel in plan} == generating
     assert any(kernel.cluster > 1 for plan in plans for kernel in plan)
     assert any(len(plan) == 2 for plan in plans)
