@@ -32,6 +32,7 @@ from fuser_mlir.rewrites.presegment import PRESEGMENT_PASSES
 from fuser_mlir.rewrites.presegment.relax_precision import RelaxPrecisionPass
 from fuser_mlir.rewrites.sharding import GLOBAL_PASSES, LocalizePass
 from fuser_mlir.rewrites.share_functions import ShareKernelsPass, ShareSegmentsPass
+from fuser_mlir.rewrites.verify_schedule import VerifySchedulePass
 from fuser_mlir.scheduling.device import device_named, set_device
 from fuser_mlir.scheduling.extraction import SegmentPass
 from fuser_mlir.scheduling.registry import AutoSchedulePass
@@ -141,6 +142,7 @@ class FuserPipeline(Pipeline):
             ConfigurePass(self.sizes, self.device),
             ApplySchedulePass(),
             ConcretizePass(),
+            VerifySchedulePass(),
             ShardPipeline(self.rank),
             PresegmentPipeline(self.approximate),
             SegmentPass(),

@@ -153,7 +153,7 @@ def _levels(groups: list[list[Stage]], depth: int) -> list[list[list[Stage]]]:
             stuck = (stage for n in waiting for stage in groups[n] if stage.domain.inline > depth)
             culprit = max(stuck, key=lambda stage: len(stage.consumers))
             raise inline_refusal(
-                culprit, depth, "a consumer needs another's result over the whole loop"
+                culprit, depth, "one consumer needs another, which is not inlined that far"
             )
         levels.append([groups[n] for n in ready])
         for n in ready:

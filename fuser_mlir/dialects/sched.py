@@ -16,7 +16,7 @@ from xdsl.irdl import (
 from xdsl.parser import Parser
 from xdsl.printer import Printer
 
-from fuser_mlir.dialects.attributes import Index, Int, Ints, Word
+from fuser_mlir.dialects.attributes import Index, Int, Ints, Word, Words
 from fuser_mlir.dialects.keyword_op import KeywordOp
 
 
@@ -191,7 +191,11 @@ class TransformLikeOp(FollowOp):
 
 @irdl_op_definition
 class ParallelizeLikeOp(FollowOp):
+    """Copies the parallel types that are listed in `only`, or else all."""
+
     name = "sched.parallelize_like"
+
+    only = opt_prop_def(Words)
 
 
 @irdl_op_definition

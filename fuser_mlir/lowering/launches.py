@@ -39,22 +39,7 @@ def checked_stages(function: FuncOp) -> list[Stage]:
             for output in outputs:  # consumers read registers, not what went to global memory
                 copy = schedule.cache_fork(output)
                 set_domain(copy, replace(domain_of(copy), memory=None))
-    stages = find_stages(Fusion.of(function))
-    for stage in stages:
-        if stage.domain.buffers > 1 and (problem := _circular_buffer_problem(stage)):
-            raise schedule_error(stage.op.result, f"cannot be circular buffered: {problem}")
-    return stages
-
-
-def _circular_buffer_problem(stage: Stage) -> str | None:
-    domain = stage.domain
-    if isinstance(stage.op, ReduceOp) or stage.producers:
-        return "only a cache of an input can be fetched ahead"
-    if not stage.consumers or domain.memory in (MemoryType.GLOBAL, MemoryType.WORKSPACE):
-        return "it is in global memory"
-    if all(axis in domain.parallel for axis in domain.loop[: domain.inline]):
-        return f"no serial axis of {domain.show(domain.loop)} lies within its inline position"
-    return None
+    return find_stages(Fusion.of(function))
 
 
 def partition(stages: list[Stage]) -> list[list[Stage]]:

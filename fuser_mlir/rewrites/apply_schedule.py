@@ -49,9 +49,9 @@ def _apply(op: sched.SchedOp) -> SSAValue | None:
         return _follow(op, op.at.data if op.at else -1)
     match op:
         case sched.ParallelizeOp():
-            schedule.parallelize(op.tensor, op.axis.data, _member(ParallelType, op.on))
+            schedule.parallelize(op.tensor, op.axis.data, _member(ParallelType, op.on.data))
         case sched.SetMemoryOp():
-            schedule.set_memory(op.tensor, _member(MemoryType, op.to))
+            schedule.set_memory(op.tensor, _member(MemoryType, op.to.data))
         case sched.CircularBufferOp():
             schedule.circular_buffer(op.tensor, op.depth.data)
         case sched.CacheAfterOp():
@@ -103,16 +103,17 @@ def _follow(op: sched.FollowOp, position: int) -> None:
         case sched.TransformLikeOp():
             schedule.transform_like(op.reference, op.selected, position)
         case sched.ParallelizeLikeOp():
-            schedule.parallelize_like(op.reference, op.selected, position)
+            kinds = [_member(ParallelType, word) for word in (op.only.data if op.only else ())]
+            schedule.parallelize_like(op.reference, op.selected, position, kinds)
         case sched.InlineAtOp():
             schedule.inline_at(op.reference, position, op.best_effort is not None, op.selected)
 
 
-def _member(enum: type[E], word: Word) -> E:
+def _member(enum: type[E], word: str) -> E:
     members = {member.value: member for member in enum}
-    if word.data not in members:
-        raise ScheduleError(f"{word.data} is not one of {', '.join(members)}")
-    return members[word.data]
+    if word not in members:
+        raise ScheduleError(f"{word} is not one of {', '.join(members)}")
+    return members[word]
 
 
 @dataclass(frozen=True)

@@ -33,6 +33,8 @@ class PointwiseParameters:
     """How many rows a thread takes its vector from, reading what repeats along them only once."""
     columns: int = 0
     """How many inner axes make a row, if `rows` is above 1."""
+    batch: int = 1
+    """Vectors that a thread takes along a row."""
 
 
 class PointwiseScheduler(Scheduler[PointwiseParameters]):
@@ -61,11 +63,12 @@ class PointwiseScheduler(Scheduler[PointwiseParameters]):
             tiler.split("flat", lane=parameters.vector)
             tiler.split("row", batch=parameters.rows)
             flat = "flat" if row is None else tiler.merge("row", "flat")
-            tiler.split(flat, thread=parameters.threads)
+            tiler.split(flat, thread=parameters.threads, step=parameters.batch)
             tiler.arrange(
                 {
                     flat: ParallelType.BIDX,
                     "thread": ParallelType.TIDX,
+                    "step": ParallelType.UNROLL,
                     "batch": ParallelType.UNROLL,
                     "lane": ParallelType.VECTORIZE,
                 }

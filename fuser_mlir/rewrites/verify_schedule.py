@@ -1,0 +1,52 @@
+"""Checks the rules of a schedule that involve several tensors. The verifier checks the others."""
+
+from dataclasses import dataclass
+
+from xdsl.context import Context
+from xdsl.dialects.builtin import ModuleOp
+from xdsl.dialects.func import FuncOp
+from xdsl.passes import ModulePass
+
+from fuser_mlir.analysis.equal_extents import equal_extents
+from fuser_mlir.analysis.fusion import Fusion
+from fuser_mlir.analysis.loop_nest import NestBuilder
+from fuser_mlir.analysis.stages import Stage, find_stages
+from fuser_mlir.dialects.fuser import ReduceOp, domain_of
+from fuser_mlir.dialects.locations import schedule_error
+from fuser_mlir.dialects.program import functions
+from fuser_mlir.domain.tensor_domain import MemoryType
+
+
+def verify_schedule(function: FuncOp) -> None:
+    """Extents that only the launch can compare count as equal."""
+    fusion = Fusion.of(function)
+    domains = [domain_of(op.result) for op in fusion.ops if op.domain is not None]
+    if not any(domain.inline or domain.buffers > 1 for domain in domains):
+        return
+    stages, extents = find_stages(fusion), equal_extents(fusion)
+    for stage in stages:
+        if stage.domain.buffers > 1 and (problem := _circular_buffer_problem(stage, fusion)):
+            raise schedule_error(stage.op.result, f"cannot be circular buffered: {problem}")
+    NestBuilder(stages, lambda a, b: not (a - b).substitute(extents).constant).build()
+
+
+def _circular_buffer_problem(stage: Stage, fusion: Fusion) -> str | None:
+    domain = stage.domain
+    if isinstance(stage.op, ReduceOp) or stage.producers:
+        return "only a cache of an input can be fetched ahead"
+    if stage.op in fusion.output_ops or domain.memory in (MemoryType.GLOBAL, MemoryType.WORKSPACE):
+        return "it is in global memory"
+    if all(axis in domain.parallel for axis in domain.loop[: domain.inline]):
+        return f"no serial axis of {domain.show(domain.loop)} lies within its inline position"
+    return None
+
+
+@dataclass(frozen=True)
+class VerifySchedulePass(ModulePass):
+    """Refuse inline positions and circular buffers that no loop nest can realize."""
+
+    name = "verify-schedule"
+
+    def apply(self, ctx: Context, op: ModuleOp) -> None:
+        for function in functions(op):
+            verify_schedule(function)
