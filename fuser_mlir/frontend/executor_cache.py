@@ -11,11 +11,13 @@ from fuser_mlir.frontend.multidevice import Sharding
 from fuser_mlir.runtime.index_check import IndexCheck
 from fuser_mlir.runtime.sharded_executor import ShardedExecutor, executor_for
 
+_VECTORS = (list, tuple)
+
 
 def flattened(inputs: Sequence[Any]) -> Sequence[Any]:
     """A list or tuple among the inputs is a vector of scalars."""
     for value in inputs:
-        if isinstance(value, (list, tuple)):
+        if issubclass(type(value), _VECTORS):  # `isinstance` is slow to refuse a torch tensor
             return [
                 x for item in inputs for x in (item if isinstance(item, list | tuple) else [item])
             ]

@@ -4,6 +4,7 @@ The checks of the inputs are skipped for a key that has been seen, so a key hold
 look at. The one exception is the range of an integer scalar, which is checked at each call.
 """
 
+import sys
 from collections.abc import Callable, Hashable, Sequence
 from typing import Any
 
@@ -13,6 +14,7 @@ from fuser_mlir.scheduling.device import VECTOR_BYTES
 PYTHON_NUMBERS = frozenset({bool, int, float, complex})
 
 KeyFunction = Callable[[Sequence[Any], object], Hashable]
+Matcher = Callable[[Sequence[Any]], bool]
 
 
 def key_function(signature: Signature) -> KeyFunction:
@@ -32,6 +34,46 @@ def key_function(signature: Signature) -> KeyFunction:
         return tuple(found)
 
     return key
+
+
+def matcher(signature: Signature, example: Sequence[Any]) -> Matcher:
+    """A test that passes only inputs with the example's key, several times faster than a key.
+
+    torch's guards compare the class, dispatch keys, dtype, device, shape and strides.
+    """
+    tensors = [at for at in range(len(example)) if at not in signature.scalars]
+    kinds = {at: type(example[at]) for at in signature.scalars}
+    sizes = {at: example[at] for at in signature.size_scalars}
+    if not PYTHON_NUMBERS.issuperset(kinds.values()):
+        return never
+    count, offsets = len(example), [(at, example[at].data_ptr() % VECTOR_BYTES) for at in tensors]
+    guards = sys.modules["torch"]._C._dynamo.guards.TensorGuards(
+        *(example[at] for at in tensors), dynamic_dims_sizes=None, dynamic_dims_strides=None
+    )
+    same_form = guards.check
+
+    def same_form_with_scalars(*inputs: Any) -> bool:
+        for at, kind in kinds.items():
+            if type(inputs[at]) is not kind or (at in sizes and inputs[at] != sizes[at]):
+                return False
+        return same_form(*map(inputs.__getitem__, tensors))
+
+    check = same_form_with_scalars if kinds else same_form
+
+    def matches(inputs: Sequence[Any]) -> bool:
+        if len(inputs) != count or not check(*inputs):
+            return False
+        for at, offset in offsets:
+            address = inputs[at].data_ptr()
+            if not address or address % VECTOR_BYTES != offset:
+                return False
+        return True
+
+    return matches
+
+
+def never(inputs: Sequence[Any]) -> bool:
+    return False
 
 
 def _tensors_key(tensors: Sequence[Any], device: object) -> Hashable:

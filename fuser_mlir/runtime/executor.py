@@ -18,12 +18,12 @@ from fuser_mlir.pipeline import FuserPipeline, flatten, run_passes
 from fuser_mlir.runtime.adapters import on_numpy_views, with_plain_scalars
 from fuser_mlir.runtime.arrays import describe_input
 from fuser_mlir.runtime.backend import Run
-from fuser_mlir.runtime.call_key import key_function
+from fuser_mlir.runtime.call_key import Matcher, key_function, matcher, never
 from fuser_mlir.runtime.gpu_backends import TorchBackend
 from fuser_mlir.runtime.overwriting import with_exclusive_targets
 from fuser_mlir.runtime.placement import Placement, place
 from fuser_mlir.runtime.plan import Plan
-from fuser_mlir.runtime.plan_cache import Target, plan_for
+from fuser_mlir.runtime.plan_cache import Target, compile_plan, plan_for
 from fuser_mlir.runtime.signature import Signature
 from fuser_mlir.scheduling.device import Device, set_device
 
@@ -36,6 +36,13 @@ class Call(NamedTuple):
     placement: Placement
     plan: Plan
     sizes: Mapping[str, int]
+
+
+class _Prepared(NamedTuple):
+    device: object
+    """What the caller asked for."""
+    matches: Matcher
+    run: Run
 
 
 class Executor:
@@ -52,26 +59,16 @@ class Executor:
         self._pipeline = FuserPipeline(approximate=approximate)
         self._program = f"{fingerprint(module)} {self._pipeline!r}"
         self._plans: dict[Target, list[Plan]] = {}
-        self._prepared: dict[object, Run] = {}
+        self._prepared: dict[object, _Prepared] = {}
+        self._recent = _Prepared(None, never, list)
         self._key = key_function(self.signature)
         self._lock = threading.Lock()
 
     def run(self, inputs: Sequence[Any], device: object = None) -> list[Any]:
-        try:
-            key = self._key(inputs, device)
-            prepared = self._prepared.get(key)
-        except Exception:  # not torch tensors: the checks say what is wrong, if anything is
-            key = prepared = None
-        if prepared is None:
-            call = self.resolve(inputs, device)
-            prepared = self._prepare(call)
-            if targets := call.plan.updated:
-                prepared = with_exclusive_targets(prepared, inputs, self.signature.scalars, targets)
-            if key is not None and self._depends_on_key_alone(call):
-                if len(self._prepared) >= _MAX_PREPARED:
-                    self._prepared.clear()
-                self._prepared[key] = prepared
-        return prepared(inputs)
+        asked, matches, run = self._recent
+        if device is asked and matches(inputs):
+            return run(inputs)
+        return self._find_run(inputs, device)(inputs)
 
     def resolve(self, inputs: Sequence[Any], device: object = None) -> Call:
         """Checks the inputs, and finds or compiles the plan for them."""
@@ -79,9 +76,7 @@ class Executor:
         target = placement.backend.target
         with self._lock:
             while not (found := self.find_plan(target, sizes)):
-                lower = partial(self.lower, target.device, sizes)
-                plan = plan_for(self._program, target, sizes, lower)
-                self._plans.setdefault(target, []).append(plan)
+                self._plans.setdefault(target, []).append(self._new_plan(target, sizes))
         return Call(placement, *found)
 
     def bind(
@@ -121,6 +116,31 @@ class Executor:
         names = [each.name for each in passes]
         run_passes(module, passes[: names.index(last_pass) + 1] if last_pass else passes)
         return module
+
+    def _new_plan(self, target: Target, sizes: Mapping[str, int]) -> Plan:
+        lower = partial(self.lower, target.device, sizes)
+        if type(self).lower is not Executor.lower:  # then the program does not determine the plan
+            return compile_plan(target, sizes, lower)
+        return plan_for(self._program, target, sizes, lower)
+
+    def _find_run(self, inputs: Sequence[Any], device: object) -> Run:
+        try:
+            key = self._key(inputs, device)
+            prepared = self._prepared.get(key)
+        except Exception:  # not torch tensors: the checks say what is wrong, if anything is
+            key = prepared = None
+        if prepared is None:
+            call = self.resolve(inputs, device)
+            run = self._prepare(call)
+            if targets := call.plan.updated:
+                run = with_exclusive_targets(run, inputs, self.signature.scalars, targets)
+            if key is None or not self._depends_on_key_alone(call):
+                return run
+            if len(self._prepared) >= _MAX_PREPARED:
+                self._prepared.clear()
+            prepared = self._prepared[key] = _Prepared(device, matcher(self.signature, inputs), run)
+        self._recent = prepared
+        return prepared.run
 
     def _depends_on_key_alone(self, call: Call) -> bool:
         """Without CUDA tensors, the environment and the current device decide the placement."""

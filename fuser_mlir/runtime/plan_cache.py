@@ -59,7 +59,7 @@ def plan_for(
         with _without_garbage_collection():
             key = repr((program, target, None if target.is_simulated else nvrtc.identity()))
             if (plan := disk_cache.load(key, sizes)) is None:
-                plan = _compile(target, sizes, lower)
+                plan = compile_plan(target, sizes, lower)
                 disk_cache.store(key, plan if target.is_simulated else _without_ir(plan))
         shelf.plans.append(plan)
         return plan
@@ -70,7 +70,8 @@ def forget_plans() -> None:
     _shelf.cache_clear()
 
 
-def _compile(target: Target, sizes: Mapping[str, int], lower: Callable[[], ModuleOp]) -> Plan:
+def compile_plan(target: Target, sizes: Mapping[str, int], lower: Callable[[], ModuleOp]) -> Plan:
+    """Consults no cache of plans."""
     if not target.is_simulated:
         nvrtc.warm_up(target.device.arch)
     plan = Plan.of(lower())

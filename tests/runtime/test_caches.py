@@ -78,6 +78,16 @@ def test_definitions_that_python_finds_equal_are_not(compiles):
     assert (signs, len(compiles)) == ([False, True], 3)
 
 
+def test_an_executor_with_a_lowering_of_its_own_shares_no_plans(folder):
+    class Tripling(Executor):
+        def lower(self, device, sizes):
+            return Executor(scale(3.0)._recording.module).lower(device, sizes)
+
+    module = scale()._recording.module
+    for kind, factor in ((Tripling, 3), (Executor, 2), (Tripling, 3)):
+        np.testing.assert_array_equal(kind(module).run([X])[0], factor * X)
+
+
 def test_each_equal_definition_gets_errors_at_its_own_line():
     with FusionDefinition() as fd:
         fd.add_output(fd.ops.reshape(fd.define_tensor([-1, -1], True), [5, 7]))

@@ -8,7 +8,7 @@ import pytest
 import torch
 
 from fuser_mlir import DataType, FuserError, FusionDefinition
-from fuser_mlir.runtime.call_key import key_function
+from fuser_mlir.runtime.call_key import key_function, matcher
 from fuser_mlir.runtime.signature import Signature
 
 
@@ -28,8 +28,9 @@ def centered():
     return fd, lambda x: (x - x.amax(1, keepdim=True)).sum(0)
 
 
-def key(inputs, device=None):
-    return key_function(Signature(scaled()._recording.function))(inputs, device)
+@pytest.fixture(scope="module")
+def signature():
+    return Signature(scaled()._recording.function)
 
 
 def without_memory():
@@ -38,18 +39,35 @@ def without_memory():
     return x
 
 
-def test_other_values_of_the_same_form_have_the_same_key():
-    assert key([torch.ones(4, 4), 1.0]) == key([torch.zeros(4, 4), 2.0])
+def test_other_values_of_the_same_form_find_the_same_run(signature):
+    key, first, second = key_function(signature), [torch.ones(4, 4), 1.0], [torch.zeros(4, 4), 2.0]
+    assert key(first, None) == key(second, None)
+    assert matcher(signature, first)(second)
 
 
-def test_inputs_that_mean_something_else_have_other_keys():
-    x, z = torch.ones(4, 4), torch.ones(4, 4, dtype=torch.complex64)
-    tensors = [x, x.T, x[:2], x.int(), x._neg_view(), z, z.conj(), without_memory()]
-    tensors += [torch.ones(17)[1:].view(4, 4), torch.nn.Parameter(x)]
+def test_inputs_that_mean_something_else_do_not(signature):
+    key, x = key_function(signature), torch.ones(4, 4)
+    z = x.to(torch.complex64)
+    tensors = [x, x.T, x[:2], x[None], x.int(), x._neg_view(), z, z.conj(), without_memory()]
+    tensors += [torch.ones(17)[1:].view(4, 4), torch.nn.Parameter(x), x.to("meta")]
     scalars = [1, True, 1j, np.float32(1), np.int32(1), torch.tensor(1.0), torch.ones(1)]
     calls = [*([t, 1.0] for t in tensors), *([x, s] for s in scalars), [x, 1.0, 1.0]]
-    keys = [*map(key, calls), key([x, 1.0], 1), key([x, 1.0], True)]
+    keys = [*(key(call, None) for call in calls), key([x, 1.0], 1), key([x, 1.0], True)]
     assert len(set(keys)) == len(keys)
+    strangers = [[x], [], [x.numpy(), 1.0], [x.to_sparse(), 1.0], [1.0, x], [[x], 1.0]]
+    for example in (calls[0], calls[6]):
+        matches = matcher(signature, example)
+        assert [call is example for call in calls + strangers] == [*map(matches, calls + strangers)]
+
+
+def test_a_scalar_that_sets_a_size_counts_by_its_value():
+    with FusionDefinition() as fd:
+        x = fd.define_tensor([-1], contiguity=True)
+        fd.add_output(fd.ops.pad(x, [0, fd.define_scalar(dtype=DataType.Int)]))
+    signature, x = Signature(fd._recording.function), torch.ones(4)
+    key, matches = key_function(signature), matcher(signature, [x, 2])
+    assert key([x, 2], None) != key([x, 3], None)
+    assert matches([x, 2]) and not matches([x, 3])
 
 
 def test_a_tensor_without_memory_is_refused():
