@@ -27,6 +27,7 @@ from fuser_mlir.dialects.fuser.tensor_op import may_stretch
 from fuser_mlir.dialects.locations import set_location
 from fuser_mlir.dialects.program import main_function
 from fuser_mlir.domain.dtypes import DType
+from fuser_mlir.domain.limits import MAX_OPS
 from fuser_mlir.errors import FuserError, Location
 
 P = ParamSpec("P")
@@ -66,6 +67,8 @@ class Recording:
     def add(self, op: Op) -> Op:
         for operand in op.operands:
             self.check_own(operand)
+        if self._values >= MAX_OPS:
+            raise FuserError(f"the limit is {MAX_OPS} tensors in one definition")
         self.function.body.block.insert_op_before(op, self.returned)
         set_location(op, user_location())
         for result in op.results:

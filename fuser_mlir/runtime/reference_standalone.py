@@ -42,12 +42,12 @@ def evaluate_standalone(
         raise FuserError("the reference evaluator cannot know what attention's dropout dropped")
     result = np.asarray(NUMPY_FUNCTIONS[op.function](*operands)[op.output])
     # Fused attention rounds its weights to the operands' type.
-    coarser = 1 << 12 if op.operand_type().dtype.is_reduced_float else _growth(x.shape[-1])
+    coarser = 1 << 10 if op.operand_type().dtype.is_reduced_float else _growth(x.shape[-1])
     return result, np.full_like(result, np.abs(result).max(initial=0) * coarser)
 
 
 def _growth(terms: int) -> float:
-    return 1 + terms**0.5 / 8
+    return 1 + terms**0.5 / 32
 
 
 def _argsort(x: Array, axis: int, descending: bool) -> Array:

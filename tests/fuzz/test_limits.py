@@ -6,6 +6,7 @@ import pytest
 from fuser_mlir import FuserError, FusionDefinition, ops
 from fuser_mlir.dialects.text import parse_module
 from fuser_mlir.domain import limits
+from fuser_mlir.frontend import recording
 from fuser_mlir.runtime import executor, nvrtc
 from fuser_mlir.tools import opt
 from tests.hazards.fusions import define
@@ -45,6 +46,14 @@ def test_a_file_past_the_limit_is_refused(tmp_path, capsys):
 def test_the_builder_refuses_too_high_a_rank():
     with FusionDefinition() as fd, pytest.raises(FuserError, match="reshape: .* at most 32 axes"):
         ops.reshape(fd.define_tensor([4]), [1] * 32 + [4])
+
+
+def test_the_builder_refuses_too_many_ops(monkeypatch):
+    monkeypatch.setattr(recording, "MAX_OPS", 3)
+    with FusionDefinition() as fd:
+        third = ops.neg(ops.neg(fd.define_tensor([4])))
+        with pytest.raises(FuserError, match="neg: the limit is 3 tensors"):
+            ops.neg(third)
 
 
 def test_a_failed_compile_can_be_retried(monkeypatch):
