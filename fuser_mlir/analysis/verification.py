@@ -55,6 +55,8 @@ def _verify_op(op: Operation, visible: set[SSAValue]) -> None:
     with blame(op):
         if not visible.issuperset(op.operands):
             raise FuserError(f"{op.name} uses a value before its definition, or outside its region")
+        if isinstance(op, FuncOp) and len(op.body.blocks) == 1 and op.get_return_op() is None:
+            raise FuserError("a function ends in func.return")
     for block in (block for region in op.regions for block in region.blocks):
         _verify_block(block, set() if isinstance(op, FuncOp) else visible)
     try:

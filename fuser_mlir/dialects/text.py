@@ -52,6 +52,8 @@ def parse_module(text: str, file: str = "<string>") -> builtin.ModuleOp:
     parser = None
     try:
         parser = _LocatingParser(make_context(), text.removeprefix("\ufeff"), file)
+        if parser.is_at_end:
+            parser.raise_error("there is no IR here: expected a func.func or a module")
         return parser.parse_module()
     except ParseError as error:
         raise FuserError(error.msg, _place(error.span, file)) from None
@@ -101,6 +103,10 @@ class _LocatingParser(Parser):
     @property
     def place(self) -> Location:
         return self._lines.locate(self._current_token.span.start)
+
+    @property
+    def is_at_end(self) -> bool:
+        return not self._current_token.text
 
     def parse_operation(self) -> Operation:
         place = self.place

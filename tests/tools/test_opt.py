@@ -106,7 +106,11 @@ def test_parts_fail_alone_and_keep_their_line_numbers(fuser_opt):
 @pytest.mark.parametrize(
     ("text", "arguments", "message"),
     [
-        ("", COMPILE, r"(f.mlir:1:1|fuser-opt): error: "),
+        ("", COMPILE, "f.mlir:1:1: error: there is no IR here"),
+        ("// to do\n", (), "f.mlir:2:1: error: there is no IR here"),
+        (NEGATE.replace("%x : !fuser.tv<[N], f32>", "%x"), (), ".*fuser.neg expects a type like"),
+        (NEGATE.replace("%x : !fuser.tv<[N], f32>", "%x : f32"), (), "f.mlir:2:.*a type like"),
+        (NEGATE.replace("func.return", "//"), (), "f.mlir:1:1: error: .*ends in func.return"),
         ("\0\1\2", (), r"f.mlir:1:1: error: "),
         (NEGATE[:-3], (), r"f.mlir:3:\d+: error: "),
         (NEGATE.replace("neg", "nag"), (), r"f.mlir:2:\d+: error: .*fuser.nag"),

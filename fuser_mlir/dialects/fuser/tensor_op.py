@@ -5,8 +5,9 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from typing import Any, ClassVar, NamedTuple, Self
 
-from xdsl.ir import OpResult, SSAValue
+from xdsl.ir import Attribute, OpResult, SSAValue
 from xdsl.irdl import opt_prop_def, traits_def, var_operand_def, var_result_def
+from xdsl.parser import Parser
 from xdsl.rewriter import Rewriter
 from xdsl.traits import Pure
 
@@ -61,6 +62,13 @@ class TensorOp(KeywordOp):
             op.erase()  # or its operands would keep it as a user
             raise
         return op
+
+    @classmethod
+    def parse_result_types(cls, parser: Parser, operands: Sequence[SSAValue]) -> list[Attribute]:
+        start, types = parser.pos, super().parse_result_types(parser, operands)
+        if not types or not all(isinstance(each, TensorType) for each in types):
+            parser.raise_error(f"{cls.name} expects a type like `: !fuser.tv<[M, 8], f32>`", start)
+        return types
 
     @property
     def result(self) -> OpResult:
