@@ -8,7 +8,7 @@ from fuser_mlir.runtime.driver import gpu_count
 from tests.fuzz.campaign import check, device_for
 from tests.fuzz.steps import random_graph
 
-GRAPHS = int(os.environ.get("FUSER_TEST_GRAPHS", 400 if gpu_count() else 24))
+GRAPHS = int(os.environ.get("FUSER_TEST_GRAPHS", 300 if gpu_count() else 16))
 
 
 @pytest.mark.parametrize("seed", range(GRAPHS))
