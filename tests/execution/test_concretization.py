@@ -78,6 +78,19 @@ def test_reshape_to_run_time_sizes():
         fd.execute([x, 5, 3])
 
 
+def test_run_time_minus_one_is_inferred():
+    with FusionDefinition() as fd:
+        x = fd.define_tensor([-1, -1], True)
+        fd.add_output(fd.ops.reshape(x, [integer(fd), integer(fd)]))
+    x = numbered(3, 4)
+    for shape in [(2, -1), (-1, 12), (-1, 4)]:
+        assert_outputs(fd.execute([x, *shape]), x.reshape(shape))
+    with pytest.raises(FuserError, match="number of elements"):
+        fd.execute([x, 5, -1])
+    with pytest.raises(FuserError, match="reshape"):
+        fd.execute([x, -1, -1])
+
+
 def test_axes_that_a_run_time_reshape_leaves_alone_do_not_prevent_fusion():
     with FusionDefinition() as fd:
         x = fd.define_tensor([-1, -1], True)

@@ -56,6 +56,16 @@ def test_reshape_that_strides_cannot_describe_is_copied(four_views):
     assert [np.shares_memory(got, x) for got in outputs] == [True, False, True, True]
 
 
+def test_reshape_of_a_slice_leaves_the_strided_axis_alone():
+    with FusionDefinition() as fd:
+        x = fd.define_tensor([-1, -1])
+        fd.add_output(fd.ops.reshape(fd.ops.slice(x, [1, 0], x.shape()), [3, -1, 1]))
+    x = numbered(4, 4)[:, :3]
+    (got,) = fd.execute([x])
+    np.testing.assert_array_equal(got, x[1:, :, None])
+    assert np.shares_memory(got, x)
+
+
 def test_view_of_another_output_follows_its_layout():
     with FusionDefinition() as fd:
         y = fd.ops.neg(fd.define_tensor([4, 6], True, stride_order=[0, 1]))

@@ -66,11 +66,13 @@ def _running_products(extents: list[Expr]) -> list[Expr]:
 
 
 def _solve(left: Expr, right: Expr) -> dict[str, Expr] | None:
-    """The value of the one symbol that `left` is a multiple of, at which it equals `right`."""
+    """The value of the one symbol that `left` is linear in, at which it equals `right`."""
     if len(left.symbols) != 1 or not left.symbols.isdisjoint(right.symbols):
         return None
     (name,) = left.symbols
+    left, right = left - left.offset, right - left.offset
     factor = left.content
-    if left != symbol(name) * factor or right.content % factor or right == factor:
+    if left != symbol(name) * factor or right.content % factor:
         return None
-    return {name: right // factor}
+    # Extents of 0 and 1 are settled as such, and never by substitution.
+    return None if right in (0, factor) else {name: right // factor}
