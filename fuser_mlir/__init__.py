@@ -1,12 +1,19 @@
 """A GPU fusion compiler: nvFuser's model, rebuilt as xDSL dialects."""
 
+from fuser_mlir import pytorch_utils
 from fuser_mlir.errors import FuserError, ScheduleError
 from fuser_mlir.frontend import multidevice, ops
+from fuser_mlir.frontend.caches import LRUCache, LruFusionCache
+from fuser_mlir.frontend.compat.fusion_cache import FusionCache
+from fuser_mlir.frontend.compat.old_definition import compute_contiguity
 from fuser_mlir.frontend.compat.operators import install_operators
 from fuser_mlir.frontend.data_type import DataType
 from fuser_mlir.frontend.definition import FusionDefinition
 from fuser_mlir.frontend.descriptors import compute_tensor_descriptor
 from fuser_mlir.frontend.dtensors import execute_with_dtensors
+from fuser_mlir.frontend.executor_cache import FusionExecutorCache
+from fuser_mlir.frontend.fusion import Fusion, FusionGuard
+from fuser_mlir.frontend.profiler import PythonProfiler
 from fuser_mlir.frontend.scheduling import idm, schedule
 from fuser_mlir.frontend.scheduling.enums import (
     CacheOp,
@@ -27,8 +34,9 @@ from fuser_mlir.frontend.scheduling.parameters import (
     SchedulerType,
 )
 from fuser_mlir.frontend.values import TensorView, Val
+from fuser_mlir.frontend.version import version
 
-__version__ = "0.1.0"
+__version__ = version()
 
 install_operators()
 
@@ -39,17 +47,24 @@ __all__ = [
     "DataType",
     "Expr",
     "FuserError",
+    "Fusion",
+    "FusionCache",
     "FusionDefinition",
+    "FusionExecutorCache",
+    "FusionGuard",
     "HeuristicParams",
     "IdMappingMode",
     "IterDomain",
     "KernelExecutor",
+    "LRUCache",
     "LaunchParams",
     "LoadStoreOpType",
+    "LruFusionCache",
     "MemoryType",
     "Merge",
     "ParallelType",
     "PointwiseParams",
+    "PythonProfiler",
     "ReductionParams",
     "ReshapeOp",
     "ScheduleError",
@@ -59,10 +74,13 @@ __all__ = [
     "TensorDomain",
     "TensorView",
     "Val",
+    "compute_contiguity",
     "compute_tensor_descriptor",
     "execute_with_dtensors",
     "idm",
     "multidevice",
     "ops",
+    "pytorch_utils",
     "schedule",
+    "version",
 ]

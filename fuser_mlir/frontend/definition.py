@@ -2,32 +2,35 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from contextvars import Token
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any, Self
 
-from fuser_mlir.analysis.fusion import Fusion
 from fuser_mlir.analysis.verification import verify_module
 from fuser_mlir.dialects.fuser import ScalarType, TensorType, set_domain
 from fuser_mlir.dialects.text import parse_module, print_module
-from fuser_mlir.domain.dtypes import Category, Number
+from fuser_mlir.domain.dtypes import DType, Number
 from fuser_mlir.domain.symbolic import symbol
 from fuser_mlir.errors import FuserError
 from fuser_mlir.frontend import ops
-from fuser_mlir.frontend.data_type import DATA_TYPE_OF, DataType, category, storage
+from fuser_mlir.frontend.compat.keywords import formerly, ignoring
+from fuser_mlir.frontend.compat.old_definition import OldDefinition
+from fuser_mlir.frontend.compat.options import check_options
+from fuser_mlir.frontend.data_type import DATA_TYPE_OF, DataType, storage
 from fuser_mlir.frontend.descriptors import compute_tensor_descriptor, input_domain
 from fuser_mlir.frontend.executor_cache import FusionExecutorCache, flattened
-from fuser_mlir.frontend.recording import OPEN, Recording, reports_errors
+from fuser_mlir.frontend.fusion import Fusion, FusionGuard
+from fuser_mlir.frontend.python_source import function_source, input_source, script_source
+from fuser_mlir.frontend.recording import reports_errors, user_location
 from fuser_mlir.frontend.scheduling.manual_execution import ManualExecution
-from fuser_mlir.frontend.values import TensorView, Val, as_tensor, as_val, ir_value
-from fuser_mlir.runtime.arrays import describe_array
+from fuser_mlir.frontend.values import Size, TensorView, Val, as_int, as_val
+from fuser_mlir.runtime.arrays import describe_array, is_torch
 from fuser_mlir.runtime.sharded_executor import ShardedExecutor
 from fuser_mlir.runtime.sharded_validation import run_and_compare_shards
 from fuser_mlir.runtime.validation import run_and_compare
 
 
-class FusionDefinition(ManualExecution):
+class FusionDefinition(ManualExecution, OldDefinition):
     """`with FusionDefinition() as fd:` opens a definition. Inputs are positional, in order.
 
     `approximate=False` keeps all math accurate, also where only 16 bits of it are returned.
@@ -35,40 +38,58 @@ class FusionDefinition(ManualExecution):
 
     ops = ops
     fec: FusionExecutorCache
+    _repro_inputs: list[str] | None = None
 
+    @ignoring("id", "max_length")
     def __init__(self, *, approximate: bool = True) -> None:
-        self._recording = Recording()
-        self._approximate = approximate
-        self._tokens: list[Token[Recording | None]] = []
+        self._fusion = Fusion(approximate=approximate)
+        self._recording, self._approximate = self._fusion._recording, approximate
+        self._guard = FusionGuard(self._fusion)
 
     def __enter__(self) -> Self:
-        self.__dict__.pop("fec", None)  # the definition may be about to grow
-        self.__dict__.pop("ke", None)
-        self._tokens.append(OPEN.set(self._recording))
+        for compiled in ("fec", "ke"):  # the definition may be about to grow
+            vars(self).pop(compiled, None)
+        self._guard.__enter__()
         return self
 
     def __exit__(self, *exception: object) -> None:
-        OPEN.reset(self._tokens.pop())
+        self._guard.__exit__()
+
+    def __repr__(self) -> str:
+        """The source of a function `nvfuser_fusion(fd)` that builds the same fusion."""
+        self._call_definition()
+        return function_source(self.fusion, FusionDefinition)
+
+    @property
+    def fusion(self) -> Fusion:
+        return self._guard._fusion
 
     @classmethod
     def from_mlir(cls, text: str, *, approximate: bool = True) -> Self:
+        definition = cls(approximate=approximate)
+        definition.define_from_mlir(text)
+        return definition
+
+    def define_from_mlir(self, text: str) -> None:
+        """Fills an empty definition."""
+        if not self._recording.is_empty:
+            raise FuserError("define_from_mlir needs an empty definition", user_location())
         module = parse_module(text)
         verify_module(module)
-        definition = cls(approximate=approximate)
-        definition._recording = Recording(module)
-        return definition
+        self._recording.load(module)
 
     def to_mlir(self) -> str:
         return print_module(self._recording.module)
 
     @reports_errors
+    @formerly(symbolic_sizes="shape", contiguous="contiguity")
     def define_tensor(
         self,
-        shape: Sequence[int] | None = None,
+        shape: Sequence[int] | int | None = None,
         contiguity: bool | Sequence[bool | None] = False,
         dtype: DataType = DataType.Float,
         is_cpu: bool = False,
-        stride_order: Sequence[int] = (),
+        stride_order: Sequence[int] | None = (),
         *,
         sizes: Sequence[int] | None = None,
         strides: Sequence[int] | None = None,
@@ -80,26 +101,33 @@ class FusionDefinition(ManualExecution):
             shape = [size if static_sizes or size == 1 else -1 for size in sizes]
         elif shape is None or sizes is not None or strides is not None:
             raise TypeError("define_tensor takes either shape, or sizes and strides")
+        elif isinstance(shape, int):
+            if shape < 0:
+                raise FuserError(f"the rank must not be negative, as {shape} is")
+            shape = [-1] * shape
         if is_cpu:
             if shape:
                 raise FuserError("only a tensor of rank 0 can have is_cpu=True")
             return TensorView(self._recording.add_input(ScalarType.of(storage(dtype))), dtype)
-        domain = input_domain(self._input_name(), shape, contiguity, stride_order)
+        domain = input_domain(self._input_name(), shape, contiguity, stride_order or ())
         argument = self._recording.add_input(TensorType.of(domain.logical, storage(dtype)))
         set_domain(argument, domain)
         return TensorView(argument, dtype)
 
-    @reports_errors
     def from_pytorch(self, tensor: Any, static_sizes: bool = False) -> TensorView:
         """An input like the given torch tensor or NumPy array."""
-        info = describe_array(tensor)
-        on_host = not info.shape and info.cuda_device is None
+        if is_torch(tensor) and tensor.device.type not in ("cpu", "cuda"):
+            raise ValueError(f"from_pytorch: a tensor on {tensor.device} is not supported")
+        try:
+            info = describe_array(tensor)
+        except FuserError as error:
+            raise FuserError(f"from_pytorch: {error.message}", user_location()) from None
         return self.define_tensor(
             sizes=info.shape,
             strides=info.strides,
             dtype=DATA_TYPE_OF[info.dtype],
             static_sizes=static_sizes,
-            is_cpu=on_host,
+            is_cpu=not info.shape and info.cuda_device is None,
         )
 
     @reports_errors
@@ -109,68 +137,94 @@ class FusionDefinition(ManualExecution):
         """A constant or, given no value, a run-time input."""
         if isinstance(value, DataType):
             value, dtype = None, value
+        if dtype is DataType.UInt64 and isinstance(value, int) and value >> 63 == 1:
+            return Val(dtype, constant=value)
+        if dtype is None or dtype is DataType.Null:
+            return self.define_scalar(DataType.Double) if value is None else as_val(value)
         if value is not None:
-            return as_val(value) if dtype in (None, DataType.Null) else ops.cast(value, dtype)
-        dtype = dtype or DataType.Double
-        name = self._input_name() if category(dtype) is Category.INTEGER else None
+            return ops.cast(value, dtype)
+        name = self._input_name() if storage(dtype) in (DType.I32, DType.I64) else None
         argument = self._recording.add_input(ScalarType.of(storage(dtype), name))
         return Val(dtype, argument, size=symbol(name) if name else None)
 
-    def define_vector(self, size: int) -> list[Val]:
-        return [self.define_scalar(dtype=DataType.Int) for _ in range(size)]
-
     @reports_errors
-    def add_output(self, output: TensorView, alias_input: TensorView | None = None) -> None:
-        """Returns a tensor or, given `alias_input`, writes it over that input instead."""
-        if not isinstance(output, TensorView):
-            raise FuserError("only a tensor can be an output")
-        if alias_input is None:
-            return self._recording.add_output(ir_value(output))
-        target = as_tensor(alias_input)
-        self._recording.overwrite(ir_value(target), ir_value(output, target.dtype()))
+    @formerly(values="size")
+    def define_vector(
+        self, size: int | Sequence[Size], dtype: DataType = DataType.Int
+    ) -> list[Any]:
+        """That many run-time integers. Given a list of sizes, it returns them and adds no input."""
+        if isinstance(size, Sequence):
+            return [each if isinstance(each, Val) else as_int(each) for each in size]
+        if as_int(size) < 0:
+            raise FuserError(f"the size must not be negative, as {size} is")
+        return [self.define_scalar(dtype=dtype) for _ in range(size)]
+
+    add_output: Callable[..., None] = Fusion.add_output
 
     def execute(
-        self, inputs: Sequence[Any], *, device: object = None, check_indices: bool = False
+        self,
+        inputs: Sequence[Any],
+        *,
+        device: object = None,
+        check_indices: bool = False,
+        save_repro_inputs: bool = False,
+        override_user_schedule: bool = False,
+        _enable_options: Sequence[str] = (),
+        _disable_options: Sequence[str] = (),
     ) -> list[Any]:
         """Runs the fusion. The outputs are arrays of the inputs' kind, on the inputs' device.
 
         `check_indices` first raises for an index out of range, which a GPU would clamp.
         """
+        if save_repro_inputs:
+            self._repro_inputs = input_source(inputs)
         if check_indices:
-            self._compiled().check_indices(inputs, device)
-        try:
-            cache = self.fec
-        except AttributeError:
-            cache = None
-        return (cache or self._compiled()).execute(inputs, device)
-
-    def _compiled(self) -> FusionExecutorCache:
-        if not hasattr(self, "fec"):
-            self._refuse_if_manual()
-            if not Fusion.of(self._recording.function).outputs:
-                raise NotImplementedError("the definition has no outputs")
-            self.fec = FusionExecutorCache(self._recording.module.clone(), self._approximate)
-        return self.fec
+            self._current_cache().check_indices(inputs, device)
+        if _enable_options or _disable_options:
+            check_options(_enable_options, _disable_options)
+        if (cache := getattr(self, "fec", None)) is not None:
+            return cache.execute(inputs, device)
+        run = self._subclass_runner(override_user_schedule) or self._compiled().execute
+        return run(inputs, device)
 
     def validate(
         self,
         inputs: Sequence[Any],
         reference_outputs: Sequence[Any] | None = None,
         device: object = None,
+        **execute_kwargs: Any,
     ) -> list[Any]:
         """Executes and compares, by default with the reference evaluator. Returns the outputs."""
+        self._call_definition()
         compare = run_and_compare
-        if isinstance(executor := self._compiled()._executor, ShardedExecutor):
+        if isinstance(executor := self._current_cache()._executor, ShardedExecutor):
             compare = partial(run_and_compare_shards, executor)
         outputs, problem = compare(
             self._recording.function,
             flattened(inputs),
-            lambda: self.execute(inputs, device=device),
+            lambda: self.execute(inputs, device=device, **execute_kwargs),
             reference_outputs,
         )
         if problem:
             raise AssertionError(problem)
         return outputs
+
+    def repro_script_for(self, inputs: Sequence[Any] | None = None) -> str:
+        """A script that builds the fusion and, given inputs, runs it on random ones like them."""
+        random = None if inputs is None else input_source(inputs)
+        return script_source(repr(self), self._approximate, random)
+
+    def last_repro_script(self) -> str:
+        """`repro_script_for` the inputs of the latest `execute(..., save_repro_inputs=True)`."""
+        if self._repro_inputs is None:
+            raise AssertionError("no inputs are saved: call execute with save_repro_inputs=True")
+        return script_source(repr(self), self._approximate, self._repro_inputs)
+
+    def _compiled(self) -> FusionExecutorCache:
+        if not hasattr(self, "fec"):
+            self._refuse_if_manual()
+            self.fec = FusionExecutorCache(self.fusion)
+        return self.fec
 
     def _input_name(self) -> str:
         return f"s{len(self._recording.function.args)}"

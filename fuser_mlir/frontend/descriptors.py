@@ -1,12 +1,12 @@
 """Describing an input: its shape, its contiguity and the order of its strides."""
 
-import operator
 from collections.abc import Sequence
 
 from fuser_mlir.domain.axes import Base, broadcast_axis
 from fuser_mlir.domain.symbolic import expr, symbol
 from fuser_mlir.domain.tensor_domain import TensorDomain
 from fuser_mlir.errors import FuserError
+from fuser_mlir.frontend.values import as_int
 
 Flags = list[bool | None]
 
@@ -15,6 +15,9 @@ def compute_tensor_descriptor(
     sizes: Sequence[int], strides: Sequence[int]
 ) -> tuple[Flags, list[int]]:
     """The contiguity, in memory order, and the rank of each axis's stride, where 0 is innermost."""
+    sizes, strides = list(map(as_int, sizes)), list(map(as_int, strides))
+    if min(sizes, default=0) < 0:
+        raise FuserError(f"sizes {sizes} has a negative entry")
     if len(sizes) != len(strides):
         raise FuserError(f"there are {len(sizes)} sizes but {len(strides)} strides")
     if any(stride < 0 for stride in strides):
@@ -35,7 +38,7 @@ def compute_tensor_descriptor(
 
 def memory_order(stride_order: Sequence[int], rank: int) -> list[int]:
     """The axes, outermost first. An empty `stride_order` is row-major."""
-    ranks = [operator.index(entry) for entry in stride_order] or list(reversed(range(rank)))
+    ranks = [as_int(entry) for entry in stride_order] or list(reversed(range(rank)))
     ranks = [entry + rank if entry < 0 else entry for entry in ranks]
     if sorted(ranks) != list(range(rank)):
         raise FuserError(f"stride_order {list(stride_order)} is not a permutation of {rank} ranks")
@@ -49,16 +52,16 @@ def input_domain(
     stride_order: Sequence[int],
 ) -> TensorDomain:
     """Run-time extents get symbols made from `name`."""
-    sizes = [operator.index(size) for size in shape]
+    sizes = [as_int(size) for size in shape]
     order = memory_order(stride_order, len(sizes))
     if any(size < -1 for size in sizes):
         raise FuserError(f"shape {sizes} has a size below -1")
     if not isinstance(contiguity, Sequence):
-        contiguity = [None if sizes[dim] == 1 else bool(contiguity) for dim in order]
+        contiguity = [None if sizes[dim] == 1 else bool(as_int(contiguity or 0)) for dim in order]
     if len(contiguity) != len(sizes):
         raise FuserError(f"contiguity needs {len(sizes)} entries, not {len(contiguity)}")
     flags = {
-        dim: None if flag is None or sizes[dim] == 1 else bool(flag)
+        dim: None if flag is None or sizes[dim] == 1 else bool(as_int(flag))
         for dim, flag in zip(order, contiguity, strict=True)
     }
     extents = [

@@ -1,15 +1,23 @@
 """`fd.fec`: a definition's compiled forms, and what can be asked about them."""
 
+from __future__ import annotations
+
 from collections.abc import Sequence
 from functools import cached_property
-from typing import Any
+from typing import TYPE_CHECKING, Any, Self
 
-from xdsl.dialects.builtin import ModuleOp
-
+from fuser_mlir.analysis.fusion import Fusion as Graph
 from fuser_mlir.dialects.text import print_module
+from fuser_mlir.errors import FuserError
+from fuser_mlir.frontend.compat.fusion_cache import FusionCache
+from fuser_mlir.frontend.compat.options import check_device_kind, check_options
 from fuser_mlir.frontend.multidevice import Sharding
+from fuser_mlir.runtime.executor import Call, Executor
 from fuser_mlir.runtime.index_check import IndexCheck
 from fuser_mlir.runtime.sharded_executor import ShardedExecutor, executor_for
+
+if TYPE_CHECKING:
+    from fuser_mlir.frontend.fusion import Fusion
 
 _VECTORS = (list, tuple)
 
@@ -25,11 +33,39 @@ def flattened(inputs: Sequence[Any]) -> Sequence[Any]:
 
 
 class FusionExecutorCache:
-    def __init__(self, module: ModuleOp, approximate: bool = True) -> None:
+    """Compiles a fusion, as it is now, for each kind of input that it meets."""
+
+    def __init__(self, fusion: Fusion) -> None:
+        if not Graph.of(fusion._recording.function).outputs:
+            raise NotImplementedError("the definition has no outputs")
+        self._fusion = fusion
+        module, approximate = fusion._recording.module.clone(), fusion._approximate
+        FusionCache._note(module)
         self._executor = executor_for(module, approximate)
 
-    def execute(self, inputs: Sequence[Any], device: object = None) -> list[Any]:
-        return self._executor.run(flattened(inputs), device)
+    @classmethod
+    def _around(cls, fusion: Fusion, executor: Executor) -> Self:
+        cache = cls.__new__(cls)
+        cache._fusion, cache._executor = fusion, executor
+        return cache
+
+    def fusion(self) -> Fusion:
+        return self._fusion
+
+    def execute(
+        self,
+        inputs: Sequence[Any],
+        device: object = None,
+        _enable_options: Sequence[str] = (),
+        _disable_options: Sequence[str] = (),
+    ) -> list[Any]:
+        if _enable_options or _disable_options:
+            check_options(_enable_options, _disable_options)
+        try:
+            return self._executor.run(flattened(inputs), device)
+        except FuserError:
+            check_device_kind(device)
+            raise
 
     @cached_property
     def _index_check(self) -> IndexCheck:
@@ -53,8 +89,7 @@ class FusionExecutorCache:
         self, inputs: Sequence[Any], intrinsic_code: bool = False, device: object = None
     ) -> str:
         """The source of each kernel that these inputs launch. It is always complete in itself."""
-        plan = self._executor.resolve(flattened(inputs), device).plan
-        return "\n".join(kernel.source for kernel in plan.kernels)
+        return _cuda(self._executor.resolve(flattened(inputs), device))
 
     def get_scheduled_ir(
         self, inputs: Sequence[Any], tensor_transforms: bool = False, device: object = None
@@ -62,3 +97,20 @@ class FusionExecutorCache:
         """The segments with their schedules, whose transforms the IR always shows."""
         placement, sizes = self._executor.bind(flattened(inputs), device)
         return print_module(self._executor.lower(placement.backend.device, sizes, "auto-schedule"))
+
+    def get_most_recent_cuda_kernel(self) -> str:
+        return _cuda(self._latest())
+
+    def get_most_recent_scheduled_ir(self, tensor_transforms: bool = False) -> str:
+        placement, plan, sizes = self._latest()
+        given = {name: size for name, size in sizes.items() if name not in plan.definitions}
+        return print_module(self._executor.lower(placement.backend.device, given, "auto-schedule"))
+
+    def _latest(self) -> Call:
+        if self._executor.latest is None:
+            raise FuserError("the fusion has not run yet")
+        return self._executor.latest
+
+
+def _cuda(call: Call) -> str:
+    return "\n".join(kernel.source for kernel in call.plan.kernels)

@@ -6,13 +6,14 @@ import functools
 import os
 import re
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, nullcontext
 from contextvars import ContextVar
-from typing import Any, ParamSpec, TypeVar
+from typing import Any, NamedTuple, ParamSpec, TypeVar
 
 from xdsl.dialects.builtin import ArrayAttr, DictionaryAttr, ModuleOp
 from xdsl.dialects.func import FuncOp, ReturnOp
-from xdsl.ir import SSAValue
+from xdsl.ir import Operation, SSAValue
 
 from fuser_mlir.dialects.fuser import (
     DrawOp,
@@ -36,6 +37,16 @@ Op = TypeVar("Op", bound=TensorOp)
 
 _PACKAGE = os.path.dirname(os.path.dirname(__file__)) + os.sep
 OPEN: ContextVar[Recording | None] = ContextVar("open_definition", default=None)
+_IN_CALL = ContextVar("in_builder_call", default=False)
+
+
+class BuilderCall(NamedTuple):
+    """A call that the script made, as opposed to those that our own ops make."""
+
+    name: str
+    args: list[Any]
+    kwargs: dict[str, Any]
+    result: Any
 
 
 class Recording:
@@ -45,14 +56,24 @@ class Recording:
         if module is None:
             module = ModuleOp([function := FuncOp("fusion", ((), ()))])
             function.body.block.add_op(ReturnOp())
+        self.load(module)
+        self.calls: list[BuilderCall] = []
+        self._values = 0
+        self._pending: list[Operation] = []
+        """The ops of the call that is under way."""
+        self.heuristics: Any = None
+        """The choices of the scheduler that the script named, if it did."""
+        self._stored_in: dict[SSAValue, SSAValue] = {}
+
+    def load(self, module: ModuleOp) -> None:
         self._module, self.function = module, main_function(module)
         returned = self.function.get_return_op()
         assert returned is not None
         self.returned = returned
-        self._values = 0
-        self.heuristics: Any = None
-        """The choices of the scheduler that the script named, if it did."""
-        self._stored_in: dict[SSAValue, SSAValue] = {}
+
+    @property
+    def is_empty(self) -> bool:
+        return not self.function.args and self.returned.prev_op is None
 
     @property
     def module(self) -> ModuleOp:
@@ -70,6 +91,7 @@ class Recording:
         if self._values >= MAX_OPS:
             raise FuserError(f"the limit is {MAX_OPS} tensors in one definition")
         self.function.body.block.insert_op_before(op, self.returned)
+        self._pending.append(op)
         set_location(op, user_location())
         for result in op.results:
             self._name(result)
@@ -101,7 +123,22 @@ class Recording:
         """A seed and an offset from the caller's generator."""
         op = DrawOp.of((), [ScalarType.of(DType.I64)] * 2)
         self.function.body.block.insert_op_before(op, self.returned)
+        self._pending.append(op)
         return list(op.results)
+
+    @contextmanager
+    def undone_on_error(self) -> Iterator[None]:
+        """Takes back the ops of a call that fails halfway."""
+        self._pending, values = [], self._values
+        try:
+            yield
+        except BaseException:
+            for op in reversed(self._pending):
+                if op.parent is not None and not any(result.first_use for result in op.results):
+                    op.detach()
+                    op.erase()
+            self._values = values
+            raise
 
     def check_own(self, value: SSAValue) -> None:
         block, owner = self.function.body.block, value.owner
@@ -128,17 +165,36 @@ def user_location() -> Location:
 
 
 def reports_errors(function: Callable[P, R]) -> Callable[P, R]:
-    """Makes a builder function's errors name it and the line that called it."""
+    """Makes a builder function's errors name it and the line that called it.
+
+    A call that fails leaves no ops behind, and one that succeeds is noted for `repr`.
+    """
     name = function.__name__.rstrip("_")
 
     @functools.wraps(function)
     def wrapper(*args: P.args, **kwargs: P.kwargs) -> R:
-        try:
+        if _IN_CALL.get():
             return function(*args, **kwargs)
+        recording, token = OPEN.get(), _IN_CALL.set(True)
+        try:
+            with recording.undone_on_error() if recording else nullcontext():
+                result = function(*args, **kwargs)
         except FuserError as error:
-            if not sys._getframe(1).f_code.co_filename.startswith(_PACKAGE):
-                problem = re.sub(r"^fuser\.\w+: ", "", error.message)
-                error.message, error.location = f"{name}: {problem}", user_location()
+            problem = re.sub(r"^fuser\.\w+: ", "", error.message)
+            error.message, error.location = f"{name}: {problem}", user_location()
             raise
+        finally:
+            _IN_CALL.reset(token)
+        if recording is not None:
+            keywords = {key: _snapshot(value) for key, value in kwargs.items()}
+            recording.calls.append(
+                BuilderCall(name, _snapshot([*args]), keywords, _snapshot(result))
+            )
+        return result
 
     return wrapper
+
+
+def _snapshot(value: Any) -> Any:
+    """Scripts go on to change their lists."""
+    return list(map(_snapshot, value)) if isinstance(value, list) else value

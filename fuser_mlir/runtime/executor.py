@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import threading
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -29,6 +29,9 @@ from fuser_mlir.scheduling.device import Device, set_device
 
 _MAX_PREPARED = 1024
 
+INTERCEPTORS: list[Callable[[Executor, Sequence[Any], object], list[Any]]] = []
+"""While there are any, the last runs each call in its executor's place, as a profiler does."""
+
 
 class Call(NamedTuple):
     """What a set of inputs resolves to."""
@@ -43,6 +46,7 @@ class _Prepared(NamedTuple):
     """What the caller asked for."""
     matches: Matcher
     run: Run
+    call: Call | None
 
 
 class Executor:
@@ -60,13 +64,17 @@ class Executor:
         self._program = f"{fingerprint(module)} {self._pipeline!r}"
         self._plans: dict[Target, list[Plan]] = {}
         self._prepared: dict[object, _Prepared] = {}
-        self._recent = _Prepared(None, never, list)
+        self._recent = _Prepared(None, never, list, None)
+        self.latest: Call | None = None
         self._key = key_function(self.signature)
         self._lock = threading.Lock()
 
     def run(self, inputs: Sequence[Any], device: object = None) -> list[Any]:
-        asked, matches, run = self._recent
+        if INTERCEPTORS:
+            return INTERCEPTORS[-1](self, inputs, device)
+        asked, matches, run, call = self._recent
         if device is asked and matches(inputs):
+            self.latest = call
             return run(inputs)
         return self._find_run(inputs, device)(inputs)
 
@@ -78,6 +86,12 @@ class Executor:
             while not (found := self.find_plan(target, sizes)):
                 self._plans.setdefault(target, []).append(self._new_plan(target, sizes))
         return Call(placement, *found)
+
+    def prepare(self, call: Call, inputs: Sequence[Any]) -> Run:
+        run = self._prepare(call)
+        if targets := call.plan.updated:
+            return with_exclusive_targets(run, inputs, self.signature.scalars, targets)
+        return run
 
     def bind(
         self, inputs: Sequence[Any], device: object = None
@@ -130,16 +144,15 @@ class Executor:
         except Exception:  # not torch tensors: the checks say what is wrong, if anything is
             key = prepared = None
         if prepared is None:
-            call = self.resolve(inputs, device)
-            run = self._prepare(call)
-            if targets := call.plan.updated:
-                run = with_exclusive_targets(run, inputs, self.signature.scalars, targets)
+            call = self.latest = self.resolve(inputs, device)
+            run = self.prepare(call, inputs)
             if key is None or not self._depends_on_key_alone(call):
                 return run
             if len(self._prepared) >= _MAX_PREPARED:
                 self._prepared.clear()
-            prepared = self._prepared[key] = _Prepared(device, matcher(self.signature, inputs), run)
-        self._recent = prepared
+            matches = matcher(self.signature, inputs)
+            prepared = self._prepared[key] = _Prepared(device, matches, run, call)
+        self._recent, self.latest = prepared, prepared.call
         return prepared.run
 
     def _depends_on_key_alone(self, call: Call) -> bool:

@@ -10,7 +10,6 @@ from fuser_mlir.dialects.fuser.tensor_op import (
     Requirement,
     TensorOp,
     combine_axes,
-    may_stretch,
     sized_axis,
 )
 from fuser_mlir.dialects.fuser.types import type_of
@@ -93,8 +92,6 @@ class ExpandOp(ViewOp):
 
     def infer_axes(self) -> Sequence[Base]:
         def expanded(axis: Base, size: Expr) -> Base:
-            if not may_stretch(axis):
-                return axis
             return broadcast_axis(0, size) if axis.is_broadcast else Base(0, size, axis.kind)
 
         return list(map(expanded, self.operand_type().visible, self.type.shape))

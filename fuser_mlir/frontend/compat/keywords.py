@@ -23,6 +23,19 @@ def formerly(**new_names: str) -> Callable[[F], F]:
     return decorate
 
 
+def ignoring(*names: str) -> Callable[[F], F]:
+    """Accepts keywords that have no meaning here."""
+
+    def decorate(function: F) -> F:
+        @functools.wraps(function)
+        def wrapper(*args: Any, **kwargs: Any) -> Any:
+            return function(*args, **{k: v for k, v in kwargs.items() if k not in names})
+
+        return cast(F, wrapper)
+
+    return decorate
+
+
 def drops_original_shape(function: F) -> F:
     """`op(arg, original_shape, values)` is `op(arg, values)`."""
 
@@ -33,3 +46,21 @@ def drops_original_shape(function: F) -> F:
         return function(*(args[:1] + args[2:] if is_old else args), **kwargs)
 
     return cast(F, wrapper)
+
+
+def takes_stride_order(lay_out: Callable[[Any, Any], Any]) -> Callable[[F], F]:
+    """`add_output(t, order)` is `add_output(lay_out(t, order))`."""
+
+    def decorate(function: F) -> F:
+        @functools.wraps(function)
+        def wrapper(
+            self: Any, output: Any, alias_input: Any = None, stride_order: Any = None
+        ) -> Any:
+            if isinstance(alias_input, list | tuple):
+                alias_input, stride_order = None, alias_input
+            laid_out = output if stride_order is None else lay_out(output, stride_order)
+            return function(self, laid_out, alias_input)
+
+        return cast(F, wrapper)
+
+    return decorate

@@ -109,7 +109,7 @@ class KernelExecutor:
         chosen = fusion._recording.heuristics
         if scheduler_type not in (SchedulerType.none, chosen and chosen.scheduler_type):
             raise ScheduleError(f"the fusion was not given to the {scheduler_type.name} scheduler")
-        self._executor, self._choice = _executor_for(fusion), _choice(chosen)
+        self._executor, self._choice = scheduled_executor(fusion), _choice(chosen)
         self._device = compile_params and compile_params.device
         if args:
             self._check(flattened(args), launch_constraints, compile_params)
@@ -155,7 +155,7 @@ def _choice(chosen: HeuristicParams | None) -> object:
     return chosen and (chosen.scheduler_type, chosen._edited())
 
 
-def _executor_for(fusion: public.Fusion) -> Executor:
+def scheduled_executor(fusion: public.Fusion) -> Executor:
     recording = fusion._recording
     if (chosen := recording.heuristics) is not None:
         return WholeFusionExecutor(fusion, chosen.scheduler_type, chosen._edited())

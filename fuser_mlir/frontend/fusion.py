@@ -1,0 +1,97 @@
+"""`fd.fusion`: a definition's graph, apart from the means to run it."""
+
+from __future__ import annotations
+
+from contextvars import Token
+from typing import Self
+
+from fuser_mlir.analysis.fingerprint import fingerprint
+from fuser_mlir.dialects.fuser import TensorOp
+from fuser_mlir.dialects.text import print_module
+from fuser_mlir.errors import FuserError
+from fuser_mlir.frontend.compat.keywords import takes_stride_order
+from fuser_mlir.frontend.ops.shapes import stride_order
+from fuser_mlir.frontend.recording import OPEN, Recording, reports_errors
+from fuser_mlir.frontend.scheduling.handles import Handles
+from fuser_mlir.frontend.scheduling.kernel_executor import scheduled_executor
+from fuser_mlir.frontend.scheduling.parameters import CompileParams
+from fuser_mlir.frontend.values import TensorView, Val, as_tensor, as_val, ir_value
+from fuser_mlir.lowering.cuda_printer import print_cuda
+from fuser_mlir.rewrites.patterns import erase_dead_ops
+from fuser_mlir.scheduling.device import DEFAULT_DEVICE
+
+
+class Fusion:
+    """Two are equal if they have the same inputs, ops, constants, schedules and outputs."""
+
+    def __init__(self, *, approximate: bool = True) -> None:
+        self._recording, self._approximate = Recording(), approximate
+
+    def inputs(self) -> list[Val]:
+        return list(map(self._handles.view, self._recording.function.args))
+
+    def outputs(self) -> list[Val]:
+        return list(map(self._handles.view, self._recording.returned.operands))
+
+    def vals(self) -> list[Val]:
+        """The inputs, then the result of each op."""
+        ops = (op for op in self._recording.function.body.block.ops if isinstance(op, TensorOp))
+        return self.inputs() + [self._handles.view(result) for op in ops for result in op.results]
+
+    @reports_errors
+    def add_input(self, input: Val) -> None:
+        """Checks that the value is an input: `define_tensor` and `define_scalar` add theirs."""
+        if as_val(input)._value not in self._recording.function.args:
+            raise FuserError("only the result of define_tensor or define_scalar can be an input")
+
+    @reports_errors
+    @takes_stride_order(stride_order)
+    def add_output(self, output: TensorView, alias_input: TensorView | None = None) -> None:
+        """Returns a tensor or, given `alias_input`, writes it over that input instead."""
+        if not isinstance(output, TensorView):
+            raise FuserError("only a tensor can be an output")
+        if alias_input is None:
+            return self._recording.add_output(ir_value(output))
+        target = as_tensor(alias_input)
+        self._recording.overwrite(ir_value(target), ir_value(output, target.dtype()))
+
+    def print_math(self, from_outputs_only: bool = True) -> str:
+        """The IR, by default without the ops that no output needs."""
+        module = self._recording.module.clone()
+        if from_outputs_only:
+            erase_dead_ops(module)
+        return print_module(module)
+
+    def print_kernel(self, compile_params: CompileParams | None = None) -> str:
+        """The CUDA that `manual_execute` would run, for any sizes, on the default device."""
+        if compile_params is not None:
+            compile_params._check()
+        return print_cuda(scheduled_executor(self).lower(DEFAULT_DEVICE, {}))
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Fusion) and self._key() == other._key()
+
+    def __hash__(self) -> int:
+        return hash(self._key())
+
+    def _key(self) -> tuple[str, bool]:
+        return fingerprint(self._recording.module), self._approximate
+
+    @property
+    def _handles(self) -> Handles:
+        return Handles.of(self._recording.function.body.block)
+
+
+class FusionGuard:
+    """Within `with FusionGuard(fusion):`, ops attach to that fusion."""
+
+    def __init__(self, fusion: Fusion) -> None:
+        self._fusion = fusion
+        self._tokens: list[Token[Recording | None]] = []
+
+    def __enter__(self) -> Self:
+        self._tokens.append(OPEN.set(self._fusion._recording))
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        OPEN.reset(self._tokens.pop())
