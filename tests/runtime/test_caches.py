@@ -11,6 +11,9 @@ import numpy as np
 import pytest
 
 from fuser_mlir import DataType, FuserError, FusionDefinition
+from fuser_mlir.domain.communication import Collective, Communication
+from fuser_mlir.domain.mesh import Mesh
+from fuser_mlir.domain.tensor_domain import ParallelType
 from fuser_mlir.runtime import disk_cache, nvrtc, plan_cache
 from fuser_mlir.runtime.executor import Executor
 from fuser_mlir.runtime.plan_cache import Target, forget_plans, plan_for
@@ -242,3 +245,9 @@ def test_plain_data_comes_back_with_its_types():
 def test_decoding_builds_only_plain_data(tag):
     with pytest.raises(ValueError, match="not a type of plain data"):
         loads(f'["{tag}", "x"]'.encode())
+
+
+def test_a_collective_is_plain_data():
+    mesh = Mesh((2,), (0, 1))
+    communication = Communication(Collective.SCATTER, mesh, mesh, ParallelType.DIDX)
+    assert loads(dumps(communication)) == communication

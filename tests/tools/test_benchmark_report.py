@@ -1,0 +1,65 @@
+"""The tables and the chart that the benchmark writes from its rows."""
+
+import json
+from xml.etree import ElementTree
+
+import pytest
+
+from benchmarks.report import publish
+
+
+def case(system, workload, **figures):
+    row = {"system": system, "measure": "kernels", "suite": "headline", "workload": workload}
+    return row | {"shape": [2, 8], "bytes": 100_000_000, "launches": 1} | figures
+
+
+ROWS = [
+    {"system": "xla", "measure": "bandwidth", "device": "A card", "gb_per_s": 1000},
+    case("fuser_mlir", "a", us=999.0),
+    case("fuser_mlir", "a", us=100.0),
+    case("fuser_mlir", "b", us=400.0, launches=2, replay_us=410.0, extra_bytes=500_000),
+    case("fuser_mlir", "<c>", us=900.0),
+    case("xla", "a", us=200.0),
+    case("xla", "b", us=200.0),
+    case("xla", "<c>", failed="AssertionError: an element is off"),
+]
+
+
+@pytest.fixture
+def report(tmp_path):
+    def run(text):
+        results, page = tmp_path / "rows.jsonl", tmp_path / "page.md"
+        results.write_text("\n".join(map(json.dumps, ROWS)))
+        page.write_text(text, encoding="utf-8")
+        publish(results, page)
+        return page.read_text(encoding="utf-8")
+
+    return run
+
+
+def test_the_tables_take_the_latest_rows_and_compare_on_common_cases(report):
+    lines = report("").splitlines()
+    assert "| a 2×8 | 100.0 | **100.0** | 200.0 | 1.00 | 0.50 |" in lines
+    assert "| <c> 2×8 | 100.0 | **900.0** | failed | 9.00 | – |" in lines
+    assert "| headline: cases right, of 3 | 3 | 2 |" in lines
+    assert "| headline: geometric mean ÷ floor, 2 cases | 2.000 | 2.000 |" in lines
+    assert "| b 2×8 | 2 | 0.50 | 400.0 | 410.0 |" in lines
+
+
+def test_only_the_marked_parts_are_rewritten(report):
+    page = report("Before.\n<!-- begin device -->\nstale\n<!-- end device -->\nAfter.\n")
+    part = "<!-- begin device -->\nA card, which copies 1,000 GB/s.\n<!-- end device -->"
+    assert page.startswith(f"Before.\n{part}\nAfter.\n")
+    assert report(page) == page
+
+
+def test_a_part_without_its_end_is_an_error(report):
+    with pytest.raises(SystemExit, match="no <!-- end device -->"):
+        report("<!-- begin device -->\nProse that must not be lost.\n")
+
+
+def test_the_chart_has_a_dot_for_each_time_and_keeps_names_as_text(report, tmp_path):
+    report("")
+    chart = ElementTree.parse(tmp_path / "page.svg")
+    assert len(chart.findall("{*}circle")) == 5 + 2  # the legend has one for each system
+    assert "<c> 2×8" in [text.text for text in chart.findall("{*}text")]
