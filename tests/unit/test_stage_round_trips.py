@@ -10,7 +10,7 @@ from benchmarks.workloads import WORKLOADS, build
 from fuser_mlir.analysis.verification import verify_module
 from fuser_mlir.dialects.text import parse_module, print_module
 from fuser_mlir.lowering.cuda_printer import print_cuda
-from fuser_mlir.pipeline import FuserPipeline, flatten, run_passes
+from fuser_mlir.pipeline import FuserPipeline, flatten, parse_passes, run_passes
 
 CASES = [
     pytest.param(workload, shape, id=f"{name}-{'x'.join(map(str, shape))}")
@@ -44,6 +44,17 @@ def test_standalone_ops_and_updates_survive_as_text():
         fd.add_output(ops.linear(ops.scatter(x, index, values, 1), x))
         fd.add_output(ops.neg(x), x)
     check_round_trips(fd.to_mlir())
+
+
+def test_fresh_extents_and_views_survive_as_text():
+    with fuser_mlir.FusionDefinition() as fd:
+        ops, x = fd.ops, fd.define_tensor([-1, -1, -1])
+        rows = ops.segment_set(ops.reshape(x, [x.size(0), -1]))
+        fd.add_output(ops.sum(ops.pad(rows, [1, 1]), [0]))
+        fd.add_output(ops.permute(x, [2, 0, 1]))
+    module = parse_module(fd.to_mlir())
+    run_passes(module, parse_passes("configure{sizes=s0_0=8,s0_1=4,s0_2=6}"))
+    check_round_trips(print_module(module))
 
 
 def check_round_trips(text):
