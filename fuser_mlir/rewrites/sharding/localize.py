@@ -31,6 +31,7 @@ from fuser_mlir.analysis.shardings import (
 from fuser_mlir.dialects.attributes import Literal
 from fuser_mlir.dialects.fuser import (
     BroadcastOp,
+    CatOp,
     CollectiveOp,
     ConstantOp,
     ExpandOp,
@@ -61,6 +62,7 @@ from fuser_mlir.rewrites.concretize import concretize
 from fuser_mlir.rewrites.patterns import erase_dead_ops
 from fuser_mlir.rewrites.retyping import substitute_sizes
 from fuser_mlir.rewrites.sharding.decompose import is_local
+from fuser_mlir.rewrites.sharding.editing import insert_before
 from fuser_mlir.rewrites.sharding.finalize import check_layouts
 
 
@@ -287,6 +289,39 @@ def _pin_order(tensor: SSAValue, order: Sequence[int]) -> None:
     set_domain(tensor, domain.with_allocation([*(visible[at] for at in order), *reduced]))
 
 
+def keep_storage(op: CollectiveOp, axes: Sequence[Base]) -> None:
+    """Makes a collective's operand store just the axes that its receivers expect.
+
+    With local sizes, a reshape may keep an axis expanded that it would store with global ones.
+    """
+
+    def then(each: TensorOp) -> None:
+        op.operands = insert_before(op, each, None).results
+
+    def differing(is_stored: bool) -> bool:
+        pairs = zip(axes, op.operand_type().visible, strict=True)
+        return any(
+            wanted.is_broadcast != own.is_broadcast == is_stored and own.size != 1
+            for wanted, own in pairs
+        )
+
+    source, dtype = op.operands[0], op.type.dtype
+    if differing(is_stored=True):
+        stored = [
+            Base(0, axis.size) if axis.size != 1 else axis for axis in type_of(source).visible
+        ]
+        then(CatOp.of([source], [TensorType.of(stored, dtype)], axis=0))
+    if differing(is_stored=False):
+        pairs = list(zip(axes, op.operand_type().visible, strict=True))
+        once = [broadcast_axis(0) if wanted.is_broadcast else own for wanted, own in pairs]
+        bounds = {"start": (ZERO,) * len(once), "stop": tuple(axis.size for axis in once)}
+        then(SliceOp.of(op.operands, [TensorType.of(once, dtype)], **bounds))
+        repeated = [wanted if wanted.is_broadcast else own for wanted, own in pairs]
+        then(ExpandOp.of(op.operands, [TensorType.of(repeated, dtype)]))
+    if op.order and op.operands[0] is not source:
+        _pin_order(op.operands[0], op.order.data)
+
+
 def localize(function: FuncOp, sizes: Sizes) -> None:
     check_layouts(function)
     name_local_extents(function, sizes)
@@ -296,7 +331,14 @@ def localize(function: FuncOp, sizes: Sizes) -> None:
         localization.add(op)
     local = localization.finish(returned.operands)
     Rewriter.replace_op(function, local)
+    sent = {
+        op: op.operand_type().visible
+        for op in localization.collectives
+        if op.parent and op.operands
+    }
     concretize(local, sizes)
+    for op, axes in sent.items():
+        keep_storage(op, axes)
 
 
 @dataclass(frozen=True)
