@@ -6,6 +6,7 @@ import atexit
 import importlib
 import os
 import sys
+from collections import Counter
 from datetime import timedelta
 from typing import Any
 
@@ -25,6 +26,7 @@ class Job:
         self.rank, self.size = self.dist.get_rank(), self.dist.get_world_size()
         self._backends = self.dist.get_backend_config()
         self._groups: dict[tuple[tuple[int, ...], str], Any] = {}
+        self._exchanges: Counter[tuple[int, ...]] = Counter()
         self._meshes: dict[tuple[Mesh, str], Any] = {}
 
     @staticmethod
@@ -52,6 +54,24 @@ class Job:
                 f"the mesh {mesh} needs {last + 1} processes, but the job has {self.size}: "
                 f"start it with `torchrun --nproc-per-node {last + 1}`"
             )
+
+    def exchange(self, members: tuple[int, ...], text: str) -> list[str]:
+        """What each member says. It goes through the job's store, so no stream waits for it."""
+        self._exchanges[members] += 1
+        stem = f"fuser-mlir/{members}/{self._exchanges[members]}"
+        store, keys = (
+            self.dist.distributed_c10d._get_default_store(),
+            [f"{stem}/{m}" for m in members],
+        )
+        try:
+            store.set(f"{stem}/{self.rank}", text)
+            store.wait(keys, _timeout())
+            return [store.get(key).decode() for key in keys]
+        except RuntimeError as error:
+            raise FuserError(
+                f"rank {self.rank} has inputs of new sizes, and waited in vain for the other ranks "
+                f"to have them too: {error}"
+            ) from error
 
     def backend_for(self, on_gpu: bool) -> str:
         return "nccl" if on_gpu and "nccl" in self._backends else "gloo"

@@ -94,7 +94,7 @@ class ShardedExecutor(Executor):
             dict.fromkeys(filter(None, (domain_of(t).mesh for t in tensors(function))))
         )
         self._output_count = len(function.function_type.outputs)
-        self._latest: Call | None = None
+        self._agreed: set[str] = set()
         self._outputs: dict[int, list[Output]] = {}
 
     def bind(
@@ -109,14 +109,10 @@ class ShardedExecutor(Executor):
         placement, sizes = super().bind(inputs, device)
         return placement, {**sizes, DEVICE.text: job.rank}
 
-    @property
-    def latest(self) -> Call:
-        if self._latest is None:
-            raise FuserError("the shardings of the outputs are known once the fusion has run")
-        return self._latest
-
     def latest_outputs(self) -> list[tuple[Sharding, tuple[int, ...]]]:
         """The sharding and the global shape of each output of the latest run."""
+        if self.latest is None:
+            raise FuserError("the shardings of the outputs are known once the fusion has run")
         placement, plan, sizes = self.latest
         if id(plan) not in self._outputs:
             module = self.lower(placement.backend.device, sizes, PropagateShardingsPass.name)
@@ -132,14 +128,29 @@ class ShardedExecutor(Executor):
             for sharding, shape in self._outputs[id(plan)]
         ]
 
+    def _check_agreement(self, sizes: Mapping[str, int]) -> None:
+        """A rank takes its shard's size for that of all, so ranks compare each new set of sizes."""
+        job = Job.current()
+        members = tuple(sorted({device for mesh in self._meshes for device in mesh.devices}))
+        if job.rank not in members or not any(
+            s.symbols for t in self.signature.types for s in t.shape
+        ):
+            return
+        shapes = str([[size.evaluate(sizes) for size in own.shape] for own in self.signature.types])
+        if shapes in self._agreed:
+            return
+        for rank, others in zip(members, job.exchange(members, shapes), strict=True):
+            if others != shapes:
+                raise FuserError(
+                    f"shards must be even, but the inputs have the shapes {shapes} on rank "
+                    f"{job.rank} and {others} on rank {rank}"
+                )
+        self._agreed.add(shapes)
+
     def _prepare(self, call: Call) -> Run:
+        self._check_agreement(call.sizes)
         run, count = super()._prepare(call), self._output_count
-
-        def run_and_trim(inputs: Sequence[Any]) -> list[Any]:
-            self._latest = call
-            return run(inputs)[:count]  # the rest only kept collectives alive
-
-        return run_and_trim
+        return lambda inputs: run(inputs)[:count]  # the rest only kept collectives alive
 
 
 def _is_on_host(array: Any) -> bool:

@@ -36,6 +36,7 @@ def run_and_compare_shards(
     targets = [function.args.index(update.target) for update in Fusion.of(function).updates]
     results = [*map(_whole, outputs, shardings), *(_whole(inputs[t], declared[t]) for t in targets)]
     wanted = None if expected is None else list(map(_whole, expected, shardings))
+    assert executor.latest is not None
     wholes, sizes = list(map(_whole, before, declared)), executor.latest.sizes
     return outputs, find_mismatch(function, wholes, results, wanted, draws, sizes)
 

@@ -325,6 +325,11 @@ def mistakes_are_named_and_leave_the_job_usable():
         job.output(job.ops.sum(job.input(a, x=1), [1]), a.sum(1))
     with pytest.raises(FuserError, match="input 0: axis 1 must have the size 3, not 6: pass this"):
         job.fd.execute([torch.as_tensor(a, device=DEVICE)])
+    with Job() as uneven:
+        uneven.output(uneven.ops.sum(uneven.input(a, x=0, static=False), [0]), a.sum(0))
+    with pytest.raises(FuserError, match=r"shards must be even.*\[\[3, 6\]\] on rank 0"):
+        uneven.fd.execute([torch.ones(3 - RANK, 6, device=DEVICE)])
+    uneven.check("allreduce")
     job.inputs = [job.inputs[0].cpu().numpy()]
     np.testing.assert_allclose(job.fd.execute(job.inputs)[0], a.sum(1), rtol=1e-5)
 

@@ -1,4 +1,4 @@
-"""Random fusions, sharded at random, give the unsharded results. FUSER_TEST_SHARDINGS says how many."""
+"""Random fusions, sharded at random, give the right results. FUSER_TEST_SHARDINGS says how many."""
 
 import os
 import random

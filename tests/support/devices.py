@@ -74,7 +74,10 @@ def run_on_devices(fd, wholes, devices):
             raise
         return executor, outputs
 
-    job = lambda: SimpleNamespace(rank=_device.rank, check_mesh=lambda mesh: None)  # noqa: E731
+    def job():
+        agree = {"check_mesh": lambda mesh: None, "exchange": lambda all_, text: [text] * len(all_)}
+        return SimpleNamespace(rank=_device.rank, **agree)
+
     with pytest.MonkeyPatch.context() as patch, ThreadPoolExecutor(devices) as threads:
         patch.setattr(sharded_executor, "Job", SimpleNamespace(current=job))
         patch.setattr(backend, "prepare_collective", prepare_collective)

@@ -31,7 +31,6 @@ from fuser_mlir.analysis.shardings import (
 from fuser_mlir.dialects.attributes import Literal
 from fuser_mlir.dialects.fuser import (
     BroadcastOp,
-    CatOp,
     CollectiveOp,
     ConstantOp,
     ExpandOp,
@@ -61,8 +60,8 @@ from fuser_mlir.domain.tensor_domain import ParallelType, TensorDomain
 from fuser_mlir.rewrites.concretize import concretize
 from fuser_mlir.rewrites.patterns import erase_dead_ops
 from fuser_mlir.rewrites.retyping import substitute_sizes
+from fuser_mlir.rewrites.sharding.buffers import keep_storage, pin_order
 from fuser_mlir.rewrites.sharding.decompose import is_local
-from fuser_mlir.rewrites.sharding.editing import insert_before
 from fuser_mlir.rewrites.sharding.finalize import check_layouts
 
 
@@ -234,12 +233,12 @@ class _Localization:
         self.emit(collective).name_hint = op.result.name_hint
         if receives:
             self.parts[op.result] = collective.result
-            _pin_order(collective.result, axis_order(local_domain(domain_of(op.result))))
+            pin_order(collective.result, axis_order(local_domain(domain_of(op.result))))
 
     def sent(self, tensor: SSAValue) -> SSAValue:
         part = self.partials.get(tensor, self.parts[tensor])
         if isinstance(part.owner, TensorOp):
-            _pin_order(part, axis_order(domain_of(part)))
+            pin_order(part, axis_order(domain_of(part)))
         return part
 
     def zeros(self, axes: Sequence[Base], dtype: DType) -> SSAValue:
@@ -280,46 +279,6 @@ def _device_blocks(op: TensorOp) -> list[int]:
     if splits and not all(axis in parts or not (axis and axis.inputs) for axis in made):
         raise schedule_error(op.result, "an rfactor of a DID split can take no other transform")
     return [at for at, axis in enumerate(op.type.visible) if made[axis.position] in splits]
-
-
-def _pin_order(tensor: SSAValue, order: Sequence[int]) -> None:
-    """Declares the memory order, so that no later pass chooses another."""
-    domain, visible = domain_of(tensor), type_of(tensor).visible
-    reduced = [axis for axis in domain.logical if axis.is_reduction]
-    set_domain(tensor, domain.with_allocation([*(visible[at] for at in order), *reduced]))
-
-
-def keep_storage(op: CollectiveOp, axes: Sequence[Base]) -> None:
-    """Makes a collective's operand store just the axes that its receivers expect.
-
-    With local sizes, a reshape may keep an axis expanded that it would store with global ones.
-    """
-
-    def then(each: TensorOp) -> None:
-        op.operands = insert_before(op, each, None).results
-
-    def differing(is_stored: bool) -> bool:
-        pairs = zip(axes, op.operand_type().visible, strict=True)
-        return any(
-            wanted.is_broadcast != own.is_broadcast == is_stored and own.size != 1
-            for wanted, own in pairs
-        )
-
-    source, dtype = op.operands[0], op.type.dtype
-    if differing(is_stored=True):
-        stored = [
-            Base(0, axis.size) if axis.size != 1 else axis for axis in type_of(source).visible
-        ]
-        then(CatOp.of([source], [TensorType.of(stored, dtype)], axis=0))
-    if differing(is_stored=False):
-        pairs = list(zip(axes, op.operand_type().visible, strict=True))
-        once = [broadcast_axis(0) if wanted.is_broadcast else own for wanted, own in pairs]
-        bounds = {"start": (ZERO,) * len(once), "stop": tuple(axis.size for axis in once)}
-        then(SliceOp.of(op.operands, [TensorType.of(once, dtype)], **bounds))
-        repeated = [wanted if wanted.is_broadcast else own for wanted, own in pairs]
-        then(ExpandOp.of(op.operands, [TensorType.of(repeated, dtype)]))
-    if op.order and op.operands[0] is not source:
-        _pin_order(op.operands[0], op.order.data)
 
 
 def localize(function: FuncOp, sizes: Sizes) -> None:

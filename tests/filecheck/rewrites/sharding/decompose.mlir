@@ -1,7 +1,7 @@
 // RUN: fuser-opt %s --split-input-file --pass propagate-shardings,decompose-reshardings | filecheck %s
 
 // CHECK-LABEL: @local_sum_then_devices
-// CHECK-NEXT: %s_partial = fuser.reduce add %x : !fuser.tv<[4, 2, red 3], f32> {{.*}} loop [d0, DIDx: d1, d2], mesh [0, 1]>
+// CHECK-NEXT: %s_partial = fuser.reduce add %x : !fuser.tv<[4, 2, red 3], f32> {{.*}}loop [d0, DIDx: d1, d2], mesh [0, 1]>
 // CHECK-NEXT: %s = fuser.reduce add %s_partial : !fuser.tv<[4, red 2], f32> domain<loop [d0, DIDx: d1], mesh [0, 1]>
 func.func @local_sum_then_devices(
     %x: !fuser.tv<[4, 6], f32> {fuser.domain = #fuser.domain<o, i = outer_split(d1, 2), loop [d0, DIDx: o, i], mesh [0, 1]>}) -> !fuser.tv<[4, red 6], f32> {
@@ -13,8 +13,8 @@ func.func @local_sum_then_devices(
 
 // The local part does not get the result's DIDx as well.
 // CHECK-LABEL: @sharded_sum
-// CHECK-NEXT: %s_partial = {{.*}} loop [d0, DIDx: d1, d2], mesh [0, 1]>
-// CHECK-NEXT: %s = {{.*}} loop [DIDx: a0, a1, DIDx: d1], mesh [0, 1]>
+// CHECK-NEXT: %s_partial = {{.*}}loop [d0, DIDx: d1, d2], mesh [0, 1]>
+// CHECK-NEXT: %s = {{.*}}loop [DIDx: a0, a1, DIDx: d1], mesh [0, 1]>
 func.func @sharded_sum(
     %x: !fuser.tv<[4, 6], f32> {fuser.domain = #fuser.domain<o, i = outer_split(d1, 2), loop [d0, DIDx: o, i], mesh [0, 1]>}) -> !fuser.tv<[4, red 6], f32> {
   %s = fuser.reduce add %x : !fuser.tv<[4, red 6], f32> domain<o, i = outer_split(d0, 2), loop [DIDx: o, i, d1], mesh [0, 1]>
@@ -25,7 +25,7 @@ func.func @sharded_sum(
 
 // A copy goes after an op with one operand, and before an op with several.
 // CHECK-LABEL: @copies
-// CHECK-NEXT: %[[E:.*]] = fuser.exp %x {{.*}} DIDx
+// CHECK-NEXT: %[[E:.*]] = fuser.exp %x {{.*}}DIDx
 // CHECK-NEXT: %e = fuser.copy %[[E]] : !fuser.tv<[2], f32> domain<mesh [0, 1]>
 // CHECK-NEXT: %[[X:.*]] = fuser.copy %x : !fuser.tv<[2], f32> domain<mesh [0, 1]>
 // CHECK-NEXT: %y = fuser.add %e, %[[X]]

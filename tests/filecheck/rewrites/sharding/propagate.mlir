@@ -3,9 +3,9 @@
 // Forward through a reshape and a reduction. An input gets a mesh but no split.
 // CHECK-LABEL: @forward
 // CHECK-SAME: %w: !fuser.tv<[8, 6], f32> {fuser.domain = #fuser.domain<mesh [0, 1]>}
-// CHECK-NEXT: %y = {{.*}} outer_split(d1, 2), loop [d0, DIDx: a0, a1], mesh [0, 1]>
-// CHECK-NEXT: %r = {{.*}} loop [d0, DIDx: d1, d2], mesh [0, 1]>
-// CHECK-NEXT: %s = {{.*}} loop [d0, DIDx: d1, d2], mesh [0, 1]>
+// CHECK-NEXT: %y = {{.*}}outer_split(d1, 2), loop [d0, DIDx: a0, a1], mesh [0, 1]>
+// CHECK-NEXT: %r = {{.*}}loop [d0, DIDx: d1, d2], mesh [0, 1]>
+// CHECK-NEXT: %s = {{.*}}loop [d0, DIDx: d1, d2], mesh [0, 1]>
 // CHECK-NEXT: %t = {{.*}} domain<mesh [0, 1]>
 func.func @forward(
     %x: !fuser.tv<[8, 6], f32> {fuser.domain = #fuser.domain<o, i = outer_split(d1, 2), loop [d0, DIDx: o, i], mesh [0, 1]>},
@@ -22,8 +22,8 @@ func.func @forward(
 // Backward into a producer with no operand. A scalar gets no mesh, and an annotation stays.
 // CHECK-LABEL: @backward
 // CHECK-NEXT: %one = fuser.constant 1 : !fuser.tv<[], i64>{{$}}
-// CHECK-NEXT: %i = {{.*}} loop [DIDx: a0, a1], mesh [0, 1]>
-// CHECK-NEXT: %y = {{.*}} loop [DIDx: a0, a1], mesh [0, 1]>
+// CHECK-NEXT: %i = {{.*}}loop [DIDx: a0, a1], mesh [0, 1]>
+// CHECK-NEXT: %y = {{.*}}loop [DIDx: a0, a1], mesh [0, 1]>
 // CHECK-NEXT: %z = {{.*}} domain<mesh [0, 1]>
 func.func @backward() -> !fuser.tv<[8], i64> {
   %one = fuser.constant 1 : !fuser.tv<[], i64>
@@ -37,7 +37,7 @@ func.func @backward() -> !fuser.tv<[8], i64> {
 
 // The weight goes first, and a mesh axis is used once.
 // CHECK-LABEL: @weight_first
-// CHECK-NEXT: %y = {{.*}} outer_split(d1, 2), loop [d0, DIDx: a0, a1, d2], mesh [0, 1]>
+// CHECK-NEXT: %y = {{.*}}outer_split(d1, 2), loop [d0, DIDx: a0, a1, d2], mesh [0, 1]>
 func.func @weight_first(
     %x: !fuser.tv<[4, 6], f32> {fuser.domain = #fuser.domain<o, i = outer_split(d0, 2), loop [DIDx: o, i, d1], mesh [0, 1]>},
     %w: !fuser.tv<[8, 6], f32> {fuser.domain = #fuser.domain<o, i = outer_split(d0, 2), loop [DIDx: o, i, d1], mesh [0, 1]>}) -> !fuser.tv<[4, 8, red 6], f32> {
