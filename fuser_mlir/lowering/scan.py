@@ -5,20 +5,21 @@ threads scan their totals in shared memory, and a carry joins the tiles. If ther
 to fill the device they are cut into chunks, whose totals two earlier launches find and scan.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from typing import NamedTuple
 
 from xdsl.dialects import gpu
 from xdsl.ir import SSAValue
 
-from fuser_mlir.dialects.fuser import ScanOp
+from fuser_mlir.dialects.fuser import ScanOp, type_of
 from fuser_mlir.dialects.loop import HARDWARE_IDS
-from fuser_mlir.domain.conditions import at_most, less
+from fuser_mlir.domain.conditions import Condition, at_most, less
 from fuser_mlir.domain.dtypes import DType
 from fuser_mlir.domain.op_table import identity
 from fuser_mlir.domain.symbolic import ZERO, Expr, ceildiv, expr
 from fuser_mlir.domain.tensor_domain import MemoryType, ParallelType
-from fuser_mlir.lowering.builder import alloca, dtype_of
+from fuser_mlir.lowering.builder import alloca, lanes_of
 from fuser_mlir.lowering.lines import Lines
 from fuser_mlir.lowering.scalar_math import Math
 from fuser_mlir.lowering.segment_program import OpenKernel, SegmentProgram
@@ -115,36 +116,32 @@ class _Scan:
         exists = less(line, self._count)
         with self._program.launch(geometry, tensors) as code:
             builder, m = code.builder, Math(code.builder)
-            carry, own = (self._registers(code, size) for size in (1, batch))
-            builder.store(builder.constant(self._identity, self._dtype), carry, [ZERO])
+            carry, own = self._registers(code, 1), self._registers(code, batch)
+            self._clear(code, carry)
             if earlier is not None:
-                with builder.inside(builder.branch([exists, at_most(1, _CHUNK)]).then.block):
+                with code.when(exists, at_most(1, _CHUNK)):
                     builder.store(code.evaluate(earlier, [line, _CHUNK - 1]), carry, [ZERO])
             with code.loop(tiles) as tile:
                 first = ((_CHUNK * tiles + tile) * lanes + lane) * batch
-                with code.loop(batch, ParallelType.UNROLL) as i:
-                    builder.store(builder.constant(self._identity, self._dtype), own, [i])
-                with code.loop(batch, ParallelType.VECTORIZE) as i:
-                    guard = builder.branch([exists, less(first + i, source.length)])
-                    with builder.inside(guard.then.block):
-                        value = code.evaluate(source.tensor, source.at(line, first + i))
-                        builder.store(m.cast(value, self._dtype), own, [i])
-                before, whole = self._across_lanes(
-                    code, self._in_thread(code, own, batch), lane, lanes, stride
-                )
+                self._clear(code, own)
+                with _each_element(code, source, line, first, batch, exists) as (i, at):
+                    builder.store(m.cast(code.evaluate(source.tensor, at), self._dtype), own, [i])
+                total = self._in_thread(code, own, batch)
+                before, whole = self._across_lanes(code, total, lane, lanes, stride)
                 carried = builder.load(carry, [ZERO])
                 builder.store(m(self._combine, carried, whole), carry, [ZERO])
                 if totals is None:
-                    start = m(self._combine, carried, before)
-                    with code.loop(batch, ParallelType.VECTORIZE) as i:
-                        guard = builder.branch([exists, less(first + i, source.length)])
-                        with builder.inside(guard.then.block):
-                            value = m(self._combine, start, builder.load(own, [i]))
-                            value = m.cast(value, dtype_of(code.external[source.result]))
-                            code.store(value, source.result, source.at(line, first + i))
+                    start, dtype = m(self._combine, carried, before), type_of(source.result).dtype
+                    with _each_element(code, source, line, first, batch, exists) as (i, at):
+                        value = m(self._combine, start, builder.load(own, [i]))
+                        code.store(m.cast(value, dtype), source.result, at)
             if totals is not None:
-                with builder.inside(builder.branch([exists, less(lane, 1)]).then.block):
+                with code.when(exists, less(lane, 1)):
                     code.store(builder.load(carry, [ZERO]), totals, [line, _CHUNK])
+
+    def _clear(self, code: OpenKernel, registers: SSAValue) -> None:
+        with code.loop(lanes_of(registers), ParallelType.UNROLL) as i:
+            code.builder.store(code.builder.constant(self._identity, self._dtype), registers, [i])
 
     def _registers(self, code: OpenKernel, size: int) -> SSAValue:
         return code.builder.add(alloca(self._dtype, MemoryType.LOCAL, size)).memref
@@ -184,3 +181,13 @@ class _Scan:
         before = exchange(steps - 1, value, 1)
         last = thread + (steps - 1) * _THREADS + (lanes - 1 - lane) * stride
         return before, builder.load(shared, [last])
+
+
+@contextmanager
+def _each_element(
+    code: OpenKernel, source: _Source, line: Expr, first: Expr, batch: int, exists: Condition
+) -> Iterator[tuple[Expr, Sequence[Expr]]]:
+    """Loops over a thread's elements, with each one's place among them and its coordinates."""
+    with code.loop(batch, ParallelType.VECTORIZE) as i:
+        with code.when(exists, less(first + i, source.length)):
+            yield i, source.at(line, first + i)

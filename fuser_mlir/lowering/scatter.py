@@ -53,5 +53,5 @@ def _each_element(
     thread = HARDWARE_IDS[ParallelType.BIDX] * _THREADS + HARDWARE_IDS[ParallelType.TIDX]
     with program.launch(geometry, tensors) as code, code.loop(lanes, ParallelType.VECTORIZE) as i:
         flat = thread * lanes + i
-        with code.builder.inside(code.builder.branch([less(flat, count)]).then.block):
+        with code.when(less(flat, count)):
             yield code, coordinates(flat, shape, order)

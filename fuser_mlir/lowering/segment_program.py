@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 
 from xdsl.dialects.builtin import ArrayAttr, DictionaryAttr, ModuleOp, SymbolRefAttr
 from xdsl.dialects.func import FuncOp, ReturnOp
@@ -16,6 +16,7 @@ from fuser_mlir.dialects.fuser import ElementwiseOp, ReduceOp, ScalarType, Tenso
 from fuser_mlir.dialects.fuser.types import BUILTIN_TYPES
 from fuser_mlir.dialects.program import ALIGNMENT, LAUNCH, SCHEDULER, USER, functions, scheduler_of
 from fuser_mlir.domain.axes import Base
+from fuser_mlir.domain.conditions import Condition
 from fuser_mlir.domain.dtypes import DType
 from fuser_mlir.domain.indexing import Indexer
 from fuser_mlir.domain.sizes import Sizes
@@ -58,6 +59,9 @@ class OpenKernel:
         counter = self.kernel.counter(extent)
         with self.builder.loop(counter, extent, kind):
             yield counter
+
+    def when(self, *conditions: Condition) -> AbstractContextManager[None]:
+        return self.builder.inside(self.builder.branch(conditions).then.block)
 
     def _read(self, element: Element) -> SSAValue | None:
         tensor = element.tensor

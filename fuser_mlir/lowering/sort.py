@@ -37,9 +37,9 @@ class _Pair(NamedTuple):
 
 
 class _Runs(NamedTuple):
-    """`count` sorted runs for each line. A single one is the result, and has no `memory`."""
+    """Sorted runs. A single one for each line is the result, and has no `memory`."""
 
-    count: int
+    per_line: int
     length: int
     memory: Sequence[SSAValue]
 
@@ -47,7 +47,7 @@ class _Runs(NamedTuple):
 def lower_argsort(program: SegmentProgram, op: ArgsortOp) -> None:
     sort = _Sort(program, op)
     runs = sort.sort_tiles()
-    while runs.count > 1:
+    while runs.per_line > 1:
         runs = sort.merge(runs)
 
 
@@ -77,7 +77,7 @@ class _Sort:
                 builder.index(place, self._types[1]),
             )
             real = [less(line, self._lines.count), less(place, self._length)]
-            with builder.inside(builder.branch(real).then.block):
+            with code.when(*real):
                 value = code.evaluate(self._op.operands[0], self._lines.at(line, place))
                 builder.store(Math(builder).cast(value, self._types[0]), own[0], [ZERO])
             if tile > 1:
@@ -87,7 +87,7 @@ class _Sort:
 
     def merge(self, old: _Runs) -> _Runs:
         """Each thread finds one pair of a new run, by bisecting how many before it are `left`'s."""
-        runs, size = self._runs(old.count // 2, old.length * 2), old.length
+        runs, size = self._runs(old.per_line // 2, old.length * 2), old.length
         with self._launch(runs, runs.length, _THREADS, old.memory) as (code, line, run, at):
             builder, m = code.builder, Math(code.builder)
 
@@ -96,7 +96,7 @@ class _Sort:
                 views = [code.external[tensor] for tensor in old.memory]
                 return _Pair(*_load(code, views, [line, run * 2 + side, inside]))
 
-            with builder.inside(builder.branch([less(line, self._lines.count)]).then.block):
+            with code.when(less(line, self._lines.count)):
                 rank = builder.index(at, self._types[1])
                 bounds = self._variables(
                     code, m("maximum", m("sub", rank, size), 0), m("minimum", rank, size)
@@ -174,11 +174,11 @@ class _Sort:
         self, runs: _Runs, each: int, threads: int, reads: Sequence[SSAValue]
     ) -> Iterator[tuple[OpenKernel, Expr, Expr, Expr]]:
         """A launch with `each` threads for a run. Gives a thread's line, run and place."""
-        blocks = ceildiv(self._lines.count * runs.count * each, threads)
+        blocks = ceildiv(self._lines.count * runs.per_line * each, threads)
         geometry = {ParallelType.BIDX: blocks, ParallelType.TIDX: threads}
         flat = HARDWARE_IDS[ParallelType.BIDX] * threads + _THREAD
         with self._program.launch(geometry, [*reads, *(runs.memory or [self._op.result])]) as code:
-            yield code, flat // (each * runs.count), flat // each % runs.count, flat % each
+            yield code, flat // (each * runs.per_line), flat // each % runs.per_line, flat % each
 
     def _store(
         self, code: OpenKernel, pair: _Pair, runs: _Runs, line: Expr, run: Expr, at: Expr
@@ -187,14 +187,14 @@ class _Sort:
             less(line, self._lines.count),
             less(at, runs.length if runs.memory else self._kept),
         ]
-        with code.builder.inside(code.builder.branch(wanted).then.block):
+        with code.when(*wanted):
             for value, tensor in zip(pair, runs.memory, strict=False):
                 code.store(value, tensor, [line, run, at])
             if not runs.memory:
                 position = Math(code.builder).cast(pair.position, DType.I64)
                 code.store(position, self._op.result, self._lines.at(line, at))
 
-    def _variables(self, code: OpenKernel, *starts: SSAValue) -> list[SSAValue]:
+    def _variables(self, code: OpenKernel, *starts: SSAValue) -> Sequence[SSAValue]:
         """A register for each value, which starts out with it."""
         registers = [
             code.builder.add(alloca(dtype_of(v), MemoryType.LOCAL, 1)).memref for v in starts

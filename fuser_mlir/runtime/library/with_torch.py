@@ -50,8 +50,12 @@ def _attention(
         return [output.reshape(*rows, -1), unpadded, seed, seed.new_zeros(())]
     for at, number in enumerate(draw_on_host() if options.dropout_p else ()):
         seed[at] = number
-    operands = (_widened(x) for x in (query, key, value, bias))
-    return [*attention.forward(_arrays(torch), options, *operands, seed), seed, seed.new_zeros(())]
+    query, key, value, bias = map(_widened, (query, key, value, bias))
+    return [
+        *attention.forward(_arrays(torch), options, query, key, value, bias, seed),
+        seed,
+        seed.new_zeros(()),
+    ]
 
 
 def _attention_grad(
