@@ -51,9 +51,6 @@ class InnerOuterParameters:
     column_threads: int
     batch: int
     blocks: int
-    buffers: int
-    bulk: bool = False
-    """Whether rows are fetched into shared memory by bulk copies, instead of into registers."""
 
 
 class InnerOuterScheduler(Scheduler[InnerOuterParameters]):
@@ -83,21 +80,20 @@ class InnerOuterScheduler(Scheduler[InnerOuterParameters]):
         rows_together = floor_power_of_two(room // resident // threads)
         steps = sizes.round_up(ceildiv(frame.rows, rows_together), POWERS_OF_TWO[2:11:2])
         blocks = min(steps, device.multiprocessors * resident)
-        return InnerOuterParameters(vector, rows_together, threads, batch, blocks, buffers=2)
+        return InnerOuterParameters(vector, rows_together, threads, batch, blocks)
 
     def apply(self, candidate: Candidate, parameters: InnerOuterParameters) -> None:
         found = _find_frame(candidate)
         assert not isinstance(found, Refusal)
         frame, crosswise = found
         per_row: dict[SSAValue, int] = {}
-        depths: dict[SSAValue, int] = {}
+        prefetched: list[SSAValue] = []
         for load in frame.loads(frame.axes):
             cache = schedule.cache_after(load.tensor, load.users)
-            is_bulk = parameters.bulk and frame.is_matrix(load)
-            tiler = _tile(cache, load.walk, parameters, is_bulk)
+            tiler = _tile(cache, load.walk, parameters)
             if load.walk[0] is not None:
                 per_row[cache] = tiler.after("row")
-                depths[cache] = parameters.buffers if is_bulk else min(parameters.buffers, 2)
+                prefetched.append(cache)
         partials: list[ReduceOp] = []
         for stage, axes in frame.axes.items():
             tiler = _tile(stage.op.result, axes, parameters)
@@ -106,8 +102,8 @@ class InnerOuterScheduler(Scheduler[InnerOuterParameters]):
             elif isinstance(stage.op, ReduceOp):
                 per_row[stage.op.result] = tiler.after("row")
         schedule.inline(per_row)
-        for cache, depth in depths.items():
-            schedule.circular_buffer(cache, depth)
+        for cache in prefetched:
+            schedule.circular_buffer(cache, 2)
         tail = [stage.op.result for stage in candidate.stages if stage not in frame.axes]
         finish_partials(candidate, partials, tail)
 
@@ -117,15 +113,9 @@ def _whole_warps(threads: int) -> int:
     return ceil_power_of_two(threads) if threads < WARP else ceil_div(threads, WARP) * WARP
 
 
-def _tile(
-    tensor: SSAValue, walk: Walk, parameters: InnerOuterParameters, is_bulk: bool = False
-) -> Tiler:
+def _tile(tensor: SSAValue, walk: Walk, parameters: InnerOuterParameters) -> Tiler:
     tiler = Tiler(tensor, row=walk[0], column=walk[1])
     tiler.split("row", row_thread=parameters.row_threads, block=parameters.blocks)
-    if is_bulk:
-        tiler.arrange(_ORDER | {"column": ParallelType.BULK})
-        tiler.allocate_in_shared_memory()
-        return tiler
     tiler.split(
         "column",
         lane=parameters.vector,

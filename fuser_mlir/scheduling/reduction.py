@@ -84,7 +84,11 @@ def lanes_and_skew(frame: Frame, candidate: Candidate) -> tuple[int, bool]:
     aligned = candidate.sizes.divisor(extent, widest)
     if aligned == widest or not candidate.sizes.holds(at_most(WARP // 2 * widest, extent)):
         return aligned, False
-    return (widest, frame.rows != 1) if frame.is_inner else (aligned, False)
+    if not frame.is_inner:
+        return aligned, False
+    # Both ends of each row go by element, which in a short row are much of a wide vector's work.
+    is_short = widest > 4 and not candidate.sizes.holds(at_most(2 * WARP * widest, extent))
+    return (4, aligned < 4) if is_short else (widest, frame.rows != 1)
 
 
 def streaming_parameters(

@@ -31,8 +31,6 @@ class RowParameters:
     """Whether to cut rows at the vector boundaries of memory instead of their own."""
     persistent: bool = False
     """Whether a row stays in registers between passes. It must then take one step."""
-    bulk: bool = False
-    """Whether bulk copies hold it in shared memory instead."""
 
 
 def schedule_rows(frame: Frame, parameters: RowParameters) -> list[ReduceOp]:
@@ -42,16 +40,13 @@ def schedule_rows(frame: Frame, parameters: RowParameters) -> list[ReduceOp]:
     positions: dict[SSAValue, int] = {}
     for load in loads:
         cache = schedule.cache_after(load.tensor, load.users)
-        if parameters.bulk:
-            _tile_bulk(cache, Axes(*load.walk), parameters)
-            continue
         tiler = tile(cache, Axes(*load.walk), frame, parameters)
         if not parameters.persistent:
             positions[cache] = tiler.after("column")
     partials: list[ReduceOp] = []
     for stage, axes in frame.axes.items():
         op = stage.op
-        is_cached = (parameters.persistent or not stage.producers) and not parameters.bulk
+        is_cached = parameters.persistent or not stage.producers
         tiler = tile(op.result, axes, frame, parameters, unroll=not (loads and is_cached))
         if isinstance(op, ReduceOp):
             if parameters.blocks > 1:
@@ -93,25 +88,6 @@ def tile(
         }
     )
     return tiler
-
-
-def _tile_bulk(tensor: SSAValue, axes: Axes, parameters: RowParameters) -> None:
-    """What the threads of a row would load together is one copy."""
-    tiler = Tiler(tensor, row=axes.row, column=axes.column)
-    run = parameters.vector * parameters.column_threads
-    tiler.split("row", row_thread=parameters.row_threads)
-    tiler.split("column", run=run, cluster=parameters.cluster, batch=parameters.batch)
-    tiler.arrange(
-        {
-            "row": ParallelType.BIDX,
-            "row_thread": ParallelType.TIDY,
-            "cluster": ParallelType.CLUSTER,
-            "column": ParallelType.SERIAL,
-            "batch": ParallelType.SERIAL,
-            "run": ParallelType.BULK,
-        }
-    )
-    tiler.allocate_in_shared_memory()
 
 
 def _reduced(op: ReduceOp, positions: list[int]) -> list[int]:

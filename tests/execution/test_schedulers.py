@@ -1,13 +1,11 @@
 """Which scheduler takes a fusion, that it stays one kernel, and that its results are right."""
 
-from dataclasses import replace
 
 import ml_dtypes
 import numpy as np
 import pytest
 
 from fuser_mlir import DataType, FusionDefinition
-from fuser_mlir.scheduling.inner_outer import InnerOuterScheduler
 from tests.support.plans import kernels, schedulers
 
 BF16 = ml_dtypes.bfloat16
@@ -92,17 +90,6 @@ def test_reading_another_row_of_a_reduction_needs_another_kernel():
 def test_row_and_column_reductions_read_their_inputs_once(shape):
     launched = chosen(norm_backward, shape, shape, dtype=BF16, static=False)
     assert launched == ["inner_outer_persistent"] * 2
-
-
-def test_rows_fetched_by_bulk_copies_give_the_same_results(monkeypatch):
-    choose = InnerOuterScheduler.choose
-
-    def in_bulk(scheduler, candidate):
-        return replace(choose(scheduler, candidate), bulk=True, buffers=3, blocks=4)
-
-    monkeypatch.setattr(InnerOuterScheduler, "choose", in_bulk)
-    fd, inputs = run(norm_backward, (71, 1024), (71, 1024), dtype=BF16)
-    assert "cp.async.bulk" in kernels(fd, inputs)[0].source
 
 
 def test_long_row_spreads_over_a_cluster():
