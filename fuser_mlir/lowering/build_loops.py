@@ -24,6 +24,7 @@ from fuser_mlir.dialects.fuser import (
 )
 from fuser_mlir.dialects.locations import blame, schedule_error
 from fuser_mlir.dialects.program import (
+    USER,
     consult_sizes,
     functions,
     main_function,
@@ -32,6 +33,7 @@ from fuser_mlir.dialects.program import (
 from fuser_mlir.domain.tensor_domain import MemoryType
 from fuser_mlir.errors import FuserError
 from fuser_mlir.lowering.collectives import lower_collective
+from fuser_mlir.lowering.evaluation import NEEDS_OWN_SEGMENT
 from fuser_mlir.lowering.geometry import launch_geometry
 from fuser_mlir.lowering.kernel import erase
 from fuser_mlir.lowering.launches import checked_stages, partition
@@ -49,6 +51,8 @@ def lower_segment(program: SegmentProgram) -> None:
     last = [op for op in fusion.output_ops if isinstance(op, StandaloneOp)]
     if not last or len(last) < len(fusion.output_ops) or fusion.reductions:
         return _lower_stages(program)
+    if scheduler_of(program.segment) == USER:
+        raise schedule_error(last[0].result, NEEDS_OWN_SEGMENT)
     for op in last:
         program.allocate(op.result)
         with blame(op):

@@ -17,6 +17,7 @@ from fuser_mlir.lowering.builder import Builder
 from fuser_mlir.lowering.kernel import Kernel
 from fuser_mlir.lowering.scalar_math import Math
 
+NEEDS_OWN_SEGMENT = "it needs a segment of its own, so no manual schedule can include it"
 _PHILOX_WORDS = 4
 
 
@@ -103,9 +104,7 @@ class Evaluator:
             case fuser.UpdateOp():
                 return (yield operand_element(op, 0, element)[0])
             case fuser.StandaloneOp():
-                raise schedule_error(
-                    op.result, "it needs a segment of its own, so no manual schedule can include it"
-                )
+                raise schedule_error(op.result, NEEDS_OWN_SEGMENT)
         values: list[SSAValue] = []
         for position in range(len(op.operands)):
             values.append((yield operand_element(op, position, element)[0]))

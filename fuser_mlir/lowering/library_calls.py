@@ -20,9 +20,13 @@ def lower_library_call(program: SegmentProgram, ops: Sequence[LibraryOp]) -> Non
             raise first.error("its operands must be in memory: run the segment pass first")
         program.add(step)
         on_host[operand] = step.results[0]
-    arguments = [on_host[value] for value in (*first.operands, *(op.result for op in ops))]
-    outputs = tuple(op.output for op in ops)
+    served = {op.output: op for op in reversed(ops)}
+    now = [op for op in ops if served[op.output] is op]
+    arguments = [on_host[value] for value in (*first.operands, *(op.result for op in now))]
+    outputs = tuple(op.output for op in now)
     program.add(host.LibraryOp.of(arguments, function=first.function, outputs=outputs))
+    if repeats := [op for op in ops if op not in now]:  # equal outputs keep distinct storage
+        lower_library_call(program, repeats)
 
 
 def _without_kernel(program: SegmentProgram, operand: SSAValue) -> host.HostOp | None:

@@ -51,6 +51,13 @@ def test_operand_that_no_strides_describe_is_copied():
     assert steps(fd, inputs)[1:] == ["matmul"]
 
 
+def test_equal_products_are_returned_in_distinct_storage():
+    x = normal(3, 3)
+    fd = define(lambda ops, x: [ops.matmul(x, x), ops.matmul(x, x)], x)
+    assert not np.shares_memory(*fd.validate([x]))
+    assert steps(fd, [x]) == ["matmul", "matmul"]
+
+
 def test_linear_with_a_batched_weight():
     x, w, bias = inputs = [normal(3, 5), normal(2, 4, 5), normal(2, 4)]
     fd = define(lambda ops, *operands: ops.linear(*operands), *inputs)

@@ -89,6 +89,13 @@ def test_topk_with_a_run_time_k():
             fd.execute([x, k])
 
 
+def test_manual_schedules_cannot_hold_a_scan():
+    x = normal(4)
+    for build in (lambda ops, x: ops.cumsum(x, 0), lambda ops, x: ops.neg(ops.cumsum(x, 0))):
+        with pytest.raises(RuntimeError, match="no manual schedule can include it"):
+            define(build, x).manual_execute([x])
+
+
 @pytest.mark.gpu
 @pytest.mark.parametrize("shape, dim", [((3_000_001,), 0), ((300, 9001), 1), ((9001, 300), 0)])
 def test_large_inputs_agree_with_torch(shape, dim):
