@@ -63,7 +63,7 @@ def test_scatter_is_read_over_its_whole_shape_in_its_own_layout():
             -> (!fuser.tv<[8, 4], f32>, !fuser.tv<[8, 4], i32>) {
           %put = fuser.scatter %x, %at, %new axis 0 : !fuser.tv<[8, 4], f32>
               domain<allocation [d1, d0]>
-          %added = fuser.scatter %y, %at, %one combiner add axis 0 : !fuser.tv<[8, 4], i32>
+          %added = fuser.scatter %y, %at, %one axis 0 combiner add : !fuser.tv<[8, 4], i32>
               domain<allocation [d1, d0]>
           %a = fuser.neg %put : !fuser.tv<[8, 4], f32>
           %b = fuser.neg %added : !fuser.tv<[8, 4], i32>
