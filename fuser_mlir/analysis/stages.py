@@ -5,8 +5,9 @@ Any other tensor is evaluated where it is needed, at the coordinates that it is 
 
 from __future__ import annotations
 
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from dataclasses import dataclass, field
+from functools import cache
 from typing import NamedTuple
 
 from xdsl.ir import SSAValue
@@ -17,6 +18,8 @@ from fuser_mlir.dialects.fuser import ReduceOp, TensorOp, domain_of
 from fuser_mlir.domain.axes import IterDomain, substitution
 from fuser_mlir.domain.canonical import canonical
 from fuser_mlir.domain.tensor_domain import TensorDomain
+
+Axes = tuple[IterDomain, ...]
 
 
 class Read(NamedTuple):
@@ -64,11 +67,12 @@ def find_stages(
     outputs = set(fusion.output_ops)
     stages: list[Stage] = []
     readable: dict[object, Stage] = {}
+    move = cache(_move)  # stages that recompute the same ops retrace them
     for op in fusion.ops:
         stored = op in also or isinstance(op, ReduceOp) or _is_scheduled(op)
         if stored or op in outputs:
             stages.append(stage := Stage(op, domain_of(op.result)))
-            _trace_reads(stage, fusion, readable, work_limit)
+            _trace_reads(stage, fusion, readable, move, work_limit)
             work_limit = None if work_limit is None else work_limit - stage.work
             if stored or not fork_outputs:
                 readable[op] = stage
@@ -79,19 +83,28 @@ def _is_scheduled(op: TensorOp) -> bool:
     return op.domain is not None and domain_of(op.result).is_scheduled
 
 
+def _move(op: TensorOp, operand: int, axes: Axes) -> Axes:
+    """Axes of an op's result as axes of an operand."""
+    if lines_up(op, operand):
+        return axes
+    rebuild = substitution(read_map(op, operand))
+    return tuple(canonical(rebuild(axis) or axis) for axis in axes)
+
+
 def _trace_reads(
-    stage: Stage, fusion: Fusion, stages: dict[object, Stage], work_limit: int | None
+    stage: Stage,
+    fusion: Fusion,
+    stages: dict[object, Stage],
+    move: Callable[[TensorOp, int, Axes], Axes],
+    work_limit: int | None,
 ) -> None:
-    pending: list[tuple[TensorOp, tuple[IterDomain, ...]]] = [(stage.op, stage.domain.logical)]
+    pending: list[tuple[TensorOp, Axes]] = [(stage.op, stage.domain.logical)]
     seen: set[object] = set()
     while pending and (work_limit is None or stage.work <= work_limit):
         op, axes = pending.pop()
         stage.work += 1
         for position, operand in enumerate(op.operands):
-            moved = axes
-            if not lines_up(op, position):
-                rebuild = substitution(read_map(op, position))
-                moved = tuple(canonical(rebuild(axis) or axis) for axis in axes)
+            moved = move(op, position, axes)
             source = fusion.definition(operand)
             if source is not None and source not in stages:
                 if (source, moved) not in seen:
