@@ -5,6 +5,7 @@ import sys
 import weakref
 from abc import abstractmethod
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -22,7 +23,7 @@ from fuser_mlir.runtime.driver import Gpu, checked
 from fuser_mlir.runtime.generators import draw_on_gpu
 from fuser_mlir.runtime.launch import launcher, scalar_encoder
 from fuser_mlir.runtime.library import TORCH_FUNCTIONS, call_with_torch, library_function
-from fuser_mlir.runtime.plan import KernelImage, LibraryCall, Plan, View
+from fuser_mlir.runtime.plan import KernelImage, LibraryCall, Plan, Release, View
 from fuser_mlir.scheduling.device import VECTOR_BYTES
 
 
@@ -172,19 +173,26 @@ class DeviceArrayBackend(GpuBackend):
 
 
 class CopyingBackend(DeviceArrayBackend):
-    """Copies NumPy arrays to the GPU, and the results back."""
+    """Copies NumPy arrays to the GPU, and the results back. Views are taken on the host."""
 
     def prepare(self, plan: Plan, sizes: Mapping[str, int]) -> Run:
-        on_device = super().prepare(plan, sizes)
         views = {s.slot: s for s in plan.steps if isinstance(s, View) and s.slot in plan.outputs}
+        stored = tuple(views[slot].source if slot in views else slot for slot in plan.outputs)
+        steps = (
+            Release(tuple(set(step.slots).difference(stored)))
+            if isinstance(step, Release)
+            else step
+            for step in plan.steps
+        )
+        on_device = super().prepare(replace(plan, steps=tuple(steps), outputs=stored), sizes)
 
         def run(inputs: Sequence[Any]) -> list[Any]:
             uploaded = [
                 DeviceArray.upload(self.gpu, x) if hasattr(x, "strides") else x for x in inputs
             ]
             on_host = dict(enumerate(inputs))
-            for slot, array in zip(plan.outputs, on_device(uploaded), strict=True):
-                if slot not in on_host and slot not in views:
+            for slot, array in zip(stored, on_device(uploaded), strict=True):
+                if slot not in on_host:
                     on_host[slot] = array.download()
             for slot in plan.updated:
                 inputs[slot][...] = uploaded[slot].download()
