@@ -272,7 +272,7 @@ def ops_see_global_positions():
     a = random(8, 6)
     with Job() as job:
         x, ops = job.input(a, x=0), job.ops
-        rows = ops.broadcast_in_dim(ops.iota(8, 0, 1, DataType.Float), [8, 6], [0])
+        rows = ops.broadcast_in_dim(ops.iota(8, 0.0, 1.0, DataType.Float), [8, 6], [0])
         job.output(ops.add(x, rows), a + np.arange(8)[:, None], x=0, declare=False)
         job.output(ops.reshape(x, [4, 12]), a.reshape(4, 12), x=0, declare=False)
         job.output(ops.slice(x, [0, 1], [8, 4]), a[:, 1:4], x=0, declare=False)
