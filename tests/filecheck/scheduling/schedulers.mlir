@@ -91,3 +91,35 @@ func.func @outer_persistent(%x: !v) -> !v {
   %y = fuser.div %x, %column : !v
   func.return %y : !v
 }
+
+// -----
+
+// Only the input that lies across the output passes through shared memory.
+// CHECK-LABEL: private @transpose
+// CHECK-SAME: fuser.scheduler = #fuser.word<transpose>
+// CHECK-NOT: fuser.copy %a {{.*}}memory shared
+// CHECK: fuser.copy %b {{.*}}Vectorize: {{.*}}memory shared
+// CHECK-NOT: fuser.copy %a {{.*}}memory shared
+!v = !fuser.tv<[4096, 4096], f32>
+func.func @transpose(%a: !v, %b: !v) -> !v {
+  %t = fuser.permute %b order [1, 0] : !v
+  %y = fuser.add %a, %t : !v
+  func.return %y : !v
+}
+
+// -----
+
+// One segment does the row work and sums the columns, whose partial sums go to a second launch.
+// CHECK-LABEL: private @rows_and_columns
+// CHECK-SAME: fuser.scheduler = #fuser.word<inner_outer_persistent>
+// CHECK: memory workspace
+// CHECK-NOT: func.func
+!v = !fuser.tv<[16384, 1024], f32>
+!columns = !fuser.tv<[red 16384, 1024], f32>
+func.func @rows_and_columns(%x: !v) -> (!v, !columns) {
+  %sum = fuser.reduce add %x : !fuser.tv<[16384, red 1024], f32>
+  %row = fuser.broadcast %sum axes [1] : !fuser.tv<[16384, 1], f32>
+  %y = fuser.div %x, %row : !v
+  %z = fuser.reduce add %y : !columns
+  func.return %y, %z : !v, !columns
+}
