@@ -27,6 +27,8 @@ from fuser_mlir.errors import FuserError
 from fuser_mlir.runtime.arrays import empty_strided, flat_view
 
 _INTEGER_RANGE = 100
+_SAVED_AS_BYTES = (DType.BF16, DType.F8E4M3, DType.F8E5M2)
+"""The types that the .npy format has no name for."""
 
 
 def random_inputs(function: FuncOp, sizes: Mapping[str, int], seed: int) -> list[Any]:
@@ -42,6 +44,8 @@ def random_inputs(function: FuncOp, sizes: Mapping[str, int], seed: int) -> list
         memory = flat_view(array)
         if own.dtype.is_float:
             memory[:] = convert(rng.standard_normal(len(memory), np.float32), own.dtype)
+        elif own.dtype.is_complex:
+            memory[:] = rng.standard_normal(2 * len(memory)).view(np.complex128)
         else:
             limit = (
                 2 if own.dtype.category is Category.BOOL else _index_limit(argument, fusion, sizes)
@@ -60,7 +64,7 @@ def load_inputs(function: FuncOp, files: Sequence[str]) -> list[Any]:
         raise FuserError(
             f"the fusion takes {len(function.args)} input(s), but got {len(files)} file(s)"
         )
-    arrays = [load_array(file) for file in files]
+    arrays = load_arrays(files, function.args)
     sizes: dict[str, int] = {}
     for argument, array in zip(function.args, arrays, strict=True):
         own = type_of(argument)
@@ -88,16 +92,20 @@ def _laid_out(argument: SSAValue, array: Any, file: str, sizes: Mapping[str, int
     return result
 
 
-def load_array(file: str) -> Any:
+def load_arrays(files: Sequence[str], values: Sequence[SSAValue]) -> list[Any]:
+    return [_load(file, type_of(value).dtype) for file, value in zip(files, values, strict=True)]
+
+
+def _load(file: str, declared: DType) -> Any:
     with open(file, "rb") as stream:
         try:
             array = np.lib.format.read_array(stream, allow_pickle=False)
         except Exception as error:  # the header's parser raises what it likes
             raise FuserError(f"{file} is not a readable .npy file: {error}") from None
-    if array.dtype == np.dtype("V2"):  # how NumPy saves bfloat16
-        return array.view(DType.BF16.numpy)
-    if array.dtype.kind not in "biuf":
-        raise FuserError(f"{file} holds {array.dtype}, not real numbers")
+    if declared in _SAVED_AS_BYTES and array.dtype == np.dtype(f"V{declared.itemsize}"):
+        return array.view(declared.numpy)
+    if array.dtype.kind not in "biufc":
+        raise FuserError(f"{file} holds {array.dtype}, not {declared.numpy}")
     return array.astype(array.dtype.newbyteorder("="), copy=False)
 
 

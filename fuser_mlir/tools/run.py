@@ -17,7 +17,7 @@ from fuser_mlir.runtime.executor import Executor
 from fuser_mlir.runtime.profiling import KernelProfile, profile
 from fuser_mlir.runtime.validation import run_and_compare
 from fuser_mlir.tools.command import load_module, read_text, run_command
-from fuser_mlir.tools.inputs import load_array, load_inputs, random_inputs
+from fuser_mlir.tools.inputs import load_arrays, load_inputs, random_inputs
 
 DEFAULT_SIZE = 128
 MISMATCH, FAILURE = 1, 2
@@ -98,11 +98,13 @@ def _expected(function: FuncOp, options: argparse.Namespace) -> list[Any] | None
         return None
     if function.args and not options.inputs:
         raise FuserError("--expect needs input files: name them before it")
-    if (count := len(function.function_type.outputs)) != len(options.expect):
+    returned = function.get_return_op()
+    assert returned is not None
+    if (count := len(returned.operands)) != len(options.expect):
         raise FuserError(
             f"the fusion has {count} output(s), but --expect got {len(options.expect)} file(s)"
         )
-    return [load_array(file) for file in options.expect]
+    return load_arrays(options.expect, returned.operands)
 
 
 def _describe(kernel: KernelProfile) -> str:

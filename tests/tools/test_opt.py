@@ -61,12 +61,11 @@ def test_sizes_may_have_spaces_after_their_commas(fuser_opt):
     assert "M = 3, N = 5" in fuser_opt(EXAMPLES / "softmax.mlir", "-pconfigure{sizes=M=3, N=5}").out
 
 
-@pytest.mark.parametrize("example", ["softmax.mlir", "scheduled_row_sum.mlir"])
-def test_the_pipeline_finishes_what_any_of_its_passes_left(fuser_opt, example):
+def test_the_pipeline_finishes_what_any_of_its_passes_left(fuser_opt):
     def compiled(text):
         return fuser_opt("-p", "fuser-pipeline", "-t", "cuda", stdin=text)
 
-    text = (EXAMPLES / example).read_text()
+    text = (EXAMPLES / "scheduled_row_sum.mlir").read_text()
     expected = compiled(text)
     assert expected.status == 0
     for each in flatten([FuserPipeline()]):

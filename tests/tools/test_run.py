@@ -1,11 +1,11 @@
 import re
 from pathlib import Path
 
-import ml_dtypes
 import numpy as np
 import pytest
 from xdsl.dialects import arith
 
+from fuser_mlir.domain.dtypes import DType
 from fuser_mlir.lowering import scalar_math
 from fuser_mlir.runtime.driver import gpu_count
 
@@ -55,10 +55,18 @@ def test_files_are_put_in_the_declared_layout(fuser_run, stored):
     assert (status, out.splitlines()[-1]) == (0, "ok: 1 output(s) match the files")
 
 
-def test_reads_bfloat16_as_numpy_saves_it(fuser_run):
-    np.save("x", np.array([[0, 0, -np.inf, 0, 0]], ml_dtypes.bfloat16))
-    np.save("y", np.array([[0.25, 0.25, 0, 0.25, 0.25]], ml_dtypes.bfloat16))
-    assert fuser_run(EXAMPLES / "softmax.mlir", "x.npy", "--expect", "y.npy").status == 0
+@pytest.mark.parametrize("dtype", list(DType), ids=str)
+def test_every_element_type(fuser_run, dtype):
+    text = f"""!v = !fuser.tv<[2], {dtype}>
+    func.func @f(%x: !v) -> !v {{
+      %y = fuser.copy %x : !v
+      func.return %y : !v
+    }}"""
+    for name, values in {"x": [1, 0], "other": [1, 1]}.items():
+        array = np.array(values, dtype.numpy)
+        np.save(name, array.view("V1") if dtype is DType.F8E5M2 else array)
+    runs = [[], ["x.npy", "--expect", "x.npy"], ["x.npy", "--expect", "other.npy"]]
+    assert [fuser_run("-", *arguments, stdin=text).status for arguments in runs] == [0, 0, 1]
 
 
 def test_a_scalar_file_may_give_a_size(fuser_run):
@@ -104,7 +112,7 @@ def test_a_miscompiled_kernel_gives_status_1(fuser_run, monkeypatch):
         (B.astype(np.float64), "b.npy holds float64 of shape [3, 5], but %b is a !fuser.tv<[M, N]"),
         (B[0], "b.npy holds float32 of shape [5], but %b is a"),
         (B.T, "b.npy has the shape [5, 3], but %b needs [3, 5]"),
-        (np.array(["text"]), "b.npy holds <U4, not real numbers"),
+        (np.array(["text"]), "b.npy holds <U4, not float32"),
         (np.array([None]), "b.npy is not a readable .npy file"),
     ],
 )

@@ -1,4 +1,7 @@
-"""No pass keeps state outside the IR: text is all that the next one needs."""
+"""The benchmark's fusions at their real shapes, compiled but not run.
+
+No pass keeps state outside the IR: text is all that the next one needs.
+"""
 
 import ml_dtypes
 import numpy as np
@@ -68,3 +71,11 @@ def check_round_trips(text):
     verify_module(reparsed)
     assert "__global__" in print_cuda(direct)
     assert print_cuda(reparsed) == print_cuda(direct)
+
+
+@pytest.mark.parametrize("name", ["bias_gelu", "row_sum", "rmsnorm", "layernorm", "softmax"])
+def test_the_basic_fusions_are_one_kernel_at_full_size(name):
+    workload = WORKLOADS[name]
+    module = parse_module(build(fuser_mlir, workload, stand_ins(workload, (16384, 4096))).to_mlir())
+    run_passes(module, [FuserPipeline()])
+    assert print_module(module).count("host.launch") == 1
