@@ -22,6 +22,7 @@ from fuser_mlir.domain.tensor_domain import MemoryType, ParallelType
 from fuser_mlir.lowering.builder import Builder, alloca, dtype_of, memory_of, value_type
 from fuser_mlir.lowering.kernel import Kernel, KernelPass, erase, expressions, move_ops, ops_within
 from fuser_mlir.lowering.unswitch import extreme
+from fuser_mlir.lowering.vector_windows import Window, find_windows
 from fuser_mlir.scheduling.device import VECTOR_BYTES
 
 Access = loop.LoadOp | loop.StoreOp
@@ -43,21 +44,18 @@ class _Vectorizer:
         written = {store.buffer for store in stores}
         forwarded = [s for s in stores if self._forward(s, stores[s], loads, written)]
         for store, width in stores.items():
-            if (
-                store not in forwarded
-                and width > 1
-                and memory_of(store.buffer) is not MemoryType.LOCAL
-            ):
+            if store not in forwarded and width > 1 and _in_memory(store):
                 self._widen_store(store, width)
-        for load, width in loads.items():
-            if not load.value.first_use:
-                erase(load)
-            elif (
-                width > 1
-                and load.buffer not in written
-                and memory_of(load.buffer) is not MemoryType.LOCAL
-            ):
-                self._widen_load(load, width)
+        for load in [load for load in loads if not load.value.first_use]:
+            del loads[load]
+            erase(load)
+        fetches = [load for load in loads if _in_memory(load) and load.buffer not in written]
+        for window in list(find_windows(fetches, self.lane, self.lanes, self.varying)):
+            if any(loads[load] == 1 for load in window.loads):
+                self._fetch(window)
+        for load in fetches:
+            if loads[load] > 1 and _in_memory(load):
+                self._fetch(Window(load.buffer, self._start(load), self.lanes, load.mask, [load]))
         if self.op.body.first_op is None:
             erase(self.op)
         else:
@@ -143,8 +141,12 @@ class _Vectorizer:
         used = (self._start(access), *(condition.value for condition in access.mask))
         if any(not self.varying.isdisjoint(value.symbols) for value in used):
             return 1
-        width = _alignment(access.buffer) // dtype_of(access.buffer).itemsize
-        while width > 1 and (self.lanes % width or not self.facts.is_multiple(used[0], width)):
+        return self._widest(access.buffer, used[0], self.lanes)
+
+    def _widest(self, buffer: SSAValue, start: Expr, size: int) -> int:
+        """The most elements in the aligned accesses that a run divides into."""
+        width = _alignment(buffer) // dtype_of(buffer).itemsize
+        while width > 1 and (size % width or not self.facts.is_multiple(start, width)):
             width //= 2
         return width
 
@@ -166,27 +168,28 @@ class _Vectorizer:
         erase(store)
         return True
 
-    def _registers(self, like: SSAValue) -> SSAValue:
-        return (
-            Builder.ahead_of(self.op)
-            .add(alloca(dtype_of(like), MemoryType.LOCAL, self.lanes))
-            .memref
-        )
+    def _registers(self, like: SSAValue, size: int) -> SSAValue:
+        return Builder.ahead_of(self.op).add(alloca(dtype_of(like), MemoryType.LOCAL, size)).memref
 
-    def _widen_load(self, load: loop.LoadOp, width: int) -> None:
-        registers, builder = self._registers(load.value), Builder.ahead_of(self.op)
-        for first in range(0, self.lanes, width):
-            vector = builder.load(load.buffer, [self._start(load) + first], load.mask, width)
+    def _fetch(self, window: Window) -> None:
+        """Reads a run into registers ahead of the loop, whose loads then pick from those."""
+        if (width := self._widest(window.buffer, window.start, window.size)) == 1:
+            return
+        registers, builder = self._registers(window.buffer, window.size), Builder.ahead_of(self.op)
+        for first in range(0, window.size, width):
+            vector = builder.load(window.buffer, [window.start + first], window.mask, width)
             builder.store(vector, registers, [expr(first)])
-        load.operands = [registers]
-        load.update(at=(symbol(self.lane),), when=None)
+        for load in window.loads:
+            by_lane = tuple(condition for condition in load.mask if condition not in window.mask)
+            load.operands = [registers]
+            load.update(at=(load.at.data[0] - window.start,), when=by_lane or None)
 
     def _widen_store(self, store: loop.StoreOp, width: int) -> None:
         """A final rounding is done on the vector, since the hardware converts in pairs."""
         rounding = store.value.owner
         narrows = isinstance(rounding, arith.TruncFOp) and dtype_of(store.value).is_reduced_float
         value = rounding.operands[0] if isinstance(rounding, Operation) and narrows else store.value
-        registers = self._registers(value)
+        registers = self._registers(value, self.lanes)
         assert self.op.parent is not None
         builder = Builder(self.op.parent, self.op.next_op)
         for first in range(0, self.lanes, width):
@@ -200,6 +203,10 @@ class _Vectorizer:
         store.update(at=(symbol(self.lane),), when=None)
         if isinstance(rounding, Operation) and narrows and not rounding.results[0].first_use:
             erase(rounding)
+
+
+def _in_memory(access: Access) -> bool:
+    return memory_of(access.buffer) is not MemoryType.LOCAL
 
 
 def _is_in(value: SSAValue, block: Block) -> bool:

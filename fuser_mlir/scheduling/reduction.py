@@ -104,7 +104,8 @@ def _inner(frame: Frame, candidate: Candidate, across_launches: bool) -> RowPara
     vector, skew = lanes_and_skew(frame, candidate)
     block = min(256, device.max_threads)
     vectors = sizes.round_up(ceildiv(frame.columns + (vector - 1) * skew, vector), LADDER)
-    threads = clamp(floor_power_of_two(vectors // BATCH), min(4, ceil_power_of_two(vectors)), block)
+    fewest = min(4, ceil_power_of_two(vectors)) if vector > 2 else 1
+    threads = clamp(floor_power_of_two(vectors // BATCH), fewest, block)
     batch = min(BATCH, ceil_div(vectors, threads))
     if threads < block:  # a short row takes one step
         batch = ceil_div(vectors, threads)

@@ -1,6 +1,5 @@
 """Which scheduler takes a fusion, that it stays one kernel, and that its results are right."""
 
-
 import ml_dtypes
 import numpy as np
 import pytest
@@ -113,3 +112,25 @@ def test_operands_that_repeat_in_each_row_are_shared_by_several_rows():
     fd, inputs = run(body, (301, 64), (64,), (64,), device=TINY)
     (kernel,) = kernels(fd, inputs, TINY)
     assert kernel.grid[0].constant * kernel.threads * 4 < 301 * 64 / 2
+
+
+@pytest.mark.parametrize("dtype", [np.float32, BF16])
+def test_interleaved_pairs_are_read_as_vectors(dtype):
+    def body(ops, x, angle):
+        pairs = ops.reshape(x, [6, 32, 2])
+        even, odd = (ops.slice(pairs, [0, 0, k], [6, 32, k + 1]) for k in (0, 1))
+        turned = ops.reshape(ops.cat([ops.neg(odd), even], 2), [6, 64])
+        repeated = ops.reshape(ops.broadcast_in_dim(angle, [6, 32, 2], [0, 1]), [6, 64])
+        return [ops.add(x, ops.mul(turned, repeated))]
+
+    (kernel,) = kernels(*run(body, (6, 64), (6, 32), dtype=dtype))
+    assert "&in0[" in kernel.source and "&in1[" in kernel.source
+    assert "= in0[" not in kernel.source and "= in1[" not in kernel.source
+
+
+def test_a_run_with_unread_elements_is_not_read_as_a_vector():
+    def body(ops, x):
+        return [ops.neg(ops.slice(ops.reshape(x, [64, 2]), [0, 0], [64, 1]))]
+
+    (kernel,) = kernels(*run(body, (128,)))
+    assert "&in0[" not in kernel.source
