@@ -1,8 +1,8 @@
 """A GPU fusion compiler: nvFuser's model, rebuilt as xDSL dialects."""
 
-from fuser_mlir import pytorch_utils
+from fuser_mlir import multidevice, pytorch_utils
 from fuser_mlir.errors import FuserError, ScheduleError
-from fuser_mlir.frontend import multidevice, ops
+from fuser_mlir.frontend import ops
 from fuser_mlir.frontend.caches import LRUCache, LruFusionCache
 from fuser_mlir.frontend.compat.fusion_cache import FusionCache
 from fuser_mlir.frontend.compat.old_definition import compute_contiguity
@@ -35,6 +35,7 @@ from fuser_mlir.frontend.scheduling.parameters import (
 )
 from fuser_mlir.frontend.values import TensorView, Val
 from fuser_mlir.frontend.version import version
+from fuser_mlir.multidevice import CommunicatorBackend
 
 __version__ = version()
 
@@ -43,6 +44,7 @@ install_operators()
 __all__ = [
     "BroadcastOp",
     "CacheOp",
+    "CommunicatorBackend",
     "CompileParams",
     "DataType",
     "Expr",

@@ -11,7 +11,7 @@ from fuser_mlir.dialects.text import print_module
 from fuser_mlir.errors import FuserError
 from fuser_mlir.frontend.compat.fusion_cache import FusionCache
 from fuser_mlir.frontend.compat.options import check_device_kind, check_options
-from fuser_mlir.frontend.multidevice import Sharding
+from fuser_mlir.frontend.meshes import Sharding
 from fuser_mlir.runtime.executor import Call, Executor
 from fuser_mlir.runtime.index_check import IndexCheck
 from fuser_mlir.runtime.sharded_executor import ShardedExecutor, executor_for

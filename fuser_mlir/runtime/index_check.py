@@ -19,7 +19,7 @@ from fuser_mlir.domain.dtypes import DType
 from fuser_mlir.domain.symbolic import Expr
 from fuser_mlir.errors import FuserError, Location
 from fuser_mlir.rewrites.patterns import erase_dead_ops
-from fuser_mlir.runtime.executor import Executor
+from fuser_mlir.runtime.sharded_executor import executor_for
 
 
 class _Lookup(NamedTuple):
@@ -44,15 +44,18 @@ class IndexCheck:
         returned.operands = [end for op in ops for end in _extremes(op.operands[1], returned)]
         _keep_only_what_is_returned(returned)
         function.update_function_type()
-        self._executor = Executor(module, approximate=False)
+        self._executor = executor_for(module, approximate=False)
 
     def run(self, inputs: Sequence[Any], device: object = None) -> None:
         """Raises for the first op that has an index out of range. It waits for the device."""
         if not self._lookups:
             return
         _, sizes = self._executor.bind(inputs, device)
-        ends = [int(end.item()) for end in self._executor.run(inputs, device)]
-        for lookup, lowest, highest in zip(self._lookups, ends[::2], ends[1::2], strict=True):
+        ends = self._executor.run(inputs, device)
+        for lookup, *pair in zip(self._lookups, ends[::2], ends[1::2], strict=True):
+            if pair[0].ndim:  # the index is on a mesh that this device is not in
+                continue
+            lowest, highest = (int(end.item()) for end in pair)
             size = lookup.size.evaluate(sizes)
             if lowest < 0 or highest >= size:
                 raise FuserError(

@@ -104,6 +104,8 @@ class ShardedExecutor(Executor):
         for mesh in self._meshes:
             job.check_mesh(mesh)
         arrays = [x for at, x in enumerate(inputs) if at not in self.signature.scalars]
+        if any(hasattr(array, "device_mesh") for array in arrays):
+            raise FuserError("execute takes local shards: pass DTensors to execute_with_dtensors")
         if device is None and arrays and all(map(_is_on_host, arrays)):
             device = os.environ.get("FUSER_DEVICE") or "simulator"
         placement, sizes = super().bind(inputs, device)

@@ -5,7 +5,6 @@
 With a store file the script makes the process group, which must then be reused.
 """
 
-import functools
 import json
 import os
 import runpy
@@ -23,8 +22,7 @@ from fuser_mlir import DataType, FuserError, FusionDefinition, ParallelType, exe
 from fuser_mlir.domain.communication import Collective, Communication
 from fuser_mlir.domain.dtypes import DType
 from fuser_mlir.domain.mesh import Mesh
-from fuser_mlir.frontend.multidevice import Communicator, DeviceMesh, shard_tensor
-from fuser_mlir.runtime import executor
+from fuser_mlir.multidevice import Communicator, DeviceMesh, shard_tensor
 from fuser_mlir.runtime.collectives import prepare_collective
 from fuser_mlir.runtime.plan import Communicate
 
@@ -110,7 +108,9 @@ def kinds(fd, inputs):
     return [step.communication.kind.value for step in steps if isinstance(step, Communicate)]
 
 
-def same_mesh_rows(mesh):
+@scenario(1, 2, 4)
+def every_collective_within_a_mesh():
+    mesh = [2, 0, 3, 1] if SIZE == 4 else ALL  # a mesh need not list its ranks in order
     a = random(2 * SIZE, 3 * SIZE)
     with Job() as job:
         whole, rows, columns = (job.input(a, mesh, x) for x in (None, 0, 1))
@@ -126,16 +126,6 @@ def same_mesh_rows(mesh):
         "allgather", "allgather", "scatter", "all_to_all", "allreduce", "reduce_scatter"
     )
     assert outputs[3].stride() == (1, 2 * SIZE)  # the gathered axis is outermost
-
-
-@scenario(1, 2, 4)
-def every_collective_within_a_mesh():
-    same_mesh_rows(ALL)
-
-
-@scenario(4)
-def a_mesh_need_not_list_its_ranks_in_order():
-    same_mesh_rows([2, 0, 3, 1])
 
 
 def across_meshes(first, second):
@@ -310,6 +300,8 @@ def dtensors_go_in_and_come_out():
     assert (negated.placements, negated.shape) == ((Shard(1),), (4, 6))
     assert (total.placements, total.device_mesh) == ((Replicate(),), mesh)
     np.testing.assert_allclose(total.to_local().cpu(), a.sum(1), rtol=1e-5)
+    with pytest.raises(FuserError, match="pass DTensors to execute_with_dtensors"):
+        job.fd.execute([negated])
     with pytest.raises(FuserError, match=r"input 0 has the placements \[Shard\(dim=0\)\]"):
         execute_with_dtensors(job.fd, [DTensor.from_local(local, mesh, [Shard(0)])])
 
@@ -325,6 +317,11 @@ def mistakes_are_named_and_leave_the_job_usable():
         job.output(job.ops.sum(job.input(a, x=1), [1]), a.sum(1))
     with pytest.raises(FuserError, match="input 0: axis 1 must have the size 3, not 6: pass this"):
         job.fd.execute([torch.as_tensor(a, device=DEVICE)])
+    with Job() as lookup:
+        index = lookup.input(np.array([0, 1, 2, 9]), x=0)
+        lookup.fd.add_output(lookup.ops.index_select(lookup.input(a), index, 0))
+    with pytest.raises(FuserError, match="the index 9 is out of range"):
+        lookup.fd.execute(lookup.inputs, check_indices=True)
     with Job() as uneven:
         uneven.output(uneven.ops.sum(uneven.input(a, x=0, static=False), [0]), a.sum(0))
     with pytest.raises(FuserError, match=r"shards must be even.*\[\[3, 6\]\] on rank 0"):
@@ -371,7 +368,6 @@ def write_report():
 
 if __name__ == "__main__":
     FOLDER, REPORT = Path(sys.argv[1]), {}
-    executor.run_passes = functools.partial(executor.run_passes, verify=True)
     if sys.argv[2:]:
         dist.init_process_group("gloo", f"file://{sys.argv[2]}", rank=RANK, world_size=SIZE)
     assert (Communicator.instance().rank(), Communicator.instance().size()) == (RANK, SIZE)

@@ -7,6 +7,8 @@ from dataclasses import replace
 from typing import Any
 
 from fuser_mlir.analysis.fusion import Fusion
+from fuser_mlir.analysis.shardings import is_multi_device
+from fuser_mlir.errors import FuserError
 from fuser_mlir.frontend.executor_cache import flattened
 from fuser_mlir.frontend.recording import Recording
 from fuser_mlir.frontend.scheduling import schedule
@@ -54,6 +56,8 @@ class ManualExecution:
         device: object = None,
     ) -> list[Any]:
         """`manual_execute`, compared as `validate` compares."""
+        if is_multi_device(self._recording.function):
+            raise FuserError("a fusion with a device mesh is checked by validate")
         outputs, problem = run_and_compare(
             self._recording.function,
             flattened(inputs),

@@ -15,7 +15,7 @@ from fuser_mlir.dialects.fuser import definition, domain_of, set_domain
 from fuser_mlir.dialects.locations import blame, schedule_error
 from fuser_mlir.domain import axes
 from fuser_mlir.domain.tensor_domain import dense
-from fuser_mlir.frontend.multidevice import DeviceMesh
+from fuser_mlir.frontend.meshes import DeviceMesh
 from fuser_mlir.frontend.recording import current, reports_errors
 from fuser_mlir.frontend.scheduling import enums
 from fuser_mlir.frontend.scheduling.enums import CacheOp, LoadStoreOpType, MemoryType, ParallelType

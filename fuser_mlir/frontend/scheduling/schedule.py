@@ -13,6 +13,7 @@ from xdsl.ir import SSAValue
 
 from fuser_mlir.analysis.fusion import Fusion
 from fuser_mlir.errors import ScheduleError
+from fuser_mlir.frontend.meshes import DeviceMesh
 from fuser_mlir.frontend.recording import current, reports_errors
 from fuser_mlir.frontend.scheduling import enums
 from fuser_mlir.frontend.scheduling.enums import MemoryType, ParallelType
@@ -211,6 +212,11 @@ def set_memory_type(tensor: TensorView, memory_type: MemoryType) -> None:
 @reports_errors
 def set_allocation_as_loop(tensor: TensorView) -> None:
     as_tensor(tensor).set_allocation_domain(tensor.get_loop_domain(), True)
+
+
+@reports_errors
+def _set_device_mesh(tensor: TensorView, mesh: DeviceMesh) -> None:
+    as_tensor(tensor).set_device_mesh(mesh)
 
 
 def is_reduction(tensor: TensorView) -> bool:

@@ -1,6 +1,4 @@
-"""Several devices. Every process runs the same script: definitions use global shapes, and `execute`
-takes and returns this process's shards.
-"""
+"""The job, its meshes, and each process's part of a tensor, as scripts see them."""
 
 from __future__ import annotations
 
@@ -22,8 +20,6 @@ from fuser_mlir.runtime.job import Job
 
 if TYPE_CHECKING:
     from fuser_mlir.frontend.values import TensorView
-
-__all__ = ["Communicator", "DeviceMesh", "Sharding", "shard_tensor"]
 
 
 class Communicator:

@@ -1,0 +1,58 @@
+"""Several devices. Every process runs the same script: definitions use global shapes, and `execute`
+takes and returns this process's shards.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from enum import Enum
+from typing import Any
+
+from fuser_mlir.errors import FuserError
+from fuser_mlir.frontend.executor_cache import FusionExecutorCache
+from fuser_mlir.frontend.fusion import Fusion
+from fuser_mlir.frontend.meshes import Communicator, DeviceMesh, Sharding, shard_tensor
+
+__all__ = [
+    "Communicator",
+    "CommunicatorBackend",
+    "DeviceMesh",
+    "MultiDeviceExecutor",
+    "MultiDeviceExecutorParams",
+    "Sharding",
+    "shard_tensor",
+]
+
+
+class CommunicatorBackend(Enum):
+    """`nccl` is torch.distributed: NCCL where the job has it, else gloo. The others are refused."""
+
+    nccl = "nccl"
+    ucc = "ucc"
+    cuda = "cuda"
+
+
+@dataclass(slots=True)
+class MultiDeviceExecutorParams:
+    """nvFuser's options. All but the first change nothing: torch's allocator always caches, and no
+    axis is spread over streams.
+    """
+
+    backend_type: CommunicatorBackend = CommunicatorBackend.nccl
+    use_allocation_cache: bool = False
+    number_of_streams: int = 4
+    offset_stream_indexing_by_rank: bool = False
+    inter_stream_synchronization: bool = False
+
+
+class MultiDeviceExecutor:
+    """Runs a fusion, as it is now, just as `FusionDefinition.execute` does."""
+
+    def __init__(self, fusion: Fusion, params: MultiDeviceExecutorParams | None = None) -> None:
+        if params and params.backend_type is not CommunicatorBackend.nccl:
+            raise FuserError(
+                f"{params.backend_type} is not supported: use CommunicatorBackend.nccl"
+            )
+        self._cache = FusionExecutorCache(fusion)
+
+    def run(self, args: Sequence[Any]) -> list[Any]:
+        return self._cache.execute(args)
