@@ -30,9 +30,13 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 
 def _parser() -> argparse.ArgumentParser:
+    width = max(map(len, PASSES))
+
     def listing(pipelines: bool) -> str:
         chosen = (p for p in PASSES.values() if issubclass(p, Pipeline) == pipelines)
-        return "\n".join(f"  {p.name:<28}{(p.__doc__ or '').splitlines()[0]}" for p in chosen)
+        return "\n".join(
+            f"  {p.name:<{width}}  {(p.__doc__ or '').splitlines()[0]}" for p in chosen
+        )
 
     parser = argparse.ArgumentParser(
         prog="fuser-opt",

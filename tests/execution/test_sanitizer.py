@@ -1,5 +1,6 @@
 """compute-sanitizer finds nothing in the kernels of `tests/sanitize.py`."""
 
+import os
 import shutil
 import subprocess
 import sys
@@ -8,6 +9,9 @@ import pytest
 
 from fuser_mlir.scheduling.registry import SCHEDULERS
 from tests.sanitize import CASES, launch
+
+TOOLKIT = os.environ.get("CUDA_HOME", "/usr/local/cuda")
+SANITIZER = shutil.which("compute-sanitizer") or shutil.which(f"{TOOLKIT}/bin/compute-sanitizer")
 
 
 def test_the_cases_reach_every_scheduler_and_every_kind_of_launch():
@@ -19,13 +23,13 @@ def test_the_cases_reach_every_scheduler_and_every_kind_of_launch():
 
 
 @pytest.mark.gpu
-@pytest.mark.skipif(not shutil.which("compute-sanitizer"), reason="needs compute-sanitizer")
+@pytest.mark.skipif(not SANITIZER, reason="needs compute-sanitizer")
 @pytest.mark.parametrize(
     ("tool", "verdict"), [("memcheck", "ERROR SUMMARY: 0 errors"), ("racecheck", "0 hazards")]
 )
 def test_is_clean(tool, verdict, pytestconfig):
     # The bindings probe for driver functions, and each miss would count as an API error.
-    sanitizer = ["compute-sanitizer", f"--tool={tool}", "--report-api-errors=no"]
+    sanitizer = [SANITIZER, f"--tool={tool}", "--report-api-errors=no"]
     done = subprocess.run(
         [*sanitizer, "--error-exitcode=1", sys.executable, "-m", "tests.sanitize"],
         cwd=pytestconfig.rootpath,

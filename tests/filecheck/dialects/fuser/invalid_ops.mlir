@@ -34,9 +34,17 @@ func.func @f(%x: !fuser.tv<[M, 8], f32>) {
 // -----
 
 // Only a broadcast has an expanded extent.
-// CHECK: .mlir:[[# @LINE + 2]]:3: error: fuser.expand: gives !fuser.tv<[M, 8], f32>, not
+// CHECK: .mlir:[[# @LINE + 2]]:3: error: fuser.expand: gives !fuser.tv<[M, 8], f32>, not !fuser.tv<[M, expand 8], f32>
 func.func @f(%x: !fuser.tv<[M, 8], f32>) {
-  %y = fuser.expand %x : !fuser.tv<[M, expand 16], f32>
+  %y = fuser.expand %x : !fuser.tv<[M, expand 8], f32>
+  func.return
+}
+
+// -----
+
+// CHECK: .mlir:[[# @LINE + 2]]:3: error: fuser.expand: the sizes along axis 1 differ
+func.func @f(%x: !fuser.tv<[M, 8], f32>) {
+  %y = fuser.expand %x : !fuser.tv<[M, 16], f32>
   func.return
 }
 
