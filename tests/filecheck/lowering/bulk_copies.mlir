@@ -2,10 +2,10 @@
 
 // The allocation is split like the loops, so the two inlined axes take no space: 4 x 16 floats.
 // CHECK-LABEL: gpu.func
-// CHECK-DAG: %[[BARRIER:.*]] = nv.shared offset 0 : memref<1xi64, "shared">
-// CHECK-DAG: %cache = nv.shared offset 16 : memref<64xf32, "shared">
+// CHECK: %[[BARRIER:.*]] = nv.shared offset 0 : memref<1xi64, "shared">
 // CHECK: nv.mbarrier_init %[[BARRIER]]
 // CHECK: gpu.barrier
+// CHECK: %cache = nv.shared offset 16 : memref<64xf32, "shared">
 // CHECK: scf.for
 // CHECK: scf.for
 // CHECK: scf.for
