@@ -170,6 +170,17 @@ def permute(g, t):
         return Tensor(ops.permute(t.view, axes), tuple(t.shape[a] for a in axes), t.is_exact)
 
 
+@step(2)
+def transposed_operand(g, t):
+    """Two operands whose innermost axes differ, and are long enough to be tiled."""
+    sides = [each(lambda size: size + 8, g.new_dim(70)) for _ in range(2)]
+    if t.rank < 2 or min(*t.shape[-1], *t.shape[-2]) < 8:
+        t = g.new_input((*g.subset([g.new_dim(3)]), *sides))
+    swap = [*range(t.rank - 2), t.rank - 1, t.rank - 2]
+    other = g.new_input([t.shape[axis] for axis in swap])
+    return t._replace(view=ops.maximum(t.view, ops.permute(other.view, swap)))
+
+
 @step(1)
 def stride_order(g, t):
     if t.rank > 1:
