@@ -38,3 +38,20 @@ def test_a_long_chain_of_regrouping_reshapes():
             )
         fd.add_output(t)
     assert_array_equal(fd.execute([x])[0], expected)
+
+
+def test_a_squeeze_of_a_broadcast_of_a_reduction_counts_only_visible_axes():
+    with FusionDefinition() as fd:
+        total = ops.sum(fd.define_tensor([3, 2, 1, 5]), [0], True)
+        fd.add_output(ops.neg(ops.squeeze(total, [0, 2])))
+    x = normal(3, 2, 1, 5).round()
+    assert_array_equal(fd.execute([x])[0], -x.sum((0, 2)))
+
+
+def test_the_size_of_an_axis_that_is_expanded_to_one():
+    with FusionDefinition() as fd:
+        x = fd.define_tensor([-1, 4], [None, True])
+        fd.add_output(ops.cat([ops.mul(x, x.size(0)), x], 0))
+    for rows in (1, 3):
+        x = np.broadcast_to(normal(4), (rows, 4))
+        assert_array_equal(fd.execute([x])[0], np.concatenate([x * rows, x]))

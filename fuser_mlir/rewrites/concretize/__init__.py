@@ -14,7 +14,7 @@ from fuser_mlir.dialects.program import consult_sizes, main_function, scheduler_
 from fuser_mlir.domain.axes import Base, IterType, broadcast_axis
 from fuser_mlir.domain.conditions import at_most, equal
 from fuser_mlir.domain.sizes import Sizes
-from fuser_mlir.domain.symbolic import ZERO
+from fuser_mlir.domain.symbolic import ONE, ZERO
 from fuser_mlir.rewrites.concretize.extents import line_up_reshape, resolve_clamps
 from fuser_mlir.rewrites.concretize.trivial_ops import simplify_trivial_ops
 from fuser_mlir.rewrites.retyping import replace_axes, substitute_sizes
@@ -28,6 +28,10 @@ def concretize(function: FuncOp, sizes: Sizes) -> None:
     extents = [size for argument in function.args for size in type_of(argument).shape]
     empty = [e for e in extents if e.name and not sizes.holds(at_most(1, e), if_unknown=True)]
     substitute_sizes(function, {extent.text: ZERO for extent in empty})
+    # An input's axis that is expanded to 1 becomes a plain broadcast, which names no size.
+    expanded = [a.expanded for arg in function.args for a in type_of(arg).logical if a.expanded]
+    units = [e for e in expanded if e.name and not sizes.holds(at_most(2, e), if_unknown=True)]
+    substitute_sizes(function, {extent.text: ONE for extent in units})
     resolve_clamps(function, sizes)
     for argument in function.args:
         replace_axes(argument, [_settle(axis, sizes) for axis in type_of(argument).logical])

@@ -40,14 +40,14 @@ def compose(op: TensorOp, rewrite: Rewrite) -> SSAValue | None:
 
 def _extra_axes(longer: Sequence[Base], shorter: Sequence[Base]) -> tuple[int, ...]:
     """The broadcasts without which one list is the other; none if there is no such choice."""
-    pending, extra = list(shorter), list[Base]()
-    for axis in longer:
+    pending, extra = list(shorter), list[int]()
+    for position, axis in enumerate(longer):
         if pending and pending[0].at(0) == axis.at(0):
             del pending[0]
         else:
-            extra.append(axis)
-    fits = not pending and all(axis.is_broadcast for axis in extra)
-    return tuple(axis.position for axis in extra) if fits else ()
+            extra.append(position)
+    fits = not pending and all(longer[position].is_broadcast for position in extra)
+    return tuple(extra) if fits else ()
 
 
 @dataclass(frozen=True)
