@@ -20,6 +20,7 @@ def casts(fd, value, *dtypes):
     return value
 
 
+@pytest.mark.filterwarnings("ignore:Casting from complex")
 def test_cast_chains_keep_every_rounding():
     with FusionDefinition() as fd:
         x, n = (

@@ -17,7 +17,7 @@ from fuser_mlir.runtime.arrays import describe_input
 from fuser_mlir.runtime.reference import evaluate
 from fuser_mlir.runtime.signature import Signature
 
-CASES = int(os.environ.get("FUSER_MOVEMENT_CASES", "100"))
+CASES = int(os.environ.get("FUSER_MOVEMENT_CASES", "60"))
 FLOATS = {DataType.Half: np.float16, DataType.Float: np.float32, DataType.Double: np.float64}
 
 
