@@ -45,7 +45,7 @@ GRAPHS: dict[str, Callable[[TensorView, int], TensorView]] = {
 
 
 def compile_seconds(graph: str, count: int) -> float:
-    """The CPU time, over all threads, to define and compile about `count` ops to binaries for an H100."""
+    """The CPU time of all threads from defining about `count` ops to binaries for an H100."""
     x = np.empty(_SHAPE, np.float32)
     os.environ["FUSER_CACHE_DIR"] = ""
     start = time.process_time()

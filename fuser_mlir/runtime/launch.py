@@ -10,6 +10,7 @@ import struct
 import threading
 from collections.abc import Callable, Mapping
 from functools import partial
+from typing import Any
 
 from fuser_mlir.domain.conversion import convert
 from fuser_mlir.domain.dtypes import Category, DType, Number
@@ -74,6 +75,7 @@ def scalar_encoder(dtype: DType) -> Callable[[Number], bytes]:
 
     if dtype.category <= Category.INTEGER:
         return struct.Struct("=Q" if dtype is DType.U64 else "=q").pack
+    quick: Callable[[Any], bytes]
     if dtype is DType.BF16:
         quick = _bfloat16_bytes
     elif dtype in _FLOAT_FORMATS:
