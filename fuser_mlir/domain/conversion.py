@@ -17,7 +17,7 @@ def convert(values: ArrayLike, dtype: DType) -> NDArray[Any]:
     """
     array = np.asarray(values)
     if array.dtype.kind == "c" and dtype.category in (Category.INTEGER, Category.FLOAT):
-        array = array.real
+        array = np.real(array)
     source = DTYPE_BY_NUMPY[array.dtype]
     with np.errstate(all="ignore"):
         if source.is_reduced_float:

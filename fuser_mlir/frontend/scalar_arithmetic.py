@@ -92,7 +92,7 @@ _ON_SIZES: dict[str, Callable[..., Expr | None]] = {
     "add": operator.add,
     "sub": operator.sub,
     "mul": operator.mul,
-    "neg": operator.neg,
+    "neg": lambda a: -a,
     "abs": magnitude,
     "minimum": minimum,
     "maximum": maximum,

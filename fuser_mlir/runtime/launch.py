@@ -86,7 +86,7 @@ def scalar_encoder(dtype: DType) -> Callable[[Number], bytes]:
     def encode(number: Number) -> bytes:
         try:
             exact = isinstance(number, float) or abs(number) <= 1 << 53  # else it would round twice
-            return quick(number) if exact else general(number)
+            return quick(number.real) if exact else general(number)
         except (OverflowError, ValueError):  # an infinity or a NaN, before or after rounding
             return general(number)
 

@@ -30,7 +30,7 @@ def _log1p(x: Array) -> Array:
     """NumPy's complex `log1p` is just log(1 + x). This corrects for the rounding of that sum."""
     if x.dtype.kind != "c":
         return np.log1p(x)
-    u = _complex(x.real + 1, x.imag)
+    u = _complex(np.real(x) + 1, np.imag(x))
     return np.where(np.abs(x) < 0.5, np.where(u == 1, x, np.log(u) * x / (u - 1)), np.log(u))
 
 

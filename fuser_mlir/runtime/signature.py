@@ -98,7 +98,7 @@ def check_scalar(number: Number, dtype: DType) -> None:
     if _CATEGORIES[type(number)] > dtype.category:
         raise FuserError(f"expected a scalar of type {dtype.numpy}, not {number!r}")
     if dtype.category is Category.INTEGER:
-        if not dtype.lowest <= number <= dtype.highest:
+        if not dtype.lowest <= number.real <= dtype.highest:
             raise FuserError(f"{number} does not fit {dtype.numpy}")
 
 

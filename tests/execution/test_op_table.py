@@ -8,12 +8,15 @@ import pytest
 import torch
 
 from fuser_mlir import DataType, FuserError, FusionDefinition, ops
+from fuser_mlir.dialects.text import parse_module, print_module
+from fuser_mlir.domain.conversion import convert
 from fuser_mlir.domain.dtypes import Category, DType
 from fuser_mlir.domain.op_table import COMBINERS, ELEMENTWISE
 from fuser_mlir.frontend.data_type import category, storage
 from fuser_mlir.lowering import complex_math, scalar_math
 from fuser_mlir.lowering.combiners import COMBINER_CODE
 from fuser_mlir.lowering.cuda_printer import C_TYPES
+from fuser_mlir.pipeline import parse_passes, run_passes
 from fuser_mlir.runtime import reference_math
 from fuser_mlir.runtime.arrays import to_numpy, to_torch
 
@@ -36,8 +39,7 @@ def edge_values(data_type):
     values = (
         [False, True] if dtype is DType.BOOL else COMPLEX if dtype.is_complex else REALS + SPECIALS
     )
-    with np.errstate(all="ignore"):
-        return np.array(values).astype(dtype.numpy)
+    return convert(values, dtype)
 
 
 def wide(array):
@@ -305,6 +307,31 @@ def test_ops_of_three_operands(dtype):
             fd.add_output(output)
     for got, (_, want) in zip(fd.execute([a, b, c]), cases, strict=True):
         torch.testing.assert_close(wide(got), want, rtol=1e-6, atol=1e-6)
+
+
+def test_constant_exponents_keep_the_special_values_of_pow():
+    x, exponents = edge_values(DataType.Float), [2, 3, 4, -1, 0.5, -0.5]
+    with FusionDefinition() as fd:
+        base = fd.from_pytorch(x)
+        for exponent in exponents:
+            fd.add_output(ops.pow(base, exponent))
+    for got, exponent in zip(fd.execute([x]), exponents, strict=True):
+        with np.errstate(all="ignore"):
+            want = np.power(x.astype(float), np.full(len(x), float(exponent)))
+        assert mismatch(got, want, [x]) == [], exponent
+    assert "pow(" not in fd.fec.get_cuda_kernel([x])
+
+
+@pytest.mark.parametrize("step", [ops.floor, ops.round, ops.sign, ops.frac, ops.signbit])
+def test_what_feeds_a_step_is_never_approximated(step):
+    def is_approximated(op):
+        with FusionDefinition() as fd:
+            fd.add_output(ops.cast(op(ops.exp(fd.define_tensor([4]))), DataType.Half))
+        module = parse_module(fd.to_mlir())
+        run_passes(module, parse_passes("relax-precision"))
+        return "approx" in print_module(module)
+
+    assert is_approximated(ops.neg) and not is_approximated(step)
 
 
 def test_complex_variance_is_real():

@@ -127,6 +127,7 @@ def slice_(
     strides: Sequence[Size] | None = None,
     manual_normalization: bool = False,
 ) -> TensorView:
+    """Ends are exclusive and clipped. A negative run-time bound counts from the end."""
     _per_axis(arg, "start_indices", start_indices)
     _per_axis(arg, "end_indices", end_indices)
     if strides is not None:
@@ -205,6 +206,9 @@ def _overlay(pieces: Sequence[TensorView], axis: int) -> TensorView:
 @reports_errors
 def stride_order(arg: TensorView, stride_order: Sequence[int]) -> TensorView:
     """A copy that, as an output, is dense in the given order."""
+    axes = type_of(ir_value(as_tensor(arg))).visible
+    if stride_order and any(axis.expanded is not None for axis in axes):
+        arg = where(full(arg.shape(), True, DataType.Bool), arg, arg)  # a copy would stay expanded
     copy = _view(fuser.CopyOp, arg)
     if stride_order:
         domain = domain_of(ir_value(copy))

@@ -5,6 +5,7 @@ from xdsl.passes import ModulePass
 from fuser_mlir.rewrites.presegment.cancel_split_cat import CancelSplitCatPass
 from fuser_mlir.rewrites.presegment.cast_chains import CastChainsPass
 from fuser_mlir.rewrites.presegment.common_subexpressions import CommonSubexpressionsPass
+from fuser_mlir.rewrites.presegment.expand_powers import ExpandPowersPass
 from fuser_mlir.rewrites.presegment.fuse_multiply_add import FuseMultiplyAddPass
 from fuser_mlir.rewrites.presegment.infer_input_order import InferInputOrderPass
 from fuser_mlir.rewrites.presegment.infer_layouts import InferLayoutsPass
@@ -34,6 +35,7 @@ PRESEGMENT_PASSES: list[type[ModulePass]] = [
     MoveRepeatsPass,
     ScatterAccumulatePass,
     ScatterWinnersPass,
+    ExpandPowersPass,
     CommonSubexpressionsPass,
     OnePassSoftmaxPass,
     RelaxPrecisionPass,

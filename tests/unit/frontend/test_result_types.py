@@ -107,3 +107,10 @@ def test_stride_order_places_axes_of_size_one_too():
         fd.add_output(t, [0, 1, 2, 3])
     for output in fd.validate([x], [x] * 3):
         assert output.strides == (4, 8, 8, 24)
+
+
+def test_stride_order_stores_an_expanded_axis():
+    x = np.broadcast_to(np.arange(3, dtype=np.float32), (2, 3))
+    with FusionDefinition() as fd:
+        fd.add_output(ops.stride_order(fd.from_pytorch(x), [0, 1]))
+    assert fd.validate([x], [x])[0].strides == (4, 8)

@@ -1,0 +1,45 @@
+"""A power with a common constant exponent, as a few instructions instead of a call of `pow`."""
+
+from dataclasses import dataclass
+from math import inf
+
+from xdsl.ir import SSAValue
+
+from fuser_mlir.dialects.fuser import TensorOp
+from fuser_mlir.rewrites.patterns import Rewrite, RulesPass, constant_of, elementwise
+
+
+def small_whole_power(op: TensorOp, rewrite: Rewrite) -> SSAValue | None:
+    """x², x³ and x⁴ as products. Reduced floats would round at each step."""
+    exponent = _exponent(op)
+    if exponent not in (2, 3, 4) or op.type.dtype.is_reduced_float:
+        return None
+    base = op.operands[0]
+    square = rewrite.apply("mul", base, base)
+    return (
+        square if exponent == 2 else rewrite.apply("mul", square, base if exponent == 3 else square)
+    )
+
+
+def root_or_reciprocal(op: TensorOp, rewrite: Rewrite) -> SSAValue | None:
+    """Unlike the roots, `pow` takes -0 for 0 and -inf for inf."""
+    exponent = _exponent(op)
+    if exponent not in (-1, 0.5, -0.5) or not op.type.dtype.is_float:
+        return None
+    base, apply = op.operands[0], rewrite.apply
+    if exponent == -1:
+        return apply("reciprocal", base)
+    radicand = apply("where", apply("eq", base, -inf), inf, apply("add", base, 0.0))
+    return apply("sqrt" if exponent == 0.5 else "rsqrt", radicand)
+
+
+def _exponent(op: TensorOp) -> object:
+    return constant_of(op.operands[1]) if elementwise(op.result, "pow") else None
+
+
+@dataclass(frozen=True)
+class ExpandPowersPass(RulesPass):
+    """Turn powers of 2, 3, 4, -1 and 1/2 or -1/2 into products, reciprocals and roots."""
+
+    name = "expand-powers"
+    RULES = (small_whole_power, root_or_reciprocal)
