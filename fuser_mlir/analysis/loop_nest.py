@@ -6,9 +6,10 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from fuser_mlir.analysis.promotion import PromotionConflict, SameExtent, promote
-from fuser_mlir.analysis.stages import Stage
+from fuser_mlir.analysis.stages import Read, Stage
 from fuser_mlir.dialects.fuser import describe
 from fuser_mlir.dialects.locations import schedule_error
+from fuser_mlir.domain.axes import IterDomain, Swizzle, history
 from fuser_mlir.domain.canonical import essence
 from fuser_mlir.domain.symbolic import ONE, Expr
 from fuser_mlir.domain.tensor_domain import LAUNCH_TYPES, ParallelType
@@ -40,12 +41,22 @@ def inline_obstacle(stage: Stage, position: int) -> str | None:
     for consumer, read in stage.consumers:
         name, loop = describe(consumer.op.result), consumer.domain.loop
         theirs = loop[position] if position < len(loop) else None
-        if theirs is None or essence(consumer.carry(theirs, read)) != essence(axis):
+        if theirs is None or not _walk_alike(axis, consumer, theirs, read):
             return f"it does not match the loop domain {consumer.domain.show(loop)} of {name}"
         other = consumer.domain.parallel_type(theirs)
         if other in _INNERMOST or (kind != other and {kind, other} <= set(LAUNCH_TYPES)):
             return f"in {name} it is a {other.value} axis"
     return None
+
+
+def _walk_alike(axis: IterDomain, consumer: Stage, theirs: IterDomain, read: Read) -> bool:
+    """A swizzle by a row that the producer lacks has no counterpart there, yet moves its reads."""
+    for step in history([theirs]):
+        if isinstance(step, Swizzle) and not step.row.is_broadcast:
+            source, row = (consumer.carry(each, read) for each in (step.source, step.row))
+            if row.is_broadcast and not source.is_broadcast:
+                return False
+    return essence(consumer.carry(theirs, read)) == essence(axis)
 
 
 class NestBuilder:

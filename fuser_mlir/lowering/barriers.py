@@ -51,7 +51,7 @@ def _overwritten(outer: loop.ForOp) -> list[int]:
     """The scopes of the reads of what the next iteration writes again."""
     if not (reads := _foreign_reads(outer)):
         return []
-    again = {op.buffer for op in outer.body.ops if isinstance(op, loop.BufferOp)}
+    again: set[SSAValue] = {op.buffer for op in outer.body.ops if isinstance(op, loop.BufferOp)}
     for store in ops_within(outer, loop.StoreOp):
         moves_on = any(outer.counter.data in index.symbols for index in store.at.data)
         if memory_of(store.buffer) is MemoryType.GLOBAL and not moves_on:

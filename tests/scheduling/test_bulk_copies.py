@@ -12,9 +12,14 @@ from fuser_mlir import (
     ParallelType,
     ScheduleError,
 )
+from fuser_mlir.lowering.gpu_kernel import gpu_kernels
+from fuser_mlir.runtime.executor import Executor
+from fuser_mlir.runtime.simulator import GlobalBuffer, SimulationError, simulate
+from fuser_mlir.scheduling.device import DEFAULT_DEVICE
 from tests.support.plans import kernels
 
 BARRIER_BYTES = 16  # one mbarrier, and the padding up to the next buffer
+SIZES = {"s0_0": 4, "s0_1": 64, "s1_0": 4, "s1_1": 64}
 
 
 def normal(*shape, dtype=np.float32):
@@ -173,3 +178,25 @@ def test_refusals(schedule, x, problem):
         schedule(cache)
     with pytest.raises(ScheduleError, match=f"%t0_cache: axis .*{problem}"):
         fd.execute([x], device="simulator")
+
+
+@pytest.mark.parametrize(
+    ("missing", "problem"),
+    [
+        ("nv.mbarrier_wait", "a read of shared memory that nothing has written"),
+        ("nv.mbarrier_arrive", "a phase of an mbarrier that never ends"),
+        ("nv.mbarrier_init", "before all threads see it initialized"),
+        ("nv.proxy_fence", "no proxy fence"),
+        ("nv.bulk_store_wait", "ends with a bulk copy in flight"),
+    ],
+)
+def test_simulator_misses_each_synchronization(missing, problem):
+    x = normal(4, 64)
+    module = Executor(streamed_product(1)._recording.module).lower(DEFAULT_DEVICE, SIZES)
+    for op in [op for op in module.walk() if op.name == missing]:
+        op.detach()
+        op.erase()
+    (kernel,) = gpu_kernels(module)
+    buffers = [GlobalBuffer(x.ravel().copy(), 0, True) for _ in range(3)]
+    with pytest.raises(SimulationError, match=problem):
+        simulate(kernel, (3, 1, 1), [*buffers, *(SIZES[name] for name in kernel.size_names)])

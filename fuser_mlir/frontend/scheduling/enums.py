@@ -34,9 +34,7 @@ class ParallelType(Enum):
 
 
 # `global` is a keyword, so these two cannot be written as classes. Scripts reach it by `getattr`.
-MemoryType = Enum(
-    "MemoryType", {name: name for name in ("local", "shared", "global", "tensor", "symmetric")}
-)
+MemoryType = Enum("MemoryType", ["local", "shared", "global", "tensor", "symmetric"])
 CacheOp = Enum("CacheOp", ["unspecified", "all_levels", "streaming", "global"])
 
 
@@ -69,7 +67,10 @@ def parallel_type(member: ParallelType) -> tensor_domain.ParallelType:
 
 
 def memory_type(member: MemoryType) -> tensor_domain.MemoryType:
-    return supported(member, MemoryType, {k.value: k for k in tensor_domain.MemoryType})
+    names = ("local", "shared", "global")
+    return supported(
+        member, MemoryType, {MemoryType[n].value: tensor_domain.MemoryType(n) for n in names}
+    )
 
 
 def is_bulk(member: LoadStoreOpType) -> bool:

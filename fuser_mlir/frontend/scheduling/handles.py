@@ -3,16 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 from weakref import WeakValueDictionary
 
 from xdsl.ir import Block, SSAValue
 
 from fuser_mlir.dialects import fuser
 from fuser_mlir.errors import FuserError
-
-if TYPE_CHECKING:
-    from fuser_mlir.frontend.values import TensorView
 
 _TABLES: WeakValueDictionary[Block | None, Handles] = WeakValueDictionary()
 
@@ -60,7 +57,7 @@ class Handles:
 
     def __init__(self) -> None:
         self._by_value: dict[SSAValue, list[Handle]] = {}
-        self.bulk_copies: list[TensorView] = []
+        self.bulk_copies: list[Handle] = []
         """The caches that the script asked to be bulk copies."""
 
     @staticmethod

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from fuser_mlir.analysis.fusion import Fusion
 from fuser_mlir.analysis.shardings import is_multi_device
@@ -16,12 +16,19 @@ from fuser_mlir.frontend.scheduling.kernel_executor import KernelExecutor
 from fuser_mlir.frontend.scheduling.parameters import CompileParams, HeuristicParams
 from fuser_mlir.runtime.validation import run_and_compare
 
+if TYPE_CHECKING:
+    from fuser_mlir.frontend import fusion as public
+
 
 class ManualExecution:
     sched = schedule
     ke: KernelExecutor
     _recording: Recording
-    _approximate: bool
+
+    if TYPE_CHECKING:
+
+        @property
+        def fusion(self) -> public.Fusion: ...
 
     def manual_execute(
         self,
@@ -42,7 +49,7 @@ class ManualExecution:
         if not hasattr(self, "ke"):
             self.ke = KernelExecutor()
         if not self.ke._is_current(chosen := self._recording.heuristics):
-            self.ke.compile(self)
+            self.ke.compile(self.fusion)
         options = chosen.cparams if chosen else None
         if device is not None:
             options = replace(options or CompileParams(), device=device)

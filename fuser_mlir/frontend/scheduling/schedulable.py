@@ -113,7 +113,7 @@ class Schedulable(Handle):
         """A new producer that reduces the loop `axes`. This tensor reduces the rest."""
         tensor = self._editable()
         op = definition(tensor)
-        old = list(op.results) if op else []
+        old: list[SSAValue] = list(op.results) if op else []
         partial = schedule.rfactor(tensor, list(map(operator.index, axes)))
         assert op is not None
         self._handles.move(old, op.results)

@@ -11,6 +11,7 @@ from fuser_mlir.analysis.loop_nest import NestBuilder, inline_obstacle, inline_r
 from fuser_mlir.analysis.stages import Stage, find_stages
 from fuser_mlir.dialects.fuser import TensorOp, definition, domain_of, set_domain
 from fuser_mlir.dialects.locations import schedule_error
+from fuser_mlir.domain.axes import Merge, history
 from fuser_mlir.domain.symbolic import Expr
 from fuser_mlir.domain.tensor_domain import MemoryType, ParallelType
 from fuser_mlir.errors import ScheduleError
@@ -91,13 +92,24 @@ def _deepen(
     for position in range(wanted, old.inline, -1):
         stage.domain = replace(old, inline=position)
         try:
-            if not alone:  # several consumers must be able to share the loops among themselves
+            if not alone or _is_promoted(stage):  # then other stages have a say, too
                 _try_nest(stages, extents)
             return
         except ScheduleError:
             if not best_effort:
                 raise
     stage.domain = old
+
+
+def _is_promoted(stage: Stage) -> bool:
+    """Whether a loop that it shares also runs over a broadcast."""
+    carried = (
+        consumer.carry(axis, read)
+        for consumer, read in stage.consumers
+        for axis in consumer.domain.loop[: stage.domain.inline]
+    )
+    merges = (axis for axis in history(carried) if isinstance(axis, Merge))
+    return any(merge.outer.is_broadcast != merge.inner.is_broadcast for merge in merges)
 
 
 def _is_unrolled(stage: Stage, position: int) -> bool:
