@@ -35,7 +35,7 @@ class PersistentScheduler(Scheduler[RowParameters]):
     is_inner: ClassVar[bool]
 
     def choose(self, candidate: Candidate) -> RowParameters | Refusal:
-        frame = balanced_frame(candidate)
+        frame = candidate.analysis(balanced_frame)
         if isinstance(frame, Refusal):
             return frame
         if not frame.second_pass:

@@ -33,7 +33,7 @@ class ReductionScheduler(Scheduler[RowParameters]):
     name = "reduction"
 
     def choose(self, candidate: Candidate) -> RowParameters | Refusal:
-        frame = balanced_frame(candidate)
+        frame = candidate.analysis(balanced_frame)
         if isinstance(frame, Refusal):
             return frame
         if again := frame.second_pass:

@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import cached_property
-from typing import ClassVar, Generic, NamedTuple, TypeVar
+from typing import Any, ClassVar, Generic, NamedTuple, TypeVar
 
 from fuser_mlir.analysis.fusion import Fusion
 from fuser_mlir.analysis.stages import Stage, find_stages
@@ -39,11 +39,18 @@ class Candidate:
 
     def __init__(self, fusion: Fusion, sizes: Sizes, device: Device) -> None:
         self.fusion, self.sizes, self.device = fusion, sizes, device
+        self._analyses: dict[object, Any] = {}
 
     @cached_property
     def stages(self) -> list[Stage]:
         """The reductions and the outputs. Everything else can be recomputed where it is needed."""
         return find_stages(self.fusion, fork_outputs=True)
+
+    def analysis(self, analyze: Callable[[Candidate], P]) -> P:
+        """Runs an analysis once, however many schedulers ask."""
+        if analyze not in self._analyses:
+            self._analyses[analyze] = analyze(self)
+        return self._analyses[analyze]
 
     def is_too_large(self) -> bool:
         if len(self.fusion.ops) > MAX_WORK or reshapes_in_a_row(self.fusion.ops) > MAX_RESHAPES:

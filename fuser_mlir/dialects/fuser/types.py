@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from functools import cached_property
 from typing import NamedTuple
 
 from xdsl.dialects import builtin
@@ -53,12 +54,12 @@ class ValueType(Payload[Description], TypeAttribute):
     def dtype(self) -> DType:
         return self.data.dtype
 
-    @property
+    @cached_property
     def visible(self) -> Axes:
         """The axes that consumers see."""
         return tuple(axis for axis in self.data.logical if not axis.is_reduction)
 
-    @property
+    @cached_property
     def shape(self) -> tuple[Expr, ...]:
         return tuple(axis.size for axis in self.visible)
 
