@@ -74,11 +74,16 @@ class Division(NamedTuple):
 
     @staticmethod
     def from_operands(op: TensorOp) -> Division | None:
-        """The most sharded operand goes first, but a product's weight before all."""
+        """The most sharded operand goes first, but a product's weight before all.
+
+        An update happens where its target is.
+        """
         shardings = {at: own for at, v in enumerate(op.operands) if (own := held(v)) is not None}
         order = sorted(shardings, key=lambda at: -sum(map(bool, shardings[at].axes)))
-        if isinstance(op, ContractionOp | UpdateOp) and 1 in order:
-            order = [1] if isinstance(op, UpdateOp) else [1, *order]
+        if isinstance(op, UpdateOp):
+            order = [at for at in order if op.operands[at] is op.target]
+        elif isinstance(op, ContractionOp):
+            order.sort(key=lambda at: at != 1)
         if not order:
             return None
         division, own = Division(op, shardings[order[0]].mesh, {}), factors(op)

@@ -42,11 +42,11 @@ class Job:
 
     @property
     def local_rank(self) -> int:
-        return int(os.environ.get("LOCAL_RANK", self.rank))
+        return int(os.environ.get("LOCAL_RANK") or self.rank)
 
     @property
     def local_size(self) -> int:
-        return int(os.environ.get("LOCAL_WORLD_SIZE", self.size))
+        return int(os.environ.get("LOCAL_WORLD_SIZE") or self.size)
 
     def check_mesh(self, mesh: Mesh) -> None:
         if (last := max(mesh.devices)) >= self.size:

@@ -11,7 +11,7 @@ from fuser_mlir.runtime.backend import Action, Backend, Slots, evaluated
 from fuser_mlir.runtime.driver import checked
 from fuser_mlir.runtime.executor import Call, Executor
 from fuser_mlir.runtime.gpu_backends import GpuBackend
-from fuser_mlir.runtime.plan import Allocate, Launch, LibraryCall, Step
+from fuser_mlir.runtime.plan import Allocate, Communicate, Launch, LibraryCall, Step
 
 
 class Span(NamedTuple):
@@ -110,6 +110,8 @@ def _traffic(call: Call, inputs: Sequence[Any]) -> list[tuple[Any, int, int]]:
     for step in call.plan.steps:
         if isinstance(step, Allocate):
             unwritten[step.slot] = prod(evaluated(step.shape, call.sizes)) * step.dtype.itemsize
+        elif isinstance(step, Communicate):
+            readable[step.slots[-1]] = unwritten.pop(step.slots[-1])
         elif isinstance(step, Launch | LibraryCall):
             is_kernel = isinstance(step, Launch)
             slots = set(step.slots if is_kernel else [*step.operands, *dict(step.results).values()])

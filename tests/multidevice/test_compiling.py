@@ -114,6 +114,15 @@ def test_products_attention_and_updates():
         np.testing.assert_allclose(np.float32(actual), np.float32(expected), rtol=2e-2, atol=2e-2)
 
 
+def test_an_input_without_a_mesh_is_overwritten_whole():
+    x, state = np.arange(4, dtype=np.float32), np.zeros(4, np.float32)
+    with FusionDefinition() as fd:
+        tx, target = shard(fd.define_tensor([4], True), PAIR, 0), fd.define_tensor([4], True)
+        fd.add_output(fd.ops.neg(tx), target)
+    assert run_on_devices(fd, [x, state], 2) == ([[], []], ["allgather"])
+    np.testing.assert_array_equal(state, -x)
+
+
 def test_an_axis_that_only_the_sender_sees_as_expanded_is_sent_whole():
     x = np.broadcast_to(np.arange(24, dtype=np.float32).reshape(3, 1, 8), (3, 4, 8))
     with FusionDefinition() as fd:

@@ -52,8 +52,8 @@ def keep_storage(op: CollectiveOp, axes: Sequence[Base]) -> None:
     if differing(is_stored=False):
         pairs = list(zip(axes, op.operand_type().visible, strict=True))
         once = [broadcast_axis(0) if wanted.is_broadcast else own for wanted, own in pairs]
-        bounds = {"start": (ZERO,) * len(once), "stop": tuple(axis.size for axis in once)}
-        then(SliceOp.of(op.operands, [TensorType.of(once, dtype)], **bounds))
+        start, stop = (ZERO,) * len(once), tuple(axis.size for axis in once)
+        then(SliceOp.of(op.operands, [TensorType.of(once, dtype)], start=start, stop=stop))
         repeated = [wanted if wanted.is_broadcast else own for wanted, own in pairs]
         then(ExpandOp.of(op.operands, [TensorType.of(repeated, dtype)]))
     if op.order and op.operands[0] is not source:

@@ -23,7 +23,7 @@ func.func @forward(
 // CHECK-LABEL: @backward
 // CHECK-NEXT: %one = fuser.constant 1 : !fuser.tv<[], i64>{{$}}
 // CHECK-NEXT: %i = {{.*}}loop [DIDx: a0, a1], mesh [0, 1]>
-// CHECK-NEXT: %y = {{.*}}loop [DIDx: a0, a1], mesh [0, 1]>
+// CHECK-NEXT: %y = {{.*}}loop [DIDx: o, i], mesh [0, 1]>
 // CHECK-NEXT: %z = {{.*}} domain<mesh [0, 1]>
 func.func @backward() -> !fuser.tv<[8], i64> {
   %one = fuser.constant 1 : !fuser.tv<[], i64>
