@@ -55,3 +55,13 @@ def test_the_size_of_an_axis_that_is_expanded_to_one():
     for rows in (1, 3):
         x = np.broadcast_to(normal(4), (rows, 4))
         assert_array_equal(fd.execute([x])[0], np.concatenate([x * rows, x]))
+
+
+def test_scattering_more_results_of_a_reduction_than_the_target_has_places():
+    x, index = normal(2, 6, 4).round(), np.int64([[0] * 4] * 5 + [[2] * 4])
+    x[:, :5] = x[:, :1]  # the duplicates agree
+    inputs = [np.zeros((3, 4), np.float32), index, x]
+    with FusionDefinition() as fd:
+        target, places, terms = (fd.from_pytorch(each, static_sizes=True) for each in inputs)
+        fd.add_output(ops.scatter(target, places, ops.sum(terms, [0]), 0))
+    assert_array_equal(fd.execute(inputs)[0], [x[:, 0].sum(0), [0] * 4, x[:, 5].sum(0)])

@@ -70,7 +70,7 @@ def _resized_values(op: ScatterOp, rewrite: Rewrite) -> SSAValue:
     values, dtype = op.operands[2], op.type.dtype
     old = type_of(values).visible
     new = [
-        own if own.position == op.axis.data or own.size == wanted.size else wanted
+        own if wanted.position == op.axis.data or own.size == wanted.size else wanted
         for own, wanted in zip(old, op.type.logical, strict=True)
     ]
     if tuple(new) == old:
