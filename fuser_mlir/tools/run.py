@@ -8,6 +8,7 @@ from typing import Any
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.dialects.func import FuncOp
 
+from fuser_mlir.analysis.fusion import Fusion
 from fuser_mlir.analysis.verification import bound_symbols
 from fuser_mlir.dialects import host
 from fuser_mlir.dialects.program import main_function, read_sizes
@@ -79,6 +80,8 @@ def _run(options: argparse.Namespace) -> int:
         return MISMATCH
     oracle = "the files" if expected else "the reference evaluator"
     print(f"ok: {len(outputs)} output(s) match {oracle}")
+    if updates := Fusion.of(function).updates:
+        print(f"ok: {len(updates)} overwritten input(s) match the reference evaluator")
     return 0
 
 

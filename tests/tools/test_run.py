@@ -90,6 +90,17 @@ def test_random_indices_are_in_range(fuser_run, op):
     assert fuser_run("-", stdin=text).status == 0
 
 
+def test_an_overwritten_input_counts_as_a_result(fuser_run):
+    text = """!v = !fuser.tv<[N], f32>
+    func.func @f(%x: !v) {
+      %y = fuser.neg %x : !v
+      %done = fuser.update %y, %x : !v
+      func.return
+    }"""
+    status, out, _ = fuser_run("-", stdin=text)
+    assert status == 0 and "ok: 1 overwritten input(s) match" in out
+
+
 def test_a_difference_from_the_files_gives_status_1(fuser_run):
     wrong = A - B
     wrong[1, 2] += 0.01
