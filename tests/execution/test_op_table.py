@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 import torch
 
-from fuser_mlir import DataType, FuserError, FusionDefinition, ops
+from fuser_mlir import DataType, FuserError, FusionDefinition, ParallelType, ops
 from fuser_mlir.dialects.text import parse_module, print_module
 from fuser_mlir.domain.conversion import convert
 from fuser_mlir.domain.dtypes import Category, DType
@@ -203,6 +203,16 @@ def mismatch(got, want, operands):
     return [(*(x[at] for x in operands), got[at], want[at]) for at in np.flatnonzero(wrong)[:3]]
 
 
+def run(fd, operands, data_type):
+    """Unrolled code is slow to compile, so most types get one thread for each element."""
+    if data_type is DataType.BFloat16:
+        return fd.execute(operands)
+    with fd:
+        for output in fd.fusion.outputs():
+            output.axis(0).parallelize(ParallelType.block_x)
+    return fd.manual_execute(operands)
+
+
 def is_defined(name, data_type, categories):
     is_too_narrow = name == "nextafter" and storage(data_type).is_reduced_float
     return category(data_type) in categories and not is_too_narrow
@@ -223,7 +233,7 @@ def test_ops_on_edge_values(table, data_type):
                 with pytest.raises(FuserError, match=f"{name}: is"):
                     getattr(ops, name)(*inputs)
     problems = {}
-    for name, got in zip(names, fd.execute(operands), strict=True):
+    for name, got in zip(names, run(fd, operands, data_type), strict=True):
         _, rule, reference = table[name]
         assert got.dtype == result_type(rule, storage(data_type)).numpy, name
         if name != "silu" or category(data_type) >= F:

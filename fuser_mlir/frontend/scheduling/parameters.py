@@ -92,6 +92,10 @@ class ReductionParams(HeuristicParams):
     """The choices of a reduction or a persistent scheduler. They have no fields to edit."""
 
 
+class MatmulParams(HeuristicParams):
+    """Scripts import the name. Matrix products are library calls, which have no parameters."""
+
+
 class PointwiseParams(HeuristicParams):
     """The elements of a vector, and the vectors of a thread, may be edited."""
 
