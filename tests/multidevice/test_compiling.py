@@ -10,6 +10,8 @@ import pytest
 
 from benchmarks import traffic
 from fuser_mlir import DataType, FuserError, FusionDefinition, ParallelType, multidevice
+from fuser_mlir.analysis.fingerprint import fingerprint
+from fuser_mlir.dialects.text import parse_module, print_module
 from fuser_mlir.domain.axes import Base, IterType
 from fuser_mlir.domain.layout import strides
 from fuser_mlir.domain.mesh import Mesh
@@ -17,6 +19,7 @@ from fuser_mlir.domain.replay import replay_domains
 from fuser_mlir.domain.rfactor import rfactor
 from fuser_mlir.domain.sharding import Sharding, finalized, local_domain, with_sharding
 from fuser_mlir.domain.tensor_domain import DEVICE_TYPES, TensorDomain
+from fuser_mlir.pipeline import flatten, parse_passes, run_passes
 from fuser_mlir.runtime.plan import Plan
 from fuser_mlir.runtime.sharded_executor import executor_for
 from fuser_mlir.scheduling.device import DEFAULT_DEVICE
@@ -88,6 +91,35 @@ def test_the_documented_traffic_is_that_of_the_compiled_example():
         *["allgather", "reduce_scatter"] * 2,
     ]
     assert "\n".join(rows) in (Path(__file__).parents[2] / "docs/multi-device.md").read_text()
+
+
+def test_the_text_after_each_pass_continues_to_the_same_program():
+    with FusionDefinition() as fd:
+        x, w = (shard(fd.define_tensor([-1, -1], True), PAIR, 1) for _ in range(2))
+        fd.add_output(shard(fd.ops.linear(x, w), PAIR, 1))
+        fd.add_output(shard(fd.ops.set(x), PAIR, 0))
+
+    def localized(through_text):
+        module = parse_module(fd.to_mlir())
+        for each in flatten(parse_passes("concretize,shard{rank=1},pre-segment,segment")):
+            run_passes(module, [each], verify=True)
+            module = parse_module(print_module(module)) if through_text else module
+        return fingerprint(module)
+
+    assert localized(True) == localized(False)
+
+
+def test_a_mesh_of_three_axes():
+    x, cube = np.arange(96, dtype=np.float32).reshape(4, 4, 6), np.arange(8).reshape(2, 2, 2)
+    with FusionDefinition() as fd:
+        tx = fd.define_tensor([-1, -1, -1], True)
+        kinds = ParallelType.mesh_x, ParallelType.mesh_y, ParallelType.mesh_z
+        for axis, kind in zip((2, 1, 0), kinds, strict=True):
+            shard(tx, cube, axis, kind=kind)
+        fd.add_output(fd.ops.sum(tx, [0, 2]))
+    views, kinds = run_on_devices(fd, [x], 8)
+    assert kinds == ["allreduce", "allreduce"]
+    np.testing.assert_array_equal(views, [[x.sum((0, 2))]] * 8)
 
 
 def test_products_attention_and_updates():
