@@ -122,6 +122,14 @@ def test_a_mesh_of_three_axes():
     np.testing.assert_array_equal(views, [[x.sum((0, 2))]] * 8)
 
 
+def test_an_empty_tensor_needs_no_collective():
+    with FusionDefinition() as fd:
+        x = shard(fd.define_tensor([4, 0, 6, 0], True), PAIR, 2)
+        fd.add_output(shard(fd.ops.set(x), PAIR, 1))
+    views, kinds = run_on_devices(fd, [np.empty((4, 0, 6, 0), np.float32)], 2)
+    assert (views[0][0].shape, kinds) == ((4, 0, 6, 0), [])
+
+
 def test_products_attention_and_updates():
     random = np.random.default_rng(0)
     q, w, bias, state = (

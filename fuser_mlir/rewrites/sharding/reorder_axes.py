@@ -82,7 +82,7 @@ def _split_scattered_axis(op: TensorOp, along: ParallelType) -> TensorOp:
     assert source is not None and destination is not None
     at = destination.axes.index(along)
     axes, parts = list(op.type.logical), destination.parts(at)
-    if parts in (1, axes[at].size.constant):
+    if parts in (1, axes[at].size.constant) or 0 in op.type.shape:
         return op
 
     def spread(sharding: Sharding) -> Sharding:
