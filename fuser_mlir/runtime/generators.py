@@ -12,6 +12,8 @@ from typing import Any
 
 import numpy as np
 
+from fuser_mlir.errors import FuserError
+
 State = tuple[int, int]
 
 _LIMIT = 1 << 62
@@ -27,6 +29,15 @@ def draw_on_host() -> State:
         return int(np.random.randint(_LIMIT, dtype=np.int64)), 0
     seed, number = torch.initial_seed(), int(torch.randint(_LIMIT, (), device="cpu"))
     return _signed(seed), _first_numbers(torch, seed).get(number, number)
+
+
+def refuse_capture(torch: Any) -> None:
+    """A draw reaches a GPU by value, so each replay of a graph would repeat it."""
+    if torch.cuda.is_current_stream_capturing():
+        raise FuserError(
+            "a CUDA graph cannot capture a draw from torch's generator, as each replay would "
+            "repeat its values: call the fusion outside the graph"
+        )
 
 
 def draw_on_gpu(generator: Any) -> State:

@@ -20,7 +20,7 @@ from fuser_mlir.runtime.arrays import (
 )
 from fuser_mlir.runtime.backend import Action, Backend, Run, Slots, evaluated
 from fuser_mlir.runtime.driver import Gpu, checked
-from fuser_mlir.runtime.generators import draw_on_gpu
+from fuser_mlir.runtime.generators import draw_on_gpu, refuse_capture
 from fuser_mlir.runtime.launch import launcher, scalar_encoder
 from fuser_mlir.runtime.library import TORCH_FUNCTIONS, call_with_torch, library_function
 from fuser_mlir.runtime.plan import KernelImage, LibraryCall, Plan, Release, View
@@ -95,7 +95,8 @@ class TorchBackend(GpuBackend):
         return array.detach().as_strided((length,), (1,)).view(sys.modules["torch"].uint8)
 
     def draw(self) -> tuple[int, int]:
-        return draw_on_gpu(sys.modules["torch"].cuda.default_generators[self.gpu.index])
+        refuse_capture(torch := sys.modules["torch"])
+        return draw_on_gpu(torch.cuda.default_generators[self.gpu.index])
 
 
 class DeviceArray:

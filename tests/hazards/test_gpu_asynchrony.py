@@ -84,6 +84,18 @@ def test_graph_capture_and_replay(torch):
         assert torch.equal(result, meaning(x))
 
 
+def test_a_graph_does_not_capture_a_draw(torch):
+    with FusionDefinition() as fd:
+        fd.add_output(ops.rand_like(fd.define_tensor([-1])))
+    x = torch.ones(64, device="cuda")
+    (first,) = fd.execute([x])
+    with torch.cuda.graph(torch.cuda.CUDAGraph()):
+        x.neg_()  # torch warns of an empty graph
+        with pytest.raises(RuntimeError, match="cannot capture a draw"):
+            fd.execute([x])
+    assert not torch.equal(fd.execute([x])[0], first)
+
+
 def test_inputs_on_a_device_that_is_not_the_current_one(torch):
     if torch.cuda.device_count() < 2:
         pytest.skip("needs two GPUs")

@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from fuser_mlir.runtime.generators import draw_on_host
+from fuser_mlir.runtime.generators import draw_on_host, refuse_capture
 from fuser_mlir.runtime.library import attention
 
 _MAX_FLASH_HEAD = 256
@@ -48,6 +48,8 @@ def _attention(
         rows = query.shape[:-1]  # it pads the logsumexp
         unpadded = logsumexp[..., : rows[-1]].reshape(rows)
         return [output.reshape(*rows, -1), unpadded, seed, seed.new_zeros(())]
+    if options.dropout_p and query.is_cuda:
+        refuse_capture(torch)
     for at, number in enumerate(draw_on_host() if options.dropout_p else ()):
         seed[at] = number
     query, key, value, bias = map(_widened, (query, key, value, bias))
