@@ -12,6 +12,13 @@ from fuser_mlir.frontend.profiler import peak_bandwidth_gbs
 from fuser_mlir.frontend.values import PYTHON_TYPES, as_val
 from fuser_mlir.runtime.driver import gpu, gpu_count
 
+__all__ = [
+    "DEVICE_PROPERTIES",
+    "python_scalar_to_nvfuser_dtype",
+    "retry_on_oom_or_skip_test",
+    "torch_dtype_to_nvfuser_dtype",
+]
+
 P = ParamSpec("P")
 R = TypeVar("R")
 
