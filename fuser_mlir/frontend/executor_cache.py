@@ -63,8 +63,11 @@ class FusionExecutorCache:
             check_options(_enable_options, _disable_options)
         try:
             return self._executor.run(flattened(inputs), device)
-        except FuserError:
+        except FuserError as error:
             check_device_kind(device)
+            if error.location is not None:
+                _, sizes = self._executor.bind(flattened(inputs), device)
+                self._fusion._recording.explain(error, sizes)
             raise
 
     @cached_property

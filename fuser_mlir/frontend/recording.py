@@ -6,7 +6,7 @@ import functools
 import os
 import re
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, nullcontext
 from contextvars import ContextVar
 from typing import Any, NamedTuple, ParamSpec, TypeVar
@@ -27,8 +27,10 @@ from fuser_mlir.dialects.fuser import (
 from fuser_mlir.dialects.fuser.tensor_op import may_stretch
 from fuser_mlir.dialects.locations import set_location
 from fuser_mlir.dialects.program import main_function
+from fuser_mlir.domain.conditions import at_most
 from fuser_mlir.domain.dtypes import DType
 from fuser_mlir.domain.limits import MAX_OPS
+from fuser_mlir.domain.symbolic import Expr, IntLike
 from fuser_mlir.errors import FuserError, Location
 
 P = ParamSpec("P")
@@ -49,6 +51,14 @@ class BuilderCall(NamedTuple):
     result: Any
 
 
+class _Limit(NamedTuple):
+    value: Expr
+    low: IntLike
+    high: IntLike
+    problem: str
+    location: Location
+
+
 class Recording:
     """A fusion as it was defined. Compilation works on copies, so handles stay valid."""
 
@@ -64,6 +74,7 @@ class Recording:
         self.heuristics: Any = None
         """The choices of the scheduler that the script named, if it did."""
         self._stored_in: dict[SSAValue, SSAValue] = {}
+        self._limits: list[_Limit] = []
 
     def load(self, module: ModuleOp) -> None:
         self._module, self.function = module, main_function(module)
@@ -125,6 +136,20 @@ class Recording:
         self.function.body.block.insert_op_before(op, self.returned)
         self._pending.append(op)
         return list(op.results)
+
+    def note_limit(self, value: Expr, low: IntLike, high: IntLike, problem: str) -> None:
+        """Words, in the script's terms, a limit that the ops behind a call enforce in theirs."""
+        self._limits.append(_Limit(value, low, high, problem, user_location()))
+
+    def explain(self, error: FuserError, sizes: Mapping[str, int]) -> None:
+        """Rewords the error, if it comes from a call whose limit these sizes break."""
+        for value, low, high, problem, location in self._limits:
+            bounds = at_most(low, value), at_most(value, high)
+            if location == error.location and any(
+                bound.substitute(sizes).constant is False for bound in bounds
+            ):
+                error.message = f"{problem}, not {value.substitute(sizes)}"
+                return
 
     @contextmanager
     def undone_on_error(self) -> Iterator[None]:

@@ -10,7 +10,7 @@ import numpy as np
 
 from fuser_mlir.domain.conditions import at_most
 from fuser_mlir.domain.conversion import convert
-from fuser_mlir.domain.dtypes import DType, Number
+from fuser_mlir.domain.dtypes import Category, DType, Number
 from fuser_mlir.domain.facts import Facts
 from fuser_mlir.domain.op_table import ELEMENTWISE
 from fuser_mlir.domain.symbolic import ONE, ZERO, Expr, maximum, minimum, product, symbol
@@ -29,9 +29,10 @@ def fold(name: str, numbers: Sequence[Number], dtype: DType) -> Number:
     return float(result) if row.result_dtype(dtype).is_float else result.item()
 
 
-def symbolic(name: str, sizes: Sequence[Expr]) -> Expr | None:
+def symbolic(name: str, sizes: Sequence[Expr], dtype: DType) -> Expr | None:
     """A row of the op table on symbolic integers, if they can express it."""
-    result = _ON_SIZES[name](*sizes) if name in _ON_SIZES else None
+    rows = {Category.INTEGER: _ON_SIZES, Category.BOOL: _ON_BOOLS}.get(dtype.category, {})
+    result = rows[name](*sizes) if name in rows else None
     return result if result is not None and abs(result.offset) < 1 << 63 else None
 
 
@@ -66,6 +67,10 @@ def _is_positive(value: Expr) -> Expr:
 
 def magnitude(value: Expr) -> Expr:
     return value if _is_nonnegative(value) else maximum(value, -value)
+
+
+def is_nonzero(value: Expr) -> Expr:
+    return _is_positive(magnitude(value))
 
 
 def _toward_zero(divide: Callable[[Expr, Expr], Expr], a: Expr, b: Expr) -> Expr:
@@ -105,7 +110,14 @@ _ON_SIZES: dict[str, Callable[..., Expr | None]] = {
     "le": lambda a, b: 1 - _is_positive(a - b),
     "gt": lambda a, b: _is_positive(a - b),
     "ge": lambda a, b: 1 - _is_positive(b - a),
-    "eq": lambda a, b: 1 - _is_positive(magnitude(a - b)),
-    "ne": lambda a, b: _is_positive(magnitude(a - b)),
+    "eq": lambda a, b: 1 - is_nonzero(a - b),
+    "ne": lambda a, b: is_nonzero(a - b),
     "where": lambda condition, a, b: b + condition * (a - b),
+}
+_ON_BOOLS: dict[str, Callable[..., Expr | None]] = {
+    "bitwise_not": lambda a: 1 - a,
+    "bitwise_and": minimum,
+    "bitwise_or": maximum,
+    "bitwise_xor": _ON_SIZES["ne"],
+    **{name: _ON_SIZES[name] for name in ("eq", "ne", "lt", "le", "gt", "ge", "where")},
 }

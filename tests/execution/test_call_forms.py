@@ -69,6 +69,12 @@ def test_forms_of_shape_ops():
     assert compute_contiguity([4, 6], [1, 8]) == [False, True]
 
 
+def floor_divide(a, b):
+    """As Thunder spells it."""
+    signs_differ = ops.bitwise_xor(ops.signbit(a), ops.signbit(b))
+    return ops.div(a, b) - ops.bitwise_and(signs_differ, ops.ne(ops.fmod(a, b), 0))
+
+
 def test_integer_scalar_arithmetic_serves_as_sizes():
     forms = {
         ops.div: lambda a, b: math.trunc(a / b),
@@ -79,6 +85,10 @@ def test_integer_scalar_arithmetic_serves_as_sizes():
             lambda a, b: abs(a) if a <= b else b * b
         ),
         lambda a, b: ops.bitwise_right_shift(ops.cast(a, DataType.Int32), 1): lambda a, b: a >> 1,
+        floor_divide: lambda a, b: a // b,
+        lambda a, b: ops.cast(ops.logical_or(ops.logical_not(a), b > 0), DataType.Int): (
+            lambda a, b: not a or b > 0
+        ),
     }
     with FusionDefinition() as fd:
         a, b = fd.define_vector(2)
@@ -110,6 +120,23 @@ def test_a_run_time_size_may_be_minus_one():
     for new in [(-1, -1), (-2, 6), (5, -1)]:
         with pytest.raises(RuntimeError, match="reshape"):
             fd.execute([X, new, (3, 1, 4)])
+
+
+@pytest.mark.parametrize(
+    "call, bad, message",
+    [
+        (lambda t, n: ops.slice(t, [0, 0], [2, 5], [1, n]), 0, "axis 1: the stride .* not 0"),
+        (lambda t, n: ops.slice(t, [0, 0], [2, 5], [n, 1]), -2, "axis 0: the stride .* not -2"),
+        (lambda t, n: ops.select(t, n, 1), 6, "select: the index .* axis 1, not 6"),
+        (lambda t, n: ops.gather(t, ops.full([n, 2], 0, DataType.Int), 1), 5, "gather: .* not 5"),
+    ],
+)
+def test_a_bad_run_time_argument_is_refused_in_the_terms_of_its_call(call, bad, message):
+    with FusionDefinition() as fd:
+        fd.add_output(call(fd.define_tensor([-1, -1]), fd.define_scalar(DataType.Int)))
+    with pytest.raises(RuntimeError, match=f"test_call_forms.py.*{message}"):
+        fd.execute([normal(4, 6), bad])
+    fd.validate([normal(4, 6), 2])
 
 
 def test_a_cpu_scalar_tensor_mixes_with_others_and_comes_back():

@@ -15,7 +15,7 @@ from fuser_mlir.errors import FuserError
 from fuser_mlir.frontend.data_type import DATA_TYPE_OF, DataType, category, storage
 from fuser_mlir.frontend.promotion import common_type, computation_type, widened
 from fuser_mlir.frontend.recording import current, reports_errors, user_location
-from fuser_mlir.frontend.scalar_arithmetic import fold, symbolic
+from fuser_mlir.frontend.scalar_arithmetic import fold, is_nonzero, symbolic
 from fuser_mlir.frontend.values import (
     Operand,
     TensorView,
@@ -43,8 +43,7 @@ def apply(
     if len(constants) == len(everything):
         return Val(result_type, constant=fold(name, constants, dtype))
     sizes = [each._size for each in everything if each._size is not None]
-    are_sizes = len(sizes) == len(everything) and dtype.category is Category.INTEGER
-    size = symbolic(name, sizes) if are_sizes else None
+    size = symbolic(name, sizes, dtype) if len(sizes) == len(everything) else None
     if size is not None and all(each._value is None for each in everything):
         return size_value(size, result_type)
     values = [*map(ir_value, conditions), *(ir_value(each, data_type) for each in operands)]
@@ -135,9 +134,11 @@ def cast(arg: Operand, dtype: DataType) -> Any:
         warnings.warn_explicit(message, UserWarning, file, line)
     if value._constant is not None:
         return Val(dtype, constant=convert_number(value._constant, storage(dtype)))
-    if value._size is None or target is not Category.INTEGER:
+    if value._size is None or target not in _WHOLE:
         return like([value], ir_value(value, dtype), dtype)
-    return Val(dtype, None if value._value is None else ir_value(value, dtype), size=value._size)
+    is_test = target is Category.BOOL and value.dtype() is not dtype
+    size = is_nonzero(value._size) if is_test else value._size
+    return Val(dtype, None if value._value is None else ir_value(value, dtype), size=size)
 
 
 @reports_errors

@@ -7,7 +7,7 @@ from fuser_mlir.frontend.data_type import DataType
 from fuser_mlir.frontend.ops.elementwise import add, cast, ge, where
 from fuser_mlir.frontend.ops.factories import full, iota
 from fuser_mlir.frontend.ops.shapes import broadcast, slice_, squeeze
-from fuser_mlir.frontend.recording import reports_errors
+from fuser_mlir.frontend.recording import current, reports_errors
 from fuser_mlir.frontend.values import (
     Size,
     TensorView,
@@ -41,6 +41,9 @@ def gather(arg: TensorView, index: TensorView, dim: int) -> TensorView:
         for d, (a, b) in enumerate(zip(shape_of(arg), shape_of(index), strict=True))
         if d != axis
     ):
+        for d in sorted(set(range(arg.ndim)) - {axis}):
+            problem = f"gather: along axis {d} the index's size must be at most the tensor's"
+            current().note_limit(shape_of(index)[d], 0, shape_of(arg)[d], problem)
         stops = [arg.size(d) if d == axis else index.size(d) for d in range(arg.ndim)]
         arg = slice_(arg, [0] * arg.ndim, stops, manual_normalization=True)
     return take_along_axis(arg, index, axis)
@@ -65,6 +68,8 @@ def select(arg: TensorView, index: Size, dim: int) -> TensorView:
     axis, position = axis_of(dim, as_tensor(arg).ndim), as_scalar(index, "index")
     if position._size is None:
         return squeeze(index_select(arg, full([], position, position.dtype()), axis), [axis])
+    problem = f"select: the index must lie within axis {axis}"
+    current().note_limit(position._size, 0, shape_of(arg)[axis] - 1, problem)
     starts: list[Size] = [position if d == axis else 0 for d in range(arg.ndim)]
     stops = arg.shape()
     stops[axis] = size_value(size_of(position) + 1)

@@ -14,6 +14,7 @@ def every_nth(arg: TensorView, axis: int, step: Expr) -> TensorView:
     """Pads the axis to a multiple of the step, folds it into rows, and takes the first column."""
     if step.constant is not None and step.constant < 1:
         raise FuserError(f"axis {axis}: the stride must be positive, not {step}")
+    current().note_limit(step, 1, step, f"slice: axis {axis}: the stride must be positive")
     shape, value = shape_of(arg), ir_value(arg)
     outer, inner, count = shape[:axis], shape[axis + 1 :], ceildiv(shape[axis], step)
     if (missing := count * step - shape[axis]) != 0:
