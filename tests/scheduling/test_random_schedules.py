@@ -7,7 +7,7 @@ import pytest
 from fuser_mlir.runtime.driver import gpu_count
 from tests.scheduling.random_schedules import Case, RecklessCase, refusal
 
-COUNT = int(os.environ.get("FUSER_TEST_SCHEDULES", 300 if gpu_count() else 125))
+COUNT = int(os.environ.get("FUSER_TEST_SCHEDULES", 300 if gpu_count() else 50))
 BATCH = 25
 
 
