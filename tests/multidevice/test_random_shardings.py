@@ -43,7 +43,7 @@ def shard_at_random(graph, chance):
     return 1 + max(max(mesh.devices) for mesh in meshes)
 
 
-@pytest.mark.parametrize("seed", range(int(os.environ.get("FUSER_TEST_SHARDINGS", 6))))
+@pytest.mark.parametrize("seed", [*range(int(os.environ.get("FUSER_TEST_SHARDINGS", 5))), 193])
 def test_random_sharding(seed):
     graph = random_graph(seed)
     unsharded = main_function(graph.fd._recording.module.clone())

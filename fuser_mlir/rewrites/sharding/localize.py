@@ -248,7 +248,7 @@ class _Localization:
     def finish(self, outputs: Sequence[SSAValue]) -> FuncOp:
         """A device outside an output's mesh returns an empty tensor for it.
 
-        Collectives that matter only to other devices are kept alive as further results.
+        Every device must keep every collective, so those that it may not need are further results.
         """
         results = [
             self.zeros([Base(0, 0)], type_of(output).dtype)
@@ -256,14 +256,12 @@ class _Localization:
             else self.parts[output]
             for output in outputs
         ]
-        self.function.body.block.add_op(returned := ReturnOp(*results))
-        is_shared = len({op.mesh for op in self.collectives}) > 1 or any(
-            op.to for op in self.collectives
-        )
-        for op in self.collectives:
-            if op.result not in results and (is_shared or not op.operands):
-                returned.operands = [*returned.operands, op.result]
+        moved = [op.result for op in self.collectives if op.result not in results]
+        self.function.body.block.add_op(returned := ReturnOp(*results, *moved))
         erase_dead_ops(self.function)
+        if len({mesh for op in self.collectives for mesh in (op.mesh, op.to or op.mesh)}) == 1:
+            # On one mesh, what one device goes on to read they all do, and it can be freed early.
+            returned.operands = [*results, *(value for value in moved if value.has_one_use())]
         self.function.update_function_type()
         return self.function
 
