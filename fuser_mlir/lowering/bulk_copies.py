@@ -11,21 +11,18 @@ from dataclasses import dataclass
 from math import prod
 
 from xdsl.dialects import gpu
-from xdsl.dialects.func import FuncOp
-from xdsl.ir import BlockArgument, SSAValue
+from xdsl.ir import SSAValue
 
 from fuser_mlir.analysis.stages import Stage
 from fuser_mlir.dialects import loop, nv
-from fuser_mlir.dialects.attributes import Int
 from fuser_mlir.dialects.locations import blame, schedule_error
-from fuser_mlir.dialects.program import ALIGNMENT
 from fuser_mlir.domain.conditions import Condition, equal
 from fuser_mlir.domain.dtypes import DType
 from fuser_mlir.domain.symbolic import ONE, ZERO, Expr, Monomial, of_atom, product, symbol
 from fuser_mlir.domain.tensor_domain import LAUNCH_TYPES, THREAD_TYPES, MemoryType, ParallelType
 from fuser_mlir.errors import ScheduleError
 from fuser_mlir.lowering.builder import Builder, alloca, dtype_of, memory_of
-from fuser_mlir.lowering.kernel import Kernel, KernelPass, erase, ops_within
+from fuser_mlir.lowering.kernel import Kernel, KernelPass, alignment_of, erase, ops_within
 
 GRANULE = 16
 """Sizes and addresses of bulk copies are multiples of this many bytes."""
@@ -119,7 +116,7 @@ class _Copy:
         if self.lane in start.symbols:
             raise self._refusal(f"a bulk copy must be contiguous {where}")
         elements = GRANULE // dtype_of(access.buffer).itemsize
-        if not _is_aligned(access.buffer) or not self._is_multiple(start, elements):
+        if alignment_of(access.buffer) % GRANULE or not self._is_multiple(start, elements):
             raise self._refusal(f"a bulk copy must start at a multiple of {GRANULE} bytes {where}")
         return start
 
@@ -140,14 +137,6 @@ class _Copy:
 
     def _refusal(self, problem: str) -> ScheduleError:
         return ScheduleError(f"axis Bulk:i{self.count}: {problem}")
-
-
-def _is_aligned(buffer: SSAValue) -> bool:
-    function = buffer.block.parent_op() if isinstance(buffer, BlockArgument) else None
-    if not isinstance(buffer, BlockArgument) or not isinstance(function, FuncOp):
-        return True
-    attributes = function.arg_attrs.data[buffer.index].data if function.arg_attrs else {}
-    return isinstance(given := attributes.get(ALIGNMENT), Int) and given.data % GRANULE == 0
 
 
 @dataclass(frozen=True)

@@ -10,21 +10,21 @@ from typing import TypeVar
 from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.dialects.func import FuncOp
-from xdsl.ir import Block, Operation, SSAValue
+from xdsl.ir import Block, BlockArgument, Operation, SSAValue
 from xdsl.passes import ModulePass
 
 from fuser_mlir.dialects import loop
-from fuser_mlir.dialects.attributes import Bindings, Conditions, Index, Indices
+from fuser_mlir.dialects.attributes import Bindings, Conditions, Index, Indices, Int
 from fuser_mlir.dialects.locations import blame
-from fuser_mlir.dialects.program import LAUNCH, consult_sizes, functions
+from fuser_mlir.dialects.program import ALIGNMENT, LAUNCH, consult_sizes, functions
 from fuser_mlir.domain.facts import Facts
 from fuser_mlir.domain.sizes import Sizes
 from fuser_mlir.domain.symbolic import ONE, ZERO, Expr, IntLike, expr
 from fuser_mlir.domain.tensor_domain import ParallelType
-from fuser_mlir.scheduling.device import Device, device_of
+from fuser_mlir.lowering.builder import dtype_of
+from fuser_mlir.scheduling.device import VECTOR_BYTES, Device, device_of
 
 Op = TypeVar("Op", bound=Operation)
-Geometry = Mapping[ParallelType, Expr]
 
 
 def geometry_of(kernel: Operation) -> dict[ParallelType, Expr]:
@@ -94,6 +94,16 @@ def enclosing_loops(op: Operation) -> Iterator[loop.ForOp]:
 def accesses_of(buffer: SSAValue) -> list[loop.LoadOp | loop.StoreOp]:
     ops = (use.operation for use in buffer.uses)
     return [op for op in ops if isinstance(op, loop.LoadOp | loop.StoreOp)]
+
+
+def alignment_of(buffer: SSAValue) -> int:
+    """In bytes. A kernel's own buffers suit the widest access; an argument says what it suits."""
+    if not isinstance(buffer, BlockArgument):
+        return VECTOR_BYTES
+    function = buffer.block.parent_op()
+    listed = function.arg_attrs if isinstance(function, FuncOp) else None
+    given = listed.data[buffer.index].data.get(ALIGNMENT) if listed else None
+    return given.data if isinstance(given, Int) else dtype_of(buffer).itemsize
 
 
 def expressions(op: Operation) -> Iterable[Expr]:

@@ -10,20 +10,25 @@ from dataclasses import dataclass
 from typing import TypeVar
 
 from xdsl.dialects import arith
-from xdsl.dialects.func import FuncOp
-from xdsl.ir import Block, BlockArgument, Operation, Region, SSAValue
+from xdsl.ir import Block, Operation, Region, SSAValue
 
 from fuser_mlir.dialects import loop
-from fuser_mlir.dialects.attributes import Conditions, Int
-from fuser_mlir.dialects.program import ALIGNMENT
+from fuser_mlir.dialects.attributes import Conditions
 from fuser_mlir.domain.conditions import Condition
 from fuser_mlir.domain.symbolic import Expr, expr, symbol
 from fuser_mlir.domain.tensor_domain import MemoryType, ParallelType
 from fuser_mlir.lowering.builder import Builder, alloca, dtype_of, memory_of, value_type
-from fuser_mlir.lowering.kernel import Kernel, KernelPass, erase, expressions, move_ops, ops_within
+from fuser_mlir.lowering.kernel import (
+    Kernel,
+    KernelPass,
+    alignment_of,
+    erase,
+    expressions,
+    move_ops,
+    ops_within,
+)
 from fuser_mlir.lowering.unswitch import extreme
 from fuser_mlir.lowering.vector_windows import Window, find_windows
-from fuser_mlir.scheduling.device import VECTOR_BYTES
 
 Access = loop.LoadOp | loop.StoreOp
 A = TypeVar("A", bound=Access)
@@ -145,7 +150,7 @@ class _Vectorizer:
 
     def _widest(self, buffer: SSAValue, start: Expr, size: int) -> int:
         """The most elements in the aligned accesses that a run divides into."""
-        width = _alignment(buffer) // dtype_of(buffer).itemsize
+        width = alignment_of(buffer) // dtype_of(buffer).itemsize
         while width > 1 and (size % width or not self.facts.is_multiple(start, width)):
             width //= 2
         return width
@@ -211,20 +216,6 @@ def _in_memory(access: Access) -> bool:
 
 def _is_in(value: SSAValue, block: Block) -> bool:
     return isinstance(value.owner, Operation) and value.owner.parent is block
-
-
-def _alignment(buffer: SSAValue) -> int:
-    """On-chip buffers are always aligned for the widest access."""
-    if not isinstance(buffer, BlockArgument):
-        return VECTOR_BYTES
-    function = buffer.block.parent_op()
-    attributes = (
-        function.arg_attrs.data[buffer.index].data
-        if isinstance(function, FuncOp) and function.arg_attrs
-        else {}
-    )
-    alignment = attributes.get(ALIGNMENT)
-    return alignment.data if isinstance(alignment, Int) else dtype_of(buffer).itemsize
 
 
 def _one_statement_each(op: loop.ForOp) -> list[loop.ForOp]:
