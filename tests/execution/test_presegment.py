@@ -146,3 +146,15 @@ def test_gather_computes_only_the_elements_that_it_takes():
     plan = fd.fec._executor.resolve(inputs).plan
     assert len(plan.kernels) == 1 and plan.slot_count == len(inputs) + 1
     assert "50" not in plan.kernels[0].source.partition("sinf")[2]
+
+
+@pytest.mark.parametrize("shape", [(4, 1, 8), (4, 8, 1)])
+def test_softmax_over_an_axis_of_size_one_takes_one_pass(shape):
+    with FusionDefinition() as fd:
+        x = fd.define_tensor(shape, True)
+        e = fd.ops.exp(fd.ops.sub(x, fd.ops.max(x, [1, 2], keepdim=True)))
+        fd.add_output(fd.ops.div(e, fd.ops.sum(e, [1, 2], keepdim=True)))
+    inputs = [normal(*shape)]
+    fd.validate(inputs)
+    (kernel,) = kernels(fd, inputs)
+    assert "max_sum_exp" in kernel.name

@@ -12,23 +12,28 @@ from dataclasses import dataclass
 from xdsl.ir import SSAValue
 from xdsl.rewriter import InsertPoint
 
-from fuser_mlir.dialects.fuser import BroadcastOp, ExpandOp, ReduceOp, TensorOp
+from fuser_mlir.dialects.fuser import BroadcastOp, ExpandOp, ReduceOp, SqueezeOp, TensorOp
 from fuser_mlir.rewrites.patterns import Rewrite, RulesPass, elementwise
 
 
 def shifted_sum_of_exp(op: TensorOp, rewrite: Rewrite) -> SSAValue | None:
     if not isinstance(op, ReduceOp) or op.combiner.data != "add":
         return None
-    exp = elementwise(op.operands[0], "exp")
+    terms, reduced = _reduced_terms(op)
+    exp = elementwise(terms, "exp")
     shift = exp and elementwise(exp.operands[0], "sub")
     if not shift:
         return None
-    x, peak = shift.operands[0], _unbroadcast(shift.operands[1], op)
+    x, peak = shift.operands[0], _unbroadcast(shift.operands[1], op, reduced)
     if not isinstance(peak, ReduceOp) or peak.combiner.data != "max":
         return None
-    if peak.operands[0] is not x or peak.type != op.type or peak.domain or op.domain:
+    if _elements(peak.operands[0]) is not _elements(x):
         return None
-    both = ReduceOp.of([x], [op.type] * 2, combiner="max_sum_exp")
+    if peak.type != op.type or peak.operand_type().visible != op.operand_type().visible:
+        return None
+    if peak.domain or op.domain:
+        return None
+    both = ReduceOp.of(peak.operands, [op.type] * 2, combiner="max_sum_exp")
     both.location = op.location
     top, total = rewrite.rewriter.insert(both, InsertPoint.before(peak)).results
     rewrite.rewriter.replace(peak, [], [top])
@@ -36,9 +41,25 @@ def shifted_sum_of_exp(op: TensorOp, rewrite: Rewrite) -> SSAValue | None:
     return rewrite.apply("where", rewrite.apply("eq", top, -math.inf), math.nan, total)
 
 
-def _unbroadcast(value: SSAValue, reduction: ReduceOp) -> object:
-    """The op behind a broadcast that puts the reduction's axes back where they were."""
-    reduced = {axis.position for axis in reduction.type.logical if axis.is_reduction}
+def _reduced_terms(reduction: ReduceOp) -> tuple[SSAValue, set[int]]:
+    """What is reduced, and along which of its axes. Those of size 1 have become a squeeze."""
+    terms, logical = reduction.operands[0], reduction.type.logical
+    if not isinstance(squeeze := terms.owner, SqueezeOp):
+        return terms, {axis.position for axis in logical if axis.is_reduction}
+    ones = set(squeeze.axes.data)
+    others = [at for at in range(len(logical) + len(ones)) if at not in ones]
+    return squeeze.operands[0], ones | {others[a.position] for a in logical if a.is_reduction}
+
+
+def _elements(value: SSAValue) -> SSAValue:
+    """The tensor that holds the same elements in the same order, but for broadcast axes."""
+    while isinstance(op := value.owner, BroadcastOp | SqueezeOp):
+        value = op.operands[0]
+    return value
+
+
+def _unbroadcast(value: SSAValue, reduction: ReduceOp, reduced: set[int]) -> object:
+    """The op behind a broadcast that puts the reduced axes back where they were."""
     op = value.owner
     if isinstance(op, ExpandOp):
         op = op.operands[0].owner
