@@ -1,6 +1,6 @@
 """Moves each segment into a function of its own, and leaves a host program that calls them."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp, SymbolRefAttr
@@ -14,17 +14,19 @@ from fuser_mlir.dialects import host
 from fuser_mlir.dialects.attributes import Word
 from fuser_mlir.dialects.fuser import (
     ScalarType,
+    ScatterOp,
     TensorType,
     ValueType,
     domain_of,
     set_domain,
     type_of,
 )
-from fuser_mlir.dialects.locations import blame
+from fuser_mlir.dialects.locations import blame, schedule_error
 from fuser_mlir.dialects.program import SCHEDULER, consult_sizes, main_function, scheduler_of
 from fuser_mlir.domain.layout import strides
-from fuser_mlir.domain.replay import replay_domains
+from fuser_mlir.domain.replay import replay_domains, replay_layout
 from fuser_mlir.domain.sizes import Sizes
+from fuser_mlir.domain.tensor_domain import DEVICE_TYPES, TensorDomain, dense
 from fuser_mlir.errors import FuserError
 from fuser_mlir.rewrites.patterns import erase_dead_ops
 from fuser_mlir.scheduling.device import device_of
@@ -54,11 +56,29 @@ def _copy(fusion: Fusion, name: str) -> FuncOp:
     copies: dict[SSAValue, SSAValue] = dict(zip(fusion.inputs, function.args, strict=True))
     for original, argument in zip(fusion.inputs, function.args, strict=True):
         argument.name_hint = original.name_hint
-        set_domain(argument, replay_domains(domain_of(original), domain_of(argument)))
+        set_domain(argument, _seen_across(original, domain_of(argument)))
     function.body.block.add_ops([op.clone(copies) for op in fusion.ops])
     function.body.block.add_op(ReturnOp(*(copies[value] for value in fusion.outputs)))
     function.update_function_type()
     return function
+
+
+def _seen_across(value: SSAValue, plain: TensorDomain) -> TensorDomain:
+    """A scatter's loops walk its index, so only the order of its result in memory crosses."""
+    domain = domain_of(value)
+    if not isinstance(value.owner, ScatterOp):
+        return replay_domains(domain, plain)
+    for axis, kind in domain.parallel.items():
+        if kind in DEVICE_TYPES:
+            problem = f"a scatter's result cannot be sharded, but axis {axis} is on {kind.value}"
+            raise schedule_error(value, problem)
+    if not set(domain.memory_order) <= set(domain.logical):
+        raise schedule_error(
+            value,
+            f"the allocation domain {domain.show(domain.memory_order)} of a scatter's result must "
+            "be a permutation of its logical axes",
+        )
+    return replay_layout(replace(domain, contiguity=dense(domain.memory_order)), plain)
 
 
 def outline(module: ModuleOp, main: FuncOp, segments: list[Fusion], scheduler: str | None) -> None:
