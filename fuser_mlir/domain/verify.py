@@ -1,7 +1,7 @@
 """The rules that one tensor's domains obey, whatever the ops around it."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 from fuser_mlir.domain.axes import (
     Base,
@@ -14,6 +14,7 @@ from fuser_mlir.domain.axes import (
     Swizzle,
     history,
 )
+from fuser_mlir.domain.conditions import Condition, at_most, equal
 from fuser_mlir.domain.tensor_domain import (
     DEVICE_TYPES,
     LAUNCH_TYPES,
@@ -36,6 +37,9 @@ def verify_domain(domain: TensorDomain) -> None:
     for axis in history((*domain.loop, *domain.memory_order)):
         if problem := _transform_problem(axis):
             raise ScheduleError(f"axis {axis}: {problem}")
+    for condition, problem in size_rules(domain):
+        if condition.constant is False:
+            raise ScheduleError(problem)
     if domain.root is not None:
         _verify_root(domain)
     _verify_contiguity(domain)
@@ -63,19 +67,33 @@ def verify_cover(
             raise ScheduleError(f"the {name} domain {domain.show(axes)} leaves out axis {axis}")
 
 
+def size_rules(domain: TensorDomain) -> Iterator[tuple[Condition, str]]:
+    """What the transforms ask of sizes that may be unknown until run time, with the problem."""
+    loop_and_layout = history((*domain.loop, *domain.memory_order))
+    rfactored = history(a for a in domain.root.logical if a is not None) if domain.root else ()
+    for axis in (*loop_and_layout, *(a for a in rfactored if isinstance(a, Split))):
+        for condition, problem in _size_rules(axis):
+            yield condition, f"axis {axis}: {problem}"
+
+
+def _size_rules(axis: IterDomain) -> Iterator[tuple[Condition, str]]:
+    match axis:
+        case Split():
+            yield at_most(1, axis.factor), "split factors must be positive"
+            if axis.quotient is not None:
+                whole = equal(axis.quotient * axis.factor, axis.source.extent)
+                yield whole, "the parts of the split do not make up its source"
+        case Resize():
+            for width in (axis.left, axis.right):
+                yield at_most(0, width), "a loop or allocation axis can be padded but not sliced"
+
+
 def _transform_problem(axis: IterDomain) -> str | None:
     match axis:
-        case Split() if (factor := axis.factor.constant) is not None and factor < 1:
-            return "split factors must be positive"
-        case Split() if axis.quotient is not None:
-            gap = (axis.quotient * axis.factor - axis.source.extent).constant
-            return "the parts of the split do not make up its source" if gap else None
         case Merge() if axis.outer.is_reduction != axis.inner.is_reduction:
             return "a reduction axis merges only with another"
         case Resize() if axis.is_reduction:
             return "a reduction axis cannot be resized"
-        case Resize() if any((width.constant or 0) < 0 for width in (axis.left, axis.right)):
-            return "a loop or allocation axis can be padded but not sliced"
         case Swizzle() if (axis.extent.constant or 0).bit_count() != 1:
             return "a swizzled extent must be a constant power of two"
         case RowTransform() if axis.row.is_reduction and not axis.is_reduction:

@@ -5,6 +5,7 @@ import pytest
 
 from fuser_mlir import (
     CompileParams,
+    DataType,
     FusionDefinition,
     KernelExecutor,
     LaunchParams,
@@ -150,3 +151,16 @@ def test_edited_parameters():
         schedule.schedule(fd.fusion, SchedulerType.pointwise, parameters)
     np.testing.assert_array_equal(fd.manual_execute([X], parameters)[0], -X)
     assert "Vector<float, 2>" in kernel_of(fd, [X]).source
+
+
+@pytest.mark.parametrize("rfactor", [False, True])
+def test_a_run_time_split_factor_must_be_positive(rfactor):
+    with FusionDefinition() as fd:
+        fd.add_output(total := fd.ops.sum(fd.define_tensor([-1, -1], contiguity=True), [1]))
+        total.split(1, fd.define_scalar(dtype=DataType.Int))
+        if rfactor:
+            total.rfactor([1])
+    np.testing.assert_array_equal(fd.manual_execute([X, 3])[0], X.sum(1))
+    for factor in (0, -3):
+        with pytest.raises(ScheduleError, match="split factors must be positive"):
+            fd.manual_execute([X, factor])

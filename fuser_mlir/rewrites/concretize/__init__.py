@@ -5,23 +5,25 @@ from dataclasses import dataclass
 from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.dialects.func import FuncOp
+from xdsl.ir import SSAValue
 from xdsl.passes import ModulePass
 
 from fuser_mlir.analysis.fusion import Fusion
-from fuser_mlir.dialects.fuser import ReshapeOp, TensorOp, type_of
-from fuser_mlir.dialects.locations import blame
+from fuser_mlir.dialects.fuser import ReshapeOp, TensorOp, domain_of, type_of
+from fuser_mlir.dialects.locations import blame, schedule_error
 from fuser_mlir.dialects.program import consult_sizes, main_function, scheduler_of
 from fuser_mlir.domain.axes import Base, IterType, broadcast_axis
 from fuser_mlir.domain.conditions import at_most, equal
 from fuser_mlir.domain.sizes import Sizes
 from fuser_mlir.domain.symbolic import ONE, ZERO
+from fuser_mlir.domain.verify import size_rules
 from fuser_mlir.rewrites.concretize.extents import line_up_reshape, resolve_clamps
 from fuser_mlir.rewrites.concretize.trivial_ops import simplify_trivial_ops
 from fuser_mlir.rewrites.retyping import replace_axes, substitute_sizes
 
 
 def concretize(function: FuncOp, sizes: Sizes) -> None:
-    """Decides each symbolic axis and each empty one, and checks the sizes that the ops require.
+    """Decides each symbolic axis and each empty one, and checks what ops and transforms require.
 
     The decisions become guards, so the result serves all inputs for which they come out the same.
     """
@@ -34,8 +36,11 @@ def concretize(function: FuncOp, sizes: Sizes) -> None:
     substitute_sizes(function, {extent.text: ONE for extent in units})
     resolve_clamps(function, sizes)
     for argument in function.args:
+        _check_transforms(argument, sizes)
         replace_axes(argument, [_settle(axis, sizes) for axis in type_of(argument).logical])
     for op in Fusion.of(function).ops:
+        if op.domain is not None:
+            _check_transforms(op.result, sizes)
         with blame(op):
             _concretize_op(op, sizes)
             if isinstance(op, ReshapeOp):
@@ -43,6 +48,12 @@ def concretize(function: FuncOp, sizes: Sizes) -> None:
     function.update_function_type()
     if scheduler_of(function) is None:
         simplify_trivial_ops(function)
+
+
+def _check_transforms(tensor: SSAValue, sizes: Sizes) -> None:
+    for condition, problem in size_rules(domain_of(tensor)):
+        if not sizes.holds(condition, if_unknown=True):
+            raise schedule_error(tensor, problem)
 
 
 def _concretize_op(op: TensorOp, sizes: Sizes) -> None:
