@@ -39,8 +39,9 @@ def allocate_buffer(kernel: Kernel, declaration: loop.BufferOp) -> None:
             f"the limit is {limit}: inline it further or bind more of its axes"
         )
     builder = Builder.ahead_of(anchor)
-    flat = builder.add(alloca(dtype, memory, size)).memref
-    flat.name_hint = buffer.name_hint
+    sized = builder.add(alloca(dtype, memory, size))
+    flat = sized.memref
+    sized.location, flat.name_hint = declaration.location, buffer.name_hint
     strides = tuple(expr(prod(shape[at + 1 :])) for at in range(len(shape)))
     view = builder.add(loop.ViewOp.of([flat], [flat.type], strides=strides)).view
     for access in accesses_of(buffer):

@@ -14,9 +14,10 @@ from xdsl.pattern_rewriter import PatternRewriter, PatternRewriteWalker, Rewrite
 from fuser_mlir.analysis.fusion import Fusion
 from fuser_mlir.dialects import sched
 from fuser_mlir.dialects.attributes import Word
-from fuser_mlir.dialects.fuser import domain_of, type_of
+from fuser_mlir.dialects.fuser import UpdateOp, definition, domain_of, set_domain, type_of
 from fuser_mlir.dialects.locations import location_of
 from fuser_mlir.dialects.program import SCHEDULER, USER, main_function, scheduler_of
+from fuser_mlir.domain.replay import replay_loop
 from fuser_mlir.domain.sharding import without_sharding
 from fuser_mlir.domain.tensor_domain import MemoryType, ParallelType
 from fuser_mlir.errors import FuserError, ScheduleError
@@ -38,6 +39,8 @@ class ApplyPrimitive(RewritePattern):
             raise
         if made is not None:
             made.name_hint = op.results[0].name_hint or made.name_hint
+            if isinstance(op, sched.CacheAfterOp) and (copy := definition(made)):
+                copy.location = op.location
         rewriter.replace(op, [], [] if made is None else [made])
 
 
@@ -116,6 +119,20 @@ def _member(enum: type[E], word: str) -> E:
     return members[word]
 
 
+def _follow_value(update: UpdateOp) -> None:
+    """A write over an input with no schedule of its own runs in the loops of its value."""
+    value = update.operands[0]
+    if definition(value) is None or update.domain is not None:
+        return
+    domain = domain_of(value)
+    if not domain.is_scheduled or domain.mesh or domain.is_bulk_copy:
+        return
+    if [a.kind for a in type_of(value).visible] == [a.kind for a in update.type.logical]:
+        set_domain(update.result, replay_loop(domain, domain_of(update.result)))
+        if domain.memory is None:
+            schedule.inline_most([value])
+
+
 @dataclass(frozen=True)
 class ApplySchedulePass(ModulePass):
     """Apply the sched ops in order. A function with a schedule is then lowered as it stands."""
@@ -127,6 +144,8 @@ class ApplySchedulePass(ModulePass):
         PatternRewriteWalker(ApplyPrimitive(), apply_recursively=False).rewrite_region(
             function.body
         )
+        for update in Fusion.of(function).updates:
+            _follow_value(update)
         tensors = (each.result for each in Fusion.of(function).ops if each.domain)
         domains = (without_sharding(domain_of(tensor)) for tensor in tensors)
         if scheduler_of(function) is None and any(domain.is_scheduled for domain in domains):

@@ -164,3 +164,27 @@ def test_a_run_time_split_factor_must_be_positive(rfactor):
     for factor in (0, -3):
         with pytest.raises(ScheduleError, match="split factors must be positive"):
             fd.manual_execute([X, factor])
+
+
+def test_a_write_over_an_input_takes_the_schedule_of_its_value():
+    with FusionDefinition() as fd:
+        x = fd.define_tensor([-1, -1], contiguity=True)
+        fd.add_output(out := fd.ops.neg(x), x)
+        out.split(1, 4)
+        out.axis(1).parallelize(ParallelType.block_x)
+        out.axis(2).parallelize(ParallelType.vectorize)
+    target, fewer_rows = X.copy(), X[:5].copy()
+    fd.manual_execute([target])
+    np.testing.assert_array_equal(target, -X)
+    assert kernel_of(fd, [target]) is kernel_of(fd, [fewer_rows])  # no buffer holds the rows
+
+
+def test_a_refused_bulk_copy_points_at_the_script():
+    with FusionDefinition() as fd:
+        x = fd.define_tensor([-1], contiguity=True)
+        fd.add_output(fd.ops.neg(x))
+        cache = x.cache_after(LoadStoreOpType.tma)
+        cache.set_memory_type(MemoryType.shared)
+        cache.split(0, 16).axis(1).parallelize(ParallelType.tma)
+    with pytest.raises(ScheduleError, match=r"test_manual_execution.py:\d+.* must divide"):
+        fd.manual_execute([X[0]])

@@ -12,11 +12,11 @@ from xdsl.ir import SSAValue
 
 from fuser_mlir.analysis.axis_graphs import shown_root
 from fuser_mlir.dialects.fuser import definition, domain_of, set_domain
-from fuser_mlir.dialects.locations import blame, schedule_error
+from fuser_mlir.dialects.locations import blame, schedule_error, set_location
 from fuser_mlir.domain import axes
 from fuser_mlir.domain.tensor_domain import dense
 from fuser_mlir.frontend.meshes import DeviceMesh
-from fuser_mlir.frontend.recording import current, reports_errors
+from fuser_mlir.frontend.recording import current, reports_errors, user_location
 from fuser_mlir.frontend.scheduling import enums
 from fuser_mlir.frontend.scheduling.enums import CacheOp, LoadStoreOpType, MemoryType, ParallelType
 from fuser_mlir.frontend.scheduling.handles import Expr, Handle
@@ -132,6 +132,8 @@ class Schedulable(Handle):
         is_bulk = enums.is_bulk(op_type)
         users = [use.output(0)._value.owner for use in cached_uses]
         cache = schedule.cache_after(self._editable(), users)
+        if op := definition(cache):
+            set_location(op, user_location())
         if not propagate_allocation_domain:
             domain = domain_of(cache)
             set_domain(cache, replace(domain, allocation=None, contiguity=dense(domain.logical)))
