@@ -28,7 +28,7 @@ from fuser_mlir.domain.tensor_domain import MemoryType
 from fuser_mlir.errors import FuserError
 from fuser_mlir.lowering import cuda_bulk_copies
 from fuser_mlir.lowering.builder import dtype_of, lanes_of, memory_of
-from fuser_mlir.lowering.cuda_support import LONG_FUNCTIONS, support_code
+from fuser_mlir.lowering.cuda_support import LONG_FUNCTIONS, PERIODIC_FUNCTIONS, support_code
 from fuser_mlir.lowering.gpu_kernel import UNROLL, GpuKernel, gpu_kernels
 
 C_TYPES = {
@@ -105,6 +105,7 @@ _SPECIAL_EXPRESSIONS = {
     ("arith.maximumf", "f32"): "maximum({0}, {1})",
     ("arith.minimumf", "f32"): "minimum({0}, {1})",
     **{(f"math.{name}", "f64"): name + "_call({0})" for name in LONG_FUNCTIONS},
+    **{(f"math.{name}", "f32"): name + "_near({0})" for name in PERIODIC_FUNCTIONS},
     ("math.atan2", "f64"): "atan2_call({0}, {1})",
     ("math.powf", "f64"): "pow_call({0}, {1})",
     ("arith.extf", "f32"): "widen({0})",

@@ -11,6 +11,8 @@ LONG_FUNCTIONS = (
     "exp2 expm1 log log2 log10 log1p sin cos tan asin acos atan sinh cosh tanh asinh acosh atanh"
 ).split()
 """In f64 these are called, not inlined: a copy for each unrolled use is slow to compile."""
+PERIODIC_FUNCTIONS = ("sin", "cos", "tan")
+"""In f32 the same goes for their long reduction of a huge angle, but not for the usual path."""
 
 _PAIRS = """\
 // 16-bit values, two to a register.
@@ -113,6 +115,15 @@ def _call(name: str, arity: int = 1) -> tuple[str, str]:
     )
 
 
+def _periodic(name: str) -> tuple[str, str]:
+    """The bound is the one at which CUDA's own function changes its path."""
+    return f"{name}_near", (
+        f"__device__ __noinline__ float {name}_far(float a) {{ return {name}(a); }}\n"
+        f"__device__ float {name}_near(float a) {{\n"
+        f"  return fabs(a) >= 105615.f ? {name}_far(a) : {name}(a);\n}}"
+    )
+
+
 def _narrow_float(name: str, widen: str) -> list[tuple[str, str]]:
     scalar = (
         f"struct {name} {{ unsigned short bits; }};\n"
@@ -178,6 +189,7 @@ _DEFINITIONS = [
     *_byte_float("e4m3"),
     *_byte_float("e5m2", " + (fabs(x) >= 61440.f)"),  # infinity follows the largest number
     *map(_call, LONG_FUNCTIONS),
+    *map(_periodic, PERIODIC_FUNCTIONS),
     _call("atan2", 2),
     _call("pow", 2),
     ("Complex", _COMPLEX),
