@@ -102,6 +102,20 @@ def test_axes_that_a_run_time_reshape_leaves_alone_do_not_prevent_fusion():
     assert len(kernels(fd, inputs)) == 1
 
 
+def test_a_normalization_over_groups_of_run_time_size_is_one_kernel():
+    with FusionDefinition() as fd:
+        x, weight = fd.define_tensor([-1, -1, -1], True), fd.define_tensor([-1], True)
+        groups = fd.ops.reshape(x, [x.size(0), 2, -1])
+        centred = fd.ops.reshape(groups - fd.ops.max(groups, [2], keepdim=True), x.shape())
+        fd.add_output(centred * fd.ops.broadcast(weight, [True, False, True]))
+    for shape, fuses in [((3, 8, 4), True), ((2, 6, 5), True), ((3, 3, 4), False)]:
+        x, weight = numbered(*shape), numbered(shape[1])
+        groups = x.reshape(shape[0], 2, -1)
+        centred = (groups - groups.max(2, keepdims=True)).reshape(shape)
+        assert_outputs(fd.execute([x, weight]), centred * weight[:, None])
+        assert not fuses or len(kernels(fd, [x, weight])) == 1
+
+
 def test_expand_that_may_expand_nothing():
     with FusionDefinition() as fd:
         x = fd.define_tensor([1, 4], True)

@@ -47,6 +47,28 @@ def line_up_reshape(op: ReshapeOp, function: FuncOp, sizes: Sizes) -> None:
     """
     while solution := next(_alignments(op, sizes), None):
         substitute_sizes(function, solution)
+    if solution := _grouping(op, function, sizes):
+        substitute_sizes(function, solution)
+
+
+def _grouping(op: ReshapeOp, function: FuncOp, sizes: Sizes) -> dict[str, Expr] | None:
+    """An input's extent as a multiple of the constant number of groups that it is divided into.
+
+    A reshape of `[N, C, H]` to `[N, 4, C * H / 4]` and back hides that the groups divide `C` alone.
+    """
+    old, new = ([n for n in own.shape if n != 1] for own in (op.operand_type(), op.type))
+    extents = {size for argument in function.args for size in type_of(argument).shape}
+    for extent, groups in zip(old[:-1], new[:-1], strict=False):
+        if extent == groups:
+            continue
+        if not (extent.name and extent in extents and groups.constant and sizes.knows(extent)):
+            break
+        if sizes.holds(equal(extent % groups, 0)) and sizes.holds(at_most(2 * groups, extent)):
+            each = sizes.define(extent // groups)
+            sizes.holds(at_most(2, each))
+            return {extent.text: groups * each}
+        break
+    return None
 
 
 def _alignments(op: ReshapeOp, sizes: Sizes) -> Iterator[dict[str, Expr]]:
