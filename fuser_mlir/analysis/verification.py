@@ -5,6 +5,7 @@ from xdsl.dialects.func import FuncOp, ReturnOp
 from xdsl.ir import Block, Operation, SSAValue
 from xdsl.utils.exceptions import DiagnosticException
 
+from fuser_mlir.analysis.named_sizes import named_sizes
 from fuser_mlir.dialects import host, loop, sched
 from fuser_mlir.dialects.attributes import Conditions, Index, Indices
 from fuser_mlir.dialects.fuser import DrawOp, TensorOp, ValueType, domain_of, type_of
@@ -23,7 +24,9 @@ _Counting = loop.ForOp | loop.BindOp
 def verify_module(module: ModuleOp) -> None:
     """xDSL's checks op by op, and those that it leaves out: dominance, domains and size symbols."""
     _verify_op(module, set())
-    defined = set(read_sizes(module).definitions)
+    sizes = read_sizes(module)
+    # Once passes have relied on a computed size, its math is gone and its example stands for it.
+    defined = {*sizes.definitions, *(sizes.example if sizes.guards else ())}
     fusions = [function for function in functions(module) if _is_fusion(function)]
     for function in sorted(fusions, key=lambda function: function.sym_visibility is not None):
         with blame(function):
@@ -42,7 +45,7 @@ def bound_symbols(function: FuncOp) -> set[str]:
     """The sizes that a call's arguments give values to."""
     types = [type_of(argument) for argument in function.args]
     names = [size.name for t in types for size in t.shape] + [t.data.symbol for t in types]
-    return {name for name in names if name}
+    return {name for name in names if name} | named_sizes(function)
 
 
 def used_symbols(function: FuncOp) -> set[str]:

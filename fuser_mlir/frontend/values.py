@@ -9,11 +9,12 @@ from typing import Any
 import numpy as np
 from xdsl.ir import SSAValue
 
+from fuser_mlir.analysis.named_sizes import named_sizes
 from fuser_mlir.dialects.attributes import Literal
-from fuser_mlir.dialects.fuser import CastOp, ConstantOp, SizeOp, TensorOp, type_of
+from fuser_mlir.dialects.fuser import CastOp, ConstantOp, NameSizeOp, SizeOp, TensorOp, type_of
 from fuser_mlir.domain.conversion import convert_number
 from fuser_mlir.domain.dtypes import Category, Number
-from fuser_mlir.domain.symbolic import Expr, expr
+from fuser_mlir.domain.symbolic import Expr, expr, symbol
 from fuser_mlir.errors import FuserError
 from fuser_mlir.frontend.data_type import DATA_TYPE_OF, DataType, category, storage
 from fuser_mlir.frontend.recording import current, reports_errors
@@ -113,10 +114,12 @@ def size_of(size: Any) -> Expr:
     """A size argument as a symbolic integer."""
     if not isinstance(size, Val):
         return expr(as_int(size))
-    if size._size is None or category(size.dtype()) is not Category.INTEGER:
-        raise FuserError(
-            "a size must be an integer computed from constants, sizes and integer inputs"
-        )
+    if size.is_tensor() or category(size.dtype()) is not Category.INTEGER:
+        raise FuserError("a size must be an integer scalar")
+    if size._size is None:  # not integer arithmetic, so the host will have to evaluate it
+        name = f"computed{len(named_sizes(current().function))}"
+        current().add(NameSizeOp.make([ir_value(size, DataType.Int)], symbol=name))
+        size._size = symbol(name)
     return size._size
 
 

@@ -30,7 +30,8 @@ def key_function(signature: Signature) -> KeyFunction:
             x = inputs[at]
             found.append(type(x) if type(x) in PYTHON_NUMBERS else (x.dtype, x.shape, x.device))
         for at in size_scalars:
-            found.append(int(inputs[at]))
+            x = inputs[at]
+            found.append(x if type(x) in PYTHON_NUMBERS else x.item())
         return tuple(found)
 
     return key

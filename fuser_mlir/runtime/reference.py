@@ -68,6 +68,17 @@ def evaluate(
     return [*((values | new)[value] for value in returned.operands), *new.values()]
 
 
+def compute_sizes(math: Fusion, scalars: Mapping[SSAValue, Array], sizes: dict[str, int]) -> None:
+    """Adds to `sizes` what each `fuser.name_size` stands for."""
+    evaluator, values = _Evaluator(sizes, 0), dict(scalars)
+    for op in math.ops:
+        with blame(op), np.errstate(all="ignore"):
+            results = evaluator.run(op, [values[operand] for operand in op.operands])
+        values.update(zip(op.results, results, strict=True))
+        if isinstance(op, fuser.NameSizeOp):
+            sizes[op.symbol.data] = int(results[0])
+
+
 class _Evaluator:
     def __init__(self, sizes: Mapping[str, int], jitter: int) -> None:
         self._sizes, self._jitter_ulps = sizes, math.copysign(_JITTER_ULPS, jitter)
@@ -104,6 +115,8 @@ class _Evaluator:
                 return np.int64(op.value.data.evaluate(self._sizes))
             case fuser.IotaOp():
                 return np.arange(*self._numbers(op.type.shape), dtype=np.int64)
+            case fuser.NameSizeOp():
+                return x
             case fuser.CastOp() | fuser.CopyOp() | fuser.SegmentSetOp():
                 return convert(x, op.type.dtype)
             case fuser.FullOp() | fuser.ExpandOp() | fuser.UpdateOp():

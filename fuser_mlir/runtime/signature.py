@@ -4,15 +4,18 @@ from collections.abc import Mapping, Sequence
 
 from xdsl.dialects.func import FuncOp
 
+from fuser_mlir.analysis.named_sizes import size_math
 from fuser_mlir.analysis.verification import used_symbols
 from fuser_mlir.dialects.fuser import ScalarType, ValueType, domain_of, type_of
 from fuser_mlir.domain.axes import Base
+from fuser_mlir.domain.conversion import convert
 from fuser_mlir.domain.dtypes import Category, DType, Number
 from fuser_mlir.domain.layout import strides
 from fuser_mlir.domain.sizes import address_symbol, stride_symbol
 from fuser_mlir.domain.tensor_domain import TensorDomain
 from fuser_mlir.errors import FuserError
 from fuser_mlir.runtime.arrays import Argument, ArrayInfo
+from fuser_mlir.runtime.reference import compute_sizes
 from fuser_mlir.scheduling.device import VECTOR_BYTES
 
 _CATEGORIES = {
@@ -30,7 +33,17 @@ class Signature:
         self.scalars = [at for at, own in enumerate(self.types) if isinstance(own, ScalarType)]
         """The positions of the inputs that are passed by value."""
         used = used_symbols(function) if self.scalars else set()
-        self.size_scalars = [at for at in self.scalars if self.types[at].data.symbol in used]
+        self._size_math = size_math(function)
+        self._size_inputs = {
+            at: function.args[at]
+            for at in self.scalars
+            if function.args[at] in self._size_math.inputs
+        }
+        self.size_scalars = [
+            at
+            for at in self.scalars
+            if self.types[at].data.symbol in used or at in self._size_inputs
+        ]
         """Those of them that sizes depend on."""
 
     def check_count(self, count: int) -> None:
@@ -55,6 +68,11 @@ class Signature:
                     check(position, argument, values)
                 except FuserError as error:
                     raise FuserError(f"input {position}: {error.message}") from None
+        scalars = {
+            value: convert(arguments[at].number or 0, self.types[at].dtype)
+            for at, value in self._size_inputs.items()
+        }
+        compute_sizes(self._size_math, scalars, values)
         return values
 
     def _check_kind(self, position: int, argument: Argument, values: dict[str, int]) -> None:

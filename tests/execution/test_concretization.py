@@ -149,3 +149,18 @@ def test_slices_with_steps():
 def test_constant_step_must_be_positive():
     with FusionDefinition() as fd, pytest.raises(FuserError, match="slice: axis 0: .* positive"):
         fd.ops.slice(fd.define_tensor([8]), [0], [8], [0])
+
+
+def test_any_scalar_math_can_serve_as_a_size():
+    with FusionDefinition() as fd:
+        x, share = fd.define_tensor([-1]), fd.define_scalar(DataType.Double)
+        count = fd.ops.cast(fd.ops.ceil(fd.ops.mul(x.size(0), share)), DataType.Int)
+        fd.add_output(fd.ops.neg(fd.ops.slice(x, [0], [count])))
+        fd.add_output(fd.ops.iota(fd.ops.gcd(count, 12)))
+
+    values = np.arange(10, dtype=np.float32)
+    for definition in (fd, FusionDefinition.from_mlir(fd.to_mlir())):
+        for fraction, kept, common in [(0.35, 4, 4), (0.85, 9, 3), (0.05, 1, 1), (0.35, 4, 4)]:
+            head, steps = definition.validate([values, fraction])
+            assert head.tolist() == (-values[:kept]).tolist()
+            assert steps.tolist() == list(range(common))

@@ -29,6 +29,7 @@ from fuser_mlir.dialects.fuser.pointwise import (
     ElementwiseOp,
     FullOp,
     IotaOp,
+    NameSizeOp,
     SegmentSetOp,
     SizeOp,
 )
@@ -57,6 +58,7 @@ Fuser = Dialect(
         FullOp,
         GatherOp,
         IotaOp,
+        NameSizeOp,
         LinearOp,
         MatmulOp,
         PadOp,
@@ -99,6 +101,7 @@ __all__ = [
     "LibraryOp",
     "LinearOp",
     "MatmulOp",
+    "NameSizeOp",
     "PadOp",
     "PartialProductOp",
     "PermuteOp",

@@ -6,7 +6,7 @@ from typing import ClassVar
 from xdsl.dialects.builtin import UnitAttr
 from xdsl.irdl import irdl_op_definition, opt_prop_def, prop_def
 
-from fuser_mlir.dialects.attributes import Index, Literal
+from fuser_mlir.dialects.attributes import Index, Literal, Word
 from fuser_mlir.dialects.fuser.tensor_op import Requirement, TensorOp, combine_axes, sized_axes
 from fuser_mlir.dialects.fuser.types import type_of
 from fuser_mlir.domain.axes import Base
@@ -131,6 +131,23 @@ class SizeOp(FactoryOp):
 
     def infer_dtype(self) -> DType:
         return DType.I64
+
+
+@irdl_op_definition
+class NameSizeOp(TensorOp):
+    """Lets a symbol stand for an i64 of rank 0 that is computed from scalars alone.
+
+    The host works it out before anything else, so that sizes can depend on any scalar math.
+    """
+
+    name = "fuser.name_size"
+
+    symbol = prop_def(Word)
+    LEAD: ClassVar = "symbol"
+
+    def check_operands(self) -> None:
+        if self.operand_type().visible or self.operand_type().dtype is not DType.I64:
+            raise self.error("the operand must be an i64 of rank 0")
 
 
 @irdl_op_definition
