@@ -74,10 +74,6 @@ def _held_registers(frame: Frame, vector: int) -> int:
     return ceil_div(max(held, 1) * vector, 4)
 
 
-def _has_variance(frame: Frame) -> bool:
-    return any(op.combiner.data == "welford" for op in frame.fusion.reductions)
-
-
 def _resident_rows(frame: Frame, candidate: Candidate) -> RowParameters | None:
     """Parameters that keep a contiguous row in registers, if it fits."""
     sizes, device = candidate.sizes, candidate.device
@@ -92,8 +88,6 @@ def _resident_rows(frame: Frame, candidate: Candidate) -> RowParameters | None:
         # The time is then that of one row, which more threads with less to do shorten.
         block, preferred = min(512, largest), 1
         most = min(most, 4) if loads <= 4 * block * device.max_cluster else most
-    elif _has_variance(frame) and loads <= preferred * block * device.max_cluster:
-        most = preferred  # its long exchange is better hidden by more blocks than by deeper ones
     threads = floor_power_of_two(loads // preferred)
     if threads < WARP and not skew:
         threads = ceil_power_of_two(ceil_div(loads, preferred))
