@@ -99,12 +99,13 @@ class Backend(ABC):
         """Does all that depends on the sizes alone, so that a call does as little as it can."""
         actions = [self.action(step, sizes) for step in plan.steps]
         outputs, empty = plan.outputs, [None] * plan.slot_count
+        only = outputs[0] if len(outputs) == 1 else None  # a comprehension costs a call
 
         def run(inputs: Sequence[Any]) -> list[Any]:
             slots = [*inputs, *empty]
             for action in actions:
                 action(slots)
-            return [slots[slot] for slot in outputs]
+            return [slots[only]] if only is not None else [slots[slot] for slot in outputs]
 
         return run
 

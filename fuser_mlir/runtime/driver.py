@@ -81,7 +81,7 @@ class Gpu:
             self.attribute("MAX_THREADS_PER_MULTIPROCESSOR"),
             self.attribute("MAX_THREADS_PER_BLOCK"),
         )
-        self.context = checked(cuda.cuDevicePrimaryCtxRetain(self._handle))
+        self._context = checked(cuda.cuDevicePrimaryCtxRetain(self._handle))
         self._functions: dict[tuple[str, int], Any] = {}
 
     def attribute(self, name: str) -> int:
@@ -93,7 +93,7 @@ class Gpu:
     def current(self) -> Iterator[Any]:
         """Makes the context current for a while, and lends the driver's functions."""
         cuda = bindings()
-        checked(cuda.cuCtxPushCurrent(self.context))
+        checked(cuda.cuCtxPushCurrent(self._context))
         try:
             yield cuda
         finally:

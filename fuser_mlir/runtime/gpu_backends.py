@@ -19,9 +19,9 @@ from fuser_mlir.runtime.arrays import (
     torch_dtype,
 )
 from fuser_mlir.runtime.backend import Action, Backend, Run, Slots, evaluated
-from fuser_mlir.runtime.driver import Gpu, checked
+from fuser_mlir.runtime.driver import Gpu, checked, gpu_count
 from fuser_mlir.runtime.generators import draw_on_gpu, refuse_capture
-from fuser_mlir.runtime.launch import launcher, scalar_encoder
+from fuser_mlir.runtime.launch import launcher
 from fuser_mlir.runtime.library import TORCH_FUNCTIONS, call_with_torch, library_function
 from fuser_mlir.runtime.plan import KernelImage, LibraryCall, Plan, Release, View
 from fuser_mlir.scheduling.device import VECTOR_BYTES
@@ -39,17 +39,7 @@ class GpuBackend(Backend):
     def launcher(
         self, kernel: KernelImage, slots: Sequence[int], sizes: Mapping[str, int]
     ) -> Action:
-        launch, stream = launcher(self.gpu, kernel, sizes), self.stream_getter()
-        encoders = [scalar_encoder(dtype) if dtype else None for dtype in kernel.scalars]
-        parameters = list(zip(slots, encoders, strict=True))
-
-        def action(values: Slots) -> None:
-            arguments = []
-            for slot, encode in parameters:
-                arguments.append(encode(values[slot]) if encode else values[slot].data_ptr())
-            launch(stream(), arguments)
-
-        return action
+        return launcher(self.gpu, kernel, sizes, slots, self.stream_getter())
 
 
 class TorchBackend(GpuBackend):
@@ -65,12 +55,15 @@ class TorchBackend(GpuBackend):
         # What torch.compile's code allocates with. It skips the dispatcher, and takes no device.
         on_current, current = torch._C._dynamo.guards._empty_strided_cuda, torch._C._cuda_getDevice
 
+        torch.cuda.init()
+        if gpu_count() == 1:  # then it is always the current one
+            return partial(on_current, shape, strides, element)
+
         def allocate() -> Any:
             if current() == index:
                 return on_current(shape, strides, element)
             return torch.empty_strided(shape, strides, dtype=element, device=f"cuda:{index}")
 
-        torch.cuda.init()
         return allocate
 
     def view(

@@ -8,8 +8,7 @@ import ctypes
 import math
 import struct
 import threading
-from collections.abc import Callable, Mapping
-from functools import partial
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from fuser_mlir.domain.conversion import convert
@@ -27,11 +26,17 @@ _CELL = 16
 _FLOAT_FORMATS = {DType.F16: "=e", DType.F32: "=f", DType.F64: "=d"}
 
 
-def launcher(gpu: Gpu, kernel: KernelImage, sizes: Mapping[str, int]) -> Callable[..., None]:
-    """A function of a stream and a list of arguments: addresses, and bytes for the scalars."""
+def launcher(
+    gpu: Gpu,
+    kernel: KernelImage,
+    sizes: Mapping[str, int],
+    slots: Sequence[int],
+    stream: Callable[[], int],
+) -> Callable[[list[Any]], None]:
+    """A function of a list whose `slots` hold the arguments: numbers, or what has `data_ptr()`."""
     grid = kernel.grid_for(sizes)
     if 0 in grid:
-        return lambda stream, arguments: None
+        return lambda values: None
     if kernel.is_cooperative:
         kernel.check_resident(grid, gpu.resident_blocks(kernel))
     attributes, flags = (ctypes.addressof(_COOPERATIVE), 1) if kernel.is_cooperative else (0, 0)
@@ -46,23 +51,21 @@ def launcher(gpu: Gpu, kernel: KernelImage, sizes: Mapping[str, int]) -> Callabl
     formats = "".join(f"{_CELL}s" if dtype else "Q8x" for dtype in kernel.scalars)
     fill = struct.Struct(f"=QQI4x{formats}").pack_into
 
-    function, context = ctypes.c_void_p(int(gpu.function(kernel))), int(gpu.context)
-    call = partial(library().cuLaunchKernelEx, config, function, table, None)
-    current = ctypes.c_void_p()
-    read_current = partial(library().cuCtxGetCurrent, ctypes.byref(current))
-    lock = threading.Lock()
+    function = ctypes.c_void_p(int(gpu.function(kernel)))
+    call, lock = library().cuLaunchKernelEx, threading.Lock()
+    encoders = [scalar_encoder(dtype) if dtype else None for dtype in kernel.scalars]
+    parameters = list(zip(slots, encoders, strict=True))
 
-    def launch(stream: int, arguments: list[int | bytes]) -> None:
+    def launch(values: list[Any]) -> None:
+        arguments = []
+        for slot, encode in parameters:
+            arguments.append(encode(values[slot]) if encode else values[slot].data_ptr())
         with lock:
-            fill(config, _STREAM_OFFSET, stream, attributes, flags, *arguments)
-            read_current()
-            if current.value == context:
-                status = call()
-            else:
+            fill(config, _STREAM_OFFSET, stream(), attributes, flags, *arguments)
+            if call(config, function, table, None):
+                # The driver refuses a function whose context is not current on this thread.
                 with gpu.current():
-                    status = call()
-        if status:
-            checked((bindings().CUresult(status),))
+                    checked((bindings().CUresult(call(config, function, table, None)),))
 
     return launch
 

@@ -9,6 +9,7 @@ import torch
 
 from fuser_mlir import DataType, FuserError, FusionDefinition
 from fuser_mlir.runtime.call_key import key_function, matcher
+from fuser_mlir.runtime.driver import bindings, checked
 from fuser_mlir.runtime.signature import Signature
 
 
@@ -155,3 +156,19 @@ def test_tensors_on_another_device_than_the_current_one():
         x = torch.ones(4, 4, device=f"cuda:{index}")
         assert torch.equal(fd.execute([x, 2.0])[0], x * 2)
     assert torch.cuda.current_device() == 0
+
+
+@pytest.mark.gpu
+def test_a_call_while_another_context_is_current():
+    fd, x = scaled(), torch.ones(4, 4, device="cuda")
+    for _ in range(2):  # also leaves memory in torch's pool for the call below
+        fd.execute([x, 2.0])
+    torch.cuda.synchronize()
+    cuda = bindings()
+    foreign = checked(cuda.cuCtxCreate(None, 0, checked(cuda.cuDeviceGet(0))))
+    try:
+        (y,) = fd.execute([x, 3.0])
+        assert int(checked(cuda.cuCtxGetCurrent())) == int(foreign)
+    finally:
+        checked(cuda.cuCtxDestroy(foreign))
+    assert torch.equal(y, x * 3)

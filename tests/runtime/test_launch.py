@@ -19,11 +19,10 @@ from fuser_mlir.runtime.plan import KernelImage
 
 CONTEXT, FUNCTION = 0x7000_0000_1000, 0x7000_0000_2000
 POINTER = ctypes.POINTER(ctypes.c_void_p)
+ARGUMENTS = [SimpleNamespace(data_ptr=lambda: 1 << 47), 2.5]
 
 
 class FakeGpu:
-    context = CONTEXT
-
     def __init__(self):
         self.current_context, self.status, self.launches = CONTEXT, 0, []
 
@@ -39,11 +38,11 @@ class FakeGpu:
         yield
         self.current_context = before
 
-    def get_current(self, result):
-        result[0] = self.current_context
-        return 0
-
     def launch(self, address, function, table, extra):
+        if self.current_context != CONTEXT:
+            return int(driver.CUresult.CUDA_ERROR_INVALID_HANDLE)
+        if self.status:
+            return self.status
         config = driver.CUlaunchConfig(_ptr=address)
         first = ctypes.c_void_p.from_address(address + 40).value
         flag = driver.CUlaunchAttribute(_ptr=first) if config.numAttrs else None
@@ -58,14 +57,13 @@ class FakeGpu:
                 "arguments": [ctypes.string_at(table[at], 8) for at in range(3)],
             }
         )
-        return self.status
+        return 0
 
 
 @pytest.fixture
 def gpu(monkeypatch):
     fake, address = FakeGpu(), ctypes.c_void_p
     library = SimpleNamespace(
-        cuCtxGetCurrent=ctypes.CFUNCTYPE(ctypes.c_int, POINTER)(fake.get_current),
         cuLaunchKernelEx=ctypes.CFUNCTYPE(ctypes.c_int, address, address, POINTER, address)(
             fake.launch
         ),
@@ -88,12 +86,12 @@ def launcher(gpu, rows=5, cooperative=False):
         size_names=("M",),
         index_bits=32,
     )
-    return launch.launcher(gpu, kernel, {"M": rows})
+    return launch.launcher(gpu, kernel, {"M": rows}, (0, 1), lambda: 1 << 40)
 
 
 @pytest.mark.parametrize("cooperative", [False, True])
 def test_the_driver_gets_the_geometry_the_stream_and_the_arguments(gpu, cooperative):
-    launcher(gpu, cooperative=cooperative)(1 << 40, [1 << 47, struct.pack("d", 2.5)])
+    launcher(gpu, cooperative=cooperative)(ARGUMENTS)
     assert gpu.launches == [
         {
             "grid": (5, 2, 3),
@@ -110,7 +108,7 @@ def test_the_driver_gets_the_geometry_the_stream_and_the_arguments(gpu, cooperat
 @pytest.mark.parametrize("other", [None, 0x1234])
 def test_it_launches_in_its_own_context_and_restores_the_threads(gpu, other):
     gpu.current_context = other
-    launcher(gpu)(0, [16, b""])
+    launcher(gpu)(ARGUMENTS)
     assert [each["call"][0] for each in gpu.launches] == [CONTEXT]
     assert gpu.current_context == other
 
@@ -118,14 +116,14 @@ def test_it_launches_in_its_own_context_and_restores_the_threads(gpu, other):
 def test_a_refused_launch_is_an_error_and_the_next_one_works(gpu):
     run, gpu.status = launcher(gpu), 701
     with pytest.raises(FuserError, match="CUDA_ERROR_LAUNCH_OUT_OF_RESOURCES"):
-        run(0, [16, b""])
+        run(ARGUMENTS)
     gpu.status = 0
-    run(0, [16, b""])
-    assert len(gpu.launches) == 2
+    run(ARGUMENTS)
+    assert len(gpu.launches) == 1
 
 
 def test_an_empty_grid_launches_nothing(gpu):
-    launcher(gpu, rows=0)(0, [16, b""])
+    launcher(gpu, rows=0)(ARGUMENTS)
     assert not gpu.launches
 
 
