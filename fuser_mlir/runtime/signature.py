@@ -1,8 +1,10 @@
 """Checks a call's arguments against a fusion's inputs, and reads the run-time sizes off them."""
 
 from collections.abc import Mapping, Sequence
+from typing import Any
 
 from xdsl.dialects.func import FuncOp
+from xdsl.ir import SSAValue
 
 from fuser_mlir.analysis.named_sizes import size_math
 from fuser_mlir.analysis.verification import used_symbols
@@ -68,7 +70,7 @@ class Signature:
                     check(position, argument, values)
                 except FuserError as error:
                     raise FuserError(f"input {position}: {error.message}") from None
-        scalars = {
+        scalars: dict[SSAValue, Any] = {
             value: convert(arguments[at].number or 0, self.types[at].dtype)
             for at, value in self._size_inputs.items()
         }
