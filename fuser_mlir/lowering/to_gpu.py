@@ -30,6 +30,7 @@ from fuser_mlir.lowering.index_math import INDEX, IndexMath, magnitude
 from fuser_mlir.lowering.kernel import Kernel, enclosing_loops
 from fuser_mlir.lowering.sweep_direction import BACKWARDS
 from fuser_mlir.scheduling.device import device_of
+from fuser_mlir.scheduling.heuristics import ceil_div
 
 _SHARED_ALIGNMENT = 16
 _MAX_UNROLLED = 512
@@ -148,7 +149,7 @@ class _Converter:
             case loop.BindOp():
                 self._bind(op)
             case memref.AllocaOp() if memory_of(op.memref) is MemoryType.SHARED:
-                offset = -(-self.shared_bytes // _SHARED_ALIGNMENT) * _SHARED_ALIGNMENT
+                offset = ceil_div(self.shared_bytes, _SHARED_ALIGNMENT) * _SHARED_ALIGNMENT
                 self.shared_bytes = offset + lanes_of(op.memref) * dtype_of(op.memref).itemsize
                 return (
                     Builder(self.entry)

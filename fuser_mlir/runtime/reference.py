@@ -58,9 +58,7 @@ def evaluate(
     for draw, state in zip(drawing, draws, strict=True):
         values.update(zip(draw.results, map(np.array, state), strict=True))
     for op in fusion.ops:
-        with blame(op), np.errstate(all="ignore"):
-            results = evaluator.run(op, [values[operand] for operand in op.operands])
-        values.update(zip(op.results, results, strict=True))
+        evaluator.step(op, values)
         for operand in op.operands:
             if fusion.uses(operand)[-1][0] is op and operand not in fusion.outputs:
                 values.pop(operand, None)
@@ -72,17 +70,21 @@ def compute_sizes(math: Fusion, scalars: Mapping[SSAValue, Array], sizes: dict[s
     """Adds to `sizes` what each `fuser.name_size` stands for."""
     evaluator, values = _Evaluator(sizes, 0), dict(scalars)
     for op in math.ops:
-        with blame(op), np.errstate(all="ignore"):
-            results = evaluator.run(op, [values[operand] for operand in op.operands])
-        values.update(zip(op.results, results, strict=True))
+        evaluator.step(op, values)
         if isinstance(op, fuser.NameSizeOp):
-            sizes[op.symbol.data] = int(results[0])
+            sizes[op.symbol.data] = int(values[op.result])
 
 
 class _Evaluator:
     def __init__(self, sizes: Mapping[str, int], jitter: int) -> None:
         self._sizes, self._jitter_ulps = sizes, math.copysign(_JITTER_ULPS, jitter)
         self._jitter = np.random.default_rng(abs(jitter)) if jitter else None
+
+    def step(self, op: TensorOp, values: dict[SSAValue, Any]) -> None:
+        """Adds an op's results to the values that its operands are among."""
+        with blame(op), np.errstate(all="ignore"):
+            results = self.run(op, [values[operand] for operand in op.operands])
+        values.update(zip(op.results, results, strict=True))
 
     def run(self, op: TensorOp, operands: list[Any]) -> Sequence[Any]:
         if isinstance(op, fuser.ReduceOp):
