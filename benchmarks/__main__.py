@@ -5,10 +5,11 @@ import importlib.util
 import json
 import tempfile
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 from fnmatch import fnmatch
+from itertools import product
 from pathlib import Path
 from typing import Any
 
@@ -19,6 +20,7 @@ from benchmarks.results import OURS
 from benchmarks.scaling import GRAPHS, compile_seconds
 from benchmarks.systems import SYSTEMS
 from benchmarks.worker import Worker
+from fuser_mlir.progress import progress, say
 
 _ALL_SUITES = ["host", *measures.SUITES, "scaling"]
 _SCALING_OPS = (500, 5000)
@@ -46,9 +48,13 @@ def cases(suites: Any, patterns: list[str]) -> Iterator[dict[str, Any]]:
     for suite in suites:
         for name, workload in measures.SUITES.get(suite, {}).items():
             for shape in workload.shapes:
-                full_name = f"{name}-{'x'.join(map(str, shape))}"
+                full_name = _full_name(name, shape)
                 if any(fnmatch(name, each) or fnmatch(full_name, each) for each in patterns):
                     yield {"suite": suite, "workload": name, "shape": shape}
+
+
+def _full_name(workload: str, shape: Sequence[int]) -> str:
+    return f"{workload}-{'x'.join(map(str, shape))}"
 
 
 class Run:
@@ -59,7 +65,7 @@ class Run:
     def record(self, **row: Any) -> None:
         with self._lock, self._options.results.open("a") as results:
             print(json.dumps(row), file=results)
-            print(*(f"{v:.4g}" if isinstance(v, float) else v for v in row.values()), flush=True)
+            say(*(f"{v:.4g}" if isinstance(v, float) else v for v in row.values()))
 
     def ask(self, worker: Worker, measure: Callable[..., measures.Figures], **case: Any) -> None:
         figures = worker.measure(measure, **case)
@@ -85,20 +91,25 @@ class Run:
 
     def measure_scaling(self) -> None:
         compile_seconds("chain", 10)  # loads NVRTC
-        for graph in GRAPHS:
-            for ops in _SCALING_OPS:
+        with progress("scaling", len(GRAPHS) * len(_SCALING_OPS)) as task:
+            for done, (graph, ops) in enumerate(product(GRAPHS, _SCALING_OPS)):
+                task.done, task.detail = done, f"{graph} of {ops} ops"
                 seconds = compile_seconds(graph, ops)
                 self.record(system=OURS, measure="scaling", graph=graph, ops=ops, s=seconds)
 
     def _measure_system(self, worker: Worker) -> None:
-        if "failed" in worker.measure(measures.nothing):
-            print(f"{worker.system} does not start, and is left out", flush=True)
-            return
-        if "host" in self._options.suites:  # first: once the profiler has run, launches cost more
-            self.ask(worker, measures.call_overhead)
-        self.ask(worker, measures.bandwidth)
-        for case in cases(self._options.suites, self._options.cases):
-            self.ask(worker, measures.kernels, **case)
+        chosen = list(cases(self._options.suites, self._options.cases))
+        with progress(worker.system, len(chosen)) as task:
+            task.detail = "starting"
+            if "failed" in worker.measure(measures.nothing):
+                say(f"{worker.system} does not start, and is left out")
+                return
+            if "host" in self._options.suites:  # first: launches cost more once a profiler has run
+                self.ask(worker, measures.call_overhead)
+            self.ask(worker, measures.bandwidth)
+            for done, case in enumerate(chosen):
+                task.done, task.detail = done, _full_name(case["workload"], case["shape"])
+                self.ask(worker, measures.kernels, **case)
 
 
 def main() -> None:

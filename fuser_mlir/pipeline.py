@@ -2,7 +2,9 @@
 
 import dataclasses
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
+from contextvars import ContextVar
 from dataclasses import dataclass
 
 from xdsl.context import Context
@@ -26,6 +28,7 @@ from fuser_mlir.lowering.sweep_direction import AlternateSweepsPass
 from fuser_mlir.lowering.to_gpu import ConvertToGpuPass
 from fuser_mlir.lowering.unswitch import UnswitchPass
 from fuser_mlir.lowering.vectorize import VectorizePass
+from fuser_mlir.progress import Task, progress
 from fuser_mlir.rewrites.apply_schedule import ApplySchedulePass
 from fuser_mlir.rewrites.concretize import ConcretizePass
 from fuser_mlir.rewrites.presegment import PRESEGMENT_PASSES
@@ -166,10 +169,41 @@ def flatten(passes: Sequence[ModulePass]) -> list[ModulePass]:
     return [p for root in passes for p in _with_members(root) if not isinstance(p, Pipeline)]
 
 
+PassWatcher = Callable[[str, ModuleOp], AbstractContextManager[object]]
+"""Given a pass's name and its module, a context for the pass to run in."""
+_WATCHERS: ContextVar[tuple[PassWatcher, ...]] = ContextVar("pass_watchers", default=())
+
+
+@contextmanager
+def watching_passes(watcher: PassWatcher) -> Iterator[None]:
+    """Shows the watcher each pass that this thread runs within the block."""
+    token = _WATCHERS.set((*_WATCHERS.get(), watcher))
+    try:
+        yield
+    finally:
+        _WATCHERS.reset(token)
+
+
+@contextmanager
+def pass_progress(title: str) -> Iterator[Task]:
+    """A task that names the pass under way."""
+    with progress(title) as task:
+
+        def note(name: str, module: ModuleOp) -> AbstractContextManager[object]:
+            task.detail = name
+            return nullcontext()
+
+        with watching_passes(note):
+            yield task
+
+
 def run_passes(module: ModuleOp, passes: Sequence[ModulePass], verify: bool = False) -> None:
     context = Context()
     for each in flatten(passes):
-        each.apply(context, module)
+        with ExitStack() as watched:
+            for watcher in _WATCHERS.get():
+                watched.enter_context(watcher(each.name, module))
+            each.apply(context, module)
         if verify:
             verify_module(module)
 

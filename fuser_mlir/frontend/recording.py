@@ -15,6 +15,7 @@ from xdsl.dialects.builtin import ArrayAttr, DictionaryAttr, ModuleOp
 from xdsl.dialects.func import FuncOp, ReturnOp
 from xdsl.ir import Operation, SSAValue
 
+from fuser_mlir.analysis.labels import UNNAMED
 from fuser_mlir.dialects.fuser import (
     DrawOp,
     ScalarType,
@@ -64,7 +65,7 @@ class Recording:
 
     def __init__(self, module: ModuleOp | None = None) -> None:
         if module is None:
-            module = ModuleOp([function := FuncOp("fusion", ((), ()))])
+            module = ModuleOp([function := FuncOp(UNNAMED, ((), ()))])
             function.body.block.add_op(ReturnOp())
         self.load(module)
         self.calls: list[BuilderCall] = []

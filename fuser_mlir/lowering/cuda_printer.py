@@ -1,6 +1,7 @@
 """Prints `gpu.func`s as CUDA C++: a table of expressions, and a few statements.
 
-Every name is made up here, so no text of the user's can reach the source.
+Every name is made up here but the kernel's, of which only letters, digits and `_` are kept. So no
+text of the user's can become code.
 """
 
 import math

@@ -1,6 +1,5 @@
 """The host ops and the kernels that take the place of one segment's call."""
 
-import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager
 
@@ -10,9 +9,10 @@ from xdsl.ir import Attribute, Operation, SSAValue
 from xdsl.rewriter import InsertPoint, Rewriter
 
 from fuser_mlir.analysis.fusion import Fusion
+from fuser_mlir.analysis.labels import kernel_stem
 from fuser_mlir.dialects import host, loop
 from fuser_mlir.dialects.attributes import Bindings, Int, Word
-from fuser_mlir.dialects.fuser import ElementwiseOp, ReduceOp, ScalarType, TensorType, type_of
+from fuser_mlir.dialects.fuser import ScalarType, TensorType, type_of
 from fuser_mlir.dialects.fuser.types import BUILTIN_TYPES
 from fuser_mlir.dialects.program import ALIGNMENT, LAUNCH, SCHEDULER, USER, functions, scheduler_of
 from fuser_mlir.domain.axes import Base
@@ -80,6 +80,7 @@ class SegmentProgram:
         """The host's value for each tensor in global memory, and for each scalar."""
 
     def add(self, op: Operation) -> None:
+        op.location = self._call.location
         Rewriter.insert_op(op, InsertPoint.before(self._call))
 
     def allocate(self, tensor: SSAValue) -> None:
@@ -134,7 +135,8 @@ class SegmentProgram:
     ) -> FuncOp:
         scheduler = scheduler_of(self.segment) or USER
         taken = {function.sym_name.data for function in functions(self._module)}
-        name = _kernel_name(scheduler, self.segment, taken)
+        stem = kernel_stem(self._module, scheduler, Fusion.of(self.segment).ops)
+        name = next(name for n in range(len(taken) + 1) if (name := f"{stem}_k{n}") not in taken)
         function = FuncOp(name, (list(map(_parameter_type, arguments)), ()), visibility="private")
         function.location = self.segment.location
         function.attributes[SCHEDULER] = Word(scheduler)
@@ -147,15 +149,3 @@ def _parameter_type(tensor: SSAValue) -> Attribute:
     own = type_of(tensor)
     is_scalar = isinstance(own, ScalarType)
     return BUILTIN_TYPES[own.dtype] if is_scalar else buffer_type(own.dtype, MemoryType.GLOBAL)
-
-
-def _kernel_name(scheduler: str, segment: FuncOp, taken: set[str]) -> str:
-    """The scheduler and the most telling ops, which is what profilers will show."""
-    ops = Fusion.of(segment).ops
-    words = [op.combiner.data for op in ops if isinstance(op, ReduceOp)]
-    rows = [op.ROW for op in ops if isinstance(op, ElementwiseOp)]
-    words += [row.name for row in sorted(rows, key=lambda row: row.arity)]
-    stem = re.sub(
-        r"\W", "_", "_".join([scheduler, *list(dict.fromkeys(words))[:3]]), flags=re.ASCII
-    )
-    return next(name for n in range(len(taken) + 1) if (name := f"{stem}_k{n}") not in taken)

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 from xdsl.dialects.builtin import ModuleOp
 
 from fuser_mlir.analysis.fingerprint import fingerprint
+from fuser_mlir.analysis.labels import kernel_prefix
 from fuser_mlir.analysis.shardings import is_multi_device
 from fuser_mlir.dialects.program import consult_sizes, main_function, read_sizes
 from fuser_mlir.domain.mesh import DEVICE
@@ -61,7 +62,7 @@ class Executor:
             raise FuserError("a fusion with a device mesh runs through FusionDefinition.execute")
         self.module, self.signature = module, Signature(main_function(module))
         self._pipeline = FuserPipeline(approximate=approximate)
-        self._program = f"{fingerprint(module)} {self._pipeline!r}"
+        self._program = f"{fingerprint(module)} {kernel_prefix(module)} {self._pipeline!r}"
         self._plans: dict[Target, list[Plan]] = {}
         self._prepared: dict[object, _Prepared] = {}
         self._recent = _Prepared(None, never, list, None)

@@ -14,6 +14,7 @@ from typing import NamedTuple
 from xdsl.dialects.builtin import ModuleOp
 
 from fuser_mlir.errors import FuserError
+from fuser_mlir.pipeline import pass_progress
 from fuser_mlir.runtime import disk_cache, nvrtc
 from fuser_mlir.runtime.plan import Plan
 from fuser_mlir.scheduling.device import Device
@@ -74,12 +75,14 @@ def compile_plan(target: Target, sizes: Mapping[str, int], lower: Callable[[], M
     """Consults no cache of plans."""
     if not target.is_simulated:
         nvrtc.warm_up(target.device.arch)
-    plan = Plan.of(lower())
-    if plan.accept(sizes) is None:
-        raise FuserError("the inputs do not pass the guards that the module was lowered with")
-    if target.is_simulated:
-        return plan
-    binaries = nvrtc.compile_cubins([kernel.source for kernel in plan.kernels], target.device.arch)
+    with pass_progress("compiling") as task:
+        plan = Plan.of(lower())
+        if plan.accept(sizes) is None:
+            raise FuserError("the inputs do not pass the guards that the module was lowered with")
+        if target.is_simulated:
+            return plan
+        task.detail = "NVRTC"
+        binaries = nvrtc.compile_cubins([k.source for k in plan.kernels], target.device.arch)
     return plan.map_kernels(lambda k: dataclasses.replace(k, binary=binaries[k.source]))
 
 

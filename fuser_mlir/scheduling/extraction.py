@@ -122,6 +122,21 @@ def _allocate_empty_outputs(main: FuncOp) -> None:
             value.replace_uses_with_if(empty.tensor, lambda use: use.operation is returned)
 
 
+def find_segments(module: ModuleOp) -> list[Fusion]:
+    """In the order of their calls. A fusion that has a schedule already is not divided."""
+    main = main_function(module)
+    is_scheduled = scheduler_of(main) is not None
+    if not is_scheduled:
+        _allocate_empty_outputs(main)
+    erase_dead_ops(main)
+    whole = Fusion.of(main)
+    if is_scheduled:
+        computed = [value for value in whole.outputs if whole.definition(value)]
+        return [Fusion(whole.ops, computed)] if computed else []
+    with consult_sizes(module) as sizes:
+        return segment(whole, sizes, device_of(module))
+
+
 @dataclass(frozen=True)
 class SegmentPass(ModulePass):
     """Split the fusion into segments that one scheduler each accepts, called by a host program."""
@@ -135,16 +150,5 @@ class SegmentPass(ModulePass):
             if Fusion.of(main).ops:
                 raise FuserError("a function holds either tensor ops or host ops, not both")
             return
-        scheduler = scheduler_of(main)
-        if scheduler is None:
-            _allocate_empty_outputs(main)
-        erase_dead_ops(main)
-        whole = Fusion.of(main)
-        if scheduler is None:
-            with consult_sizes(op) as sizes:
-                segments = segment(whole, sizes, device_of(op))
-        else:
-            del main.attributes[SCHEDULER]
-            computed = [value for value in whole.outputs if whole.definition(value)]
-            segments = [Fusion(whole.ops, computed)] if computed else []
-        outline(op, main, segments, scheduler)
+        outline(op, main, find_segments(op), scheduler_of(main))
+        main.attributes.pop(SCHEDULER, None)

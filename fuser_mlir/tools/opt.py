@@ -16,7 +16,8 @@ from fuser_mlir.dialects.text import print_module
 from fuser_mlir.errors import FuserError
 from fuser_mlir.lowering.cuda_printer import print_cuda
 from fuser_mlir.lowering.gpu_kernel import is_lowered
-from fuser_mlir.pipeline import PASSES, Pipeline, flatten, parse_passes, run_passes
+from fuser_mlir.pipeline import PASSES, Pipeline, flatten, parse_passes, pass_progress, run_passes
+from fuser_mlir.progress import say
 from fuser_mlir.runtime.nvrtc import compile_ptx
 from fuser_mlir.scheduling.device import device_of
 from fuser_mlir.tools.command import load_module, read_text, run_command
@@ -86,10 +87,11 @@ def _run(options: argparse.Namespace) -> int:
 
     def process(part: str) -> int:
         module = load_module(part, name)
-        for each in passes:
-            run_passes(module, [each], verify=True)
-            if options.print_after_all:
-                print(f"// after {each.name}\n{print_module(module)}", file=sys.stderr)
+        with pass_progress("compiling"):
+            for each in passes:
+                run_passes(module, [each], verify=True)
+                if options.print_after_all:
+                    say(f"// after {each.name}\n{print_module(module)}", file=sys.stderr)
         results.append(_emit(module, options.target))
         return 0
 

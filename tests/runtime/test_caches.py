@@ -61,8 +61,8 @@ def gpu_plan(fd, device="h100"):
     return plan_for(executor._program, target, sizes, lambda: executor.lower(target.device, sizes))
 
 
-def test_equal_definitions_compile_once_whatever_their_names(compiles):
-    text = scale().to_mlir().replace("%t", "%other").replace("@fusion", "@renamed")
+def test_equal_definitions_compile_once_whatever_their_values_are_called(compiles):
+    text = scale().to_mlir().replace("%t", "%other")
     for fd in (scale(), scale(), FusionDefinition.from_mlir(text)):
         np.testing.assert_array_equal(fd.execute([X])[0], 2 * X)
     assert len(compiles) == 1

@@ -1,9 +1,10 @@
 // RUN: fuser-opt %s --split-input-file --pass fuser-pipeline -t cuda | filecheck %s
 
-// No name of the user's reaches the source, and a kernel gets only the support code that it uses.
+// Only the letters and digits of the function's name reach the source, and no other name does.
+// A kernel gets only the support code that it uses.
 // CHECK-NOT: {{#include|struct|template}}
 // CHECK: extern "C" __global__ void __launch_bounds__(32)
-// CHECK-NEXT: user_exp_mul_k0(const float* __restrict__ in0, float s0, float* __restrict__ out0) {
+// CHECK-NEXT: evil_user_exp_mul_k0(const float* __restrict__ in0, float s0, float* __restrict__ out0) {
 // CHECK-NOT: {{while|threadIdx_x|evil}}
 // CHECK: float [[X:v[0-9]+]] = in0[
 // CHECK-NEXT: float [[E:v[0-9]+]] = exp([[X]]);

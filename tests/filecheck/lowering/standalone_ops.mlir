@@ -28,7 +28,7 @@ func.func @one_call_for_both_parts(%x: !fuser.tv<[B, H, L, 64], f16>, %scale: !f
 
 // The producer is computed in the scan's kernel.
 // CHECK-LABEL: @running_sum
-// CHECK: host.launch @scan_exp_k0 %x,
+// CHECK: host.launch @running_sum_scan_cumsum_exp_k0 %x,
 // CHECK-NEXT: func.return
 // CHECK: math.exp
 // CHECK: gpu.barrier

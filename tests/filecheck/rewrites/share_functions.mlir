@@ -7,10 +7,10 @@
 // CHECK-NEXT: host.call @layers_segment2
 // CHECK-NOT: @layers_segment1
 
-// KERNEL: host.launch @pointwise_sin_k0
-// KERNEL: host.launch @pointwise_sin_k0
-// KERNEL: host.launch @pointwise_cos_k0
-// KERNEL-NOT: @pointwise_sin_k1
+// KERNEL: host.launch @layers_pointwise_sin_k0
+// KERNEL: host.launch @layers_pointwise_sin_k0
+// KERNEL: host.launch @layers_pointwise_cos_k0
+// KERNEL-NOT: @layers_pointwise_sin_k1
 func.func @layers(%x: !fuser.tv<[64], f32>) -> !fuser.tv<[64], f32> {
   %a = fuser.sin %x : !fuser.tv<[64], f32>
   %first = fuser.segment_set %a : !fuser.tv<[64], f32>

@@ -1,0 +1,74 @@
+"""What to call ops, kernels and fusions where people read of them: in profilers and reports."""
+
+import re
+from collections.abc import Iterable
+
+from xdsl.dialects.builtin import ModuleOp
+
+from fuser_mlir.dialects.fuser import (
+    CastOp,
+    CatOp,
+    ElementwiseOp,
+    GatherOp,
+    PadOp,
+    RandomBitsOp,
+    ReduceOp,
+    ScanOp,
+    StandaloneOp,
+    TensorOp,
+)
+from fuser_mlir.dialects.program import main_function
+
+UNNAMED = "fusion"
+"""The function's name in a fusion that was given none."""
+
+_REDUCTIONS = {"add": "sum", "mul": "prod", "welford": "var_mean"}
+_ARITHMETIC = {"add", "sub", "mul", "div", "fma", "neg", "reciprocal"}
+_SILENT = {"fuser.constant", "fuser.size", "fuser.name_size", "fuser.broadcast", "fuser.update"}
+_MAX_WORDS, _MAX_PREFIX = 3, 48
+
+
+def label(op: TensorOp) -> str:
+    """An op as the builder calls it."""
+    if isinstance(op, ReduceOp | ScanOp):
+        word = _REDUCTIONS.get(op.combiner.data, op.combiner.data)
+        return word if isinstance(op, ReduceOp) else f"cum{word}"
+    return op.name.removeprefix("fuser.")
+
+
+def telling_labels(ops: Iterable[TensorOp]) -> list[str]:
+    """Distinct labels, starting with those that best tell these ops from others.
+
+    Casts and views are named only where nothing else happens.
+    """
+    ranked = sorted((op for op in ops if op.name not in _SILENT), key=_rank)
+    computing = [op for op in ranked if _rank(op) < 5]
+    return list(dict.fromkeys(map(label, computing or ranked)))
+
+
+def _rank(op: TensorOp) -> int:
+    if isinstance(op, StandaloneOp | ReduceOp):
+        return 0
+    if isinstance(op, GatherOp | RandomBitsOp | CatOp | PadOp):
+        return 1
+    if isinstance(op, ElementwiseOp):
+        return 4 if op.ROW.name in _ARITHMETIC else min(1 + op.ROW.arity, 3)
+    return 6 if isinstance(op, CastOp) else 5
+
+
+def fusion_name(module: ModuleOp) -> str:
+    return main_function(module).sym_name.data
+
+
+def kernel_prefix(module: ModuleOp) -> str:
+    """What of the fusion's name can start a C identifier. It is empty if the fusion has none."""
+    name = fusion_name(module)
+    prefix = "_".join(re.findall("[A-Za-z0-9]+", name))[:_MAX_PREFIX].rstrip("_")
+    return "" if name == UNNAMED else f"f{prefix}" if prefix[:1].isdigit() else prefix
+
+
+def kernel_stem(module: ModuleOp, scheduler: str, ops: Iterable[TensorOp]) -> str:
+    """The fusion's name, the scheduler and the most telling ops. Equal kernels get equal stems."""
+    words = [word for word in telling_labels(ops) if word != scheduler][:_MAX_WORDS]
+    stem = "_".join(filter(None, [kernel_prefix(module), scheduler, *words]))
+    return re.sub(r"\W", "_", stem, flags=re.ASCII)
