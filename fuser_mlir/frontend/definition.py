@@ -115,7 +115,7 @@ class FusionDefinition(ManualExecution, OldDefinition):
         return TensorView(argument, dtype)
 
     def from_pytorch(self, tensor: Any, static_sizes: bool = False) -> TensorView:
-        """An input like the given torch tensor or NumPy array."""
+        """An input like the given array, which may be of any library."""
         if is_torch(tensor) and tensor.device.type not in ("cpu", "cuda"):
             raise ValueError(f"from_pytorch: a tensor on {tensor.device} is not supported")
         try:

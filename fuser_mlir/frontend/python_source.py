@@ -23,7 +23,8 @@ from fuser_mlir.frontend.fusion import Fusion
 from fuser_mlir.frontend.recording import BuilderCall
 from fuser_mlir.frontend.values import Val
 from fuser_mlir.frontend.version import version
-from fuser_mlir.runtime.arrays import describe_input, span_of, to_numpy
+from fuser_mlir.runtime.array_info import span_of
+from fuser_mlir.runtime.arrays import describe_input, to_numpy
 
 _FUNCTION = "nvfuser_fusion"
 _METHODS = ("define_tensor", "define_scalar", "define_vector", "add_output")

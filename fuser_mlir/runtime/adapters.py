@@ -3,14 +3,26 @@
 An input that the fusion returns as it is comes back as the caller's own object.
 """
 
+import sys
 from collections.abc import Sequence
 from typing import Any
 
-from fuser_mlir.domain.dtypes import Category
+import numpy as np
+
+from fuser_mlir.domain.dtypes import DTYPE_BY_NUMPY, Category
 from fuser_mlir.errors import FuserError
-from fuser_mlir.runtime.arrays import describe_input, to_numpy, to_torch
+from fuser_mlir.runtime.arrays import (
+    Kind,
+    describe_array,
+    describe_input,
+    kind_of,
+    to_numpy,
+    to_torch,
+)
 from fuser_mlir.runtime.backend import Run
 from fuser_mlir.runtime.call_key import PYTHON_NUMBERS
+from fuser_mlir.runtime.dlpack import Loan, lend
+from fuser_mlir.runtime.jax_arrays import refuse_narrowing
 from fuser_mlir.runtime.plan import Plan
 from fuser_mlir.runtime.signature import Signature
 
@@ -41,14 +53,30 @@ def with_plain_scalars(run: Run, plan: Plan, signature: Signature) -> Run:
     return adapted
 
 
-def on_numpy_views(run: Run, plan: Plan, signature: Signature) -> Run:
-    """Takes and returns torch's CPU tensors, where `run` works on NumPy arrays."""
+def on_numpy_views(run: Run, plan: Plan, signature: Signature, kind: Kind) -> Run:
+    """Takes host arrays of any kind and returns those of one, where `run` works on NumPy's."""
 
     def adapted(inputs: Sequence[Any]) -> list[Any]:
         arrays = [x if at in signature.scalars else to_numpy(x) for at, x in enumerate(inputs)]
+        outputs = run(arrays)
+        is_new = [slot >= len(inputs) for slot in plan.outputs]
+        if kind is Kind.JAX:
+            pairs = zip(outputs, is_new, strict=True)
+            dtypes = (DTYPE_BY_NUMPY[x.dtype] if new else None for x, new in pairs)
+            refuse_narrowing(sys.modules["jax"], dtypes)
+        tensors = (x for at, x in enumerate(inputs) if at not in signature.scalars)
+        like = next((x for x in tensors if kind_of(x) is kind), None)
         return [
-            inputs[slot] if slot < len(inputs) else to_torch(output)
-            for slot, output in zip(plan.outputs, run(arrays), strict=True)
+            _converted(output, kind, like) if new else inputs[slot]
+            for slot, output, new in zip(plan.outputs, outputs, is_new, strict=True)
         ]
 
     return adapted
+
+
+def _converted(array: Any, kind: Kind, like: Any) -> Any:
+    if kind is Kind.TORCH:
+        return to_torch(array)
+    if kind is Kind.JAX:  # which has no views
+        array = np.require(array, requirements="CW")
+    return lend(Loan(describe_array(array), array, array.flags.writeable), like)

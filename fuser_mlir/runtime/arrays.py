@@ -1,6 +1,7 @@
-"""The arrays and numbers that callers pass. torch is used only if the caller has imported it."""
+"""The arrays and numbers that callers pass. Only libraries that they imported are used."""
 
 import sys
+from enum import Enum
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -8,15 +9,22 @@ from numpy.typing import NDArray
 
 from fuser_mlir.domain.dtypes import DTYPE_BY_NUMPY, DType, Number
 from fuser_mlir.errors import FuserError
+from fuser_mlir.runtime.array_info import ArrayInfo, raw_view, span_of
+from fuser_mlir.runtime.dlpack import borrow
+from fuser_mlir.runtime.driver import checked, gpu
+
+_HOST_ALIGNMENT = 64
+"""JAX copies host memory that is less aligned."""
 
 
-class ArrayInfo(NamedTuple):
-    shape: tuple[int, ...]
-    strides: tuple[int, ...]
-    """In elements."""
-    dtype: DType
-    address: int
-    cuda_device: int | None
+class Kind(Enum):
+    """Whose arrays these are."""
+
+    NUMPY = "NumPy"
+    TORCH = "torch"
+    CUPY = "CuPy"
+    JAX = "JAX"
+    DLPACK = "DLPack"
 
 
 class Argument(NamedTuple):
@@ -31,6 +39,18 @@ def is_torch(value: object) -> bool:
     return torch is not None and isinstance(value, torch.Tensor)
 
 
+def kind_of(value: object) -> Kind | None:
+    if isinstance(value, np.ndarray):
+        return Kind.NUMPY
+    if is_torch(value):
+        return Kind.TORCH
+    if (cupy := sys.modules.get("cupy")) and isinstance(value, cupy.ndarray):
+        return Kind.CUPY
+    if (jax := sys.modules.get("jax")) and isinstance(value, jax.Array):
+        return Kind.JAX
+    return Kind.DLPACK if hasattr(type(value), "__dlpack__") else None
+
+
 def torch_dtype(dtype: DType) -> Any:
     return getattr(sys.modules["torch"], dtype.numpy.name)
 
@@ -43,18 +63,40 @@ def describe_input(value: Any) -> Argument:
         return Argument(None, plain(value))  # pyright: ignore[reportArgumentType]
     array = describe_array(value)
     on_host = not array.shape and array.cuda_device is None
-    return Argument(array, value.item() if on_host else None)
+    return Argument(array, to_numpy(value).item() if on_host else None)
 
 
 def describe_array(value: Any) -> ArrayInfo:
-    if isinstance(value, np.ndarray):
-        dtype = _known(DTYPE_BY_NUMPY.get(value.dtype), value.dtype)
-        if not value.flags.aligned or any(s % value.itemsize for s in value.strides):
-            raise FuserError("its elements are not aligned to their size")
-        strides = tuple(stride // value.itemsize for stride in value.strides)
-        return ArrayInfo(value.shape, strides, dtype, value.ctypes.data, None)
-    if not is_torch(value):
-        raise FuserError(f"expected an array or a number, not a {type(value).__name__}")
+    match kind_of(value):
+        case Kind.NUMPY:
+            return _in_elements(value, value.flags.aligned, value.ctypes.data, None)
+        case Kind.TORCH:
+            return _describe_torch(value)
+        case Kind.CUPY:
+            address = value.data.ptr
+            return _in_elements(value, address % value.itemsize == 0, address, value.data.device_id)
+        case Kind.JAX if isinstance(value, sys.modules["jax"].core.Tracer):
+            raise FuserError(
+                "it is a JAX tracer, and a fusion runs only on concrete arrays: call it outside "
+                "jax.jit, jax.grad and jax.vmap"
+            )
+        case Kind.JAX if value.is_deleted():
+            raise FuserError("this JAX array was deleted or donated")
+        case Kind.JAX | Kind.DLPACK:
+            return borrow(value).info
+        case None:
+            raise FuserError(f"expected an array or a number, not a {type(value).__name__}")
+
+
+def _in_elements(array: Any, is_aligned: bool, address: int, device: int | None) -> ArrayInfo:
+    dtype = _known(DTYPE_BY_NUMPY.get(array.dtype), array.dtype)
+    if not is_aligned or any(stride % array.itemsize for stride in array.strides):
+        raise FuserError("its elements are not aligned to their size")
+    strides = tuple(stride // array.itemsize for stride in array.strides)
+    return ArrayInfo(array.shape, strides, dtype, address, device)
+
+
+def _describe_torch(value: Any) -> ArrayInfo:
     if value.device.type not in ("cpu", "cuda") or value.layout is not sys.modules["torch"].strided:
         raise FuserError(
             f"only strided CPU and CUDA tensors are supported, not {value.layout} on {value.device}"
@@ -74,8 +116,33 @@ def describe_array(value: Any) -> ArrayInfo:
 
 def to_numpy(value: Any) -> NDArray[Any]:
     """A view if the value is in host memory, else a copy."""
-    if not is_torch(value):
-        return np.asarray(value)
+    match kind_of(value):
+        case Kind.TORCH:
+            return _torch_to_numpy(value)
+        case Kind.CUPY:
+            with value.device:
+                return value.get()
+        case Kind.JAX | Kind.DLPACK:
+            loan = borrow(value)
+            if loan.info.cuda_device is None:
+                return raw_view(*loan).view(loan.info.dtype.numpy)
+            return download(loan.info)
+        case _:
+            return np.asarray(value)
+
+
+def download(info: ArrayInfo) -> NDArray[Any]:
+    """A host copy with the same strides, made in the order of the legacy default stream."""
+    assert info.cuda_device is not None
+    if any(size > 1 and step < 0 for size, step in zip(info.shape, info.strides, strict=True)):
+        raise FuserError("negative strides are not supported: copy the array")
+    array = empty_strided(info.shape, info.strides, info.dtype)
+    with gpu(info.cuda_device).current() as cuda:
+        checked(cuda.cuMemcpyDtoH(array.ctypes.data, info.address, info.nbytes))
+    return array
+
+
+def _torch_to_numpy(value: Any) -> NDArray[Any]:
     dtype = describe_array(value).dtype
     tensor = value.detach().cpu()
     if not dtype.is_reduced_float:
@@ -89,11 +156,6 @@ def to_torch(array: NDArray[Any]) -> Any:
     dtype = DTYPE_BY_NUMPY[array.dtype]
     plain = array.view(f"i{dtype.itemsize}") if dtype.is_reduced_float else array
     return sys.modules["torch"].from_numpy(plain).view(torch_dtype(dtype))
-
-
-def span_of(shape: tuple[int, ...], strides: tuple[int, ...]) -> int:
-    """How many elements lie between the first and the last, inclusive."""
-    return 0 if 0 in shape else 1 + sum((n - 1) * s for n, s in zip(shape, strides, strict=True))
 
 
 def flat_view(array: NDArray[Any]) -> NDArray[Any]:
@@ -113,10 +175,10 @@ def strided_view(
 
 
 def empty_strided(shape: tuple[int, ...], strides: tuple[int, ...], dtype: DType) -> NDArray[Any]:
-    memory = np.empty(max(span_of(shape, strides), 1), dtype.numpy)
-    return np.ndarray(
-        shape, dtype.numpy, memory.view(np.uint8).data, 0, [s * dtype.itemsize for s in strides]
-    )
+    nbytes = max(span_of(shape, strides), 1) * dtype.itemsize
+    memory = np.empty(nbytes + _HOST_ALIGNMENT, np.uint8)
+    first = -memory.ctypes.data % _HOST_ALIGNMENT
+    return np.ndarray(shape, dtype.numpy, memory.data, first, [s * dtype.itemsize for s in strides])
 
 
 def _has_memory(tensor: Any) -> bool:

@@ -8,6 +8,7 @@ import sys
 from collections.abc import Callable, Hashable, Sequence
 from typing import Any
 
+from fuser_mlir.runtime.arrays import Kind, describe_array, kind_of
 from fuser_mlir.runtime.signature import Signature
 from fuser_mlir.scheduling.device import VECTOR_BYTES
 
@@ -18,7 +19,7 @@ Matcher = Callable[[Sequence[Any]], bool]
 
 
 def key_function(signature: Signature) -> KeyFunction:
-    """It takes the inputs and the requested device, and raises unless tensors are torch's."""
+    """It takes the inputs and the requested device, and may raise if the inputs are invalid."""
     scalars, size_scalars = signature.scalars, signature.size_scalars
     if not scalars:
         return _tensors_key
@@ -38,39 +39,70 @@ def key_function(signature: Signature) -> KeyFunction:
 
 
 def matcher(signature: Signature, example: Sequence[Any]) -> Matcher:
-    """A test that passes only inputs with the example's key, several times faster than a key.
-
-    torch's guards compare the class, dispatch keys, dtype, device, shape and strides.
-    """
+    """A test that passes only inputs with the example's key, several times faster than a key."""
     tensors = [at for at in range(len(example)) if at not in signature.scalars]
     kinds = {at: type(example[at]) for at in signature.scalars}
     sizes = {at: example[at] for at in signature.size_scalars}
-    if not PYTHON_NUMBERS.issuperset(kinds.values()):
+    make = _TENSOR_MATCHERS.get(kind_of(example[tensors[0]]))
+    if make is None or not PYTHON_NUMBERS.issuperset(kinds.values()):
         return never
-    count, offsets = len(example), [(at, example[at].data_ptr() % VECTOR_BYTES) for at in tensors]
-    guards = sys.modules["torch"]._C._dynamo.guards.TensorGuards(
-        *(example[at] for at in tensors), dynamic_dims_sizes=None, dynamic_dims_strides=None
-    )
-    same_form = guards.check
+    count, same_tensors = len(example), make([example[at] for at in tensors])
+    if not kinds:
+        return same_tensors
 
-    def same_form_with_scalars(*inputs: Any) -> bool:
+    def matches(inputs: Sequence[Any]) -> bool:
+        if len(inputs) != count:
+            return False
         for at, kind in kinds.items():
             if type(inputs[at]) is not kind or (at in sizes and inputs[at] != sizes[at]):
                 return False
-        return same_form(*map(inputs.__getitem__, tensors))
+        return same_tensors([inputs[at] for at in tensors])
 
-    check = same_form_with_scalars if kinds else same_form
+    return matches
 
-    def matches(inputs: Sequence[Any]) -> bool:
-        if len(inputs) != count or not check(*inputs):
+
+def _torch_matcher(example: Sequence[Any]) -> Matcher:
+    """torch's guards compare the class, dispatch keys, dtype, device, shape and strides."""
+    count, offsets = len(example), list(enumerate(x.data_ptr() % VECTOR_BYTES for x in example))
+    guards = sys.modules["torch"]._C._dynamo.guards.TensorGuards(
+        *example, dynamic_dims_sizes=None, dynamic_dims_strides=None
+    )
+    check = guards.check
+
+    def matches(tensors: Sequence[Any]) -> bool:
+        if len(tensors) != count or not check(*tensors):
             return False
         for at, offset in offsets:
-            address = inputs[at].data_ptr()
+            address = tensors[at].data_ptr()
             if not address or address % VECTOR_BYTES != offset:
                 return False
         return True
 
     return matches
+
+
+def _cupy_matcher(example: Sequence[Any]) -> Matcher:
+    forms = [(type(x), _cupy_form(x)) for x in example]
+
+    def matches(arrays: Sequence[Any]) -> bool:
+        if len(arrays) != len(forms):
+            return False
+        for x, (kind, form) in zip(arrays, forms, strict=True):
+            if type(x) is not kind or _cupy_form(x) != form:
+                return False
+        return True
+
+    return matches
+
+
+def _cupy_form(x: Any) -> Hashable:
+    return x.shape, x.strides, x.dtype, x.data.device_id, x.data.ptr % VECTOR_BYTES
+
+
+_TENSOR_MATCHERS: dict[Kind | None, Callable[[Sequence[Any]], Matcher]] = {
+    Kind.TORCH: _torch_matcher,
+    Kind.CUPY: _cupy_matcher,
+}
 
 
 def never(inputs: Sequence[Any]) -> bool:
@@ -80,7 +112,14 @@ def never(inputs: Sequence[Any]) -> bool:
 def _tensors_key(tensors: Sequence[Any], device: object) -> Hashable:
     found: list[Hashable] = [str(device) if device is not None else None]
     for x in tensors:
-        address = x.data_ptr()  # 0 if there is no memory behind it
-        alignment = address % VECTOR_BYTES if address else None
-        found += type(x), x.shape, x.stride(), x.dtype, x.device, alignment, x.is_neg(), x.is_conj()
+        if (kind := kind_of(x)) is Kind.TORCH:
+            address = x.data_ptr()  # 0 if there is no memory behind it
+            alignment = address % VECTOR_BYTES if address else None
+            form = x.shape, x.stride(), x.dtype, x.device, alignment, x.is_neg(), x.is_conj()
+        elif kind is Kind.CUPY:
+            form = _cupy_form(x)
+        else:
+            info = describe_array(x)
+            form = info._replace(address=info.address % VECTOR_BYTES)
+        found += type(x), form
     return tuple(found)

@@ -5,10 +5,8 @@ from __future__ import annotations
 import ctypes
 from collections.abc import Iterator
 from contextlib import contextmanager
-from functools import cache
+from functools import cache, cached_property
 from typing import Any
-
-from cuda.bindings import driver  # pyright: ignore[reportAttributeAccessIssue]
 
 from fuser_mlir.errors import FuserError
 from fuser_mlir.runtime.plan import KernelImage
@@ -18,7 +16,10 @@ _OLDEST_ARCH = 80
 _PORTABLE_CLUSTER = 8
 
 
+@cache
 def bindings() -> Any:
+    from cuda.bindings import driver  # pyright: ignore[reportAttributeAccessIssue]
+
     return driver
 
 
@@ -98,6 +99,25 @@ class Gpu:
             yield cuda
         finally:
             cuda.cuCtxPopCurrent()
+
+    def follow_default_stream(self, stream: int) -> None:
+        """Makes a stream wait for all that is now queued on the legacy default stream."""
+        with self.current() as cuda:
+            checked(cuda.cuEventRecord(self._events[0], 0))
+            checked(cuda.cuStreamWaitEvent(stream, self._events[0], 0))
+
+    def follow_all_streams(self) -> None:
+        """Makes the legacy default stream wait for all that is now queued in the context."""
+        with self.current() as cuda:
+            checked(cuda.cuCtxRecordEvent(self._context, self._events[1]))
+            checked(cuda.cuStreamWaitEvent(0, self._events[1], 0))
+
+    @cached_property
+    def _events(self) -> list[Any]:
+        """Threads may share them: to record one again can only make a wait cover more."""
+        cuda = bindings()
+        untimed = cuda.CUevent_flags.CU_EVENT_DISABLE_TIMING
+        return [checked(cuda.cuEventCreate(untimed)) for _ in range(2)]
 
     def function(self, kernel: KernelImage) -> Any:
         key = kernel.source, kernel.shared_bytes

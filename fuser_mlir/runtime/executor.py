@@ -17,10 +17,9 @@ from fuser_mlir.domain.mesh import DEVICE
 from fuser_mlir.errors import FuserError
 from fuser_mlir.pipeline import FuserPipeline, flatten, run_passes
 from fuser_mlir.runtime.adapters import on_numpy_views, with_plain_scalars
-from fuser_mlir.runtime.arrays import describe_input
+from fuser_mlir.runtime.arrays import Kind, describe_input
 from fuser_mlir.runtime.backend import Run
 from fuser_mlir.runtime.call_key import Matcher, key_function, matcher, never
-from fuser_mlir.runtime.gpu_backends import TorchBackend
 from fuser_mlir.runtime.overwriting import with_exclusive_targets
 from fuser_mlir.runtime.placement import Placement, place
 from fuser_mlir.runtime.plan import Plan
@@ -142,7 +141,7 @@ class Executor:
         try:
             key = self._key(inputs, device)
             prepared = self._prepared.get(key)
-        except Exception:  # not torch tensors: the checks say what is wrong, if anything is
+        except Exception:  # the checks say what is wrong, if anything is
             key = prepared = None
         if prepared is None:
             call = self.latest = self.resolve(inputs, device)
@@ -159,10 +158,10 @@ class Executor:
     def _depends_on_key_alone(self, call: Call) -> bool:
         """Without CUDA tensors, the environment and the current device decide the placement."""
         has_tensors = len(self.signature.scalars) < len(self.signature.types)
-        return has_tensors and isinstance(call.placement.backend, TorchBackend)
+        return has_tensors and call.placement.host_kind is None
 
     def _prepare(self, call: Call) -> Run:
         run = call.placement.backend.prepare(call.plan, call.sizes)
-        if call.placement.converts_torch:
-            run = on_numpy_views(run, call.plan, self.signature)
+        if (kind := call.placement.host_kind) and kind is not Kind.NUMPY:
+            run = on_numpy_views(run, call.plan, self.signature, kind)
         return with_plain_scalars(run, call.plan, self.signature) if self.signature.scalars else run

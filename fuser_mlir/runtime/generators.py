@@ -31,11 +31,11 @@ def draw_on_host() -> State:
     return _signed(seed), _first_numbers(torch, seed).get(number, number)
 
 
-def refuse_capture(torch: Any) -> None:
+def refuse_capture(is_capturing: bool) -> None:
     """A draw reaches a GPU by value, so each replay of a graph would repeat it."""
-    if torch.cuda.is_current_stream_capturing():
+    if is_capturing:
         raise FuserError(
-            "a CUDA graph cannot capture a draw from torch's generator, as each replay would "
+            "a CUDA graph cannot capture a draw from the random generator, as each replay would "
             "repeat its values: call the fusion outside the graph"
         )
 

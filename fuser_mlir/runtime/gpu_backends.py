@@ -1,9 +1,8 @@
-"""The backends that launch on a GPU: for torch's CUDA tensors, and for arrays on the host."""
+"""The backends that launch on a GPU: their base, torch's, and that for arrays on the host."""
 
 import copy
 import sys
 import weakref
-from abc import abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
@@ -11,10 +10,11 @@ from typing import Any
 
 from fuser_mlir.domain.conversion import convert
 from fuser_mlir.domain.dtypes import DType
+from fuser_mlir.runtime.array_info import ArrayInfo, span_of
 from fuser_mlir.runtime.arrays import (
     describe_array,
+    download,
     empty_strided,
-    span_of,
     strided_view,
     torch_dtype,
 )
@@ -28,18 +28,24 @@ from fuser_mlir.scheduling.device import VECTOR_BYTES
 
 
 class GpuBackend(Backend):
-    """Its arrays have a `data_ptr()` method."""
+    address_of: Callable[[Any], int] | None = None
+    """For arrays that have no `data_ptr()` method."""
 
     def __init__(self, gpu: Gpu) -> None:
         self.gpu, self.name, self.device = gpu, gpu.name, gpu.device
 
-    @abstractmethod
-    def stream_getter(self) -> Callable[[], int]: ...
+    def stream_getter(self) -> Callable[[], int]:
+        """By default the legacy default stream."""
+        return lambda: 0
+
+    def adopt(self, array: Any) -> Any:
+        """A caller's array as the backend's actions take it."""
+        return array
 
     def launcher(
         self, kernel: KernelImage, slots: Sequence[int], sizes: Mapping[str, int]
     ) -> Action:
-        return launcher(self.gpu, kernel, sizes, slots, self.stream_getter())
+        return launcher(self.gpu, kernel, sizes, slots, self.stream_getter(), self.address_of)
 
 
 class TorchBackend(GpuBackend):
@@ -88,7 +94,8 @@ class TorchBackend(GpuBackend):
         return array.detach().as_strided((length,), (1,)).view(sys.modules["torch"].uint8)
 
     def draw(self) -> tuple[int, int]:
-        refuse_capture(torch := sys.modules["torch"])
+        torch = sys.modules["torch"]
+        refuse_capture(torch.cuda.is_current_stream_capturing())
         return draw_on_gpu(torch.cuda.default_generators[self.gpu.index])
 
 
@@ -128,10 +135,8 @@ class DeviceArray:
         return view
 
     def download(self) -> Any:
-        array = empty_strided(self.shape, self.strides, self.dtype)
-        with self.gpu.current() as cuda:
-            checked(cuda.cuMemcpyDtoH(array.ctypes.data, self._address, self.nbytes))
-        return array
+        info = ArrayInfo(self.shape, self.strides, self.dtype, self._address, self.gpu.index)
+        return download(info)
 
     def data_ptr(self) -> int:
         return self._address
@@ -143,8 +148,8 @@ def _free(gpu: Gpu, memory: Any) -> None:
 
 
 class DeviceArrayBackend(GpuBackend):
-    def stream_getter(self) -> Callable[[], int]:
-        return lambda: 0
+    def adopt(self, array: Any) -> Any:
+        return DeviceArray.upload(self.gpu, array)
 
     def allocator(
         self, shape: tuple[int, ...], strides: tuple[int, ...], dtype: DType
@@ -181,9 +186,7 @@ class CopyingBackend(DeviceArrayBackend):
         on_device = super().prepare(replace(plan, steps=tuple(steps), outputs=stored), sizes)
 
         def run(inputs: Sequence[Any]) -> list[Any]:
-            uploaded = [
-                DeviceArray.upload(self.gpu, x) if hasattr(x, "strides") else x for x in inputs
-            ]
+            uploaded = [self.adopt(x) if hasattr(x, "strides") else x for x in inputs]
             on_host = dict(enumerate(inputs))
             for slot, array in zip(stored, on_device(uploaded), strict=True):
                 if slot not in on_host:

@@ -19,6 +19,8 @@ from fuser_mlir.domain.dtypes import DType
 from fuser_mlir.domain.symbolic import Expr
 from fuser_mlir.errors import FuserError, Location
 from fuser_mlir.rewrites.patterns import erase_dead_ops
+from fuser_mlir.runtime.arrays import to_numpy
+from fuser_mlir.runtime.jax_arrays import wide_outputs_allowed
 from fuser_mlir.runtime.sharded_executor import executor_for
 
 
@@ -51,7 +53,8 @@ class IndexCheck:
         if not self._lookups:
             return
         _, sizes = self._executor.bind(inputs, device)
-        ends = self._executor.run(inputs, device)
+        with wide_outputs_allowed():
+            ends = [to_numpy(end) for end in self._executor.run(inputs, device)]
         for lookup, *pair in zip(self._lookups, ends[::2], ends[1::2], strict=True):
             if pair[0].ndim:  # the index is on a mesh that this device is not in
                 continue

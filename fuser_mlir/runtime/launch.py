@@ -32,8 +32,12 @@ def launcher(
     sizes: Mapping[str, int],
     slots: Sequence[int],
     stream: Callable[[], int],
+    address_of: Callable[[Any], int] | None = None,
 ) -> Callable[[list[Any]], None]:
-    """A function of a list whose `slots` hold the arguments: numbers, or what has `data_ptr()`."""
+    """A function of a list whose `slots` hold the arguments: numbers and arrays.
+
+    Without `address_of`, an array has a `data_ptr()` method.
+    """
     grid = kernel.grid_for(sizes)
     if 0 in grid:
         return lambda values: None
@@ -53,7 +57,7 @@ def launcher(
 
     function = ctypes.c_void_p(int(gpu.function(kernel)))
     call, lock = library().cuLaunchKernelEx, threading.Lock()
-    encoders = [scalar_encoder(dtype) if dtype else None for dtype in kernel.scalars]
+    encoders = [scalar_encoder(dtype) if dtype else address_of for dtype in kernel.scalars]
     parameters = list(zip(slots, encoders, strict=True))
 
     def launch(values: list[Any]) -> None:

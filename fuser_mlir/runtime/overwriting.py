@@ -2,14 +2,15 @@
 
 import sys
 from collections.abc import Callable, Sequence
-from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
 
 from fuser_mlir.errors import FuserError
-from fuser_mlir.runtime.arrays import ArrayInfo, describe_array, is_torch, span_of
+from fuser_mlir.runtime.array_info import ArrayInfo, raw_view, span_of
+from fuser_mlir.runtime.arrays import Kind, describe_array, is_torch, kind_of
 from fuser_mlir.runtime.backend import Run
+from fuser_mlir.runtime.dlpack import borrow
 from fuser_mlir.scheduling.device import VECTOR_BYTES
 
 
@@ -23,16 +24,18 @@ def with_exclusive_targets(
     tensors = [at for at in range(len(example)) if at not in scalars]
     layouts = {at: describe_array(example[at]) for at in tensors}
     for at in targets:
-        if problem := _why_not_writable(example[at], layouts[at]):
-            raise FuserError(f"input {at} cannot be overwritten: {problem}")
-    nbytes = {at: span_of(i.shape, i.strides) * i.dtype.itemsize for at, i in layouts.items()}
+        _check_writable(at, example[at], layouts[at])
+    nbytes = {at: info.nbytes for at, info in layouts.items()}
     uses_torch = all(is_torch(example[at]) for at in tensors)
+    may_be_read_only = [at for at in targets if kind_of(example[at]) is Kind.DLPACK]
     address: Callable[[Any], int] = (
         sys.modules["torch"].Tensor.data_ptr if uses_torch else lambda x: describe_array(x).address
     )
 
     def adapted(inputs: Sequence[Any]) -> list[Any]:
         inputs, end = list(inputs), 0
+        for at in may_be_read_only:
+            _check_writable(at, inputs[at], layouts[at])
         for start, at in sorted([(address(inputs[at]), at) for at in tensors]):
             if start < end:
                 _separate(inputs, tensors, targets)
@@ -45,10 +48,17 @@ def with_exclusive_targets(
     return adapted
 
 
+def _check_writable(position: int, array: Any, info: ArrayInfo) -> None:
+    if problem := _why_not_writable(array, info):
+        raise FuserError(f"input {position} cannot be overwritten: {problem}")
+
+
 def _why_not_writable(array: Any, info: ArrayInfo) -> str | None:
-    if type(array).__module__.startswith("jax"):
-        return "JAX arrays are immutable"
-    if isinstance(array, np.ndarray) and not array.flags.writeable:
+    if (kind := kind_of(array)) is Kind.JAX:
+        return "JAX arrays are immutable, so return the new value as an output"
+    if kind is Kind.NUMPY and not array.flags.writeable:
+        return "it is read-only"
+    if kind is Kind.DLPACK and not borrow(array).is_writable:
         return "it is read-only"
     reach = 0
     for stride, size in sorted(zip(info.strides, info.shape, strict=True)):
@@ -59,29 +69,16 @@ def _why_not_writable(array: Any, info: ArrayInfo) -> str | None:
 
 
 def _separate(inputs: list[Any], tensors: Sequence[int], targets: Sequence[int]) -> None:
-    places = {at: _addresses(describe_array(inputs[at])) for at in tensors}
+    places = {at: raw_view(describe_array(inputs[at])) for at in tensors}
     for at in tensors:
         target = next(
             (t for t in targets if t != at and np.shares_memory(places[t], places[at])), None
         )
         if target is None:
             continue
-        if at in targets or not (is_torch(inputs[at]) or isinstance(inputs[at], np.ndarray)):
+        if at in targets or kind_of(inputs[at]) not in (Kind.NUMPY, Kind.TORCH):
             raise FuserError(f"input {at} shares memory with input {target}, which is overwritten")
         inputs[at] = _copy(inputs[at])
-
-
-def _addresses(info: ArrayInfo) -> Any:
-    """A NumPy array over the same addresses, which must never be read: they may be a GPU's."""
-    size = info.dtype.itemsize
-    interface = {
-        "version": 3,
-        "data": (info.address or size, True),
-        "typestr": f"|V{size}",
-        "shape": info.shape,
-        "strides": tuple(stride * size for stride in info.strides),
-    }
-    return np.asarray(SimpleNamespace(__array_interface__=interface))
 
 
 def _copy(array: Any) -> Any:

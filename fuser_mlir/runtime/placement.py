@@ -8,20 +8,30 @@ from functools import cache
 from typing import Any, NamedTuple
 
 from fuser_mlir.errors import FuserError
-from fuser_mlir.runtime.arrays import ArrayInfo, is_torch
+from fuser_mlir.runtime.array_info import ArrayInfo
+from fuser_mlir.runtime.arrays import Kind, kind_of
 from fuser_mlir.runtime.backend import Backend
+from fuser_mlir.runtime.cupy_backend import CupyBackend
+from fuser_mlir.runtime.dlpack_backend import DLPackBackend
 from fuser_mlir.runtime.driver import gpu, gpu_count
 from fuser_mlir.runtime.gpu_backends import CopyingBackend, TorchBackend
+from fuser_mlir.runtime.jax_backend import JaxBackend
 from fuser_mlir.runtime.simulator_backend import SimulatorBackend
 from fuser_mlir.scheduling.device import DEFAULT_DEVICE, device_named
 
 _DEVICE = re.compile(r"(cuda|simulator)(?::(\w+))?|([0-9]+)", re.ASCII)
+_CUDA_BACKENDS = {
+    Kind.TORCH: TorchBackend,
+    Kind.CUPY: CupyBackend,
+    Kind.JAX: JaxBackend,
+    Kind.DLPACK: DLPackBackend,
+}
 
 
 class Placement(NamedTuple):
     backend: Backend
-    converts_torch: bool
-    """Whether the backend works on NumPy views of the caller's CPU tensors."""
+    host_kind: Kind | None
+    """What the outputs become, if the backend works on NumPy arrays."""
 
 
 def place(tensors: Sequence[tuple[Any, ArrayInfo]], requested: object) -> Placement:
@@ -33,23 +43,31 @@ def place(tensors: Sequence[tuple[Any, ArrayInfo]], requested: object) -> Placem
     if len(homes) > 1:
         names = sorted("the host" if home is None else f"cuda:{home}" for home in homes)
         raise FuserError(f"the inputs must be on one device, not on {' and '.join(names)}")
+    kinds = list(dict.fromkeys(kind for array, _ in tensors if (kind := kind_of(array))))
     if (home := next(iter(homes), None)) is not None:
         if requested is not None and _parse(requested) not in (("cuda", None), ("cuda", str(home))):
             raise FuserError(
                 f"the inputs are on cuda:{home}, so the fusion cannot run on {requested}"
             )
-        return Placement(TorchBackend(gpu(home)), False)
+        if len(kinds) > 1:
+            raise FuserError(
+                f"the inputs are {' and '.join(kind.value for kind in kinds)} arrays, whose "
+                "libraries each order their own work on a GPU: convert them to one with its "
+                "from_dlpack, which does not copy"
+            )
+        return Placement(_CUDA_BACKENDS[kinds[0]](gpu(home)), None)
     requested = os.environ.get("FUSER_DEVICE") or None if requested is None else requested
     kind, which = _default() if requested is None else _parse(requested)
     torch = sys.modules.get("torch")
-    uses_torch = any(is_torch(array) for array, _ in tensors) if tensors else torch is not None
+    kinds = kinds or ([Kind.TORCH] if torch else [])
+    results = next((each for each in kinds if each is not Kind.NUMPY), Kind.NUMPY)
     if kind == "simulator":
         return Placement(
-            SimulatorBackend(device_named(which) if which else DEFAULT_DEVICE), uses_torch
+            SimulatorBackend(device_named(which) if which else DEFAULT_DEVICE), results
         )
     if not tensors and torch is not None and torch.cuda.is_available():
-        return Placement(TorchBackend(gpu(int(which or torch.cuda.current_device()))), False)
-    return Placement(CopyingBackend(gpu(int(which or 0))), uses_torch)
+        return Placement(TorchBackend(gpu(int(which or torch.cuda.current_device()))), None)
+    return Placement(CopyingBackend(gpu(int(which or 0))), results)
 
 
 def _parse(requested: object) -> tuple[str, str | None]:

@@ -6,7 +6,6 @@ import os
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-import numpy as np
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.dialects.func import FuncOp
 
@@ -27,7 +26,7 @@ from fuser_mlir.errors import FuserError
 from fuser_mlir.pipeline import run_passes
 from fuser_mlir.rewrites.apply_schedule import ApplySchedulePass
 from fuser_mlir.rewrites.sharding.propagate import PropagateShardingsPass, check_even
-from fuser_mlir.runtime.arrays import Argument, is_torch
+from fuser_mlir.runtime.arrays import Argument, describe_input
 from fuser_mlir.runtime.backend import Run
 from fuser_mlir.runtime.executor import Call, Executor
 from fuser_mlir.runtime.job import Job
@@ -156,4 +155,8 @@ class ShardedExecutor(Executor):
 
 
 def _is_on_host(array: Any) -> bool:
-    return isinstance(array, np.ndarray) or (is_torch(array) and array.is_cpu)
+    try:
+        info = describe_input(array).array
+    except FuserError:  # binding reports it, with its position
+        return False
+    return info is not None and info.cuda_device is None

@@ -16,7 +16,8 @@ from fuser_mlir.domain.layout import strides
 from fuser_mlir.domain.sizes import address_symbol, stride_symbol
 from fuser_mlir.domain.tensor_domain import TensorDomain
 from fuser_mlir.errors import FuserError
-from fuser_mlir.runtime.arrays import Argument, ArrayInfo
+from fuser_mlir.runtime.array_info import ArrayInfo
+from fuser_mlir.runtime.arrays import Argument
 from fuser_mlir.runtime.reference import compute_sizes
 from fuser_mlir.scheduling.device import VECTOR_BYTES
 

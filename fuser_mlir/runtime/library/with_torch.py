@@ -49,7 +49,7 @@ def _attention(
         unpadded = logsumexp[..., : rows[-1]].reshape(rows)
         return [output.reshape(*rows, -1), unpadded, seed, seed.new_zeros(())]
     if options.dropout_p and query.is_cuda:
-        refuse_capture(torch)
+        refuse_capture(torch.cuda.is_current_stream_capturing())
     for at, number in enumerate(draw_on_host() if options.dropout_p else ()):
         seed[at] = number
     query, key, value, bias = map(_widened, (query, key, value, bias))

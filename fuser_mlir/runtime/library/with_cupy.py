@@ -1,0 +1,17 @@
+"""The library functions for CuPy's arrays."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from fuser_mlir.runtime.generators import State
+from fuser_mlir.runtime.library import attention
+from fuser_mlir.runtime.library.with_numpy import Function, numpy_like_functions
+
+
+def cupy_functions(cupy: Any, draw: Callable[[], State]) -> dict[str, Function]:
+    def uniform(seed: Any, like: Any) -> Any:
+        return cupy.random.default_rng(hash(tuple(seed.tolist())) % (1 << 63)).random(like.shape)
+
+    return numpy_like_functions(attention.Arrays(cupy, uniform), draw, multiplies=(np.float16,))
