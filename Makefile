@@ -8,8 +8,10 @@ INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check --ed
 demo: .venv/installed
 	$(BIN)/fuser-run examples/layer_norm.mlir
 
-# One worker for each core, so the libraries in a worker get one thread.
+# One worker for each core, so the libraries in a worker get one thread. Tests start Python often,
+# and an editable install has no bytecode until something writes it.
 test: .venv/installed-test
+	$(BIN)/python -m compileall -q fuser_mlir
 	OMP_NUM_THREADS=1 $(BIN)/python -m pytest --numprocesses logical --dist worksteal $(ARGS)
 
 # pyright reads the types of torch, which comes with the test extras.
