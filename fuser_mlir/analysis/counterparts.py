@@ -6,10 +6,10 @@ from itertools import count
 
 from xdsl.ir import SSAValue
 
-from fuser_mlir.analysis.axis_maps import lines_up, replay_map_to_operand, replay_map_to_result
+from fuser_mlir.analysis.axis_maps import crossing, lines_up
 from fuser_mlir.analysis.fusion import Fusion
 from fuser_mlir.dialects.fuser import type_of
-from fuser_mlir.domain.axes import AxisMap, IterDomain, Resize, history, substitution
+from fuser_mlir.domain.axes import AxisMap, IterDomain, substitute
 
 Counterparts = tuple[IterDomain | None, ...]
 
@@ -33,10 +33,7 @@ def counterparts(
             continue
         found[value] = carried[: len(axes)]
         for neighbour, mapping, resized in _edges(fusion, value, found):
-            moved = carried
-            if mapping is not None:
-                rebuild = substitution(mapping)
-                moved = tuple(None if axis is None else rebuild(axis) for axis in carried)
+            moved = carried if mapping is None else substitute(mapping, *carried)
             kept = moved[len(axes) :]
             cost = (
                 max(lost, sum(axis is None or axis.is_broadcast for axis in kept)),
@@ -51,15 +48,15 @@ def _edges(
     fusion: Fusion, value: SSAValue, done: dict[SSAValue, Counterparts]
 ) -> Iterator[tuple[SSAValue, AxisMap | None, bool]]:
     """Neighbours, with the map onto their axes (`None` if they are the same) and if it resizes."""
-    steps = [(op, i, op.result, replay_map_to_result) for op, i in fusion.uses(value)]
+    steps = [(op, i, op.result) for op, i in fusion.uses(value)]
     if op := fusion.definition(value):
         yield from ((sibling, None, False) for sibling in op.results if sibling not in done)
-        steps += [(op, i, source, replay_map_to_operand) for i, source in enumerate(op.operands)]
-    for op, position, neighbour, mapping in steps:
+        steps += [(op, i, source) for i, source in enumerate(op.operands)]
+    for op, position, neighbour in steps:
         if neighbour in done:
             continue
         if lines_up(op, position):
             yield neighbour, None, False
         else:
-            made = history(axis for axis in op.root(position).logical if axis is not None)
-            yield neighbour, mapping(op, position), any(isinstance(a, Resize) for a in made)
+            way = crossing(op, position)
+            yield neighbour, way.to_result if neighbour.owner is op else way.to_operand, way.resizes

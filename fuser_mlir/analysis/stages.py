@@ -12,11 +12,12 @@ from typing import NamedTuple
 
 from xdsl.ir import SSAValue
 
-from fuser_mlir.analysis.axis_maps import lines_up, read_map
+from fuser_mlir.analysis.axis_maps import Crossing, crossing, lines_up
 from fuser_mlir.analysis.fusion import Fusion
 from fuser_mlir.dialects.fuser import ReduceOp, TensorOp, domain_of
 from fuser_mlir.domain.axes import IterDomain, substitution
 from fuser_mlir.domain.canonical import canonical
+from fuser_mlir.domain.memo import by_identity
 from fuser_mlir.domain.tensor_domain import TensorDomain
 
 Axes = tuple[IterDomain, ...]
@@ -47,9 +48,14 @@ class Stage:
 
     def carry(self, axis: IterDomain, read: Read) -> IterDomain:
         """One of this stage's axes as an axis of what it reads."""
-        carried = substitution(dict(zip(self.domain.logical, read.axes, strict=True)))(axis)
-        assert carried is not None
-        return carried
+        return _carry(axis, self.domain.logical, read.axes)
+
+
+@by_identity
+def _carry(axis: IterDomain, old: Axes, new: Axes) -> IterDomain:
+    carried = substitution(dict(zip(old, new, strict=True)))(axis)
+    assert carried is not None
+    return carried
 
 
 def find_stages(
@@ -85,9 +91,12 @@ def _is_scheduled(op: TensorOp) -> bool:
 
 def _move(op: TensorOp, operand: int, axes: Axes) -> Axes:
     """Axes of an op's result as axes of an operand."""
-    if lines_up(op, operand):
-        return axes
-    rebuild = substitution(read_map(op, operand))
+    return axes if lines_up(op, operand) else _read_across(crossing(op, operand), *axes)
+
+
+@by_identity
+def _read_across(way: Crossing, *axes: IterDomain) -> Axes:
+    rebuild = substitution(way.read)
     return tuple(canonical(rebuild(axis) or axis) for axis in axes)
 
 

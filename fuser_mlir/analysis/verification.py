@@ -2,23 +2,37 @@
 
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.dialects.func import FuncOp, ReturnOp
-from xdsl.ir import Block, Operation, SSAValue
+from xdsl.ir import Attribute, Block, Operation, SSAValue
 from xdsl.utils.exceptions import DiagnosticException
 
 from fuser_mlir.analysis.named_sizes import named_sizes
 from fuser_mlir.dialects import host, loop, sched
-from fuser_mlir.dialects.attributes import Conditions, Index, Indices
-from fuser_mlir.dialects.fuser import DrawOp, TensorOp, ValueType, domain_of, type_of
+from fuser_mlir.dialects.fuser import (
+    BroadcastOp,
+    CastOp,
+    ConstantOp,
+    CopyOp,
+    DrawOp,
+    ElementwiseOp,
+    ReshapeOp,
+    TensorOp,
+    ValueType,
+    domain_of,
+    type_of,
+)
 from fuser_mlir.dialects.fuser.domain_attr import DomainAttr
+from fuser_mlir.dialects.inspection import expressions, ops_within, signature
 from fuser_mlir.dialects.locations import blame, location_of
 from fuser_mlir.dialects.program import LAUNCH, functions, read_sizes
 from fuser_mlir.domain.axes import Base, IterType
+from fuser_mlir.domain.memo import by_identity
 from fuser_mlir.domain.sizes import stride_symbol
-from fuser_mlir.domain.symbolic import Expr
 from fuser_mlir.domain.verify import verify_domain
 from fuser_mlir.errors import FuserError
 
-_Counting = loop.ForOp | loop.BindOp
+# The checks of these ops see only their types and parameters, unless they end a block.
+_PLAIN_OPS = (BroadcastOp, CastOp, ConstantOp, CopyOp, ElementwiseOp, ReshapeOp)
+_PLAIN_DIALECTS = ("arith.", "math.", "complex.", "memref.", "vector.", "loop.", "nv.")
 
 
 def verify_module(module: ModuleOp) -> None:
@@ -37,8 +51,8 @@ def verify_module(module: ModuleOp) -> None:
             _verify_fusion(function, defined | symbols)
     for kernel in functions(module):
         if not _is_fusion(kernel):
-            counters = {op.counter.data for op in kernel.walk() if isinstance(op, _Counting)}
-            _verify_counters(kernel, counters)
+            counting = ops_within(kernel, (loop.ForOp, loop.BindOp))
+            _verify_counters(kernel, {op.counter.data for op in counting})
 
 
 def bound_symbols(function: FuncOp) -> set[str]:
@@ -51,23 +65,34 @@ def bound_symbols(function: FuncOp) -> set[str]:
 def used_symbols(function: FuncOp) -> set[str]:
     """The sizes that a function's types and ops mention."""
     ops = function.body.block.ops
-    return set[str]().union(*map(_type_symbols, function.args), *map(_op_symbols, ops))
+    return set[str]().union(
+        *map(_type_symbols, function.body.block.arg_types), *map(_op_symbols, ops)
+    )
 
 
 def _verify_op(op: Operation, visible: set[SSAValue]) -> None:
     with blame(op):
         if not visible.issuperset(op.operands):
             raise FuserError(f"{op.name} uses a value before its definition, or outside its region")
+        if not op.regions:
+            is_plain = isinstance(op, _PLAIN_OPS) or op.name.startswith(_PLAIN_DIALECTS)
+            return _verify_alike_once(op) if is_plain and op.next_op else _verify_by_xdsl(op)
         if isinstance(op, FuncOp) and len(op.body.blocks) == 1 and op.get_return_op() is None:
             raise FuserError("a function ends in func.return")
-    for block in (block for region in op.regions for block in region.blocks):
-        _verify_block(block, set() if isinstance(op, FuncOp) else visible)
+        for block in (block for region in op.regions for block in region.blocks):
+            _verify_block(block, set() if isinstance(op, FuncOp) else visible)
+        _verify_by_xdsl(op)
+
+
+def _verify_by_xdsl(op: Operation) -> None:
     try:
-        with blame(op):
-            op.verify(verify_nested_ops=False)
+        op.verify(verify_nested_ops=False)
     except DiagnosticException as error:
         problem = str(error).strip().partition("\n")[0]
-        raise FuserError(f"{op.name}: {problem}", location_of(op)) from None
+        raise FuserError(f"{op.name}: {problem}") from None
+
+
+_verify_alike_once = by_identity(_verify_by_xdsl, key=lambda op: (*signature(op), *op.successors))
 
 
 def _verify_block(block: Block, outer: set[SSAValue]) -> None:
@@ -104,7 +129,7 @@ def _verify_fusion(function: FuncOp, symbols: set[str]) -> None:
         if unknown := used - symbols:
             raise FuserError(f"no input gives the size {min(unknown)} a value")
 
-    check_symbols({name for argument in function.args for name in _type_symbols(argument)})
+    check_symbols({name for argument in function.args for name in _type_symbols(argument.type)})
     for op in function.body.block.ops:
         with blame(op):
             if not isinstance(op, TensorOp | DrawOp | sched.SchedOp | ReturnOp | host.HostOp):
@@ -117,7 +142,7 @@ def _verify_fusion(function: FuncOp, symbols: set[str]) -> None:
 
 def _verify_counters(op: Operation, unbound: set[str]) -> None:
     """A loop's counter is known in its body, and a bound symbol in the rest of its block."""
-    if stray := _op_symbols(op) & unbound:
+    if stray := [name for value in expressions(op) for name in value.symbols & unbound]:
         raise FuserError(f"{op.name} uses {min(stray)} outside its scope", location_of(op))
     for block in (block for region in op.regions for block in region.blocks):
         inside = unbound - {op.counter.data} if isinstance(op, loop.ForOp) else unbound
@@ -138,22 +163,15 @@ def _stride_symbols(function: FuncOp) -> set[str]:
     }
 
 
-def _type_symbols(value: SSAValue) -> set[str]:
-    axes = value.type.logical if isinstance(value.type, ValueType) else ()
+@by_identity
+def _type_symbols(own: Attribute) -> set[str]:
+    axes = own.logical if isinstance(own, ValueType) else ()
     return {name for axis in axes for name in axis.size.symbols}
 
 
 def _op_symbols(op: Operation) -> set[str]:
-    numbers: list[Expr] = []
-    for attribute in op.properties.values():
-        if isinstance(attribute, Index):
-            numbers.append(attribute.data)
-        elif isinstance(attribute, Indices):
-            numbers += attribute.data
-        elif isinstance(attribute, Conditions):
-            numbers += [condition.value for condition in attribute.data]
-        elif isinstance(attribute, DomainAttr):
-            numbers += [number for step in attribute.data.steps for number in step.numbers]
-    return {name for number in numbers for name in number.symbols}.union(
-        *map(_type_symbols, op.results)
-    )
+    numbers = list(expressions(op))
+    if isinstance(domain := op.properties.get("domain"), DomainAttr):
+        numbers += [number for step in domain.data.steps for number in step.numbers]
+    of_types = [_type_symbols(result.type) for result in op.results]
+    return {name for number in numbers for name in number.symbols}.union(*of_types)

@@ -5,9 +5,8 @@ from __future__ import annotations
 import math
 from abc import abstractmethod
 from collections.abc import Iterable
-from typing import Any, Generic
+from typing import Any, Generic, TypeVar
 
-from typing_extensions import TypeVar
 from xdsl.ir import Data
 from xdsl.irdl import irdl_attr_definition
 from xdsl.parser import AttrParser
@@ -21,6 +20,7 @@ from fuser_mlir.dialects.expression_parser import (
     parse_list,
     parse_word,
 )
+from fuser_mlir.dialects.plain_meta import PlainMeta
 from fuser_mlir.domain.conditions import Condition
 from fuser_mlir.domain.dtypes import Number
 from fuser_mlir.domain.mesh import Mesh
@@ -33,7 +33,7 @@ def list_text(items: Iterable[object]) -> str:
     return "[" + ", ".join(map(str, items)) + "]"
 
 
-class Payload(Data[T], Generic[T]):
+class Payload(Data[T], Generic[T], metaclass=PlainMeta):
     """An attribute with a bare spelling, which an op's custom syntax uses without `#name<>`."""
 
     @classmethod

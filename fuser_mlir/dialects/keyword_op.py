@@ -19,6 +19,7 @@ from xdsl.parser import Parser, UnresolvedOperand
 from xdsl.printer import Printer
 
 from fuser_mlir.dialects.attributes import Payload
+from fuser_mlir.dialects.plain_meta import PlainMeta
 
 
 class Parameter(NamedTuple):
@@ -35,11 +36,13 @@ def parameters(op_type: type[KeywordOp]) -> dict[str, Parameter]:
     }
 
 
-class KeywordOp(IRDLOperation):
+class KeywordOp(IRDLOperation, metaclass=PlainMeta):
     LEAD: ClassVar[str | None] = None
     """The property that prints before the operands, without its name."""
     TRAILER: ClassVar[str | None] = None
     """The property that prints after the result types, as `name<value>`."""
+
+    __hash__ = object.__hash__  # xDSL's is by identity too, but runs Python code
 
     @classmethod
     def of(

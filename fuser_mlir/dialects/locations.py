@@ -1,8 +1,5 @@
 """Source locations on ops, and errors that point at them."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
-
 from xdsl.dialects.builtin import FileLineColLoc, IntAttr, StringAttr
 from xdsl.ir import Block, Operation, SSAValue
 
@@ -29,14 +26,18 @@ def schedule_error(tensor: SSAValue, problem: str) -> ScheduleError:
     return ScheduleError(f"{describe(tensor)}: {problem}", location_of(tensor))
 
 
-@contextmanager
-def blame(subject: Operation | SSAValue) -> Iterator[None]:
+class blame:
     """Gives errors that have no place yet that of an op, or the name and place of a tensor."""
-    try:
-        yield
-    except FuserError as error:
-        if error.location is None:
+
+    def __init__(self, subject: Operation | SSAValue) -> None:
+        self._subject = subject
+
+    def __enter__(self) -> None:
+        pass
+
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
+        if isinstance(error, FuserError) and error.location is None:
+            subject = self._subject
             error.location = location_of(subject)
             if isinstance(subject, SSAValue) and not error.message.startswith(describe(subject)):
                 error.message = f"{describe(subject)}: {error.message}"
-        raise

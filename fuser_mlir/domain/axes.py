@@ -9,8 +9,9 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from enum import Enum
-from functools import reduce
+from functools import cached_property, reduce
 
+from fuser_mlir.domain.memo import by_identity
 from fuser_mlir.domain.symbolic import ONE, Expr, IntLike, ceildiv, expr
 
 
@@ -28,7 +29,13 @@ def combined_type(kinds: Iterable[IterType]) -> IterType:
     return next((kind for kind in order if kind in present), IterType.BROADCAST)
 
 
-class IterDomain:
+class _Shared(type):
+    """Makes an axis once from the same parts, so that what is worked out about it is kept."""
+
+    __call__ = by_identity(type.__call__)
+
+
+class IterDomain(metaclass=_Shared):
     """The index range `[0, extent)`. `inputs` are the axes that its transform consumes."""
 
     def __init__(
@@ -50,7 +57,7 @@ class IterDomain:
         return self._hash
 
     def __eq__(self, other: object) -> bool:
-        return (
+        return self is other or (
             isinstance(other, IterDomain)
             and self._hash == other._hash
             and self._identity == other._identity
@@ -70,6 +77,7 @@ class Base(IterDomain):
         extent: IntLike,
         kind: IterType = IterType.ITERATION,
         expanded: Expr | None = None,
+        /,
     ) -> None:
         super().__init__(expr(extent), kind, (), position, expr(extent), kind.value, expanded)
         self.position = position
@@ -108,6 +116,7 @@ class Split(IterDomain):
         by_outer: bool,
         is_inner: bool,
         quotient: Expr | None = None,
+        /,
     ) -> None:
         other = ceildiv(source.extent, factor) if quotient is None else quotient
         self.outer_extent, self.inner_extent = (factor, other) if by_outer else (other, factor)
@@ -119,7 +128,7 @@ class Split(IterDomain):
         self.quotient = None if is_implied else quotient  # a wrong one stays, for the verifier
         self.divides = excess == 0 or quotient is not None
 
-    @property
+    @cached_property
     def parts(self) -> tuple[Split, Split]:
         sibling = Split(self.source, self.factor, self.by_outer, not self.is_inner, self.quotient)
         return (sibling, self) if self.is_inner else (self, sibling)
@@ -214,17 +223,16 @@ AxisMap = Mapping[IterDomain, IterDomain | None]
 
 def history(axes: Iterable[IterDomain]) -> list[IterDomain]:
     """The axes and all that they derive from, each after its inputs."""
+    return list(_history(*axes))
+
+
+@by_identity
+def _history(*axes: IterDomain) -> dict[IterDomain, None]:
     seen: dict[IterDomain, None] = {}
-
-    def visit(axis: IterDomain) -> None:
-        if axis not in seen:
-            for source in axis.inputs:
-                visit(source)
-            seen[axis] = None
-
     for axis in axes:
-        visit(axis)
-    return list(seen)
+        seen |= _history(*axis.inputs)
+        seen[axis] = None
+    return seen
 
 
 def bases(axes: Iterable[IterDomain]) -> list[Base]:
@@ -256,3 +264,10 @@ def substitution(mapping: AxisMap) -> Callable[[IterDomain], IterDomain | None]:
         return axis.with_inputs(*inputs)
 
     return rebuild
+
+
+@by_identity
+def substitute(mapping: AxisMap, *axes: IterDomain | None) -> tuple[IterDomain | None, ...]:
+    """`substitution` for a mapping that never changes and is used again and again."""
+    rebuild = substitution(mapping)
+    return tuple(axis and rebuild(axis) for axis in axes)

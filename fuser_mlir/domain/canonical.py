@@ -15,9 +15,11 @@ from fuser_mlir.domain.axes import (
     resize,
     substitution,
 )
+from fuser_mlir.domain.memo import by_identity
 from fuser_mlir.domain.symbolic import ONE, product
 
 
+@by_identity
 def canonical(axis: IterDomain) -> IterDomain:
     if axis.is_broadcast:
         return phantom(axis.extent)
@@ -36,6 +38,7 @@ def canonical(axis: IterDomain) -> IterDomain:
     return axis.with_inputs(*inputs)
 
 
+@by_identity
 def essence(axis: IterDomain | None) -> IterDomain | None:
     """What an axis walks over if broadcasts are left out. Permissively mapped axes share it."""
     if axis is None or (axis := canonical(axis)).is_broadcast:

@@ -63,6 +63,8 @@ class DType(Enum):
     def highest(self) -> int:
         return int(np.iinfo(self.numpy).max)
 
+    __hash__ = object.__hash__  # Enum's runs Python code
+
     def __str__(self) -> str:
         return self.spelling
 

@@ -14,6 +14,7 @@ from fuser_mlir.domain.axes import (
     merge_all,
     split,
 )
+from fuser_mlir.domain.memo import by_identity
 from fuser_mlir.domain.symbolic import ONE, Expr, product
 
 
@@ -29,6 +30,11 @@ class RootDomain(NamedTuple):
 
 
 def root_axes(sizes: Sequence[Expr]) -> tuple[Base, ...]:
+    return _root_axes(*sizes)
+
+
+@by_identity
+def _root_axes(*sizes: Expr) -> tuple[Base, ...]:
     return tuple(Base(position, size, IterType.ITERATION) for position, size in enumerate(sizes))
 
 
@@ -53,7 +59,8 @@ def invert(
     return known
 
 
-def reshape_root(old: Sequence[Expr], new: Sequence[Expr]) -> RootDomain:
+@by_identity
+def reshape_root(old: tuple[Expr, ...], new: tuple[Expr, ...]) -> RootDomain:
     """The plan of a reshape: each smallest run of axes with a common size is merged, then split.
 
     Axes of size 1 take no part.

@@ -40,6 +40,8 @@ class ParallelType(Enum):
     UNSWITCH = "Unswitch"
     BULK = "Bulk"
 
+    __hash__ = object.__hash__  # Enum's runs Python code
+
 
 THREAD_TYPES = (ParallelType.TIDX, ParallelType.TIDY, ParallelType.TIDZ)
 GRID_TYPES = (ParallelType.BIDX, ParallelType.BIDY, ParallelType.BIDZ)

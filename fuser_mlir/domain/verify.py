@@ -15,6 +15,7 @@ from fuser_mlir.domain.axes import (
     history,
 )
 from fuser_mlir.domain.conditions import Condition, at_most, equal
+from fuser_mlir.domain.memo import by_identity
 from fuser_mlir.domain.tensor_domain import (
     DEVICE_TYPES,
     LAUNCH_TYPES,
@@ -29,6 +30,7 @@ MAX_VECTOR_LANES = 64
 MAX_BUFFERS = 32
 
 
+@by_identity
 def verify_domain(domain: TensorDomain) -> None:
     """Raises `ScheduleError`, naming the axis, for the first rule that is broken."""
     verify_cover(domain, domain.loop, domain.logical, "loop")

@@ -7,9 +7,10 @@ from xdsl.dialects import gpu
 from xdsl.ir import Block, Operation, SSAValue
 
 from fuser_mlir.dialects import loop, nv
+from fuser_mlir.dialects.inspection import ops_within
 from fuser_mlir.domain.tensor_domain import MemoryType
 from fuser_mlir.lowering.builder import Builder, memory_of
-from fuser_mlir.lowering.kernel import Kernel, KernelPass, ops_within
+from fuser_mlir.lowering.kernel import Kernel, KernelPass
 
 _BLOCK, _GRID = 1, 2
 _SCOPES = {"block": _BLOCK, "grid": _GRID}

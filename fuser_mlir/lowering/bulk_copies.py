@@ -11,10 +11,11 @@ from dataclasses import dataclass
 from math import prod
 
 from xdsl.dialects import gpu
-from xdsl.ir import SSAValue
+from xdsl.ir import Operation, SSAValue
 
 from fuser_mlir.analysis.stages import Stage
 from fuser_mlir.dialects import loop, nv
+from fuser_mlir.dialects.inspection import ops_within
 from fuser_mlir.dialects.locations import blame, schedule_error
 from fuser_mlir.domain.conditions import Condition, equal
 from fuser_mlir.domain.dtypes import DType
@@ -22,7 +23,7 @@ from fuser_mlir.domain.symbolic import ONE, ZERO, Expr, Monomial, of_atom, produ
 from fuser_mlir.domain.tensor_domain import LAUNCH_TYPES, THREAD_TYPES, MemoryType, ParallelType
 from fuser_mlir.errors import ScheduleError
 from fuser_mlir.lowering.builder import Builder, alloca, dtype_of, memory_of
-from fuser_mlir.lowering.kernel import Kernel, KernelPass, alignment_of, erase, ops_within
+from fuser_mlir.lowering.kernel import Kernel, KernelPass, alignment_of, erase
 
 GRANULE = 16
 """Sizes and addresses of bulk copies are multiples of this many bytes."""
@@ -151,7 +152,7 @@ class BulkCopiesPass(KernelPass):
             commits[commit.buffer].append(commit)
         barriers = {buffer: _Barriers(kernel, own) for buffer, own in commits.items()}
         upcoming: dict[SSAValue, tuple[_Barriers, Expr]] = {}  # by buffer: its next commit
-        for op in reversed(list(kernel.body.walk())):
+        for op in reversed(ops_within(kernel.body, Operation)):
             if isinstance(op, loop.CommitOp | loop.WaitOp):
                 builder, own = Builder.ahead_of(op), barriers[op.buffer]
                 operands = [own.memory, builder.index(op.slot.data, DType.I32)]

@@ -16,6 +16,7 @@ from dataclasses import dataclass
 from xdsl.ir import Block, Operation, SSAValue
 
 from fuser_mlir.dialects import loop
+from fuser_mlir.dialects.inspection import expressions, ops_within
 from fuser_mlir.domain.conditions import less
 from fuser_mlir.domain.symbolic import ZERO, Expr, expr, symbol
 from fuser_mlir.domain.tensor_domain import MemoryType, ParallelType
@@ -24,12 +25,11 @@ from fuser_mlir.lowering.builder import Builder, dtype_of, memory_of
 from fuser_mlir.lowering.kernel import (
     Kernel,
     KernelPass,
+    Op,
     accesses_of,
     enclosing_loops,
     erase,
-    expressions,
     move_ops,
-    ops_within,
     substitute_counters,
 )
 
@@ -42,10 +42,13 @@ class _Ring:
     ) -> None:
         self.kernel, self.declaration, self.outer, self.depth = kernel, declaration, outer, depth
         self.buffer, self.counter = declaration.buffer, symbol(outer.counter.data)
-        self._fetch_loop = outer.clone(value_mapper=(copies := {}))
+        fetching = _needed_for(outer, lambda op: _fills(op, self.buffer))
+        self._fetch_loop = _clone_only(outer, {declaration, *fetching}, copies := {})
         self._fetched = copies[self.buffer]
-        _keep_effects(self._fetch_loop, lambda op: _fills(op, self._fetched))
-        _keep_effects(outer, lambda op: not _fills(op, self.buffer))
+        working = _needed_for(outer, lambda op: not _fills(op, self.buffer))
+        for op in reversed(ops_within(outer.body, Operation)):
+            if op not in working:
+                erase(op)
         self._prologue = Builder.ahead_of(outer)
         declaration.detach()
         self._prologue.add(declaration)
@@ -138,20 +141,27 @@ def _fills(op: Operation, buffer: SSAValue) -> bool:
     return isinstance(op, loop.StoreOp) and op.buffer is buffer
 
 
-def _keep_effects(root: loop.ForOp, is_wanted: Callable[[Operation], bool]) -> None:
-    """Erases the other effects within a loop, and whatever only they needed."""
+def _needed_for(root: loop.ForOp, is_wanted: Callable[[Operation], bool]) -> set[object]:
+    """Some of the effects within a loop, with the ops that they need and that they lie in."""
+    needed: set[object] = set()
     used_symbols: set[str] = set()
-    for op in reversed(list(root.body.walk())):
-        if op.regions:
-            needed = any(region.block.first_op for region in op.regions)
-        elif isinstance(op, loop.BindOp):
-            needed = op.counter.data in used_symbols
+    for op in reversed(ops_within(root.body, Operation)):
+        if isinstance(op, loop.BindOp):
+            is_needed = op.counter.data in used_symbols
         else:
-            needed = any(r.first_use for r in op.results) if op.results else is_wanted(op)
-        if needed:
+            is_needed = op in needed if op.results or op.regions else is_wanted(op)
+        if is_needed:
+            needed.update([op, op.parent_op(), *(operand.owner for operand in op.operands)])
             used_symbols.update(name for value in expressions(op) for name in value.symbols)
-        else:
-            erase(op)
+    return needed
+
+
+def _clone_only(op: Op, kept: set[object], copies: dict[SSAValue, SSAValue]) -> Op:
+    """A copy of an op whose regions hold only the ops in `kept`."""
+    copy = op.clone_without_regions(copies)
+    for old, new in zip(op.regions, copy.regions, strict=True):
+        new.add_block(Block(_clone_only(o, kept, copies) for o in old.block.ops if o in kept))
+    return copy
 
 
 @dataclass(frozen=True)

@@ -7,12 +7,13 @@ from xdsl.ir import SSAValue
 from fuser_mlir.dialects import nv
 from fuser_mlir.dialects.attributes import Int, Words
 from fuser_mlir.dialects.fuser import TensorOp
+from fuser_mlir.dialects.inspection import ops_within
 from fuser_mlir.dialects.locations import blame
 from fuser_mlir.dialects.program import LAUNCH, USER, functions, main_function, scheduler_of
 from fuser_mlir.domain.symbolic import ONE
 from fuser_mlir.domain.tensor_domain import GRID_TYPES, THREAD_TYPES, ParallelType
 from fuser_mlir.errors import FuserError
-from fuser_mlir.lowering.kernel import geometry_of, ops_within
+from fuser_mlir.lowering.kernel import geometry_of
 
 SIZE_PARAMETERS = "nv.sizes"
 """On a `gpu.func`: the symbols that its trailing `index` arguments stand for."""

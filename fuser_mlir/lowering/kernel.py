@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from abc import abstractmethod
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import TypeVar
 
@@ -15,6 +15,7 @@ from xdsl.passes import ModulePass
 
 from fuser_mlir.dialects import loop
 from fuser_mlir.dialects.attributes import Bindings, Conditions, Index, Indices, Int
+from fuser_mlir.dialects.inspection import ops_within
 from fuser_mlir.dialects.locations import blame
 from fuser_mlir.dialects.program import ALIGNMENT, LAUNCH, consult_sizes, functions
 from fuser_mlir.domain.facts import Facts
@@ -46,9 +47,8 @@ class Kernel:
         self.facts: Facts = self.sizes.facts()
         for kind, name in loop.HARDWARE_IDS.items():
             self.facts.declare_index(name.text, self.geometry.get(kind, ONE))
-        for op in self.function.walk():
-            if isinstance(op, loop.ForOp | loop.BindOp):
-                self.facts.declare_index(op.counter.data, op.below.data)
+        for op in ops_within(self.function, (loop.ForOp, loop.BindOp)):
+            self.facts.declare_index(op.counter.data, op.below.data)
 
     def counter(self, extent: IntLike) -> Expr:
         """The counter for a new loop; 0 if that would be its only value."""
@@ -78,10 +78,6 @@ class KernelPass(ModulePass):
                         self.run(Kernel(function, sizes, device_of(op)))
 
 
-def ops_within(root: Operation | Block, op_type: type[Op]) -> list[Op]:
-    return [op for op in root.walk() if isinstance(op, op_type)]
-
-
 def enclosing_loops(op: Operation) -> Iterator[loop.ForOp]:
     """Innermost first."""
     parent = op.parent_op()
@@ -106,19 +102,8 @@ def alignment_of(buffer: SSAValue) -> int:
     return given.data if isinstance(given, Int) else dtype_of(buffer).itemsize
 
 
-def expressions(op: Operation) -> Iterable[Expr]:
-    """The symbolic integers among an op's own parameters."""
-    for attribute in op.properties.values():
-        if isinstance(attribute, Index):
-            yield attribute.data
-        elif isinstance(attribute, Indices):
-            yield from attribute.data
-        elif isinstance(attribute, Conditions):
-            yield from (condition.value for condition in attribute.data)
-
-
 def substitute_counters(root: Operation, values: Mapping[str, IntLike]) -> None:
-    for op in root.walk():
+    for op in ops_within(root, Operation):
         for name, attribute in op.properties.items():
             if isinstance(attribute, Index):
                 op.properties[name] = Index(attribute.data.substitute(values))

@@ -9,9 +9,10 @@ from dataclasses import dataclass
 from xdsl.ir import Block, Operation, SSAValue
 
 from fuser_mlir.dialects import loop, nv
+from fuser_mlir.dialects.inspection import ops_within
 from fuser_mlir.domain.tensor_domain import MemoryType
 from fuser_mlir.lowering.builder import Builder, dtype_of, lanes_of, memory_of
-from fuser_mlir.lowering.kernel import Kernel, KernelPass, ops_within
+from fuser_mlir.lowering.kernel import Kernel, KernelPass
 
 MIN_ELEMENTS = 16
 """Widening fewer costs too few registers to be worth an instruction."""

@@ -13,10 +13,10 @@ from xdsl.passes import ModulePass
 
 from fuser_mlir.dialects import host
 from fuser_mlir.dialects.fuser import type_of
+from fuser_mlir.dialects.inspection import ops_within
 from fuser_mlir.dialects.program import consult_sizes, functions, main_function
 from fuser_mlir.domain.conditions import at_most
 from fuser_mlir.domain.symbolic import product
-from fuser_mlir.lowering.kernel import ops_within
 
 BACKWARDS = "nv.backwards"
 """On a kernel: `bid.x` counts down."""

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from xdsl.dialects import gpu
 
 from fuser_mlir.dialects import loop, nv
+from fuser_mlir.dialects.inspection import ops_within
 from fuser_mlir.domain.conditions import Condition
 from fuser_mlir.domain.facts import Facts
 from fuser_mlir.domain.symbolic import Expr
@@ -17,7 +18,6 @@ from fuser_mlir.lowering.kernel import (
     enclosing_loops,
     erase,
     move_ops,
-    ops_within,
 )
 
 _UNSWITCHED = (ParallelType.UNROLL, ParallelType.UNSWITCH)

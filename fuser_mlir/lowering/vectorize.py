@@ -14,6 +14,7 @@ from xdsl.ir import Block, Operation, Region, SSAValue
 
 from fuser_mlir.dialects import loop
 from fuser_mlir.dialects.attributes import Conditions
+from fuser_mlir.dialects.inspection import expressions, ops_within
 from fuser_mlir.domain.conditions import Condition
 from fuser_mlir.domain.symbolic import Expr, expr, symbol
 from fuser_mlir.domain.tensor_domain import MemoryType, ParallelType
@@ -23,9 +24,7 @@ from fuser_mlir.lowering.kernel import (
     KernelPass,
     alignment_of,
     erase,
-    expressions,
     move_ops,
-    ops_within,
 )
 from fuser_mlir.lowering.unswitch import extreme
 from fuser_mlir.lowering.vector_windows import Window, find_windows

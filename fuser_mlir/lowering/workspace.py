@@ -5,13 +5,14 @@ from xdsl.ir import SSAValue
 
 from fuser_mlir.dialects import host
 from fuser_mlir.dialects.fuser import TensorType
+from fuser_mlir.dialects.inspection import ops_within
 from fuser_mlir.dialects.program import main_function
 from fuser_mlir.domain.axes import Base
 from fuser_mlir.domain.dtypes import DType
 from fuser_mlir.domain.symbolic import ONE, Expr
 from fuser_mlir.domain.tensor_domain import MemoryType
 from fuser_mlir.lowering.builder import Builder, buffer_type
-from fuser_mlir.lowering.kernel import Kernel, ops_within
+from fuser_mlir.lowering.kernel import Kernel
 
 
 def add_workspace(kernel: Kernel, size: Expr, dtype: DType) -> SSAValue:

@@ -16,6 +16,7 @@ from fuser_mlir.dialects.expression_parser import parse_expr, parse_list, parse_
 from fuser_mlir.domain.axes import Base, IterType, broadcast_axis
 from fuser_mlir.domain.dtypes import DTYPE_BY_SPELLING, DType
 from fuser_mlir.domain.limits import MAX_RANK
+from fuser_mlir.domain.memo import by_identity
 from fuser_mlir.domain.symbolic import Expr
 from fuser_mlir.errors import FuserError
 
@@ -78,7 +79,7 @@ class TensorType(ValueType):
     def of(axes: Sequence[Base], dtype: DType) -> TensorType:
         if len(axes) > MAX_RANK:
             raise FuserError(f"a tensor has at most {MAX_RANK} axes, not {len(axes)}")
-        return TensorType(Description(tuple(a.at(p) for p, a in enumerate(axes)), dtype))
+        return _tensor_type(dtype, *axes)
 
     @classmethod
     def parse_bare(cls, parser: AttrParser) -> Description:
@@ -88,6 +89,11 @@ class TensorType(ValueType):
 
     def text(self) -> str:
         return f"{list_text(map(_axis_text, self.logical))}, {self.dtype}"
+
+
+@by_identity
+def _tensor_type(dtype: DType, *axes: Base) -> TensorType:
+    return TensorType(Description(tuple(a.at(p) for p, a in enumerate(axes)), dtype))
 
 
 @irdl_attr_definition
@@ -114,9 +120,9 @@ class ScalarType(ValueType):
 
 
 def type_of(value: SSAValue) -> ValueType:
-    if not isinstance(value.type, ValueType):
-        raise FuserError(f"expected a !fuser.tv or a !fuser.scalar, not {value.type}")
-    return value.type
+    if not isinstance(own := value.type, ValueType):
+        raise FuserError(f"expected a !fuser.tv or a !fuser.scalar, not {own}")
+    return own
 
 
 def _parse_dtype(parser: AttrParser) -> DType:
