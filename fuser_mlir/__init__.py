@@ -2,6 +2,7 @@
 
 from fuser_mlir import multidevice, pytorch_utils
 from fuser_mlir.errors import FuserError, ScheduleError
+from fuser_mlir.explanation import Explanation
 from fuser_mlir.frontend import ops
 from fuser_mlir.frontend.caches import LRUCache, LruFusionCache
 from fuser_mlir.frontend.compat.fusion_cache import FusionCache
@@ -48,6 +49,7 @@ __all__ = [
     "CommunicatorBackend",
     "CompileParams",
     "DataType",
+    "Explanation",
     "Expr",
     "FuserError",
     "Fusion",

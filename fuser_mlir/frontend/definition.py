@@ -12,6 +12,7 @@ from fuser_mlir.dialects.text import parse_module, print_module
 from fuser_mlir.domain.dtypes import DType, Number
 from fuser_mlir.domain.symbolic import symbol
 from fuser_mlir.errors import FuserError
+from fuser_mlir.explanation import Explanation
 from fuser_mlir.frontend import ops
 from fuser_mlir.frontend.compat.keywords import formerly, ignoring
 from fuser_mlir.frontend.compat.old_definition import OldDefinition
@@ -19,6 +20,7 @@ from fuser_mlir.frontend.compat.options import check_options
 from fuser_mlir.frontend.data_type import DATA_TYPE_OF, DataType, storage
 from fuser_mlir.frontend.descriptors import compute_tensor_descriptor, input_domain
 from fuser_mlir.frontend.executor_cache import FusionExecutorCache, flattened
+from fuser_mlir.frontend.explaining import explain_definition
 from fuser_mlir.frontend.fusion import Fusion, FusionGuard
 from fuser_mlir.frontend.python_source import function_source, input_source, script_source
 from fuser_mlir.frontend.recording import reports_errors, user_location
@@ -208,6 +210,13 @@ class FusionDefinition(ManualExecution, OldDefinition):
         if problem:
             raise AssertionError(problem)
         return outputs
+
+    def explain(self, inputs: Sequence[Any], *, device: object = None) -> Explanation:
+        """How the fusion runs for these inputs, and why. On a GPU it is timed as well.
+
+        Neither the inputs nor the random number generator change.
+        """
+        return explain_definition(self, inputs, device)
 
     def repro_script_for(self, inputs: Sequence[Any] | None = None) -> str:
         """A script that builds the fusion and, given inputs, runs it on random ones like them."""

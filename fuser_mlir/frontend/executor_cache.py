@@ -64,11 +64,15 @@ class FusionExecutorCache:
         try:
             return self._executor.run(flattened(inputs), device)
         except FuserError as error:
-            check_device_kind(device)
-            if error.location is not None:
-                _, sizes = self._executor.bind(flattened(inputs), device)
-                self._fusion._recording.explain(error, sizes)
+            self._reword(error, inputs, device)
             raise
+
+    def _reword(self, error: FuserError, inputs: Sequence[Any], device: object) -> None:
+        """Puts an error of a call in the script's terms."""
+        check_device_kind(device)
+        if error.location is not None:
+            _, sizes = self._executor.bind(flattened(inputs), device)
+            self._fusion._recording.explain(error, sizes)
 
     @cached_property
     def _index_check(self) -> IndexCheck:

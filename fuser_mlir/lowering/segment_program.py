@@ -72,7 +72,7 @@ class OpenKernel:
 
 class SegmentProgram:
     def __init__(self, module: ModuleOp, call: host.CallOp, segment: FuncOp, sizes: Sizes) -> None:
-        self._module, self._call = module, call
+        self._module, self._call, self._launches = module, call, 0
         self.segment, self.sizes, self.device = segment, sizes, device_of(module)
         self.on_host: dict[SSAValue, SSAValue] = dict(
             zip(segment.args, call.arguments, strict=True)
@@ -136,6 +136,8 @@ class SegmentProgram:
         scheduler = scheduler_of(self.segment) or USER
         taken = {function.sym_name.data for function in functions(self._module)}
         stem = kernel_stem(self._module, scheduler, Fusion.of(self.segment).ops)
+        self._launches += 1
+        stem += f"_part{self._launches}" if self._launches > 1 else ""
         name = next(name for n in range(len(taken) + 1) if (name := f"{stem}_k{n}") not in taken)
         function = FuncOp(name, (list(map(_parameter_type, arguments)), ()), visibility="private")
         function.location = self.segment.location

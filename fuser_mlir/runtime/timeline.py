@@ -7,7 +7,7 @@ from math import prod
 from typing import Any, NamedTuple
 
 from fuser_mlir.runtime.arrays import describe_input
-from fuser_mlir.runtime.backend import Action, Backend, Slots, evaluated
+from fuser_mlir.runtime.backend import Action, Backend, Run, Slots, evaluated
 from fuser_mlir.runtime.driver import checked
 from fuser_mlir.runtime.executor import Call, Executor
 from fuser_mlir.runtime.gpu_backends import GpuBackend
@@ -31,12 +31,22 @@ class Timeline(NamedTuple):
     host_seconds: float
 
 
-class _Clock:
-    """Marks are CUDA events on a GPU, and the host's time on the simulator."""
+class Clock:
+    """Its marks are CUDA events on a GPU, and the host's time on the simulator."""
 
     def __init__(self, backend: Backend) -> None:
         self._backend = backend if isinstance(backend, GpuBackend) else None
         self._marks: list[Any] = []
+
+    def timing(self, step: Step, action: Action) -> Action:
+        """The step's action, between two marks if it is a launch or a library call."""
+
+        def timed(slots: Slots) -> None:
+            self.mark()
+            action(slots)
+            self.mark()
+
+        return timed if isinstance(step, Launch | LibraryCall) else action
 
     def mark(self) -> None:
         if self._backend is None:
@@ -45,33 +55,44 @@ class _Clock:
             self._marks.append(event := checked(cuda.cuEventCreate(0)))
             checked(cuda.cuEventRecord(event, self._backend.stream_getter()()))
 
-    def read(self) -> list[float]:
-        """Waits for the marks, and gives the seconds from the first to each."""
-        marks = self._marks
+    def read(self) -> list[tuple[float, float]]:
+        """Waits for the marks, and takes them in pairs, as seconds since the first."""
+        marks, self._marks = self._marks, []
         if self._backend is None or not marks:
-            return [mark - marks[0] for mark in marks]
-        with self._backend.gpu.current() as cuda:
-            checked(cuda.cuEventSynchronize(marks[-1]))
-            times = [checked(cuda.cuEventElapsedTime(marks[0], mark)) / 1e3 for mark in marks]
-            for mark in marks:
-                cuda.cuEventDestroy(mark)
-        return times
+            times = [mark - marks[0] for mark in marks]
+        else:
+            with self._backend.gpu.current() as cuda:
+                checked(cuda.cuEventSynchronize(marks[-1]))
+                times = [checked(cuda.cuEventElapsedTime(marks[0], mark)) / 1e3 for mark in marks]
+                for mark in marks:
+                    cuda.cuEventDestroy(mark)
+        return list(zip(times[::2], times[1::2], strict=True))
+
+
+def prepare_wrapped(
+    executor: Executor, call: Call, inputs: Sequence[Any], wrap: Callable[[Step, Action], Action]
+) -> Run:
+    """What the executor would run, with each step's action replaced by what `wrap` makes of it."""
+    backend, wrapped = call.placement.backend, copy.copy(call.placement.backend)
+
+    def action(step: Step, sizes: Mapping[str, int]) -> Action:
+        return wrap(step, backend.action(step, sizes))
+
+    vars(wrapped)["action"] = action
+    placement = call.placement._replace(backend=wrapped)
+    return executor.prepare(call._replace(placement=placement), inputs)
 
 
 def run_timed(executor: Executor, inputs: Sequence[Any], device: object) -> Timeline:
     began = time.perf_counter()
     call = executor.latest = executor.resolve(inputs, device)
-    backend = call.placement.backend
-    clock, timed = _Clock(backend), copy.copy(backend)
-    vars(timed)["action"] = _between_marks(backend.action, clock)
-    run = executor.prepare(call._replace(placement=call.placement._replace(backend=timed)), inputs)
+    clock = Clock(call.placement.backend)
+    run = prepare_wrapped(executor, call, inputs, clock.timing)
     compiled = time.perf_counter()
     outputs = run(inputs)
     returned = time.perf_counter()
-    times = iter(clock.read())
-    spans = [
-        Span(step, next(times), next(times), *moved) for step, *moved in _traffic(call, inputs)
-    ]
+    pairs = zip(_traffic(call, inputs), clock.read(), strict=True)
+    spans = [Span(step, *times, read, written) for (step, read, written), times in pairs]
     return Timeline(call, outputs, spans, compiled - began, returned - compiled)
 
 
@@ -83,23 +104,6 @@ def stored_bytes(value: Any) -> int:
         size for size, step in zip(array.shape, array.strides, strict=True) if step or not size
     )
     return prod(sizes) * array.dtype.itemsize
-
-
-MakeAction = Callable[[Step, Mapping[str, int]], Action]
-
-
-def _between_marks(make: MakeAction, clock: _Clock) -> MakeAction:
-    def make_timed(step: Step, sizes: Mapping[str, int]) -> Action:
-        action = make(step, sizes)
-
-        def timed(slots: Slots) -> None:
-            clock.mark()
-            action(slots)
-            clock.mark()
-
-        return timed if isinstance(step, Launch | LibraryCall) else action
-
-    return make_timed
 
 
 def _traffic(call: Call, inputs: Sequence[Any]) -> list[tuple[Any, int, int]]:

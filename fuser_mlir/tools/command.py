@@ -1,8 +1,10 @@
-"""What the tools share: reading a module, and failing with a message instead of a traceback."""
+"""What the tools share: files, and failing with a message instead of a traceback."""
 
 import io
 import os
+import shutil
 import sys
+import tempfile
 import traceback
 from collections.abc import Callable
 from contextlib import nullcontext
@@ -28,6 +30,22 @@ def read_text(file: str) -> tuple[str, str]:
     except UnicodeDecodeError as error:
         line = data.count(b"\n", 0, error.start) + 1
         raise FuserError(f"{name} is not UTF-8 text (line {line}): save it as UTF-8") from None
+
+
+def write_file(path: Path, text: str) -> None:
+    """A regular file is replaced at once, so that it is never half written."""
+    try:
+        if path.exists() and not path.is_file():
+            path.write_text(text, "utf-8")
+            return
+        target = path.resolve()
+        with tempfile.TemporaryDirectory(dir=target.parent) as folder:
+            (draft := Path(folder, "draft")).write_text(text, "utf-8")
+            if target.exists():
+                shutil.copymode(target, draft)
+            os.replace(draft, target)
+    except OSError as error:
+        raise FuserError(f"cannot write {path}: {error.strerror}") from None
 
 
 def load_module(text: str, name: str) -> ModuleOp:

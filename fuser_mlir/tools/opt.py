@@ -1,11 +1,8 @@
 """`fuser-opt`: runs passes on an `.mlir` file and prints IR, CUDA or PTX."""
 
 import argparse
-import os
 import re
-import shutil
 import sys
-import tempfile
 from collections.abc import Sequence
 from functools import partial
 from pathlib import Path
@@ -20,7 +17,7 @@ from fuser_mlir.pipeline import PASSES, Pipeline, flatten, parse_passes, pass_pr
 from fuser_mlir.progress import say
 from fuser_mlir.runtime.nvrtc import compile_ptx
 from fuser_mlir.scheduling.device import device_of
-from fuser_mlir.tools.command import load_module, read_text, run_command
+from fuser_mlir.tools.command import load_module, read_text, run_command, write_file
 
 _SEPARATOR = "// -----"
 
@@ -103,7 +100,7 @@ def _run(options: argparse.Namespace) -> int:
     if options.output in (None, "-"):
         sys.stdout.write(output)
     elif not failed:
-        _write(Path(options.output), output)
+        write_file(Path(options.output), output)
     return int(failed)
 
 
@@ -114,22 +111,6 @@ def _emit(module: ModuleOp, target: str) -> str:
         raise FuserError(f"-t {target} needs a fully lowered fusion: add --pass fuser-pipeline")
     source = print_cuda(module)
     return source if target == "cuda" else compile_ptx(source, device_of(module).arch)
-
-
-def _write(path: Path, text: str) -> None:
-    """A regular file is replaced at once, so that it is never half written."""
-    try:
-        if path.exists() and not path.is_file():
-            path.write_text(text, "utf-8")
-            return
-        target = path.resolve()
-        with tempfile.TemporaryDirectory(dir=target.parent) as folder:
-            (draft := Path(folder, "draft")).write_text(text, "utf-8")
-            if target.exists():
-                shutil.copymode(target, draft)
-            os.replace(draft, target)
-    except OSError as error:
-        raise FuserError(f"cannot write {path}: {error.strerror}") from None
 
 
 if __name__ == "__main__":

@@ -3,6 +3,7 @@
 import argparse
 import sys
 from collections.abc import Sequence
+from pathlib import Path
 from typing import Any
 
 from xdsl.dialects.builtin import ModuleOp
@@ -13,11 +14,12 @@ from fuser_mlir.analysis.verification import bound_symbols
 from fuser_mlir.dialects import host
 from fuser_mlir.dialects.program import main_function, read_sizes
 from fuser_mlir.errors import FuserError
+from fuser_mlir.explanation import explain
+from fuser_mlir.explanation.text import as_brief
 from fuser_mlir.pipeline import ConfigurePass, run_passes
 from fuser_mlir.runtime.executor import Executor
-from fuser_mlir.runtime.profiling import KernelProfile, profile
 from fuser_mlir.runtime.validation import run_and_compare
-from fuser_mlir.tools.command import load_module, read_text, run_command
+from fuser_mlir.tools.command import load_module, read_text, run_command, write_file
 from fuser_mlir.tools.inputs import load_arrays, load_inputs, random_inputs
 
 DEFAULT_SIZE = 128
@@ -54,6 +56,16 @@ def main(argv: Sequence[str] | None = None) -> int:
         help="cuda, cuda:N, simulator or simulator:a100 (default: a GPU if there is one)",
     )
     parser.add_argument("--accurate", action="store_true", help="use no hardware approximations")
+    parser.add_argument(
+        "--explain",
+        action="store_true",
+        help="say why each segment ends where it does, and what each scheduler answered",
+    )
+    parser.add_argument(
+        "--report",
+        metavar="OUT.html",
+        help="write that as a page, with the axis transforms, the IR after each pass and the CUDA",
+    )
     options = parser.parse_intermixed_args(argv)
     return run_command("fuser-run", lambda: _run(options), FAILURE)
 
@@ -66,15 +78,13 @@ def _run(options: argparse.Namespace) -> int:
     inputs = _inputs(module, options)
     expected = _expected(function, options)
     executor = Executor(module, approximate=not options.accurate)
-    call = executor.resolve(inputs, options.device)
-    print(f"device: {call.placement.backend.name}")
-    if names := sorted(bound_symbols(function)):
-        print("sizes:", ", ".join(f"{name}={call.sizes[name]}" for name in names))
+    explanation = explain(executor, inputs, options.device)
+    print(explanation if options.explain else as_brief(explanation), flush=True)
+    if options.report:
+        write_file(Path(options.report), explanation.to_html())
     outputs, problem = run_and_compare(
         function, inputs, lambda: executor.run(inputs, options.device), expected
     )
-    for number, kernel in enumerate(profile(call, inputs, executor.signature.scalars)):
-        print(f"kernel {number}: {_describe(kernel)}")
     if problem:
         print(f"MISMATCH in {problem}")
         return MISMATCH
@@ -108,20 +118,6 @@ def _expected(function: FuncOp, options: argparse.Namespace) -> list[Any] | None
             f"the fusion has {count} output(s), but --expect got {len(options.expect)} file(s)"
         )
     return load_arrays(options.expect, returned.operands)
-
-
-def _describe(kernel: KernelProfile) -> str:
-    image = kernel.image
-    facts = [f"scheduler {image.scheduler}", f"grid {kernel.grid}", f"block {image.block}"]
-    if image.cluster > 1:
-        facts.append(f"cluster {image.cluster}")
-    facts += [f"{kernel.registers} registers", f"{image.shared_bytes} B shared"]
-    if kernel.seconds is not None:
-        facts += [
-            f"{kernel.seconds * 1e6:.1f} us",
-            f"{kernel.bytes / kernel.seconds / 1e9:.0f} GB/s",
-        ]
-    return f"{image.name}\n  " + ", ".join(facts)
 
 
 if __name__ == "__main__":

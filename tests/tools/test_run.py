@@ -40,12 +40,12 @@ def test_reports_the_device_the_sizes_and_each_kernel(fuser_run):
     out = fuser_run("-", "--sizes", "M=7", "--sizes", "N=9", stdin=SUBTRACT).out
     assert re.match(r"device: .+\nsizes: M=7, N=9\nkernel 0: ", out)
     assert re.search(r"scheduler \w+, grid \(.*\), block \(.*\), [1-9]\d* registers", out)
-    assert bool(re.search(r"[\d.]+ us, \d+ GB/s", out)) == bool(gpu_count())
+    assert bool(re.search(r"[\d.]+ us, [\d,]+ GB/s", out)) == bool(gpu_count())
 
 
 def test_the_simulator_can_be_asked_for(fuser_run):
     out = fuser_run("f.mlir", "a.npy", "b.npy", "--device", "simulator").out
-    assert out.startswith("device: simulator\nsizes: M=3, N=5\n")
+    assert out.startswith("device: simulator (sm_90)\nsizes: M=3, N=5\n")
 
 
 @pytest.mark.parametrize("stored", [B, np.asfortranarray(B), B.astype(">f4")])
@@ -166,3 +166,18 @@ def test_segmented_ir_is_refused(fuser_run, fuser_opt):
     segmented = fuser_opt("f.mlir", "-p", "configure{sizes=M=3,N=5},concretize,segment").out
     status, _, err = fuser_run("-", stdin=segmented)
     assert status == 2 and "already segmented" in err
+
+
+def test_explain_gives_the_lines_of_the_file_and_still_checks(fuser_run):
+    Path("f.mlir").write_bytes(("\ufeff// é\n" + SUBTRACT).replace("\n", "\r\n").encode())
+    status, out, _ = fuser_run("f.mlir", "a.npy", "b.npy", "--explain")
+    assert status == 0 and out.endswith("match the reference evaluator\n")
+    assert "f.mlir:6  sub  %y = fuser.sub %a, %b : !fuser.tv<[M, N], f32>\n" in out
+    assert "180 B, just the inputs and outputs" in out
+
+
+def test_the_report_is_written_or_the_reason_is_given(fuser_run):
+    assert fuser_run("f.mlir", "a.npy", "b.npy", "--report", "out.html").status == 0
+    assert "<h1>f</h1>" in Path("out.html").read_text()
+    status, _, err = fuser_run("f.mlir", "a.npy", "b.npy", "--report", "absent/out.html")
+    assert status == 2 and "cannot write absent/out.html: No such file or directory" in err

@@ -45,11 +45,11 @@ class WholeFusionExecutor(Executor):
         cut = [each.name for each in passes].index(SegmentPass.name)
         self._last_rewrite, self._lowering = passes[cut - 1].name, passes[cut:]
 
-    def choose(self, inputs: Sequence[Any]) -> Any:
+    def choose(self, inputs: Sequence[Any], device: object = None) -> Any:
         """The scheduler's parameters for these inputs, or its `Refusal`."""
-        placement, sizes = self.bind(flattened(inputs))
-        device = placement.backend.device
-        choice = self._choose(super().lower(device, sizes, self._last_rewrite), device)
+        placement, sizes = self.bind(flattened(inputs), device)
+        target = placement.backend.device
+        choice = self._choose(super().lower(target, sizes, self._last_rewrite), target)
         return choice if isinstance(choice, Refusal) else choice[1]
 
     def lower(

@@ -1,0 +1,166 @@
+"""Why two segments are not one.
+
+The segmenter keeps no reasons, which would cost every compile. It stops when no two connected
+groups can merge, so putting its questions to two finished segments gets the answer that it got.
+"""
+
+from collections.abc import Iterator, Sequence
+from itertools import pairwise
+from typing import NamedTuple
+
+from xdsl.ir import SSAValue
+
+from fuser_mlir.analysis.fusion import Fusion
+from fuser_mlir.dialects.fuser import (
+    CollectiveOp,
+    LibraryOp,
+    SegmentSetOp,
+    StandaloneOp,
+    TensorOp,
+    describe,
+    type_of,
+)
+from fuser_mlir.domain.sizes import Sizes
+from fuser_mlir.explanation.choices import ask_schedulers
+from fuser_mlir.explanation.sources import mention, with_origins
+from fuser_mlir.scheduling.device import Device
+from fuser_mlir.scheduling.in_place import InPlaceScheduler
+from fuser_mlir.scheduling.scheduler import (
+    MAX_RESHAPES,
+    MAX_WORK,
+    Candidate,
+    Refusal,
+    reshapes_in_a_row,
+)
+
+
+class Obstacle(NamedTuple):
+    cause: str
+    reason: str
+    refusals: dict[str, str] = {}
+
+
+class Segmentation:
+    """A fusion and its segments, which are known by their positions in the order of execution."""
+
+    def __init__(
+        self, whole: Fusion, segments: Sequence[Fusion], sizes: Sizes, device: Device
+    ) -> None:
+        self._whole, self._segments, self._sizes, self._device = whole, segments, sizes, device
+        self._position = {op: at for at, op in enumerate(whole.ops)}
+        writers = {value: at for at, each in enumerate(segments) for value in each.outputs}
+        self._readers: dict[SSAValue, list[int]] = {}
+        self.crossing: dict[tuple[int, int], list[SSAValue]] = {}
+        """For a producer and a consumer, the tensors that pass between them."""
+        for at, segment in enumerate(segments):
+            for value in segment.inputs:
+                self._readers.setdefault(value, []).append(at)
+                if value in writers:
+                    self.crossing.setdefault((writers[value], at), []).append(value)
+        collectives = [
+            at for at in range(len(segments)) if isinstance(self._standalone(at), CollectiveOp)
+        ]
+        self._consumers: list[set[int]] = [set() for _ in segments]
+        for producer, consumer in (*self.crossing, *pairwise(collectives)):
+            self._consumers[producer].add(consumer)
+        self._later: list[set[int]] = [set() for _ in segments]
+        """All that depend on a segment, directly or not."""
+        for at, consumers in reversed(list(enumerate(self._consumers))):
+            self._later[at] = consumers.union(*(self._later[each] for each in consumers))
+
+    def pairs(self) -> list[tuple[int, int]]:
+        """Those that one might expect to be a single kernel.
+
+        They are connected, or run one after the other, or read the same tensor independently.
+        """
+        siblings = (
+            (a, b)
+            for value, readers in self._readers.items()
+            for a, b in pairwise(at for at in readers if not self._standalone(at))
+            if type_of(value).visible and b not in self._later[a]
+        )
+        found = {*self.crossing, *pairwise(range(len(self._segments))), *siblings}
+        return sorted(found, key=lambda pair: (pair[1], -pair[0]))
+
+    def obstacle(self, first: int, second: int) -> Obstacle:
+        return next(self._obstacles(first, second))
+
+    def _obstacles(self, first: int, second: int) -> Iterator[Obstacle]:
+        """Those that no other segmentation would remove come first."""
+        crossing = self.crossing.get((first, second), [])
+        for value in crossing:
+            if isinstance(op := value.owner, SegmentSetOp):
+                yield Obstacle("segment_set", f"the {mention(op)} asks for it")
+        for op in filter(None, map(self._standalone, (first, second))):
+            yield _standalone_obstacle(op)
+        if detour := [at for at in sorted(self._consumers[first]) if second in self._later[at]]:
+            yield Obstacle(
+                "cycle",
+                f"segment {detour[0]} needs segment {first} and must run before segment {second}, "
+                "so joining them would make a cycle",
+            )
+        merged = Candidate(self._merged(first, second), self._sizes, self._device)
+        if merged.fusion.updates and (problem := self._update_problem(first, second, merged)):
+            yield Obstacle("in_place", problem)
+        shared = set(self._segments[first].inputs).intersection(self._segments[second].inputs)
+        if not crossing and not any(type_of(value).visible for value in shared):
+            yield Obstacle("unrelated", "they share no tensor, so joining them saves no traffic")
+        if merged.is_too_large():
+            yield Obstacle("limit", _excess(merged.fusion))
+        if (choice := ask_schedulers(merged)).scheduler is None:
+            yield Obstacle("schedulers", "no scheduler takes both together", choice.refusals)
+        yield Obstacle(
+            "untried",
+            f"the {choice.scheduler} scheduler would take both, but the segmenter tries to join "
+            "only the nearest readers of a tensor",
+        )
+
+    def _standalone(self, at: int) -> TensorOp | None:
+        ops = self._segments[at].output_ops
+        return next((op for op in ops if isinstance(op, StandaloneOp)), None)
+
+    def _merged(self, *pair: int) -> Fusion:
+        ops = {op for at in pair for op in self._segments[at].ops}
+        outputs = [
+            value
+            for op in sorted(ops, key=self._position.__getitem__)
+            for value in op.results
+            if any(value in self._segments[at].outputs for at in pair)
+            and (value in self._whole.outputs or set(self._readers.get(value, ())) - set(pair))
+        ]
+        return Fusion(sorted(ops, key=self._position.__getitem__), outputs)
+
+    def _update_problem(self, first: int, second: int, merged: Candidate) -> str | None:
+        updates, own = self._whole.updates, merged.fusion.updates
+        start = updates.index(own[0])
+        subject = f"the {mention(own[0])} overwrites {describe(own[0].target)}"
+        if others := (self._consumers[first] | self._consumers[second]) - {first, second}:
+            return f"{subject}, which must wait until segment {min(others)} has run"
+        if updates[start : start + len(own)] != own:
+            return f"{subject}, and another update lies between the two in the fusion's order"
+        for earlier in updates[:start]:
+            if merged.fusion.uses(earlier.target):
+                return f"{subject} after {describe(earlier.target)}, whose old values it needs"
+        if isinstance(answer := InPlaceScheduler().choose(merged), Refusal):
+            reason = with_origins(answer.reason, merged.fusion)
+            return f"{subject}, and the in_place scheduler refuses both together: {reason}"
+        return None
+
+
+def _standalone_obstacle(op: TensorOp) -> Obstacle:
+    if isinstance(op, LibraryOp):
+        reason = "is a library call, whose operands and results are in memory"
+        return Obstacle("library", f"the {mention(op)} {reason}")
+    if isinstance(op, CollectiveOp):
+        reason = "sends tensors between devices, from memory to memory"
+        return Obstacle("collective", f"the {mention(op)} {reason}")
+    reason = "has kernels of its own, which take in only the elementwise ops that feed it"
+    return Obstacle("standalone", f"the {mention(op)} {reason}")
+
+
+def _excess(fusion: Fusion) -> str:
+    if (count := len(fusion.ops)) > MAX_WORK:
+        return f"together they have {count} ops, and the limit for one kernel is {MAX_WORK}"
+    if (count := reshapes_in_a_row(fusion.ops)) > MAX_RESHAPES:
+        return f"together they have {count} reshapes in a row, and the limit is {MAX_RESHAPES}"
+    return f"with what it would compute several times, one kernel would exceed {MAX_WORK} ops"

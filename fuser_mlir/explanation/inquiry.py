@@ -1,0 +1,200 @@
+"""Compiles a fusion anew while watching the passes, and gathers what they decide.
+
+A cached plan remembers none of this. The passes depend on nothing but the module, the device and
+the sizes, so they arrive at the plan that the executor runs.
+"""
+
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from functools import partial
+from typing import Any, NamedTuple
+
+from xdsl.dialects.builtin import ModuleOp
+from xdsl.ir import SSAValue
+
+from fuser_mlir.analysis.fusion import Fusion
+from fuser_mlir.analysis.labels import fusion_name, telling_labels
+from fuser_mlir.analysis.verification import bound_symbols
+from fuser_mlir.dialects import host
+from fuser_mlir.dialects.fuser import UpdateOp, describe, type_of
+from fuser_mlir.dialects.locations import location_of, set_location
+from fuser_mlir.dialects.program import functions, main_function, read_sizes, scheduler_of
+from fuser_mlir.errors import Location
+from fuser_mlir.explanation import traffic
+from fuser_mlir.explanation.boundaries import Segmentation
+from fuser_mlir.explanation.choices import Choice, ask_schedulers
+from fuser_mlir.explanation.records import Boundary, Kernel, Segment, Tensor
+from fuser_mlir.explanation.result import Explanation
+from fuser_mlir.explanation.sources import source_lines
+from fuser_mlir.pipeline import watching_passes
+from fuser_mlir.runtime.executor import Call, Executor
+from fuser_mlir.runtime.gpu_backends import GpuBackend
+from fuser_mlir.runtime.plan import Communicate, Launch, LibraryCall, Plan
+from fuser_mlir.runtime.plan_cache import Target, compile_plan
+from fuser_mlir.runtime.rehearsal import rehearse
+from fuser_mlir.scheduling.device import device_of
+from fuser_mlir.scheduling.extraction import SegmentPass, find_segments
+from fuser_mlir.scheduling.registry import AutoSchedulePass
+from fuser_mlir.scheduling.scheduler import Candidate
+
+_Sizes = Mapping[str, int]
+_WORK = Launch | LibraryCall | Communicate
+_WORK_OPS = host.LaunchOp | host.LibraryOp | host.CollectiveOp
+
+
+class _Work(NamedTuple):
+    step: _WORK
+    first_written: list[SSAValue]
+    """The allocations that no step before it has used."""
+    seconds: float | None
+
+
+class _Witness:
+    """Watches one compile."""
+
+    unsegmented: ModuleOp
+    segments: list[Fusion]
+    """Of `unsegmented`, where they still share their ops and tensors."""
+    choices: list[Choice]
+    module: ModuleOp
+
+    @contextmanager
+    def watch(self, name: str, module: ModuleOp) -> Iterator[None]:
+        self.module = module
+        if name == SegmentPass.name:
+            self.unsegmented = module.clone()
+            self.segments = find_segments(self.unsegmented)
+        elif name == AutoSchedulePass.name:
+            self._ask(module)
+        yield
+
+    def _ask(self, module: ModuleOp) -> None:
+        """Also numbers the calls by their locations, which what replaces them inherits."""
+        sizes, device, answers = read_sizes(module), device_of(module), {}
+        for function in functions(module):
+            if function.sym_visibility is not None:
+                given = scheduler_of(function)
+                candidate = Candidate(Fusion.of(function), sizes, device)
+                choice = Choice(given, None, {}) if given else ask_schedulers(candidate)
+                answers[function.sym_name] = choice
+        calls = [op for op in main_function(module).walk() if isinstance(op, host.CallOp)]
+        self.choices = [answers[call.callee.root_reference] for call in calls]
+        for number, call in enumerate(calls):
+            set_location(call, Location("segment", number, 0))
+
+
+def explain(
+    executor: Executor, inputs: Sequence[Any], device: object = None, parameters: object = None
+) -> Explanation:
+    """`parameters` are those of the scheduler that a script has named, if it has."""
+    placement, given = executor.bind(inputs, device)
+    backend, witness = placement.backend, _Witness()
+    lower = partial(executor.lower, backend.device, given)
+    with watching_passes(witness.watch):  # for a GPU in any case: NVRTC tells the registers
+        plan = compile_plan(Target(backend.device, is_simulated=False), given, lower)
+    sizes = plan.accept(given)
+    assert sizes is not None
+    timings = None
+    # Collectives would wait for ranks that may not be asking.
+    if isinstance(backend, GpuBackend) and witness.segments and not executor.takes_shards:
+        timings = rehearse(executor, Call(placement, plan, sizes), inputs)
+    work = _work_by_segment(plan, witness, timings and timings.seconds)
+    if parameters is not None:
+        witness.choices = [choice._replace(parameters=parameters) for choice in witness.choices]
+    main = main_function(witness.unsegmented)
+    returned, whole = main.get_return_op(), Fusion.of(main)
+    assert returned is not None
+    return Explanation(
+        name=fusion_name(executor.module),
+        device=f"{backend.name} (sm_{backend.device.arch})",
+        sizes={name: given[name] for name in sorted(bound_symbols(main_function(executor.module)))},
+        inputs=tuple(_tensor(value, sizes) for value in main.args),
+        outputs=tuple(_tensor(value, sizes) for value in returned.operands),
+        segments=tuple(
+            _segment(*each, sizes, backend.device.arch)
+            for each in zip(witness.segments, witness.choices, work, strict=True)
+        ),
+        boundaries=tuple(_boundaries(witness, sizes)),
+        floor_bytes=traffic.floor_bytes(whole, sizes),
+        bandwidth=timings and timings.bandwidth,
+        _lower=lower,
+    )
+
+
+def _work_by_segment(
+    plan: Plan, witness: _Witness, seconds: Sequence[float] | None
+) -> list[list[_Work]]:
+    steps = [step for step in plan.steps if isinstance(step, _WORK)]
+    ops = [op for op in main_function(witness.module).walk() if isinstance(op, _WORK_OPS)]
+    found: list[list[_Work]] = [[] for _ in witness.segments]
+    used: set[SSAValue] = set()
+    for step, op, time in zip(steps, ops, seconds or [None] * len(steps), strict=True):
+        place = location_of(op)
+        assert place is not None
+        fresh = [v for v in set(op.operands) - used if isinstance(v.owner, host.AllocOp)]
+        found[place.line].append(_Work(step, fresh, time))
+        used.update(op.operands)
+    return found
+
+
+def _segment(
+    fusion: Fusion, choice: Choice, work: Sequence[_Work], sizes: _Sizes, arch: int
+) -> Segment:
+    assert choice.scheduler is not None
+    allocated = [value for each in work for value in each.first_written]
+    fresh = [value for value in fusion.outputs if not isinstance(value.owner, UpdateOp)]
+    times = [each.seconds for each in work if each.seconds is not None]
+    return Segment(
+        scheduler=choice.scheduler,
+        parameters=choice.settings,
+        refusals=choice.refusals,
+        summary=tuple(telling_labels(fusion.ops)),
+        lines=source_lines(fusion.ops),
+        reads=tuple(_tensor(v, sizes, n) for v, n in traffic.bytes_read(fusion, sizes).items()),
+        writes=tuple(_tensor(value, sizes) for value in fusion.outputs),
+        scratch_bytes=max(
+            traffic.total_bytes(allocated, sizes) - traffic.total_bytes(fresh, sizes), 0
+        ),
+        kernels=tuple(
+            _kernel(step, time, sizes, arch) for step, _, time in work if isinstance(step, Launch)
+        ),
+        calls=tuple(
+            step.function if isinstance(step, LibraryCall) else step.communication.kind.value
+            for step, _, _ in work
+            if not isinstance(step, Launch)
+        ),
+        seconds=sum(times) if times else None,
+    )
+
+
+def _kernel(launch: Launch, seconds: float | None, sizes: _Sizes, arch: int) -> Kernel:
+    image, binary = launch.kernel, launch.kernel.compiled(arch)
+    return Kernel(
+        name=image.name,
+        grid=image.grid_for(sizes),
+        block=image.block,
+        cluster=image.cluster,
+        registers=binary.registers,
+        local_bytes=binary.spilled_bytes,
+        shared_bytes=image.shared_bytes,
+        seconds=seconds,
+        cuda=image.source,
+    )
+
+
+def _boundaries(witness: _Witness, sizes: _Sizes) -> Iterator[Boundary]:
+    module = witness.unsegmented
+    whole = Fusion.of(main_function(module))
+    segmentation = Segmentation(whole, witness.segments, read_sizes(module), device_of(module))
+    for pair in segmentation.pairs():
+        tensors = tuple(_tensor(value, sizes) for value in segmentation.crossing.get(pair, ()))
+        cause, reason, refusals = segmentation.obstacle(*pair)
+        yield Boundary(*pair, tensors, cause, reason, dict(refusals))
+
+
+def _tensor(value: SSAValue, sizes: _Sizes, count: int | None = None) -> Tensor:
+    own = type_of(value)
+    name = describe(value.owner.target if isinstance(value.owner, UpdateOp) else value)
+    shape = tuple(size.evaluate(sizes) for size in own.shape)
+    count = traffic.stored_bytes(value, sizes) if count is None else count
+    return Tensor(name, str(own.dtype), shape, count)

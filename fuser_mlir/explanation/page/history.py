@@ -1,0 +1,88 @@
+"""The IR after each pass, and what each pass changed."""
+
+import re
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from difflib import SequenceMatcher
+from itertools import pairwise
+from typing import NamedTuple
+
+from xdsl.dialects.builtin import ModuleOp
+
+from fuser_mlir.dialects.text import print_module
+from fuser_mlir.explanation.page.markup import Markup, tag
+from fuser_mlir.pipeline import PASSES, pass_progress, watching_passes
+from fuser_mlir.scheduling.registry import AutoSchedulePass
+
+_START = "as written"
+
+
+class History(NamedTuple):
+    stages: list[tuple[str, str]]
+    """The name of each pass and the text that it leaves, after that of the fusion as written."""
+    scheduled: ModuleOp
+
+
+def record_history(lower: Callable[[], ModuleOp]) -> History:
+    stages: list[tuple[str, str]] = []
+    scheduled: list[ModuleOp] = []
+
+    @contextmanager
+    def watch(name: str, module: ModuleOp) -> Iterator[None]:
+        if not stages:
+            stages.append((_START, print_module(module)))
+        yield
+        stages.append((name, print_module(module)))
+        if name == AutoSchedulePass.name:
+            scheduled.append(module.clone())
+
+    with pass_progress("writing the report"), watching_passes(watch):
+        lower()
+    return History(stages, *scheduled)
+
+
+def pass_viewer(stages: Sequence[tuple[str, str]]) -> Markup:
+    """A list of the passes, and a listing for each that changed the IR. The script shows one."""
+    entries, listings = [_entry(0, _START, None)], [_listing(0, *stages[0], None)]
+    for number, ((_, before), (name, after)) in enumerate(pairwise(stages), 1):
+        if before == after:
+            entries.append(tag("span.idle", name, title=f"No change. {_purpose(name)}"))
+            continue
+        changes = _changes(before, after)
+        entries.append(_entry(number, name, changes))
+        listings.append(_listing(number, name, after, changes))
+    return tag("div.passes", tag("nav", entries), tag("div.stages", listings))
+
+
+_Change = tuple[int, int, int, int]
+"""The range of lines that went, and the range that came."""
+
+
+def _changes(before: str, after: str) -> list[_Change]:
+    """Values are numbered anew after each pass, which is no change."""
+    old, new = (re.sub(r"%\d+|(?<=\w)_\d+\b", "", text).splitlines() for text in (before, after))
+    return [
+        each[1:] for each in SequenceMatcher(None, old, new).get_opcodes() if each[0] != "equal"
+    ]
+
+
+def _entry(number: int, name: str, changes: Sequence[_Change] | None) -> Markup:
+    gone, came = (sum(c[at + 1] - c[at] for c in changes or ()) for at in (0, 2))
+    counts = [tag("ins", f"+{came}") if came else None, tag("del", f"−{gone}") if gone else None]
+    return tag("a", tag("span", name), counts, href=f"#pass-{number}")
+
+
+def _listing(number: int, name: str, text: str, changes: Sequence[_Change] | None) -> Markup:
+    switch = tag("label", tag("input", type="checkbox"), "Only the changes")
+    return tag(
+        "article.stage",
+        tag("header", tag("h3", name), tag("p", _purpose(name)), switch if changes else None),
+        tag("pre.code", text, data_changes=" ".join(",".join(map(str, c)) for c in changes or ())),
+        id=f"pass-{number}",
+    )
+
+
+def _purpose(name: str) -> str:
+    if name == _START:
+        return "The fusion, with the sizes and the device that it is compiled for."
+    return (PASSES[name].__doc__ or "").partition("\n")[0]

@@ -1,0 +1,100 @@
+"""A card for each segment."""
+
+from collections.abc import Iterator, Mapping, Sequence
+
+from fuser_mlir.explanation import wording
+from fuser_mlir.explanation.page.graph import scheduler_badge
+from fuser_mlir.explanation.page.markup import Content, Markup, tag
+from fuser_mlir.explanation.records import Boundary, Findings, Kernel, Segment, Tensor
+
+
+def segment_card(
+    number: int, findings: Findings, trees: Content, listings: Mapping[str, int]
+) -> Markup:
+    """`listings` numbers the distinct CUDA sources."""
+    segment = findings.segments[number]
+    boundaries = [_boundary(each) for each in findings.boundaries if each.second == number]
+    scratch = f"{wording.size(segment.scratch_bytes)} of partial results, written and read back"
+    fields = {
+        "Boundaries": boundaries,
+        "Ops": _source(segment),
+        "Reads": _tensors(segment.reads),
+        "Writes": _tensors(segment.writes),
+        "Scratch": scratch if segment.scratch_bytes else None,
+        "Scheduler": list(_verdicts(segment)) if segment.kernels else None,
+        "Calls": ", ".join(segment.calls),
+        "Kernels": [_kernel(kernel, listings[kernel.cuda]) for kernel in segment.kernels],
+        "Time": wording.speed(segment, findings.bandwidth),
+    }
+    return tag(
+        "article.card",
+        tag(
+            "header",
+            tag("h3", f"Segment {number}"),
+            scheduler_badge(segment),
+            tag("span.cost", f"moves {wording.size(segment.bytes_moved)}"),
+        ),
+        tag("dl", ((tag("dt", name), tag("dd", body)) for name, body in fields.items() if body)),
+        tag("details", tag("summary", "Axis transforms"), trees, open=len(findings.segments) < 4),
+        id=f"segment-{number}",
+    )
+
+
+def _boundary(boundary: Boundary) -> Markup:
+    other = tag("a", f"segment {boundary.first}", href=f"#segment-{boundary.first}")
+    lead = (f"{wording.carried(boundary)} from ", other) if boundary.tensors else ("Beside ", other)
+    return tag(
+        f"div.boundary.{boundary.cause}",
+        tag("p", tag("span.cause", boundary.cause), tag("span.lead", lead)),
+        tag("p", boundary.reason[0].upper() + boundary.reason[1:] + "."),
+        _refusals(boundary.refusals),
+        id=f"boundary-{boundary.first}-{boundary.second}",
+    )
+
+
+def _source(segment: Segment) -> Markup:
+    rows = (
+        tag(
+            "tr",
+            tag("td.place", wording.place(line), title=line.file),
+            tag("td.ops", wording.op_list(line.ops)),
+            tag("td.text", tag("code", line.text)),
+        )
+        for line in segment.lines
+    )
+    return tag("div.scroll", tag("table.source", rows))
+
+
+def _tensors(tensors: Sequence[Tensor]) -> list[Markup]:
+    return [
+        tag(
+            "span.tensor",
+            tag("code", tensor.name),
+            tag("span", wording.tensor_type(tensor)),
+            tag("small", wording.size(tensor.bytes)),
+        )
+        for tensor in tensors
+    ]
+
+
+def _verdicts(segment: Segment) -> Iterator[Content]:
+    yield _refusals(segment.refusals)
+    settings = (
+        tag("span.fact", f"{name} ", tag("b", str(v))) for name, v in segment.parameters.items()
+    )
+    yield tag("p.accepted", tag("b", wording.scheduling(segment)), settings)
+
+
+def _refusals(refusals: Mapping[str, str]) -> Markup | None:
+    items = [tag("li", tag("b", names), f" {why}") for names, why in wording.grouped(refusals)]
+    return tag("ul.refusals", items) if items else None
+
+
+def _kernel(kernel: Kernel, listing: int) -> Markup:
+    facts = wording.launch_facts(kernel)
+    facts += [wording.duration(kernel.seconds)] if kernel.seconds else []
+    return tag(
+        "div.kernel",
+        tag("a", tag("code", kernel.name), href=f"#cuda-{listing}"),
+        tag("p", (tag("span.fact", fact) for fact in facts)),
+    )

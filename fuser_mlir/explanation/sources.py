@@ -1,0 +1,43 @@
+"""Ops and tensors in their author's terms: by the lines that they were written on."""
+
+import linecache
+import os
+import re
+from collections.abc import Iterable
+
+from fuser_mlir.analysis.fusion import Fusion
+from fuser_mlir.analysis.labels import label
+from fuser_mlir.dialects.fuser import ConstantOp, TensorOp, describe
+from fuser_mlir.dialects.locations import location_of
+from fuser_mlir.explanation.records import SourceLine
+
+
+def source_lines(ops: Iterable[TensorOp]) -> tuple[SourceLine, ...]:
+    """Constants are left out."""
+    grouped: dict[tuple[str, int], list[str]] = {}
+    for op in ops:
+        if not isinstance(op, ConstantOp):
+            place = location_of(op)
+            grouped.setdefault((place.file, place.line) if place else ("", 0), []).append(label(op))
+    for file in {file for file, _ in grouped}:
+        linecache.checkcache(file)
+    return tuple(
+        SourceLine(file, line, linecache.getline(file, line).strip().expandtabs(1), tuple(labels))
+        for (file, line), labels in sorted(grouped.items())
+    )
+
+
+def mention(op: TensorOp) -> str:
+    """`sum at model.py:12`"""
+    place = location_of(op)
+    return label(op) + (f" at {os.path.basename(place.file)}:{place.line}" if place else "")
+
+
+def with_origins(text: str, fusion: Fusion) -> str:
+    """Says where each tensor in a message comes from. A script never saw names such as `%t7`."""
+    ops = {describe(result): op for op in fusion.ops for result in op.results}
+
+    def expand(found: re.Match[str]) -> str:
+        return f"{found[0]} ({mention(ops[found[0]])})" if found[0] in ops else found[0]
+
+    return re.sub(r"%[\w$.-]*[\w$]", expand, text)

@@ -1,0 +1,57 @@
+"""The bytes that a computation must read and write, for sizes that are known."""
+
+from collections import Counter
+from collections.abc import Iterable, Mapping
+from math import prod
+
+from xdsl.ir import SSAValue
+
+from fuser_mlir.analysis.fusion import Fusion
+from fuser_mlir.dialects.fuser import (
+    ReduceOp,
+    ScalarType,
+    StandaloneOp,
+    UpdateOp,
+    type_of,
+)
+
+Sizes = Mapping[str, int]
+
+
+def stored_bytes(value: SSAValue, sizes: Sizes) -> int:
+    """Without expanded axes. A scalar is passed by value, and has none."""
+    own = type_of(value)
+    return 0 if isinstance(own, ScalarType) else _elements(value, sizes) * own.dtype.itemsize
+
+
+def bytes_read(fusion: Fusion, sizes: Sizes) -> dict[SSAValue, int]:
+    """For each input tensor, at most how much of it the outputs depend on.
+
+    Only a reduction or a standalone op needs more elements of an operand than its result has. So a
+    slice or a lookup in a table counts for its own size.
+    """
+    needed: Counter[SSAValue] = Counter({v: _elements(v, sizes) for v in fusion.outputs})
+    for op in reversed(fusion.ops):
+        own = min(sum(needed[result] for result in op.results), _elements(op.result, sizes))
+        needs_all = own and isinstance(op, ReduceOp | StandaloneOp)
+        for operand in op.operands[:1] if isinstance(op, UpdateOp) else op.operands:
+            needed[operand] += _elements(operand, sizes) if needs_all else own
+    return {
+        value: min(needed[value] * type_of(value).dtype.itemsize, stored_bytes(value, sizes))
+        for value in fusion.inputs
+        if needed[value] and not isinstance(value.type, ScalarType)
+    }
+
+
+def floor_bytes(fusion: Fusion, sizes: Sizes) -> int:
+    """Outputs that are inputs, or views of them, cost nothing."""
+    computed = Fusion(fusion.ops, [value for value in fusion.outputs if fusion.definition(value)])
+    return sum(bytes_read(computed, sizes).values()) + total_bytes(computed.outputs, sizes)
+
+
+def total_bytes(values: Iterable[SSAValue], sizes: Sizes) -> int:
+    return sum(stored_bytes(value, sizes) for value in values)
+
+
+def _elements(value: SSAValue, sizes: Sizes) -> int:
+    return prod(axis.extent.evaluate(sizes) for axis in type_of(value).visible)

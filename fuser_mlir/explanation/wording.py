@@ -1,0 +1,99 @@
+"""The phrases that the text and the page have in common."""
+
+import os
+from collections import Counter
+from collections.abc import Iterable, Mapping
+
+from fuser_mlir.dialects.program import USER
+from fuser_mlir.explanation.records import Boundary, Findings, Kernel, Segment, SourceLine, Tensor
+
+NO_KERNEL = "No kernel runs: each output is an input, a view of one, or empty."
+METHOD = (
+    "Each launch is timed with a cold L2 cache, and includes a few microseconds of latency. "
+    "The floor is the bytes that must move, at the speed of a large copy on this GPU."
+)
+UNTIMED = "Nothing was timed: that takes a GPU, and a fusion on one device."
+
+
+def count(number: int, noun: str) -> str:
+    return f"{number:,} {noun}" + "s" * (number != 1)
+
+
+def size(nbytes: float) -> str:
+    for unit, scale in (("GB", 1e9), ("MB", 1e6), ("kB", 1e3)):
+        if nbytes >= 0.9995 * scale:
+            return f"{nbytes / scale:.3g} {unit}" if nbytes < 999e9 else f"{nbytes / 1e9:,.0f} GB"
+    return f"{nbytes:.0f} B"
+
+
+def duration(seconds: float) -> str:
+    return f"{seconds * 1e3:.2f} ms" if seconds >= 1e-3 else f"{seconds * 1e6:.1f} us"
+
+
+def rate(bytes_a_second: float) -> str:
+    return f"{bytes_a_second / 1e9:,.0f} GB/s"
+
+
+def share(fraction: float) -> str:
+    return f"{fraction:.0%}" if fraction >= 0.01 else "under 1%"
+
+
+def printable(text: str) -> str:
+    """A user's text without the characters that would steer a terminal or hide other text."""
+    if text.isprintable():
+        return text
+    return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)
+
+
+def tensor_type(tensor: Tensor) -> str:
+    return f"{tensor.dtype}{list(tensor.shape)}"
+
+
+def carried(boundary: Boundary) -> str:
+    names = [tensor.name for tensor in boundary.tensors]
+    listed = ", ".join(names) if len(names) < 5 else count(len(names), "tensor")
+    return f"{listed} ({size(sum(tensor.bytes for tensor in boundary.tensors))})"
+
+
+def place(line: SourceLine) -> str:
+    return f"{os.path.basename(line.file)}:{line.line}" if line.file else "(added)"
+
+
+def op_list(labels: Iterable[str]) -> str:
+    return ", ".join(f"{n} x {name}" if n > 1 else name for name, n in Counter(labels).items())
+
+
+def census(findings: Findings) -> str:
+    kernels = sum(len(segment.kernels) for segment in findings.segments)
+    calls = sum(len(segment.calls) for segment in findings.segments)
+    parts = [count(len(findings.segments), "segment"), count(kernels, "kernel")]
+    return ", ".join(parts + [count(calls, "library call")] * bool(calls))
+
+
+def scheduling(segment: Segment) -> str:
+    return "a manual schedule" if segment.scheduler == USER else segment.scheduler
+
+
+def launch_facts(kernel: Kernel) -> list[str]:
+    facts = [f"grid {kernel.grid}", f"block {kernel.block}"]
+    facts += [f"cluster {kernel.cluster}"] * (kernel.cluster > 1)
+    spills = f"{kernel.local_bytes} B of spills and stack" if kernel.local_bytes else "no spills"
+    return [*facts, f"{kernel.registers} registers", spills, f"{kernel.shared_bytes} B shared"]
+
+
+def speed(segment: Segment, bandwidth: float | None) -> str | None:
+    """A segment's own floor counts the tensors on its boundaries, but no partial results."""
+    if not (segment.seconds and bandwidth):
+        return None
+    achieved = (segment.bytes_moved - 2 * segment.scratch_bytes) / segment.seconds
+    floor = f"{share(achieved / bandwidth)} of its memory floor"
+    note = " (a library call may be bound by its math)" * bool(segment.calls)
+    return f"{duration(segment.seconds)}, {rate(achieved)}, {floor}{note}"
+
+
+def grouped(refusals: Mapping[str, str]) -> list[tuple[str, str]]:
+    """Schedulers and their reason. Those that give the same one share an entry."""
+    names: dict[str, list[str]] = {}
+    for scheduler, reason in refusals.items():
+        names.setdefault(reason, []).append(scheduler)
+    return [(", ".join(schedulers), reason) for reason, schedulers in names.items()]
