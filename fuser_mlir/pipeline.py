@@ -11,8 +11,7 @@ from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.passes import ModulePass
 
-from fuser_mlir.analysis.verification import bound_symbols, verify_module
-from fuser_mlir.dialects.fuser import type_of
+from fuser_mlir.analysis.verification import verify_example, verify_module
 from fuser_mlir.dialects.program import consult_sizes, main_function
 from fuser_mlir.errors import FuserError
 from fuser_mlir.lowering.allocation import AllocateBuffersPass
@@ -53,16 +52,10 @@ class ConfigurePass(ModulePass):
     def apply(self, ctx: Context, op: ModuleOp) -> None:
         if self.device:
             set_device(op, device_named(self.device))
-        function = main_function(op)
-        known = bound_symbols(function)
-        extents = {size.name for argument in function.args for size in type_of(argument).shape}
+        given = parse_sizes(self.sizes)
+        verify_example(main_function(op), given)
         with consult_sizes(op) as sizes:
-            for name, value in parse_sizes(self.sizes).items():
-                if name not in known:
-                    has = f"its sizes are {', '.join(sorted(known))}" if known else "it has none"
-                    raise FuserError(f"the fusion has no run-time size {name}: {has}")
-                if value < 0 and name in extents:
-                    raise FuserError(f"{name} is the extent of an input, so it cannot be {value}")
+            for name, value in given.items():
                 if sizes.guards and sizes.example.get(name) != value:
                     raise FuserError(
                         f"{name} cannot change: passes have already relied on the sizes"

@@ -1,10 +1,18 @@
 """Verification of a module, with each failure pointing at its op."""
 
+from collections.abc import Mapping
+
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.dialects.func import FuncOp, ReturnOp
 from xdsl.ir import Attribute, Block, Operation, SSAValue
 from xdsl.utils.exceptions import DiagnosticException
 
+from fuser_mlir.analysis.attribute_checks import (
+    ON_ARGUMENT,
+    ON_FUNCTION,
+    ON_MODULE,
+    verify_attributes,
+)
 from fuser_mlir.analysis.named_sizes import named_sizes
 from fuser_mlir.dialects import host, loop, sched
 from fuser_mlir.dialects.fuser import (
@@ -26,7 +34,8 @@ from fuser_mlir.dialects.locations import blame, location_of
 from fuser_mlir.dialects.program import LAUNCH, functions, read_sizes
 from fuser_mlir.domain.axes import Base, IterType
 from fuser_mlir.domain.memo import by_identity
-from fuser_mlir.domain.sizes import stride_symbol
+from fuser_mlir.domain.mesh import DEVICE
+from fuser_mlir.domain.sizes import address_symbol, stride_symbol
 from fuser_mlir.domain.verify import verify_domain
 from fuser_mlir.errors import FuserError
 
@@ -38,6 +47,8 @@ _PLAIN_DIALECTS = ("arith.", "math.", "complex.", "memref.", "vector.", "loop.",
 def verify_module(module: ModuleOp) -> None:
     """xDSL's checks op by op, and those that it leaves out: dominance, domains and size symbols."""
     _verify_op(module, set())
+    with blame(module):
+        verify_attributes(module.attributes, ON_MODULE)
     sizes = read_sizes(module)
     # Once passes have relied on a computed size, its math is gone and its example stands for it.
     defined = {*sizes.definitions, *(sizes.example if sizes.guards else ())}
@@ -48,6 +59,9 @@ def verify_module(module: ModuleOp) -> None:
             symbols = bound_symbols(function)
             if function.sym_visibility is None:
                 defined |= symbols | _stride_symbols(function)
+                if not sizes.guards:  # or passes may have settled or renamed some of the sizes
+                    with blame(module):
+                        _verify_stated_example(function, sizes.example)
             _verify_fusion(function, defined | symbols)
     for kernel in functions(module):
         if not _is_fusion(kernel):
@@ -62,12 +76,31 @@ def bound_symbols(function: FuncOp) -> set[str]:
     return {name for name in names if name} | named_sizes(function)
 
 
+def verify_example(function: FuncOp, example: Mapping[str, int]) -> None:
+    """Raises unless these could be run-time sizes of the function."""
+    known = bound_symbols(function)
+    extents = {size.name for argument in function.args for size in type_of(argument).shape}
+    for name, value in example.items():
+        if name not in known:
+            has = f"its sizes are {', '.join(sorted(known))}" if known else "it has none"
+            raise FuserError(f"the fusion has no run-time size {name}: {has}")
+        if value < 0 and name in extents:
+            raise FuserError(f"{name} is the extent of an input, so it cannot be {value}")
+
+
 def used_symbols(function: FuncOp) -> set[str]:
     """The sizes that a function's types and ops mention."""
     ops = function.body.block.ops
     return set[str]().union(
         *map(_type_symbols, function.body.block.arg_types), *map(_op_symbols, ops)
     )
+
+
+def _verify_stated_example(function: FuncOp, example: Mapping[str, int]) -> None:
+    """`fuser.sizes` may also say where the inputs lie in memory, and which device this is."""
+    addresses = (address_symbol(argument.index).text for argument in function.args)
+    others = {DEVICE.text, *addresses, *_stride_symbols(function)}
+    verify_example(function, {name: value for name, value in example.items() if name not in others})
 
 
 def _verify_op(op: Operation, visible: set[SSAValue]) -> None:
@@ -112,8 +145,11 @@ def _verify_signature(function: FuncOp) -> None:
         raise FuserError("a fusion is one block that ends in func.return")
     if function.arg_attrs is not None and len(function.arg_attrs) != len(function.args):
         raise FuserError("arg_attrs needs one entry for each argument")
+    verify_attributes(function.attributes, ON_FUNCTION)
     for argument in function.args:
         with blame(argument):
+            if function.arg_attrs is not None:
+                verify_attributes(function.arg_attrs.data[argument.index].data, ON_ARGUMENT)
             if type_of(argument).logical != type_of(argument).visible:
                 raise FuserError("an input has no reduction axes")
             if any(axis.kind is IterType.SYMBOLIC for axis in type_of(argument).logical):
@@ -134,6 +170,7 @@ def _verify_fusion(function: FuncOp, symbols: set[str]) -> None:
         with blame(op):
             if not isinstance(op, TensorOp | DrawOp | sched.SchedOp | ReturnOp | host.HostOp):
                 raise FuserError(f"{op.name} cannot stand in a fusion")
+            verify_attributes(op.attributes, {})
             check_symbols(_op_symbols(op))
         if isinstance(op, TensorOp) and op.domain is not None:
             with blame(op.result):

@@ -13,6 +13,7 @@ from fuser_mlir.domain.symbolic import expr
 from fuser_mlir.errors import FuserError
 
 SIZES, DEFINITIONS, GUARDS = "fuser.sizes", "fuser.definitions", "fuser.guards"
+TARGET_DEVICE = "fuser.device"
 SCHEDULER = "fuser.scheduler"
 LAUNCH = "nv.launch"
 """On a kernel: the extent of each parallel type that it uses."""

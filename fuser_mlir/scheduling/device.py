@@ -5,12 +5,12 @@ from typing import NamedTuple
 from xdsl.dialects.builtin import ModuleOp
 
 from fuser_mlir.dialects.attributes import Bindings
+from fuser_mlir.dialects.program import TARGET_DEVICE
 from fuser_mlir.domain.symbolic import expr
 from fuser_mlir.errors import FuserError
 
 WARP = 32
 VECTOR_BYTES = 16
-_ATTRIBUTE = "fuser.device"
 
 
 class Device(NamedTuple):
@@ -42,15 +42,15 @@ def device_named(name: str) -> Device:
 
 
 def device_of(module: ModuleOp) -> Device:
-    attribute = module.attributes.get(_ATTRIBUTE)
+    attribute = module.attributes.get(TARGET_DEVICE)
     if not isinstance(attribute, Bindings):
         return DEFAULT_DEVICE
     fields = {name: value.offset for name, value in attribute.data}
     if fields.keys() != set(Device._fields) or min(fields.values()) < 1:
-        raise FuserError(f"{_ATTRIBUTE} needs positive values for {', '.join(Device._fields)}")
+        raise FuserError(f"{TARGET_DEVICE} needs positive values for {', '.join(Device._fields)}")
     return Device(**fields)
 
 
 def set_device(module: ModuleOp, device: Device) -> None:
     fields = tuple((name, expr(value)) for name, value in device._asdict().items())
-    module.attributes[_ATTRIBUTE] = Bindings(fields)
+    module.attributes[TARGET_DEVICE] = Bindings(fields)

@@ -11,15 +11,18 @@ from contextlib import redirect_stderr, redirect_stdout
 from itertools import groupby
 from unittest import mock
 
-import filecheck.main
 import pytest
 
 from fuser_mlir.tools import opt
 
-TOOLS = {
-    "fuser-opt": opt.main,
-    "filecheck": lambda arguments: filecheck.main.main(["filecheck", *arguments]),
-}
+
+def filecheck(arguments):
+    from filecheck.main import main  # here, so that the other tests can do without it
+
+    main(["filecheck", *arguments])
+
+
+TOOLS = {"fuser-opt": opt.main, "filecheck": filecheck}
 
 
 def pytest_collect_file(file_path, parent):
