@@ -3,7 +3,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check --editable
 
-.PHONY: demo test lint
+.PHONY: demo test lint check-install
 
 demo: .venv/installed
 	$(BIN)/fuser-run examples/layer_norm.mlir
@@ -20,6 +20,10 @@ lint: .venv/installed-test .venv/installed-lint
 	$(BIN)/ruff format --check
 	$(BIN)/pyright
 	$(BIN)/lint-imports
+
+# PACKAGE may name something to install in place of a wheel: git+file://$PWD, for example.
+check-install: .venv/installed-lint
+	$(BIN)/python .ci/check_install.py $(PACKAGE)
 
 $(BIN)/pip:
 	@$(PYTHON) -c 'import sys; sys.version_info >= (3, 11) or sys.exit("Python 3.11 or later is needed: set PYTHON")'
