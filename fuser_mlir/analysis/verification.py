@@ -31,7 +31,7 @@ from fuser_mlir.dialects.fuser import (
 from fuser_mlir.dialects.fuser.domain_attr import DomainAttr
 from fuser_mlir.dialects.inspection import expressions, ops_within, signature
 from fuser_mlir.dialects.locations import blame, location_of
-from fuser_mlir.dialects.program import LAUNCH, functions, read_sizes
+from fuser_mlir.dialects.program import LAUNCH, functions, main_function, read_sizes
 from fuser_mlir.domain.axes import Base, IterType
 from fuser_mlir.domain.memo import by_identity
 from fuser_mlir.domain.mesh import DEVICE
@@ -59,14 +59,24 @@ def verify_module(module: ModuleOp) -> None:
             symbols = bound_symbols(function)
             if function.sym_visibility is None:
                 defined |= symbols | _stride_symbols(function)
-                if not sizes.guards:  # or passes may have settled or renamed some of the sizes
-                    with blame(module):
-                        _verify_stated_example(function, sizes.example)
             _verify_fusion(function, defined | symbols)
     for kernel in functions(module):
         if not _is_fusion(kernel):
             counting = ops_within(kernel, (loop.ForOp, loop.BindOp))
             _verify_counters(kernel, {op.counter.data for op in counting})
+
+
+def verify_source(module: ModuleOp) -> None:
+    """For a module that was read from text, whose `fuser.sizes` may hold a slip."""
+    verify_module(module)
+    sizes = read_sizes(module)
+    if sizes.guards or not sizes.example:  # with guards, passes may have settled or renamed sizes
+        return
+    with blame(module):
+        main = main_function(module)
+        addresses = (address_symbol(argument.index).text for argument in main.args)
+        others = {DEVICE.text, *addresses, *_stride_symbols(main)}
+        verify_example(main, {name: v for name, v in sizes.example.items() if name not in others})
 
 
 def bound_symbols(function: FuncOp) -> set[str]:
@@ -94,13 +104,6 @@ def used_symbols(function: FuncOp) -> set[str]:
     return set[str]().union(
         *map(_type_symbols, function.body.block.arg_types), *map(_op_symbols, ops)
     )
-
-
-def _verify_stated_example(function: FuncOp, example: Mapping[str, int]) -> None:
-    """`fuser.sizes` may also say where the inputs lie in memory, and which device this is."""
-    addresses = (address_symbol(argument.index).text for argument in function.args)
-    others = {DEVICE.text, *addresses, *_stride_symbols(function)}
-    verify_example(function, {name: value for name, value in example.items() if name not in others})
 
 
 def _verify_op(op: Operation, visible: set[SSAValue]) -> None:

@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any, Self
 
-from fuser_mlir.analysis.verification import verify_module
+from fuser_mlir.analysis.verification import verify_source
 from fuser_mlir.dialects.fuser import ScalarType, TensorType, set_domain
 from fuser_mlir.dialects.text import parse_module, print_module
 from fuser_mlir.domain.dtypes import DType, Number
@@ -77,7 +77,7 @@ class FusionDefinition(ManualExecution, OldDefinition):
         if not self._recording.is_empty:
             raise FuserError("define_from_mlir needs an empty definition", user_location())
         module = parse_module(text)
-        verify_module(module)
+        verify_source(module)
         self._recording.load(module)
 
     def to_mlir(self) -> str:

@@ -12,7 +12,7 @@ from pathlib import Path
 
 from xdsl.dialects.builtin import ModuleOp
 
-from fuser_mlir.analysis.verification import verify_module
+from fuser_mlir.analysis.verification import verify_source
 from fuser_mlir.dialects.text import parse_module
 from fuser_mlir.domain.limits import MAX_FILE_BYTES
 from fuser_mlir.errors import FuserError
@@ -50,7 +50,7 @@ def write_file(path: Path, text: str) -> None:
 
 def load_module(text: str, name: str) -> ModuleOp:
     module = parse_module(text, name)
-    verify_module(module)
+    verify_source(module)
     return module
 
 

@@ -11,7 +11,7 @@ from xdsl.dialects.builtin import ModuleOp
 from xdsl.passes import ModulePass
 from xdsl.universe import Universe
 
-from fuser_mlir.analysis.verification import verify_module
+from fuser_mlir.analysis.verification import verify_source
 from fuser_mlir.dialects.text import OWN_DIALECTS
 from fuser_mlir.pipeline import PASSES
 
@@ -26,7 +26,7 @@ def _exported(own: type[ModulePass]) -> type[ModulePass]:
         name = _prefixed(own.name)
 
         def apply(self, ctx: Context, op: ModuleOp) -> None:
-            verify_module(op)  # our passes rely on more than xDSL's driver checks
+            verify_source(op)  # our passes rely on more than xDSL's driver checks
             super().apply(ctx, op)
 
     return Exported

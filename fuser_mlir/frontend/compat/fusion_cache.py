@@ -11,7 +11,7 @@ from typing import ClassVar
 from xdsl.dialects.builtin import ModuleOp
 
 from fuser_mlir.analysis.fingerprint import fingerprint
-from fuser_mlir.analysis.verification import verify_module
+from fuser_mlir.analysis.verification import verify_source
 from fuser_mlir.dialects.text import parse_module, print_module
 from fuser_mlir.errors import FuserError
 from fuser_mlir.runtime.plan_cache import forget_plans
@@ -52,7 +52,7 @@ class FusionCache:
             raise FuserError(f"{path} is not a serialized FusionCache: expected a list of strings")
         modules = [parse_module(text, f"{path}[{at}]") for at, text in enumerate(texts)]
         for module in modules:
-            verify_module(module)
+            verify_source(module)
         for module in modules:
             self._note(module)
 
