@@ -18,6 +18,7 @@ from fuser_mlir.dialects.fuser import (
     TensorOp,
 )
 from fuser_mlir.dialects.program import main_function
+from fuser_mlir.domain.op_table import Result
 
 UNNAMED = "fusion"
 """The function's name in a fusion that was given none."""
@@ -26,6 +27,8 @@ _REDUCTIONS = {"add": "sum", "mul": "prod", "welford": "var_mean"}
 _ARITHMETIC = {"add", "sub", "mul", "div", "fma", "neg", "reciprocal"}
 _SILENT = {"fuser.constant", "fuser.size", "fuser.name_size", "fuser.broadcast", "fuser.update"}
 _MAX_WORDS, _MAX_PREFIX = 3, 48
+_MOVES = 6
+"""The rank from which ops only move or convert their elements."""
 
 
 def label(op: TensorOp) -> str:
@@ -42,7 +45,7 @@ def telling_labels(ops: Iterable[TensorOp]) -> list[str]:
     Casts and views are named only where nothing else happens.
     """
     ranked = sorted((op for op in ops if op.name not in _SILENT), key=_rank)
-    computing = [op for op in ranked if _rank(op) < 5]
+    computing = [op for op in ranked if _rank(op) < _MOVES]
     return list(dict.fromkeys(map(label, computing or ranked)))
 
 
@@ -52,8 +55,10 @@ def _rank(op: TensorOp) -> int:
     if isinstance(op, GatherOp | RandomBitsOp | CatOp | PadOp):
         return 1
     if isinstance(op, ElementwiseOp):
+        if op.ROW.result is Result.BOOL or op.ROW.name == "where":
+            return 5
         return 4 if op.ROW.name in _ARITHMETIC else min(1 + op.ROW.arity, 3)
-    return 6 if isinstance(op, CastOp) else 5
+    return _MOVES + 1 if isinstance(op, CastOp) else _MOVES
 
 
 def fusion_name(module: ModuleOp) -> str:
@@ -69,6 +74,9 @@ def kernel_prefix(module: ModuleOp) -> str:
 
 def kernel_stem(module: ModuleOp, scheduler: str, ops: Iterable[TensorOp]) -> str:
     """The fusion's name, the scheduler and the most telling ops. Equal kernels get equal stems."""
-    words = [word for word in telling_labels(ops) if word != scheduler][:_MAX_WORDS]
-    stem = "_".join(filter(None, [kernel_prefix(module), scheduler, *words]))
+    words = [scheduler]
+    for word in telling_labels(ops):
+        if len(words) <= _MAX_WORDS and f"_{word}_" not in f"_{'_'.join(words)}_":
+            words.append(word)
+    stem = "_".join(filter(None, [kernel_prefix(module), *words]))
     return re.sub(r"\W", "_", stem, flags=re.ASCII)

@@ -29,7 +29,8 @@ def as_text(findings: Findings) -> str:
 def as_brief(findings: Findings) -> str:
     """Just the device, the sizes and the kernels."""
     lines, numbers = [f"device: {findings.device}"], itertools.count()
-    lines += [f"sizes: {_sizes(findings)}"] * bool(findings.sizes)
+    if findings.sizes:
+        lines.append("sizes: " + ", ".join(f"{name}={n}" for name, n in findings.sizes.items()))
     for segment in findings.segments:
         lines += [f"call: {name}" for name in segment.calls]
         for kernel in segment.kernels:
@@ -41,13 +42,9 @@ def as_brief(findings: Findings) -> str:
     return "\n".join(lines)
 
 
-def _sizes(findings: Findings) -> str:
-    return ", ".join(f"{name}={value}" for name, value in findings.sizes.items())
-
-
 def _summary(findings: Findings) -> Iterator[str]:
     yield f"{findings.name} on {findings.device}: {wording.census(findings)}"
-    yield from _field("sizes", textwrap.wrap(_sizes(findings), _WIDTH))
+    yield from _field("inputs", _tensors(findings.inputs))
     if not findings.segments:
         yield f"  {wording.NO_KERNEL}"
         return

@@ -12,7 +12,7 @@ from fuser_mlir.explanation.page.axis_trees import axis_trees
 from fuser_mlir.explanation.page.graph import segment_graph
 from fuser_mlir.explanation.page.history import pass_viewer, record_history
 from fuser_mlir.explanation.page.markup import Content, Markup, tag
-from fuser_mlir.explanation.page.segments import segment_card
+from fuser_mlir.explanation.page.segments import segment_card, tensor_chips
 from fuser_mlir.explanation.records import Findings, Kernel
 
 _POLICY = "default-src 'none'; style-src 'unsafe-inline'; script-src 'unsafe-inline'"
@@ -63,6 +63,8 @@ def _asset(name: str) -> Markup:
 def _summary(findings: Findings) -> Iterator[Content]:
     yield tag("h1", findings.name)
     yield tag("p.subtitle", f"{wording.census(findings)} on {findings.device}")
+    inputs, outputs = tensor_chips(findings.inputs), tensor_chips(findings.outputs)
+    yield tag("p.signature", inputs, " → " if outputs else None, outputs)
     if findings.segments:
         yield tag(
             "div.tiles", (tag("div", tag("b", n), tag("span", s)) for n, s in _tiles(findings))

@@ -1,6 +1,7 @@
 """Pictures of how each tensor's loops derive from its logical axes."""
 
 from collections.abc import Iterator, Mapping, Sequence
+from itertools import pairwise
 from statistics import fmean
 
 from xdsl.dialects.func import FuncOp
@@ -9,7 +10,7 @@ from xdsl.ir import SSAValue
 from fuser_mlir.analysis.fusion import Fusion
 from fuser_mlir.analysis.labels import label
 from fuser_mlir.dialects.fuser import ScalarType, definition, describe, domain_of
-from fuser_mlir.domain.axes import IterDomain, Resize, Split, bases, history
+from fuser_mlir.domain.axes import IterDomain, Resize, Split, bases
 from fuser_mlir.domain.symbolic import Expr
 from fuser_mlir.domain.tensor_domain import (
     GRID_TYPES,
@@ -18,10 +19,12 @@ from fuser_mlir.domain.tensor_domain import (
     TensorDomain,
 )
 from fuser_mlir.explanation.page.markup import Content, Markup, joined, tag
+from fuser_mlir.explanation.page.tree_layout import lay_out
 
 _Sizes = Mapping[str, int]
 _Parallel = Mapping[IterDomain, ParallelType]
-_COLUMN, _ROW, _WIDTH, _HEIGHT = 76, 54, 66, 20
+_Point = tuple[float, float]
+_COLUMN, _ROW, _WIDTH, _HEIGHT = 76, 62, 66, 20
 
 
 def axis_trees(segment: FuncOp, sizes: _Sizes) -> Markup:
@@ -87,65 +90,50 @@ def _axis_list(
 
 def _tree(leaves: Sequence[IterDomain], parallel: _Parallel, sizes: _Sizes) -> Markup:
     """Each transform is a labelled joint, with its inputs above it and its results below."""
-    at = _layout(leaves)
+    courses = lay_out(leaves)
+
+    def centre(axis: IterDomain, row: int) -> _Point:
+        return courses[axis][row] * _COLUMN, row * _ROW
+
     edges: list[Markup] = []
-    joints: dict[tuple[float, float], str] = {}
-    for axis in (each for each in at if each.inputs):
-        parts = [p for p in axis.parts if p in at] if isinstance(axis, Split) else [axis]
-        if axis == parts[0]:
-            y = max(at[source][1] for source in axis.inputs) + _ROW / 2
-            joint = fmean(at[each][0] for each in (axis.inputs if parts[1:] else parts)), y
-            joints[joint] = _transform(axis, sizes)
-            edges += [_edge(at[source], joint) for source in axis.inputs]
-            edges += [_edge(joint, at[part]) for part in parts]
-    left, right = (f(x for x, _ in at.values()) for f in (min, max))
-    width, height = right - left + _COLUMN, max(y for _, y in at.values()) + 2 * _HEIGHT
+    nodes: list[Markup] = []
+    joints: dict[_Point, str] = {}
+    for axis, course in courses.items():
+        first, last = min(course), max(course)
+        if axis in leaves:
+            nodes.append(_node(axis, *centre(axis, last), parallel, sizes))
+        if axis not in leaves or not axis.inputs:
+            nodes.append(_node(axis, *centre(axis, first), {}, sizes))
+        edges += [_edge(axis, centre(axis, r), centre(axis, r + 1)) for r in range(first, last)]
+        if axis.inputs:
+            sources = {source: centre(source, first - 1) for source in axis.inputs}
+            x = fmean(x for x, _ in sources.values())
+            joints[joint := (x, (first - 0.55) * _ROW)] = _transform(axis, sizes)
+            for source, (x, y) in sources.items():
+                edges.append(_edge(source, (x, y), (x, y + _HEIGHT / 2), joint))
+            x, y = centre(axis, first)
+            edges.append(_edge(axis, (joint[0], joint[1] + 4), (x, y - _HEIGHT / 2), (x, y)))
+    places = [centre(axis, row) for axis, course in courses.items() for row in course]
+    left, right = (f(x for x, _ in places) for f in (min, max))
+    width, height = right - left + _COLUMN, max(y for _, y in places) + 2 * _HEIGHT
     return tag(
         "svg.tree",
-        edges,
-        (tag("text.joint", text, x=x, y=y + 3) for (x, y), text in joints.items()),
-        (_node(axis, *place, parallel, sizes) for axis, place in at.items()),
+        dict.fromkeys(edges),
+        (tag("text.joint", text, x=x, y=y + 4) for (x, y), text in joints.items()),
+        nodes,
         viewBox=f"{left - _COLUMN / 2:.1f} {-_HEIGHT // 2 - 2} {width:.1f} {height:.1f}",
         width=width,
         role="img",
     )
 
 
-def _layout(leaves: Sequence[IterDomain]) -> dict[IterDomain, tuple[float, float]]:
-    """The leaves stand in the order of their derivation, so that few edges cross."""
-    axes = history(leaves)
-    level: dict[IterDomain, int] = {}
-    children: dict[IterDomain, list[IterDomain]] = {axis: [] for axis in axes}
-    for axis in axes:
-        level[axis] = max((level[source] + 1 for source in axis.inputs), default=0)
-        for source in axis.inputs:
-            children[source].append(axis)
-    order: dict[IterDomain, None] = {}
-    pending: list[IterDomain] = [*sorted(bases(leaves), key=lambda axis: -axis.position)]
-    while pending:
-        below = children[axis := pending.pop()]
-        pending += sorted(below, key=lambda part: not getattr(part, "is_inner", False))
-        order.setdefault(axis)
-    ends = [axis for axis in order if not children[axis]]
-    bottom = max(level.values())
-    at = {axis: (float(n * _COLUMN), float(bottom * _ROW)) for n, axis in enumerate(ends)}
-    for depth in reversed(range(bottom)):
-        row = [axis for axis in order if level[axis] == depth and children[axis]]
-        wanted = {axis: fmean(at[child][0] for child in children[axis]) for axis in row}
-        row.sort(key=wanted.__getitem__)
-        places: list[float] = []
-        for axis in row:
-            places.append(max([wanted[axis], *(x + _COLUMN for x in places[-1:])]))
-        shift = fmean(places) - fmean(wanted.values())
-        at |= {axis: (x - shift, float(depth * _ROW)) for axis, x in zip(row, places, strict=True)}
-    return at
-
-
-def _edge(start: tuple[float, float], end: tuple[float, float]) -> Markup:
-    (x0, y0), (x1, y1) = start, end
-    bend = min(y0 + _ROW / 2, y1)
-    curve = f"M{x0:.0f} {y0:.0f}C{x0:.0f} {bend:.0f} {x1:.0f} {y0:.0f} {x1:.0f} {bend:.0f}"
-    return tag("path", d=f"{curve}V{y1:.0f}")
+def _edge(axis: IterDomain, *points: _Point) -> Markup:
+    """Until it meets another, each logical axis has a colour, so that crossings can be followed."""
+    origin, *others = bases([axis])
+    curve = "M{:.0f} {:.0f}".format(*points[0])
+    for (x0, y0), (x1, y1) in pairwise(points):
+        curve += f"C{x0:.0f} {(y0 + y1) / 2:.0f} {x1:.0f} {(y0 + y1) / 2:.0f} {x1:.0f} {y1:.0f}"
+    return tag("path" if others else f"path.from{origin.position % 4}", d=curve)
 
 
 def _node(axis: IterDomain, x: float, y: float, parallel: _Parallel, sizes: _Sizes) -> Markup:

@@ -89,8 +89,10 @@ def _lanes(edges: Sequence[Boundary], segments: int) -> Markup:
 
     def path(edge: Boundary) -> Markup:
         x = width - _LANE - (lane[edge.first] + 0.7) * step
-        top = edge.first * (_NODE + _GAP) + _NODE * 0.7
-        bottom = edge.second * (_NODE + _GAP) + _NODE * 0.3
+        arrivals = sorted(lane[other.first] for other in edges if other.second == edge.second)
+        place = (arrivals.index(lane[edge.first]) + 1) / (len(arrivals) + 1)
+        top = edge.first * (_NODE + _GAP) + _NODE * 0.8
+        bottom = edge.second * (_NODE + _GAP) + _NODE * 0.75 * place
         line = (
             f"M{width:.1f} {top:.0f}H{x + 8:.1f}q-8 0-8 8V{bottom - 8:.0f}q0 8 8 8H{width - 2:.1f}"
         )
@@ -98,7 +100,7 @@ def _lanes(edges: Sequence[Boundary], segments: int) -> Markup:
             f"a.edge.{edge.cause}",
             tag("title", f"{edge.first} → {edge.second}, {wording.carried(edge)}: {edge.reason}"),
             tag("path", d=line),
-            tag("path.head", d=f"M{width:.1f} {bottom:.0f}l-7-4v8z"),
+            tag("path.head", d=f"M{width:.1f} {bottom:.0f}l-7-3.5v7z"),
             **_identity(edge),
         )
 

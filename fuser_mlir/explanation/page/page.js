@@ -17,6 +17,7 @@ function element(name, className, text) {
 
 function row(text, className = "") {
   const line = element("div", className, "");
+  line.style.setProperty("--hang", `${text.search(/\S|$/) + 4}ch`);
   let end = 0;
   for (const found of text.matchAll(TOKEN)) {
     const kind = Object.keys(found.groups).find(name => found.groups[name]);
@@ -31,6 +32,13 @@ const originals = new Map();
 function linesOf(listing) {
   if (!originals.has(listing)) originals.set(listing, listing.textContent.trimEnd().split("\n"));
   return originals.get(listing);
+}
+
+// The module's line holds all the guards, of which a pass adds a few at the end.
+function withoutLongStart(first, second) {
+  let same = 0;
+  while (same < first.length && first[same] === second[same]) same++;
+  return [first, second].map(text => same < 200 ? text : `${text.slice(0, 60)} \u22ef ${text.slice(same - 40)}`);
 }
 
 // With the listing `before` it, shows only what changed since.
@@ -49,8 +57,10 @@ function draw(listing, before) {
   for (const change of (listing.dataset.changes || "").split(" ").filter(Boolean)) {
     const [oldFrom, oldTo, from, to] = change.split(",").map(Number);
     addUnchanged(done, from);
-    if (before) add(linesOf(before), oldFrom, oldTo, "gone");
-    add(lines, from, to, "came");
+    const gone = before ? linesOf(before).slice(oldFrom, oldTo) : [], came = lines.slice(from, to);
+    if (gone.length && came.length) [gone[0], came[0]] = withoutLongStart(gone[0], came[0]);
+    add(gone, 0, gone.length, "gone");
+    add(came, 0, came.length, "came");
     done = to;
   }
   addUnchanged(done, lines.length);

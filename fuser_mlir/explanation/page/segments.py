@@ -18,8 +18,8 @@ def segment_card(
     fields = {
         "Boundaries": boundaries,
         "Ops": _source(segment),
-        "Reads": _tensors(segment.reads),
-        "Writes": _tensors(segment.writes),
+        "Reads": tensor_chips(segment.reads),
+        "Writes": tensor_chips(segment.writes),
         "Scratch": scratch if segment.scratch_bytes else None,
         "Scheduler": list(_verdicts(segment)) if segment.kernels else None,
         "Calls": ", ".join(segment.calls),
@@ -65,13 +65,13 @@ def _source(segment: Segment) -> Markup:
     return tag("div.scroll", tag("table.source", rows))
 
 
-def _tensors(tensors: Sequence[Tensor]) -> list[Markup]:
+def tensor_chips(tensors: Sequence[Tensor]) -> list[Markup]:
     return [
         tag(
             "span.tensor",
             tag("code", tensor.name),
             tag("span", wording.tensor_type(tensor)),
-            tag("small", wording.size(tensor.bytes)),
+            tag("small", wording.size(tensor.bytes)) if tensor.bytes else None,
         )
         for tensor in tensors
     ]
