@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from fuser_mlir.domain.axes import Base, broadcast_axis
-from fuser_mlir.domain.symbolic import expr, symbol
+from fuser_mlir.domain.symbolic import Expr, expr, symbol
 from fuser_mlir.domain.tensor_domain import TensorDomain
 from fuser_mlir.errors import FuserError
 from fuser_mlir.frontend.values import as_int
@@ -60,13 +60,20 @@ def input_domain(
         contiguity = [None if sizes[dim] == 1 else bool(as_int(contiguity or 0)) for dim in order]
     if len(contiguity) != len(sizes):
         raise FuserError(f"contiguity needs {len(sizes)} entries, not {len(contiguity)}")
-    flags = {
-        dim: None if flag is None or sizes[dim] == 1 else bool(as_int(flag))
-        for dim, flag in zip(order, contiguity, strict=True)
-    }
     extents = [
         symbol(f"{name}_{dim}") if size == -1 else expr(size) for dim, size in enumerate(sizes)
     ]
+    return strided_domain(extents, contiguity, stride_order)
+
+
+def strided_domain(
+    extents: Sequence[Expr], contiguity: Sequence[bool | None], stride_order: Sequence[int]
+) -> TensorDomain:
+    order = memory_order(stride_order, len(extents))
+    flags = {
+        dim: None if flag is None or extents[dim] == 1 else bool(as_int(flag))
+        for dim, flag in zip(order, contiguity, strict=True)
+    }
     logical = tuple(
         broadcast_axis(dim, extent) if flags[dim] is None else Base(dim, extent)
         for dim, extent in enumerate(extents)

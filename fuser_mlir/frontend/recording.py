@@ -41,6 +41,7 @@ Op = TypeVar("Op", bound=TensorOp)
 _PACKAGE = os.path.dirname(os.path.dirname(__file__)) + os.sep
 OPEN: ContextVar[Recording | None] = ContextVar("open_definition", default=None)
 _IN_CALL = ContextVar("in_builder_call", default=False)
+_SOURCE: ContextVar[Location | None] = ContextVar("source", default=None)
 
 
 class BuilderCall(NamedTuple):
@@ -184,10 +185,22 @@ def current() -> Recording:
 
 def user_location() -> Location:
     """The innermost line of Python that is not ours."""
+    if source := _SOURCE.get():
+        return source
     frame = sys._getframe(1)
     while frame.f_back is not None and frame.f_code.co_filename.startswith(_PACKAGE):
         frame = frame.f_back
     return Location(frame.f_code.co_filename, frame.f_lineno, 1)
+
+
+@contextmanager
+def attributed_to(source: Location | None) -> Iterator[None]:
+    """For a translator, whose ops stand for a line that is not running now."""
+    token = _SOURCE.set(source)
+    try:
+        yield
+    finally:
+        _SOURCE.reset(token)
 
 
 def reports_errors(function: Callable[P, R]) -> Callable[P, R]:

@@ -81,11 +81,13 @@ class Executor:
     def resolve(self, inputs: Sequence[Any], device: object = None) -> Call:
         """Checks the inputs, and finds or compiles the plan for them."""
         placement, sizes = self.bind(inputs, device)
-        target = placement.backend.target
+        return Call(placement, *self.plan(placement.backend.target, sizes))
+
+    def plan(self, target: Target, sizes: Mapping[str, int]) -> tuple[Plan, dict[str, int]]:
         with self._lock:
             while not (found := self.find_plan(target, sizes)):
                 self._plans.setdefault(target, []).append(self._new_plan(target, sizes))
-        return Call(placement, *found)
+        return found
 
     def prepare(self, call: Call, inputs: Sequence[Any]) -> Run:
         run = self._prepare(call)

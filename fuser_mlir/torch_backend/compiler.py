@@ -1,0 +1,108 @@
+"""AOTAutograd traces and partitions, and each graph becomes fusions and calls of torch."""
+
+import os
+from collections.abc import Callable, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+from torch._dynamo.backends.common import aot_autograd
+from torch._functorch.compile_utils import fx_graph_cse
+from torch._functorch.partitioners import min_cut_rematerialization_partition
+from torch.fx import GraphModule
+
+from fuser_mlir.errors import FuserError
+from fuser_mlir.torch_backend.decompositions import decompositions
+from fuser_mlir.torch_backend.fused_call import FusedCall
+from fuser_mlir.torch_backend.host_graph import host_function
+from fuser_mlir.torch_backend.regions import plan_steps
+from fuser_mlir.torch_backend.report import Report, summarize
+from fuser_mlir.torch_backend.rounding import keep_compared
+from fuser_mlir.torch_backend.seeds import add_seeds
+from fuser_mlir.torch_backend.simplify import simplify
+from fuser_mlir.torch_backend.structure import structure_of
+from fuser_mlir.torch_backend.support import refusals
+from fuser_mlir.torch_backend.symbols import bind_symbols
+from fuser_mlir.torch_backend.translation import Region
+
+
+@dataclass(frozen=True)
+class _Options:
+    approximate: bool = True
+    report: Report | None = None
+
+
+def backend(
+    module: GraphModule,
+    example_inputs: Sequence[Any],
+    *,
+    options: Mapping[str, Any] | None = None,
+    mode: str | None = None,
+) -> Callable[..., Any]:
+    """What `backend="fuser_mlir"` names. The options are `approximate` and `report`."""
+    chosen = _read_options(options or {}, mode)
+    return aot_autograd(
+        fw_compiler=partial(_compile, "forward", chosen),
+        bw_compiler=partial(_compile, "backward", chosen),
+        inference_compiler=partial(_compile, "inference", chosen),
+        partition_fn=_partition,
+        decompositions=decompositions(),
+        keep_inference_input_mutations=True,
+    )(module, example_inputs)
+
+
+def _read_options(options: Mapping[str, Any], mode: str | None) -> _Options:
+    if mode is not None:
+        raise FuserError(f"the backend fuser_mlir has no modes, so it cannot take mode={mode!r}")
+    kinds = {"approximate": bool, "report": Report}
+    for name, value in options.items():
+        if name not in kinds:
+            raise FuserError(f"the backend has no option {name!r}: it takes {' and '.join(kinds)}")
+        if not isinstance(value, kinds[name]):
+            raise FuserError(f"the option {name} takes a {kinds[name].__name__}, not {value!r}")
+    return _Options(**options)
+
+
+def _partition(joint: GraphModule, inputs: Any, **settings: Any) -> tuple[GraphModule, GraphModule]:
+    simplify(joint.graph)
+    keep_compared(joint.graph)
+    return min_cut_rematerialization_partition(joint, inputs, **settings)
+
+
+def _compile(
+    kind: str, options: _Options, module: GraphModule, example_inputs: Sequence[Any]
+) -> Callable[..., Any]:
+    graph = fx_graph_cse(module.graph)
+    if kind == "inference":
+        simplify(graph)
+        graph = fx_graph_cse(graph)
+    symbols = bind_symbols(graph)
+    refused = refusals(graph, symbols)
+    refused |= dict.fromkeys(add_seeds(graph, refused), "it seeds the fusions' random ops")
+    steps = plan_steps(graph, refused, symbols)
+
+    distinct: dict[object, FusedCall] = {}
+    calls: dict[int, FusedCall] = {}
+    # Only a fusion's first call waits for its thread, and repeats a compile that failed there.
+    threads = ThreadPoolExecutor(os.cpu_count(), "fuser-mlir")
+    for at, step in enumerate(steps):
+        if isinstance(step, Region):
+            if (key := structure_of(step)) not in distinct:
+                distinct[key] = FusedCall(step, f"fusion{len(distinct)}", options.approximate)
+                if step.device.type == "cuda":
+                    threads.submit(distinct[key].compilation())
+            calls[at] = distinct[key]
+    threads.shutdown(wait=False)
+
+    host = host_function(module, graph, steps, calls)
+    if options.report is not None:
+        options.report.graphs.append(summarize(kind, list(calls.values()), refused, host.code))
+    return _boxed(host.forward)
+
+
+def _boxed(function: Callable[[list[Any]], Any]) -> Callable[..., Any]:
+    """Tells AOTAutograd to pass the inputs as one list."""
+    boxed = partial(function)
+    vars(boxed)["_boxed_call"] = True
+    return boxed

@@ -1,0 +1,69 @@
+"""A region at run time: a function from torch's tensors to torch's tensors."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import torch
+
+from fuser_mlir.errors import FuserError
+from fuser_mlir.frontend.data_type import storage
+from fuser_mlir.frontend.definition import FusionDefinition
+from fuser_mlir.runtime.arrays import Argument, ArrayInfo
+from fuser_mlir.runtime.driver import gpu
+from fuser_mlir.runtime.executor import Executor
+from fuser_mlir.runtime.plan_cache import Target
+from fuser_mlir.torch_backend.nodes import example, hint, tensors
+from fuser_mlir.torch_backend.rules import DATA_TYPES
+from fuser_mlir.torch_backend.translation import Layout, Region, define, layout_of
+
+
+class FusedCall:
+    """It is defined for the strides that were traced, and again should torch deliver others."""
+
+    def __init__(self, region: Region, name: str, approximate: bool) -> None:
+        self.region, self.__name__, self._approximate = region, name, approximate
+        self._definitions: dict[tuple[Layout, ...], FusionDefinition] = {}
+        self.definition = self._define([example(node) for node in region.inputs])
+        self._executor = self._executor_of(self.definition)
+
+    def __call__(self, *inputs: Any) -> list[torch.Tensor]:
+        executor = self._executor
+        try:
+            return executor.run(inputs)
+        except FuserError:
+            self._executor = other = self._executor_of(self._define(inputs))
+            if other is executor:
+                raise
+        return other.run(inputs)
+
+    def compilation(self) -> Callable[[], object]:
+        """A job for another thread, which compiles for the traced sizes on the region's GPU."""
+        arguments = [_describe(example(node), self.region.device) for node in self.region.inputs]
+        target = Target(gpu(self.region.device.index).device, is_simulated=False)
+        executor = self._executor
+        return lambda: executor.plan(target, executor.signature.bind(arguments))
+
+    def _define(self, inputs: Sequence[Any]) -> FusionDefinition:
+        layouts = {
+            node: layout_of(value, example(node).shape)
+            for node, value in zip(self.region.inputs, inputs, strict=True)
+            if tensors(node)
+        }
+        if (key := tuple(layouts.values())) not in self._definitions:
+            self._definitions[key] = define(self.region, layouts, self._approximate)
+        return self._definitions[key]
+
+    @staticmethod
+    def _executor_of(definition: FusionDefinition) -> Executor:
+        return definition._compiled()._executor
+
+
+def _describe(value: Any, device: torch.device) -> Argument:
+    if isinstance(value, torch.SymInt):
+        return Argument(None, hint(value))
+    if not isinstance(value, torch.Tensor) or value.device != device:
+        return Argument(None, False)  # a run-time number, which shapes no code
+    shape, strides = tuple(map(hint, value.shape)), tuple(map(hint, value.stride()))
+    address = hint(value.storage_offset()) * value.element_size()
+    dtype = storage(DATA_TYPES[value.dtype])
+    return Argument(ArrayInfo(shape, strides, dtype, address, device.index), None)

@@ -1,0 +1,50 @@
+"""Writes the steps as a Python function, by way of a new FX graph."""
+
+import operator
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+from torch.fx import Graph, GraphModule, Node
+
+from fuser_mlir.torch_backend.nodes import is_mutation, operand
+from fuser_mlir.torch_backend.regions import Step
+from fuser_mlir.torch_backend.translation import Region
+
+
+def host_function(
+    module: GraphModule,
+    traced: Graph,
+    steps: Sequence[Step],
+    calls: Mapping[int, Callable[..., Any]],
+) -> GraphModule:
+    """`calls` has the function for each region, by its place among the steps.
+
+    The result takes a list of inputs and empties it, so that each is freed after its last use.
+    """
+    graph = Graph()
+    boxed = graph.placeholder("inputs")
+    inputs = traced.find_nodes(op="placeholder")
+    copies = {
+        node: graph.create_node("call_function", operator.getitem, (boxed, at), name=node.name)
+        for at, node in enumerate(inputs)
+    }
+    graph.call_method("clear", (boxed,))
+
+    def copy(node: Node) -> Node:
+        """A view is taken where it is first needed."""
+        if node not in copies:
+            copies[node] = graph.node_copy(node, copy)
+        return copies[node]
+
+    for at, step in enumerate(steps):
+        if not isinstance(step, Region):
+            copy(step)
+            continue
+        results = graph.call_function(calls[at], tuple(map(copy, step.inputs)))
+        for position, node in enumerate(step.outputs):
+            item = (results, position)
+            copies[node] = graph.create_node(
+                "call_function", operator.getitem, item, name=node.name
+            )
+        copies.update({node: copy(operand(node)) for node in step.nodes if is_mutation(node)})
+    return GraphModule(module, graph)

@@ -1,0 +1,89 @@
+"""What an FX node says about itself: its example value, what it aliases and where it came from."""
+
+import operator
+import os
+import re
+from typing import Any
+
+import torch
+from torch._ops import OpOverload
+from torch.fx import Node
+
+from fuser_mlir.errors import Location
+
+aten: Any = torch.ops.aten
+prims: Any = torch.ops.prims
+
+_FRAME = re.compile(r'File "(.*)", line (\d+)')
+_TORCH = os.path.dirname(torch.__file__) + os.sep
+
+
+def example(argument: Any) -> Any:
+    """The fake tensor or symbolic number that a node stands for. Anything else is itself."""
+    return argument.meta.get("val") if isinstance(argument, Node) else argument
+
+
+def tensors(node: Node) -> list[torch.Tensor]:
+    """The examples of a node's tensor results."""
+    value = example(node)
+    values = value if isinstance(value, tuple | list) else [value]
+    return [each for each in values if isinstance(each, torch.Tensor)]
+
+
+def hint(size: Any) -> int:
+    """A size as it was when the graph was traced. One that depends on data counts as 1."""
+    if isinstance(size, int):
+        return size
+    return 1 if size.node.hint is None else int(size.node.hint)
+
+
+def elements(node: Node) -> int:
+    """How many distinct elements a node's largest result has."""
+    counts = [1]
+    for tensor in tensors(node):
+        counts.append(1)
+        for size, stride in zip(tensor.shape, tensor.stride(), strict=True):
+            counts[-1] *= hint(size) if hint(stride) else 1
+    return max(counts)
+
+
+def nbytes(node: Node) -> int:
+    return elements(node) * sum(tensor.element_size() for tensor in tensors(node))
+
+
+def is_view(node: Node) -> bool:
+    """Whether a node's result shares the storage of its first argument."""
+    if node.target is operator.getitem:
+        return isinstance(node.args[0], Node) and is_view(node.args[0])
+    return isinstance(node.target, OpOverload) and (
+        node.target.is_view or node.target is aten._unsafe_view.default
+    )
+
+
+def operand(node: Node) -> Node:
+    """The first argument, which is a node."""
+    assert isinstance(node.args[0], Node)
+    return node.args[0]
+
+
+def storage_of(node: Node) -> Node:
+    """The node whose result a chain of views looks at."""
+    while is_view(node):
+        node = operand(node)
+    return node
+
+
+def is_mutation(node: Node) -> bool:
+    return isinstance(node.target, OpOverload) and node.target._schema.is_mutable
+
+
+def op_name(node: Node) -> str:
+    target = node.target
+    return str(target) if isinstance(target, OpOverload) else getattr(target, "__name__", "")
+
+
+def source_of(node: Node) -> Location | None:
+    """The innermost line of the model that is not torch's own."""
+    frames = _FRAME.findall(node.meta.get("stack_trace") or "")
+    file, line = next((f for f in reversed(frames) if not f[0].startswith(_TORCH)), (None, 0))
+    return None if file is None else Location(file, int(line), 1)

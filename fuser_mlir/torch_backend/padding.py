@@ -1,0 +1,65 @@
+"""Pads large 16-bit matrix products whose rows in memory do not start on 16-byte boundaries.
+
+cuBLAS runs those several times more slowly, as with a vocabulary of 50,257. The fusion that makes
+an operand writes the zeros, and the one that reads the result cuts them off.
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from fuser_mlir.torch_backend.nodes import aten, hint
+
+_ALIGNMENT = 8
+_SHORTEST, _LEAST_WORK = 128, 1 << 30
+"""Below these extents and multiplications, the copies cost more than they save."""
+
+
+def mm(a: Tensor, b: Tensor) -> Any:
+    return _padded_product(None, a, b) if _pays(a, b) else NotImplemented
+
+
+def addmm(bias: Tensor, a: Tensor, b: Tensor, **scales: Any) -> Any:
+    is_plain = not scales and bias.shape == b.shape[1:]
+    return _padded_product(bias, a, b) if is_plain and _pays(a, b) else NotImplemented
+
+
+PADDED_PRODUCTS: dict[Any, Callable[..., Any]] = {aten.mm.default: mm, aten.addmm.default: addmm}
+
+
+def _pays(a: Tensor, b: Tensor) -> bool:
+    m, k, n = map(hint, (*a.shape, b.size(1)))
+    is_large = min(m, k, n) >= _SHORTEST and m * k * n >= _LEAST_WORK
+    return a.is_cuda and a.element_size() == 2 and is_large and any(_shortfalls(a, b))
+
+
+def _shortfalls(a: Tensor, b: Tensor) -> tuple[int, int, int]:
+    """What M, K and N lack. The result is row-major, so M matters only if `a` is not."""
+    m, k, n = (-size % _ALIGNMENT if isinstance(size, int) else 0 for size in (*a.shape, b.size(1)))
+    return m * _is_transposed(a), k * (not _is_transposed(a) or _is_transposed(b)), n
+
+
+def _is_transposed(matrix: Tensor) -> bool:
+    return hint(matrix.stride(0)) == 1
+
+
+def _padded_product(bias: Tensor | None, a: Tensor, b: Tensor) -> Tensor:
+    m, k, n = _shortfalls(a, b)
+    operands = _pad(a, m, k), _pad(b, k, n)
+    if bias is None:
+        product = torch.mm(*operands)
+    else:
+        product = torch.addmm(aten.constant_pad_nd(bias, [0, n]) if n else bias, *operands)
+    product = product[: a.size(0)] if m else product
+    return product[:, : b.size(1)].contiguous() if n else product
+
+
+def _pad(matrix: Tensor, rows: int, columns: int) -> Tensor:
+    """It keeps the order in memory, so a matrix and its transpose share one padded copy."""
+    if not rows and not columns:
+        return matrix
+    if _is_transposed(matrix):
+        return aten.constant_pad_nd(matrix.permute(1, 0), [0, rows, 0, columns]).permute(1, 0)
+    return aten.constant_pad_nd(matrix, [0, columns, 0, rows])

@@ -1,0 +1,86 @@
+"""What became of each graph: its fusions, and what stayed in torch and why."""
+
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from torch.fx import Node
+
+from fuser_mlir.errors import Location
+from fuser_mlir.frontend.definition import FusionDefinition
+from fuser_mlir.torch_backend.fused_call import FusedCall
+from fuser_mlir.torch_backend.nodes import is_view, op_name, source_of, tensors
+
+
+class Fused(NamedTuple):
+    """A fusion. Equal regions, as in a model's layers, share one."""
+
+    name: str
+    calls: int
+    ops: tuple[str, ...]
+    source: Location | None
+    definition: FusionDefinition
+
+
+class Left(NamedTuple):
+    """The calls of one op that stayed in torch for one reason. The source is the first one's."""
+
+    op: str
+    calls: int
+    reason: str
+    source: Location | None
+
+
+class CompiledGraph(NamedTuple):
+    kind: str
+    """`forward`, `backward` or `inference`."""
+    fusions: list[Fused]
+    left: list[Left]
+    """Views and arithmetic on sizes run no kernel, and are not listed."""
+    code: str
+    """The Python that calls the fusions and torch."""
+
+
+@dataclass(eq=False)
+class Report:
+    """Pass it as `options={"report": report}`. It gains an entry whenever a graph is compiled."""
+
+    graphs: list[CompiledGraph] = field(default_factory=list)
+
+    def __repr__(self) -> str:
+        return "\n\n".join(map(_text, self.graphs)) or "No graph has been compiled yet."
+
+
+def summarize(
+    kind: str, calls: Sequence[FusedCall], refused: Mapping[Node, str], code: str
+) -> CompiledGraph:
+    fusions: list[Fused] = []
+    for call, count in Counter(calls).items():
+        nodes = list(filter(_does_work, call.region.nodes))
+        source = next(filter(None, map(source_of, reversed(nodes))), None)
+        names = tuple(map(op_name, nodes))
+        fusions.append(Fused(call.__name__, count, names, source, call.definition))
+    groups: dict[tuple[str, str], list[Node]] = {}
+    for node in filter(_does_work, refused):
+        groups.setdefault((op_name(node), refused[node]), []).append(node)
+    left = [Left(op, len(nodes), why, source_of(nodes[0])) for (op, why), nodes in groups.items()]
+    return CompiledGraph(kind, fusions, left, code)
+
+
+def _does_work(node: Node) -> bool:
+    return bool(tensors(node)) and not is_view(node) and op_name(node) != "getitem"
+
+
+def _text(graph: CompiledGraph) -> str:
+    fused, left = (sum(each.calls for each in part) for part in (graph.fusions, graph.left))
+    lines = [f"{graph.kind} graph: {fused} call(s) of fusions, {left} left to torch"]
+    for fusion in graph.fusions:
+        names = ", ".join(dict.fromkeys(op.split(".")[1] for op in fusion.ops))
+        lines.append(f"  {fusion.calls:3} x {fusion.name}: {names}{_where(fusion.source)}")
+    lines += (f"  {e.calls:3} x {e.op}: {e.reason}{_where(e.source)}" for e in graph.left)
+    return "\n".join(lines)
+
+
+def _where(source: Location | None) -> str:
+    return f" ({source.file}:{source.line})" if source else ""

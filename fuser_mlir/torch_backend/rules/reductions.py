@@ -1,0 +1,123 @@
+"""Reductions and scans."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from fuser_mlir.frontend import ops
+from fuser_mlir.frontend.data_type import DataType
+from fuser_mlir.frontend.promotion import widened
+from fuser_mlir.frontend.values import TensorView
+from fuser_mlir.torch_backend.nodes import aten, prims
+from fuser_mlir.torch_backend.rules.movement import positions
+from fuser_mlir.torch_backend.rules.table import Kind, Site, rule
+
+Dims = Sequence[int] | int | None
+
+
+def _axes(x: TensorView, dims: Dims) -> list[int] | None:
+    """No axes mean all. A tensor of rank 0 may name the axis 0."""
+    listed = [dims] if isinstance(dims, int) else list(dims or range(x.ndim))
+    return listed if x.ndim else None
+
+
+def _count(x: TensorView, dims: Dims) -> Any:
+    count: Any = 1
+    for axis in _axes(x, dims) or ():
+        count = ops.mul(count, x.size(axis))
+    return count
+
+
+@rule(aten.sum.default, aten.sum.dim_IntList, prims.sum, kind=Kind.COSTLY)
+def sum_(site: Site, x: TensorView, dims: Dims = None, keepdim: bool = False, **types: Any) -> Any:
+    return ops.sum(x, _axes(x, dims), keepdim, site.math_type)
+
+
+@rule(aten.prod.default, aten.prod.dim_int, prims.prod, kind=Kind.COSTLY)
+def prod(site: Site, x: TensorView, dims: Dims = None, keepdim: bool = False, **types: Any) -> Any:
+    return ops.prod(x, _axes(x, dims), keepdim, site.math_type)
+
+
+@rule(aten.mean.default, aten.mean.dim, kind=Kind.COSTLY)
+def mean(site: Site, x: TensorView, dims: Dims = None, keepdim: bool = False, **types: Any) -> Any:
+    return ops.div(*site.promoted(sum_(site, x, dims, keepdim), _count(x, dims)))
+
+
+@rule(aten.amax.default, aten.max.default, kind=Kind.COSTLY)
+def amax(site: Site, x: TensorView, dims: Dims = None, keepdim: bool = False) -> Any:
+    return ops.max(*site.promoted(x), _axes(x, dims), keepdim)
+
+
+@rule(aten.amin.default, aten.min.default, kind=Kind.COSTLY)
+def amin(site: Site, x: TensorView, dims: Dims = None, keepdim: bool = False) -> Any:
+    return ops.min(*site.promoted(x), _axes(x, dims), keepdim)
+
+
+@rule(aten.any.default, aten.any.dim, aten.any.dims, kind=Kind.COSTLY)
+def any_(site: Site, x: TensorView, dims: Dims = None, keepdim: bool = False) -> Any:
+    return ops.cast(x, DataType.Bool) if dims == [] else amax(site, x, dims, keepdim)
+
+
+@rule(aten.all.default, aten.all.dim, aten.all.dims, kind=Kind.COSTLY)
+def all_(site: Site, x: TensorView, dims: Dims = None, keepdim: bool = False) -> Any:
+    return ops.cast(x, DataType.Bool) if dims == [] else amin(site, x, dims, keepdim)
+
+
+@rule(aten.var_mean.correction, kind=Kind.COSTLY)
+def var_mean(
+    site: Site, x: TensorView, dims: Dims = None, *, correction: Any = None, keepdim: bool = False
+) -> Any:
+    x, axes = *site.promoted(x), _axes(x, dims) or [0]
+    correction = 1 if correction is None else correction
+    if isinstance(correction, int | float) and correction >= 0 and correction == int(correction):
+        return ops.var_mean(x, axes, int(correction), keepdim)
+    variance, average = ops.var_mean(x, axes, 0, keepdim)
+    count, correction = site.promoted(_count(x, dims), correction)
+    return ops.div(ops.mul(variance, count), ops.maximum(ops.sub(count, correction), 0)), average
+
+
+@rule(aten.var.correction, kind=Kind.COSTLY)
+def var(site: Site, x: TensorView, dims: Dims = None, **options: Any) -> Any:
+    return var_mean(site, x, dims, **options)[0]
+
+
+def _with_index(extremum: Any, x: TensorView, dim: int | None, keepdim: bool) -> Any:
+    """The extremum and its first place, where NaN beats any number."""
+    if dim is None or not x.ndim:
+        kept = [True] * x.ndim * keepdim
+        results = _with_index(extremum, ops.reshape(x, [_count(x, None)]), 0, False)
+        return [ops.broadcast(result, kept) for result in results]
+    x = ops.cast(x, widened(x.dtype()))
+    best = extremum(x, [dim], keepdim=True)
+    is_best = ops.bitwise_or(ops.eq(x, best), ops.isnan(x))
+    first = ops.min(ops.where(is_best, positions(x, dim), x.size(dim)), [dim], keepdim)
+    return best if keepdim else ops.squeeze(best, [dim]), first
+
+
+@rule(aten.max.dim, kind=Kind.COSTLY)
+def max_with_index(site: Site, x: TensorView, dim: int, keepdim: bool = False) -> Any:
+    return _with_index(ops.max, x, dim, keepdim)
+
+
+@rule(aten.min.dim, kind=Kind.COSTLY)
+def min_with_index(site: Site, x: TensorView, dim: int, keepdim: bool = False) -> Any:
+    return _with_index(ops.min, x, dim, keepdim)
+
+
+@rule(aten.argmax.default, kind=Kind.COSTLY)
+def argmax(site: Site, x: TensorView, dim: int | None = None, keepdim: bool = False) -> Any:
+    return _with_index(ops.max, x, dim, keepdim)[1]
+
+
+@rule(aten.argmin.default, kind=Kind.COSTLY)
+def argmin(site: Site, x: TensorView, dim: int | None = None, keepdim: bool = False) -> Any:
+    return _with_index(ops.min, x, dim, keepdim)[1]
+
+
+@rule(aten.cumsum.default, kind=Kind.COSTLY)
+def cumsum(site: Site, x: TensorView, dim: int, **types: Any) -> Any:
+    return ops.cumsum(*site.alike(x), dim) if x.ndim else x
+
+
+@rule(aten.cumprod.default, kind=Kind.COSTLY)
+def cumprod(site: Site, x: TensorView, dim: int, **types: Any) -> Any:
+    return ops.cumprod(*site.alike(x), dim) if x.ndim else x

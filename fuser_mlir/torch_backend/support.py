@@ -1,0 +1,83 @@
+"""Which nodes can go into a fusion, and why the others cannot."""
+
+import operator
+from collections.abc import Container
+
+import torch
+from torch.fx import Graph, Node
+from torch.fx.experimental.symbolic_shapes import has_free_unbacked_symbols
+
+from fuser_mlir.errors import FuserError
+from fuser_mlir.torch_backend.nodes import aten, example, is_mutation, operand, tensors
+from fuser_mlir.torch_backend.rules import DATA_TYPES, RULES
+from fuser_mlir.torch_backend.structure import structure_of
+from fuser_mlir.torch_backend.symbols import is_size, symbols_of
+from fuser_mlir.torch_backend.translation import Region, define, layout_of
+
+_LIBRARY_WORDS = ("mm", "conv", "attention")
+_READ_STORAGE = (aten.as_strided.default, aten.as_strided_scatter.default, aten.view.dtype)
+
+
+def refusals(graph: Graph, symbols: Container[str]) -> dict[Node, str]:
+    """The calls that stay in torch, each with its reason. `symbols` are the known sizes."""
+    on_gpu = any(tensor.is_cuda for node in graph.nodes for tensor in tensors(node))
+    mutates = any(is_mutation(node) and node.target not in RULES for node in graph.nodes)
+    trials: dict[object, str | None] = {}
+    found: dict[Node, str] = {}
+    for node in graph.nodes:
+        if node.op in ("placeholder", "get_attr", "output"):
+            continue
+        if node.target is operator.getitem:
+            reason = found.get(operand(node), None if operand(node).target in RULES else "")
+        elif not (reason := _by_inspection(node, symbols, on_gpu, mutates)):
+            inputs = [each for each in node.all_input_nodes if not is_size(each)]
+            region = Region([node], inputs, [])
+            if (key := structure_of(region)) not in trials:
+                trials[key] = _by_trial(region)
+            reason = trials[key]
+        if reason is not None:
+            found[node] = reason
+    return found
+
+
+def _by_inspection(node: Node, symbols: Container[str], on_gpu: bool, mutates: bool) -> str | None:
+    if node.target not in RULES or not tensors(node):
+        name = getattr(node.target, "__name__", "").partition(".")[0]
+        is_library = any(word in name for word in _LIBRARY_WORDS) and "gamma" not in name
+        return "a library call" if is_library else "no rule translates it"
+    device = tensors(node)[0].device
+    if device.type != ("cuda" if on_gpu else "cpu"):
+        return f"it runs on {device}"
+    for tensor in (t for each in (node, *node.all_input_nodes) for t in tensors(each)):
+        if tensor.dtype not in DATA_TYPES:
+            return f"fusions have no {tensor.dtype}"
+        if tensor.layout is not torch.strided or tensor.is_neg():
+            return "a tensor is sparse or lazily negated"
+        if tensor.device != device and (tensor.ndim or tensor.device.type != "cpu"):
+            return f"it copies from {tensor.device} to {device}"
+        if has_free_unbacked_symbols(tensor):
+            return "a size depends on the data"
+    if is_mutation(node) and (mutates or any(user.op != "output" for user in node.users)):
+        return "it must keep its place among other ops"
+    if any(user.target in _READ_STORAGE for user in node.users) and not _is_dense(example(node)):
+        return "the gaps in its result's storage matter"
+    try:
+        unknown = [name for name in sorted(symbols_of(node)) if name not in symbols]
+    except FuserError as error:
+        return error.message
+    return f"the size {unknown[0]} is not among the inputs" if unknown else None
+
+
+def _is_dense(value: object) -> bool:
+    is_tensor = isinstance(value, torch.Tensor)
+    return is_tensor and torch._prims_common.is_non_overlapping_and_dense_or_false(value)
+
+
+def _by_trial(region: Region) -> str | None:
+    """Builds the node alone, so that the builder's own checks decide."""
+    examples = {node: example(node) for node in region.inputs if tensors(node)}
+    try:
+        define(region, {node: layout_of(value, value.shape) for node, value in examples.items()})
+    except FuserError as error:
+        return error.message
+    return None

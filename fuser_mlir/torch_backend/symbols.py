@@ -1,0 +1,76 @@
+"""torch's symbolic sizes as ours."""
+
+from collections.abc import Iterator, Mapping
+from functools import reduce
+from typing import Any
+
+import sympy
+import torch
+from torch.fx import Graph, Node
+from torch.utils._sympy import functions as torch_functions
+
+from fuser_mlir.domain.symbolic import Expr, expr, maximum, minimum, product, symbol, total
+from fuser_mlir.errors import FuserError
+from fuser_mlir.torch_backend.nodes import aten, example, tensors
+
+
+def size_expr(size: Any) -> Expr:
+    """An int or a `SymInt`. Symbols keep their names."""
+    return _convert(size.node.expr) if isinstance(size, torch.SymInt) else expr(size)
+
+
+def _convert(value: Any) -> Expr:
+    if value.is_Integer:
+        return expr(int(value))
+    if value.is_Symbol:
+        return symbol(value.name)
+    parts = [_convert(part) for part in value.args]
+    match value:
+        case sympy.Add():
+            return total(parts)
+        case sympy.Mul():
+            return product(parts)
+        case sympy.Pow() if parts[1].constant is not None and parts[1].constant >= 0:
+            return product([parts[0]] * parts[1].constant)
+        case torch_functions.FloorDiv() if value.args[1].is_nonnegative:
+            return parts[0] // parts[1]
+        case torch_functions.Mod() | torch_functions.PythonMod() if value.args[1].is_nonnegative:
+            return parts[0] % parts[1]
+        case torch_functions.Max() | sympy.Max():
+            return reduce(maximum, parts)
+        case torch_functions.Min() | sympy.Min():
+            return reduce(minimum, parts)
+    raise FuserError(f"the size {value} is not integer arithmetic")
+
+
+def is_size(node: Node) -> bool:
+    return isinstance(example(node), torch.SymInt)
+
+
+def symbols_of(node: Node) -> set[str]:
+    """The symbols in the shapes of a node's results and operands, and in its size arguments."""
+    return {name for size in _sizes(node) for name in size_expr(size).symbols}
+
+
+def _sizes(node: Node) -> Iterator[torch.SymInt]:
+    for each in (node, *node.all_input_nodes):
+        sizes = [example(each)] if is_size(each) else [n for t in tensors(each) for n in t.shape]
+        yield from (size for size in sizes if isinstance(size, torch.SymInt))
+
+
+def bind_symbols(graph: Graph) -> Mapping[str, Node]:
+    """For each symbol that the inputs give, a node that holds its value. Some are added."""
+    inputs = graph.find_nodes(op="placeholder")
+    bound = {name: node for node in inputs if is_size(node) and (name := _name(example(node)))}
+    for node in inputs:
+        for axis, size in enumerate(size for tensor in tensors(node) for size in tensor.shape):
+            if (name := _name(size)) and name not in bound:
+                with graph.inserting_after(inputs[-1]):
+                    bound[name] = graph.call_function(aten.sym_size.int, (node, axis))
+                bound[name].meta["val"] = size
+    return bound
+
+
+def _name(size: Any) -> str | None:
+    is_symbol = isinstance(size, torch.SymInt) and size.node.expr.is_Symbol
+    return size.node.expr.name if is_symbol else None
