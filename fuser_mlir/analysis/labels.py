@@ -8,6 +8,7 @@ from xdsl.dialects.builtin import ModuleOp
 from fuser_mlir.dialects.fuser import (
     CastOp,
     CatOp,
+    CollectiveOp,
     ElementwiseOp,
     GatherOp,
     PadOp,
@@ -36,6 +37,8 @@ def label(op: TensorOp) -> str:
     if isinstance(op, ReduceOp | ScanOp):
         word = _REDUCTIONS.get(op.combiner.data, op.combiner.data)
         return word if isinstance(op, ReduceOp) else f"cum{word}"
+    if isinstance(op, CollectiveOp):
+        return op.communication.kind.value
     return op.name.removeprefix("fuser.")
 
 

@@ -77,7 +77,7 @@ class Segmentation:
             (a, b)
             for value, readers in self._readers.items()
             for a, b in pairwise(at for at in readers if not self._standalone(at))
-            if type_of(value).visible and b not in self._later[a]
+            if _has_several_elements(value) and b not in self._later[a]
         )
         found = {*self.crossing, *pairwise(range(len(self._segments))), *siblings}
         return sorted(found, key=lambda pair: (pair[1], -pair[0]))
@@ -103,16 +103,17 @@ class Segmentation:
         if merged.fusion.updates and (problem := self._update_problem(first, second, merged)):
             yield Obstacle("in_place", problem)
         shared = set(self._segments[first].inputs).intersection(self._segments[second].inputs)
-        if not crossing and not any(type_of(value).visible for value in shared):
-            yield Obstacle("unrelated", "they share no tensor, so joining them saves no traffic")
+        if not crossing and not any(map(_has_several_elements, shared)):
+            common = "only single values" if shared else "no tensor"
+            yield Obstacle("unrelated", f"they share {common}, so joining them saves no traffic")
         if merged.is_too_large():
             yield Obstacle("limit", _excess(merged.fusion))
         if (choice := ask_schedulers(merged)).scheduler is None:
             yield Obstacle("schedulers", "no scheduler takes both together", choice.refusals)
         yield Obstacle(
             "untried",
-            f"the {choice.scheduler} scheduler would take both, but the segmenter tries to join "
-            "only the nearest readers of a tensor",
+            f"the {choice.scheduler} scheduler would take both, but of the segments that read one "
+            "tensor, the segmenter tries to join only a few",
         )
 
     def _standalone(self, at: int) -> TensorOp | None:
@@ -145,6 +146,10 @@ class Segmentation:
             reason = with_origins(answer.reason, merged.fusion)
             return f"{subject}, and the in_place scheduler refuses both together: {reason}"
         return None
+
+
+def _has_several_elements(value: SSAValue) -> bool:
+    return not all(axis.is_broadcast for axis in type_of(value).visible)
 
 
 def _standalone_obstacle(op: TensorOp) -> Obstacle:

@@ -5,7 +5,7 @@ the sizes, so they arrive at the plan that the executor runs.
 """
 
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -25,14 +25,14 @@ from fuser_mlir.explanation.boundaries import Segmentation
 from fuser_mlir.explanation.choices import Choice, ask_schedulers
 from fuser_mlir.explanation.records import Boundary, Kernel, Segment, Tensor
 from fuser_mlir.explanation.result import Explanation
-from fuser_mlir.explanation.sources import source_lines
+from fuser_mlir.explanation.sources import name_tensors, source_lines
 from fuser_mlir.pipeline import watching_passes
 from fuser_mlir.runtime.executor import Call, Executor
 from fuser_mlir.runtime.gpu_backends import GpuBackend
 from fuser_mlir.runtime.plan import Communicate, Launch, LibraryCall, Plan
 from fuser_mlir.runtime.plan_cache import Target, compile_plan
 from fuser_mlir.runtime.rehearsal import rehearse
-from fuser_mlir.scheduling.device import device_of
+from fuser_mlir.scheduling.device import Device, device_of
 from fuser_mlir.scheduling.extraction import SegmentPass, find_segments
 from fuser_mlir.scheduling.registry import AutoSchedulePass
 from fuser_mlir.scheduling.scheduler import Candidate
@@ -63,6 +63,7 @@ class _Witness:
         self.module = module
         if name == SegmentPass.name:
             self.unsegmented = module.clone()
+            name_tensors(main_function(self.unsegmented))
             self.segments = find_segments(self.unsegmented)
         elif name == AutoSchedulePass.name:
             self._ask(module)
@@ -83,13 +84,23 @@ class _Witness:
             set_location(call, Location("segment", number, 0))
 
 
+def _lower_with_names(executor: Executor, device: Device, sizes: _Sizes) -> ModuleOp:
+    def name(next_pass: str, module: ModuleOp) -> AbstractContextManager[None]:
+        if next_pass == SegmentPass.name:
+            name_tensors(main_function(module))
+        return nullcontext()
+
+    with watching_passes(name):
+        return executor.lower(device, sizes)
+
+
 def explain(
     executor: Executor, inputs: Sequence[Any], device: object = None, parameters: object = None
 ) -> Explanation:
     """`parameters` are those of the scheduler that a script has named, if it has."""
     placement, given = executor.bind(inputs, device)
     backend, witness = placement.backend, _Witness()
-    lower = partial(executor.lower, backend.device, given)
+    lower = partial(_lower_with_names, executor, backend.device, given)
     with watching_passes(witness.watch):  # for a GPU in any case: NVRTC tells the registers
         plan = compile_plan(Target(backend.device, is_simulated=False), given, lower)
     sizes = plan.accept(given)
@@ -117,7 +128,7 @@ def explain(
         boundaries=tuple(_boundaries(witness, sizes)),
         floor_bytes=traffic.floor_bytes(whole, sizes),
         bandwidth=timings and timings.bandwidth,
-        _lower=lower,
+        lower=lower,
     )
 
 

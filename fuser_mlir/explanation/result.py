@@ -1,7 +1,7 @@
 """What `fd.explain` returns."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import InitVar, dataclass
 
 from xdsl.dialects.builtin import ModuleOp
 
@@ -14,11 +14,14 @@ from fuser_mlir.explanation.text import as_text
 class Explanation(Findings):
     """How a fusion runs for some inputs, and why. It prints as text."""
 
-    _lower: Callable[[], ModuleOp] = field(compare=False)
+    lower: InitVar[Callable[[], ModuleOp]]
+
+    def __post_init__(self, lower: Callable[[], ModuleOp]) -> None:
+        vars(self)["_lower"] = lower  # no field, so that `asdict` gives plain data
 
     def __repr__(self) -> str:
         return as_text(self)
 
     def to_html(self) -> str:
         """One self-contained page, which adds the axis transforms, each pass's IR and the CUDA."""
-        return as_page(self, self._lower)
+        return as_page(self, vars(self)["_lower"])

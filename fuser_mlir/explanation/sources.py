@@ -3,7 +3,10 @@
 import linecache
 import os
 import re
+from collections import Counter
 from collections.abc import Iterable
+
+from xdsl.dialects.func import FuncOp
 
 from fuser_mlir.analysis.fusion import Fusion
 from fuser_mlir.analysis.labels import label
@@ -25,6 +28,17 @@ def source_lines(ops: Iterable[TensorOp]) -> tuple[SourceLine, ...]:
         SourceLine(file, line, linecache.getline(file, line).strip().expandtabs(1), tuple(labels))
         for (file, line), labels in sorted(grouped.items())
     )
+
+
+def name_tensors(function: FuncOp) -> None:
+    """Names those that passes made, or that a file only numbered: `%in0`, `%scatter1`."""
+    counts: Counter[str] = Counter()
+    for argument in function.args:
+        argument.name_hint = argument.name_hint or f"in{argument.index}"
+    for op in Fusion.of(function).ops:
+        for result in (each for each in op.results if not each.name_hint):
+            result.name_hint = f"{label(op)}{counts[label(op)]}"
+            counts[label(op)] += 1
 
 
 def mention(op: TensorOp) -> str:

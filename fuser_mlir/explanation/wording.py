@@ -6,6 +6,7 @@ from collections.abc import Iterable, Mapping
 
 from fuser_mlir.dialects.program import USER
 from fuser_mlir.explanation.records import Boundary, Findings, Kernel, Segment, SourceLine, Tensor
+from fuser_mlir.scheduling.standalone import LibraryScheduler
 
 NO_KERNEL = "No kernel runs: each output is an input, a view of one, or empty."
 METHOD = (
@@ -65,9 +66,13 @@ def op_list(labels: Iterable[str]) -> str:
 
 def census(findings: Findings) -> str:
     kernels = sum(len(segment.kernels) for segment in findings.segments)
-    calls = sum(len(segment.calls) for segment in findings.segments)
+    calls = Counter(
+        "library call" if segment.scheduler == LibraryScheduler.name else "collective"
+        for segment in findings.segments
+        for _ in segment.calls
+    )
     parts = [count(len(findings.segments), "segment"), count(kernels, "kernel")]
-    return ", ".join(parts + [count(calls, "library call")] * bool(calls))
+    return ", ".join(parts + [count(number, noun) for noun, number in calls.items()])
 
 
 def scheduling(segment: Segment) -> str:

@@ -17,6 +17,7 @@ from fuser_mlir.errors import FuserError
 from fuser_mlir.explanation import explain
 from fuser_mlir.explanation.text import as_brief
 from fuser_mlir.pipeline import ConfigurePass, run_passes
+from fuser_mlir.progress import progress
 from fuser_mlir.runtime.executor import Executor
 from fuser_mlir.runtime.validation import run_and_compare
 from fuser_mlir.tools.command import load_module, read_text, run_command, write_file
@@ -82,9 +83,10 @@ def _run(options: argparse.Namespace) -> int:
     print(explanation if options.explain else as_brief(explanation), flush=True)
     if options.report:
         write_file(Path(options.report), explanation.to_html())
-    outputs, problem = run_and_compare(
-        function, inputs, lambda: executor.run(inputs, options.device), expected
-    )
+    with progress("running and checking"):
+        outputs, problem = run_and_compare(
+            function, inputs, lambda: executor.run(inputs, options.device), expected
+        )
     if problem:
         print(f"MISMATCH in {problem}")
         return MISMATCH

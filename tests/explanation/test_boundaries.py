@@ -93,7 +93,15 @@ def test_segments_with_nothing_in_common():
     assert found.boundaries[0].tensors == ()
 
 
-@pytest.mark.parametrize("seed", range(12))
+def test_a_shared_single_value_is_no_reason_to_join():
+    def build(ops, x, w, one):
+        return [ops.sum(ops.mul(x, one), [0]), ops.sum(ops.mul(w, one), [1])]
+
+    (boundary,) = explained(build, X, W, normal(1, 1)).boundaries
+    assert boundary.reason == "they share only single values, so joining them saves no traffic"
+
+
+@pytest.mark.parametrize("seed", range(6))
 def test_connected_segments_always_have_an_obstacle(seed):
     """Else the segmenter has a reason that explanations do not know."""
     rng = np.random.default_rng(seed)

@@ -1,5 +1,7 @@
 """What `fd.explain` says is what `execute` does. On a GPU these tests also time their fusions."""
 
+import dataclasses
+import json
 import re
 import sys
 
@@ -55,6 +57,7 @@ def test_a_normalization():
 def test_it_prints_as_text():
     found = define(normalize, X).explain([X])
     assert repr(found) == str(found)
+    assert json.loads(json.dumps(dataclasses.asdict(found)))["floor_bytes"] == 2 * X.nbytes
     assert re.match(r"fusion on .*: 1 segment, 1 kernel\n", str(found))
     assert "transpose, pointwise: it has a reduction\n" in str(found)
     assert re.search(r"test_facts\.py:\d+ +div +return ops\.div\(x, total\)\n", str(found))
@@ -107,6 +110,14 @@ def test_partial_results_and_the_second_launch():
 def test_only_the_elements_that_are_needed_count(build, others, elements):
     found = define(build, X, *others).explain([X, *others])
     assert found.floor_bytes == found.bytes_moved == 8 * elements + sum(x.nbytes for x in others)
+
+
+def test_values_that_a_file_only_numbers_get_names():
+    text = define(normalize, X).to_mlir().replace("%t", "%")
+    found = FusionDefinition.from_mlir(text).explain([X])
+    (segment,) = found.segments
+    assert [tensor.name for tensor in segment.reads + segment.writes] == ["%in0", "%div0"]
+    assert segment.refusals["reduction"].startswith("%div0 (div at <string>:")
 
 
 def test_a_fusion_with_no_kernel():
