@@ -41,7 +41,8 @@ def _depth_first(
 ) -> list[IterDomain]:
     """Outer axes come before inner ones."""
     order: dict[IterDomain, None] = {}
-    pending: list[IterDomain] = [*sorted(bases(leaves), key=lambda axis: -axis.position)]
+    origins = sorted(bases(leaves), key=lambda axis: -axis.position)
+    pending: list[IterDomain] = [*origins]
     while pending:
         if (axis := pending.pop()) not in order:
             order[axis] = None
