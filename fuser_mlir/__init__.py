@@ -7,7 +7,6 @@ from fuser_mlir.frontend import ops
 from fuser_mlir.frontend.caches import LRUCache, LruFusionCache
 from fuser_mlir.frontend.compat.fusion_cache import FusionCache
 from fuser_mlir.frontend.compat.old_definition import compute_contiguity
-from fuser_mlir.frontend.compat.operators import install_operators
 from fuser_mlir.frontend.data_type import DataType
 from fuser_mlir.frontend.definition import FusionDefinition
 from fuser_mlir.frontend.descriptors import compute_tensor_descriptor
@@ -35,13 +34,12 @@ from fuser_mlir.frontend.scheduling.parameters import (
     ReductionParams,
     SchedulerType,
 )
+from fuser_mlir.frontend.tracing.jit import jit
 from fuser_mlir.frontend.values import TensorView, Val
 from fuser_mlir.frontend.version import version
 from fuser_mlir.multidevice import CommunicatorBackend
 
 __version__ = version()
-
-install_operators()
 
 __all__ = [
     "BroadcastOp",
@@ -84,6 +82,7 @@ __all__ = [
     "compute_tensor_descriptor",
     "execute_with_dtensors",
     "idm",
+    "jit",
     "multidevice",
     "ops",
     "pytorch_utils",

@@ -9,7 +9,7 @@ import sys
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, nullcontext
 from contextvars import ContextVar
-from typing import Any, NamedTuple, ParamSpec, TypeVar
+from typing import TYPE_CHECKING, Any, NamedTuple, ParamSpec, TypeVar
 
 from xdsl.dialects.builtin import ArrayAttr, DictionaryAttr, ModuleOp
 from xdsl.dialects.func import FuncOp, ReturnOp
@@ -33,6 +33,9 @@ from fuser_mlir.domain.dtypes import DType
 from fuser_mlir.domain.limits import MAX_OPS
 from fuser_mlir.domain.symbolic import Expr, IntLike
 from fuser_mlir.errors import FuserError, Location
+
+if TYPE_CHECKING:
+    from fuser_mlir.frontend.tracing.example_call import ExampleCall
 
 P = ParamSpec("P")
 R = TypeVar("R")
@@ -75,6 +78,8 @@ class Recording:
         """The ops of the call that is under way."""
         self.heuristics: Any = None
         """The choices of the scheduler that the script named, if it did."""
+        self.example: ExampleCall | None = None
+        """While `jit` traces a function."""
         self._stored_in: dict[SSAValue, SSAValue] = {}
         self._limits: list[_Limit] = []
 

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import operator
 from collections.abc import Sequence
-from typing import Any
+from types import EllipsisType
+from typing import Any, NoReturn, SupportsIndex
 
 import numpy as np
 from xdsl.ir import SSAValue
@@ -17,9 +18,11 @@ from fuser_mlir.domain.dtypes import Category, Number
 from fuser_mlir.domain.symbolic import Expr, expr, symbol
 from fuser_mlir.errors import FuserError
 from fuser_mlir.frontend.data_type import DATA_TYPE_OF, DataType, category, storage
-from fuser_mlir.frontend.recording import current, reports_errors
+from fuser_mlir.frontend.operators import Operators
+from fuser_mlir.frontend.recording import OPEN, current, reports_errors, user_location
 from fuser_mlir.frontend.scheduling.handles import Handle
 from fuser_mlir.frontend.scheduling.schedulable import Schedulable
+from fuser_mlir.runtime.arrays import kind_of
 
 PYTHON_TYPES = {
     bool: DataType.Bool,
@@ -29,7 +32,7 @@ PYTHON_TYPES = {
 }
 
 
-class Val(Handle):
+class Val(Handle, Operators):
     """A scalar: a constant, a symbolic integer, or a value in the IR."""
 
     def __init__(
@@ -52,6 +55,59 @@ class Val(Handle):
     def is_symbolic(self) -> bool:
         return self._constant is None
 
+    def __eq__(self, other: object) -> Any:  # pyright: ignore[reportIncompatibleMethodOverride]
+        return _compare("eq", self, other)
+
+    def __ne__(self, other: object) -> Any:  # pyright: ignore[reportIncompatibleMethodOverride]
+        return _compare("ne", self, other)
+
+    __hash__ = Handle.__hash__
+
+    def __bool__(self) -> bool:
+        if (number := self._number()) is None:
+            raise FuserError(
+                f"{self._unknown()}, so Python cannot branch on it: use ops.where for `if`, and "
+                "&, | and ~ for `and`, `or` and `not`",
+                user_location(),
+            )
+        return bool(number)
+
+    def __index__(self) -> int:
+        return operator.index(self._required_number())
+
+    def __int__(self) -> int:
+        return int(self._required_number())
+
+    def __float__(self) -> float:
+        return float(self._required_number())
+
+    def _number(self) -> Number | None:
+        """Its value, if that is a constant or follows from the call that `jit` is tracing."""
+        example = (recording := OPEN.get()) and recording.example
+        if self._constant is not None or example is None or self.is_tensor():
+            return self._constant
+        if self._value is None:
+            return None if self._size is None else example.size(self._size)
+        current().check_own(self._value)
+        return example.number(self._value)
+
+    def _required_number(self) -> Any:
+        if (number := self._number()) is None:
+            raise TypeError(f"{user_location()}: {self._unknown()}, so it is no Python number")
+        return number
+
+    def _unknown(self) -> str:
+        return (
+            f"this {'tensor' if self.is_tensor() else 'scalar'} has no value until the fusion runs"
+        )
+
+
+class _Shape(list[Val]):
+    """`tensor.shape` is also `tensor.shape()`, which is how nvFuser spells it."""
+
+    def __call__(self) -> list[Val]:
+        return list(self)
+
 
 class TensorView(Val, Schedulable):
     def __init__(self, value: SSAValue, data_type: DataType | None = None) -> None:
@@ -61,17 +117,67 @@ class TensorView(Val, Schedulable):
     def ndim(self) -> int:
         return len(shape_of(self))
 
+    @property
     @reports_errors
-    def shape(self) -> list[Val]:
-        return [size_value(size) for size in shape_of(self)]
+    def shape(self) -> _Shape:
+        return _Shape(size_value(size) for size in shape_of(self))
 
     @reports_errors
     def size(self, dim: int) -> Val:
         return size_value(shape_of(self)[axis_of(dim, self.ndim)])
 
+    def __getitem__(self, key: _Subscript | tuple[_Subscript, ...]) -> TensorView:
+        from fuser_mlir.frontend.subscripts import subscript  # which is built on this module
+
+        return subscript(self, key)
+
+    def __iter__(self) -> NoReturn:
+        raise TypeError(f"{user_location()}: a tensor cannot be iterated over: index it instead")
+
+
+class _Equality(Val):
+    """`a == b` or `a != b` outside `jit`. It becomes an op when it is first used as a value.
+
+    As a truth value it tells whether they are one handle, since scripts look handles up in lists.
+    """
+
+    def __init__(self, name: str, a: Val, b: Val) -> None:
+        self._question = name, a, b
+
+    def __getattr__(self, attribute: str) -> Any:
+        if attribute.startswith("__") or "_value" in vars(self):
+            raise AttributeError(attribute)
+        vars(self).update(vars(_apply(*self._question)))
+        self._track()
+        return getattr(self, attribute)
+
+    def __bool__(self) -> bool:
+        name, a, b = self._question
+        return (a is b) == (name == "eq")
+
+
+class _TensorEquality(_Equality, TensorView):
+    pass
+
+
+def _compare(name: str, a: Val, b: object) -> Any:
+    if not isinstance(b, Val | Number | np.generic) and not kind_of(b):
+        return NotImplemented
+    is_traced = (recording := OPEN.get()) and recording.example
+    if is_traced or not isinstance(b, Val) or (a._value is None and b._value is None):
+        return _apply(name, a, b)
+    return (_TensorEquality if a.is_tensor() or b.is_tensor() else _Equality)(name, a, b)
+
+
+def _apply(name: str, a: Val, b: object) -> Val:
+    from fuser_mlir.frontend import ops  # which is built on this module
+
+    return getattr(ops, name)(a, b)
+
 
 Operand = Val | Number
 Size = Val | int
+_Subscript = SupportsIndex | slice | EllipsisType | None
 
 
 def as_val(operand: Any) -> Val:
@@ -81,7 +187,7 @@ def as_val(operand: Any) -> Val:
     for kind, data_type in PYTHON_TYPES.items():
         if isinstance(number, kind):
             return Val(data_type, constant=as_int(number) if kind is int else kind(number))
-    raise TypeError(f"expected a tensor or a scalar, not {operand!r}")
+    raise _wrong_type("a tensor or a scalar", operand)
 
 
 def as_scalar(operand: Any, name: str) -> Val:
@@ -100,8 +206,17 @@ def as_int(value: Any) -> int:
 
 def as_tensor(operand: Any) -> TensorView:
     if not isinstance(operand, TensorView):
-        raise TypeError(f"expected a tensor, not {operand!r}")
+        raise _wrong_type("a tensor", operand)
     return operand
+
+
+def _wrong_type(expected: str, operand: Any) -> TypeError:
+    if kind := kind_of(operand):
+        return TypeError(
+            f"{user_location()}: expected {expected}, not a {kind.value} array: pass the array as "
+            "an argument of the jit function, or as an input of the definition"
+        )
+    return TypeError(f"expected {expected}, not {operand!r}")
 
 
 def size_value(size: Expr, data_type: DataType = DataType.Index) -> Val:

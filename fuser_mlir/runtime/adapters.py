@@ -78,5 +78,5 @@ def _converted(array: Any, kind: Kind, like: Any) -> Any:
     if kind is Kind.TORCH:
         return to_torch(array)
     if kind is Kind.JAX:  # which has no views
-        array = np.require(array, requirements="CW")
+        array = np.require(array, requirements=["C", "W"])
     return lend(Loan(describe_array(array), array, array.flags.writeable), like)

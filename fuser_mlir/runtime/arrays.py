@@ -13,6 +13,7 @@ from fuser_mlir.runtime.array_info import ArrayInfo, raw_view, span_of
 from fuser_mlir.runtime.dlpack import borrow
 from fuser_mlir.runtime.driver import checked, gpu
 
+_TORCH_DTYPES = {f"torch.{dtype.numpy.name}": dtype for dtype in DType}
 _HOST_ALIGNMENT = 64
 """JAX copies host memory that is less aligned."""
 
@@ -107,8 +108,7 @@ def _describe_torch(value: Any) -> ArrayInfo:
         )
     if value.numel() and not _has_memory(value):
         raise FuserError(f"this {type(value).__name__} has no memory behind it")
-    name = str(value.dtype).removeprefix("torch.")
-    dtype = _known(next((d for d in DType if d.numpy.name == name), None), value.dtype)
+    dtype = _known(_TORCH_DTYPES.get(str(value.dtype)), value.dtype)
     return ArrayInfo(
         tuple(value.shape), value.stride(), dtype, value.data_ptr(), value.device.index
     )

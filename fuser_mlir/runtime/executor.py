@@ -78,6 +78,11 @@ class Executor:
             return run(inputs)
         return self._find_run(inputs, device)(inputs)
 
+    def matcher_of(self, inputs: Sequence[Any]) -> Matcher | None:
+        """The quick test for inputs of this form, if the latest call had it and left one."""
+        matches = self._recent.matches
+        return matches if matches(inputs) else None
+
     def resolve(self, inputs: Sequence[Any], device: object = None) -> Call:
         """Checks the inputs, and finds or compiles the plan for them."""
         placement, sizes = self.bind(inputs, device)

@@ -1,4 +1,4 @@
-"""The examples in the README, `docs/ir.md` and `docs/tools.md` work as they are written."""
+"""The examples in the README, and those in the manual's main pages, work as they are written."""
 
 import re
 import shlex
@@ -24,6 +24,14 @@ def test_the_builder_example(capsys):
     np.testing.assert_allclose(names["y"], expected, rtol=1e-3, atol=1e-6)
     out = capsys.readouterr().out
     assert "fuser.reduce add" in out and out.count("__global__") == 1
+
+
+def test_the_builder_page():
+    names = {}
+    exec("".join(blocks("docs/builder.md", "python")), names)
+    gate, value = np.split(names["x"].astype(np.float64), 2, -1)
+    for result in names["y"], names["z"]:
+        np.testing.assert_allclose(result, gate / (1 + np.exp(-gate)) * value / 2, rtol=1e-5)
 
 
 @pytest.mark.parametrize("page", ["README.md", "docs/tools.md"])

@@ -1,0 +1,84 @@
+"""`tensor[...]`: NumPy's basic indexing, in terms of the builder's ops."""
+
+from typing import Any
+
+from fuser_mlir.domain.dtypes import Category
+from fuser_mlir.errors import FuserError
+from fuser_mlir.frontend import ops
+from fuser_mlir.frontend.data_type import category
+from fuser_mlir.frontend.recording import user_location
+from fuser_mlir.frontend.values import Size, TensorView, Val, as_val, size_of
+
+
+def subscript(tensor: TensorView, key: Any) -> TensorView:
+    entries = _one_for_each_axis(key if isinstance(key, tuple) else (key,), tensor.ndim)
+    old = [entry for entry in entries if entry is not None]
+    if any(isinstance(entry, slice) and not _is_whole(entry) for entry in old):
+        bounds = [
+            _bounds(entry if isinstance(entry, slice) else slice(None), size)
+            for entry, size in zip(old, tensor.shape, strict=True)
+        ]
+        starts, stops, steps = zip(*bounds, strict=True)
+        tensor = ops.slice(tensor, starts, stops, steps)
+    for axis, entry in reversed(list(enumerate(old))):
+        if not isinstance(entry, slice):
+            index = _integer(entry)
+            tensor = ops.select(
+                tensor, tensor.size(axis) + index if _is_negative(index) else index, axis
+            )
+    is_new = [entry is None for entry in entries if entry is None or isinstance(entry, slice)]
+    return ops.broadcast(tensor, is_new) if any(is_new) else tensor
+
+
+def _one_for_each_axis(entries: tuple[Any, ...], rank: int) -> list[Any]:
+    """Without an ellipsis, and with `None` for each new axis."""
+    gaps = [at for at, entry in enumerate(entries) if entry is ...]
+    if len(gaps) > 1:
+        raise _error("there can be only one ellipsis")
+    count = sum(entry is not None and entry is not ... for entry in entries)
+    if count > rank:
+        raise _error(f"{count} indices are too many for rank {rank}")
+    gap = gaps[0] if gaps else len(entries)
+    return [*entries[:gap], *[slice(None)] * (rank - count), *entries[gap + 1 :]]
+
+
+def _is_whole(entry: slice) -> bool:
+    return entry.start is None and entry.stop is None and entry.step is None
+
+
+def _bounds(entry: slice, size: Val) -> tuple[Size, Size, Size]:
+    """`ops.slice` clips them, and counts from the end if a run-time bound is negative."""
+
+    def from_the_front(given: Any, default: Size) -> Size:
+        if given is None:
+            return default
+        bound = _integer(given)
+        return ops.maximum(size + bound, 0) if _is_negative(bound) else bound
+
+    start, stop = from_the_front(entry.start, 0), from_the_front(entry.stop, size)
+    if ((size_of(stop) - size_of(start)).constant or 0) < 0:
+        # The slice is empty, unless the stop counts from the end and the start does not.
+        stop = ops.where(ops.lt(stop, 0), ops.maximum(size + stop, 0), start)
+    return start, stop, 1 if entry.step is None else _integer(entry.step)
+
+
+def _integer(entry: Any) -> Size:
+    try:
+        value = as_val(entry)
+    except TypeError:
+        value = None
+    if value is None or value.is_tensor() or category(value.dtype()) is not Category.INTEGER:
+        what = "a tensor" if isinstance(entry, TensorView) else f"a {type(entry).__name__}"
+        raise _error(
+            f"expected integers, slices, None or ..., not {what}: to pick elements, use "
+            "ops.index_select, ops.gather or ops.where"
+        )
+    return entry
+
+
+def _is_negative(size: Size) -> bool:
+    return (size_of(size).constant or 0) < 0
+
+
+def _error(problem: str) -> FuserError:
+    return FuserError(f"indexing: {problem}", user_location())

@@ -1,0 +1,1 @@
+"""`jit`: a definition from a plain function of tensors."""

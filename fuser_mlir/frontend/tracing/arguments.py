@@ -1,0 +1,73 @@
+"""Sorts a call's arguments into the fusion's inputs and the constants that it is built for."""
+
+import inspect
+from collections.abc import Callable, Hashable
+from functools import lru_cache
+from typing import Any
+
+import numpy as np
+
+from fuser_mlir.errors import FuserError
+from fuser_mlir.frontend.descriptors import compute_tensor_descriptor
+from fuser_mlir.frontend.recording import user_location
+from fuser_mlir.frontend.tracing.surroundings import is_immutable
+from fuser_mlir.frontend.tracing.trees import flatten, paths, rebuild
+from fuser_mlir.frontend.values import Val
+from fuser_mlir.runtime.arrays import describe_array, kind_of
+
+
+class Arguments:
+    def __init__(
+        self, function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]
+    ) -> None:
+        self._function, self.leaves = function, []
+        self.tree = flatten((args, kwargs), self.leaves)
+        self.positions: list[int] = []
+        """Of the leaves that are inputs."""
+        self.inputs: list[Any] = []
+        self.shapes: dict[int, tuple[int, ...]] = {}
+        """Of the inputs that are arrays."""
+        self.objects: list[object] = []
+        """The leaves that are no inputs, and may change."""
+        forms = []
+        for position, leaf in enumerate(self.leaves):
+            try:
+                forms.append(self._take(position, leaf))
+            except FuserError as error:
+                message = f"argument {self.name(position)}: {error.message}"
+                raise FuserError(message, user_location()) from None
+        self.form = self.tree, tuple(forms)
+        """Calls of one form get one definition, unless the function asks for a scalar's value."""
+
+    def name(self, position: int) -> str:
+        args, kwargs = rebuild(self.tree, iter(self.leaves))
+        parameters = inspect.signature(self._function).parameters.values()
+        named = [p.name for p in parameters if p.kind <= p.POSITIONAL_OR_KEYWORD]
+        given = [(named[at] if at < len(named) else str(at), x) for at, x in enumerate(args)]
+        found = (paths(flatten(x, []), name) for name, x in [*given, *kwargs.items()])
+        return [path for each in found for path in each][position]
+
+    def _take(self, position: int, leaf: Any) -> Hashable:
+        if kind_of(leaf):
+            shape, strides, dtype, _, device = describe_array(leaf)
+            self.shapes[len(self.inputs)] = shape
+            form = dtype, _layout(shape, strides), not shape and device is None
+        elif isinstance(leaf, float | complex | np.inexact):
+            leaf = complex(leaf) if isinstance(leaf, complex | np.complexfloating) else float(leaf)
+            form = type(leaf)
+        elif isinstance(leaf, Val):
+            raise FuserError("it is a value of a definition, among arrays or after that has ended")
+        elif is_immutable(leaf):
+            return type(leaf), leaf
+        else:
+            return self.objects.append(leaf)
+        self.positions.append(position)
+        self.inputs.append(leaf)
+        return form
+
+
+@lru_cache(maxsize=4096)
+def _layout(shape: tuple[int, ...], strides: tuple[int, ...]) -> Hashable:
+    """All that `from_pytorch` keeps of a shape and its strides."""
+    contiguity, order = compute_tensor_descriptor(shape, strides)
+    return tuple(size == 1 for size in shape), tuple(contiguity), tuple(order)

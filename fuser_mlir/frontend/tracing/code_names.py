@@ -1,0 +1,70 @@
+"""The names that a function's bytecode reads."""
+
+import dis
+from collections.abc import Sequence
+from functools import lru_cache
+from itertools import pairwise
+from types import CodeType
+from typing import NamedTuple
+
+_ATTRIBUTE_LOADS = ("LOAD_ATTR", "LOAD_METHOD", "LOAD_SUPER_ATTR", "IMPORT_FROM")
+_LOOKAHEAD = 64
+_SHUFFLES = ("COPY", "SWAP", "EXTENDED_ARG")
+_CONSTANT_LOADS = ("LOAD_CONST", "LOAD_SMALL_INT")
+
+
+class Names(NamedTuple):
+    globals: dict[str, None]
+    cells: dict[str, None]
+    modules: dict[str, None]
+    attributes: dict[str, None]
+    """With the strings that could be passed to `getattr`."""
+
+
+@lru_cache(maxsize=4096)
+def names_read_by(code: CodeType) -> Names:
+    """With those of the functions that it defines."""
+    names = Names({}, {}, {}, {})
+    steps = [step for step in dis.get_instructions(code) if step.opname not in _SHUFFLES]
+    for at, step in enumerate(steps):
+        if step.opname == "IMPORT_NAME":
+            names.modules.update(dict.fromkeys([step.argval, step.argval.partition(".")[0]]))
+        elif _only_adds_to_it(steps[at + 1 : at + _LOOKAHEAD]):
+            continue
+        elif step.opname in _ATTRIBUTE_LOADS:
+            names.attributes[step.argval] = None
+        elif step.opname.startswith("LOAD") and step.opcode in dis.hasname:
+            names.globals[step.argval] = None
+        elif step.opname.startswith("LOAD") and step.opname.endswith("DEREF"):
+            names.cells[step.argval] = None
+    for constant in code.co_consts:
+        if isinstance(constant, CodeType):
+            for own, inner in zip(names, names_read_by(constant), strict=True):
+                own.update(inner)
+        for word in constant if isinstance(constant, tuple) else [constant]:
+            if isinstance(word, str) and word.isidentifier():
+                names.attributes[word] = None
+    return names
+
+
+def _only_adds_to_it(following: Sequence[dis.Instruction]) -> bool:
+    """Whether a load is that of `log.append(...)`, `count += 1` or `counts["calls"] += 1`."""
+    if following and following[0].opname in _ATTRIBUTE_LOADS:
+        return following[0].argval == "append" and _result_is_dropped(following)
+    words = [
+        "constant" if step.opname in _CONSTANT_LOADS else step.argrepr or step.opname
+        for step in following[:4]
+    ]
+    if words[:2] in (["constant", "BINARY_SUBSCR"], ["constant", "[]"]):
+        del words[:2]
+    return words[:2] == ["constant", "+="]
+
+
+def _result_is_dropped(call: Sequence[dis.Instruction]) -> bool:
+    """Whether the method that is loaded first is called as a statement, or before an `or`."""
+    depth = 0
+    for step, after in pairwise(call):
+        depth += dis.stack_effect(step.opcode, step.arg, jump=False)
+        if step.opname == "CALL" and depth <= 0:
+            return after.opname in ("POP_TOP", "TO_BOOL") or "IF_TRUE" in after.opname
+    return False

@@ -1,0 +1,242 @@
+"""What a traced function can read besides its tensors, as a value that can be compared.
+
+That is its globals, its closure and its defaults; the same of the functions among those; the items
+of containers; and those attributes of objects whose names occur in any of that code. Nothing is
+called to find out: a property counts by its code. The code of other installed packages is not read.
+"""
+
+import sys
+import weakref
+from collections import deque
+from collections.abc import Callable, Hashable, Sequence
+from enum import Enum
+from functools import cached_property, lru_cache, partial
+from types import (
+    BuiltinFunctionType,
+    CodeType,
+    FunctionType,
+    MemberDescriptorType,
+    MethodType,
+    ModuleType,
+)
+from typing import Any
+
+import numpy as np
+
+from fuser_mlir.frontend.tracing.code_names import names_read_by
+from fuser_mlir.runtime.arrays import Kind, kind_of
+
+_LIBRARIES = sys.stdlib_module_names | {"fuser_mlir", "numpy", "ml_dtypes", "torch", "cupy", "jax"}
+_PLAIN = frozenset({type(None), bool, int, str, bytes, range, type(...), CodeType})
+_IMPLICIT_NAMES = ("__wrapped__", "forward")
+"""What libraries call on a user's behalf. So does Python with all of a class's special methods."""
+_WRAPPERS: dict[type, tuple[str, ...]] = {
+    MethodType: ("__func__", "__self__"),
+    partial: ("func", "args", "keywords"),
+    property: ("fget",),
+    cached_property: ("func",),
+    staticmethod: ("__func__",),
+    classmethod: ("__func__",),
+}
+_MISSING = object()
+
+Read = tuple[Callable[[], object], object]
+
+
+def is_immutable(value: object) -> bool:
+    return type(value) in _PLAIN or isinstance(value, float | complex | np.generic | Enum)
+
+
+class Surroundings:
+    def __init__(self, function: Callable[..., Any]) -> None:
+        self._function, self._names = function, _IMPLICIT_NAMES
+        self._package = str(getattr(function, "__module__", "")).partition(".")[0]
+        self._latest: tuple[Hashable, list[Read] | None] = None, None
+
+    def quick_state(self) -> Hashable:
+        """The latest state without objects, if a look at some variables shows that it holds."""
+        state, reads = self._latest
+        if reads is None:
+            return None
+        try:
+            for read, value in reads:
+                if read() is not value:
+                    return None
+        except ValueError:  # a cell was emptied
+            return None
+        return state
+
+    def state(self, objects: Sequence[object]) -> Hashable:
+        """`objects` are the arguments that may have attributes."""
+        if not objects and (state := self.quick_state()):
+            return state
+        while True:
+            walk = _Walk(self._names, self._package)
+            state = _Hashed(walk.freeze(each) for each in (self._function, *objects))
+            if len(walk.names) == len(walk.known):
+                break
+            self._names = tuple(walk.names)
+        if not objects:
+            self._latest = state, walk.reads
+        return state
+
+
+class _Hashed:
+    """A tuple that is hashed only once."""
+
+    def __init__(self, items: Any) -> None:
+        self._items = tuple(items)
+        self._hash = hash(self._items)
+
+    def __hash__(self) -> int:
+        return self._hash
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, _Hashed) and self._items == other._items
+
+
+class _Identity:
+    """Equals another while both stand for one living object."""
+
+    def __init__(self, value: object) -> None:
+        self._id, self._reference = id(value), weakref.ref(value)
+
+    def __hash__(self) -> int:
+        return self._id
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, _Identity) and self._reference() is other._reference() is not None
+
+
+class _Walk:
+    def __init__(self, known: tuple[str, ...], package: str) -> None:
+        self.known, self.names, self._package = known, dict.fromkeys(known), package
+        self.reads: list[Read] | None = []
+        """`None` once something was met that can change while the variables stay the same."""
+        self._seen: dict[int, tuple[int, object]] = {}
+
+    def freeze(self, root: object) -> Hashable:
+        """A flat list, as objects can be linked to any depth."""
+        frozen: list[Hashable] = []
+        pending = [root]
+        while pending:
+            value = pending.pop()
+            kind = type(value)
+            if kind in _PLAIN or value is _MISSING or issubclass(kind, Enum):
+                frozen.append((kind, value))
+            elif issubclass(kind, float | complex | np.generic):
+                frozen.append((kind, repr(value)))
+            elif id(value) in self._seen:
+                frozen.append(self._seen[id(value)][0])
+            else:
+                self._seen[id(value)] = len(self._seen), value
+                own, parts = self._open(value)
+                frozen.append((kind, own, len(parts)))
+                pending += parts
+        return tuple(frozen)
+
+    def _open(self, value: Any) -> tuple[Hashable, Sequence[Any]]:
+        """What tells a value from others with the same parts, and its parts."""
+        kind = type(value)
+        if kind is tuple or kind is frozenset:
+            return None, list(value)
+        if kind is FunctionType and self._is_followed(value.__globals__.get("__name__")):
+            return None, self._read_by(value)
+        if kind is FunctionType or kind.__module__.startswith("fuser_mlir."):
+            return _identity(value), [getattr(value, "__wrapped__", None)]
+        if kind is BuiltinFunctionType:  # a method, such as a dict's `get`, has its object
+            return value.__name__, [value.__self__]
+        if kind in _WRAPPERS:
+            return None, [getattr(value, name) for name in _WRAPPERS[kind]]
+        if issubclass(kind, ModuleType):
+            names = () if value.__name__.partition(".")[0] in _LIBRARIES else self.known
+            return value, [self._note(partial(vars(value).get, n, _MISSING)) for n in names]
+        if issubclass(kind, type) and not self._is_followed(value.__module__):
+            return value, ()
+        self.reads = None
+        if issubclass(kind, type):
+            members = vars(value).items()
+            return value, [
+                *value.__bases__,
+                *(part for pair in members if self._may_be_used(*pair) for part in pair),
+            ]
+        return _contents(value) if kind_of(value) else self._open_object(value)
+
+    def _open_object(self, value: Any) -> tuple[Hashable, Sequence[Any]]:
+        kind = type(value)
+        parts: list[Any] = [kind]
+        if issubclass(kind, dict):
+            parts += [part for pair in list(dict.items(value)) for part in pair]
+        elif issubclass(kind, list | tuple | set | deque):
+            parts += list(value)
+        own = vars(value) if kind.__dictoffset__ else {}
+        has_value = kind.__eq__ is not object.__eq__  # then `==` may read all of it
+        # A `__getattr__` mostly looks in the object's dicts, as that of torch's modules does.
+        inner = [x for x in own.values() if type(x) is dict] if hasattr(kind, "__getattr__") else []
+        for table in (own, *inner):
+            for name in list(table) if has_value else filter(table.__contains__, self.known):
+                parts += name, table[name]
+        for slot in _slots(kind):
+            if has_value or slot.__name__ in self.names:
+                parts.append(getattr(value, slot.__name__, _MISSING))
+        if not has_value:
+            return _identity(value), parts
+        return (value if len(parts) == 1 and kind.__hash__ else None), parts
+
+    def _may_be_used(self, name: str, member: object) -> bool:
+        is_special = name.startswith("__") and name != "__init__" and callable(member)
+        return is_special or name in self.names
+
+    def _read_by(self, function: FunctionType) -> Sequence[Any]:
+        names = names_read_by(function.__code__)
+        self.names.update(names.attributes)
+        cells = zip(function.__code__.co_freevars, function.__closure__ or (), strict=True)
+        readers = [
+            *(partial(function.__globals__.get, name, _MISSING) for name in names.globals),
+            *(partial(getattr, cell, "cell_contents") for n, cell in cells if n in names.cells),
+            *(partial(sys.modules.get, name) for name in names.modules),
+            *(partial(vars(function).get, name) for name in vars(function) if name in self.names),
+            partial(getattr, function, "__code__"),
+        ]
+        defaults = (*(function.__defaults__ or ()), *(function.__kwdefaults__ or {}).values())
+        return [*map(self._note, readers), *defaults]
+
+    def _note(self, read: Callable[[], object]) -> object:
+        try:
+            value = read()
+        except ValueError:  # an empty cell
+            value = _MISSING
+        if self.reads is not None:
+            self.reads.append((read, value))
+        return value
+
+    def _is_followed(self, module: object) -> bool:
+        package = str(module).partition(".")[0]
+        return package not in _LIBRARIES and (
+            package == self._package or not _is_installed(package)
+        )
+
+
+def _identity(value: object) -> Hashable:
+    """It keeps the value alive only if that cannot be helped."""
+    return _Identity(value) if type(value).__weakrefoffset__ else value
+
+
+def _contents(array: Any) -> tuple[Hashable, Sequence[Any]]:
+    """An array can enter a definition only through the numbers that Python reads from it."""
+    if (kind := kind_of(array)) is Kind.NUMPY:
+        return (array.dtype, array.shape, array.tobytes()), ()
+    version = array._version if kind is Kind.TORCH and not array.is_inference() else None
+    return _Identity(array) if type(array).__weakrefoffset__ else id(array), [version]
+
+
+@lru_cache(maxsize=1024)
+def _is_installed(package: str) -> bool:
+    path = getattr(sys.modules.get(package), "__file__", None) or ""
+    return package != "__main__" and ("site-packages" in path or "dist-packages" in path)
+
+
+@lru_cache(maxsize=1024)
+def _slots(kind: type) -> list[MemberDescriptorType]:
+    members = (m for base in kind.__mro__ if "__slots__" in vars(base) for m in vars(base).values())
+    return [member for member in members if isinstance(member, MemberDescriptorType)]
