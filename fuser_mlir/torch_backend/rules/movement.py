@@ -53,9 +53,10 @@ def slice_(
 ) -> Any:
     starts: list[Any] = [0] * x.ndim
     stops, steps = x.shape(), [1] * x.ndim
-    starts[dim], steps[dim] = _bound(start or 0, x.size(dim)), step
+    starts[dim], steps[dim] = _bound(start, x.size(dim)), step
     length = ops.add(ops.mul(ops.sub(site.shape[dim], 1), step), 1)
-    stops[dim] = ops.add(starts[dim], length if step == 1 else ops.maximum(length, 0))
+    is_dense = isinstance(step, int) and step == 1
+    stops[dim] = ops.add(starts[dim], length if is_dense else ops.maximum(length, 0))
     return ops.slice(x, starts, stops, steps, manual_normalization=True)
 
 
@@ -65,8 +66,8 @@ def from_the_front(index: Any, size: Any) -> Any:
 
 
 def _bound(index: Any, size: Any) -> Any:
-    if isinstance(index, int) and index == 0:
-        return index
+    if index is None or (isinstance(index, int) and index == 0):
+        return 0
     return ops.minimum(ops.maximum(from_the_front(index, size), 0), size)
 
 
@@ -98,7 +99,7 @@ def slice_scatter(
 ) -> Any:
     x, piece = site.alike(x, piece)
     inside = ops.full([piece.size(dim)], True, DataType.Bool)
-    first, size = _bound(start or 0, x.size(dim)), x.size(dim)
+    first, size = _bound(start, x.size(dim)), x.size(dim)
     is_inside = along(_spread(inside, 0, first, step, size), dim, x.ndim)
     return ops.where(is_inside, _spread(piece, dim % x.ndim, first, step, size), x)
 
