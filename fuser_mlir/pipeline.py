@@ -11,7 +11,8 @@ from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.passes import ModulePass
 
-from fuser_mlir.analysis.verification import verify_example, verify_module
+from fuser_mlir.analysis.size_symbols import verify_example
+from fuser_mlir.analysis.verification import verify_module
 from fuser_mlir.dialects.program import consult_sizes, main_function
 from fuser_mlir.errors import FuserError
 from fuser_mlir.lowering.allocation import AllocateBuffersPass

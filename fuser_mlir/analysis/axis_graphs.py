@@ -19,7 +19,6 @@ from fuser_mlir.domain.axes import (
     IterDomain,
     Merge,
     Resize,
-    RowTransform,
     Skew,
     Split,
     history,
@@ -158,8 +157,8 @@ class AxisGraph:
 
     def _recipe(self, node: TensorAxis) -> object:
         axis = node.axis
-        sources = (*axis.inputs, axis.row) if isinstance(axis, RowTransform) else axis.inputs
-        return type(axis), _parameters(axis), *(self.group(node._replace(axis=s)) for s in sources)
+        sources = (self.group(node._replace(axis=source)) for source in axis.arguments)
+        return type(axis), _parameters(axis), *sources
 
     def _tie_loops(self, fusion: Fusion, permissive: AxisGraph) -> None:
         for op in fusion.ops:

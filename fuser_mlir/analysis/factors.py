@@ -83,7 +83,7 @@ def _is_whole(op: TensorOp, axis: Base) -> bool:
         batch = len(op.operand_type().visible) - 2 if len(op.type.logical) > 1 else 0
         if not is_exact or axis.position >= batch:
             return True
-    return axis.is_broadcast and axis.expanded is None
+    return axis.stretches
 
 
 def _leading_source(op: TensorOp, axis: Base, made: IterDomain) -> Base | None:
@@ -100,5 +100,4 @@ def _leading_source(op: TensorOp, axis: Base, made: IterDomain) -> Base | None:
 
 
 def _stretches(op: TensorOp, operand: int, source: Base) -> bool:
-    axis = op.operand_type(operand).visible[source.position]
-    return axis.is_broadcast and axis.expanded is None
+    return op.operand_type(operand).visible[source.position].stretches

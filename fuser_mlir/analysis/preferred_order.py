@@ -8,7 +8,8 @@ from xdsl.ir import SSAValue
 from fuser_mlir.analysis.fusion import Fusion
 from fuser_mlir.dialects import fuser
 from fuser_mlir.dialects.fuser import TensorOp, domain_of, type_of
-from fuser_mlir.domain.axes import Base, IterDomain, Merge, Resize, Split, bases
+from fuser_mlir.domain.axes import Base, IterDomain, Merge, Resize, Split
+from fuser_mlir.domain.layout import axis_order
 from fuser_mlir.domain.tensor_domain import TensorDomain
 
 Order = tuple[int, ...]
@@ -56,9 +57,7 @@ def _is_row_major(order: Order) -> bool:
 
 
 def _declared(domain: TensorDomain) -> Order:
-    visible = [axis for axis in domain.logical if not axis.is_reduction]
-    stored = (a for a in bases(domain.memory_order) if not a.is_broadcast and not a.is_reduction)
-    return tuple(map(visible.index, stored))
+    return tuple(at for at in axis_order(domain) if not domain.visible[at].is_broadcast)
 
 
 def _carried(op: TensorOp, operand: int, order: Order) -> Order:

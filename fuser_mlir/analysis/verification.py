@@ -1,10 +1,9 @@
 """Verification of a module, with each failure pointing at its op."""
 
-from collections.abc import Mapping
-
+from xdsl.dialects import gpu
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.dialects.func import FuncOp, ReturnOp
-from xdsl.ir import Attribute, Block, Operation, SSAValue
+from xdsl.ir import Block, Operation, SSAValue
 from xdsl.utils.exceptions import DiagnosticException
 
 from fuser_mlir.analysis.attribute_checks import (
@@ -13,7 +12,13 @@ from fuser_mlir.analysis.attribute_checks import (
     ON_MODULE,
     verify_attributes,
 )
-from fuser_mlir.analysis.named_sizes import named_sizes
+from fuser_mlir.analysis.size_symbols import (
+    bound_symbols,
+    op_symbols,
+    stride_symbols,
+    type_symbols,
+    verify_example,
+)
 from fuser_mlir.dialects import host, loop, sched
 from fuser_mlir.dialects.fuser import (
     BroadcastOp,
@@ -24,18 +29,16 @@ from fuser_mlir.dialects.fuser import (
     ElementwiseOp,
     ReshapeOp,
     TensorOp,
-    ValueType,
     domain_of,
     type_of,
 )
-from fuser_mlir.dialects.fuser.domain_attr import DomainAttr
 from fuser_mlir.dialects.inspection import expressions, ops_within, signature
 from fuser_mlir.dialects.locations import blame, location_of
 from fuser_mlir.dialects.program import LAUNCH, functions, main_function, read_sizes
-from fuser_mlir.domain.axes import Base, IterType
+from fuser_mlir.domain.axes import IterType
 from fuser_mlir.domain.memo import by_identity
 from fuser_mlir.domain.mesh import DEVICE
-from fuser_mlir.domain.sizes import address_symbol, stride_symbol
+from fuser_mlir.domain.sizes import address_symbol
 from fuser_mlir.domain.verify import verify_domain
 from fuser_mlir.errors import FuserError
 
@@ -58,8 +61,9 @@ def verify_module(module: ModuleOp) -> None:
             _verify_signature(function)
             symbols = bound_symbols(function)
             if function.sym_visibility is None:
-                defined |= symbols | _stride_symbols(function)
+                defined |= symbols | stride_symbols(function)
             _verify_fusion(function, defined | symbols)
+    _verify_references(module)
     for kernel in functions(module):
         if not _is_fusion(kernel):
             counting = ops_within(kernel, (loop.ForOp, loop.BindOp))
@@ -75,35 +79,8 @@ def verify_source(module: ModuleOp) -> None:
     with blame(module):
         main = main_function(module)
         addresses = (address_symbol(argument.index).text for argument in main.args)
-        others = {DEVICE.text, *addresses, *_stride_symbols(main)}
+        others = {DEVICE.text, *addresses, *stride_symbols(main)}
         verify_example(main, {name: v for name, v in sizes.example.items() if name not in others})
-
-
-def bound_symbols(function: FuncOp) -> set[str]:
-    """The sizes that a call's arguments give values to."""
-    types = [type_of(argument) for argument in function.args]
-    names = [size.name for t in types for size in t.shape] + [t.data.symbol for t in types]
-    return {name for name in names if name} | named_sizes(function)
-
-
-def verify_example(function: FuncOp, example: Mapping[str, int]) -> None:
-    """Raises unless these could be run-time sizes of the function."""
-    known = bound_symbols(function)
-    extents = {size.name for argument in function.args for size in type_of(argument).shape}
-    for name, value in example.items():
-        if name not in known:
-            has = f"its sizes are {', '.join(sorted(known))}" if known else "it has none"
-            raise FuserError(f"the fusion has no run-time size {name}: {has}")
-        if value < 0 and name in extents:
-            raise FuserError(f"{name} is the extent of an input, so it cannot be {value}")
-
-
-def used_symbols(function: FuncOp) -> set[str]:
-    """The sizes that a function's types and ops mention."""
-    ops = function.body.block.ops
-    return set[str]().union(
-        *map(_type_symbols, function.body.block.arg_types), *map(_op_symbols, ops)
-    )
 
 
 def _verify_op(op: Operation, visible: set[SSAValue]) -> None:
@@ -168,16 +145,28 @@ def _verify_fusion(function: FuncOp, symbols: set[str]) -> None:
         if unknown := used - symbols:
             raise FuserError(f"no input gives the size {min(unknown)} a value")
 
-    check_symbols({name for argument in function.args for name in _type_symbols(argument.type)})
+    check_symbols({name for argument in function.args for name in type_symbols(argument.type)})
     for op in function.body.block.ops:
         with blame(op):
             if not isinstance(op, TensorOp | DrawOp | sched.SchedOp | ReturnOp | host.HostOp):
                 raise FuserError(f"{op.name} cannot stand in a fusion")
             verify_attributes(op.attributes, {})
-            check_symbols(_op_symbols(op))
+            check_symbols(op_symbols(op))
         if isinstance(op, TensorOp) and op.domain is not None:
             with blame(op.result):
                 verify_domain(domain_of(op.result))
+
+
+def _verify_references(module: ModuleOp) -> None:
+    """Each call and each launch names a function that exists."""
+    kernels = [op for each in module.ops if isinstance(each, gpu.ModuleOp) for op in each.body.ops]
+    defined = (op for op in (*module.ops, *kernels) if isinstance(op, FuncOp | gpu.FuncOp))
+    names = {function.sym_name.data for function in defined}
+    for op in (op for function in functions(module) for op in function.body.ops):
+        if isinstance(op, host.CallOp | host.LaunchOp):
+            target = op.callee if isinstance(op, host.CallOp) else op.kernel
+            if target.root_reference.data not in names:
+                raise FuserError(f"{op.name}: there is no function {target}", location_of(op))
 
 
 def _verify_counters(op: Operation, unbound: set[str]) -> None:
@@ -190,28 +179,3 @@ def _verify_counters(op: Operation, unbound: set[str]) -> None:
             _verify_counters(nested, inside)
             if isinstance(nested, loop.BindOp):
                 inside = inside - {nested.counter.data}
-
-
-def _stride_symbols(function: FuncOp) -> set[str]:
-    """The strides that a call gives values to: those of the input axes flagged `f`."""
-    return {
-        stride_symbol(argument.index, axis.position).text
-        for argument in function.args
-        for domain in [domain_of(argument)]
-        for axis, flag in zip(domain.memory_order, domain.contiguity, strict=True)
-        if flag is False and isinstance(axis, Base)
-    }
-
-
-@by_identity
-def _type_symbols(own: Attribute) -> set[str]:
-    axes = own.logical if isinstance(own, ValueType) else ()
-    return {name for axis in axes for name in axis.size.symbols}
-
-
-def _op_symbols(op: Operation) -> set[str]:
-    numbers = list(expressions(op))
-    if isinstance(domain := op.properties.get("domain"), DomainAttr):
-        numbers += [number for step in domain.data.steps for number in step.numbers]
-    of_types = [_type_symbols(result.type) for result in op.results]
-    return {name for number in numbers for name in number.symbols}.union(*of_types)

@@ -49,6 +49,11 @@ class IterDomain(metaclass=_Shared):
         self._identity = (type(self).__name__, inputs, parameters)
         self._hash = hash(self._identity)
 
+    @property
+    def arguments(self) -> tuple[IterDomain, ...]:
+        """The axes that its transform looks at, whether or not it consumes them."""
+        return self.inputs
+
     def with_inputs(self, *inputs: IterDomain) -> IterDomain:
         """The same transform of other axes."""
         raise NotImplementedError
@@ -84,6 +89,8 @@ class Base(IterDomain):
         self.expanded = expanded
         self.size = self.extent if expanded is None else expanded
         """The extent that shapes show, which for an expanded broadcast is not 1."""
+        self.stretches = self.is_broadcast and expanded is None
+        """Whether it fits an axis of any size, as an expanded broadcast does not."""
 
     def at(self, position: int) -> Base:
         if position == self.position:
@@ -180,6 +187,10 @@ class RowTransform(IterDomain):
 
     source: IterDomain
     row: IterDomain
+
+    @property
+    def arguments(self) -> tuple[IterDomain, ...]:
+        return self.source, self.row
 
     def on(self, source: IterDomain, row: IterDomain) -> IterDomain:
         raise NotImplementedError

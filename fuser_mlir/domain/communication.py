@@ -2,14 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
 from enum import Enum
 from typing import NamedTuple
 
-from fuser_mlir.domain.axes import Base, bases
 from fuser_mlir.domain.mesh import Mesh
 from fuser_mlir.domain.sharding import Sharding, mesh_axis
-from fuser_mlir.domain.tensor_domain import DEVICE_TYPES, ParallelType, TensorDomain
+from fuser_mlir.domain.tensor_domain import DEVICE_TYPES, ParallelType
 from fuser_mlir.errors import ScheduleError
 
 
@@ -113,18 +111,3 @@ def _refusal(source: Sharding, destination: Sharding, reason: str) -> ScheduleEr
         f"going from {source} to {destination} {reason}, which no one collective does: "
         "put a copy with a sharding in between"
     )
-
-
-def axis_order(domain: TensorDomain) -> list[int]:
-    """The visible axes, from the outermost in memory to the innermost."""
-    visible = [axis for axis in domain.logical if not axis.is_reduction]
-    return [visible.index(axis) for axis in bases(domain.memory_order) if axis in visible]
-
-
-def is_dense_in(domain: TensorDomain, order: Sequence[int]) -> bool:
-    """Whether a tensor is one dense buffer with its visible axes in this order."""
-    if False in domain.contiguity or not all(isinstance(a, Base) for a in domain.memory_order):
-        return False
-    extents = [axis.extent for axis in domain.logical if not axis.is_reduction]
-    own, needed = ([at for at in each if extents[at] != 1] for each in (axis_order(domain), order))
-    return own == needed

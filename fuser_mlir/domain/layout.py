@@ -1,8 +1,8 @@
-"""Strides of tensors in global memory."""
+"""How tensors lie in global memory: their strides, and the order of their axes."""
 
 from collections.abc import Callable, Sequence
 
-from fuser_mlir.domain.axes import Base, IterDomain
+from fuser_mlir.domain.axes import Base, IterDomain, bases
 from fuser_mlir.domain.facts import Facts
 from fuser_mlir.domain.indexing import Indexer
 from fuser_mlir.domain.symbolic import ONE, ZERO, Expr, total
@@ -17,7 +17,7 @@ def strides(
 
     For an axis flagged `f`, `free_stride(position, dense stride)` decides; by default it is dense.
     """
-    visible = [axis for axis in domain.logical if not axis.is_reduction]
+    visible = domain.visible
     found: dict[IterDomain, Expr] = {}
     stride = ONE
     for axis, flag in reversed(list(zip(domain.memory_order, domain.contiguity, strict=True))):
@@ -34,6 +34,21 @@ def strides(
 def span(shape: Sequence[Expr], steps: Sequence[Expr]) -> Expr:
     """How many elements lie between the first and the last of a non-empty tensor, inclusive."""
     return total((size - 1) * step for size, step in zip(shape, steps, strict=True)) + 1
+
+
+def axis_order(domain: TensorDomain) -> list[int]:
+    """The visible axes, from the outermost in memory to the innermost."""
+    visible = domain.visible
+    return [visible.index(axis) for axis in bases(domain.memory_order) if axis in visible]
+
+
+def is_dense_in(domain: TensorDomain, order: Sequence[int]) -> bool:
+    """Whether a tensor is one dense buffer with its visible axes in this order."""
+    if False in domain.contiguity or not all(isinstance(a, Base) for a in domain.memory_order):
+        return False
+    extents = [axis.extent for axis in domain.visible]
+    own, needed = ([at for at in each if extents[at] != 1] for each in (axis_order(domain), order))
+    return own == needed
 
 
 def _undo_transforms(

@@ -88,6 +88,11 @@ class TensorDomain:
         return TensorDomain(logical, logical, dense(logical))
 
     @property
+    def visible(self) -> tuple[Base, ...]:
+        """The logical axes that consumers see."""
+        return tuple(axis for axis in self.logical if not axis.is_reduction)
+
+    @property
     def memory_order(self) -> tuple[IterDomain, ...]:
         return self.logical if self.allocation is None else self.allocation
 

@@ -14,7 +14,7 @@ from xdsl.ir import SSAValue
 
 from fuser_mlir.analysis.fusion import Fusion
 from fuser_mlir.analysis.labels import fusion_name, telling_labels
-from fuser_mlir.analysis.verification import bound_symbols
+from fuser_mlir.analysis.size_symbols import bound_symbols
 from fuser_mlir.dialects import host
 from fuser_mlir.dialects.fuser import UpdateOp, describe, type_of
 from fuser_mlir.dialects.locations import location_of, set_location

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 from fuser_mlir.analysis.shardings import visible_sharding
 from fuser_mlir.dialects.fuser import domain_of
 from fuser_mlir.domain import sharding as domain
-from fuser_mlir.domain.communication import axis_order
+from fuser_mlir.domain.layout import axis_order
 from fuser_mlir.domain.mesh import Mesh
 from fuser_mlir.domain.tensor_domain import DEVICE_TYPES
 from fuser_mlir.errors import FuserError

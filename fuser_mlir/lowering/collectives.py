@@ -2,7 +2,7 @@
 
 from fuser_mlir.dialects import host
 from fuser_mlir.dialects.fuser import CollectiveOp, domain_of
-from fuser_mlir.domain.communication import is_dense_in
+from fuser_mlir.domain.layout import is_dense_in
 from fuser_mlir.lowering.segment_program import SegmentProgram
 
 

@@ -50,7 +50,7 @@ class Storage:
         domain, simplify = self.stage.domain, kernel.facts.simplify
         if not self.on_chip:
             self._check_written_once(reader)
-        visible = [axis for axis in domain.logical if not axis.is_reduction]
+        visible = domain.visible
         index: dict[IterDomain, Expr] = dict(zip(visible, element.at, strict=True))
         # A tensor in common memory is written by the first thread of each type that it lacks.
         foreign = set() if self.memory is MemoryType.LOCAL else set(kernel.geometry)

@@ -7,7 +7,7 @@ from xdsl.dialects.func import FuncOp
 from xdsl.ir import SSAValue
 
 from fuser_mlir.analysis.named_sizes import size_math
-from fuser_mlir.analysis.verification import used_symbols
+from fuser_mlir.analysis.size_symbols import used_symbols
 from fuser_mlir.dialects.fuser import ScalarType, ValueType, domain_of, type_of
 from fuser_mlir.domain.axes import Base
 from fuser_mlir.domain.conversion import convert

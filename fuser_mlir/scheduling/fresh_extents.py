@@ -12,7 +12,7 @@ from math import inf
 from xdsl.dialects.func import FuncOp
 
 from fuser_mlir.analysis.fusion import Fusion
-from fuser_mlir.analysis.verification import used_symbols
+from fuser_mlir.analysis.size_symbols import used_symbols
 from fuser_mlir.dialects.fuser import type_of
 from fuser_mlir.domain.conditions import at_most, equal
 from fuser_mlir.domain.sizes import Sizes

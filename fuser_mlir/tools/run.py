@@ -10,7 +10,7 @@ from xdsl.dialects.builtin import ModuleOp
 from xdsl.dialects.func import FuncOp
 
 from fuser_mlir.analysis.fusion import Fusion
-from fuser_mlir.analysis.verification import bound_symbols
+from fuser_mlir.analysis.size_symbols import bound_symbols
 from fuser_mlir.dialects import host
 from fuser_mlir.dialects.program import main_function, read_sizes
 from fuser_mlir.errors import FuserError

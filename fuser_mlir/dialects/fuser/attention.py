@@ -74,19 +74,15 @@ class AttentionPartOp(LibraryOp):
     def check_operands(self) -> None:
         if self.part.data not in self.PARTS:
             raise self.error(f"the part must be one of {', '.join(self.PARTS)}")
-        if self.OPERANDS[len(self.operands) :] not in ((), ("bias",)) or len(self.operands) > len(
-            self.OPERANDS
-        ):
+        missing = self.OPERANDS[len(self.operands) :]
+        if missing not in ((), ("bias",)) or len(self.operands) > len(self.OPERANDS):
             raise self.error(f"takes {', '.join(self.OPERANDS)}")
         first = self.operand_type(0)
         if len(first.visible) < 4 or not first.dtype.is_float or first.dtype.itemsize < 2:
             raise self.error(f"{self.OPERANDS[0]} must be a float tensor of rank 4 or more")
         for position, name in enumerate(self.OPERANDS[: len(self.operands)]):
-            own, rank, dtype = (
-                self.operand_type(position),
-                len(self._labels(name)),
-                self._dtype(name),
-            )
+            own = self.operand_type(position)
+            rank, dtype = len(self._labels(name)), self._dtype(name)
             if (len(own.visible), own.dtype) != (rank, dtype):
                 raise self.error(f"{name} must have rank {rank} and the type {dtype}")
 

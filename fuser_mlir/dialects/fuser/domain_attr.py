@@ -22,7 +22,6 @@ from fuser_mlir.domain.axes import (
     IterDomain,
     Merge,
     Resize,
-    RowTransform,
     Skew,
     Split,
     Swizzle,
@@ -211,8 +210,7 @@ class _Namer:
         if isinstance(axis, Base):
             return f"{self._prefix}{axis.position}"
         if axis not in self._names:
-            reads = (*axis.inputs, axis.row) if isinstance(axis, RowTransform) else axis.inputs
-            sources = tuple(map(self, reads))
+            sources = tuple(map(self, axis.arguments))
             made = axis.parts if isinstance(axis, Split) else (axis,)
             first = sum(len(step.results) for step in self._steps)
             self._names |= {part: f"a{first + i}" for i, part in enumerate(made)}

@@ -74,7 +74,7 @@ class ArgsortOp(AlongAxisOp):
 
     name = "fuser.argsort"
 
-    axis = prop_def(Int)
+    axis = prop_def(Int)  # again, so that it prints first
     descending = opt_prop_def(UnitAttr)
 
     def check_operands(self) -> None:
@@ -109,7 +109,7 @@ class ScatterOp(AlongAxisOp):
 
     name = "fuser.scatter"
 
-    axis = prop_def(Int)
+    axis = prop_def(Int)  # again, so that it prints first
     combiner = opt_prop_def(Word)
     ARITY: ClassVar = 3
 

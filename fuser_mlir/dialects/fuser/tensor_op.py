@@ -143,7 +143,7 @@ class TensorOp(KeywordOp):
 
 def may_stretch(axis: Base) -> bool:
     """Whether an axis is, or may turn out to be, a plain broadcast."""
-    return axis.kind is IterType.SYMBOLIC or (axis.is_broadcast and axis.expanded is None)
+    return axis.kind is IterType.SYMBOLIC or axis.stretches
 
 
 def sized_axis(size: Expr) -> Base:

@@ -48,9 +48,10 @@ from fuser_mlir.dialects.fuser.partial_product import PRODUCTS
 from fuser_mlir.dialects.locations import schedule_error
 from fuser_mlir.dialects.program import consult_sizes, main_function
 from fuser_mlir.domain.axes import Base, IterType, Split, bases, broadcast_axis, substitution
-from fuser_mlir.domain.communication import Communication, axis_order
+from fuser_mlir.domain.communication import Communication
 from fuser_mlir.domain.conditions import at_most
 from fuser_mlir.domain.dtypes import DType
+from fuser_mlir.domain.layout import axis_order
 from fuser_mlir.domain.mesh import DEVICE, Mesh
 from fuser_mlir.domain.root import RootDomain, root_axes
 from fuser_mlir.domain.sharding import Sharding, local_domain, mesh_axis

@@ -20,7 +20,8 @@ from fuser_mlir.analysis.shardings import (
 )
 from fuser_mlir.dialects.fuser import ReshapeOp, TensorOp, TensorType, domain_of
 from fuser_mlir.domain.axes import Base
-from fuser_mlir.domain.communication import Collective, axis_order, is_dense_in
+from fuser_mlir.domain.communication import Collective
+from fuser_mlir.domain.layout import axis_order, is_dense_in
 from fuser_mlir.domain.sharding import Sharding, local_domain
 from fuser_mlir.domain.sizes import Sizes
 from fuser_mlir.domain.tensor_domain import ParallelType, TensorDomain
