@@ -25,9 +25,15 @@ def source_lines(ops: Iterable[TensorOp]) -> tuple[SourceLine, ...]:
     for file in {file for file, _ in grouped}:
         linecache.checkcache(file)
     return tuple(
-        SourceLine(file, line, linecache.getline(file, line).strip().expandtabs(1), tuple(labels))
+        SourceLine(file, line, _text(file, line), tuple(labels))
         for (file, line), labels in sorted(grouped.items())
     )
+
+
+def _text(file: str, line: int) -> str:
+    if os.path.exists(file) and not os.path.isfile(file):  # a pipe cannot be read again
+        return ""
+    return linecache.getline(file, line).strip().expandtabs(1)
 
 
 def name_tensors(function: FuncOp) -> None:

@@ -72,7 +72,7 @@ class FusionExecutorCache:
         check_device_kind(device)
         if error.location is not None:
             _, sizes = self._executor.bind(flattened(inputs), device)
-            self._fusion._recording.explain(error, sizes)
+            self._fusion._recording.reword(error, sizes)
 
     @cached_property
     def _index_check(self) -> IndexCheck:

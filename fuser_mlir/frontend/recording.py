@@ -148,7 +148,7 @@ class Recording:
         """Words, in the script's terms, a limit that the ops behind a call enforce in theirs."""
         self._limits.append(_Limit(value, low, high, problem, user_location()))
 
-    def explain(self, error: FuserError, sizes: Mapping[str, int]) -> None:
+    def reword(self, error: FuserError, sizes: Mapping[str, int]) -> None:
         """Rewords the error, if it comes from a call whose limit these sizes break."""
         for value, low, high, problem, location in self._limits:
             bounds = at_most(low, value), at_most(value, high)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from math import prod
@@ -48,7 +49,7 @@ class KernelImage:
 
     @staticmethod
     def of(kernel: GpuKernel) -> KernelImage:
-        name = kernel.name.rpartition("_k")[0] or kernel.name  # equal kernels get equal source
+        name = re.sub(r"(?<=.)_k[0-9]+$", "", kernel.name)  # equal kernels get equal source
         values = kernel.body.args[: len(kernel.body.args) - len(kernel.size_names)]
         return KernelImage(
             name,

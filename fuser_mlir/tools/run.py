@@ -64,11 +64,21 @@ def main(argv: Sequence[str] | None = None) -> int:
     )
     parser.add_argument(
         "--report",
+        type=_report_path,
         metavar="OUT.html",
         help="write that as a page, with the axis transforms, the IR after each pass and the CUDA",
     )
     options = parser.parse_intermixed_args(argv)
     return run_command("fuser-run", lambda: _run(options), FAILURE)
+
+
+def _report_path(text: str) -> Path:
+    """With its name forgotten, the option would take that of an input, and overwrite it."""
+    if (path := Path(text)).suffix in (".mlir", ".npy"):
+        raise argparse.ArgumentTypeError(
+            f"{text} is not the name of a page: give one like out.html"
+        )
+    return path
 
 
 def _run(options: argparse.Namespace) -> int:
@@ -82,7 +92,7 @@ def _run(options: argparse.Namespace) -> int:
     explanation = explain(executor, inputs, options.device)
     print(explanation if options.explain else as_brief(explanation), flush=True)
     if options.report:
-        write_file(Path(options.report), explanation.to_html())
+        write_file(options.report, explanation.to_html())
     with progress("running and checking"):
         outputs, problem = run_and_compare(
             function, inputs, lambda: executor.run(inputs, options.device), expected

@@ -1,4 +1,6 @@
+import os
 import re
+import threading
 from pathlib import Path
 
 import numpy as np
@@ -181,3 +183,16 @@ def test_the_report_is_written_or_the_reason_is_given(fuser_run):
     assert "<h1>f</h1>" in Path("out.html").read_text()
     status, _, err = fuser_run("f.mlir", "a.npy", "b.npy", "--report", "absent/out.html")
     assert status == 2 and "cannot write absent/out.html: No such file or directory" in err
+
+
+def test_the_report_does_not_take_the_place_of_an_input(fuser_run):
+    status, _, err = fuser_run("f.mlir", "--report", "a.npy")
+    assert status == 2 and "a.npy is not the name of a page" in err
+    np.testing.assert_array_equal(np.load("a.npy"), A)
+
+
+def test_a_fusion_from_a_named_pipe_is_read_once(fuser_run):
+    os.mkfifo("pipe")
+    threading.Thread(target=Path("pipe").write_text, args=[SUBTRACT], daemon=True).start()
+    status, out, _ = fuser_run("pipe", "a.npy", "b.npy", "--explain")
+    assert status == 0 and "pipe:5  sub\n" in out
