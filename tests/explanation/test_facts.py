@@ -8,7 +8,7 @@ import sys
 import numpy as np
 import pytest
 
-from fuser_mlir import DataType, FuserError, FusionDefinition, ParallelType, SchedulerType
+from fuser_mlir import DataType, FuserError, FusionDefinition, ParallelType, SchedulerType, jit
 from fuser_mlir.runtime.arrays import describe_array
 from fuser_mlir.runtime.driver import gpu_count
 from fuser_mlir.runtime.executor import Executor
@@ -213,6 +213,16 @@ def test_a_kernel_bears_the_name_of_its_fusion(name, kernel):
     fd = FusionDefinition.from_mlir(unnamed.to_mlir().replace("@fusion", f"@{name}"))
     fd.validate([X])
     assert [each.name for each in kernels(fd, [X])] == [kernel]
+
+
+def test_a_jit_function_explains_itself_under_its_own_name():
+    @jit
+    def shifted(x, by):
+        return x + by
+
+    (segment,) = shifted.explain(X, by=X).segments
+    assert [kernel.name for kernel in segment.kernels] == ["shifted_pointwise_add"]
+    assert [line.text for line in segment.lines] == ["return x + by"]
 
 
 @pytest.mark.gpu

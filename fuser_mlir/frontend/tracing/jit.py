@@ -10,6 +10,7 @@ from types import MethodType
 from typing import Any, NamedTuple, overload
 
 from fuser_mlir.errors import FuserError
+from fuser_mlir.explanation import Explanation
 from fuser_mlir.frontend.definition import FusionDefinition
 from fuser_mlir.frontend.recording import OPEN, user_location
 from fuser_mlir.frontend.tracing.arguments import Arguments
@@ -65,6 +66,11 @@ class JitFunction:
         """The definition that a call with these arguments runs, and the inputs that it passes."""
         arguments = Arguments(self._function, args, kwargs)
         return self._trace(arguments)[0].definition, arguments.inputs
+
+    def explain(self, /, *args: Any, **kwargs: Any) -> Explanation:
+        """How a call with these arguments runs, and why."""
+        definition, inputs = self.definition_for(*args, **kwargs)
+        return definition.explain(inputs)
 
     def __get__(self, instance: object, owner: type | None = None) -> JitFunction:
         return self if instance is None else _BoundJitFunction(self, instance)
