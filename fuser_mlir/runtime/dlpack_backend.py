@@ -29,9 +29,6 @@ _MAX_QUEUED_CALLS = 32
 class DLPackBackend(GpuBackend):
     address_of = attrgetter("info.address")
 
-    def adopt(self, array: Any) -> Any:
-        return borrow(array)
-
     def allocator(
         self, shape: tuple[int, ...], strides: tuple[int, ...], dtype: DType
     ) -> Callable[[], Any]:

@@ -20,10 +20,11 @@ from fuser_mlir.domain.dtypes import DType, Number
 from fuser_mlir.runtime.array_info import ArrayInfo, dense_order, is_row_major, span_of
 from fuser_mlir.runtime.arrays import describe_array
 from fuser_mlir.runtime.backend import Action, Run, Slots
+from fuser_mlir.runtime.copying_backend import DeviceArray
 from fuser_mlir.runtime.dlpack import DLPackArray, Loan
 from fuser_mlir.runtime.driver import Gpu, checked
 from fuser_mlir.runtime.generators import draw_on_host
-from fuser_mlir.runtime.gpu_backends import DeviceArray, GpuBackend
+from fuser_mlir.runtime.gpu_backends import GpuBackend
 from fuser_mlir.runtime.jax_arrays import Window, read_window, refuse_narrowing, write_window
 from fuser_mlir.runtime.library import library_function
 from fuser_mlir.runtime.library.with_jax import jax_functions
@@ -50,7 +51,7 @@ class JaxBackend(GpuBackend):
         super().__init__(gpu)
         self._jax: Any = sys.modules["jax"]
 
-    def adopt(self, array: Any, window: Window | None = None) -> Any:
+    def adopt(self, array: Any, window: Window | None = None) -> _Held:
         info = describe_array(array)
         return _Held(info.address, array, info, window)
 

@@ -11,10 +11,11 @@ from fuser_mlir.errors import FuserError
 from fuser_mlir.runtime.array_info import ArrayInfo
 from fuser_mlir.runtime.arrays import Kind, kind_of
 from fuser_mlir.runtime.backend import Backend
+from fuser_mlir.runtime.copying_backend import CopyingBackend
 from fuser_mlir.runtime.cupy_backend import CupyBackend
 from fuser_mlir.runtime.dlpack_backend import DLPackBackend
 from fuser_mlir.runtime.driver import gpu, gpu_count
-from fuser_mlir.runtime.gpu_backends import CopyingBackend, TorchBackend
+from fuser_mlir.runtime.gpu_backends import TorchBackend
 from fuser_mlir.runtime.jax_backend import JaxBackend
 from fuser_mlir.runtime.simulator_backend import SimulatorBackend
 from fuser_mlir.scheduling.device import DEFAULT_DEVICE, device_named

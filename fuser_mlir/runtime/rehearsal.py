@@ -17,9 +17,10 @@ from fuser_mlir.progress import progress
 from fuser_mlir.runtime.array_info import ArrayInfo, span_of
 from fuser_mlir.runtime.arrays import describe_array
 from fuser_mlir.runtime.backend import Action, Slots
+from fuser_mlir.runtime.copying_backend import DeviceArray
 from fuser_mlir.runtime.driver import checked
 from fuser_mlir.runtime.executor import Call, Executor
-from fuser_mlir.runtime.gpu_backends import DeviceArray, GpuBackend
+from fuser_mlir.runtime.gpu_backends import GpuBackend
 from fuser_mlir.runtime.plan import (
     Allocate,
     Constant,

@@ -9,7 +9,7 @@ import ml_dtypes
 import numpy as np
 import pytest
 
-from fuser_mlir import DataType, FuserError, FusionDefinition
+from fuser_mlir import DataType, FuserError, FusionDefinition, PythonProfiler
 from fuser_mlir.runtime.arrays import describe_array, to_numpy
 from fuser_mlir.runtime.dlpack import DLPackArray, Loan, borrow
 from tests.support.libraries import MAKERS, Foreign, Standard, each_library, to_jax
@@ -234,6 +234,17 @@ def test_a_repeated_call_reuses_its_run_and_another_form_does_not(make, monkeypa
         np.testing.assert_array_equal(to_numpy(fd.execute([make(x)])[0]), -x)
     with pytest.raises(FuserError, match="expected the dtype float32"):
         fd.execute([make(whole[:31].astype(np.int32))])
+
+
+@each_library("foreign", "jax-cpu", "cupy", "jax-cuda", "foreign-cuda")
+def test_a_call_is_explained_and_profiled(make):
+    x = make(normal(4, 32))
+    fd = define(lambda ops, x: ops.sum(ops.segment_set(ops.exp(x)), [1]), x)
+    assert "segment_set" in str(fd.explain([x]))
+    with PythonProfiler() as profiler:
+        (y,) = fd.execute([x])
+    assert len(profiler.profile.kernel_profiles) == 2
+    np.testing.assert_allclose(to_numpy(y), np.exp(normal(4, 32)).sum(1), rtol=1e-5)
 
 
 def test_a_producer_from_before_dlpack_1():

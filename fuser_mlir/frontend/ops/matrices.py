@@ -1,4 +1,4 @@
-"""Matrix products and attention, which run as calls of torch or NumPy."""
+"""Matrix products and attention, which run as calls of the arrays' own library."""
 
 import math
 from collections.abc import Sequence
