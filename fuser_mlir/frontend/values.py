@@ -61,7 +61,16 @@ class Val(Handle, Operators):
     def __ne__(self, other: object) -> Any:  # pyright: ignore[reportIncompatibleMethodOverride]
         return _compare("ne", self, other)
 
-    __hash__ = Handle.__hash__
+    def __hash__(self) -> int:
+        """In `jit`, that of its value if it has one, so that a size finds its entry in a dict."""
+        number = self._number() if _is_traced() else None
+        return id(self) if number is None else hash(number)
+
+    def __repr__(self) -> str:
+        if self.is_tensor():
+            return f"TensorView({self.dtype()!r}, [{', '.join(map(str, shape_of(self)))}])"
+        known = self._size if self._constant is None else self._constant
+        return f"Val({self.dtype()!r}{'' if known is None else f', {known}'})"
 
     def __bool__(self) -> bool:
         if (number := self._number()) is None:
@@ -103,10 +112,26 @@ class Val(Handle, Operators):
 
 
 class _Shape(list[Val]):
-    """`tensor.shape` is also `tensor.shape()`, which is how nvFuser spells it."""
+    """`tensor.shape`. It mixes with tuples as NumPy's does, and can be called as nvFuser's is."""
 
     def __call__(self) -> list[Val]:
         return list(self)
+
+    def __getitem__(self, key: Any) -> Any:  # pyright: ignore[reportIncompatibleMethodOverride]
+        found = super().__getitem__(key)
+        return _Shape(found) if isinstance(key, slice) else found
+
+    def __add__(self, other: Any) -> _Shape:  # pyright: ignore[reportIncompatibleMethodOverride]
+        return _Shape([*self, *other])
+
+    def __radd__(self, other: Any) -> _Shape:
+        return _Shape([*other, *self])
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, list | tuple) and list(self) == list(other)
+
+    def __ne__(self, other: object) -> bool:
+        return not self == other
 
 
 class TensorView(Val, Schedulable):
@@ -155,6 +180,10 @@ class _Equality(Val):
         name, a, b = self._question
         return (a is b) == (name == "eq")
 
+    def __repr__(self) -> str:
+        name, a, b = self._question
+        return f"{name}({a!r}, {b!r})"
+
 
 class _TensorEquality(_Equality, TensorView):
     pass
@@ -163,10 +192,13 @@ class _TensorEquality(_Equality, TensorView):
 def _compare(name: str, a: Val, b: object) -> Any:
     if not isinstance(b, Val | Number | np.generic) and not kind_of(b):
         return NotImplemented
-    is_traced = (recording := OPEN.get()) and recording.example
-    if is_traced or not isinstance(b, Val) or (a._value is None and b._value is None):
+    if _is_traced() or not isinstance(b, Val) or (a._value is None and b._value is None):
         return _apply(name, a, b)
     return (_TensorEquality if a.is_tensor() or b.is_tensor() else _Equality)(name, a, b)
+
+
+def _is_traced() -> bool:
+    return (recording := OPEN.get()) is not None and recording.example is not None
 
 
 def _apply(name: str, a: Val, b: object) -> Val:

@@ -81,6 +81,19 @@ def test_a_function_may_ask_for_sizes_and_floats():
         scaled(ones(2, 4)[0], ones(3, 4)[0], 3.0)
 
 
+def test_sizes_and_floats_behave_as_pythons():
+    @jit
+    def picky(x, p):
+        assert x.shape == (2, 3) and x.shape[1:] != (2,) and isinstance(p, float)
+        rows = ops.reshape(x, (1,) + x.shape[:1] + (3,))
+        return rows * {3: 10}.get(x.shape[1], 0) + {0.5: 1}.get(p, 0), repr(x)
+
+    y, text = picky(X, 0.5)
+    equal(y, X[None] * 10 + 1)
+    equal(picky(X, 0.25)[0], X[None] * 10)
+    assert text == "TensorView(DataType.Float, [s0_0, s0_1])"
+
+
 def times_scale(x):
     return x * SCALE
 
@@ -148,6 +161,18 @@ def test_objects_count_by_the_attributes_that_are_named_and_are_never_asked():
         assert latest() not in seen
         seen.append(latest())
     equal(f(X, slotted, abs), 6 * X + 2)
+
+
+def test_a_computed_name_may_be_any_attribute():
+    layer = Layer(1)
+    spelled = jit(lambda x: x * getattr(layer, "gain", 0))
+    computed = jit(lambda x, end: x * getattr(layer, f"ga{end}"))
+    first = built(spelled, X), built(computed, X, "in")
+    layer.other = 1
+    assert built(spelled, X) is first[0]
+    del layer.other
+    layer.gain = 2
+    assert built(spelled, X) is not first[0] and built(computed, X, "in") is not first[1]
 
 
 def test_a_tally_counts_builds():
@@ -304,6 +329,13 @@ def check_the_shortcut(make, monkeypatch):
     factor = 2
     call(X[:1], 5, m=3)
     call(X[:1], 5, m=3, is_repeat=True)
+    call(X, 5.0, m=1)
+    call(X[:1], 5, m=3, is_repeat=True)
+    layer, x = Layer(1), make(X)
+    for gain, count in [(1, 1), (1, 1), (2, 2), (1, 2)]:
+        layer.gain = gain
+        equal(to_numpy(layer.inner(x)), 2 * gain * X)
+        assert len(slow_calls) == count
 
 
 def test_only_a_true_repeat_takes_the_shortcut(monkeypatch):

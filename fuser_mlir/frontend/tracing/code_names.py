@@ -8,6 +8,8 @@ from types import CodeType
 from typing import NamedTuple
 
 _ATTRIBUTE_LOADS = ("LOAD_ATTR", "LOAD_METHOD", "LOAD_SUPER_ATTR", "IMPORT_FROM")
+EVERY_ATTRIBUTE = "__dict__"
+
 _LOOKAHEAD = 64
 _SHUFFLES = ("COPY", "SWAP", "EXTENDED_ARG")
 _CONSTANT_LOADS = ("LOAD_CONST", "LOAD_SMALL_INT")
@@ -35,6 +37,8 @@ def names_read_by(code: CodeType) -> Names:
             names.attributes[step.argval] = None
         elif step.opname.startswith("LOAD") and step.opcode in dis.hasname:
             names.globals[step.argval] = None
+            if step.argval == "vars" or (step.argval == "getattr" and _computes_name(steps[at:])):
+                names.attributes[EVERY_ATTRIBUTE] = None
         elif step.opname.startswith("LOAD") and step.opname.endswith("DEREF"):
             names.cells[step.argval] = None
     for constant in code.co_consts:
@@ -45,6 +49,14 @@ def names_read_by(code: CodeType) -> Names:
             if isinstance(word, str) and word.isidentifier():
                 names.attributes[word] = None
     return names
+
+
+def _computes_name(call: Sequence[dis.Instruction]) -> bool:
+    """Whether a `getattr` is anything but `getattr(a.b, "name", ...)`."""
+    name = next((step for step in call[2:] if step.opname not in _ATTRIBUTE_LOADS), call[0])
+    after = call[call.index(name) + 1 :]
+    is_whole = bool(after) and after[0].opname in ("PRECALL", "CALL", *_CONSTANT_LOADS)
+    return not (name.opname == "LOAD_CONST" and is_whole)
 
 
 def _only_adds_to_it(following: Sequence[dis.Instruction]) -> bool:

@@ -14,24 +14,26 @@ from fuser_mlir.explanation import Explanation
 from fuser_mlir.frontend.definition import FusionDefinition
 from fuser_mlir.frontend.recording import OPEN, user_location
 from fuser_mlir.frontend.tracing.arguments import Arguments
-from fuser_mlir.frontend.tracing.surroundings import Surroundings
+from fuser_mlir.frontend.tracing.surroundings import Surroundings, is_immutable
 from fuser_mlir.frontend.tracing.trace import Trace
 from fuser_mlir.frontend.tracing.trees import flatten
 from fuser_mlir.runtime.arrays import kind_of
 from fuser_mlir.runtime.call_key import Matcher
 
-_MAX_FORMS, _MAX_TRACES_OF_A_FORM = 256, 64
+_MAX_FORMS, _MAX_TRACES_OF_A_FORM, _MAX_SHORTCUTS = 256, 64, 8
 
 
 class _Shortcut(NamedTuple):
-    """Recognizes a repeat of the latest call, if that had no containers and no objects."""
+    """Recognizes a repeat of a call on a GPU, if that had no containers among its arguments."""
 
-    state: Hashable
     length: int
     keywords: tuple[str, ...]
-    constants: list[tuple[int, object]]
     positions: list[int]
+    """Of the inputs among the arguments."""
     matches: Matcher
+    constants: list[tuple[int, object]]
+    objects: list[int]
+    state: Hashable
     trace: Trace
 
 
@@ -43,23 +45,25 @@ class JitFunction:
         self._function, self._approximate = function, approximate
         self._surroundings = Surroundings(function)
         self._traces: dict[Hashable, tuple[Trace, ...]] = {}
-        self._shortcut: _Shortcut | None = None
+        self._shortcuts: tuple[_Shortcut, ...] = ()
         self._lock = threading.RLock()
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         if OPEN.get() is not None and not _has_arrays(args, kwargs):
             return self._function(*args, **kwargs)
-        if self._shortcut is not None:
-            state, length, keywords, constants, positions, matches, trace = self._shortcut
-            values = (*args, *kwargs.values()) if kwargs else args
-            if len(values) == length and tuple(kwargs) == keywords:
-                inputs = [values[at] for at in positions] if constants else values
-                if (
-                    matches(inputs)
-                    and (not constants or all(values[at] is each for at, each in constants))
-                    and self._surroundings.quick_state() is state
-                ):
-                    return trace.results(trace.execute(inputs))
+        values, names = ((*args, *kwargs.values()), tuple(kwargs)) if kwargs else (args, ())
+        for shortcut in self._shortcuts:
+            length, keywords, positions, matches, constants, objects, state, trace = shortcut
+            if len(values) != length or names != keywords:
+                continue
+            inputs = [values[at] for at in positions] if constants or objects else values
+            if not matches(inputs):
+                continue
+            if constants and not all(_is_same(values[at], each) for at, each in constants):
+                continue
+            now = self._surroundings.state(objects and [values[at] for at in objects])
+            if now is state or now == state:
+                return trace.results(trace.execute(inputs))
         return self._call(args, kwargs)
 
     def definition_for(self, /, *args: Any, **kwargs: Any) -> tuple[FusionDefinition, list[Any]]:
@@ -120,16 +124,19 @@ class JitFunction:
         trace: Trace,
         state: Hashable,
     ) -> None:
-        if state is None or arguments.objects or trace.depends_on_numbers:
+        if state is None or trace.depends_on_numbers:
             return
         if [*map(id, values)] != [*map(id, arguments.leaves)]:
             return
         if matches := trace.definition.fec._executor.matcher_of(arguments.inputs):
             positions = arguments.positions
-            constants = [(at, x) for at, x in enumerate(values) if at not in positions]
-            self._shortcut = _Shortcut(
-                state, len(values), keywords, constants, positions, matches, trace
+            others = [(at, x) for at, x in enumerate(values) if at not in positions]
+            constants = [(at, x) for at, x in others if is_immutable(x)]
+            objects = [at for at, x in others if not is_immutable(x)]
+            new = _Shortcut(
+                len(values), keywords, positions, matches, constants, objects, state, trace
             )
+            self._shortcuts = (new, *self._shortcuts)[:_MAX_SHORTCUTS]
 
 
 class _BoundJitFunction(JitFunction):
@@ -165,6 +172,10 @@ def jit(function: Callable[..., Any] | None = None, /, *, approximate: bool = Tr
     if not callable(function):
         raise TypeError(f"jit takes a function, not {function!r}")
     return JitFunction(function, approximate)
+
+
+def _is_same(value: object, constant: object) -> bool:
+    return type(value) is type(constant) and value == constant
 
 
 def _has_arrays(args: tuple[Any, ...], kwargs: dict[str, Any]) -> bool:

@@ -6,9 +6,10 @@ called to find out: a property counts by its code. The code of other installed p
 """
 
 import sys
+import threading
 import weakref
 from collections import deque
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Sequence
 from enum import Enum
 from functools import cached_property, lru_cache, partial
 from types import (
@@ -23,7 +24,7 @@ from typing import Any
 
 import numpy as np
 
-from fuser_mlir.frontend.tracing.code_names import names_read_by
+from fuser_mlir.frontend.tracing.code_names import EVERY_ATTRIBUTE, names_read_by
 from fuser_mlir.runtime.arrays import Kind, kind_of
 
 _LIBRARIES = sys.stdlib_module_names | {"fuser_mlir", "numpy", "ml_dtypes", "torch", "cupy", "jax"}
@@ -53,7 +54,7 @@ class Surroundings:
         self._package = str(getattr(function, "__module__", "")).partition(".")[0]
         self._latest: tuple[Hashable, list[Read] | None] = None, None
 
-    def quick_state(self) -> Hashable:
+    def _quick_state(self) -> Hashable:
         """The latest state without objects, if a look at some variables shows that it holds."""
         state, reads = self._latest
         if reads is None:
@@ -68,7 +69,7 @@ class Surroundings:
 
     def state(self, objects: Sequence[object]) -> Hashable:
         """`objects` are the arguments that may have attributes."""
-        if not objects and (state := self.quick_state()):
+        if not objects and (state := self._quick_state()):
             return state
         while True:
             walk = _Walk(self._names, self._package)
@@ -84,7 +85,7 @@ class Surroundings:
 class _Hashed:
     """A tuple that is hashed only once."""
 
-    def __init__(self, items: Any) -> None:
+    def __init__(self, items: Iterable[Hashable]) -> None:
         self._items = tuple(items)
         self._hash = hash(self._items)
 
@@ -92,7 +93,7 @@ class _Hashed:
         return self._hash
 
     def __eq__(self, other: object) -> bool:
-        return isinstance(other, _Hashed) and self._items == other._items
+        return self is other or (isinstance(other, _Hashed) and self._items == other._items)
 
 
 class _Identity:
@@ -169,23 +170,25 @@ class _Walk:
             parts += [part for pair in list(dict.items(value)) for part in pair]
         elif issubclass(kind, list | tuple | set | deque):
             parts += list(value)
-        own = vars(value) if kind.__dictoffset__ else {}
+        own = vars(value) if kind.__dictoffset__ or issubclass(kind, threading.local) else {}
         has_value = kind.__eq__ is not object.__eq__  # then `==` may read all of it
+        is_read_whole = has_value or EVERY_ATTRIBUTE in self.names
         # A `__getattr__` mostly looks in the object's dicts, as that of torch's modules does.
         inner = [x for x in own.values() if type(x) is dict] if hasattr(kind, "__getattr__") else []
         for table in (own, *inner):
-            for name in list(table) if has_value else filter(table.__contains__, self.known):
+            for name in list(table) if is_read_whole else filter(table.__contains__, self.known):
                 parts += name, table[name]
         for slot in _slots(kind):
-            if has_value or slot.__name__ in self.names:
+            if is_read_whole or slot.__name__ in self.names:
                 parts.append(getattr(value, slot.__name__, _MISSING))
         if not has_value:
             return _identity(value), parts
         return (value if len(parts) == 1 and kind.__hash__ else None), parts
 
     def _may_be_used(self, name: str, member: object) -> bool:
-        is_special = name.startswith("__") and name != "__init__" and callable(member)
-        return is_special or name in self.names
+        if name.startswith("__"):
+            return callable(member) and name != "__init__"
+        return name in self.names or EVERY_ATTRIBUTE in self.names
 
     def _read_by(self, function: FunctionType) -> Sequence[Any]:
         names = names_read_by(function.__code__)

@@ -16,6 +16,21 @@ from fuser_mlir.frontend.tracing.trees import flatten, rebuild
 from fuser_mlir.frontend.values import PYTHON_TYPES, TensorView, Val, shape_of
 
 
+class _FloatArgument(Val):
+    __class__ = float  # pyright: ignore
+
+
+class _ComplexArgument(Val):
+    __class__ = complex  # pyright: ignore
+
+
+def _number_argument(fd: FusionDefinition, kind: type) -> Val:
+    """A run-time scalar that `isinstance` takes for the number that the caller passed."""
+    handle = fd.define_scalar(dtype=PYTHON_TYPES[kind])
+    handle.__class__ = _FloatArgument if kind is float else _ComplexArgument
+    return handle
+
+
 class Trace:
     def __init__(
         self, function: Callable[..., Any], arguments: Arguments, approximate: bool
@@ -26,9 +41,7 @@ class Trace:
             fd._recording.function.sym_name = StringAttr(self._name)
         with fd:
             handles = [
-                fd.from_pytorch(x)
-                if at in arguments.shapes
-                else fd.define_scalar(dtype=PYTHON_TYPES[type(x)])
+                fd.from_pytorch(x) if at in arguments.shapes else _number_argument(fd, type(x))
                 for at, x in enumerate(arguments.inputs)
             ]
             self._extents = [
