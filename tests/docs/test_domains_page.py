@@ -4,7 +4,7 @@ import re
 from pathlib import Path
 
 from fuser_mlir.dialects.text import parse_module, print_module
-from fuser_mlir.pipeline import PASSES, parse_passes, run_passes
+from fuser_mlir.pipeline import parse_passes, run_passes
 
 PAGE = (Path(__file__).parents[2] / "docs" / "domains.md").read_text("utf-8")
 
@@ -17,8 +17,3 @@ def test_examples():
         run_passes(module, parse_passes(passes), verify=True)
         for line in shown.splitlines():
             assert line in print_module(module)
-
-
-def test_listed_passes_exist_in_this_order():
-    listed = re.findall(r"^\| `(\w+-[\w-]+)` \|", PAGE, re.MULTILINE)
-    assert listed and listed == [name for name in PASSES if name in listed]

@@ -1,9 +1,12 @@
 """The tools run in process, in an empty folder."""
 
 import io
+import tomllib
+from importlib.metadata import EntryPoint
 from typing import NamedTuple
 
 import pytest
+from xdsl.xdsl_opt_main import xDSLOptMain
 
 from fuser_mlir.tools import opt, run
 
@@ -40,3 +43,19 @@ def fuser_opt(invoke):
 @pytest.fixture
 def fuser_run(invoke):
     return lambda *arguments, stdin="": invoke(run.main, arguments, stdin)
+
+
+@pytest.fixture
+def xdsl_opt(invoke, monkeypatch, pytestconfig):
+    """It finds our plug-in as declared, whether or not the package is installed."""
+    group = "xdsl.universe"
+    project = tomllib.loads((pytestconfig.rootpath / "pyproject.toml").read_text())["project"]
+    declared = {"xdsl": "xdsl.universe:XDSL_UNIVERSE"} | project["entry-points"][group]
+    points = [EntryPoint(name, value, group) for name, value in declared.items()]
+    monkeypatch.setattr("importlib.metadata.entry_points", lambda group: points)
+
+    def main(arguments):
+        xDSLOptMain(args=arguments).run()
+        return 0
+
+    return lambda *arguments: invoke(main, arguments, "")

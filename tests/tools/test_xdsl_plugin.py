@@ -1,9 +1,5 @@
 """xDSL's own driver with our plug-in. `.ci/check_install.py` tries the entry point itself."""
 
-import io
-import tomllib
-from contextlib import redirect_stdout
-from importlib.metadata import EntryPoint
 from pathlib import Path
 
 import pytest
@@ -16,36 +12,19 @@ ROOT = Path(__file__).parents[2]
 SOFTMAX = ROOT / "examples" / "softmax.mlir"
 
 
-@pytest.fixture
-def xdsl_opt(monkeypatch):
-    """It finds the plug-in as declared, whether or not the package is installed."""
-    group = "xdsl.universe"
-    project = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
-    declared = {"xdsl": "xdsl.universe:XDSL_UNIVERSE"} | project["entry-points"][group]
-    points = [EntryPoint(name, value, group) for name, value in declared.items()]
-    monkeypatch.setattr("importlib.metadata.entry_points", lambda group: points)
-
-    def call(*arguments):
-        with redirect_stdout(io.StringIO()) as out:
-            xDSLOptMain(args=list(map(str, arguments))).run()
-        return out.getvalue()
-
-    return call
-
-
 @pytest.mark.parametrize("example", ["softmax.mlir", "scheduled_row_sum.mlir"])
 def test_it_prints_what_it_read(example, xdsl_opt, fuser_opt):
     file = ROOT / "examples" / example
-    assert xdsl_opt(file).strip() == fuser_opt(file).out.strip()
+    assert xdsl_opt(file).out.strip() == fuser_opt(file).out.strip()
 
 
 def test_the_generic_form_reads_back(xdsl_opt, fuser_opt):
     file = ROOT / "examples" / "scheduled_row_sum.mlir"
-    assert fuser_opt(stdin=xdsl_opt(file, "--print-op-generic")).out == fuser_opt(file).out
+    assert fuser_opt(stdin=xdsl_opt(file, "--print-op-generic").out).out == fuser_opt(file).out
 
 
 def test_passes_take_their_options(xdsl_opt, fuser_opt):
-    theirs = xdsl_opt(SOFTMAX, "-p", 'fuser-pipeline{sizes="M=8,N=77" approximate=false}')
+    theirs = xdsl_opt(SOFTMAX, "-p", 'fuser-pipeline{sizes="M=8,N=77" approximate=false}').out
     ours = fuser_opt(SOFTMAX, "-p", "fuser-pipeline{sizes=M=8,N=77 approximate=false}").out
     assert theirs.strip() == ours.strip()
 
@@ -54,7 +33,7 @@ def test_every_pass_has_the_prefix(xdsl_opt, fuser_opt):
     assert {f"fuser-{name}" for name in PASSES if name != "fuser-pipeline"} <= set(
         xDSLOptMain(args=[]).available_passes
     )
-    theirs = xdsl_opt(SOFTMAX, "-p", "fuser-concretize,fuser-pre-segment,dce")
+    theirs = xdsl_opt(SOFTMAX, "-p", "fuser-concretize,fuser-pre-segment,dce").out
     assert theirs.strip() == fuser_opt(SOFTMAX, "-p", "concretize,pre-segment").out.strip()
 
 
