@@ -10,6 +10,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from enum import Enum
 from functools import cached_property, reduce
+from typing import TYPE_CHECKING
 
 from fuser_mlir.domain.memo import by_identity
 from fuser_mlir.domain.symbolic import ONE, Expr, IntLike, ceildiv, expr
@@ -32,7 +33,8 @@ def combined_type(kinds: Iterable[IterType]) -> IterType:
 class _Shared(type):
     """Makes an axis once from the same parts, so that what is worked out about it is kept."""
 
-    __call__ = by_identity(type.__call__)
+    if not TYPE_CHECKING:  # type checkers should go on to each class's `__init__`
+        __call__ = by_identity(type.__call__)
 
 
 class IterDomain(metaclass=_Shared):

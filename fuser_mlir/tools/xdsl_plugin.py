@@ -27,7 +27,7 @@ def _exported(own: type[ModulePass]) -> type[ModulePass]:
 
         def apply(self, ctx: Context, op: ModuleOp) -> None:
             verify_source(op)  # our passes rely on more than xDSL's driver checks
-            super().apply(ctx, op)
+            own.apply(self, ctx, op)
 
     return Exported
 
