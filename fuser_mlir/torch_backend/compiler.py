@@ -16,6 +16,7 @@ from fuser_mlir.errors import FuserError
 from fuser_mlir.torch_backend.decompositions import decompositions
 from fuser_mlir.torch_backend.fused_call import FusedCall
 from fuser_mlir.torch_backend.host_graph import host_function
+from fuser_mlir.torch_backend.merging import draws_kept_apart
 from fuser_mlir.torch_backend.regions import plan_steps
 from fuser_mlir.torch_backend.report import Report, summarize
 from fuser_mlir.torch_backend.rounding import keep_compared
@@ -67,16 +68,18 @@ def _read_options(options: Mapping[str, Any], mode: str | None) -> _Options:
 def _partition(joint: GraphModule, inputs: Any, **settings: Any) -> tuple[GraphModule, GraphModule]:
     simplify(joint.graph)
     keep_compared(joint.graph)
-    return min_cut_rematerialization_partition(joint, inputs, **settings)
+    with draws_kept_apart(joint.graph):
+        return min_cut_rematerialization_partition(joint, inputs, **settings)
 
 
 def _compile(
     kind: str, options: _Options, module: GraphModule, example_inputs: Sequence[Any]
 ) -> Callable[..., Any]:
-    graph = fx_graph_cse(module.graph)
-    if kind == "inference":
-        simplify(graph)
-        graph = fx_graph_cse(graph)
+    with draws_kept_apart(module.graph):
+        graph = fx_graph_cse(module.graph)
+        if kind == "inference":
+            simplify(graph)
+            graph = fx_graph_cse(graph)
     symbols = bind_symbols(graph)
     refused = refusals(graph, symbols)
     refused |= dict.fromkeys(add_seeds(graph, refused), "it seeds the fusions' random ops")

@@ -1,41 +1,92 @@
 """The ops that AOTAutograd takes apart while it traces: by torch's decompositions, or by ours."""
 
 from collections.abc import Callable, Sequence
-from functools import cache
+from functools import cache, partial
 from typing import Any
 
 import torch
 from torch import Tensor
 from torch._decomp import get_decompositions
+from torch._prims_common import suggest_memory_format
 from torch.fx.experimental.symbolic_shapes import statically_known_true
+from torch.utils._pytree import tree_leaves
 
+from fuser_mlir.torch_backend.foreach import PER_TENSOR
 from fuser_mlir.torch_backend.nodes import aten
 from fuser_mlir.torch_backend.padding import PADDED_PRODUCTS
+from fuser_mlir.torch_backend.rules import DATA_TYPES
 
-_FROM_TORCH = """
+_ACTIVATIONS = """
+    celu elu elu_backward gelu gelu_backward glu glu_backward hardshrink hardsigmoid
+    hardsigmoid_backward hardswish hardswish_backward hardtanh hardtanh_backward leaky_relu
+    leaky_relu_backward log_sigmoid_forward log_sigmoid_backward logit logit_backward mish
+    mish_backward _prelu_kernel _prelu_kernel_backward sigmoid_backward silu_backward softplus
+    softplus_backward softshrink tanh_backward threshold threshold_backward native_dropout_backward
+"""
+_POINTWISE = """
+    addcdiv addcmul deg2rad frac heaviside logaddexp logaddexp2 nan_to_num rad2deg sinc special_entr
+    special_xlog1py xlogy
+"""
+_LOSSES = """
+    binary_cross_entropy binary_cross_entropy_backward binary_cross_entropy_with_logits huber_loss
+    huber_loss_backward mse_loss mse_loss_backward nll_loss_forward nll_loss2d_forward
+    smooth_l1_loss smooth_l1_loss_backward soft_margin_loss soft_margin_loss_backward
+"""
+_REDUCTIONS = """
     _softmax _softmax_backward_data _safe_softmax _log_softmax _log_softmax_backward_data logsumexp
     native_layer_norm native_layer_norm_backward _fused_rms_norm _fused_rms_norm_backward
-    native_group_norm native_group_norm_backward native_batch_norm native_batch_norm_backward
-    _native_batch_norm_legit _native_batch_norm_legit_functional
-    _native_batch_norm_legit_no_training
-    _batch_norm_no_update _batch_norm_with_update_functional batch_norm_backward
-    cudnn_batch_norm cudnn_batch_norm_backward linalg_vector_norm std std_mean
-    gelu gelu_backward silu_backward sigmoid_backward tanh_backward threshold threshold_backward
-    native_dropout_backward nll_loss_forward nll_loss2d_forward
-    addcdiv addcmul select_backward stack t transpose tril triu unbind
-""".split()
+    native_group_norm native_group_norm_backward native_batch_norm_backward batch_norm_backward
+    aminmax count_nonzero dist linalg_vector_norm nansum norm renorm std std_mean
+"""
+_BATCH_NORMS = """
+    native_batch_norm _native_batch_norm_legit _native_batch_norm_legit_functional
+    _native_batch_norm_legit_no_training _batch_norm_no_update _batch_norm_with_update_functional
+    cudnn_batch_norm cudnn_batch_norm_backward
+"""
+_MOVEMENT = """
+    diag_embed eye linspace pixel_shuffle pixel_unshuffle reflection_pad1d reflection_pad2d
+    reflection_pad3d replication_pad1d replication_pad2d replication_pad3d roll rot90
+    select_backward stack t transpose tril triu unbind _unsafe_masked_index
+"""
 
-_OWN: dict[Any, Callable[..., Any]] = {}
+Decomposition = Callable[..., Any]
+
+_OWN: dict[Any, Decomposition] = {}
 
 
 @cache
-def decompositions() -> dict[Any, Callable[..., Any]]:
-    from_torch = get_decompositions([getattr(aten, name) for name in _FROM_TORCH])
-    return {**from_torch, **_OWN, **PADDED_PRODUCTS}
+def decompositions() -> dict[Any, Decomposition]:
+    table = _from_torch(_ACTIVATIONS, _POINTWISE, _LOSSES, _REDUCTIONS, _MOVEMENT)
+    table |= {op: partial(_in_memory_format, f) for op, f in _from_torch(_BATCH_NORMS).items()}
+    table |= _OWN | PER_TENSOR | PADDED_PRODUCTS
+    return {op: partial(_if_fusible, function) for op, function in table.items()}
 
 
-def _decomposes(*targets: Any) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
-    def register(function: Callable[..., Any]) -> Callable[..., Any]:
+def _from_torch(*lists: str) -> dict[Any, Decomposition]:
+    """An op that this release of torch lacks is in no graph."""
+    names = [name for names in lists for name in names.split() if hasattr(aten, name)]
+    return get_decompositions([getattr(aten, name) for name in names])
+
+
+def _if_fusible(function: Decomposition, *args: Any, **kwargs: Any) -> Any:
+    """An op on tensors that no fusion takes stays whole, or torch would run its parts."""
+    for each in tree_leaves((args, kwargs)):
+        if isinstance(each, Tensor) and each.layout is not torch.strided:
+            return NotImplemented
+        dtype = each.dtype if isinstance(each, Tensor) else each
+        if isinstance(dtype, torch.dtype) and dtype not in DATA_TYPES:
+            return NotImplemented
+    return function(*args, **kwargs)
+
+
+def _in_memory_format(function: Decomposition, x: Tensor, *args: Any, **kwargs: Any) -> Any:
+    """The result is contiguous or channels-last, where the decomposition follows any strides."""
+    result, *statistics = function(x, *args, **kwargs)
+    return result.contiguous(memory_format=suggest_memory_format(x)), *statistics
+
+
+def _decomposes(*targets: Any) -> Callable[[Decomposition], Decomposition]:
+    def register(function: Decomposition) -> Decomposition:
         _OWN.update(dict.fromkeys(targets, function))
         return function
 
@@ -47,13 +98,13 @@ def detach(x: Tensor) -> Tensor:
     return aten.alias(x)
 
 
-@_decomposes(aten.split_with_sizes.default)
+@_decomposes(aten.split_with_sizes.default, aten.unsafe_split_with_sizes.default)
 def split_with_sizes(x: Tensor, sizes: Sequence[Any], dim: int = 0) -> list[Tensor]:
     starts = [sum(sizes[:at]) for at in range(len(sizes) + 1)]
     return [aten.slice(x, dim, starts[at], starts[at + 1]) for at in range(len(sizes))]
 
 
-@_decomposes(aten.split.Tensor)
+@_decomposes(aten.split.Tensor, aten.unsafe_split.Tensor)
 def split(x: Tensor, size: Any, dim: int = 0) -> list[Tensor]:
     count = max(int((x.size(dim) + size - 1) // size), 1) if size else 1
     return [aten.slice(x, dim, at * size, (at + 1) * size) for at in range(count)]
@@ -66,6 +117,11 @@ def cat(pieces: Sequence[Tensor], dim: int = 0) -> Any:
     if len(kept) in (0, len(pieces)) or any(x.dtype != kept[0].dtype for x in pieces):
         return NotImplemented
     return torch.cat(kept, dim).contiguous()
+
+
+@_decomposes(aten.hardshrink_backward.default, aten.softshrink_backward.default)
+def shrink_backward(grad: Tensor, x: Tensor, limit: float) -> Tensor:
+    return grad.masked_fill(x.abs() <= limit, 0)
 
 
 @_decomposes(aten.nll_loss_backward.default, aten.nll_loss2d_backward.default)

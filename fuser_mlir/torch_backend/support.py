@@ -8,13 +8,26 @@ from torch.fx import Graph, Node
 from torch.fx.experimental.symbolic_shapes import has_free_unbacked_symbols
 
 from fuser_mlir.errors import FuserError
-from fuser_mlir.torch_backend.nodes import aten, example, is_mutation, operand, tensors
+from fuser_mlir.torch_backend.nodes import (
+    aten,
+    example,
+    is_mutation,
+    is_view,
+    op_name,
+    operand,
+    tensors,
+)
 from fuser_mlir.torch_backend.rules import DATA_TYPES, RULES
+from fuser_mlir.torch_backend.rules.factories import ALLOCATIONS
 from fuser_mlir.torch_backend.structure import structure_of
 from fuser_mlir.torch_backend.symbols import is_size, symbols_of
 from fuser_mlir.torch_backend.translation import Region, define, layout_of
 
-_LIBRARY_WORDS = ("mm", "conv", "attention")
+_LIBRARY_CALLS = """
+    mm bmm addmm addbmm baddbmm mv addmv dot vdot _addmm_activation _int_mm _scaled_mm _grouped_mm
+    _scaled_grouped_mm convolution _convolution convolution_backward
+""".split()
+_ATTENTION = ("_scaled_dot_product_", "_flash_attention_", "_efficient_attention_")
 _READ_STORAGE = (aten.as_strided.default, aten.as_strided_scatter.default, aten.view.dtype)
 
 
@@ -42,9 +55,11 @@ def refusals(graph: Graph, symbols: Container[str]) -> dict[Node, str]:
 
 def _by_inspection(node: Node, symbols: Container[str], on_gpu: bool, mutates: bool) -> str | None:
     if node.target not in RULES or not tensors(node):
-        name = getattr(node.target, "__name__", "").partition(".")[0]
-        is_library = any(word in name for word in _LIBRARY_WORDS) and "gamma" not in name
-        return "a library call" if is_library else "no rule translates it"
+        return "a library call" if _is_library_call(node) else "no rule translates it"
+    if node.kwargs.get("pin_memory"):
+        return "it pins memory"
+    if node.target in ALLOCATIONS and not _only_feeds_rules(node):
+        return "it only allocates"
     device = tensors(node)[0].device
     if device.type != ("cuda" if on_gpu else "cpu"):
         return f"it runs on {device}"
@@ -68,6 +83,16 @@ def _by_inspection(node: Node, symbols: Container[str], on_gpu: bool, mutates: b
     return f"the size {unknown[0]} is not among the inputs" if unknown else None
 
 
+def _is_library_call(node: Node) -> bool:
+    """Whether it is one of ATen's matrix products, convolutions or attention ops."""
+    namespace, _, name = op_name(node).rpartition(".")[0].partition(".")
+    return namespace == "aten" and (name in _LIBRARY_CALLS or name.startswith(_ATTENTION))
+
+
+def _only_feeds_rules(node: Node) -> bool:
+    return all(u.target in RULES and (not is_view(u) or _only_feeds_rules(u)) for u in node.users)
+
+
 def _is_dense(value: object) -> bool:
     is_tensor = isinstance(value, torch.Tensor)
     return is_tensor and torch._prims_common.is_non_overlapping_and_dense_or_false(value)
@@ -80,4 +105,6 @@ def _by_trial(region: Region) -> str | None:
         define(region, {node: layout_of(value, value.shape) for node, value in examples.items()})
     except FuserError as error:
         return error.message
+    except TypeError as error:  # an argument of a kind that the builder lacks, such as a huge int
+        return str(error)
     return None

@@ -34,6 +34,11 @@ def zeros(site: Site, *shape: Any, **options: Any) -> Any:
     return _filled(site, 0)
 
 
+ALLOCATIONS = (aten.empty.memory_format, aten.empty_like.default, aten.new_empty.default)
+"""Any values will do for these, so within a fusion they need no memory."""
+rule(*ALLOCATIONS)(zeros)
+
+
 @rule(aten.ones, aten.ones_like, aten.new_ones)
 def ones(site: Site, *shape: Any, **options: Any) -> Any:
     return _filled(site, 1)

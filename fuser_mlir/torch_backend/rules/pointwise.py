@@ -1,6 +1,5 @@
 """Elementwise ops. Each computes in the type that torch gives its result, widened to 32 bits."""
 
-import math
 from collections.abc import Callable
 from typing import Any
 
@@ -19,7 +18,7 @@ _SMOOTH = """
     log10 log1p log2 maximum minimum mul neg reciprocal relu rsqrt sigmoid sin sinh sqrt tan tanh
     bitwise_and bitwise_left_shift bitwise_not bitwise_or bitwise_right_shift bitwise_xor gcd
 """.split()
-_STEPPED = "ceil floor fmod remainder sign trunc".split()
+_STEPPED = "ceil floor sign trunc".split()
 _COMPARISONS = "eq ne lt le gt ge".split()
 _TESTS = "isinf isnan isneginf isposinf logical_and logical_not logical_or signbit".split()
 
@@ -55,7 +54,20 @@ for _name in _TESTS:
     rule(getattr(aten, _name), kind=Kind.DECIDES)(_in_own_types(getattr(ops, _name)))
 rule(aten.round.default, kind=Kind.DECIDES)(_in_result_type(ops.round))
 rule(aten.lerp)(_in_result_type(ops.lerp))
-rule(aten.pow)(_in_result_type(ops.pow))
+rule(aten.sgn, kind=Kind.DECIDES)(_in_result_type(ops.sign))
+rule(aten.__lshift__)(_in_result_type(ops.bitwise_left_shift))
+rule(aten.__rshift__)(_in_result_type(ops.bitwise_right_shift))
+
+
+@rule(aten.pow)
+def power(site: Site, base: Any, exponent: Any) -> Any:
+    """torch takes a root for the numbers 0.5 and -0.5, which is not `pow` at -0 and -inf."""
+    if isinstance(exponent, int) and exponent < 0 and not site.result.is_floating_point():
+        raise FuserError("it raises integers to a negative power")
+    shortcuts = {0.5: ops.sqrt, -0.5: ops.rsqrt, 1: lambda x: x}
+    if isinstance(exponent, int | float) and exponent in shortcuts:
+        return shortcuts[exponent](*site.promoted(base))
+    return ops.pow(*site.promoted(base, exponent))
 
 
 def _scaled(site: Site, value: Any, alpha: Any) -> Any:
@@ -76,30 +88,6 @@ def sub(site: Site, a: Any, b: Any, alpha: Any = 1) -> Any:
 @rule(aten.rsub.Tensor, aten.rsub.Scalar)
 def rsub(site: Site, a: Any, b: Any, alpha: Any = 1) -> Any:
     return sub(site, b, a, alpha)
-
-
-@rule(aten.div.Tensor, aten.div.Scalar)
-def div(site: Site, a: Any, b: Any) -> Any:
-    """On a GPU torch multiplies by the reciprocal of a number, and so do we."""
-    is_number = isinstance(b, int | float) and 2.0**-126 <= abs(b) <= 2.0**126
-    if is_number and (site.result.is_cuda or abs(math.frexp(b)[0]) == 0.5):
-        return ops.mul(*site.promoted(a, 1 / b))
-    return ops.div(*site.promoted(a, b))
-
-
-@rule(aten.div.Tensor_mode, aten.div.Scalar_mode, aten.floor_divide, kind=Kind.DECIDES)
-def rounded_div(site: Site, a: Any, b: Any, *, rounding_mode: str | None = "floor") -> Any:
-    if rounding_mode is None:
-        return div(site, a, b)
-    a, b = site.promoted(a, b)
-    if rounding_mode == "trunc":
-        return ops.trunc(ops.cast(ops.div(a, b), site.dtype))
-    # The remainder is exact, so the quotient of what is left is whole, but for its rounding.
-    rest = ops.fmod(a, b)
-    quotient = ops.round(ops.div(ops.sub(a, rest), b))
-    is_too_high = ops.bitwise_and(ops.ne(rest, 0), ops.ne(ops.lt(rest, 0), ops.lt(b, 0)))
-    floored = ops.where(is_too_high, ops.sub(quotient, 1), quotient)
-    return ops.where(ops.eq(b, 0), ops.div(a, b), floored)
 
 
 @rule(aten.logical_xor, kind=Kind.DECIDES)
@@ -146,8 +134,6 @@ def clone(site: Site, x: Any, *, memory_format: Any = None) -> Any:
 
 @rule(aten._to_copy, prims.convert_element_type)
 def convert(site: Site, x: Any, dtype: Any = None, **options: Any) -> Any:
-    if options.get("pin_memory"):
-        raise FuserError("it pins memory")
     if category(site.dtype) is Category.FLOAT and as_val(x).dtype() is DataType.Double:
         x = ops.cast(x, site.math_type)  # as torch does, though it rounds twice
     return ops.cast(x, site.dtype)

@@ -25,6 +25,16 @@ def randn(site: Site, shape: Any, **options: Any) -> Any:
     return ops.normal(0.0, 1.0, site.shape, dtype=site.dtype, **_state(**options))
 
 
+@rule(aten.uniform.default, kind=Kind.RANDOM)
+def uniform(site: Site, like: Any, low: float = 0.0, high: float = 1.0, **options: Any) -> Any:
+    return ops.uniform(low, high, site.shape, dtype=site.dtype, **_state(**options))
+
+
+@rule(aten.normal_functional.default, kind=Kind.RANDOM)
+def normal(site: Site, like: Any, mean: float = 0.0, std: float = 1.0, **options: Any) -> Any:
+    return ops.normal(mean, std, site.shape, dtype=site.dtype, **_state(**options))
+
+
 @rule(aten.bernoulli.p, aten.bernoulli.Tensor, kind=Kind.RANDOM)
 def bernoulli(site: Site, like: Any, p: Any = 0.5, **options: Any) -> Any:
     sample = ops.uniform(0.0, 1.0, site.shape, **_state(**options))

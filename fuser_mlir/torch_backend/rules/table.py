@@ -92,7 +92,9 @@ def rule(*targets: Any, kind: Kind = Kind.PLAIN) -> Callable[[Callable[..., Any]
 
 
 def _overloads(target: Any) -> Sequence[Any]:
+    """A packet also holds TorchScript's ops on numbers, which the dispatcher does not know."""
     if not isinstance(target, OpOverloadPacket):
         return [target]
     overloads = [getattr(target, name) for name in target.overloads()]
-    return [op for op in overloads if not op._schema.is_mutable]
+    functional = [op for op in overloads if not op._schema.is_mutable]
+    return [op for op in functional if torch._C._dispatch_has_kernel(op.name())]
