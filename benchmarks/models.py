@@ -1,0 +1,84 @@
+"""A training step of whole models, forward and backward in bf16 with random weights."""
+
+import time
+from collections.abc import Callable
+from functools import cache
+from typing import Any, NamedTuple
+
+import torch
+
+from benchmarks.measures import Figures
+from benchmarks.systems import System
+
+_STEPS = 10
+
+
+class Model(NamedTuple):
+    title: str
+    architecture: str
+    config: dict[str, int]
+    tokens: tuple[int, int]
+
+
+MODELS = {
+    "gpt2": Model("GPT-2 small", "gpt2", {}, (8, 1024)),
+    "llama": Model(
+        "Llama, 4 layers of width 4096",
+        "llama",
+        {
+            "num_hidden_layers": 4,
+            "hidden_size": 4096,
+            "intermediate_size": 14336,
+            "num_attention_heads": 32,
+            "num_key_value_heads": 8,
+            "vocab_size": 32000,
+        },
+        (4, 2048),
+    ),
+}
+BACKENDS = {"backend": "fuser_mlir", "inductor": "inductor"}
+"""The name that `torch.compile` knows each system by."""
+
+
+@cache
+def training_step(model: str, backend: str, **options: Any) -> Callable[[], torch.Tensor]:
+    import transformers
+
+    _, architecture, settings, tokens = MODELS[model]
+    config = transformers.AutoConfig.for_model(architecture, **settings)
+    torch.manual_seed(0)
+    with torch.device("cuda"):
+        network = transformers.AutoModelForCausalLM.from_config(config, dtype=torch.bfloat16)
+        ids = torch.randint(config.vocab_size, tokens)
+    compiled = cache(lambda: torch.compile(network.train(), backend=backend, options=options or None))
+
+    def step() -> torch.Tensor:
+        network.zero_grad()
+        loss = compiled()(ids, labels=ids).loss
+        loss.backward()
+        return loss.detach()
+
+    return step
+
+
+def first_step(system: System, model: str, backend: str) -> Figures:
+    """In a process that has compiled nothing, so loading the backend counts too."""
+    step = training_step(model, backend)
+    torch.cuda.synchronize()
+    start = time.perf_counter()
+    loss = step().item()
+    yield {"first_step_s": time.perf_counter() - start, "loss": loss}
+    torch.cuda.reset_peak_memory_stats()
+    step()
+    yield {"peak_bytes": torch.cuda.max_memory_allocated()}
+
+
+def later_steps(system: System, model: str, backend: str) -> Figures:
+    """Wall time, so the host's share counts."""
+    step = training_step(model, backend)
+    step().item()
+    start = time.perf_counter()
+    for _ in range(_STEPS):
+        loss = step()
+    loss.item()
+    yield {"ms": (time.perf_counter() - start) / _STEPS * 1e3}
