@@ -50,7 +50,9 @@ def training_step(model: str, backend: str, **options: Any) -> Callable[[], torc
     with torch.device("cuda"):
         network = transformers.AutoModelForCausalLM.from_config(config, dtype=torch.bfloat16)
         ids = torch.randint(config.vocab_size, tokens)
-    compiled = cache(lambda: torch.compile(network.train(), backend=backend, options=options or None))
+    compiled = cache(
+        lambda: torch.compile(network.train(), backend=backend, options=options or None)
+    )
 
     def step() -> torch.Tensor:
         network.zero_grad()

@@ -3,11 +3,9 @@
 from __future__ import annotations
 
 import dataclasses
-import gc
 import threading
 from collections import deque
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Callable, Mapping
 from functools import lru_cache
 from typing import NamedTuple
 
@@ -16,6 +14,7 @@ from xdsl.dialects.builtin import ModuleOp
 from fuser_mlir.errors import FuserError
 from fuser_mlir.pipeline import pass_progress
 from fuser_mlir.runtime import disk_cache, nvrtc
+from fuser_mlir.runtime.collector import without_garbage_collection
 from fuser_mlir.runtime.plan import Plan
 from fuser_mlir.scheduling.device import Device
 
@@ -57,7 +56,7 @@ def plan_for(
         for plan in shelf.plans:
             if plan.accept(sizes) is not None:
                 return plan
-        with _without_garbage_collection():
+        with without_garbage_collection():
             key = repr((program, target, None if target.is_simulated else nvrtc.identity()))
             if (plan := disk_cache.load(key, sizes)) is None:
                 plan = compile_plan(target, sizes, lower)
@@ -88,15 +87,3 @@ def compile_plan(target: Target, sizes: Mapping[str, int], lower: Callable[[], M
 
 def _without_ir(plan: Plan) -> Plan:
     return plan.map_kernels(lambda kernel: dataclasses.replace(kernel, ir=None))
-
-
-@contextmanager
-def _without_garbage_collection() -> Iterator[None]:
-    """New IR would set off full collections, which take long once a framework is loaded."""
-    was_enabled = gc.isenabled()
-    gc.disable()
-    try:
-        yield
-    finally:
-        if was_enabled:
-            gc.enable()

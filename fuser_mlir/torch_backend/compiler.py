@@ -1,6 +1,5 @@
 """AOTAutograd traces and partitions, and each graph becomes fusions and calls of torch."""
 
-import os
 from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
@@ -8,15 +7,15 @@ from functools import partial
 from typing import Any
 
 from torch._dynamo.backends.common import aot_autograd
-from torch._functorch.compile_utils import fx_graph_cse
+from torch._functorch import config
 from torch._functorch.partitioners import min_cut_rematerialization_partition
-from torch.fx import GraphModule
+from torch.fx import Graph, GraphModule
 
 from fuser_mlir.errors import FuserError
+from fuser_mlir.runtime.collector import without_garbage_collection
 from fuser_mlir.torch_backend.decompositions import decompositions
 from fuser_mlir.torch_backend.fused_call import FusedCall
 from fuser_mlir.torch_backend.host_graph import host_function
-from fuser_mlir.torch_backend.merging import draws_kept_apart
 from fuser_mlir.torch_backend.regions import plan_steps
 from fuser_mlir.torch_backend.report import Report, summarize
 from fuser_mlir.torch_backend.rounding import keep_compared
@@ -27,6 +26,9 @@ from fuser_mlir.torch_backend.support import refusals
 from fuser_mlir.torch_backend.symbols import bind_symbols
 from fuser_mlir.torch_backend.translation import Region
 
+_THREADS = 3
+"""Enough for NVRTC to keep up with lowering. More would delay the fusions that are called first."""
+
 
 @dataclass(frozen=True)
 class _Options:
@@ -34,6 +36,7 @@ class _Options:
     report: Report | None = None
 
 
+@without_garbage_collection()
 def backend(
     module: GraphModule,
     example_inputs: Sequence[Any],
@@ -68,18 +71,18 @@ def _read_options(options: Mapping[str, Any], mode: str | None) -> _Options:
 def _partition(joint: GraphModule, inputs: Any, **settings: Any) -> tuple[GraphModule, GraphModule]:
     simplify(joint.graph)
     keep_compared(joint.graph)
-    with draws_kept_apart(joint.graph):
+    with config.patch(cse=False):
         return min_cut_rematerialization_partition(joint, inputs, **settings)
 
 
+@without_garbage_collection()
 def _compile(
     kind: str, options: _Options, module: GraphModule, example_inputs: Sequence[Any]
 ) -> Callable[..., Any]:
-    with draws_kept_apart(module.graph):
-        graph = fx_graph_cse(module.graph)
-        if kind == "inference":
-            simplify(graph)
-            graph = fx_graph_cse(graph)
+    graph = Graph()  # a copy, since torch keeps the backward graph
+    graph.output(graph.graph_copy(module.graph, {}))
+    if kind == "inference":
+        simplify(graph)
     symbols = bind_symbols(graph)
     refused = refusals(graph, symbols)
     refused |= dict.fromkeys(add_seeds(graph, refused), "it seeds the fusions' random ops")
@@ -88,7 +91,7 @@ def _compile(
     distinct: dict[object, FusedCall] = {}
     calls: dict[int, FusedCall] = {}
     # Only a fusion's first call waits for its thread, and repeats a compile that failed there.
-    threads = ThreadPoolExecutor(os.cpu_count(), "fuser-mlir")
+    threads = ThreadPoolExecutor(_THREADS, "fuser-mlir")
     for at, step in enumerate(steps):
         if isinstance(step, Region):
             if (key := structure_of(step)) not in distinct:

@@ -5,10 +5,21 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from torch.fx import Graph, GraphModule, Node
+from torch.fx.node import map_arg
 
-from fuser_mlir.torch_backend.nodes import is_mutation, operand
+from fuser_mlir.torch_backend.nodes import aten, is_mutation, operand
 from fuser_mlir.torch_backend.regions import Step
 from fuser_mlir.torch_backend.translation import Region
+
+_METHODS = {
+    aten.view.default: "view",
+    aten.permute.default: "permute",
+    aten.unsqueeze.default: "unsqueeze",
+    aten.mm.default: "mm",
+    aten.addmm.default: "addmm",
+    aten.bmm.default: "bmm",
+}
+"""The commonest calls, which take microseconds less as methods of a tensor."""
 
 
 def host_function(
@@ -33,7 +44,11 @@ def host_function(
     def copy(node: Node) -> Node:
         """A view is taken where it is first needed."""
         if node not in copies:
-            copies[node] = graph.node_copy(node, copy)
+            op, target = node.op, node.target
+            if target in _METHODS:
+                op, target = "call_method", _METHODS[target]
+            args, kwargs = map_arg(node.args, copy), map_arg(node.kwargs, copy)
+            copies[node] = graph.create_node(op, target, args, kwargs, node.name)
         return copies[node]
 
     for at, step in enumerate(steps):

@@ -1,12 +1,30 @@
-"""Removes the views and copies that change nothing, which also lets equal values be merged."""
+"""Merges equal values, after removing the views and copies that change nothing.
 
-from collections.abc import Container
+torch has such a pass too, but it takes a second to load all of Inductor.
+"""
+
+import operator
+from collections.abc import Container, Hashable
 
 import torch
+from torch._ops import OpOverload
 from torch.fx import Graph, Node
-from torch.fx.experimental.symbolic_shapes import statically_known_true, sym_eq
+from torch.fx.experimental.symbolic_shapes import (
+    has_free_unbacked_symbols,
+    statically_known_true,
+    sym_eq,
+)
 
-from fuser_mlir.torch_backend.nodes import aten, example, is_mutation, operand, storage_of
+from fuser_mlir.torch_backend.nodes import (
+    aten,
+    example,
+    is_mutation,
+    is_view,
+    operand,
+    storage_of,
+    tensors,
+)
+from fuser_mlir.torch_backend.rules import RULES
 from fuser_mlir.torch_backend.symbols import is_size
 
 _RESHAPES = (aten.view.default, aten._unsafe_view.default)
@@ -18,15 +36,19 @@ def simplify(graph: Graph) -> None:
     returned = graph.output_node().all_input_nodes
     mutated = (each for node in graph.nodes if is_mutation(node) for each in node.all_input_nodes)
     observed = set(map(storage_of, [*returned, *mutated]))
-    sizes: dict[str, Node] = {}
+    known: dict[Hashable, Node] = {}
     for node in list(graph.nodes):
-        if is_size(node):  # asking a tensor for its size would force it into memory
-            if (same := sizes.setdefault(str(example(node)), node)) is not node:
-                node.replace_all_uses_with(same)
-            continue
+        if is_mutation(node):
+            known.clear()
         _skip_inner_view(node)
         if _changes_nothing(node, observed):
-            node.replace_all_uses_with(operand(node), lambda user: user.op != "output")
+            same = operand(node)
+        elif key := _value_key(node, observed):
+            same = known.setdefault(key, node)
+        else:
+            continue
+        if same is not node:
+            node.replace_all_uses_with(same, lambda user: user.op != "output")
     graph.eliminate_dead_code()
 
 
@@ -47,8 +69,30 @@ def _changes_nothing(node: Node, observed: Container[Node]) -> bool:
     new, old = example(node), example(operand(node))
     return (
         isinstance(old, torch.Tensor)
+        and not node.kwargs.get("pin_memory")
         and (new.dtype, new.device, new.ndim) == (old.dtype, old.device, old.ndim)
         and new.layout is old.layout is torch.strided
         and (new.is_neg(), new.is_conj()) == (old.is_neg(), old.is_conj())
         and statically_known_true(sym_eq((*new.shape, *new.stride()), (*old.shape, *old.stride())))
+    )
+
+
+def _value_key(node: Node, observed: Container[Node]) -> Hashable:
+    """What nodes that may stand for one another share, if the node is of that kind."""
+    if is_size(node):  # asking a tensor for its size would force the tensor into memory
+        return None if has_free_unbacked_symbols(example(node)) else str(example(node))
+    target = node.target
+    is_pure = target is operator.getitem or (
+        isinstance(target, OpOverload)
+        and (target in RULES or is_view(node))
+        and not is_mutation(node)
+        and torch.Tag.nondeterministic_seeded not in target.tags
+    )
+    is_seen = node in observed or any(
+        u.target is operator.getitem and u in observed for u in node.users
+    )
+    return (
+        (target, repr((node.args, node.kwargs)))
+        if is_pure and tensors(node) and not is_seen
+        else None
     )

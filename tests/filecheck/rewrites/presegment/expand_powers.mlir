@@ -12,6 +12,20 @@ func.func @cube(%x: !fuser.tv<[N], f32>) -> !fuser.tv<[N], f32> {
 
 // -----
 
+// CHECK-LABEL: @first_and_inverse_square
+// CHECK: %[[INVERSE:.*]] = fuser.reciprocal %x
+// CHECK-NEXT: fuser.mul %[[INVERSE]], %[[INVERSE]]
+// CHECK-NOT: fuser.pow
+func.func @first_and_inverse_square(%x: !fuser.tv<[N], f32>) -> !fuser.tv<[N], f32> {
+  %one = fuser.constant 1.0 : !fuser.tv<[], f32>
+  %minus_two = fuser.constant -2.0 : !fuser.tv<[], f32>
+  %same = fuser.pow %x, %one : !fuser.tv<[N], f32>
+  %y = fuser.pow %same, %minus_two : !fuser.tv<[N], f32>
+  func.return %y : !fuser.tv<[N], f32>
+}
+
+// -----
+
 // CHECK-LABEL: @inverse_root
 // CHECK: fuser.rsqrt
 // CHECK-NOT: fuser.pow
