@@ -158,3 +158,16 @@ def test_softmax_over_an_axis_of_size_one_takes_one_pass(shape):
     fd.validate(inputs)
     (kernel,) = kernels(fd, inputs)
     assert "max_sum_exp" in kernel.name
+
+
+def test_a_picked_element_has_the_bits_of_its_row():
+    with FusionDefinition() as fd:
+        x, scale = fd.define_tensor([1, -1], True), fd.define_tensor([-1, 1], True)
+        label = fd.define_tensor([-1, 1], True, DataType.Int)
+        product = x * scale
+        rows = fd.ops.exp(product + x) * x + scale
+        for output in (rows, fd.ops.take_along_axis(rows, label, 1), product):
+            fd.add_output(output)
+    label = np.random.default_rng(0).integers(7, size=(40, 1))
+    rows, picked, _ = fd.validate([normal(1, 7), normal(40, 1), label])
+    assert np.array_equal(picked, np.take_along_axis(rows, label, 1))

@@ -80,7 +80,8 @@ def check_training(make, batch, shapes, dynamic):
         graphs.append(len(report.graphs))
     assert len(set(graphs)) == 1, "a later shape was traced again"
     assert {graph.kind for graph in report.graphs} >= {"forward", "backward"}
-    left = {op for op, reason in left_to_torch(report).items() if reason != "a library call"}
+    no_kernel_of_ours = ("a library call", "it runs on cpu")  # as a run-time epsilon's cast does
+    left = {op for op, reason in left_to_torch(report).items() if reason not in no_kernel_of_ours}
     assert left <= {"aten.embedding_dense_backward.default"}
 
 

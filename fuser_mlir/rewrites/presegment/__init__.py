@@ -7,6 +7,7 @@ from fuser_mlir.rewrites.presegment.cast_chains import CastChainsPass
 from fuser_mlir.rewrites.presegment.common_subexpressions import CommonSubexpressionsPass
 from fuser_mlir.rewrites.presegment.expand_powers import ExpandPowersPass
 from fuser_mlir.rewrites.presegment.fuse_multiply_add import FuseMultiplyAddPass
+from fuser_mlir.rewrites.presegment.hoist_picks import HoistPicksPass
 from fuser_mlir.rewrites.presegment.infer_input_order import InferInputOrderPass
 from fuser_mlir.rewrites.presegment.infer_layouts import InferLayoutsPass
 from fuser_mlir.rewrites.presegment.isolate_updates import IsolateUpdatesPass
@@ -40,6 +41,7 @@ PRESEGMENT_PASSES: list[type[ModulePass]] = [
     OnePassSoftmaxPass,
     RelaxPrecisionPass,
     FuseMultiplyAddPass,
+    HoistPicksPass,
     IsolateUpdatesPass,
     InferLayoutsPass,
 ]
