@@ -1,7 +1,6 @@
 """Compiles CUDA source with NVRTC, which needs neither a GPU nor a driver."""
 
 import os
-import re
 from collections.abc import Iterable
 from concurrent.futures import ThreadPoolExecutor
 from functools import cache, lru_cache
@@ -9,6 +8,7 @@ from importlib import metadata
 from typing import Any, NamedTuple
 
 from fuser_mlir.errors import FuserError
+from fuser_mlir.runtime.cubin import registers, stack_bytes
 
 # Contraction is decided in the IR, so that a value computed twice has the same bits twice.
 _OPTIONS = ["--std=c++17", "--fmad=false", "--minimal"]
@@ -17,17 +17,19 @@ _PACKAGE_VERSION = next((p.version for p in metadata.distributions(name="nvidia-
 
 class Binary(NamedTuple):
     cubin: bytes
-    registers: int
-    spilled_bytes: int
+
+    @property
+    def registers(self) -> int:
+        return registers(self.cubin)
+
+    @property
+    def spilled_bytes(self) -> int:
+        return stack_bytes(self.cubin)
 
 
 @lru_cache(maxsize=1024)
 def compile_cubin(source: str, arch: int) -> Binary:
-    cubin, log = _compile(source, [f"-arch=sm_{arch}", "--ptxas-options=-v"], "CUBIN")
-    registers, stack = (
-        re.search(p, log) for p in (r"Used (\d+) registers", r"(\d+) bytes stack frame")
-    )
-    return Binary(cubin, int(registers[1]) if registers else 0, int(stack[1]) if stack else 0)
+    return Binary(_compile(source, [f"-arch=sm_{arch}"], "CUBIN")[0])
 
 
 def compile_cubins(sources: Iterable[str], arch: int) -> dict[str, Binary]:
