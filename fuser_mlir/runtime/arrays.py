@@ -12,6 +12,7 @@ from fuser_mlir.errors import FuserError
 from fuser_mlir.runtime.array_info import ArrayInfo, raw_view, span_of
 from fuser_mlir.runtime.dlpack import borrow
 from fuser_mlir.runtime.driver import checked, gpu
+from fuser_mlir.runtime.jax_arrays import describe_jax
 
 _TORCH_DTYPES = {f"torch.{dtype.numpy.name}": dtype for dtype in DType}
 _HOST_ALIGNMENT = 64
@@ -76,14 +77,9 @@ def describe_array(value: Any) -> ArrayInfo:
         case Kind.CUPY:
             address = value.data.ptr
             return _in_elements(value, address % value.itemsize == 0, address, value.data.device_id)
-        case Kind.JAX if isinstance(value, sys.modules["jax"].core.Tracer):
-            raise FuserError(
-                "it is a JAX tracer, and a fusion runs only on concrete arrays: call it outside "
-                "jax.jit, jax.grad and jax.vmap"
-            )
-        case Kind.JAX if value.is_deleted():
-            raise FuserError("this JAX array was deleted or donated")
-        case Kind.JAX | Kind.DLPACK:
+        case Kind.JAX:
+            return describe_jax(value)
+        case Kind.DLPACK:
             return borrow(value).info
         case None:
             raise FuserError(f"expected an array or a number, not a {type(value).__name__}")

@@ -1,15 +1,19 @@
-"""What JAX's arrays cannot be: strided views, or 64 bits wide unless that is turned on."""
+"""JAX's arrays, which are immutable, have no views, and are 64 bits wide only if that is on."""
 
 import sys
+import weakref
 from collections.abc import Iterable
 from contextlib import AbstractContextManager, nullcontext
 from typing import Any, NamedTuple
 
 from fuser_mlir.domain.dtypes import DType
 from fuser_mlir.errors import FuserError
-from fuser_mlir.runtime.array_info import dense_order, span_of
+from fuser_mlir.runtime.array_info import ArrayInfo, dense_order, span_of
+from fuser_mlir.runtime.dlpack import borrow
 
 _WIDE = (DType.I64, DType.U64, DType.F64, DType.C128)
+_DESCRIBED: dict[int, tuple[ArrayInfo, object]] = {}
+"""For the id of each living array that was described, also the weak reference that watches it."""
 
 
 class Window(NamedTuple):
@@ -20,6 +24,21 @@ class Window(NamedTuple):
     shape: tuple[int, ...]
     strides: tuple[int, ...]
     offset: int
+
+
+def describe_jax(array: Any) -> ArrayInfo:
+    """On a GPU it also makes the legacy default stream wait for the array. Once is enough."""
+    if isinstance(array, sys.modules["jax"].core.Tracer):
+        raise FuserError(
+            "it is a JAX tracer, and a fusion runs only on concrete arrays: call it outside "
+            "jax.jit, jax.grad and jax.vmap"
+        )
+    if array.is_deleted():
+        raise FuserError("this JAX array was deleted or donated")
+    if (key := id(array)) not in _DESCRIBED:
+        forget = _DESCRIBED.pop
+        _DESCRIBED[key] = borrow(array).info, weakref.ref(array, lambda _: forget(key, None))
+    return _DESCRIBED[key][0]
 
 
 def refuse_narrowing(jax: Any, outputs: Iterable[DType | None]) -> None:

@@ -190,6 +190,12 @@ def test_jax_never_narrows_an_output(make):
 
 
 @each_library("jax-cpu", "jax-cuda")
+def test_a_new_jax_array_is_not_taken_for_a_dead_one(make):
+    for size in range(1, 20):
+        assert describe_array(make(normal(size))).shape == (size,)
+
+
+@each_library("jax-cpu", "jax-cuda")
 def test_jax_tracers_and_deleted_arrays_are_refused(make):
     x = make(normal(4))
     fd = define(lambda ops, x: ops.neg(x), x)
