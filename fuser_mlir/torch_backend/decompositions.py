@@ -6,7 +6,7 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch._decomp import get_decompositions
+from torch._decomp import decomposition_table, get_decompositions
 from torch._prims_common import suggest_memory_format
 from torch.fx.experimental.symbolic_shapes import statically_known_true
 from torch.utils._pytree import tree_leaves
@@ -19,7 +19,7 @@ from fuser_mlir.torch_backend.rules import DATA_TYPES
 _ACTIVATIONS = """
     celu elu elu_backward gelu gelu_backward glu glu_backward hardshrink hardsigmoid
     hardsigmoid_backward hardswish hardswish_backward hardtanh hardtanh_backward leaky_relu
-    leaky_relu_backward log_sigmoid_forward log_sigmoid_backward logit logit_backward mish
+    leaky_relu_backward log_sigmoid_backward logit logit_backward mish
     mish_backward _prelu_kernel _prelu_kernel_backward sigmoid_backward silu_backward softplus
     softplus_backward softshrink tanh_backward threshold threshold_backward native_dropout_backward
 """
@@ -45,7 +45,7 @@ _BATCH_NORMS = """
 """
 _MOVEMENT = """
     diag_embed eye linspace pixel_shuffle pixel_unshuffle reflection_pad1d reflection_pad2d
-    reflection_pad3d replication_pad1d replication_pad2d replication_pad3d roll rot90
+    reflection_pad3d replication_pad1d replication_pad2d replication_pad3d rot90
     select_backward stack t transpose tril triu unbind _unsafe_masked_index
 """
 
@@ -117,6 +117,20 @@ def cat(pieces: Sequence[Tensor], dim: int = 0) -> Any:
     if len(kept) in (0, len(pieces)) or any(x.dtype != kept[0].dtype for x in pieces):
         return NotImplemented
     return torch.cat(kept, dim).contiguous()
+
+
+@_decomposes(aten.roll.default)
+def roll(x: Tensor, shifts: Sequence[Any], dims: Sequence[int] = ()) -> Tensor:
+    """On a CPU, torch's kernel keeps channels-last."""
+    result = decomposition_table[aten.roll.default](x, shifts, dims)
+    layout = suggest_memory_format(x) if x.is_cpu and dims else torch.contiguous_format
+    return result.contiguous(memory_format=layout)
+
+
+@_decomposes(aten.log_sigmoid_forward.default)
+def log_sigmoid(x: Tensor) -> Any:
+    """On a CPU, torch's kernel gives contiguous results."""
+    return decomposition_table[aten.log_sigmoid_forward.default](x.contiguous() if x.is_cpu else x)
 
 
 @_decomposes(aten.hardshrink_backward.default, aten.softshrink_backward.default)

@@ -1,5 +1,6 @@
 """Which nodes can go into a fusion, and why the others cannot."""
 
+import math
 import operator
 from collections.abc import Container
 
@@ -11,6 +12,7 @@ from fuser_mlir.errors import FuserError
 from fuser_mlir.torch_backend.nodes import (
     aten,
     example,
+    hint,
     is_mutation,
     is_view,
     op_name,
@@ -54,8 +56,18 @@ def refusals(graph: Graph, symbols: Container[str]) -> dict[Node, str]:
 
 
 def _by_inspection(node: Node, symbols: Container[str], on_gpu: bool, mutates: bool) -> str | None:
+    if _is_library_call(node):
+        return "a library call"
+    involved = [tensor for each in (node, *node.all_input_nodes) for tensor in tensors(each)]
+    for tensor in involved:
+        if tensor.dtype not in DATA_TYPES:
+            return f"fusions have no {tensor.dtype}"
+        if tensor.layout is not torch.strided or tensor.is_neg():
+            return "a tensor is sparse or lazily negated"
     if node.target not in RULES or not tensors(node):
-        return "a library call" if _is_library_call(node) else "no rule translates it"
+        return "no rule translates it"
+    if any(isinstance(argument, complex) for argument in node.args):
+        return "it takes a complex number"
     if node.kwargs.get("pin_memory"):
         return "it pins memory"
     if node.target in ALLOCATIONS and not _only_feeds_rules(node):
@@ -63,18 +75,14 @@ def _by_inspection(node: Node, symbols: Container[str], on_gpu: bool, mutates: b
     device = tensors(node)[0].device
     if device.type != ("cuda" if on_gpu else "cpu"):
         return f"it runs on {device}"
-    for tensor in (t for each in (node, *node.all_input_nodes) for t in tensors(each)):
-        if tensor.dtype not in DATA_TYPES:
-            return f"fusions have no {tensor.dtype}"
-        if tensor.layout is not torch.strided or tensor.is_neg():
-            return "a tensor is sparse or lazily negated"
+    for tensor in involved:
         if tensor.device != device and (tensor.ndim or tensor.device.type != "cpu"):
             return f"it copies from {tensor.device} to {device}"
         if has_free_unbacked_symbols(tensor):
             return "a size depends on the data"
     if is_mutation(node) and (mutates or any(user.op != "output" for user in node.users)):
         return "it must keep its place among other ops"
-    if any(user.target in _READ_STORAGE for user in node.users) and not _is_dense(example(node)):
+    if not is_view(node) and not is_mutation(node) and _has_gaps(node) and _shows_storage(node):
         return "the gaps in its result's storage matter"
     try:
         unknown = [name for name in sorted(symbols_of(node)) if name not in symbols]
@@ -93,9 +101,24 @@ def _only_feeds_rules(node: Node) -> bool:
     return all(u.target in RULES and (not is_view(u) or _only_feeds_rules(u)) for u in node.users)
 
 
-def _is_dense(value: object) -> bool:
-    is_tensor = isinstance(value, torch.Tensor)
-    return is_tensor and torch._prims_common.is_non_overlapping_and_dense_or_false(value)
+def _has_gaps(node: Node) -> bool:
+    """Scatters and copies keep the strides and the offset of their target. A fusion does not."""
+    for tensor in tensors(node):
+        sizes, strides = [*map(hint, tensor.shape)], map(hint, tensor.stride())
+        last = sum((size - 1) * stride for size, stride in zip(sizes, strides, strict=True))
+        if all(sizes) and (last != math.prod(sizes) - 1 or hint(tensor.storage_offset())):
+            return True
+    return False
+
+
+def _shows_storage(node: Node) -> bool:
+    """Whether the caller or an op can tell how a result lies in its storage."""
+    heirs = [user for user in node.users if user.args and user.args[0] is node]
+    return any(user.op == "output" for user in node.users) or any(
+        user.target in _READ_STORAGE
+        or ((is_view(user) or _has_gaps(user)) and _shows_storage(user))
+        for user in heirs
+    )
 
 
 def _by_trial(region: Region) -> str | None:

@@ -42,27 +42,26 @@ class _Watch(TorchDispatchMode):
         return op(*args, **kwargs or {})
 
 
-def _runs_eagerly(case, arguments):
-    """The CPU goes first, since a GPU does not recover from a special value that it refuses."""
+def _watch_eagerly(case, arguments):
+    """None if torch refuses. The CPU goes first: a GPU does not recover from a refused value."""
     try:
         if DEVICE != "cpu" and "special" in case.twists:
             observe(case.function, [x.cpu() for x in arguments])
         observe(case.function, arguments)
+        copies = [x.detach().clone() for x in arguments]
+        with _Watch() as watch:
+            case.function(*copies)
     except Exception:
-        return False
-    return True
+        return None
+    return watch
 
 
 def check(op, case, options):
     """The outcome, and its causes."""
-    calls = [arguments for arguments in case.calls if _runs_eagerly(case, arguments)]
-    if not calls:
+    watch = _watch_eagerly(case, case.calls[0])
+    if watch is None or (options.covered and not watch.is_covered):
         return "skipped", []
-    copies = [x.detach().clone() for x in calls[0]]
-    with _Watch() as watch:
-        case.function(*copies)
-    if options.covered and not watch.is_covered:
-        return "skipped", []
+    calls = [case.calls[0], *(call for call in case.calls[1:] if _watch_eagerly(case, call))]
     values = not watch.is_random and not op.has_nondeterministic_output and "empty" not in op.name
     settings = {"dynamic": "dynamic" in case.twists, "values": values}
     try:

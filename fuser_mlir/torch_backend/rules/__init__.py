@@ -7,6 +7,7 @@ from fuser_mlir.torch_backend.rules import (  # noqa: F401
     movement,
     overlays,
     pointwise,
+    pooling,
     random,
     reductions,
     special,

@@ -34,7 +34,13 @@ def zeros(site: Site, *shape: Any, **options: Any) -> Any:
     return _filled(site, 0)
 
 
-ALLOCATIONS = (aten.empty.memory_format, aten.empty_like.default, aten.new_empty.default)
+ALLOCATIONS = (
+    aten.empty.memory_format,
+    aten.empty_like.default,
+    aten.new_empty.default,
+    aten.new_empty_strided.default,
+    aten.empty_strided.default,
+)
 """Any values will do for these, so within a fusion they need no memory."""
 rule(*ALLOCATIONS)(zeros)
 
