@@ -133,6 +133,16 @@ def log_sigmoid(x: Tensor) -> Any:
     return decomposition_table[aten.log_sigmoid_forward.default](x.contiguous() if x.is_cpu else x)
 
 
+def _in_order_of_operands(op: Any, a: Tensor, b: Tensor) -> Tensor:
+    """The first operand decides the strides, where torch's decomposition lets the second."""
+    result = decomposition_table[op](a, b)
+    return aten.copy(torch.empty_like(a == b, dtype=result.dtype), result)
+
+
+for _op in (aten.xlogy.Tensor, aten.special_xlog1py.default):
+    _decomposes(_op)(partial(_in_order_of_operands, _op))
+
+
 @_decomposes(aten.hardshrink_backward.default, aten.softshrink_backward.default)
 def shrink_backward(grad: Tensor, x: Tensor, limit: float) -> Tensor:
     return grad.masked_fill(x.abs() <= limit, 0)

@@ -4,8 +4,10 @@
     python -m tests.torch_backend.campaign --ops 'div.*|pow' --first 7 --rounds 1 --explain
 
 Each round draws one sample of each op, on the GPU if there is one. A sample is *translated* if all
-of it ran in fusions and *left* if some stayed in torch. It is *skipped* if eager mode refuses it,
-or if it fails with the backend `aot_eager` too, which has none of our code.
+of it ran in fusions and *left* if some stayed in torch. It is *skipped* if eager mode refuses it.
+It counts *as aot_eager* if it also fails with that backend, which has none of our code.
+A few are reported *wrong* for reasons that the manual lists: a fusion rounds 16-bit floats less
+often than eager mode, and a cast of NaN or infinity to an integer has no defined result.
 """
 
 import argparse
@@ -26,10 +28,11 @@ from torch.utils._python_dispatch import TorchDispatchMode
 
 from fuser_mlir.torch_backend.decompositions import decompositions
 from fuser_mlir.torch_backend.rules import RULES
-from tests.torch_backend.conformance import DEVICE, compare, left_to_torch, observe
+from tests.support.compiling import DEVICE, left_to_torch
+from tests.torch_backend.conformance import compare, observe
 from tests.torch_backend.samples import draw, operators
 
-_OUTCOMES = ["translated", "left", "skipped", "wrong", "crashed"]
+_OUTCOMES = ["translated", "left", "skipped", "as aot_eager", "wrong", "crashed"]
 
 
 class _Watch(TorchDispatchMode):
@@ -69,14 +72,20 @@ def check(op, case, options):
     except Exception as error:
         try:
             compare(case.function, *calls, compiler="aot_eager", **settings)
-        except Exception:
-            return "skipped", []
+        except Exception as also:
+            if options.explain:
+                print(f"as aot_eager: {op.full_name}, {case.twists}: {_line(also)}")
+            return "as aot_eager", []
         if options.explain:
             traceback.print_exc(-8, sys.stdout)
         is_wrong = type(error) is AssertionError and re.match("input|output|gradient", str(error))
-        return "wrong" if is_wrong else "crashed", [" ".join(str(error).split())[:250]]
+        return "wrong" if is_wrong else "crashed", [_line(error)]
     left = [f"{name}: {reason}" for name, reason in left_to_torch(report).items()]
     return "left" if left else "translated", left
+
+
+def _line(error):
+    return " ".join(str(error).split())[:250]
 
 
 def work(options, deadline, share):
@@ -110,11 +119,11 @@ def summarize(results):
             left[reason].add(op.removeprefix("aten.").removesuffix(".default"))
     for reason, ops in sorted(left.items()):
         print(f"left because {reason}: {' '.join(sorted(ops))}")
-    print(f"{'':40}", *(f"{outcome:>10}" for outcome in _OUTCOMES))
+    print(f"{'':40}", *(f"{outcome:>12}" for outcome in _OUTCOMES))
     total = sum(counts.values(), Counter())
     for name, row in [*sorted(counts.items()), (f"all {len(counts)} ops", total)]:
         if row is total or row["wrong"] or row["crashed"] or len(counts) <= 40:
-            print(f"{name:40}", *(f"{row[outcome]:10}" for outcome in _OUTCOMES))
+            print(f"{name:40}", *(f"{row[outcome]:12}" for outcome in _OUTCOMES))
     return total["wrong"] + total["crashed"]
 
 

@@ -3,10 +3,7 @@
 import torch
 from torch.utils._pytree import tree_leaves
 
-from fuser_mlir.runtime.driver import gpu_count
-from fuser_mlir.torch_backend import Report, backend
-
-DEVICE = "cuda" if gpu_count() else "cpu"
+from tests.support.compiling import compiled
 
 _TOLERANCES = {torch.float64: 1e-10, torch.float32: 2e-5, torch.float16: 3e-3, torch.bfloat16: 2e-2}
 
@@ -16,14 +13,10 @@ def compare(function, *calls, compiler=None, dynamic=False, values=True, zeros=F
 
     Each call is a list of arguments. `zeros` also compares the signs of zeros.
     """
-    torch._dynamo.reset()
-    report = Report()
-    settings = {"backend": backend, "options": {"report": report}}
-    compiled = torch.compile(
-        function, dynamic=dynamic, **({"backend": compiler} if compiler else settings)
-    )
+    ours, report = compiled(function, dynamic=dynamic)
+    tested = torch.compile(function, backend=compiler, dynamic=dynamic) if compiler else ours
     for arguments in calls:
-        expected, actual = observe(function, arguments), observe(compiled, arguments)
+        expected, actual = observe(function, arguments), observe(tested, arguments)
         assert list(actual) == list(expected), f"{list(actual)} in place of {list(expected)}"
         for name, (tensor, facts) in expected.items():
             own, own_facts = actual[name]
@@ -33,10 +26,6 @@ def compare(function, *calls, compiler=None, dynamic=False, values=True, zeros=F
                 tolerance = 0 if exact else _tolerance([tensor, *arguments])
                 _compare_values(name, own, tensor, tolerance, zeros and "gradient" not in name)
     return report
-
-
-def left_to_torch(report):
-    return {left.op: left.reason for graph in report.graphs for left in graph.left}
 
 
 def observe(function, arguments):

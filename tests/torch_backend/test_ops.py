@@ -1,0 +1,187 @@
+"""Each row is one graph, whose results must be eager's. `campaign.py` tries many more."""
+
+import math
+
+import pytest
+import torch
+import torch.nn.functional as F
+
+from tests.support.compiling import DEVICE, left_to_torch, randn
+from tests.torch_backend.conformance import compare
+
+
+def given(values, dtype=None):
+    return torch.tensor(values, dtype=dtype, device=DEVICE)
+
+
+def floats(*shape, dtype=torch.float32):
+    return randn(*shape, dtype=dtype, requires_grad=True)
+
+
+def images(*shape, dtype=torch.float32):
+    return randn(*shape, dtype=dtype).to(memory_format=torch.channels_last).requires_grad_()
+
+
+def all_pairs(values, dtype=None):
+    return [given(values, dtype)[:, None], given(values, dtype)[None]]
+
+
+SPECIAL = [math.nan, math.inf, -math.inf, 0.0, -0.0, 1, -1, 0.5, -2.5, 7, 1e-30]
+WHOLE = [-7, -2, -1, 1, 2, 7, -(2**31) + 1, 2**31 - 1]
+
+
+def quotients(a, b):
+    return a // b, a % b, a.fmod(b), a.div(b, rounding_mode="trunc")
+
+
+def overwritten(x, mask):
+    first, second = x * 2, x * 3
+    first[mask], second[:, mask[0]] = 0, -1
+    second[1:, ::2] = 3
+    second[0] += x[1]
+    return first, second
+
+
+def row(name, function, arguments, **settings):
+    return pytest.param(function, arguments, settings, id=name)
+
+
+TRANSLATED = [
+    row(
+        "binary ops on special values",
+        lambda a, b: (*quotients(a, b), a.copysign(b), a.hypot(b), a.nextafter(b)),
+        lambda: all_pairs(SPECIAL),
+        zeros=True,
+    ),
+    row(
+        "ops that look for NaN",
+        lambda a, b: (a.fmax(b), a.fmin(b), a.xlogy(b), a.logaddexp(b), a.isclose(b)),
+        lambda: all_pairs(SPECIAL),
+    ),
+    row(
+        "powers of special values",
+        lambda x: (x**0.5, x**-0.5, x**1, x**0, x**-1, x.sgn(), x.nan_to_num(0, 9, -9)),
+        lambda: [given(SPECIAL)],
+        zeros=True,
+    ),
+    row(
+        "integers",
+        lambda a, b: (*quotients(a, b), a / b, a << b.abs() % 31, a >> 2, a**3, a.sign(), a.relu()),
+        lambda: all_pairs(WHOLE, torch.int32),
+    ),
+    row(
+        "bools",
+        lambda a, b: (a + b, a * b, a.sign(), a / b, a + 2, a > b, a.sum(dtype=torch.bool)),
+        lambda: all_pairs([True, False]),
+    ),
+    row(
+        "numbers beside 16 bits",
+        lambda x, s: (x % 0.1, x.fmod(0.3), x > 0.1, x == s, x % s, x * 0.1, x.div(0.1).trunc()),
+        lambda: [torch.cat([randn(60), given([0.1, 0.2, 0.3])]).bfloat16(), given(0.1)],
+        exact=True,
+    ),
+    row(
+        "activations",
+        lambda x: [
+            f(x * 3)
+            for f in (F.elu, F.hardswish, F.leaky_relu, F.mish, F.softplus, F.softshrink, F.relu6)
+        ],
+        lambda: [floats(4, 9)],
+    ),
+    row(
+        "losses",
+        lambda x, y: (
+            F.mse_loss(x, y),
+            F.huber_loss(x, y, delta=0.5),
+            F.binary_cross_entropy_with_logits(x, y.sigmoid(), reduction="sum"),
+        ),
+        lambda: [floats(4, 9), randn(4, 9)],
+    ),
+    row(
+        "one element of each row",
+        lambda x, i: (x.max(1)[0], x.gather(1, i), x.scatter(1, i, 1.0), F.one_hot(i, 5)),
+        lambda: [floats(3, 5), given([[4], [0], [2]])],
+    ),
+    row("assignments", overwritten, lambda: [randn(4, 5), randn(4, 5) > 0]),
+    row(
+        "rank 0",
+        lambda x, i: (x.sum(0), x.softmax(0), x.argmax(), x.gather(0, i), x.index_select(0, i)),
+        lambda: [randn(()), given(0)],
+    ),
+    row(
+        "no elements",
+        lambda x: (x.sum(0), x.mean(0), x.all(0), x.softmax(1), F.pad(x, (1, 1, 1, 1))),
+        lambda: [randn(0, 3)],
+    ),
+    row(
+        "strides after decompositions",
+        lambda x, y: (
+            x.roll(1, 2),
+            F.logsigmoid(x),
+            y.xlogy(y.contiguous().exp()),
+            F.pad(x, (1, 2, 0, 1), "reflect"),
+            F.batch_norm(y, None, None, training=True) if y.is_cpu else y.neg(),
+        ),
+        lambda: [images(2, 4, 3, 3).detach(), randn(2, 5, 3).transpose(1, 2)],
+    ),
+    row(
+        "pooling with ties",
+        lambda x: F.max_pool2d(x.relu(), 3, 2, 1, ceil_mode=True, return_indices=True),
+        lambda: [floats(2, 3, 6, 7)],
+    ),
+    row(
+        "average pooling at the edges",
+        lambda x: F.avg_pool2d(x, (3, 2), 2, (1, 0), ceil_mode=True, count_include_pad=False),
+        lambda: [images(2, 4, 6, 7)],
+    ),
+    row(
+        "lists of tensors",
+        lambda a, b: (
+            torch._foreach_addcmul([a, b], [a, b], torch._foreach_neg([a, b]), [0.5, 2]),
+            torch._foreach_maximum(torch._foreach_pow(2, [a, b]), 1),
+            torch._foreach_norm([a, b], 1),
+        ),
+        lambda: [randn(3, 4), randn(5)],
+    ),
+]
+
+
+@pytest.mark.parametrize(("function", "arguments", "settings"), TRANSLATED)
+def test_translated(function, arguments, settings):
+    torch.manual_seed(0)
+    assert left_to_torch(compare(function, arguments(), **settings)) == {}
+
+
+def test_python_floats_that_change_between_calls():
+    torch.manual_seed(0)
+    calls = [randn(3, 4), 0.3], [randn(5, 6), 0.7]
+    report = compare(lambda x, s: (x / s, s / x, x.clamp(max=s), x > s), *calls, dynamic=True)
+    assert all(reason == "it runs on cpu" for reason in left_to_torch(report).values())
+
+
+LEFT = {
+    "aten.eq.Scalar": (lambda x: x == 1j, "it takes a complex number"),
+    "aten.tril.default": (lambda x: x.to(torch.int8).tril(), "fusions have no torch.int8"),
+    "aten.select_scatter.default": (
+        lambda x: x[:, ::2].select_scatter(x[0, :3], 0, 1),
+        "the gaps in its result's storage matter",
+    ),
+    "aten.cummax.default": (lambda x: x.cummax(0), "no rule translates it"),
+    "aten.mv.default": (lambda x: x @ x[0], "a library call"),
+    "aten.new_empty.default": (lambda x: x.new_empty(0, 3), "it only allocates"),
+    "aten.scatter_add.default": (
+        lambda x: x.scatter_add(0, torch.zeros_like(x, dtype=torch.int64), x),
+        "it scatters other than one element into each row",
+    ),
+    "aten.max_pool2d_with_indices.default": (
+        lambda x: F.max_pool2d(x[None], 4),
+        "each element would need more than 9 reads",
+    ),
+}
+
+
+@pytest.mark.parametrize("op", LEFT)
+def test_left_to_torch(op):
+    torch.manual_seed(0)
+    function, reason = LEFT[op]
+    assert left_to_torch(compare(function, [randn(4, 6)])).get(op) == reason
