@@ -35,14 +35,16 @@ _LOSSES = """
 _REDUCTIONS = """
     _softmax _softmax_backward_data _safe_softmax _log_softmax _log_softmax_backward_data logsumexp
     native_layer_norm native_layer_norm_backward _fused_rms_norm _fused_rms_norm_backward
-    native_group_norm native_group_norm_backward native_batch_norm_backward batch_norm_backward
+    native_group_norm native_group_norm_backward native_batch_norm_backward
     aminmax count_nonzero dist linalg_vector_norm nansum norm renorm std std_mean
 """
 _BATCH_NORMS = """
     native_batch_norm _native_batch_norm_legit _native_batch_norm_legit_functional
     _native_batch_norm_legit_no_training _batch_norm_no_update _batch_norm_with_update_functional
-    cudnn_batch_norm cudnn_batch_norm_backward
+    cudnn_batch_norm
 """
+_WITH_RESERVE = "batch_norm_backward cudnn_batch_norm_backward"
+"""They take a tensor of bytes from cuDNN, which their decompositions ignore."""
 _MOVEMENT = """
     diag_embed eye linspace pixel_shuffle pixel_unshuffle reflection_pad1d reflection_pad2d
     reflection_pad3d replication_pad1d replication_pad2d replication_pad3d rot90
@@ -59,7 +61,8 @@ def decompositions() -> dict[Any, Decomposition]:
     table = _from_torch(_ACTIVATIONS, _POINTWISE, _LOSSES, _REDUCTIONS, _MOVEMENT)
     table |= {op: partial(_in_memory_format, f) for op, f in _from_torch(_BATCH_NORMS).items()}
     table |= _OWN | PER_TENSOR | PADDED_PRODUCTS
-    return {op: partial(_if_fusible, function) for op, function in table.items()}
+    checked = {op: partial(_if_fusible, function) for op, function in table.items()}
+    return checked | _from_torch(_WITH_RESERVE)
 
 
 def _from_torch(*lists: str) -> dict[Any, Decomposition]:
@@ -80,9 +83,9 @@ def _if_fusible(function: Decomposition, *args: Any, **kwargs: Any) -> Any:
 
 
 def _in_memory_format(function: Decomposition, x: Tensor, *args: Any, **kwargs: Any) -> Any:
-    """The result is contiguous or channels-last, where the decomposition follows any strides."""
-    result, *statistics = function(x, *args, **kwargs)
-    return result.contiguous(memory_format=suggest_memory_format(x)), *statistics
+    """On a CPU, torch's kernel gives a contiguous or channels-last result for any strides."""
+    x = x.contiguous(memory_format=suggest_memory_format(x)) if x.is_cpu else x
+    return function(x, *args, **kwargs)
 
 
 def _decomposes(*targets: Any) -> Callable[[Decomposition], Decomposition]:

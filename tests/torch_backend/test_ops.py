@@ -120,7 +120,7 @@ TRANSLATED = [
             F.logsigmoid(x),
             y.xlogy(y.contiguous().exp()),
             F.pad(x, (1, 2, 0, 1), "reflect"),
-            F.batch_norm(y, None, None, training=True) if y.is_cpu else y.neg(),
+            F.batch_norm(y, None, None, training=True),
         ),
         lambda: [images(2, 4, 3, 3).detach(), randn(2, 5, 3).transpose(1, 2)],
     ),
