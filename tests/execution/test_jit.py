@@ -1,11 +1,13 @@
 """`jit`: what it builds, when it builds again, and that it never serves a stale definition."""
 
+import contextvars
 import copy
 import dataclasses
 import functools
 import gc
 import math
 import pickle
+import types
 import weakref
 from collections import namedtuple
 from concurrent.futures import ThreadPoolExecutor
@@ -173,6 +175,19 @@ def test_a_computed_name_may_be_any_attribute():
     del layer.other
     layer.gain = 2
     assert built(spelled, X) is not first[0] and built(computed, X, "in") is not first[1]
+
+
+def test_builtin_objects_count_by_what_they_hold():
+    part = jit(lambda x, key: x[key])
+    assert built(part, X, slice(1)) is built(part, X, slice(1)) is not built(part, X, slice(2))
+    table, data, variable = {"by": 1}, bytearray(b"a"), contextvars.ContextVar("by", default=1)
+    proxy = types.MappingProxyType(table)
+    scaled = jit(lambda x: x * (proxy["by"] + data[0] + variable.get()))
+    for change in [lambda: table.update(by=2), lambda: data.insert(0, 1), lambda: variable.set(2)]:
+        before = built(scaled, X)
+        assert built(scaled, X) is before
+        change()
+        assert built(scaled, X) is not before
 
 
 def test_a_tally_counts_builds():

@@ -10,12 +10,14 @@ import threading
 import weakref
 from collections import deque
 from collections.abc import Callable, Hashable, Iterable, Sequence
+from contextvars import ContextVar
 from enum import Enum
 from functools import cached_property, lru_cache, partial
 from types import (
     BuiltinFunctionType,
     CodeType,
     FunctionType,
+    MappingProxyType,
     MemberDescriptorType,
     MethodType,
     ModuleType,
@@ -34,6 +36,7 @@ _IMPLICIT_NAMES = ("__wrapped__", "forward")
 _WRAPPERS: dict[type, tuple[str, ...]] = {
     MethodType: ("__func__", "__self__"),
     partial: ("func", "args", "keywords"),
+    slice: ("start", "stop", "step"),
     property: ("fget",),
     cached_property: ("func",),
     staticmethod: ("__func__",),
@@ -151,6 +154,8 @@ class _Walk:
             return None, [getattr(value, name) for name in _WRAPPERS[kind]]
         if issubclass(kind, ModuleType):
             names = () if value.__name__.partition(".")[0] in _LIBRARIES else self.known
+            if EVERY_ATTRIBUTE in self.names and self._is_followed(value.__name__):
+                names = [name for name in vars(value) if not name.startswith("__")]
             return value, [self._note(partial(vars(value).get, n, _MISSING)) for n in names]
         if issubclass(kind, type) and not self._is_followed(value.__module__):
             return value, ()
@@ -168,6 +173,10 @@ class _Walk:
         parts: list[Any] = [kind]
         if issubclass(kind, dict):
             parts += [part for pair in list(dict.items(value)) for part in pair]
+        elif kind is MappingProxyType:
+            parts.append(value.copy())
+        elif kind is ContextVar:
+            parts.append(value.get(_MISSING))
         elif issubclass(kind, list | tuple | set | deque):
             parts += list(value)
         own = vars(value) if kind.__dictoffset__ or issubclass(kind, threading.local) else {}
@@ -183,7 +192,9 @@ class _Walk:
                 parts.append(getattr(value, slot.__name__, _MISSING))
         if not has_value:
             return _identity(value), parts
-        return (value if len(parts) == 1 and kind.__hash__ else None), parts
+        if len(parts) > 1 and not issubclass(kind, int | str):
+            return None, parts
+        return value if kind.__hash__ else repr(value), parts  # its state is hidden from Python
 
     def _may_be_used(self, name: str, member: object) -> bool:
         if name.startswith("__"):
