@@ -64,6 +64,8 @@ def _by_inspection(node: Node, symbols: Container[str], on_gpu: bool, mutates: b
             return f"fusions have no {tensor.dtype}"
         if tensor.layout is not torch.strided or tensor.is_neg():
             return "a tensor is sparse or lazily negated"
+        if has_free_unbacked_symbols(tensor):
+            return "a size depends on the data"
     if node.target not in RULES or not tensors(node):
         return "no rule translates it"
     if any(isinstance(argument, complex) for argument in node.args):
@@ -78,8 +80,6 @@ def _by_inspection(node: Node, symbols: Container[str], on_gpu: bool, mutates: b
     for tensor in involved:
         if tensor.device != device and (tensor.ndim or tensor.device.type != "cpu"):
             return f"it copies from {tensor.device} to {device}"
-        if has_free_unbacked_symbols(tensor):
-            return "a size depends on the data"
     if is_mutation(node) and (mutates or any(user.op != "output" for user in node.users)):
         return "it must keep its place among other ops"
     if not is_view(node) and not is_mutation(node) and _has_gaps(node) and _shows_storage(node):

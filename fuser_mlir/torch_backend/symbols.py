@@ -16,7 +16,10 @@ from fuser_mlir.torch_backend.nodes import aten, example, tensors
 
 def size_expr(size: Any) -> Expr:
     """An int or a `SymInt`. Symbols keep their names."""
-    return _convert(size.node.expr) if isinstance(size, torch.SymInt) else expr(size)
+    try:
+        return _convert(size.node.expr) if isinstance(size, torch.SymInt) else expr(size)
+    except NotImplementedError:
+        raise FuserError(f"the size {size} is not integer arithmetic") from None
 
 
 def _convert(value: Any) -> Expr:
@@ -40,7 +43,7 @@ def _convert(value: Any) -> Expr:
             return reduce(maximum, parts)
         case torch_functions.Min() | sympy.Min():
             return reduce(minimum, parts)
-    raise FuserError(f"the size {value} is not integer arithmetic")
+    raise NotImplementedError
 
 
 def is_size(node: Node) -> bool:

@@ -66,7 +66,15 @@ TRANSLATED = [
     ),
     row(
         "integers",
-        lambda a, b: (*quotients(a, b), a / b, a << b.abs() % 31, a >> 2, a**3, a.sign(), a.relu()),
+        lambda a, b: (
+            *quotients(a, b),
+            a / b,
+            a << b.abs() % 31,
+            a >> 2,
+            a**3,
+            a.sign(),
+            a.lcm(b % 9),
+        ),
         lambda: all_pairs(WHOLE, torch.int32),
     ),
     row(
@@ -101,6 +109,32 @@ TRANSLATED = [
         "one element of each row",
         lambda x, i: (x.max(1)[0], x.gather(1, i), x.scatter(1, i, 1.0), F.one_hot(i, 5)),
         lambda: [floats(3, 5), given([[4], [0], [2]])],
+    ),
+    row(
+        "a loss with weights and one target",
+        lambda x, target, weights: F.nll_loss(x, target, weights, reduction="sum"),
+        lambda: [floats(5), given(2), randn(5)],
+    ),
+    row(
+        "the gradient of NaN",
+        lambda x, y: F.smooth_l1_loss(x, y, reduction="none", beta=0.5),
+        lambda: [given([math.nan, 0.1, -3, 2]).requires_grad_(), given([0.0] * 4)],
+    ),
+    row(
+        "weight norm",
+        lambda v, g: torch._weight_norm(v, g, 0),
+        lambda: [floats(3, 2, 4), floats(3, 1, 1)],
+    ),
+    row(
+        "a dtype converts before it adds",
+        lambda x: (x.sum(dtype=torch.bfloat16), x.cumsum(0, dtype=torch.int32)),
+        lambda: [given([1.001, -1, 100.2, -100])],
+        exact=True,
+    ),
+    row(
+        "an identity matrix",
+        lambda x: x + torch.eye(*x.shape, device=x.device),
+        lambda: [randn(3, 4)],
     ),
     row("assignments", overwritten, lambda: [randn(4, 5), randn(4, 5) > 0]),
     row(
@@ -149,7 +183,8 @@ TRANSLATED = [
 @pytest.mark.parametrize(("function", "arguments", "settings"), TRANSLATED)
 def test_translated(function, arguments, settings):
     torch.manual_seed(0)
-    assert left_to_torch(compare(function, arguments(), **settings)) == {}
+    report = compare(function, arguments(), **settings)
+    assert report.graphs and left_to_torch(report) == {}
 
 
 def test_python_floats_that_change_between_calls():
@@ -157,6 +192,12 @@ def test_python_floats_that_change_between_calls():
     calls = [randn(3, 4), 0.3], [randn(5, 6), 0.7]
     report = compare(lambda x, s: (x / s, s / x, x.clamp(max=s), x > s), *calls, dynamic=True)
     assert all(reason == "it runs on cpu" for reason in left_to_torch(report).values())
+
+
+def test_an_op_on_a_size_that_depends_on_the_data_stays_whole():
+    with torch._dynamo.config.patch(capture_dynamic_output_shape_ops=True):
+        report = compare(lambda x: F.gelu(x[x > 0]), [given([1.0, -1, 2])])
+    assert set(left_to_torch(report)) == {"aten.index.Tensor", "aten.gelu.default"}
 
 
 LEFT = {

@@ -68,6 +68,12 @@ def arange_by_one(site: Site, *bounds: Any, **options: Any) -> Any:
     return arange(site, *(0, *bounds)[-2:])
 
 
+@rule(aten.eye)
+def eye(site: Site, *sizes: Any, **options: Any) -> Any:
+    rows, columns = map(ops.iota, site.shape)
+    return ops.eq(ops.broadcast(rows, [False, True]), columns)
+
+
 @rule(prims.iota)
 def iota(site: Site, length: Any, *, start: Any, step: Any, **options: Any) -> Any:
     return arange(site, start, None, step)

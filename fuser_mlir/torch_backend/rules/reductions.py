@@ -27,14 +27,19 @@ def _count(x: TensorView, dims: Dims) -> Any:
     return count
 
 
+def _converted(site: Site, x: TensorView) -> TensorView:
+    """A `dtype` converts each element first."""
+    return x if site.argument(0).dtype == site.result.dtype else ops.cast(x, site.dtype)
+
+
 @rule(aten.sum.default, aten.sum.dim_IntList, prims.sum, kind=Kind.COSTLY)
 def sum_(site: Site, x: TensorView, dims: Dims = None, keepdim: bool = False, **types: Any) -> Any:
-    return ops.sum(x, _axes(x, dims), keepdim, site.math_type)
+    return ops.sum(_converted(site, x), _axes(x, dims), keepdim, site.math_type)
 
 
 @rule(aten.prod.default, aten.prod.dim_int, prims.prod, kind=Kind.COSTLY)
 def prod(site: Site, x: TensorView, dims: Dims = None, keepdim: bool = False, **types: Any) -> Any:
-    return ops.prod(x, _axes(x, dims), keepdim, site.math_type)
+    return ops.prod(_converted(site, x), _axes(x, dims), keepdim, site.math_type)
 
 
 @rule(aten.mean.default, aten.mean.dim, kind=Kind.COSTLY)
@@ -115,9 +120,9 @@ def argmin(site: Site, x: TensorView, dim: int | None = None, keepdim: bool = Fa
 
 @rule(aten.cumsum.default, kind=Kind.COSTLY)
 def cumsum(site: Site, x: TensorView, dim: int, **types: Any) -> Any:
-    return ops.cumsum(*site.alike(x), dim) if x.ndim else x
+    return ops.cumsum(_converted(site, x), dim) if x.ndim else x
 
 
 @rule(aten.cumprod.default, kind=Kind.COSTLY)
 def cumprod(site: Site, x: TensorView, dim: int, **types: Any) -> Any:
-    return ops.cumprod(*site.alike(x), dim) if x.ndim else x
+    return ops.cumprod(_converted(site, x), dim) if x.ndim else x

@@ -1,4 +1,4 @@
-"""Elementwise functions that the builder lacks, and that torch decomposes only into its `prims`."""
+"""Elementwise functions that the builder lacks, and that torch does not decompose into ATen's."""
 
 import math
 from typing import Any
@@ -41,6 +41,18 @@ def hypot(site: Site, a: Any, b: Any) -> Any:
 @rule(aten.nextafter, kind=Kind.DECIDES)
 def nextafter(site: Site, a: Any, b: Any) -> Any:
     return ops.nextafter(ops.cast(a, site.dtype), ops.cast(b, site.dtype))
+
+
+@rule(aten.angle, kind=Kind.DECIDES)
+def angle(site: Site, x: Any) -> Any:
+    (x,) = site.promoted(x)
+    return ops.where(ops.isnan(x), x, ops.where(ops.lt(x, 0), *site.promoted(math.pi, 0)))
+
+
+@rule(aten.lcm)
+def lcm(site: Site, a: Any, b: Any) -> Any:
+    a, b = site.promoted(a, b)
+    return ops.abs(ops.mul(ops.div(a, ops.gcd(a, b)), b))
 
 
 @rule(aten.special_ndtri)

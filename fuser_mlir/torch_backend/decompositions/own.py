@@ -1,0 +1,132 @@
+"""Decompositions that torch lacks, or where its own would be slower or unlike its kernel."""
+
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch._decomp import decomposition_table
+from torch._prims_common import suggest_memory_format
+from torch.fx.experimental.symbolic_shapes import statically_known_true
+
+from fuser_mlir.torch_backend.nodes import aten
+
+Decomposition = Callable[..., Any]
+
+OWN: dict[Any, Decomposition] = {}
+
+
+def _decomposes(*targets: Any) -> Callable[[Decomposition], Decomposition]:
+    def register(function: Decomposition) -> Decomposition:
+        OWN.update(dict.fromkeys(targets, function))
+        return function
+
+    return register
+
+
+@_decomposes(aten.detach.default)
+def detach(x: Tensor) -> Tensor:
+    return aten.alias(x)
+
+
+@_decomposes(aten.split_with_sizes.default, aten.unsafe_split_with_sizes.default)
+def split_with_sizes(x: Tensor, sizes: Sequence[Any], dim: int = 0) -> list[Tensor]:
+    starts = [sum(sizes[:at]) for at in range(len(sizes) + 1)]
+    return [aten.slice(x, dim, starts[at], starts[at + 1]) for at in range(len(sizes))]
+
+
+@_decomposes(aten.split.Tensor, aten.unsafe_split.Tensor)
+def split(x: Tensor, size: Any, dim: int = 0) -> list[Tensor]:
+    count = max(int((x.size(dim) + size - 1) // size), 1) if size else 1
+    return [aten.slice(x, dim, at * size, (at + 1) * size) for at in range(count)]
+
+
+@_decomposes(aten.cat.default)
+def cat(pieces: Sequence[Tensor], dim: int = 0) -> Any:
+    """Drops the empty pieces, which a cache of keys and values starts from."""
+    kept = [x for x in pieces if not statically_known_true(x.numel() == 0)]
+    if len(kept) in (0, len(pieces)) or any(x.dtype != kept[0].dtype for x in pieces):
+        return NotImplemented
+    return torch.cat(kept, dim).contiguous()
+
+
+@_decomposes(aten.roll.default)
+def roll(x: Tensor, shifts: Sequence[Any], dims: Sequence[int] = ()) -> Tensor:
+    """On a CPU, torch's kernel keeps channels-last."""
+    result = decomposition_table[aten.roll.default](x, shifts, dims)
+    layout = suggest_memory_format(x) if x.is_cpu and dims else torch.contiguous_format
+    return result.contiguous(memory_format=layout)
+
+
+@_decomposes(aten.log_sigmoid_forward.default)
+def log_sigmoid(x: Tensor) -> Any:
+    """On a CPU, torch's kernel gives contiguous results."""
+    return decomposition_table[aten.log_sigmoid_forward.default](x.contiguous() if x.is_cpu else x)
+
+
+def _in_order_of_operands(op: Any, a: Tensor, b: Tensor) -> Tensor:
+    """The first operand decides the strides, where torch's decomposition lets the second."""
+    result = decomposition_table[op](a, b)
+    return aten.copy(torch.empty_like(a == b, dtype=result.dtype), result)
+
+
+for _op in (aten.xlogy.Tensor, aten.special_xlog1py.default):
+    _decomposes(_op)(partial(_in_order_of_operands, _op))
+
+
+@_decomposes(aten.hardshrink_backward.default, aten.softshrink_backward.default)
+def shrink_backward(grad: Tensor, x: Tensor, limit: float) -> Tensor:
+    return grad.masked_fill(x.abs() <= limit, 0)
+
+
+@_decomposes(aten.nll_loss_backward.default, aten.nll_loss2d_backward.default)
+def nll_loss_backward(
+    grad: Tensor,
+    scores: Tensor,
+    target: Tensor,
+    weight: Tensor | None,
+    reduction: int,
+    ignore_index: int,
+    total_weight: Tensor,
+) -> Tensor:
+    """A comparison with each class takes the place of torch's scatter."""
+    axis = min(scores.ndim - 1, 1)
+    is_counted = target != ignore_index
+    grad = grad / total_weight if reduction == 1 else grad
+    if weight is not None:
+        grad = grad * aten.index(weight, [torch.where(is_counted, target, 0)])
+    classes = torch.arange(scores.size(axis), device=scores.device)
+    classes = classes.view(-1, *[1] * (scores.ndim - axis - 1))
+    picked = torch.where(is_counted, -grad, 0).unsqueeze(axis)
+    return torch.where(target.unsqueeze(axis) == classes, picked, 0)
+
+
+@_decomposes(aten.smooth_l1_loss_backward.default)
+def smooth_l1_loss_backward(
+    grad: Tensor, x: Tensor, target: Tensor, reduction: int, beta: float
+) -> Tensor:
+    """torch's decomposition turns NaN into 0."""
+    slope = ((x - target) / beta).clamp(-1, 1)
+    return slope * (grad / x.numel() if reduction == 1 else grad)
+
+
+def _all_but(dim: int, x: Tensor) -> list[int]:
+    return [axis for axis in range(x.ndim) if axis != dim % x.ndim]
+
+
+@_decomposes(aten._weight_norm_interface.default)
+def weight_norm(v: Tensor, g: Tensor, dim: int = 0) -> Any:
+    if v.ndim < 2:
+        return NotImplemented
+    wide = torch.promote_types(v.dtype, torch.float32)
+    norms = torch.linalg.vector_norm(v, 2, _all_but(dim, v), keepdim=True, dtype=wide)
+    return (v * (g / norms)).to(v.dtype), norms
+
+
+@_decomposes(aten._weight_norm_interface_backward.default)
+def weight_norm_backward(grad: Tensor, v: Tensor, g: Tensor, norms: Tensor, dim: int) -> Any:
+    if v.ndim < 2:
+        return NotImplemented
+    along_v = (grad.to(norms.dtype) * v).sum(_all_but(dim, v), keepdim=True) / norms
+    return (g / norms * (grad - v * (along_v / norms))).to(v.dtype), along_v.to(g.dtype)
