@@ -15,14 +15,14 @@ from typing import Any
 
 import torch
 
-from benchmarks import measures, report
+from benchmarks import measures, models, report
 from benchmarks.results import OURS
 from benchmarks.scaling import GRAPHS, compile_seconds
 from benchmarks.systems import SYSTEMS
 from benchmarks.worker import Worker
 from fuser_mlir.progress import progress, say
 
-_ALL_SUITES = ["host", *measures.SUITES, "scaling"]
+_ALL_SUITES = ["host", *measures.SUITES, "models", "scaling"]
 _SCALING_OPS = (500, 5000)
 
 
@@ -89,6 +89,27 @@ class Run:
                 self.ask(fresh, measures.warm_start)
                 self.ask(fresh, measures.row_counts)
 
+    def measure_model(self, model: str) -> None:
+        """The backends' rounds alternate, since a busy GPU's clock drifts with its heat."""
+        with ExitStack() as end, progress(model, len(models.BACKENDS)) as task:
+            workers: dict[str, Worker] = {}
+            for backend in models.BACKENDS:
+                folder = end.enter_context(tempfile.TemporaryDirectory(ignore_cleanup_errors=True))
+                workers[backend] = Worker("eager", Path(folder), 5 * self._options.limit)
+                end.callback(workers[backend].stop)
+            rows: dict[str, dict[str, Any]] = {}
+            for backend, worker in workers.items():
+                task.done, task.detail = len(rows), backend
+                rows[backend] = worker.measure(models.first_step, model=model, backend=backend)
+            for _, (backend, row) in product(range(models.ROUNDS), rows.items()):
+                if "failed" not in row:
+                    more = workers[backend].measure(
+                        models.later_steps, model=model, backend=backend
+                    )
+                    row |= more | {"ms": [*row.get("ms", ()), more.get("ms")]}
+        for backend, row in rows.items():
+            self.record(system=backend, measure="training", workload=model, **row)
+
     def measure_scaling(self) -> None:
         compile_seconds("chain", 10)  # loads NVRTC
         with progress("scaling", len(GRAPHS) * len(_SCALING_OPS)) as task:
@@ -115,8 +136,10 @@ class Run:
 def main() -> None:
     options = parse_options()
     run = Run(options)
-    if options.suites != ["scaling"]:
+    if not {"models", "scaling"}.issuperset(options.suites):
         run.measure_on_gpu()
+    for model in models.MODELS if "models" in options.suites else ():
+        run.measure_model(model)
     if "scaling" in options.suites:
         run.measure_scaling()
     report.publish(options.results, options.page)

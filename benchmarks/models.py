@@ -3,7 +3,7 @@
 import time
 from collections.abc import Callable
 from functools import cache
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import torch
 
@@ -14,16 +14,14 @@ _STEPS = 10
 
 
 class Model(NamedTuple):
-    title: str
     architecture: str
     config: dict[str, int]
     tokens: tuple[int, int]
 
 
 MODELS = {
-    "gpt2": Model("GPT-2 small", "gpt2", {}, (8, 1024)),
-    "llama": Model(
-        "Llama, 4 layers of width 4096",
+    "GPT-2 small, 8×1024 tokens": Model("gpt2", {}, (8, 1024)),
+    "Llama, 4 layers of width 4096, 4×2048 tokens": Model(
         "llama",
         {
             "num_hidden_layers": 4,
@@ -36,23 +34,21 @@ MODELS = {
         (4, 2048),
     ),
 }
-BACKENDS = {"backend": "fuser_mlir", "inductor": "inductor"}
-"""The name that `torch.compile` knows each system by."""
+BACKENDS = ("fuser_mlir", "inductor")
+ROUNDS = 7
 
 
 @cache
-def training_step(model: str, backend: str, **options: Any) -> Callable[[], torch.Tensor]:
+def training_step(model: str, backend: str) -> Callable[[], torch.Tensor]:
     import transformers
 
-    _, architecture, settings, tokens = MODELS[model]
+    architecture, settings, tokens = MODELS[model]
     config = transformers.AutoConfig.for_model(architecture, **settings)
     torch.manual_seed(0)
     with torch.device("cuda"):
         network = transformers.AutoModelForCausalLM.from_config(config, dtype=torch.bfloat16)
         ids = torch.randint(config.vocab_size, tokens)
-    compiled = cache(
-        lambda: torch.compile(network.train(), backend=backend, options=options or None)
-    )
+    compiled = cache(lambda: torch.compile(network.train(), backend=backend))
 
     def step() -> torch.Tensor:
         network.zero_grad()

@@ -10,7 +10,7 @@ from pathlib import Path
 from statistics import geometric_mean, median
 
 from benchmarks.chart import draw
-from benchmarks.results import OURS, TITLES, Case, Results
+from benchmarks.results import BACKEND, OURS, TITLES, Case, Results
 
 _ROOT = Path(__file__).parent.parent
 RESULTS = _ROOT / "benchmarks" / "results.jsonl"
@@ -64,6 +64,12 @@ def tables(results: Results) -> Iterator[tuple[str, str]]:
         replays = [f"{TITLES[system]}, replayed" for system in captured]
         header = ["Case", "launches", "extra memory, MB", "kernels, µs", *replays]
         yield "launches", _table(header, (_launches(case, captured) for case in several))
+    if backend := list(_through_backend(results)):
+        header = ["Suite", "cases right", "geometric mean ÷ the builder's", "worst case"]
+        yield "backend", _table(header, backend)
+    if training := list(_training(results)):
+        header = ["Model", "backend", "step, ms", "peak memory, GB", "first step, s", "loss"]
+        yield "models", _table(header, training)
     if scaling := list(_scaling(results)):
         yield "scaling", _table(["Graph", "ops", "CPU s", "ops", "CPU s", "ratio"], scaling)
 
@@ -108,6 +114,25 @@ def _launches(case: Case, systems: Sequence[str]) -> list[str]:
     extra = _cell(ours["extra_bytes"] / 1e6 if "extra_bytes" in ours else None, ".2f")
     replays = [_cell(case.rows.get(system, {}).get("replay_us"), ".1f") for system in systems]
     return [case.name, str(ours["launches"]), extra, f"{ours['us']:.1f}", *replays]
+
+
+def _through_backend(results: Results) -> Iterator[list[str]]:
+    for suite in _SUITES:
+        cases = [case for case in results.cases(suite, (OURS, BACKEND)) if len(case.rows) == 2]
+        if ratios := {c.name: c.times[BACKEND] / c.times[OURS] for c in cases if len(c.times) == 2}:
+            worst = max(ratios, key=ratios.__getitem__)
+            right, mean = f"{len(ratios)} of {len(cases)}", geometric_mean(ratios.values())
+            yield [suite, right, f"{mean:.3f}", f"{ratios[worst]:.2f} ({worst})"]
+
+
+def _training(results: Results) -> Iterator[list[str]]:
+    for row in results.rows("training"):
+        figures = ["failed", *[_MISSING] * 3]
+        if "failed" not in row:
+            step = f"{median(row['ms']):.1f} ({min(row['ms']):.1f} to {max(row['ms']):.1f})"
+            peak, first = f"{row['peak_bytes'] / 1e9:.2f}", f"{row['first_step_s']:.1f}"
+            figures = [step, peak, first, f"{row['loss']:.3f}"]
+        yield [row["workload"], row["system"], *figures]
 
 
 def _scaling(results: Results) -> Iterator[list[str]]:

@@ -2,6 +2,7 @@
 
 import json
 import statistics
+from collections.abc import Container
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -15,6 +16,8 @@ TITLES = {
     "xla": "XLA",
     "eager": "eager",
 }
+BACKEND = "backend"
+"""fuser-mlir behind torch.compile. It is no peer, and has tables of its own."""
 _IDENTITY = ("system", "measure", "suite", "workload", "shape", "graph", "ops")
 
 
@@ -38,7 +41,8 @@ class Results:
     def __init__(self, path: Path) -> None:
         rows = map(json.loads, path.read_text(encoding="utf-8").splitlines())
         self._rows = list({repr([row.get(k) for k in _IDENTITY]): row for row in rows}.values())
-        self.systems = [s for s in TITLES if any(row["system"] == s for row in self._rows)]
+        timed = {row["system"] for row in self._rows if row["measure"] != "training"}
+        self.systems = [system for system in TITLES if system in timed]
 
     def rows(self, measure: str) -> list[Row]:
         return [row for row in self._rows if row["measure"] == measure]
@@ -51,10 +55,10 @@ class Results:
     def gb_per_s(self) -> float:
         return statistics.median(self.figures("bandwidth", "gb_per_s").values())
 
-    def cases(self, suite: str) -> list[Case]:
+    def cases(self, suite: str, systems: Container[str] = TITLES) -> list[Case]:
         grouped: dict[str, dict[str, Row]] = {}
         for row in self.rows("kernels"):
-            if row["suite"] == suite:
+            if row["suite"] == suite and row["system"] in systems:
                 name = f"{row['workload']} {'×'.join(map(str, row['shape']))}"
                 grouped.setdefault(name, {})[row["system"]] = row
         return [

@@ -47,18 +47,28 @@ class NvFuser(FuserMlir):
     module = "nvfuser_direct"
 
 
-class Inductor(System):
-    module = "triton"
+class Backend(System):
+    """fuser-mlir behind torch.compile, which gets each workload as a PyTorch user writes it."""
 
-    def __init__(self, turns: Turns) -> None:
-        super().__init__(turns)
-        importlib.import_module("torch._inductor.compile_fx")
+    module = "fuser_mlir.torch_backend"
 
     def prepare(self, workload: Workload, inputs: Sequence[torch.Tensor]) -> Call:
         return torch.compile(workload.pytorch, dynamic=False, backend=self._compile)
 
     def forget(self) -> None:
         torch.compiler.reset()
+
+    def _compile(self, graph: torch.fx.GraphModule, inputs: list[torch.Tensor]) -> Call:
+        with self.turns.lent():
+            return self.api.backend(graph, inputs)
+
+
+class Inductor(Backend):
+    module = "triton"
+
+    def __init__(self, turns: Turns) -> None:
+        super().__init__(turns)
+        importlib.import_module("torch._inductor.compile_fx")
 
     def _compile(self, graph: torch.fx.GraphModule, inputs: list[torch.Tensor]) -> Call:
         """The default backend. It needs the GPU only later, to pick among its kernels."""
@@ -86,6 +96,7 @@ class Xla(System):
 
 SYSTEMS: dict[str, type[System]] = {
     "fuser_mlir": FuserMlir,
+    "backend": Backend,
     "nvfuser": NvFuser,
     "inductor": Inductor,
     "xla": Xla,

@@ -16,6 +16,7 @@ from fuser_mlir.runtime.collector import without_garbage_collection
 from fuser_mlir.torch_backend.decompositions import decompositions
 from fuser_mlir.torch_backend.fused_call import FusedCall
 from fuser_mlir.torch_backend.host_graph import host_function
+from fuser_mlir.torch_backend.partial_writes import write_parts_in_place
 from fuser_mlir.torch_backend.regions import plan_steps
 from fuser_mlir.torch_backend.report import Report, summarize
 from fuser_mlir.torch_backend.rounding import keep_compared
@@ -83,6 +84,7 @@ def _compile(
     graph.output(graph.graph_copy(module.graph, {}))
     if kind == "inference":
         simplify(graph)
+        write_parts_in_place(graph)
     symbols = bind_symbols(graph)
     refused = refusals(graph, symbols)
     refused |= dict.fromkeys(add_seeds(graph, refused), "it seeds the fusions' random ops")

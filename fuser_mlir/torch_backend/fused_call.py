@@ -8,10 +8,12 @@ import torch
 from fuser_mlir.errors import FuserError
 from fuser_mlir.frontend.data_type import storage
 from fuser_mlir.frontend.definition import FusionDefinition
-from fuser_mlir.runtime.arrays import Argument, ArrayInfo
+from fuser_mlir.runtime.array_info import ArrayInfo, span_of
+from fuser_mlir.runtime.arrays import Argument
 from fuser_mlir.runtime.driver import gpu
 from fuser_mlir.runtime.executor import Executor
 from fuser_mlir.runtime.plan_cache import Target
+from fuser_mlir.scheduling.device import VECTOR_BYTES
 from fuser_mlir.torch_backend.nodes import example, hint, tensors
 from fuser_mlir.torch_backend.rules import DATA_TYPES
 from fuser_mlir.torch_backend.translation import Layout, Region, define, layout_of
@@ -43,6 +45,9 @@ class FusedCall:
         executor = self._executor
         return lambda: executor.plan(target, executor.signature.bind(arguments))
 
+    def made_up_inputs(self) -> list[Any]:
+        return [_make_up(example(node)) for node in self.region.inputs]
+
     def _define(self, inputs: Sequence[Any]) -> FusionDefinition:
         layouts = {
             node: layout_of(value, example(node).shape)
@@ -56,6 +61,18 @@ class FusedCall:
     @staticmethod
     def _executor_of(definition: FusionDefinition) -> Executor:
         return definition._compiled()._executor
+
+
+def _make_up(value: Any) -> Any:
+    """Floats are 1, and integers 0, which is in range as an index."""
+    if not isinstance(value, torch.Tensor):
+        return hint(value) if isinstance(value, torch.SymInt | int) else value.node.pytype(1)
+    shape, strides = tuple(map(hint, value.shape)), tuple(map(hint, value.stride()))
+    offset, fill = hint(value.storage_offset()) % VECTOR_BYTES, int(value.is_floating_point())
+    memory = torch.full(
+        [offset + span_of(shape, strides)], fill, dtype=value.dtype, device=value.device
+    )
+    return memory.as_strided(shape, strides, offset)
 
 
 def _describe(value: Any, device: torch.device) -> Argument:

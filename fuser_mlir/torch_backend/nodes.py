@@ -73,8 +73,15 @@ def storage_of(node: Node) -> Node:
     return node
 
 
+def write_view(target: torch.Tensor, source: torch.Tensor, view: Any, *where: Any) -> torch.Tensor:
+    """An op that ATen lacks: it returns the whole target, so that its later readers follow it."""
+    view(target, *where).copy_(source)
+    return target
+
+
 def is_mutation(node: Node) -> bool:
-    return isinstance(node.target, OpOverload) and node.target._schema.is_mutable
+    target = node.target
+    return target is write_view or (isinstance(target, OpOverload) and target._schema.is_mutable)
 
 
 def op_name(node: Node) -> str:

@@ -3,27 +3,37 @@
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import NamedTuple
 
 from torch.fx import Node
 
 from fuser_mlir.errors import Location
+from fuser_mlir.explanation import Explanation
 from fuser_mlir.frontend.definition import FusionDefinition
 from fuser_mlir.torch_backend.fused_call import FusedCall
 from fuser_mlir.torch_backend.nodes import is_view, op_name, source_of, tensors
 
 
-class Fused(NamedTuple):
+@dataclass(frozen=True)
+class Fused:
     """A fusion. Equal regions, as in a model's layers, share one."""
 
     name: str
     calls: int
     ops: tuple[str, ...]
     source: Location | None
-    definition: FusionDefinition
+    _call: FusedCall = field(repr=False)
+
+    @property
+    def definition(self) -> FusionDefinition:
+        return self._call.definition
+
+    def explain(self) -> Explanation:
+        """For made-up inputs of the sizes that were traced."""
+        return self.definition.explain(self._call.made_up_inputs())
 
 
-class Left(NamedTuple):
+@dataclass(frozen=True)
+class Left:
     """The calls of one op that stayed in torch for one reason. The source is the first one's."""
 
     op: str
@@ -32,7 +42,8 @@ class Left(NamedTuple):
     source: Location | None
 
 
-class CompiledGraph(NamedTuple):
+@dataclass(frozen=True)
+class CompiledGraph:
     kind: str
     """`forward`, `backward` or `inference`."""
     fusions: list[Fused]
@@ -60,7 +71,7 @@ def summarize(
         nodes = list(filter(_does_work, call.region.nodes))
         source = next(filter(None, map(source_of, reversed(nodes))), None)
         names = tuple(map(op_name, nodes))
-        fusions.append(Fused(call.__name__, count, names, source, call.definition))
+        fusions.append(Fused(call.__name__, count, names, source, call))
     groups: dict[tuple[str, str], list[Node]] = {}
     for node in filter(_does_work, refused):
         groups.setdefault((op_name(node), refused[node]), []).append(node)

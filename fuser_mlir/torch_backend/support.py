@@ -56,6 +56,8 @@ def refusals(graph: Graph, symbols: Container[str]) -> dict[Node, str]:
 
 
 def _by_inspection(node: Node, symbols: Container[str], on_gpu: bool, mutates: bool) -> str | None:
+    if node.target not in RULES and is_mutation(node):
+        return "it writes in place"
     if _is_library_call(node):
         return "a library call"
     involved = [tensor for each in (node, *node.all_input_nodes) for tensor in tensors(each)]

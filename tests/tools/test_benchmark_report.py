@@ -22,6 +22,12 @@ ROWS = [
     case("xla", "a", us=200.0),
     case("xla", "b", us=200.0),
     case("xla", "<c>", failed="AssertionError: an element is off"),
+    case("backend", "a", us=50.0),
+    case("backend", "b", us=800.0),
+    case("backend", "<c>", failed="AssertionError: an element is off"),
+    {"system": "inductor", "measure": "training", "workload": "Net", "failed": "no memory"},
+    {"system": "fuser_mlir", "measure": "training", "workload": "Net", "ms": [3, 1, 8]}
+    | {"peak_bytes": 2e9, "first_step_s": 4, "loss": 0.5},
 ]
 
 
@@ -44,6 +50,9 @@ def test_the_tables_take_the_latest_rows_and_compare_on_common_cases(report):
     assert "| headline: cases right, of 3 | 3 | 2 |" in lines
     assert "| headline: geometric mean ÷ floor, 2 cases | 2.000 | 2.000 |" in lines
     assert "| b 2×8 | 2 | 0.50 | 400.0 | 410.0 |" in lines
+    assert "| headline | 2 of 3 | 1.000 | 2.00 (b 2×8) |" in lines
+    assert "| Net | fuser_mlir | 3.0 (1.0 to 8.0) | 2.00 | 4.0 | 0.500 |" in lines
+    assert "| Net | inductor | failed | – | – | – |" in lines
 
 
 def test_only_the_marked_parts_are_rewritten(report):

@@ -36,6 +36,8 @@ _WRITES = [
     "{0}.add_({1}.clone())",
     "{0}.copy_({1}.clone())",
     "{0}[1].mul_(2)",
+    "{0}[:, 1:3] = {1}[:, :2].exp()",
+    "{0}[torch.arange(2, device=a.device)] = {1}[1:3] * 2",
     "{0}.t().sigmoid_()",
 ]
 

@@ -83,8 +83,10 @@ def test_equal_layers_share_a_fusion_which_takes_later_readers_along():
     inputs = randn(6, 4), randn(4, 4)
     fast, report = compiled(layers)
     torch.testing.assert_close(fast(*inputs), layers(*inputs))
-    ((_, calls, ops, *_),) = report.graphs[0].fusions
-    assert (calls, ops) == (3, ("aten.tanh.default", "aten.sum.dim_IntList"))
+    (fusion,) = report.graphs[0].fusions
+    assert (fusion.calls, fusion.ops) == (3, ("aten.tanh.default", "aten.sum.dim_IntList"))
+    line = layers.__code__.co_firstlineno + 3
+    assert f"test_graphs.py:{line}  " in str(fusion.explain())
 
 
 def test_a_cheap_value_is_computed_again_and_a_costly_one_stored():
@@ -129,6 +131,22 @@ def test_inputs_are_overwritten_in_one_fusion_and_after_their_last_read():
     for _ in range(2):
         torch.testing.assert_close([fast(*inputs), inputs], [step(*expected), expected])
     assert fusion_calls(report.graphs[0]) == 1
+
+
+def test_a_cache_gains_a_row_without_being_copied():
+    def step(keys, values, old, row, new):
+        before = old.sum(0)
+        keys[row] = new.exp()
+        values[1:2] = new
+        old[2] = new[0]
+        return (keys + values) @ old.t(), before + old.sum(0)
+
+    inputs = [*randn(3, 4, 3).unbind(), torch.tensor([3], device=DEVICE), randn(1, 3)]
+    inputs, expected = ([x.clone() for x in inputs] for _ in range(2))
+    fast, report = compiled(step)
+    torch.testing.assert_close([fast(*inputs), inputs], [step(*expected), expected])
+    written = [left.calls for left in report.graphs[0].left if left.reason == "it writes in place"]
+    assert sum(written) == 3
 
 
 def test_dropout_follows_the_generator_and_its_gradient_follows_its_mask():
