@@ -6,7 +6,9 @@ from dataclasses import replace
 from xdsl.ir import SSAValue
 
 from fuser_mlir.analysis.fusion import Fusion
+from fuser_mlir.analysis.stages import Stage
 from fuser_mlir.dialects.fuser import ReduceOp, TensorOp, describe
+from fuser_mlir.domain.axes import bases
 from fuser_mlir.domain.conditions import at_most
 from fuser_mlir.domain.symbolic import ceildiv
 from fuser_mlir.scheduling.device import WARP, Device
@@ -20,13 +22,15 @@ from fuser_mlir.scheduling.heuristics import (
     floor_power_of_two,
     vector_width,
 )
-from fuser_mlir.scheduling.memory_order import widest_reads
+from fuser_mlir.scheduling.memory_order import own_order, widest_reads
 from fuser_mlir.scheduling.row_schedule import RowParameters, schedule_rows
 from fuser_mlir.scheduling.scheduler import Candidate, Refusal, Scheduler
 
 BATCH = 4
 """Vectors in flight for each thread: enough to cover the latency of memory at half occupancy."""
 _LIGHT_WORK = 12
+_WORTH_A_KERNEL = 1 << 20
+"""Elements from which a transpose of its own beats scattered stores."""
 
 
 class ReductionScheduler(Scheduler[RowParameters]):
@@ -66,14 +70,26 @@ def finish_partials(
 
 
 def balanced_frame(candidate: Candidate) -> Frame | Refusal:
-    """The frame, unless a stage has so many more columns that the rows' threads are too few."""
+    """The frame, unless a stage would be slow in it: with too few threads, or scattered stores."""
     frame = find_frame(candidate.fusion, candidate.stages)
     if isinstance(frame, Refusal):
         return frame
     for stage, (_, column) in frame.axes.items():
         if column and not candidate.sizes.holds(at_most(column.extent, frame.columns * 4)):
             return Refusal(f"{describe(stage.op.result)} has far longer rows than the reduction")
+        if _is_written_across(stage, frame) and candidate.sizes.holds(
+            at_most(_WORTH_A_KERNEL, frame.rows * frame.columns), if_unknown=False
+        ):
+            return Refusal(f"{describe(stage.op.result)} is laid out across the reduction's input")
     return frame
+
+
+def _is_written_across(stage: Stage, frame: Frame) -> bool:
+    """Whether an output is contiguous along another axis of the frame than the input."""
+    row, column = frame.axes[stage]
+    if isinstance(stage.op, ReduceOp) or row is None or column is None:
+        return False
+    return own_order(stage)[-1] not in bases([column if frame.is_inner else row])
 
 
 def lanes_and_skew(frame: Frame, candidate: Candidate) -> tuple[int, bool]:

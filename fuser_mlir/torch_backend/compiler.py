@@ -16,6 +16,7 @@ from fuser_mlir.runtime.collector import without_garbage_collection
 from fuser_mlir.torch_backend.decompositions import decompositions
 from fuser_mlir.torch_backend.fused_call import FusedCall
 from fuser_mlir.torch_backend.host_graph import host_function
+from fuser_mlir.torch_backend.padding import sum_padded_columns
 from fuser_mlir.torch_backend.partial_writes import write_parts_in_place
 from fuser_mlir.torch_backend.regions import plan_steps
 from fuser_mlir.torch_backend.report import Report, summarize
@@ -71,6 +72,7 @@ def _read_options(options: Mapping[str, Any], mode: str | None) -> _Options:
 
 def _partition(joint: GraphModule, inputs: Any, **settings: Any) -> tuple[GraphModule, GraphModule]:
     simplify(joint.graph)
+    sum_padded_columns(joint.graph)
     keep_compared(joint.graph)
     with config.patch(cse=False):
         return min_cut_rematerialization_partition(joint, inputs, **settings)

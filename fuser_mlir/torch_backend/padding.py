@@ -9,8 +9,9 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch.fx import Graph, Node
 
-from fuser_mlir.torch_backend.nodes import aten, hint
+from fuser_mlir.torch_backend.nodes import aten, example, hint, operand
 
 _ALIGNMENT = 8
 _SHORTEST, _LEAST_WORK = 128, 1 << 30
@@ -63,3 +64,25 @@ def _pad(matrix: Tensor, rows: int, columns: int) -> Tensor:
     if _is_transposed(matrix):
         return aten.constant_pad_nd(matrix.permute(1, 0), [0, rows, 0, columns]).permute(1, 0)
     return aten.constant_pad_nd(matrix, [0, columns, 0, rows])
+
+
+def sum_padded_columns(graph: Graph) -> None:
+    """A bias's gradient sums the padded copy, which the same kernel can then write in vectors."""
+    for pad in graph.find_nodes(op="call_function", target=aten.constant_pad_nd.default):
+        matrix, widths = operand(pad), pad.args[1]
+        is_ours = widths in [[0, n, 0, 0] for n in range(_ALIGNMENT)] and example(pad).ndim == 2
+        if not is_ours or not isinstance(example(matrix).size(1), int):
+            continue
+        for old in list(matrix.users):
+            if old.target is aten.sum.dim_IntList and old.args[1] == [0] and old > pad:
+                with graph.inserting_before(old):
+                    total = _call(old, old.target, pad, *old.args[1:], **old.kwargs)
+                    cut = _call(old, aten.slice.Tensor, total, -1, 0, example(old).size(-1))
+                    old.replace_all_uses_with(_call(old, aten.clone.default, cut))
+                graph.erase_node(old)
+
+
+def _call(like: Node, op: Any, *args: Any, **kwargs: Any) -> Node:
+    node = like.graph.call_function(op, args, kwargs)
+    node.meta = like.meta | {"val": op(*map(example, args), **kwargs)}
+    return node

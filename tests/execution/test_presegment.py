@@ -171,3 +171,21 @@ def test_a_picked_element_has_the_bits_of_its_row():
     label = np.random.default_rng(0).integers(7, size=(40, 1))
     rows, picked, _ = fd.validate([normal(1, 7), normal(40, 1), label])
     assert np.array_equal(picked, np.take_along_axis(rows, label, 1))
+
+
+def test_the_sum_of_a_one_hot_row_with_labels_out_of_range():
+    with FusionDefinition() as fd:
+        value = fd.define_tensor([-1, 1], True)
+        label, length = (
+            fd.define_tensor([-1, 1], True, DataType.Int),
+            fd.define_scalar(DataType.Int),
+        )
+        row = fd.ops.where(fd.ops.eq(fd.ops.iota(length), label), value, 0.0)
+        fd.add_output(fd.ops.sum(casts(fd, row, DataType.Half, DataType.Float), [1]))
+    inputs = [
+        np.float32([[1], [2], [1 + 2**-20], [4], [-0.0]]),
+        np.array([[-1], [0], [4], [5], [1]]),
+        5,
+    ]
+    assert fd.execute(inputs)[0].tobytes() == np.float32([0, 2, 1, 0, 0]).tobytes()
+    assert "reduce" not in fd.fec.get_scheduled_ir(inputs)

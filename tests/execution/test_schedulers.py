@@ -134,3 +134,15 @@ def test_a_run_with_unread_elements_is_not_read_as_a_vector():
 
     (kernel,) = kernels(*run(body, (128,)))
     assert "&in0[" not in kernel.source
+
+
+@pytest.mark.parametrize("rows, expected", [(8, ["reduction"]), (2048, ["transpose", "reduction"])])
+def test_a_large_transposed_copy_does_not_ride_along_with_a_reduction(rows, expected):
+    x = np.zeros((rows, 1024), np.float32)
+    with FusionDefinition() as fd:
+        t = fd.from_pytorch(x, static_sizes=True)
+        fd.add_output(fd.ops.stride_order(t, [0, 1]))
+        fd.add_output(fd.ops.sum(t, [1]))
+    assert [
+        segment.scheduler for segment in fd.explain([x], device="simulator").segments
+    ] == expected

@@ -182,3 +182,15 @@ def test_torch_tensor_that_is_broadcast_widely(device):
     for _ in range(4):
         fd.execute([x, state])
     assert (x == 6).all() and (state == 4).all()
+
+
+def test_a_counter_between_two_updates_does_not_part_them():
+    with FusionDefinition() as fd:
+        weight, count, moment = (fd.define_tensor(shape, True) for shape in ([5], [], [5]))
+        fd.add_output(weight - moment / (count + 1), weight)
+        fd.add_output(count + 1, count)
+        fd.add_output(moment * 2, moment)
+    inputs = [np.full(5, 3, np.float32), np.ones((), np.float32), np.full(5, 2, np.float32)]
+    fd.execute(inputs)
+    assert [x.flat[0] for x in inputs] == [2, 2, 4]
+    assert len(fd.explain(inputs).segments) == 2

@@ -248,3 +248,35 @@ def test_an_index_out_of_range_reads_nan_and_cpu_scalars_go_by_value():
     table = randn(3, 4)
     rows = fast(table, torch.tensor([2, 3], device="cuda"), torch.tensor(2.0))
     assert torch.equal(rows[0], 2 * table[2]) and rows[1].isnan().all()
+
+
+@pytest.mark.parametrize("mode", ["nearest", "bilinear"])
+def test_a_bias_and_an_upsampling_around_a_convolution(mode):
+    def model(x, weight, bias):
+        return F.interpolate(F.conv2d(x, weight, bias), scale_factor=2, mode=mode).sin()
+
+    inputs = [
+        randn(*shape, dtype=torch.float64, requires_grad=True)
+        for shape in ((2, 2, 3, 4), (3, 2, 2, 2), (3,))
+    ]
+    fast, report = compiled(model)
+    torch.testing.assert_close(
+        *(torch.autograd.grad(f(*inputs).sum(), inputs) for f in (fast, model))
+    )
+    assert "aten._unsafe_index_put.default" not in left_to_torch(report)
+    assert any("aten.sum.dim_IntList" in fusion.ops for fusion in report.graphs[1].fusions)
+
+
+def test_a_padded_layer_sums_its_padded_gradient(monkeypatch):
+    monkeypatch.setattr(padding, "_pays", lambda a, b: any(padding._shortfalls(a, b)))
+    inputs = [randn(*shape, requires_grad=True) for shape in ((8, 8), (11, 8), (11,))]
+    labels = torch.tensor([0, 10, -100, 3] * 2, device=DEVICE)
+
+    def loss(*operands):
+        return F.cross_entropy(F.linear(*operands), labels)
+
+    fast, report = compiled(loss)
+    torch.testing.assert_close(*(torch.autograd.grad(f(*inputs), inputs) for f in (fast, loss)))
+    (fusion,) = report.graphs[1].fusions
+    assert "!fuser.tv<[red 8, 16], f32>" in fusion.definition.to_mlir()
+    assert "inner" not in " ".join(segment.scheduler for segment in fusion.explain().segments)

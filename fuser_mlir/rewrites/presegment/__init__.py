@@ -12,6 +12,7 @@ from fuser_mlir.rewrites.presegment.infer_input_order import InferInputOrderPass
 from fuser_mlir.rewrites.presegment.infer_layouts import InferLayoutsPass
 from fuser_mlir.rewrites.presegment.isolate_updates import IsolateUpdatesPass
 from fuser_mlir.rewrites.presegment.move_repeats import MoveRepeatsPass
+from fuser_mlir.rewrites.presegment.one_hot_sums import OneHotSumsPass
 from fuser_mlir.rewrites.presegment.one_pass_softmax import OnePassSoftmaxPass
 from fuser_mlir.rewrites.presegment.prepare_aliases import PrepareAliasesPass
 from fuser_mlir.rewrites.presegment.relax_precision import RelaxPrecisionPass
@@ -36,6 +37,7 @@ PRESEGMENT_PASSES: list[type[ModulePass]] = [
     MoveRepeatsPass,
     ScatterAccumulatePass,
     ScatterWinnersPass,
+    OneHotSumsPass,
     ExpandPowersPass,
     CommonSubexpressionsPass,
     OnePassSoftmaxPass,

@@ -31,8 +31,14 @@ def isolate_updates(function: FuncOp) -> None:
     def readers(update: UpdateOp) -> list[UpdateOp]:
         return [op for op, inputs in reads.items() if op is not update and update.target in inputs]
 
+    def rank(update: UpdateOp) -> tuple[int, bool]:
+        """Of those that may come next, one of the last one's shape can share its kernel."""
+        last = returned.prev_op
+        is_alike = isinstance(last, UpdateOp) and last.type.shape == update.type.shape
+        return len(readers(update)), not is_alike
+
     while reads:
-        update = min(reads, key=lambda update: len(readers(update)))
+        update = min(reads, key=rank)
         for reader in readers(update):
             _isolate(reader)
             reads[reader] = set()

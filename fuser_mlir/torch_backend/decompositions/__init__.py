@@ -10,6 +10,7 @@ from torch._prims_common import suggest_memory_format
 from torch.fx.experimental.symbolic_shapes import has_free_unbacked_symbols
 from torch.utils._pytree import tree_leaves
 
+from fuser_mlir.torch_backend.decompositions.convolutions import WITHOUT_BIAS
 from fuser_mlir.torch_backend.decompositions.foreach import PER_TENSOR
 from fuser_mlir.torch_backend.decompositions.own import OWN, Decomposition
 from fuser_mlir.torch_backend.nodes import aten
@@ -56,7 +57,7 @@ _MOVEMENT = """
 def decompositions() -> dict[Any, Decomposition]:
     table = _from_torch(_ACTIVATIONS, _POINTWISE, _LOSSES, _REDUCTIONS, _MOVEMENT)
     table |= {op: partial(_in_memory_format, f) for op, f in _from_torch(_BATCH_NORMS).items()}
-    table |= OWN | PER_TENSOR | PADDED_PRODUCTS
+    table |= OWN | PER_TENSOR | PADDED_PRODUCTS | WITHOUT_BIAS
     checked = {op: partial(_if_fusible, function) for op, function in table.items()}
     return checked | _from_torch(_WITH_RESERVE)
 
