@@ -153,6 +153,8 @@ TRANSLATED = [
             x.roll(1, 2),
             F.logsigmoid(x),
             y.xlogy(y.contiguous().exp()),
+            y // y.contiguous().abs(),
+            y.copysign(y.contiguous()).xlogy(2),
             F.pad(x, (1, 2, 0, 1), "reflect"),
             F.batch_norm(y, None, None, training=True),
         ),

@@ -11,6 +11,7 @@ from torch._prims_common import suggest_memory_format
 from torch.fx.experimental.symbolic_shapes import statically_known_true
 
 from fuser_mlir.torch_backend.nodes import aten
+from fuser_mlir.torch_backend.rules import RULES
 
 Decomposition = Callable[..., Any]
 
@@ -65,13 +66,24 @@ def log_sigmoid(x: Tensor) -> Any:
     return decomposition_table[aten.log_sigmoid_forward.default](x.contiguous() if x.is_cpu else x)
 
 
-def _in_order_of_operands(op: Any, a: Tensor, b: Tensor) -> Tensor:
-    """The first operand decides the strides, where torch's decomposition lets the second."""
-    result = decomposition_table[op](a, b)
-    return aten.copy(torch.empty_like(a == b, dtype=result.dtype), result)
+def _in_order_of_operands(op: Any, a: Any, b: Any, *args: Any, **kwargs: Any) -> Any:
+    """The first operand decides the strides, where torch's tracing lets the second."""
+    if all(isinstance(x, Tensor) for x in (a, b)) and not (a.is_contiguous() and b.is_contiguous()):
+        result = op(a.contiguous(), b.contiguous(), *args, **kwargs)
+        if not result.ndim:
+            return result
+        return aten.copy(torch.empty_like(a == b, dtype=result.dtype), result)
+    return NotImplemented if op in RULES else decomposition_table[op](a, b, *args, **kwargs)
 
 
-for _op in (aten.xlogy.Tensor, aten.special_xlog1py.default):
+for _op in (
+    aten.binary_cross_entropy.default,
+    aten.copysign.Tensor,
+    aten.div.Tensor_mode,
+    aten.floor_divide.default,
+    aten.special_xlog1py.default,
+    aten.xlogy.Tensor,
+):
     _decomposes(_op)(partial(_in_order_of_operands, _op))
 
 

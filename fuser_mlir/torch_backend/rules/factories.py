@@ -24,7 +24,7 @@ def new_full(site: Site, like: Any, shape: Any, value: Any, **options: Any) -> A
     return _filled(site, value)
 
 
-@rule(aten.scalar_tensor)
+@rule(aten.scalar_tensor, prims.scalar_tensor)
 def scalar_tensor(site: Site, value: Any, **options: Any) -> Any:
     return _filled(site, value)
 

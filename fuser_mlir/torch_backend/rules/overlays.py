@@ -17,7 +17,8 @@ from fuser_mlir.torch_backend.rules.table import Site, rule
 def scatter(site: Site, x: TensorView, dim: int, index: TensorView, source: Any) -> Any:
     """The gradient of `max(dim)`, and a one-hot code."""
     _check_one_per_row(x, dim, index, source)
-    return _placed(*site.alike(x, source), dim, index)
+    x, source = site.alike(x, source)
+    return _placed(x, source, dim, index)
 
 
 @rule(aten.scatter_add.default)

@@ -106,7 +106,8 @@ def max_pool(
 ) -> Any:
     """Of equal elements the first wins, and of NaNs the last."""
     rows, columns = _axes(x.shape(), site.shape, kernel, stride, padding, dilation)
-    planes, best, where = _planes(x), None, -1
+    planes, best = _planes(x), None
+    where: Any = -1
     for pair in _pairs(rows.in_window(), columns.in_window()):
         at, is_valid = _flat(*pair, columns.size)
         value = ops.take_along_axis(planes, at, -1)
