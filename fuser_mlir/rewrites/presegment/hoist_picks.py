@@ -31,10 +31,11 @@ def pick_first(op: TensorOp, rewrite: Rewrite) -> SSAValue | None:
             return value
         if (source := value.owner) not in copied:
             return rewrite.insert(GatherOp.make([value, index], axis=axis))
-        assert isinstance(source, TensorOp)
+        assert isinstance(source, CastOp | ElementwiseOp)
         operands = list(map(picked, source.operands))
-        flags = {"approx": bool(source.approx)} if isinstance(source, ElementwiseOp) else {}
-        return rewrite.insert(source.make(operands, source.type.dtype, **flags))
+        if isinstance(source, ElementwiseOp):
+            return rewrite.apply(source.ROW.name, *operands, approx=bool(source.approx))
+        return rewrite.insert(CastOp.make(operands, type_of(value).dtype))
 
     return picked(rows)
 
