@@ -64,10 +64,13 @@ def matcher(signature: Signature, example: Sequence[Any]) -> Matcher:
 def _torch_matcher(example: Sequence[Any]) -> Matcher:
     """torch's guards compare the class, dispatch keys, dtype, device, shape and strides."""
     count, offsets = len(example), list(enumerate(x.data_ptr() % VECTOR_BYTES for x in example))
-    guards = sys.modules["torch"]._C._dynamo.guards.TensorGuards(
-        *example, dynamic_dims_sizes=None, dynamic_dims_strides=None
-    )
-    check = guards.check
+    has_repeats = len(set(map(id, example))) < count  # which guards for several tensors refuse
+    separate = [_torch_guards([x]) for x in example] if has_repeats else []
+
+    def check_each(*tensors: Any) -> bool:
+        return all(same(x) for same, x in zip(separate, tensors, strict=True))
+
+    check = check_each if has_repeats else _torch_guards(example)
 
     def matches(tensors: Sequence[Any]) -> bool:
         if len(tensors) != count or not check(*tensors):
@@ -79,6 +82,11 @@ def _torch_matcher(example: Sequence[Any]) -> Matcher:
         return True
 
     return matches
+
+
+def _torch_guards(example: Sequence[Any]) -> Callable[..., bool]:
+    guards = sys.modules["torch"]._C._dynamo.guards.TensorGuards
+    return guards(*example, dynamic_dims_sizes=None, dynamic_dims_strides=None).check
 
 
 def _cupy_matcher(example: Sequence[Any]) -> Matcher:

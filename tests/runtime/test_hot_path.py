@@ -61,6 +61,15 @@ def test_inputs_that_mean_something_else_do_not(signature):
         assert [call is example for call in calls + strangers] == [*map(matches, calls + strangers)]
 
 
+def test_a_tensor_that_is_passed_twice_matches():
+    with FusionDefinition() as fd:
+        fd.add_output(fd.define_tensor([-1]) + fd.define_tensor([-1]))
+    x = torch.ones(4)
+    matches = matcher(Signature(fd._recording.function), [x, x])
+    assert matches([x, x]) and matches([x, x + 1])
+    assert not matches([x, x[:2]]) and not matches([x])
+
+
 def test_a_scalar_that_sets_a_size_counts_by_its_value():
     with FusionDefinition() as fd:
         x = fd.define_tensor([-1], contiguity=True)
