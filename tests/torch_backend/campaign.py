@@ -22,6 +22,7 @@ import time
 import traceback
 import warnings
 from collections import Counter, defaultdict
+from concurrent.futures import ProcessPoolExecutor
 
 import torch
 from torch.utils._python_dispatch import TorchDispatchMode
@@ -141,8 +142,9 @@ def main():
     jobs = [(options, time.time() + options.seconds, at) for at in range(options.processes)]
     if options.processes == 1:
         return int(summarize(work(*jobs[0])) > 0)
-    with multiprocessing.get_context("spawn").Pool(options.processes) as pool:
-        return int(summarize([each for part in pool.starmap(work, jobs) for each in part]) > 0)
+    with ProcessPoolExecutor(options.processes, multiprocessing.get_context("spawn")) as pool:
+        parts = [pool.submit(work, *job) for job in jobs]
+    return int(summarize([each for part in parts for each in part.result()]) > 0)
 
 
 if __name__ == "__main__":

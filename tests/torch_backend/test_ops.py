@@ -42,6 +42,11 @@ def overwritten(x, mask):
     return first, second
 
 
+def left_a_kernel(report):
+    """Beside tensors on a GPU, torch handles some numbers as tensors on the CPU."""
+    return {op: why for op, why in left_to_torch(report).items() if why != "it runs on cpu"}
+
+
 def row(name, function, arguments, **settings):
     return pytest.param(function, arguments, settings, id=name)
 
@@ -168,7 +173,7 @@ TRANSLATED = [
     row(
         "average pooling at the edges",
         lambda x: F.avg_pool2d(x, (3, 2), 2, (1, 0), ceil_mode=True, count_include_pad=False),
-        lambda: [images(2, 4, 6, 7)],
+        lambda: [floats(2, 4, 6, 7)],
     ),
     row(
         "lists of tensors",
@@ -186,14 +191,14 @@ TRANSLATED = [
 def test_translated(function, arguments, settings):
     torch.manual_seed(0)
     report = compare(function, arguments(), **settings)
-    assert report.graphs and left_to_torch(report) == {}
+    assert report.graphs and left_a_kernel(report) == {}
 
 
 def test_python_floats_that_change_between_calls():
     torch.manual_seed(0)
     calls = [randn(3, 4), 0.3], [randn(5, 6), 0.7]
     report = compare(lambda x, s: (x / s, s / x, x.clamp(max=s), x > s), *calls, dynamic=True)
-    assert all(reason == "it runs on cpu" for reason in left_to_torch(report).values())
+    assert left_a_kernel(report) == {}
 
 
 def test_an_op_on_a_size_that_depends_on_the_data_stays_whole():

@@ -9,9 +9,10 @@ from functools import reduce
 from itertools import product
 from typing import Any, NamedTuple
 
+from fuser_mlir.dialects.fuser import definition
 from fuser_mlir.errors import FuserError
 from fuser_mlir.frontend import ops
-from fuser_mlir.frontend.values import TensorView
+from fuser_mlir.frontend.values import TensorView, ir_value
 from fuser_mlir.torch_backend.nodes import aten
 from fuser_mlir.torch_backend.rules.indexing import is_within
 from fuser_mlir.torch_backend.rules.movement import along
@@ -88,9 +89,10 @@ def _flat(row: _Place, column: _Place, width: Any) -> _Place:
 
 
 def _planes(x: TensorView) -> TensorView:
-    """The last two axes as one, after a new one of size 1."""
+    """The last two axes as one, after a new one of size 1. It is computed once, not per read."""
     *outer, height, width = x.shape()
-    flat = ops.reshape(x, [*outer, ops.mul(height, width)])
+    stored = ops.segment_set(x) if definition(ir_value(x)) else x
+    flat = ops.reshape(stored, [*outer, ops.mul(height, width)])
     return ops.broadcast(flat, [False] * len(outer) + [True, False])
 
 
