@@ -50,7 +50,7 @@ def torch_dtype_to_nvfuser_dtype(dtype: Any) -> DataType:
 
 
 def python_scalar_to_nvfuser_dtype(a: Number) -> DataType:
-    return as_val(a).dtype()
+    return as_val(a).dtype
 
 
 def retry_on_oom_or_skip_test(test: Callable[P, R]) -> Callable[P, R]:

@@ -30,6 +30,10 @@ class DataType(Enum):
     def __repr__(self) -> str:
         return f"DataType.{self.name}"
 
+    def __call__(self) -> "DataType":
+        """So that `tensor.dtype` is an attribute as in NumPy, and a method as in nvFuser."""
+        return self
+
 
 _STORAGE = {
     DataType.Double: DType.F64,
@@ -52,7 +56,7 @@ DATA_TYPE_OF = {dtype: data_type for data_type, dtype in _STORAGE.items()}
 def storage(data_type: DataType) -> DType:
     """The element type in the IR."""
     if not isinstance(data_type, DataType):
-        raise TypeError(f"expected a DataType, not {data_type!r}")
+        raise TypeError(f"expected a DataType, such as DataType.Half, not {data_type!r}")
     if data_type is DataType.Null:
         raise FuserError(f"{data_type} is not an element type")
     if data_type not in _STORAGE:

@@ -181,7 +181,7 @@ class FusionDefinition(ManualExecution, OldDefinition):
         if save_repro_inputs:
             self._repro_inputs = input_source(inputs)
         if check_indices:
-            self._current_cache().check_indices(inputs, device)
+            self._current_cache()._check_indices(inputs, device)
         if _enable_options or _disable_options:
             check_options(_enable_options, _disable_options)
         if (cache := getattr(self, "fec", None)) is not None:

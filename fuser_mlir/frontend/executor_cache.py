@@ -12,6 +12,7 @@ from fuser_mlir.errors import FuserError
 from fuser_mlir.frontend.compat.fusion_cache import FusionCache
 from fuser_mlir.frontend.compat.options import check_device_kind, check_options
 from fuser_mlir.frontend.meshes import Sharding
+from fuser_mlir.runtime.arrays import kind_of
 from fuser_mlir.runtime.executor import Call, Executor
 from fuser_mlir.runtime.index_check import IndexCheck
 from fuser_mlir.runtime.sharded_executor import ShardedExecutor, executor_for
@@ -24,6 +25,8 @@ _VECTORS = (list, tuple)
 
 def flattened(inputs: Sequence[Any]) -> Sequence[Any]:
     """A list or tuple among the inputs is a vector of scalars."""
+    if not isinstance(inputs, _VECTORS) and kind_of(inputs):  # its rows would pass for the inputs
+        raise TypeError("the inputs go in a list, even if there is just one")
     for value in inputs:
         if issubclass(type(value), _VECTORS):  # `isinstance` is slow to refuse a torch tensor
             return [
@@ -78,7 +81,7 @@ class FusionExecutorCache:
     def _index_check(self) -> IndexCheck:
         return IndexCheck(self._executor.module)
 
-    def check_indices(self, inputs: Sequence[Any], device: object = None) -> None:
+    def _check_indices(self, inputs: Sequence[Any], device: object = None) -> None:
         """Raises if an index tensor would be out of range for these inputs."""
         self._index_check.run(flattened(inputs), device)
 

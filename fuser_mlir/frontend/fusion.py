@@ -53,7 +53,7 @@ class Fusion:
         if alias_input is None:
             return self._recording.add_output(ir_value(output))
         target = as_tensor(alias_input)
-        self._recording.overwrite(ir_value(target), ir_value(output, target.dtype()))
+        self._recording.overwrite(ir_value(target), ir_value(output, target.dtype))
 
     def print_math(self, from_outputs_only: bool = True) -> str:
         """The IR, by default without the ops that no output needs."""

@@ -14,7 +14,7 @@ def common_type(operands: Sequence[Val]) -> DataType:
     classes: list[list[DataType]] = [[], [], []]
     for operand in operands:
         is_tensor = isinstance(operand, TensorView)
-        classes[2 if not is_tensor else 0 if operand.ndim else 1].append(operand.dtype())
+        classes[2 if not is_tensor else 0 if operand.ndim else 1].append(operand.dtype)
     winners = [reduce(_wider, types) for types in classes if types]
     return reduce(_overruled, winners)
 

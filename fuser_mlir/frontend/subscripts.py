@@ -67,7 +67,7 @@ def _integer(entry: Any) -> Size:
         value = as_val(entry)
     except TypeError:
         value = None
-    if value is None or value.is_tensor() or category(value.dtype()) is not Category.INTEGER:
+    if value is None or value.is_tensor() or category(value.dtype) is not Category.INTEGER:
         what = "a tensor" if isinstance(entry, TensorView) else f"a {type(entry).__name__}"
         raise _error(
             f"expected integers, slices, None or ..., not {what}: to pick elements, use "

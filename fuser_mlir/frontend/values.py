@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 import operator
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from types import EllipsisType
-from typing import Any, NoReturn, SupportsIndex
+from typing import TYPE_CHECKING, Any, NoReturn, SupportsIndex
 
 import numpy as np
 from xdsl.ir import SSAValue
@@ -46,6 +46,7 @@ class Val(Handle, Operators):
         self._size = expr(int(constant)) if isinstance(constant, int) else size
         self._track()
 
+    @property
     def dtype(self) -> DataType:
         return self._data_type
 
@@ -68,9 +69,9 @@ class Val(Handle, Operators):
 
     def __repr__(self) -> str:
         if self.is_tensor():
-            return f"TensorView({self.dtype()!r}, [{', '.join(map(str, shape_of(self)))}])"
+            return f"TensorView({self.dtype!r}, [{', '.join(map(str, shape_of(self)))}])"
         known = self._size if self._constant is None else self._constant
-        return f"Val({self.dtype()!r}{'' if known is None else f', {known}'})"
+        return f"Val({self.dtype!r}{'' if known is None else f', {known}'})"
 
     def __bool__(self) -> bool:
         if (number := self._number()) is None:
@@ -158,6 +159,14 @@ class TensorView(Val, Schedulable):
 
     def __iter__(self) -> NoReturn:
         raise TypeError(f"{user_location()}: a tensor cannot be iterated over: index it instead")
+
+    if not TYPE_CHECKING:  # a type checker would take it to mean that every attribute exists
+
+        def __getattr__(self, name: str) -> NoReturn:
+            raise AttributeError(
+                f"a tensor of a fusion has no attribute {name!r}: its ops are functions, such as "
+                "ops.sum(x, 0), ops.cast(x, DataType.Half) and ops.permute(x, [1, 0])"
+            )
 
 
 class _Equality(Val):
@@ -261,7 +270,7 @@ def size_of(size: Any) -> Expr:
     """A size argument as a symbolic integer."""
     if not isinstance(size, Val):
         return expr(as_int(size))
-    if size.is_tensor() or category(size.dtype()) is not Category.INTEGER:
+    if size.is_tensor() or category(size.dtype) is not Category.INTEGER:
         raise FuserError("a size must be an integer scalar")
     if size._size is None:  # not integer arithmetic, so the host will have to evaluate it
         name = f"computed{len(named_sizes(current().function))}"
@@ -282,6 +291,8 @@ def axis_of(dim: Any, rank: int) -> int:
 
 
 def axes_of(dims: Sequence[Any], rank: int) -> tuple[int, ...]:
+    if not isinstance(dims, Iterable):
+        raise TypeError(f"expected a list of axes, not {dims!r}")
     axes = tuple(axis_of(dim, rank) for dim in dims)
     if len(set(axes)) != len(axes):
         raise FuserError(f"{list(dims)} names an axis twice")
@@ -290,7 +301,7 @@ def axes_of(dims: Sequence[Any], rank: int) -> tuple[int, ...]:
 
 def ir_value(operand: Val, data_type: DataType | None = None) -> SSAValue:
     """The operand in the IR, converted to a type if one is given."""
-    dtype = storage(data_type or operand.dtype())
+    dtype = storage(data_type or operand.dtype)
     if operand._constant is not None:
         number = convert_number(operand._constant, dtype)
         return current().add(ConstantOp.make((), dtype, value=Literal.spell(number))).result

@@ -36,7 +36,11 @@ def main(argv: Sequence[str] | None = None) -> int:
     )
     parser.add_argument("file", help="an .mlir file, or - for standard input")
     parser.add_argument(
-        "inputs", nargs="*", metavar="INPUT.npy", help="one for each input (default: random)"
+        "inputs",
+        nargs="*",
+        default=[],
+        metavar="INPUT.npy",
+        help="one for each input (default: random)",
     )
     parser.add_argument(
         "--sizes",
@@ -54,7 +58,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     parser.add_argument("--seed", type=int, default=0, help="of the random inputs (default: 0)")
     parser.add_argument(
         "--device",
-        help="cuda, cuda:N, simulator or simulator:a100 (default: a GPU if there is one)",
+        help="cuda, cuda:N, simulator, simulator:a100 or simulator:tiny (default: a GPU, if any)",
     )
     parser.add_argument("--accurate", action="store_true", help="use no hardware approximations")
     parser.add_argument(
@@ -111,7 +115,10 @@ def _inputs(module: ModuleOp, options: argparse.Namespace) -> list[Any]:
     function = main_function(module)
     if options.inputs:
         if options.sizes:
-            raise FuserError("--sizes is for random inputs: the files have their own")
+            raise FuserError(
+                f"--sizes is for random inputs, but {options.inputs[0]} names an input file "
+                "(several sizes are written M=4,N=8)"
+            )
         return load_inputs(function, options.inputs)
     run_passes(module, [ConfigurePass(",".join(options.sizes))])
     sizes = dict.fromkeys(bound_symbols(function), DEFAULT_SIZE) | read_sizes(module).example

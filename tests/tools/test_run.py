@@ -145,6 +145,7 @@ def test_an_input_that_does_not_fit_is_named(fuser_run, array, message):
         ("f.mlir a.npy absent.npy", "absent.npy: No such file or directory"),
         ("f.mlir a.npy f.mlir", "f.mlir is not a readable .npy file"),
         ("f.mlir a.npy b.npy --sizes M=3", "--sizes is for random inputs"),
+        ("f.mlir --sizes M=3 N=4", "N=4 names an input file"),
         ("f.mlir a.npy b.npy --expect a.npy b.npy", "has 1 output(s), but --expect got 2"),
         ("f.mlir --expect difference.npy", "--expect needs input files"),
         ("f.mlir --sizes K=3", "no run-time size K"),
@@ -196,3 +197,7 @@ def test_a_fusion_from_a_named_pipe_is_read_once(fuser_run):
     threading.Thread(target=Path("pipe").write_text, args=[SUBTRACT], daemon=True).start()
     status, out, _ = fuser_run("pipe", "a.npy", "b.npy", "--explain")
     assert status == 0 and "pipe:5  sub\n" in out
+
+
+def test_only_the_fusion_is_required(fuser_run):
+    assert fuser_run().err.endswith("the following arguments are required: file\n")

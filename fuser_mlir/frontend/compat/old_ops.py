@@ -79,7 +79,7 @@ def batch_norm(
         _update(running_mean, mean, momentum)
         _update(running_var, unbiased, momentum)
     else:
-        variance, mean = running_var, cast(running_mean, widened(running_mean.dtype()))
+        variance, mean = running_var, cast(running_mean, widened(running_mean.dtype))
     scale = rsqrt(add(variance, eps))
     output = arg
     for apply, values in ((sub, mean), (mul, scale), (mul, weight), (add, bias)):
@@ -89,4 +89,4 @@ def batch_norm(
 
 def _update(running: TensorView, batch: TensorView, momentum: Operand) -> None:
     blend = add(mul(running, sub(1, momentum)), mul(batch, momentum))
-    current().overwrite(ir_value(running), ir_value(blend, running.dtype()))
+    current().overwrite(ir_value(running), ir_value(blend, running.dtype))

@@ -15,7 +15,7 @@ from fuser_mlir.frontend.values import Operand, Val, as_scalar, as_val
 
 
 def _category(arg: Operand) -> Category:
-    return category(as_val(arg).dtype())
+    return category(as_val(arg).dtype)
 
 
 def _promoted(*operands: Operand) -> list[Val]:
@@ -26,7 +26,7 @@ def _promoted(*operands: Operand) -> list[Val]:
 @reports_errors
 def relu(arg: Operand, /) -> Any:
     """NaN passes through."""
-    return in_float(arg, lambda x: e.maximum(x, cast(0, x.dtype())))
+    return in_float(arg, lambda x: e.maximum(x, cast(0, x.dtype)))
 
 
 @reports_errors
@@ -46,7 +46,7 @@ def sign(arg: Operand, /) -> Any:
     """-1, 0 or 1, and 0 for NaN. For a complex number, `arg / abs(arg)` or 0."""
     if _category(arg) is Category.COMPLEX:
         return where(e.eq(arg, 0), 0, e.div(arg, e.abs_(arg)))
-    return cast(e.sub(cast(e.gt(arg, 0), DataType.Int32), e.lt(arg, 0)), as_val(arg).dtype())
+    return cast(e.sub(cast(e.gt(arg, 0), DataType.Int32), e.lt(arg, 0)), as_val(arg).dtype)
 
 
 @reports_errors
@@ -55,7 +55,7 @@ def clamp(arg: Operand, low: Operand | None = None, high: Operand | None = None,
 
     def clamped(x: Val) -> Val:
         for bound, pick in ((low, e.maximum), (high, e.minimum)):
-            x = x if bound is None else pick(x, cast(as_scalar(bound, "a bound"), x.dtype()))
+            x = x if bound is None else pick(x, cast(as_scalar(bound, "a bound"), x.dtype))
         return x
 
     return e.set_(arg) if low is None and high is None else in_float(arg, clamped)
@@ -64,7 +64,7 @@ def clamp(arg: Operand, low: Operand | None = None, high: Operand | None = None,
 @reports_errors
 def threshold(arg: Operand, limit: Operand, value: Operand, /) -> Any:
     """The scalar `value` where `arg <= limit`, else `arg`."""
-    low = cast(as_scalar(value, "the value"), as_val(arg).dtype())
+    low = cast(as_scalar(value, "the value"), as_val(arg).dtype)
     return where(e.le(arg, as_scalar(limit, "the limit")), low, arg)
 
 
@@ -99,7 +99,7 @@ def lerp(start: Operand, end: Operand, weight: Operand, /) -> Any:
 def addcmul(a: Operand, b: Operand, c: Operand, scale: Operand, /) -> Any:
     """`a + scale * b * c`. The scalar `scale` does not affect the type."""
     a, b, c = _promoted(a, b, c)
-    return e.add(a, e.mul(e.mul(cast(as_scalar(scale, "scale"), a.dtype()), b), c))
+    return e.add(a, e.mul(e.mul(cast(as_scalar(scale, "scale"), a.dtype), b), c))
 
 
 @reports_errors

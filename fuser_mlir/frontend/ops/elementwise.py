@@ -128,7 +128,7 @@ logical_right_shift = table_op("logical_right_shift", "Shifts in zeros.")
 def cast(arg: Operand, dtype: DataType) -> Any:
     """Rounds to nearest even, or toward zero for an integer. Complex to real warns."""
     value, target = as_val(arg), category(dtype)
-    if category(value.dtype()) is Category.COMPLEX and target in (Category.INTEGER, Category.FLOAT):
+    if category(value.dtype) is Category.COMPLEX and target in (Category.INTEGER, Category.FLOAT):
         file, line, _ = user_location()
         message = "Casting from complex to real discards the imaginary part"
         warnings.warn_explicit(message, UserWarning, file, line)
@@ -136,7 +136,7 @@ def cast(arg: Operand, dtype: DataType) -> Any:
         return Val(dtype, constant=convert_number(value._constant, storage(dtype)))
     if value._size is None or target not in _WHOLE:
         return like([value], ir_value(value, dtype), dtype)
-    is_test = target is Category.BOOL and value.dtype() is not dtype
+    is_test = target is Category.BOOL and value.dtype is not dtype
     size = is_nonzero(value._size) if is_test else value._size
     return Val(dtype, None if value._value is None else ir_value(value, dtype), size=size)
 
@@ -145,21 +145,21 @@ def cast(arg: Operand, dtype: DataType) -> Any:
 def set_(arg: Operand, /) -> Any:
     """A copy."""
     value = as_val(arg)
-    return emit(CopyOp.make([ir_value(value)]), value.dtype()) if value.is_tensor() else value
+    return emit(CopyOp.make([ir_value(value)]), value.dtype) if value.is_tensor() else value
 
 
 @reports_errors
 def segment_set(arg: TensorView, /) -> TensorView:
     """A copy whose consumers run in a later kernel."""
-    return emit(SegmentSetOp.make([ir_value(as_tensor(arg))]), arg.dtype())
+    return emit(SegmentSetOp.make([ir_value(as_tensor(arg))]), arg.dtype)
 
 
 @reports_errors
 def where(condition: Operand, a: Operand, b: Operand, /) -> Any:
     """`a` where the Bool `condition` holds, else `b`."""
     test, choices = as_val(condition), [as_val(a), as_val(b)]
-    if test.dtype() is not DataType.Bool:
-        raise FuserError(f"the condition must be DataType.Bool, not {test.dtype()}")
+    if test.dtype is not DataType.Bool:
+        raise FuserError(f"the condition must be DataType.Bool, not {test.dtype}")
     return apply("where", choices, common_type(choices), test)
 
 
@@ -167,9 +167,9 @@ def where(condition: Operand, a: Operand, b: Operand, /) -> Any:
 def signbit(arg: Operand, /) -> Any:
     """Whether the sign is negative, as it is in -0.0."""
     value = as_val(arg)
-    if category(value.dtype()) in _WHOLE:
+    if category(value.dtype) in _WHOLE:
         return lt(value, 0)
-    return apply("signbit", [value], widened(value.dtype()))
+    return apply("signbit", [value], widened(value.dtype))
 
 
 @reports_errors
@@ -185,12 +185,12 @@ def nextafter(a: Operand, b: Operand, /) -> Any:
 def complex_(real: Operand, imag: Operand, /) -> Any:
     """The parts are floats of one type."""
     first, second = as_val(real), as_val(imag)
-    if first.dtype() is not second.dtype():
-        raise FuserError(f"the parts must have one type, not {first.dtype()} and {second.dtype()}")
-    return apply("complex", [first, second], widened(first.dtype()))
+    if first.dtype is not second.dtype:
+        raise FuserError(f"the parts must have one type, not {first.dtype} and {second.dtype}")
+    return apply("complex", [first, second], widened(first.dtype))
 
 
 def in_float(arg: Operand, compute: Callable[[Any], Any]) -> Any:
     """For ops that keep their operand's type: a reduced float goes through Float."""
-    data_type = as_val(arg).dtype()
+    data_type = as_val(arg).dtype
     return cast(compute(cast(arg, widened(data_type))), data_type)

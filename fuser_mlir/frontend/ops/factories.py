@@ -54,8 +54,8 @@ def iota(
 
 def _term(value: Operand, name: str, data_type: DataType) -> Val:
     scalar = as_scalar(value, name)
-    if category(scalar.dtype()) is not category(data_type):
-        raise FuserError(f"{name} must be of the kind of {data_type}, not a {scalar.dtype()}")
+    if category(scalar.dtype) is not category(data_type):
+        raise FuserError(f"{name} must be of the kind of {data_type}, not a {scalar.dtype}")
     if isinstance(scalar._constant, float) and not math.isfinite(scalar._constant):
         raise FuserError(f"{name} must be finite, not {scalar._constant}")
     return cast(scalar, data_type)

@@ -26,7 +26,7 @@ from fuser_mlir.frontend.values import (
 def take_along_axis(arg: TensorView, index: TensorView, dim: int) -> TensorView:
     """As `gather`, but the other axes match or broadcast."""
     values = [ir_value(as_tensor(arg)), ir_value(as_tensor(index))]
-    return emit(GatherOp.make(values, axis=axis_of(dim, arg.ndim)), arg.dtype())
+    return emit(GatherOp.make(values, axis=axis_of(dim, arg.ndim)), arg.dtype)
 
 
 @reports_errors
@@ -67,7 +67,7 @@ def select(arg: TensorView, index: Size, dim: int) -> TensorView:
     """The elements at one position along `dim`, without that axis."""
     axis, position = axis_of(dim, as_tensor(arg).ndim), as_scalar(index, "index")
     if position._size is None:
-        return squeeze(index_select(arg, full([], position, position.dtype()), axis), [axis])
+        return squeeze(index_select(arg, full([], position, position.dtype), axis), [axis])
     problem = f"select: the index must lie within axis {axis}"
     current().note_limit(position._size, 0, shape_of(arg)[axis] - 1, problem)
     starts: list[Size] = [position if d == axis else 0 for d in range(arg.ndim)]
@@ -83,4 +83,4 @@ def triu(arg: TensorView, diagonal: Size = 0) -> TensorView:
         raise FuserError(f"needs a rank of 2 or more, not {arg.ndim}")
     first = add(iota(arg.size(-2)), size_value(size_of(diagonal), DataType.Int))
     is_kept = ge(iota(arg.size(-1)), broadcast(first, [False, True]))
-    return where(is_kept, arg, cast(0, arg.dtype()))
+    return where(is_kept, arg, cast(0, arg.dtype))

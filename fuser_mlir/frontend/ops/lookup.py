@@ -37,8 +37,8 @@ def scatter(arg: TensorView, index: TensorView, src: Operand, dim: int) -> Tenso
     """A copy of `arg` with `src` written at `index` along `dim`. Of duplicates the last wins."""
     axis, values = axis_of(dim, as_tensor(arg).ndim), as_val(src)
     operands = [ir_value(arg), ir_value(as_tensor(index))]
-    operands.append(ir_value(values, None if values.is_tensor() else arg.dtype()))
-    return emit(ScatterOp.make(operands, axis=axis), arg.dtype())
+    operands.append(ir_value(values, None if values.is_tensor() else arg.dtype))
+    return emit(ScatterOp.make(operands, axis=axis), arg.dtype)
 
 
 @reports_errors
@@ -61,17 +61,17 @@ def embedding_fwd(
     rows = take_along_axis(table, broadcast(input, [False] * input.ndim + [True]), -2)
     if max_norm is None:
         return rows
-    wide = cast(rows, widened(weight.dtype()))
-    norm, limit = _norm(wide, norm_type), cast(max_norm, wide.dtype())
-    return cast(where(gt(norm, limit), mul(wide, div(limit, add(norm, 1e-7))), wide), rows.dtype())
+    wide = cast(rows, widened(weight.dtype))
+    norm, limit = _norm(wide, norm_type), cast(max_norm, wide.dtype)
+    return cast(where(gt(norm, limit), mul(wide, div(limit, add(norm, 1e-7))), wide), rows.dtype)
 
 
 def _norm(rows: TensorView, order: Operand | None) -> TensorView:
     """The p-norm of each row, where p may be known only at run time."""
-    p, sizes = cast(2.0 if order is None else order, rows.dtype()), abs_(rows)
-    usual = _pow(sum_(_pow(sizes, p), [-1], keepdim=True), div(cast(1.0, rows.dtype()), p))
+    p, sizes = cast(2.0 if order is None else order, rows.dtype), abs_(rows)
+    usual = _pow(sum_(_pow(sizes, p), [-1], keepdim=True), div(cast(1.0, rows.dtype), p))
     if order is None:
         return usual
-    nonzero = sum_(cast(ne(sizes, 0.0), rows.dtype()), [-1], keepdim=True)
+    nonzero = sum_(cast(ne(sizes, 0.0), rows.dtype), [-1], keepdim=True)
     largest = max_(sizes, [-1], keepdim=True)
     return where(eq(p, float("inf")), largest, where(eq(p, 0.0), nonzero, usual))

@@ -46,14 +46,14 @@ def sdpfa_fwd(
     """Attends where `mask` is true. Gives the output, logsumexp and the dropout's state."""
     operands = [*_tensors(query, key, value), *_options(dropout_p, is_causal, scale)]
     if mask is not None:
-        if as_tensor(mask).dtype() is not DataType.Bool:
-            raise FuserError(f"mask must be DataType.Bool, not {mask.dtype()}")
-        hidden = where(mask, cast(0.0, query.dtype()), cast(-math.inf, query.dtype()))
-        bias = hidden if bias is None else cast(add(bias, hidden), query.dtype())
+        if as_tensor(mask).dtype is not DataType.Bool:
+            raise FuserError(f"mask must be DataType.Bool, not {mask.dtype}")
+        hidden = where(mask, cast(0.0, query.dtype), cast(-math.inf, query.dtype))
+        bias = hidden if bias is None else cast(add(bias, hidden), query.dtype)
     if bias is not None:
         missing = query.ndim - as_tensor(bias).ndim
         bias = broadcast(bias, [True] * missing + [False] * bias.ndim) if missing > 0 else bias
-        operands.append(ir_value(bias, query.dtype()))
+        operands.append(ir_value(bias, query.dtype))
     output, logsumexp, *state = _parts(AttentionOp, operands)
     return output, logsumexp, *(cast(part, DataType.UInt64) for part in state)
 

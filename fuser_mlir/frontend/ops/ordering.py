@@ -67,7 +67,7 @@ def topk(
 def _scan(
     combiner: str, combine: Callable[..., Any], arg: TensorView, dim: int, init: Operand | None
 ) -> TensorView:
-    axis, own = axis_of(dim, as_tensor(arg).ndim), arg.dtype()
+    axis, own = axis_of(dim, as_tensor(arg).ndim), arg.dtype
     working = own if init is None else widened(own)  # so that the result is rounded once
     result = emit(ScanOp.make([ir_value(arg, working)], combiner=combiner, axis=axis), working)
     return result if init is None else cast(combine(cast(init, working), result), own)

@@ -49,7 +49,7 @@ def uniform(
 ) -> TensorView:
     """Uniform in `[minval, maxval)`. Without a seed and an offset, torch's generator gives them."""
     (unit,) = _unit_samples(1, shape, rng_seed, rng_offset, dtype)
-    low, high = (cast(bound, unit.dtype()) for bound in (minval, maxval))
+    low, high = (cast(bound, unit.dtype) for bound in (minval, maxval))
     sample = cast(add(mul(unit, sub(high, low)), low), dtype)
     return where(eq(sample, cast(high, dtype)), cast(low, dtype), sample)  # it was rounded up
 
@@ -67,19 +67,19 @@ def normal(
     """Normally distributed, by the Box-Muller transform. It is seeded as `uniform` is."""
     first, second = _unit_samples(2, shape, rng_seed, rng_offset, dtype)
     sample = mul(sqrt(mul(log(sub(1.0, first)), -2.0)), cos(mul(second, 2 * math.pi)))
-    return cast(add(mul(sample, cast(std, first.dtype())), cast(mean, first.dtype())), dtype)
+    return cast(add(mul(sample, cast(std, first.dtype)), cast(mean, first.dtype)), dtype)
 
 
 @reports_errors
 def rand_like(arg: TensorView, /) -> TensorView:
     """Uniform in `[0, 1)`, with the shape and the type of `arg`."""
-    return uniform(0.0, 1.0, as_tensor(arg).shape(), dtype=arg.dtype())
+    return uniform(0.0, 1.0, as_tensor(arg).shape(), dtype=arg.dtype)
 
 
 @reports_errors
 def randn_like(arg: TensorView, /) -> TensorView:
     """Standard normal, with the shape and the type of `arg`."""
-    return normal(0.0, 1.0, as_tensor(arg).shape(), dtype=arg.dtype())
+    return normal(0.0, 1.0, as_tensor(arg).shape(), dtype=arg.dtype)
 
 
 def _unit_samples(
@@ -92,7 +92,7 @@ def _unit_samples(
         raise FuserError("rng_seed and rng_offset must be given together")
     axes, working = sized_axes([size_of(size) for size in shape]), widened(dtype)
     given = [as_val(part) for part in (seed, offset) if part is not None]
-    if any(category(part.dtype()) is not Category.INTEGER for part in given):
+    if any(category(part.dtype) is not Category.INTEGER for part in given):
         raise FuserError("rng_seed and rng_offset must be integers")
     state = [ir_value(part, DataType.Int) for part in given] or current().draw()
     widths, samples = _MANTISSA_BITS[working], []

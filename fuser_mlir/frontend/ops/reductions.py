@@ -39,7 +39,7 @@ def _reduced_axes(arg: TensorView, dims: Dims) -> tuple[int, ...]:
 
 
 def _reduce(combiner: str, arg: TensorView, axes: Sequence[int]) -> list[TensorView]:
-    value = ir_value(arg, widened(arg.dtype()))
+    value = ir_value(arg, widened(arg.dtype))
     logical = [
         Base(dim, axis.size, IterType.REDUCTION) if dim in axes else axis
         for dim, axis in enumerate(type_of(value).visible)
@@ -47,7 +47,7 @@ def _reduce(combiner: str, arg: TensorView, axes: Sequence[int]) -> list[TensorV
     op = current().add(
         ReduceOp.make([value], None, logical, COMBINERS[combiner].width, combiner=combiner)
     )
-    return [TensorView(result, widened(arg.dtype())) for result in op.results]
+    return [TensorView(result, widened(arg.dtype)) for result in op.results]
 
 
 def _kept(result: TensorView, arg: TensorView, axes: Sequence[int], keepdim: bool) -> TensorView:
@@ -62,15 +62,17 @@ def _plain(name: str, combiner: str, doc: str) -> Any:
     ) -> TensorView:
         if isinstance(dims, DataType):  # the form `op(arg, dtype)`
             dims, dtype = None, dims
+        if combiner in ("max", "min") and isinstance(dims, TensorView | float):
+            raise TypeError(f"{name} reduces along axes: to compare two values, use {name}imum")
         axes = _reduced_axes(arg, dims)
         if combiner in ("max", "min"):
             if dtype is not DataType.Null:
                 raise FuserError("takes no dtype")
         elif dtype is not DataType.Null:
             arg = cast(arg, dtype)
-        elif category(arg.dtype()) < Category.FLOAT:
+        elif category(arg.dtype) < Category.FLOAT:
             arg = cast(arg, DataType.Int)
-        result = cast(_reduce(combiner, arg, axes)[0], arg.dtype()) if axes else set_(arg)
+        result = cast(_reduce(combiner, arg, axes)[0], arg.dtype) if axes else set_(arg)
         return _kept(result, arg, axes, keepdim)
 
     op.__name__ = op.__qualname__ = name
@@ -86,11 +88,11 @@ min_ = _plain("min", "min", "NaN propagates. An empty axis gives the type's high
 
 def _moments(arg: TensorView, axes: Sequence[int]) -> tuple[TensorView, TensorView]:
     """The mean, and the sum of the squared distances from it."""
-    if category(arg.dtype()) is Category.COMPLEX:
+    if category(arg.dtype) is Category.COMPLEX:
         means, squares = zip(*(_moments(part(arg), axes) for part in (real, imag)), strict=True)
         return complex_(*means), add(*squares)
-    if category(arg.dtype()) is not Category.FLOAT:
-        raise FuserError(f"is not defined for {arg.dtype()}")
+    if category(arg.dtype) is not Category.FLOAT:
+        raise FuserError(f"is not defined for {arg.dtype}")
     if not arg.ndim:
         return _moments(broadcast(arg, [True]), [0])
     mean, squares, _ = _reduce("welford", arg, axes)

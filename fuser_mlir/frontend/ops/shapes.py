@@ -36,7 +36,7 @@ from fuser_mlir.frontend.values import (
 def _view(
     op: type[TensorOp], arg: TensorView, sizes: Sequence[Expr] = (), **values: Any
 ) -> TensorView:
-    return emit(op.make([ir_value(as_tensor(arg))], None, sized_axes(sizes), **values), arg.dtype())
+    return emit(op.make([ir_value(as_tensor(arg))], None, sized_axes(sizes), **values), arg.dtype)
 
 
 def _per_axis(arg: TensorView, name: str, values: Sequence[object]) -> None:
@@ -168,28 +168,30 @@ def pad(arg: TensorView, pad_widths: Sequence[Size], value: Operand | None = Non
             f"pad_widths needs pairs for at most {rank} axes, not {len(pad_widths)} entries"
         )
     fill = as_val(0 if value is None else value)
-    if value is not None and category(fill.dtype()) is not category(arg.dtype()):
-        raise FuserError(f"a {fill.dtype()} cannot pad a tensor of {arg.dtype()}")
+    if value is not None and category(fill.dtype) is not category(arg.dtype):
+        raise FuserError(f"a {fill.dtype} cannot pad a tensor of {arg.dtype}")
     widths = [*map(size_of, pad_widths), *[ZERO] * (2 * rank - len(pad_widths))]
     before, after = tuple(widths[0::2][::-1]), tuple(widths[1::2][::-1])
-    op = fuser.PadOp.make([ir_value(arg), ir_value(fill, arg.dtype())], before=before, after=after)
-    return emit(op, arg.dtype())
+    op = fuser.PadOp.make([ir_value(arg), ir_value(fill, arg.dtype)], before=before, after=after)
+    return emit(op, arg.dtype)
 
 
 @reports_errors
 def cat(tensors: Sequence[TensorView], dim: int = 0, manual_padding: bool = False) -> TensorView:
     """With `manual_padding`, the pieces are `pad` results of the full size, and are overlaid."""
+    if isinstance(tensors, TensorView):
+        raise TypeError("cat takes the tensors in a list, as in cat([a, b], dim)")
     if not tensors:
         raise FuserError("needs at least one tensor")
     values = [ir_value(as_tensor(tensor)) for tensor in tensors]
     axis = axis_of(dim, tensors[0].ndim)
     if manual_padding:
         return _overlay(tensors, axis)
-    return emit(fuser.CatOp.make(values, axis=axis), tensors[0].dtype())
+    return emit(fuser.CatOp.make(values, axis=axis), tensors[0].dtype)
 
 
 def _overlay(pieces: Sequence[TensorView], axis: int) -> TensorView:
-    if len({(piece.ndim, storage(piece.dtype())) for piece in pieces}) > 1:
+    if len({(piece.ndim, storage(piece.dtype)) for piece in pieces}) > 1:
         raise FuserError("the pieces must have one rank and element type")
     result = pieces[0]
     for piece in pieces:

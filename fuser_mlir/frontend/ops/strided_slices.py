@@ -19,12 +19,12 @@ def every_nth(arg: TensorView, axis: int, step: Expr) -> TensorView:
     outer, inner, count = shape[:axis], shape[axis + 1 :], ceildiv(shape[axis], step)
     if (missing := count * step - shape[axis]) != 0:
         after = tuple(missing if dim == axis else ZERO for dim in range(arg.ndim))
-        operands = [value, ir_value(as_val(0), arg.dtype())]
+        operands = [value, ir_value(as_val(0), arg.dtype)]
         value = _add(fuser.PadOp.make(operands, before=(ZERO,) * arg.ndim, after=after))
     rows = _add(fuser.ReshapeOp.make([value], None, sized_axes([*outer, count, step, *inner])))
     start, stop = (ZERO,) * (arg.ndim + 1), (*outer, count, ONE, *inner)
     column = _add(fuser.SliceOp.make([rows], start=start, stop=stop))
-    return emit(fuser.SqueezeOp.make([column], axes=(axis + 1,)), arg.dtype())
+    return emit(fuser.SqueezeOp.make([column], axes=(axis + 1,)), arg.dtype)
 
 
 def _add(op: fuser.TensorOp) -> SSAValue:

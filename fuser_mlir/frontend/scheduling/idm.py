@@ -14,6 +14,8 @@ from fuser_mlir.frontend.scheduling.iter_domain import IterDomain
 if TYPE_CHECKING:
     from fuser_mlir.frontend import fusion as public
 
+__all__ = ["IdModel", "ValGraph"]
+
 
 class ValGraph:
     """Groups of axes. It is its own collection of disjoint sets."""

@@ -32,6 +32,32 @@ from fuser_mlir.scheduling.scheduler import Refusal
 if TYPE_CHECKING:
     from fuser_mlir.frontend import fusion as public
 
+__all__ = [
+    "bounded_transform_backward",
+    "cache_after",
+    "cache_before",
+    "cache_fork",
+    "can_schedule",
+    "compute_heuristics",
+    "find_compatible_schedulers",
+    "inline_at",
+    "inline_most",
+    "is_reduction",
+    "merge",
+    "parallelize",
+    "parallelize_like",
+    "reduction_factor",
+    "reorder",
+    "rfactor",
+    "schedule",
+    "set_allocation_as_loop",
+    "set_memory_type",
+    "split",
+    "tensors",
+    "transform_like",
+    "warp_specialize",
+]
+
 Tensors = Collection[TensorView]
 
 _PARAMETER_CLASSES: dict[SchedulerType, type[HeuristicParams]] = {
