@@ -16,7 +16,7 @@ _ELEMENTWISE = ("elementwise", "composites")
 _SECTIONS = {
     "Reductions": ("reductions",),
     "Shapes": ("shapes",),
-    "Indexing": ("indexing", "lookup"),
+    "Indexing": ("indexing", "embedding"),
     "Factories": ("factories", "random"),
     "Scans and sorting": ("ordering",),
     "Matrix products and attention": ("matrices",),

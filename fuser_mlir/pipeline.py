@@ -1,6 +1,5 @@
 """The passes by name, and the pipelines made of them. The builder and the tools use these alike."""
 
-import dataclasses
 import re
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
@@ -18,15 +17,15 @@ from fuser_mlir.errors import FuserError
 from fuser_mlir.lowering.allocation import AllocateBuffersPass
 from fuser_mlir.lowering.barriers import InsertBarriersPass
 from fuser_mlir.lowering.build_loops import BuildLoopsPass
-from fuser_mlir.lowering.bulk_copies import BulkCopiesPass
+from fuser_mlir.lowering.bulk_copies import LowerBulkCopiesPass
 from fuser_mlir.lowering.circular_buffers import CircularBuffersPass
 from fuser_mlir.lowering.flatten import FlattenIndicesPass
-from fuser_mlir.lowering.narrow_buffers import KeepNarrowPass
-from fuser_mlir.lowering.predicates import PredicatesPass
+from fuser_mlir.lowering.narrow_buffers import KeepBuffersNarrowPass
+from fuser_mlir.lowering.predicates import SettlePredicatesPass
 from fuser_mlir.lowering.reductions import LowerReductionsPass
 from fuser_mlir.lowering.sweep_direction import AlternateSweepsPass
 from fuser_mlir.lowering.to_gpu import ConvertToGpuPass
-from fuser_mlir.lowering.unswitch import UnswitchPass
+from fuser_mlir.lowering.unswitch import UnswitchLoopsPass
 from fuser_mlir.lowering.vectorize import VectorizePass
 from fuser_mlir.progress import Task, progress
 from fuser_mlir.rewrites.apply_schedule import ApplySchedulePass
@@ -53,7 +52,7 @@ class ConfigurePass(ModulePass):
     def apply(self, ctx: Context, op: ModuleOp) -> None:
         if self.device:
             set_device(op, device_named(self.device))
-        given = parse_sizes(self.sizes)
+        given = _parse_sizes(self.sizes)
         verify_example(main_function(op), given)
         with consult_sizes(op) as sizes:
             for name, value in given.items():
@@ -62,6 +61,16 @@ class ConfigurePass(ModulePass):
                         f"{name} cannot change: passes have already relied on the sizes"
                     )
                 sizes.example[name] = value
+
+
+def _parse_sizes(text: str) -> dict[str, int]:
+    """`M=16384,N=4096`"""
+    sizes: dict[str, int] = {}
+    for item in text.split(",") if text else ():
+        if not (found := re.fullmatch(r"\s*(\w+)=(-?[0-9]{1,18})\s*", item)):
+            raise FuserError(f"malformed size {item!r}: expected NAME=INTEGER")
+        sizes[found[1]] = int(found[2])
+    return sizes
 
 
 @dataclass(frozen=True)
@@ -108,14 +117,14 @@ class LowerPipeline(Pipeline):
         return [
             BuildLoopsPass(),
             ShareKernelsPass(),
-            PredicatesPass(),
+            SettlePredicatesPass(),
             InsertBarriersPass(),
             CircularBuffersPass(),
             AllocateBuffersPass(),
             FlattenIndicesPass(),
-            UnswitchPass(),
-            BulkCopiesPass(),
-            KeepNarrowPass(),
+            UnswitchLoopsPass(),
+            LowerBulkCopiesPass(),
+            KeepBuffersNarrowPass(),
             LowerReductionsPass(),
             VectorizePass(),
             AlternateSweepsPass(),
@@ -200,43 +209,3 @@ def run_passes(module: ModuleOp, passes: Sequence[ModulePass], verify: bool = Fa
             each.apply(context, module)
         if verify:
             verify_module(module)
-
-
-def parse_passes(text: str) -> list[ModulePass]:
-    """`name,name{option=value option=value},...`"""
-    item = r"\s*([\w-]+)\s*(?:\{([^{}]*)\})?\s*"
-    if not re.fullmatch(f"{item}(,{item})*", text):
-        raise FuserError(f"malformed pass list {text!r}: expected name,name{{option=value}},...")
-    return [_make_pass(name, options) for name, options in re.findall(item, text)]
-
-
-def parse_sizes(text: str) -> dict[str, int]:
-    """`M=16384,N=4096`"""
-    sizes: dict[str, int] = {}
-    for item in text.split(",") if text else ():
-        if not (found := re.fullmatch(r"\s*(\w+)=(-?[0-9]{1,18})\s*", item)):
-            raise FuserError(f"malformed size {item!r}: expected NAME=INTEGER")
-        sizes[found[1]] = int(found[2])
-    return sizes
-
-
-def _make_pass(name: str, options: str) -> ModulePass:
-    if name not in PASSES:
-        raise FuserError(f"unknown pass {name!r}: fuser-opt --help lists the passes")
-    defaults = {field.name: field.default for field in dataclasses.fields(PASSES[name])}
-    values: dict[str, object] = {}
-    for option in re.sub(r",\s+", ",", options).split():
-        key, _, value = option.partition("=")
-        if key not in defaults:
-            raise FuserError(
-                f"{name} has no option {key!r}: it takes {', '.join(defaults) or 'none'}"
-            )
-        if isinstance(defaults[key], bool) and value not in ("true", "false"):
-            raise FuserError(f"the option {key} of {name} is true or false, not {value!r}")
-        if type(defaults[key]) is int:
-            if not re.fullmatch("[0-9]{1,9}", value):
-                raise FuserError(f"the option {key} of {name} is a whole number, not {value!r}")
-            values[key] = int(value)
-        else:
-            values[key] = value == "true" if isinstance(defaults[key], bool) else value.strip('"')
-    return PASSES[name](**values)

@@ -21,7 +21,7 @@ from fuser_mlir.dialects.fuser import (
     type_of,
 )
 from fuser_mlir.domain.sizes import Sizes
-from fuser_mlir.explanation.choices import ask_schedulers
+from fuser_mlir.explanation.choices import choice_for
 from fuser_mlir.explanation.sources import mention, with_origins
 from fuser_mlir.scheduling.device import Device
 from fuser_mlir.scheduling.in_place import InPlaceScheduler
@@ -108,7 +108,7 @@ class Segmentation:
             yield Obstacle("unrelated", f"they share {common}, so joining them saves no traffic")
         if merged.is_too_large():
             yield Obstacle("limit", _excess(merged.fusion))
-        if (choice := ask_schedulers(merged)).scheduler is None:
+        if (choice := choice_for(merged)).scheduler is None:
             yield Obstacle("schedulers", "no scheduler takes both together", choice.refusals)
         yield Obstacle(
             "untried",

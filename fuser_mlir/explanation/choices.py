@@ -1,12 +1,11 @@
-"""Asks the schedulers as the compiler does, but keeps each answer."""
+"""The schedulers' answers, in the terms of the fusion's author."""
 
 import dataclasses
 from typing import Any, NamedTuple
 
 from fuser_mlir.explanation.sources import with_origins
-from fuser_mlir.scheduling.registry import SCHEDULERS
-from fuser_mlir.scheduling.scheduler import Candidate, Refusal
-from fuser_mlir.scheduling.standalone import StandaloneScheduler
+from fuser_mlir.scheduling.registry import ask_schedulers
+from fuser_mlir.scheduling.scheduler import Candidate
 
 
 class Choice(NamedTuple):
@@ -20,13 +19,7 @@ class Choice(NamedTuple):
         return dataclasses.asdict(self.parameters) if self.parameters else {}
 
 
-def ask_schedulers(candidate: Candidate) -> Choice:
-    refusals: dict[str, str] = {}
-    for scheduler in SCHEDULERS:
-        answer = scheduler.choose(candidate)
-        if not isinstance(answer, Refusal):
-            return Choice(scheduler.name, answer, refusals)
-        if isinstance(scheduler, StandaloneScheduler):  # one wording, so that they share a line
-            answer = Refusal("it does not end in such an op")
-        refusals[scheduler.name] = with_origins(answer.reason, candidate.fusion)
-    return Choice(None, None, refusals)
+def choice_for(candidate: Candidate) -> Choice:
+    scheduler, parameters, refusals = ask_schedulers(candidate)
+    worded = {name: with_origins(reason, candidate.fusion) for name, reason in refusals.items()}
+    return Choice(scheduler and scheduler.name, parameters, worded)

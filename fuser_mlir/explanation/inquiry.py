@@ -22,7 +22,7 @@ from fuser_mlir.dialects.program import functions, main_function, read_sizes, sc
 from fuser_mlir.errors import Location
 from fuser_mlir.explanation import traffic
 from fuser_mlir.explanation.boundaries import Segmentation
-from fuser_mlir.explanation.choices import Choice, ask_schedulers
+from fuser_mlir.explanation.choices import Choice, choice_for
 from fuser_mlir.explanation.records import Boundary, Kernel, Segment, Tensor
 from fuser_mlir.explanation.result import Explanation
 from fuser_mlir.explanation.sources import name_tensors, source_lines
@@ -76,7 +76,7 @@ class _Witness:
             if function.sym_visibility is not None:
                 given = scheduler_of(function)
                 candidate = Candidate(Fusion.of(function), sizes, device)
-                choice = Choice(given, None, {}) if given else ask_schedulers(candidate)
+                choice = Choice(given, None, {}) if given else choice_for(candidate)
                 answers[function.sym_name] = choice
         calls = [op for op in main_function(module).walk() if isinstance(op, host.CallOp)]
         self.choices = [answers[call.callee.root_reference] for call in calls]

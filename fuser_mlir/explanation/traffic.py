@@ -15,16 +15,16 @@ from fuser_mlir.dialects.fuser import (
     type_of,
 )
 
-Sizes = Mapping[str, int]
+_Sizes = Mapping[str, int]
 
 
-def stored_bytes(value: SSAValue, sizes: Sizes) -> int:
+def stored_bytes(value: SSAValue, sizes: _Sizes) -> int:
     """Without expanded axes. A scalar is passed by value, and has none."""
     own = type_of(value)
     return 0 if isinstance(own, ScalarType) else _elements(value, sizes) * own.dtype.itemsize
 
 
-def bytes_read(fusion: Fusion, sizes: Sizes) -> dict[SSAValue, int]:
+def bytes_read(fusion: Fusion, sizes: _Sizes) -> dict[SSAValue, int]:
     """For each input tensor, at most how much of it the outputs depend on.
 
     Only a reduction or a standalone op needs more elements of an operand than its result has. So a
@@ -43,15 +43,15 @@ def bytes_read(fusion: Fusion, sizes: Sizes) -> dict[SSAValue, int]:
     }
 
 
-def floor_bytes(fusion: Fusion, sizes: Sizes) -> int:
+def floor_bytes(fusion: Fusion, sizes: _Sizes) -> int:
     """Outputs that are inputs, or views of them, cost nothing."""
     computed = Fusion(fusion.ops, [value for value in fusion.outputs if fusion.definition(value)])
     return sum(bytes_read(computed, sizes).values()) + total_bytes(computed.outputs, sizes)
 
 
-def total_bytes(values: Iterable[SSAValue], sizes: Sizes) -> int:
+def total_bytes(values: Iterable[SSAValue], sizes: _Sizes) -> int:
     return sum(stored_bytes(value, sizes) for value in values)
 
 
-def _elements(value: SSAValue, sizes: Sizes) -> int:
+def _elements(value: SSAValue, sizes: _Sizes) -> int:
     return prod(axis.extent.evaluate(sizes) for axis in type_of(value).visible)

@@ -33,9 +33,9 @@ from fuser_mlir.dialects.program import (
 from fuser_mlir.domain.tensor_domain import MemoryType
 from fuser_mlir.errors import FuserError
 from fuser_mlir.lowering.collectives import lower_collective
+from fuser_mlir.lowering.editing import erase
 from fuser_mlir.lowering.evaluation import NEEDS_OWN_SEGMENT
 from fuser_mlir.lowering.geometry import launch_geometry
-from fuser_mlir.lowering.kernel import erase
 from fuser_mlir.lowering.launches import checked_stages, partition
 from fuser_mlir.lowering.library_calls import lower_library_call
 from fuser_mlir.lowering.nest_emitter import NestEmitter, closed_depth
@@ -49,8 +49,13 @@ from fuser_mlir.scheduling.in_place import InPlaceScheduler
 def lower_segment(program: SegmentProgram) -> None:
     fusion = Fusion.of(program.segment)
     last = [op for op in fusion.output_ops if isinstance(op, StandaloneOp)]
-    if not last or len(last) < len(fusion.output_ops) or fusion.reductions:
-        return _lower_stages(program)
+    if last and len(last) == len(fusion.output_ops) and not fusion.reductions:
+        _lower_standalone(program, last)
+    else:
+        _lower_stages(program)
+
+
+def _lower_standalone(program: SegmentProgram, last: Sequence[StandaloneOp]) -> None:
     if scheduler_of(program.segment) == USER:
         raise schedule_error(last[0].result, NEEDS_OWN_SEGMENT)
     for op in last:
@@ -97,7 +102,7 @@ def _lower_stages(program: SegmentProgram) -> None:
         geometry = launch_geometry(nest, program.sizes, program.device)
         read = [read.source for stage in launch for read in stage.reads]
         with program.launch(geometry, [*read, *written]) as code:
-            NestEmitter(code.kernel, code.builder, code.external).emit(nest)
+            NestEmitter(code).emit(nest)
 
 
 def _check_update(update: UpdateOp, stages: Sequence[Stage]) -> None:

@@ -23,7 +23,8 @@ from fuser_mlir.domain.symbolic import ONE, ZERO, Expr, Monomial, of_atom, produ
 from fuser_mlir.domain.tensor_domain import LAUNCH_TYPES, THREAD_TYPES, MemoryType, ParallelType
 from fuser_mlir.errors import ScheduleError
 from fuser_mlir.lowering.builder import Builder, alloca, dtype_of, memory_of
-from fuser_mlir.lowering.kernel import Kernel, KernelPass, alignment_of, erase
+from fuser_mlir.lowering.editing import erase
+from fuser_mlir.lowering.kernel import Kernel, KernelPass, alignment_of
 
 GRANULE = 16
 """Sizes and addresses of bulk copies are multiples of this many bytes."""
@@ -141,7 +142,7 @@ class _Copy:
 
 
 @dataclass(frozen=True)
-class BulkCopiesPass(KernelPass):
+class LowerBulkCopiesPass(KernelPass):
     """Turn Bulk loops into asynchronous copies, and await the loads on mbarriers."""
 
     name = "lower-bulk-copies"

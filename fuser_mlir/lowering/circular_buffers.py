@@ -22,16 +22,8 @@ from fuser_mlir.domain.symbolic import ZERO, Expr, expr, symbol
 from fuser_mlir.domain.tensor_domain import MemoryType, ParallelType
 from fuser_mlir.domain.verify import MAX_VECTOR_LANES
 from fuser_mlir.lowering.builder import Builder, dtype_of, memory_of
-from fuser_mlir.lowering.kernel import (
-    Kernel,
-    KernelPass,
-    Op,
-    accesses_of,
-    enclosing_loops,
-    erase,
-    move_ops,
-    substitute_counters,
-)
+from fuser_mlir.lowering.editing import erase, move_ops, substitute_counters
+from fuser_mlir.lowering.kernel import Kernel, KernelPass, Op, accesses_of, enclosing_loops
 
 
 class _Ring:

@@ -7,7 +7,7 @@ from fuser_mlir.lowering.segment_program import SegmentProgram
 
 
 def lower_collective(program: SegmentProgram, op: CollectiveOp) -> None:
-    """Its result has memory."""
+    """The caller has allocated the result."""
     for source in op.operands:
         if source not in program.on_host:
             raise op.error("its operand must be in memory: run the segment pass first")

@@ -11,6 +11,9 @@ from fuser_mlir.domain.op_table import identity
 from fuser_mlir.lowering.builder import dtype_of
 from fuser_mlir.lowering.scalar_math import Math
 
+BINARY_OPS = {"add": "add", "mul": "mul", "max": "maximum", "min": "minimum"}
+"""The row of the op table behind each combiner whose state is one value."""
+
 State = Sequence[SSAValue]
 Step = Callable[[Math, State, State], State]
 """New accumulators, from the old ones and the operands."""
@@ -98,10 +101,7 @@ def _sum_pass(m: Math, state: State, element: State) -> State:
 
 
 COMBINER_CODE: dict[str, CombinerCode] = {
-    "add": _plain("add"),
-    "mul": _plain("mul"),
-    "max": _plain("maximum"),
-    "min": _plain("minimum"),
+    **{combiner: _plain(op) for combiner, op in BINARY_OPS.items()},
     "welford": CombinerCode(
         _welford_merge, Fold([_welford_step], 1, _welford_finish), commutes=False
     ),

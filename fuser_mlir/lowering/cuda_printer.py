@@ -1,4 +1,4 @@
-"""Prints `gpu.func`s as CUDA C++: a table of expressions, and a few statements.
+"""Prints `gpu.func`s as CUDA C++, with a line for each op.
 
 Every name is made up here but the kernel's, of which only letters, digits and `_` are kept. So no
 text of the user's can become code.
@@ -7,7 +7,6 @@ text of the user's can become code.
 import math
 import re
 
-import numpy as np
 from xdsl.dialects import arith, gpu, memref, scf, vector
 from xdsl.dialects import complex as complex_dialect
 from xdsl.dialects.builtin import (
@@ -24,107 +23,20 @@ from xdsl.ir import Attribute, Block, Operation, SSAValue
 from fuser_mlir.dialects import nv
 from fuser_mlir.dialects.fuser.types import DTYPE_BY_BUILTIN
 from fuser_mlir.dialects.locations import blame
-from fuser_mlir.domain.dtypes import DType
 from fuser_mlir.domain.tensor_domain import MemoryType
 from fuser_mlir.errors import FuserError
-from fuser_mlir.lowering import cuda_bulk_copies
 from fuser_mlir.lowering.builder import dtype_of, lanes_of, memory_of
-from fuser_mlir.lowering.cuda_support import LONG_FUNCTIONS, PERIODIC_FUNCTIONS, support_code
+from fuser_mlir.lowering.cuda_spellings import (
+    C_TYPES,
+    COMPARISONS,
+    EXPRESSIONS,
+    SPECIAL_EXPRESSIONS,
+    STATEMENTS,
+    float_literal,
+    integer_literal,
+)
+from fuser_mlir.lowering.cuda_support import support_code
 from fuser_mlir.lowering.gpu_kernel import UNROLL, GpuKernel, gpu_kernels
-
-C_TYPES = {
-    DType.BOOL: "bool",
-    DType.I32: "int",
-    DType.I64: "long long",
-    DType.U64: "unsigned long long",
-    DType.F8E4M3: "e4m3",
-    DType.F8E5M2: "e5m2",
-    DType.F16: "f16",
-    DType.BF16: "bf16",
-    DType.F32: "float",
-    DType.F64: "double",
-    DType.C64: "Complex<float>",
-    DType.C128: "Complex<double>",
-}
-
-# {0}, {1}, ... are the operands, {T} the result's type and {U} the first operand's unsigned type.
-_FUNCTIONS = (
-    "exp exp2 expm1 log log2 log10 log1p sqrt rsqrt sin cos tan asin acos atan sinh cosh tanh "
-    "asinh acosh atanh erf ceil floor trunc"
-).split()
-_EXPRESSIONS = {
-    **{f"math.{name}": name + "({0})" for name in _FUNCTIONS},
-    "math.roundeven": "rint({0})",
-    "math.atan2": "atan2({0}, {1})",
-    "math.copysign": "copysign({0}, {1})",
-    "math.powf": "pow({0}, {1})",
-    "math.absf": "fabs({0})",
-    "math.absi": "{T}({0} < 0 ? -{U}({0}) : {0})",
-    "math.fma": "fma({0}, {1}, {2})",
-    "arith.negf": "-({0})",
-    "arith.addf": "{0} + {1}",
-    "arith.subf": "{0} - {1}",
-    "arith.mulf": "{0} * {1}",
-    "arith.divf": "{0} / {1}",
-    "arith.maximumf": "{0} != {0} || {0} > {1} ? {0} : {1}",
-    "arith.minimumf": "{0} != {0} || {0} < {1} ? {0} : {1}",
-    "arith.addi": "{U}({0}) + {1}",
-    "arith.subi": "{U}({0}) - {1}",
-    "arith.muli": "{U}({0}) * {1}",
-    "arith.divsi": "{0} / {1}",
-    "arith.remsi": "{0} % {1}",
-    "arith.divui": "{U}({0}) / {U}({1})",
-    "arith.remui": "{U}({0}) % {U}({1})",
-    "arith.floordivsi": "floor_div({0}, {1})",
-    "arith.minsi": "{0} < {1} ? {0} : {1}",
-    "arith.maxsi": "{0} > {1} ? {0} : {1}",
-    "arith.minui": "{0} < {1} ? {0} : {1}",
-    "arith.maxui": "{0} > {1} ? {0} : {1}",
-    "arith.shli": "{U}({0}) << {1}",
-    "arith.shrsi": "{0} >> {1}",
-    "arith.shrui": "{U}({0}) >> {1}",
-    "arith.andi": "{0} & {1}",
-    "arith.ori": "{0} | {1}",
-    "arith.xori": "{0} ^ {1}",
-    "arith.select": "{0} ? {1} : {2}",
-    **{
-        f"arith.{name}": "{T}({0})"
-        for name in "extf truncf extsi extui trunci sitofp uitofp bitcast index_cast".split()
-    },
-    "arith.fptoui": "{0} != {0} ? 0 : __double2ull_rz({0})",
-    "complex.create": "{{{0}, {1}}}",
-    "complex.re": "{0}.re",
-    "complex.im": "{0}.im",
-    "nv.checked_index": "{0} < 0 ? 0 : {0} < {1} ? {0} : {1} - 1",
-    "nv.cluster_rank": "__clusterRelativeBlockRank()",
-}
-# Rows that replace the above for one result type. Indices are proved not to overflow.
-_SPECIAL_EXPRESSIONS = {
-    ("arith.addi", "index"): "{0} + {1}",
-    ("arith.subi", "index"): "{0} - {1}",
-    ("arith.muli", "index"): "{0} * {1}",
-    ("arith.maximumf", "f32"): "maximum({0}, {1})",
-    ("arith.minimumf", "f32"): "minimum({0}, {1})",
-    **{(f"math.{name}", "f64"): name + "_call({0})" for name in LONG_FUNCTIONS},
-    **{(f"math.{name}", "f32"): name + "_near({0})" for name in PERIODIC_FUNCTIONS},
-    ("math.atan2", "f64"): "atan2_call({0}, {1})",
-    ("math.powf", "f64"): "pow_call({0}, {1})",
-    ("arith.extf", "f32"): "widen({0})",
-    **{("arith.truncf", str(t)): f"to_{C_TYPES[t]}({{0}})" for t in DType if t.is_reduced_float},
-    ("arith.fptosi", "i32"): "{0} != {0} ? 0 : __double2int_rz({0})",
-    ("arith.fptosi", "i64"): "{0} != {0} ? 0 : __double2ll_rz({0})",
-}
-_STATEMENTS = {
-    **cuda_bulk_copies.STATEMENTS,
-    "gpu.barrier": "__syncthreads();",
-    "nv.atomic_add": "atomic_add(&{1}[{2}], {0});",
-    "nv.atomic_max": "atomicMax(&{1}[{2}], {0});",
-    "nv.cluster_wait": "__cluster_barrier_wait();",
-    "nv.forget": "forget({0});",
-    "nv.grid_barrier": "grid_barrier();",
-    "nv.remote_store": "*(decltype({1}))__cluster_map_shared_rank(&{1}[{2}], {3}) = {0};",
-}
-_COMPARISONS = {"eq": "==", "ne": "!=", "lt": "<", "le": "<=", "gt": ">", "ge": ">="}
 
 
 def print_cuda(module: ModuleOp) -> str:
@@ -221,17 +133,12 @@ class _KernelPrinter:
                 for result, name in zip((op.parent_op() or op).results, names, strict=True):
                     self._line(f"{self._names[result]} = {name};")
             case memref.AllocaOp():
-                element, size, name = (
-                    C_TYPES[dtype_of(op.memref)],
-                    lanes_of(op.memref),
-                    self._fresh(op.memref, "r"),
-                )
-                packed = _is_packed(op.memref)
-                self._line(
-                    f"Pairs<{element}, {size}> {name} = {{}};"
-                    if packed
-                    else f"__align__(16) {element} {name}[{size}];"
-                )
+                element, size = C_TYPES[dtype_of(op.memref)], lanes_of(op.memref)
+                name = self._fresh(op.memref, "r")
+                if _is_packed(op.memref):
+                    self._line(f"Pairs<{element}, {size}> {name} = {{}};")
+                else:
+                    self._line(f"__align__(16) {element} {name}[{size}];")
             case nv.SharedOp():
                 pointer, name = f"{C_TYPES[dtype_of(op.buffer)]}*", self._fresh(op.buffer, "shared")
                 self._line(f"{pointer} {name} = ({pointer})(shared + {op.offset.data});")
@@ -243,8 +150,8 @@ class _KernelPrinter:
                 self._line(f"__cluster_barrier_arrive{'_relaxed' if op.relaxed else ''}();")
             case gpu.ReturnOp():
                 pass
-            case _ if op.name in _STATEMENTS:
-                self._line(_STATEMENTS[op.name].format(*names))
+            case _ if op.name in STATEMENTS:
+                self._line(STATEMENTS[op.name].format(*names))
             case _:
                 expression, result = self._expression(op, names), op.results[0]
                 self._line(f"{self._type(result.type)} {self._fresh(result, 'v')} = {expression};")
@@ -265,7 +172,7 @@ class _KernelPrinter:
                     if isinstance(op, arith.CmpiOp)
                     else arith.CMPF_COMPARISON_OPERATIONS
                 )
-                return f"{names[0]} {_COMPARISONS[table[op.predicate.value.data][-2:]]} {names[1]}"
+                return f"{names[0]} {COMPARISONS[table[op.predicate.value.data][-2:]]} {names[1]}"
             case gpu.ThreadIdOp() | gpu.BlockIdOp():
                 register = "threadIdx" if isinstance(op, gpu.ThreadIdOp) else "blockIdx"
                 return f"{register}.{op.dimension.data.value}"
@@ -277,7 +184,7 @@ class _KernelPrinter:
                 return f"__shfl_sync(~0u, {names[0]}, lane_id() & {op.keep.data} ^ {op.flip.data})"
         result = op.results[0].type if op.results else NoneType()
         spelling = "index" if isinstance(result, IndexType) else str(DTYPE_BY_BUILTIN.get(result))
-        template = _SPECIAL_EXPRESSIONS.get((op.name, spelling)) or _EXPRESSIONS.get(op.name)
+        template = SPECIAL_EXPRESSIONS.get((op.name, spelling)) or EXPRESSIONS.get(op.name)
         if template is None or not op.results:
             raise FuserError(f"the CUDA printer has no spelling for {op.name}")
         own = self._type(result)
@@ -293,32 +200,9 @@ class _KernelPrinter:
 
     def _constant(self, attribute: Attribute, value: SSAValue) -> str:
         if isinstance(attribute, IntegerAttr):
-            return _integer_literal(attribute.value.data, self._type(value.type))
+            return integer_literal(attribute.value.data, self._type(value.type))
         assert isinstance(attribute, FloatAttr)
-        return _float_literal(attribute.value.data, dtype_of(value))
-
-
-def _integer_literal(value: int, c_type: str) -> str:
-    if c_type == "bool":
-        return "true" if value else "false"
-    suffix = "" if c_type == "int" else "ll"
-    if value in (-(1 << 31), -(1 << 63)):  # its magnitude is no literal of the type
-        return f"({value + 1}{suffix} - 1)"
-    return f"{value}{suffix}" if value >= 0 else f"({value}{suffix})"
-
-
-def _float_literal(value: float, dtype: DType) -> str:
-    bits = int(np.array(value, dtype.numpy).view(f"u{dtype.itemsize}"))
-    if dtype.is_reduced_float:
-        return f"{C_TYPES[dtype]}{{{bits:#x}}}"
-    if not math.isfinite(value):
-        return (
-            f"__uint_as_float({bits:#x})"
-            if dtype is DType.F32
-            else f"__longlong_as_double({bits:#x})"
-        )
-    text = f"{np.float32(value)!s}f" if dtype is DType.F32 else repr(value)
-    return f"({text})" if text.startswith("-") else text
+        return float_literal(attribute.value.data, dtype_of(value))
 
 
 def _is_packed(buffer: SSAValue) -> bool:

@@ -3,18 +3,18 @@
 from __future__ import annotations
 
 from abc import abstractmethod
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import TypeVar
 
 from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.dialects.func import FuncOp
-from xdsl.ir import Block, BlockArgument, Operation, SSAValue
+from xdsl.ir import BlockArgument, Operation, SSAValue
 from xdsl.passes import ModulePass
 
 from fuser_mlir.dialects import loop
-from fuser_mlir.dialects.attributes import Bindings, Conditions, Index, Indices, Int
+from fuser_mlir.dialects.attributes import Bindings, Int
 from fuser_mlir.dialects.inspection import ops_within
 from fuser_mlir.dialects.locations import blame
 from fuser_mlir.dialects.program import ALIGNMENT, LAUNCH, consult_sizes, functions
@@ -100,28 +100,3 @@ def alignment_of(buffer: SSAValue) -> int:
     listed = function.arg_attrs if isinstance(function, FuncOp) else None
     given = listed.data[buffer.index].data.get(ALIGNMENT) if listed else None
     return given.data if isinstance(given, Int) else dtype_of(buffer).itemsize
-
-
-def substitute_counters(root: Operation, values: Mapping[str, IntLike]) -> None:
-    for op in ops_within(root, Operation):
-        for name, attribute in op.properties.items():
-            if isinstance(attribute, Index):
-                op.properties[name] = Index(attribute.data.substitute(values))
-            elif isinstance(attribute, Indices):
-                op.properties[name] = Indices(tuple(e.substitute(values) for e in attribute.data))
-            elif isinstance(attribute, Conditions):
-                op.properties[name] = Conditions(
-                    tuple(c.substitute(values) for c in attribute.data)
-                )
-
-
-def erase(op: Operation) -> None:
-    op.detach()
-    op.erase()
-
-
-def move_ops(source: Block, before: Operation) -> None:
-    assert before.parent is not None
-    for op in list(source.ops):
-        op.detach()
-        before.parent.insert_op_before(op, before)

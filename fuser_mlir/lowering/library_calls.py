@@ -11,7 +11,7 @@ from fuser_mlir.lowering.segment_program import SegmentProgram
 
 
 def lower_library_call(program: SegmentProgram, ops: Sequence[LibraryOp]) -> None:
-    """`ops` are the outputs of one call, and have memory."""
+    """`ops` are the outputs of one call, which the caller has allocated."""
     first, on_host = ops[0], program.on_host
     for operand in first.operands:
         if operand in on_host:

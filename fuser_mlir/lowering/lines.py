@@ -4,9 +4,9 @@ from collections.abc import Sequence
 
 from xdsl.ir import SSAValue
 
-from fuser_mlir.dialects.fuser import domain_of, type_of
-from fuser_mlir.domain.axes import bases
+from fuser_mlir.dialects.fuser import type_of
 from fuser_mlir.domain.symbolic import ZERO, Expr, product
+from fuser_mlir.scheduling.memory_order import stored_axes
 
 
 def coordinates(flat: Expr, shape: Sequence[Expr], order: Sequence[int]) -> list[Expr]:
@@ -19,18 +19,11 @@ def coordinates(flat: Expr, shape: Sequence[Expr], order: Sequence[int]) -> list
     return at
 
 
-def memory_order(tensor: SSAValue) -> list[int]:
-    """The axes that are no broadcasts, outermost first."""
-    return [
-        axis.position for axis in bases(domain_of(tensor).memory_order) if not axis.is_broadcast
-    ]
-
-
 class Lines:
     """The lines are numbered in the tensor's memory order."""
 
     def __init__(self, tensor: SSAValue, axis: int) -> None:
-        order = memory_order(tensor)
+        order = [each.position for each in stored_axes(tensor)]
         self._shape, self._axis = type_of(tensor).shape, axis
         self._others = [dim for dim in order if dim != axis]
         self.count = product(self._shape[dim] for dim in self._others)

@@ -42,7 +42,7 @@ def separate_passes(block: Block) -> None:
 
 
 @dataclass(frozen=True)
-class KeepNarrowPass(KernelPass):
+class KeepBuffersNarrowPass(KernelPass):
     """Stop NVRTC from holding widened copies of 16-bit registers between passes over them."""
 
     name = "keep-buffers-narrow"

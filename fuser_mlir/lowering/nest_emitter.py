@@ -1,6 +1,6 @@
 """Emits the loop tree of one launch: loops, buffers, and a guarded statement for each stage."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from typing import NamedTuple
 
@@ -9,7 +9,7 @@ from xdsl.ir import Block, OpResult, SSAValue
 from fuser_mlir.analysis.loop_nest import Loop
 from fuser_mlir.analysis.stages import Stage
 from fuser_mlir.dialects import loop, nv
-from fuser_mlir.dialects.fuser import ReduceOp, ScalarType
+from fuser_mlir.dialects.fuser import ReduceOp
 from fuser_mlir.dialects.locations import blame
 from fuser_mlir.dialects.loop import HARDWARE_IDS
 from fuser_mlir.domain.conditions import Condition, equal, less
@@ -20,8 +20,8 @@ from fuser_mlir.lowering.builder import Builder, buffer_type
 from fuser_mlir.lowering.bulk_copies import check_bulk_copy
 from fuser_mlir.lowering.combiners import COMBINER_CODE, Fold, Step, start_values
 from fuser_mlir.lowering.evaluation import Element, Evaluator, operand_element
-from fuser_mlir.lowering.kernel import Kernel
 from fuser_mlir.lowering.scalar_math import Math
+from fuser_mlir.lowering.segment_program import OpenKernel
 from fuser_mlir.lowering.storage import Storage
 
 
@@ -44,11 +44,8 @@ def closed_depth(stage: Stage) -> int | None:
 
 
 class NestEmitter:
-    def __init__(
-        self, kernel: Kernel, builder: Builder, external: Mapping[SSAValue, SSAValue]
-    ) -> None:
-        """`external` has a view of each tensor in global memory, and the value of each scalar."""
-        self.kernel, self.builder, self.external = kernel, builder, external
+    def __init__(self, code: OpenKernel) -> None:
+        self.code, self.kernel, self.builder = code, code.kernel, code.builder
         self.storage: dict[object, Storage] = {}
         self.counters: dict[Stage, dict[int, Expr]] = {}
         self._open: _Guarded | None = None
@@ -112,7 +109,8 @@ class NestEmitter:
         counters = {at: known[at] for at in range(domain.inline)}
         for at, kind in _launch_bindings(stage, node).items():
             counters[at] = HARDWARE_IDS[kind]
-        views = [self.external[result] for result in op.results if result in self.external]
+        external = self.code.external
+        views = [external[result] for result in op.results if result in external]
         memory = MemoryType.GLOBAL if views else domain.memory or MemoryType.LOCAL
         if domain.is_bulk_copy:
             check_bulk_copy(stage, memory, self.kernel)
@@ -138,10 +136,11 @@ class NestEmitter:
                     self.builder.store(self.builder.constant(start, op.type.dtype), buffer, at)
 
     def _add_ahead_of_statement(self, declaration: loop.BufferOp) -> None:
-        joinable = self._open is not None and self.builder.block.last_op is self._open.op
-        (Builder.ahead_of(self._open.op) if self._open and joinable else self.builder).add(
-            declaration
-        )
+        """So that it does not come between two statements that could share a guard."""
+        if self._open and self.builder.block.last_op is self._open.op:
+            Builder.ahead_of(self._open.op).add(declaration)
+        else:
+            self.builder.add(declaration)
 
     @contextmanager
     def _each_element(self, storage: Storage) -> Iterator[list[Expr]]:
@@ -243,9 +242,7 @@ class NestEmitter:
             return self.builder.load(
                 storage.buffers[tensor.index], at, element.mask, written_in=scope
             )
-        if tensor not in self.external or isinstance(tensor.type, ScalarType):
-            return self.external.get(tensor)
-        return self.builder.load(self.external[tensor], element.at, element.mask)
+        return self.code.read(element)
 
 
 def _fold(stage: Stage) -> Fold | None:

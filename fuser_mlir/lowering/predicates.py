@@ -6,7 +6,8 @@ from fuser_mlir.dialects import loop
 from fuser_mlir.domain.conditions import equal
 from fuser_mlir.domain.tensor_domain import THREAD_TYPES, MemoryType
 from fuser_mlir.lowering.builder import memory_of
-from fuser_mlir.lowering.kernel import Kernel, KernelPass, erase, move_ops
+from fuser_mlir.lowering.editing import keep_conditions
+from fuser_mlir.lowering.kernel import Kernel, KernelPass
 
 
 def choose_writers(kernel: Kernel) -> None:
@@ -27,15 +28,11 @@ def prune(kernel: Kernel) -> None:
     for access in kernel.ops(loop.AccessOp):
         access.update(when=facts.undecided(access.mask) or None)
     for branch in kernel.ops(loop.IfOp):
-        if conditions := facts.undecided(branch.conditions.data):
-            branch.update(conditions=conditions)
-        else:
-            move_ops(branch.then.block, branch)
-            erase(branch)
+        keep_conditions(branch, facts.undecided(branch.conditions.data))
 
 
 @dataclass(frozen=True)
-class PredicatesPass(KernelPass):
+class SettlePredicatesPass(KernelPass):
     """Keep the bounds checks that can fail, and predicate redundant writes on the first thread."""
 
     name = "settle-predicates"

@@ -21,7 +21,8 @@ from fuser_mlir.domain.symbolic import ONE, ZERO, Expr, IntLike, ceildiv, expr, 
 from fuser_mlir.domain.tensor_domain import GRID_TYPES, THREAD_TYPES, MemoryType, ParallelType
 from fuser_mlir.lowering.builder import Builder, alloca, dtype_of, lanes_of
 from fuser_mlir.lowering.combiners import COMBINER_CODE, State
-from fuser_mlir.lowering.kernel import Kernel, KernelPass, enclosing_loops, erase
+from fuser_mlir.lowering.editing import erase
+from fuser_mlir.lowering.kernel import Kernel, KernelPass, enclosing_loops
 from fuser_mlir.lowering.scalar_math import Math
 from fuser_mlir.lowering.workspace import add_workspace
 from fuser_mlir.scheduling.device import WARP
@@ -79,7 +80,8 @@ class _Exchange:
             stride *= size
         self.lane, self.group = _number(lanes), _number(groups)
 
-    def run(self, cluster_is_ready: bool) -> None:
+    def run(self, is_first_in_cluster: bool) -> None:
+        """If no exchange across the cluster comes before it, a block can arrive as it starts."""
         slots = (self.group.total * self.kept.total).offset
         needed = (
             sum(lanes_of(b) * dtype_of(b).itemsize for op in self.ops for b in op.buffers) * slots
@@ -95,7 +97,7 @@ class _Exchange:
                     self._across_block()
             self.ops, self.first, self.batch = everything, ZERO, 0
         if _CLUSTER in self.over:
-            self._across_cluster(cluster_is_ready)
+            self._across_cluster(is_first_in_cluster)
         if not self.over.isdisjoint(GRID_TYPES):
             self._across_grid()
         for op in self.ops:
@@ -132,7 +134,7 @@ class _Exchange:
         if (self.loops or self.batch) and not alternate:
             self.builder.add(gpu.BarrierOp())
 
-    def _across_cluster(self, is_ready: bool) -> None:
+    def _across_cluster(self, is_first: bool) -> None:
         """Each block writes its state into all the others, so that each then reads only its own."""
         rank = self._place([_CLUSTER])
         scratch = self._scratch(self.kept.total * rank.total, MemoryType.SHARED)
@@ -141,17 +143,14 @@ class _Exchange:
             return (element * rank.total + block) * self.kept.total + self.kept.place
 
         # The peers must have started, and be done with what an earlier round wrote.
-        (Builder(self.kernel.body, self.kernel.body.first_op) if is_ready else self.builder).add(
-            nv.ClusterArriveOp.of(relaxed=is_ready)
-        )
+        at_entry = Builder(self.kernel.body, self.kernel.body.first_op)
+        (at_entry if is_first else self.builder).add(nv.ClusterArriveOp.of(relaxed=is_first))
         self.builder.add(nv.ClusterWaitOp.of())
         for op, element in self._elements():
             with self._rounds(rank.total, self.reduced) as peer:
                 for value, buffer in zip(self._load(op, element), scratch[op], strict=True):
-                    at = [slot(element, rank.place)]
-                    self.builder.store(value, buffer, at, [less(peer, rank.total)]).update(
-                        in_block=peer
-                    )
+                    at, exists = [slot(element, rank.place)], [less(peer, rank.total)]
+                    self.builder.store(value, buffer, at, exists).update(in_block=peer)
         self.builder.add(nv.ClusterArriveOp.of())
         self.builder.add(nv.ClusterWaitOp.of())
         self._collect(scratch, slot, rank.total)

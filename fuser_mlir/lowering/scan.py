@@ -20,6 +20,7 @@ from fuser_mlir.domain.op_table import identity
 from fuser_mlir.domain.symbolic import ZERO, Expr, ceildiv, expr
 from fuser_mlir.domain.tensor_domain import MemoryType, ParallelType
 from fuser_mlir.lowering.builder import alloca, lanes_of
+from fuser_mlir.lowering.combiners import BINARY_OPS
 from fuser_mlir.lowering.lines import Lines
 from fuser_mlir.lowering.scalar_math import Math
 from fuser_mlir.lowering.segment_program import OpenKernel, SegmentProgram
@@ -29,7 +30,6 @@ from fuser_mlir.scheduling.heuristics import POWERS_OF_TWO, clamp, floor_power_o
 _THREADS = 128
 _BATCH = 8
 _MAX_CHUNKS = 1024
-_COMBINE = {"add": "add", "mul": "mul", "max": "maximum", "min": "minimum"}
 _BLOCK, _CHUNK = HARDWARE_IDS[ParallelType.BIDX], HARDWARE_IDS[ParallelType.BIDY]
 
 
@@ -72,7 +72,7 @@ def lower_scan(program: SegmentProgram, op: ScanOp) -> None:
 class _Scan:
     def __init__(self, program: SegmentProgram, combiner: str, dtype: DType, count: Expr) -> None:
         self._program, self._dtype, self._count = program, dtype, count
-        self._combine, (self._identity,) = _COMBINE[combiner], identity(combiner, dtype)
+        self._combine, (self._identity,) = BINARY_OPS[combiner], identity(combiner, dtype)
 
     def tiling(self, source: _Source) -> _Tiling:
         sizes, device = self._program.sizes, self._program.device
@@ -105,10 +105,8 @@ class _Scan:
             ParallelType.BIDY: chunks,
             ParallelType.TIDX: _THREADS,
         }
-        thread, tiles = (
-            HARDWARE_IDS[ParallelType.TIDX],
-            ceildiv(source.length, batch * lanes * chunks),
-        )
+        thread = HARDWARE_IDS[ParallelType.TIDX]
+        tiles = ceildiv(source.length, batch * lanes * chunks)
         if source.is_innermost:  # neighbouring threads read neighbouring memory either way
             lane, line, stride = thread % lanes, _BLOCK * lines + thread // lanes, 1
         else:

@@ -11,9 +11,10 @@ from fuser_mlir.dialects.loop import HARDWARE_IDS
 from fuser_mlir.domain.conditions import less
 from fuser_mlir.domain.symbolic import Expr, ceildiv, product, total
 from fuser_mlir.domain.tensor_domain import ParallelType
-from fuser_mlir.lowering.lines import coordinates, memory_order
+from fuser_mlir.lowering.lines import coordinates
 from fuser_mlir.lowering.segment_program import OpenKernel, SegmentProgram
 from fuser_mlir.scheduling.heuristics import vector_width
+from fuser_mlir.scheduling.memory_order import stored_axes
 
 _THREADS = 128
 _ATOMICS = {"add": nv.AtomicAddOp, "max": nv.AtomicMaxOp}
@@ -24,7 +25,7 @@ def lower_scatter(program: SegmentProgram, op: ScatterOp) -> None:
         raise op.error("only one with a combiner has a kernel: run choose-scatter-winners first")
     old, index, values = op.operands
     tensors, axis = [*program.segment.args, op.result], op.axis.data
-    order, lanes = memory_order(op.result), vector_width([op.result])
+    order, lanes = [each.position for each in stored_axes(op.result)], vector_width([op.result])
     with _each_element(program, tensors, op.type.shape, order, lanes) as (code, at):
         code.store(code.evaluate(old, at), op.result, at)
     memory = program.on_host[op.result].owner

@@ -43,7 +43,7 @@ class OpenKernel:
         pairs = zip(at, type_of(tensor).visible, strict=True)
         own = tuple(expr(0) if axis.is_broadcast else index for index, axis in pairs)
         element = Element(tensor, own, (), Indexer(self.kernel.facts))
-        return Evaluator(self.kernel, self.builder, self._read).evaluate(element)
+        return Evaluator(self.kernel, self.builder, self.read).evaluate(element)
 
     def store(self, value: SSAValue, tensor: SSAValue, at: Sequence[Expr]) -> None:
         self.builder.store(value, self.external[tensor], at)
@@ -63,7 +63,8 @@ class OpenKernel:
     def when(self, *conditions: Condition) -> AbstractContextManager[None]:
         return self.builder.inside(self.builder.branch(conditions).then.block)
 
-    def _read(self, element: Element) -> SSAValue | None:
+    def read(self, element: Element) -> SSAValue | None:
+        """An element of one of the kernel's arguments, or `None` for any other tensor."""
         tensor = element.tensor
         if tensor not in self.external or isinstance(tensor.type, ScalarType):
             return self.external.get(tensor)

@@ -54,10 +54,8 @@ def lower_argsort(program: SegmentProgram, op: ArgsortOp) -> None:
 class _Sort:
     def __init__(self, program: SegmentProgram, op: ArgsortOp) -> None:
         self._program, self._op, self._lines = program, op, Lines(op.result, op.axis.data)
-        self._length, self._kept = (
-            op.operand_type().shape[op.axis.data],
-            op.type.shape[op.axis.data],
-        )
+        self._length = op.operand_type().shape[op.axis.data]
+        self._kept = op.type.shape[op.axis.data]
         self._padded = program.sizes.round_up(self._length, POWERS_OF_TWO)
         self._longest = program.sizes.round_up(self._kept, POWERS_OF_TWO)
         dtype = op.operand_type().dtype

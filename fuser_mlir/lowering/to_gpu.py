@@ -151,11 +151,8 @@ class _Converter:
             case memref.AllocaOp() if memory_of(op.memref) is MemoryType.SHARED:
                 offset = ceil_div(self.shared_bytes, _SHARED_ALIGNMENT) * _SHARED_ALIGNMENT
                 self.shared_bytes = offset + lanes_of(op.memref) * dtype_of(op.memref).itemsize
-                return (
-                    Builder(self.entry)
-                    .add(nv.SharedOp.of((), op.result_types, offset=offset))
-                    .results
-                )
+                shared = nv.SharedOp.of((), op.result_types, offset=offset)
+                return Builder(self.entry).add(shared).results
             case ReturnOp():
                 build.add(gpu.ReturnOp.create())
             case _ if op.dialect_name() == "loop":
@@ -220,12 +217,9 @@ class _Converter:
 
         def zero() -> list[SSAValue]:
             scalar = self.builder.constant(0, dtype_of(like))
-            is_vector = isinstance(like.type, VectorType)
-            return [
-                self.builder.op(vector.BroadcastOp, scalar, result=like.type)
-                if is_vector
-                else scalar
-            ]
+            if isinstance(like.type, VectorType):
+                return [self.builder.op(vector.BroadcastOp, scalar, result=like.type)]
+            return [scalar]
 
         test = self.math.test(mask)
         regions = [self._region(lambda: [emit()]), self._region(zero)]

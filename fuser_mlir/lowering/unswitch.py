@@ -12,13 +12,8 @@ from fuser_mlir.domain.facts import Facts
 from fuser_mlir.domain.symbolic import Expr
 from fuser_mlir.domain.tensor_domain import ParallelType
 from fuser_mlir.lowering.builder import Builder
-from fuser_mlir.lowering.kernel import (
-    Kernel,
-    KernelPass,
-    enclosing_loops,
-    erase,
-    move_ops,
-)
+from fuser_mlir.lowering.editing import keep_conditions
+from fuser_mlir.lowering.kernel import Kernel, KernelPass, enclosing_loops
 
 _UNSWITCHED = (ParallelType.UNROLL, ParallelType.UNSWITCH)
 _COLLECTIVE = (
@@ -62,17 +57,12 @@ def unswitch(kernel: Kernel, outer: loop.ForOp) -> None:
         return
     versions = Builder.ahead_of(outer).branch(test)
     outer.detach()
-    if any(not condition.value.symbols.isdisjoint(extents) for condition in hoisted) or _is_mixed(
-        outer, hoisted
-    ):
+    varies = any(not condition.value.symbols.isdisjoint(extents) for condition in hoisted)
+    if varies or _is_mixed(outer, hoisted):  # then some of the loop runs when the test fails
         versions.otherwise.block.add_op(outer.clone())
     versions.then.block.add_op(outer)
     for branch in ops_within(outer, loop.IfOp):
-        if rest := tuple(c for c in branch.conditions.data if c not in hoisted):
-            branch.update(conditions=rest)
-        else:
-            move_ops(branch.then.block, branch)
-            erase(branch)
+        keep_conditions(branch, [c for c in branch.conditions.data if c not in hoisted])
 
 
 def _is_mixed(outer: loop.ForOp, hoisted: Mapping[Condition, Condition]) -> bool:
@@ -85,7 +75,7 @@ def _is_mixed(outer: loop.ForOp, hoisted: Mapping[Condition, Condition]) -> bool
 
 
 @dataclass(frozen=True)
-class UnswitchPass(KernelPass):
+class UnswitchLoopsPass(KernelPass):
     """Give Unroll and Unswitch loops a fast path without bounds checks."""
 
     name = "unswitch-loops"

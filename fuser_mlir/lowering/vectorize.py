@@ -19,13 +19,8 @@ from fuser_mlir.domain.conditions import Condition
 from fuser_mlir.domain.symbolic import Expr, expr, symbol
 from fuser_mlir.domain.tensor_domain import MemoryType, ParallelType
 from fuser_mlir.lowering.builder import Builder, alloca, dtype_of, memory_of, value_type
-from fuser_mlir.lowering.kernel import (
-    Kernel,
-    KernelPass,
-    alignment_of,
-    erase,
-    move_ops,
-)
+from fuser_mlir.lowering.editing import erase, keep_conditions
+from fuser_mlir.lowering.kernel import Kernel, KernelPass, alignment_of
 from fuser_mlir.lowering.unswitch import extreme
 from fuser_mlir.lowering.vector_windows import Window, find_windows
 
@@ -98,8 +93,7 @@ class _Vectorizer:
             otherwise = Builder(self._wrap(whole).otherwise.block)
             some = [best for c in varying if (best := extreme(c, extents, self.facts, worst=False))]
             (otherwise.branch(some).then.block if some else otherwise.block).add_op(ragged)
-        move_ops(guard.then.block, guard)
-        erase(guard)
+        keep_conditions(guard, ())
 
     def _in_all_lanes(self, condition: Condition) -> list[Condition]:
         if worst := extreme(condition, {self.lane: expr(self.lanes)}, self.facts):
@@ -227,11 +221,8 @@ def _one_statement_each(op: loop.ForOp) -> list[loop.ForOp]:
             parts.append([child])
     loops = []
     for part in parts[:-1]:
-        loops.append(
-            Builder.ahead_of(op).add(
-                loop.ForOp.create(properties=dict(op.properties), regions=[Region(Block())])
-            )
-        )
+        empty = loop.ForOp.create(properties=dict(op.properties), regions=[Region(Block())])
+        loops.append(Builder.ahead_of(op).add(empty))
         for child in part:
             child.detach()
             loops[-1].body.add_op(child)

@@ -8,11 +8,12 @@ from xdsl.ir import SSAValue
 
 from fuser_mlir.analysis.fusion import Fusion
 from fuser_mlir.analysis.updates import sources
-from fuser_mlir.dialects.fuser import SegmentSetOp, StandaloneOp, UpdateOp, domain_of, type_of
-from fuser_mlir.domain.axes import bases, merge_all
+from fuser_mlir.dialects.fuser import SegmentSetOp, StandaloneOp, UpdateOp, type_of
+from fuser_mlir.domain.axes import merge_all
 from fuser_mlir.domain.tensor_domain import ParallelType
 from fuser_mlir.rewrites import schedule
 from fuser_mlir.scheduling.heuristics import vector_width
+from fuser_mlir.scheduling.memory_order import stored_axes
 from fuser_mlir.scheduling.pointwise import PointwiseParameters
 from fuser_mlir.scheduling.scheduler import Candidate, Refusal, Scheduler
 from fuser_mlir.scheduling.tiler import Tiler
@@ -41,8 +42,7 @@ class InPlaceScheduler(Scheduler[PointwiseParameters]):
 
     def apply(self, candidate: Candidate, parameters: PointwiseParameters) -> None:
         fusion = candidate.fusion
-        layout = bases(domain_of(fusion.updates[0].target).memory_order)
-        order = [axis.position for axis in layout if not axis.is_broadcast]
+        order = [axis.position for axis in stored_axes(fusion.updates[0].target)]
         caches = [schedule.cache_after(target) for target in _targets_read(fusion)]
         for tensor in (*caches, *fusion.outputs) if order else ():
             tiler = Tiler(tensor, flat=merge_all([type_of(tensor).logical[at] for at in order]))

@@ -1,8 +1,16 @@
-"""The order in which a stage should walk its axes to read memory in sequence."""
+"""The order of axes in memory, and that in which a stage should walk them to read in sequence."""
+
+from xdsl.ir import SSAValue
 
 from fuser_mlir.analysis.stages import Read, Stage
 from fuser_mlir.dialects.fuser import domain_of
 from fuser_mlir.domain.axes import Base, bases
+
+
+def stored_axes(tensor: SSAValue) -> list[Base]:
+    """The logical axes that take up memory, outermost first."""
+    order = bases(domain_of(tensor).memory_order)
+    return [axis for axis in order if not axis.is_broadcast and not axis.is_reduction]
 
 
 def own_order(stage: Stage) -> list[Base]:

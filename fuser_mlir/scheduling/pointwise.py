@@ -55,21 +55,21 @@ class PointwiseScheduler(Scheduler[PointwiseParameters]):
     def apply(self, candidate: Candidate, parameters: PointwiseParameters) -> None:
         for stage in candidate.stages:
             axes = own_order(stage)
-            rows = len(axes) - parameters.columns if parameters.columns else 0
             if not axes:
                 continue
-            row = merge_all(axes[:rows]) if rows > 0 else None
-            tiler = Tiler(stage.op.result, row=row, flat=merge_all(axes[max(rows, 0) :]))
+            outer = max(len(axes) - parameters.columns, 0) if parameters.columns else 0
+            row = merge_all(axes[:outer]) if outer else None
+            tiler = Tiler(stage.op.result, row=row, flat=merge_all(axes[outer:]))
             tiler.split("flat", lane=parameters.vector)
-            tiler.split("row", batch=parameters.rows)
+            tiler.split("row", own_rows=parameters.rows)
             flat = "flat" if row is None else tiler.merge("row", "flat")
-            tiler.split(flat, thread=parameters.threads, step=parameters.batch)
+            tiler.split(flat, thread=parameters.threads, batch=parameters.batch)
             tiler.arrange(
                 {
                     flat: ParallelType.BIDX,
                     "thread": ParallelType.TIDX,
-                    "step": ParallelType.UNROLL,
                     "batch": ParallelType.UNROLL,
+                    "own_rows": ParallelType.UNROLL,
                     "lane": ParallelType.VECTORIZE,
                 }
             )

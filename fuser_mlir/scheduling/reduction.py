@@ -29,6 +29,7 @@ from fuser_mlir.scheduling.scheduler import Candidate, Refusal, Scheduler
 BATCH = 4
 """Vectors in flight for each thread: enough to cover the latency of memory at half occupancy."""
 _LIGHT_WORK = 12
+"""Ops for each element up to which a stage counts as little more than its loads."""
 _WORTH_A_KERNEL = 1 << 20
 """Elements from which a transpose of its own beats scattered stores."""
 

@@ -1,7 +1,7 @@
 """The schedulers in the order in which they are asked, and the pass that runs them."""
 
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp
@@ -38,15 +38,22 @@ SCHEDULERS: list[Scheduler[Any]] = [
 ]
 
 
-def first_accepting(candidate: Candidate) -> tuple[Scheduler[Any], Any] | Refusal:
-    """The first scheduler that accepts, with its parameters, or the reasons of them all."""
-    reasons: list[str] = []
+class Answers(NamedTuple):
+    accepting: Scheduler[Any] | None
+    parameters: Any
+    refusals: dict[str, str]
+    """The reason of each scheduler that was asked before it, by name."""
+
+
+def ask_schedulers(candidate: Candidate) -> Answers:
+    """In order, until one accepts."""
+    refusals: dict[str, str] = {}
     for scheduler in SCHEDULERS:
-        choice = scheduler.choose(candidate)
-        if not isinstance(choice, Refusal):
-            return scheduler, choice
-        reasons.append(f"{scheduler.name}: {choice.reason}")
-    return Refusal("; ".join(reasons))
+        answer = scheduler.choose(candidate)
+        if not isinstance(answer, Refusal):
+            return Answers(scheduler, answer, refusals)
+        refusals[scheduler.name] = answer.reason
+    return Answers(None, None, refusals)
 
 
 def apply_scheduler(
@@ -73,9 +80,10 @@ class AutoSchedulePass(ModulePass):
                 fusion = Fusion.of(function)
                 if not fusion.ops:
                     continue
+                candidate = Candidate(fusion, sizes, device)
                 with blame(function):
-                    choice = first_accepting(Candidate(fusion, sizes, device))
-                    if isinstance(choice, Refusal):
-                        problem = f"no scheduler accepts this fusion: segment it ({choice.reason})"
-                        raise ScheduleError(problem)
-                    apply_scheduler(function, *choice, sizes, device)
+                    scheduler, parameters, refusals = ask_schedulers(candidate)
+                    if scheduler is None:
+                        why = "; ".join(f"{name}: {reason}" for name, reason in refusals.items())
+                        raise ScheduleError(f"no scheduler accepts this fusion: segment it ({why})")
+                    apply_scheduler(function, scheduler, parameters, sizes, device)

@@ -1,8 +1,8 @@
 """The schedule that the reduction and the persistent schedulers share.
 
 Rows go to blocks. The columns of a row are cut, innermost first, into threads, the blocks of a
-cluster, a batch for each thread, more blocks, and serial steps.
- Vectors lie along whichever of the two is contiguous in memory.
+cluster, a batch for each thread, more blocks, and serial steps. Vectors lie along the rows or
+the columns, whichever are contiguous in memory.
 """
 
 from dataclasses import dataclass

@@ -37,7 +37,7 @@ from fuser_mlir.dialects.fuser import (
 from fuser_mlir.domain.sizes import Sizes
 from fuser_mlir.scheduling.device import Device
 from fuser_mlir.scheduling.in_place import InPlaceScheduler
-from fuser_mlir.scheduling.registry import first_accepting
+from fuser_mlir.scheduling.registry import ask_schedulers
 from fuser_mlir.scheduling.scheduler import MAX_RESHAPES, MAX_WORK, Candidate, Refusal
 
 _MAX_RECOMPUTED_MATH = 8
@@ -66,7 +66,7 @@ def segment(fusion: Fusion, sizes: Sizes, device: Device) -> list[Fusion]:
 
 def _accepted(fusion: Fusion, sizes: Sizes, device: Device) -> bool:
     candidate = Candidate(fusion, sizes, device)
-    return not candidate.is_too_large() and not isinstance(first_accepting(candidate), Refusal)
+    return not candidate.is_too_large() and ask_schedulers(candidate).accepting is not None
 
 
 def _find_anchors(fusion: Fusion, sizes: Sizes) -> dict[TensorOp, set[TensorOp]]:
@@ -113,7 +113,8 @@ def _is_costly(op: TensorOp, cone: set[TensorOp]) -> bool:
     if _count(ElementwiseOp, cone) > _MAX_RECOMPUTED_MATH:
         return True
     sources = {value for each in cone for value in each.operands if value.owner not in cone}
-    read = sum(type_of(v).dtype.itemsize for v in sources if _rank(v) >= _rank(op.result))
+    as_large = (value for value in sources if _stored_rank(value) >= _stored_rank(op.result))
+    read = sum(type_of(value).dtype.itemsize for value in as_large)
     return read > 2 * op.type.dtype.itemsize
 
 
@@ -128,7 +129,7 @@ def _ends_an_epilogue(op: TensorOp, cone: set[TensorOp], fusion: Fusion) -> bool
 
 def _reaches_larger(value: SSAValue, fusion: Fusion) -> bool:
     return any(
-        _rank(user.result) > _rank(value)
+        _stored_rank(user.result) > _stored_rank(value)
         or (isinstance(user, BroadcastOp) and _reaches_larger(user.result, fusion))
         for user, _ in fusion.uses(value)
     )
@@ -138,7 +139,8 @@ def _count(kind: type[TensorOp], ops: Iterable[TensorOp]) -> int:
     return sum(isinstance(op, kind) for op in ops)
 
 
-def _rank(value: SSAValue) -> int:
+def _stored_rank(value: SSAValue) -> int:
+    """The axes that are no broadcasts: a measure of size that asks nothing about the sizes."""
     return sum(not axis.is_broadcast for axis in type_of(value).visible)
 
 
@@ -179,7 +181,7 @@ class _Segmenter:
     def _edges(self) -> Iterator[tuple[TensorOp, TensorOp]]:
         """Producers and consumers. The widest values go first, since they cost most to store."""
         edges = [
-            (-_rank(value), self.position[reader], self.position[source], source, reader)
+            (-_stored_rank(value), self.position[reader], self.position[source], source, reader)
             for value, readers in self.readers.items()
             if (source := self.fusion.definition(value))
             for reader in readers
@@ -187,8 +189,9 @@ class _Segmenter:
         return ((source, reader) for *_, source, reader in sorted(edges, key=lambda e: e[:3]))
 
     def _neighbours(self) -> Iterator[tuple[TensorOp, TensorOp]]:
+        """Anchors that read the same tensor."""
         for value, readers in self.readers.items():
-            for at, reader in enumerate(readers if _rank(value) else ()):
+            for at, reader in enumerate(readers if _stored_rank(value) else ()):
                 yield from (
                     (other, reader) for other in readers[max(at - _NEIGHBOURS_TRIED, 0) : at]
                 )
@@ -258,13 +261,14 @@ class _Segmenter:
         ]
         return self._view(ops, outputs)
 
-    def _rank_in_order(self, group: _Group) -> tuple[bool, int]:
+    def _priority(self, group: _Group) -> tuple[bool, int]:
+        """Program order, but with the updates last."""
         updates = [op for op in group.anchors if isinstance(op, UpdateOp)]
         return bool(updates), min(self.position[op] for op in updates or group.anchors)
 
     def _in_order(self) -> list[_Group]:
         """Depth first, so that an intermediate is consumed soon after it is made."""
-        first = {group: self._rank_in_order(group) for group in set(self.group_of.values())}
+        first = {group: self._priority(group) for group in set(self.group_of.values())}
         done: dict[_Group, None] = {}
         pending = sorted(first, key=first.__getitem__, reverse=True)
         while pending:

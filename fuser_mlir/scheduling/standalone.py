@@ -1,4 +1,4 @@
-"""The schedulers for segments that end in a library call, a scan, a sort or a scatter.
+"""The schedulers for segments that end in a collective, library call, scan, sort or scatter.
 
 They transform no axes: the lowering of each of these ops knows how it spreads over threads.
 """
@@ -23,7 +23,7 @@ class StandaloneScheduler(Scheduler[None]):
         fusion = candidate.fusion
         own = [op for op in fusion.ops if isinstance(op, self.op_type)]
         if not own or fusion.reductions or set(own) != set(fusion.output_ops):
-            return Refusal(f"it does not just end in a {self.name} op")
+            return Refusal("it does not end in such an op")
         return None
 
     def apply(self, candidate: Candidate, parameters: None) -> None:

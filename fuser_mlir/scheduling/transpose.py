@@ -11,14 +11,14 @@ from xdsl.ir import SSAValue
 
 from fuser_mlir.analysis.counterparts import counterparts
 from fuser_mlir.analysis.stages import Read, Stage
-from fuser_mlir.dialects.fuser import TensorOp, domain_of, type_of
+from fuser_mlir.dialects.fuser import TensorOp, type_of
 from fuser_mlir.domain.axes import Base, Merge, Split, bases, history, merge_all
 from fuser_mlir.domain.conditions import at_most
 from fuser_mlir.domain.tensor_domain import ParallelType
 from fuser_mlir.rewrites import schedule
 from fuser_mlir.scheduling.heuristics import vector_width
 from fuser_mlir.scheduling.loads import Load, Walk, find_loads, is_whole, leftovers, load_stages
-from fuser_mlir.scheduling.memory_order import own_order, read_order, widest_reads
+from fuser_mlir.scheduling.memory_order import own_order, read_order, stored_axes, widest_reads
 from fuser_mlir.scheduling.scheduler import Candidate, Refusal, Scheduler
 from fuser_mlir.scheduling.tiler import Tiler
 
@@ -28,6 +28,7 @@ _SHORTEST_AXIS = 8
 _LONG_AXIS = 2048
 """From here on tiles are twice as wide, which opens fewer pages of memory for each byte."""
 _MAX_DIRECT = 3
+"""How many of the inputs that need no turning wait in registers while the tile fills."""
 
 
 @dataclass(frozen=True)
@@ -111,14 +112,9 @@ def _tile(tensor: SSAValue, walk: Walk, parameters: TransposeParameters, is_stag
     )
 
 
-def _layout(tensor: SSAValue) -> list[Base]:
-    order = bases(domain_of(tensor).memory_order)
-    return [axis for axis in order if not axis.is_broadcast and not axis.is_reduction]
-
-
 def _follows_first(tensor: SSAValue, walk: Walk) -> bool:
     """Whether the tile's first axis ends in the tensor's contiguous one."""
-    axis, innermost = walk[1], _layout(tensor)[-1]
+    axis, innermost = walk[1], stored_axes(tensor)[-1]
     while isinstance(axis, Merge) or (isinstance(axis, Split) and axis.is_inner):
         axis = axis.inputs[-1]
     return axis == innermost
@@ -159,7 +155,7 @@ def _crossing(stage: Stage, read: Read) -> tuple[SSAValue, Walk] | None:
     written = own_order(stage)
     walked = [read.axes[axis.position] for axis in written]
     if all(isinstance(a, Base | Merge) and not a.is_broadcast for a in history(walked)):
-        tensor, written, stored = read.source, bases(walked), _layout(read.source)
+        tensor, written, stored = read.source, bases(walked), stored_axes(read.source)
     else:
         tensor, stored = stage.op.result, read_order(stage, read)
     if not stored or set(stored) != set(written) or stored[-1] == written[-1]:

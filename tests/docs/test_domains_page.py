@@ -4,7 +4,8 @@ import re
 from pathlib import Path
 
 from fuser_mlir.dialects.text import parse_module, print_module
-from fuser_mlir.pipeline import parse_passes, run_passes
+from fuser_mlir.pipeline import run_passes
+from fuser_mlir.tools.pass_lists import parse_passes
 
 PAGE = (Path(__file__).parents[2] / "docs" / "domains.md").read_text("utf-8")
 

@@ -15,10 +15,11 @@ from fuser_mlir.domain.op_table import COMBINERS, ELEMENTWISE
 from fuser_mlir.frontend.data_type import category, storage
 from fuser_mlir.lowering import complex_math, scalar_math
 from fuser_mlir.lowering.combiners import COMBINER_CODE
-from fuser_mlir.lowering.cuda_printer import C_TYPES
-from fuser_mlir.pipeline import parse_passes, run_passes
+from fuser_mlir.lowering.cuda_spellings import C_TYPES
+from fuser_mlir.pipeline import run_passes
 from fuser_mlir.runtime import reference_math
 from fuser_mlir.runtime.arrays import to_numpy, to_torch
+from fuser_mlir.tools.pass_lists import parse_passes
 
 TYPES = [
     DataType[name]

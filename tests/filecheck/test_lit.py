@@ -11,7 +11,7 @@ HERE = Path(__file__).parent
 
 def test_lit_runs_a_file(tmp_path):
     lit = [sys.executable, "-c", "from lit.main import main; main()", "--verbose", "--workers=1"]
-    file = HERE / "rewrites" / "presegment" / "cast_chains.mlir"
+    file = HERE / "rewrites" / "presegment" / "fold_cast_chains.mlir"
     done = subprocess.run(
         [*lit, f"--param=output={tmp_path}", file], capture_output=True, text=True
     )

@@ -19,10 +19,11 @@ from fuser_mlir.domain.replay import replay_domains
 from fuser_mlir.domain.rfactor import rfactor
 from fuser_mlir.domain.sharding import Sharding, finalized, local_domain, with_sharding
 from fuser_mlir.domain.tensor_domain import DEVICE_TYPES, TensorDomain
-from fuser_mlir.pipeline import flatten, parse_passes, run_passes
+from fuser_mlir.pipeline import flatten, run_passes
 from fuser_mlir.runtime.plan import Plan
 from fuser_mlir.runtime.sharded_executor import executor_for
 from fuser_mlir.scheduling.device import DEFAULT_DEVICE
+from fuser_mlir.tools.pass_lists import parse_passes
 from tests.support.devices import run_on_devices
 
 DIDX, DIDY, _ = DEVICE_TYPES

@@ -13,7 +13,8 @@ from benchmarks.workloads import WORKLOADS, build
 from fuser_mlir.analysis.verification import verify_module
 from fuser_mlir.dialects.text import parse_module, print_module
 from fuser_mlir.lowering.cuda_printer import print_cuda
-from fuser_mlir.pipeline import FuserPipeline, flatten, parse_passes, run_passes
+from fuser_mlir.pipeline import FuserPipeline, flatten, run_passes
+from fuser_mlir.tools.pass_lists import parse_passes
 
 CASES = [
     pytest.param(workload, shape, id=f"{name}-{'x'.join(map(str, shape))}")

@@ -1,4 +1,4 @@
-"""The ops of a definition, also reachable as `fd.ops`."""
+"""The ops of a fusion, which users reach as `fuser_mlir.ops` and as `fd.ops`."""
 
 from fuser_mlir.frontend.compat.old_ops import add_alpha, at, batch_norm, sub_alpha, tensor_sizes
 from fuser_mlir.frontend.compat.unsupported import (
@@ -99,9 +99,16 @@ from fuser_mlir.frontend.ops.elementwise import complex_ as complex
 from fuser_mlir.frontend.ops.elementwise import pow_ as pow
 from fuser_mlir.frontend.ops.elementwise import round_ as round
 from fuser_mlir.frontend.ops.elementwise import set_ as set
+from fuser_mlir.frontend.ops.embedding import embedding_fwd
 from fuser_mlir.frontend.ops.factories import full, iota
-from fuser_mlir.frontend.ops.indexing import gather, index_select, select, take_along_axis, triu
-from fuser_mlir.frontend.ops.lookup import embedding_fwd, scatter
+from fuser_mlir.frontend.ops.indexing import (
+    gather,
+    index_select,
+    scatter,
+    select,
+    take_along_axis,
+    triu,
+)
 from fuser_mlir.frontend.ops.matrices import linear, matmul, sdpfa_bwd, sdpfa_fwd
 from fuser_mlir.frontend.ops.ordering import argsort, cummax, cummin, cumprod, cumsum, topk
 from fuser_mlir.frontend.ops.random import normal, rand_like, randn_like, uniform

@@ -31,7 +31,10 @@ from fuser_mlir.frontend.values import (
 def apply(
     name: str, operands: Sequence[Val], data_type: DataType, condition: Val | None = None
 ) -> Any:
-    """A row of the op table, computed in the given type."""
+    """A row of the op table, computed in the given type.
+
+    Constants are folded, and arithmetic on sizes stays symbolic so that it can serve as a size.
+    """
     row, dtype = ELEMENTWISE[name], storage(data_type)
     if dtype.category not in row.categories:
         raise FuserError(f"is not defined for {data_type}")
@@ -48,9 +51,9 @@ def apply(
         return size_value(size, result_type)
     values = [*map(ir_value, conditions), *(ir_value(each, data_type) for each in operands)]
     value = current().add(ELEMENTWISE_OPS[name].make(aligned(values))).result
-    return (
-        like(everything, value, result_type) if size is None else Val(result_type, value, size=size)
-    )
+    if size is not None:
+        return Val(result_type, value, size=size)
+    return _tensor_or_scalar(everything, value, result_type)
 
 
 def aligned(values: Sequence[SSAValue]) -> list[SSAValue]:
@@ -63,7 +66,7 @@ def aligned(values: Sequence[SSAValue]) -> list[SSAValue]:
     ]
 
 
-def like(operands: Sequence[Val], value: SSAValue, data_type: DataType) -> Any:
+def _tensor_or_scalar(operands: Sequence[Val], value: SSAValue, data_type: DataType) -> Any:
     """A tensor if any operand is one, else a scalar."""
     is_tensor = any(operand.is_tensor() for operand in operands)
     return TensorView(value, data_type) if is_tensor else Val(data_type, value)
@@ -135,7 +138,7 @@ def cast(arg: Operand, dtype: DataType) -> Any:
     if value._constant is not None:
         return Val(dtype, constant=convert_number(value._constant, storage(dtype)))
     if value._size is None or target not in _WHOLE:
-        return like([value], ir_value(value, dtype), dtype)
+        return _tensor_or_scalar([value], ir_value(value, dtype), dtype)
     is_test = target is Category.BOOL and value.dtype is not dtype
     size = is_nonzero(value._size) if is_test else value._size
     return Val(dtype, None if value._value is None else ir_value(value, dtype), size=size)

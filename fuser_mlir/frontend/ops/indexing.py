@@ -1,6 +1,6 @@
-"""Ops that read a tensor at the positions in another, or keep a part of it."""
+"""Ops that read or write a tensor at the positions in another, or keep a part of it."""
 
-from fuser_mlir.dialects.fuser import GatherOp
+from fuser_mlir.dialects.fuser import GatherOp, ScatterOp
 from fuser_mlir.errors import FuserError
 from fuser_mlir.frontend.compat.keywords import formerly
 from fuser_mlir.frontend.data_type import DataType
@@ -9,10 +9,12 @@ from fuser_mlir.frontend.ops.factories import full, iota
 from fuser_mlir.frontend.ops.shapes import broadcast, slice_, squeeze
 from fuser_mlir.frontend.recording import current, reports_errors
 from fuser_mlir.frontend.values import (
+    Operand,
     Size,
     TensorView,
     as_scalar,
     as_tensor,
+    as_val,
     axis_of,
     emit,
     ir_value,
@@ -74,6 +76,15 @@ def select(arg: TensorView, index: Size, dim: int) -> TensorView:
     stops = arg.shape()
     stops[axis] = size_value(size_of(position) + 1)
     return squeeze(slice_(arg, starts, stops, manual_normalization=True), [axis])
+
+
+@reports_errors
+def scatter(arg: TensorView, index: TensorView, src: Operand, dim: int) -> TensorView:
+    """A copy of `arg` with `src` written at `index` along `dim`. Of duplicates the last wins."""
+    axis, values = axis_of(dim, as_tensor(arg).ndim), as_val(src)
+    operands = [ir_value(arg), ir_value(as_tensor(index))]
+    operands.append(ir_value(values, None if values.is_tensor() else arg.dtype))
+    return emit(ScatterOp.make(operands, axis=axis), arg.dtype)
 
 
 @reports_errors

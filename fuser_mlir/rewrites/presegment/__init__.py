@@ -1,27 +1,27 @@
-"""Rewrites that run before segmentation, a file each."""
+"""The passes that run before segmentation, each in the file of its name."""
 
 from xdsl.passes import ModulePass
 
 from fuser_mlir.rewrites.presegment.cancel_split_cat import CancelSplitCatPass
-from fuser_mlir.rewrites.presegment.cast_chains import CastChainsPass
-from fuser_mlir.rewrites.presegment.common_subexpressions import CommonSubexpressionsPass
+from fuser_mlir.rewrites.presegment.choose_scatter_winners import ChooseScatterWinnersPass
 from fuser_mlir.rewrites.presegment.expand_powers import ExpandPowersPass
+from fuser_mlir.rewrites.presegment.fold_cast_chains import FoldCastChainsPass
+from fuser_mlir.rewrites.presegment.fold_one_hot_sums import FoldOneHotSumsPass
+from fuser_mlir.rewrites.presegment.fuse_max_sum_exp import FuseMaxSumExpPass
 from fuser_mlir.rewrites.presegment.fuse_multiply_add import FuseMultiplyAddPass
 from fuser_mlir.rewrites.presegment.hoist_picks import HoistPicksPass
 from fuser_mlir.rewrites.presegment.infer_input_order import InferInputOrderPass
 from fuser_mlir.rewrites.presegment.infer_layouts import InferLayoutsPass
 from fuser_mlir.rewrites.presegment.isolate_updates import IsolateUpdatesPass
+from fuser_mlir.rewrites.presegment.merge_duplicates import MergeDuplicatesPass
 from fuser_mlir.rewrites.presegment.move_repeats import MoveRepeatsPass
-from fuser_mlir.rewrites.presegment.one_hot_sums import OneHotSumsPass
-from fuser_mlir.rewrites.presegment.one_pass_softmax import OnePassSoftmaxPass
 from fuser_mlir.rewrites.presegment.prepare_aliases import PrepareAliasesPass
 from fuser_mlir.rewrites.presegment.relax_precision import RelaxPrecisionPass
 from fuser_mlir.rewrites.presegment.remove_broadcast_squeeze import RemoveBroadcastSqueezePass
 from fuser_mlir.rewrites.presegment.remove_empty import RemoveEmptyPass
 from fuser_mlir.rewrites.presegment.repeat_to_expand import RepeatToExpandPass
 from fuser_mlir.rewrites.presegment.scatter_accumulate import ScatterAccumulatePass
-from fuser_mlir.rewrites.presegment.scatter_winners import ScatterWinnersPass
-from fuser_mlir.rewrites.presegment.trivial_contractions import TrivialContractionsPass
+from fuser_mlir.rewrites.presegment.simplify_contractions import SimplifyContractionsPass
 from fuser_mlir.rewrites.presegment.unify_extents import UnifyExtentsPass
 
 PRESEGMENT_PASSES: list[type[ModulePass]] = [
@@ -29,18 +29,18 @@ PRESEGMENT_PASSES: list[type[ModulePass]] = [
     UnifyExtentsPass,
     InferInputOrderPass,
     PrepareAliasesPass,
-    TrivialContractionsPass,
+    SimplifyContractionsPass,
     RepeatToExpandPass,
-    CastChainsPass,
+    FoldCastChainsPass,
     CancelSplitCatPass,
     RemoveBroadcastSqueezePass,
     MoveRepeatsPass,
     ScatterAccumulatePass,
-    ScatterWinnersPass,
-    OneHotSumsPass,
+    ChooseScatterWinnersPass,
+    FoldOneHotSumsPass,
     ExpandPowersPass,
-    CommonSubexpressionsPass,
-    OnePassSoftmaxPass,
+    MergeDuplicatesPass,
+    FuseMaxSumExpPass,
     RelaxPrecisionPass,
     FuseMultiplyAddPass,
     HoistPicksPass,

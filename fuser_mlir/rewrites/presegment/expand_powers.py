@@ -18,9 +18,9 @@ def small_whole_power(op: TensorOp, rewrite: Rewrite) -> SSAValue | None:
         return None
     base = op.operands[0]
     square = rewrite.apply("mul", base, base)
-    return (
-        square if exponent == 2 else rewrite.apply("mul", square, base if exponent == 3 else square)
-    )
+    if exponent == 2:
+        return square
+    return rewrite.apply("mul", square, base if exponent == 3 else square)
 
 
 def root_or_reciprocal(op: TensorOp, rewrite: Rewrite) -> SSAValue | None:

@@ -27,7 +27,7 @@ def infer_layouts(fusion: Fusion, chosen: Container[object]) -> None:
 
 @dataclass(frozen=True)
 class InferLayoutsPass(ModulePass):
-    """Give each tensor without a declared layout the memory order of its largest input."""
+    """Give each tensor without a declared layout the memory order of its operands."""
 
     name = "infer-layouts"
 

@@ -18,6 +18,7 @@ from fuser_mlir.domain.op_table import Trait
 from fuser_mlir.rewrites.patterns import Rewrite, RulesPass, constant_of, elementwise
 
 _APPROXIMATED = {"exp", "sigmoid", "tanh", "rsqrt", "reciprocal", "div"}
+"""`tanh` has no fast code of its own: its mark is for `one_plus_tanh`."""
 
 
 def mark_approximate(fusion: Fusion) -> None:

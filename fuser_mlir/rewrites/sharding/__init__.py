@@ -7,7 +7,7 @@ so the other rewrites, the schedulers and the lowering see an ordinary fusion of
 from xdsl.passes import ModulePass
 
 from fuser_mlir.rewrites.sharding.decompose import DecomposeReshardingsPass
-from fuser_mlir.rewrites.sharding.finalize import FinalizeDomainsPass
+from fuser_mlir.rewrites.sharding.finalize import FinalizeMultideviceDomainsPass
 from fuser_mlir.rewrites.sharding.localize import LocalizePass
 from fuser_mlir.rewrites.sharding.propagate import PropagateShardingsPass
 from fuser_mlir.rewrites.sharding.reorder_axes import ReorderShardedAxesPass
@@ -16,7 +16,7 @@ GLOBAL_PASSES: list[type[ModulePass]] = [
     PropagateShardingsPass,
     DecomposeReshardingsPass,
     ReorderShardedAxesPass,
-    FinalizeDomainsPass,
+    FinalizeMultideviceDomainsPass,
 ]
 
 __all__ = ["GLOBAL_PASSES", "LocalizePass"]

@@ -24,7 +24,7 @@ def check_layouts(function: FuncOp) -> None:
 
 
 @dataclass(frozen=True)
-class FinalizeDomainsPass(ShardingPass):
+class FinalizeMultideviceDomainsPass(ShardingPass):
     """Apply DID splits to the allocation domains, and move DID loops to the front."""
 
     name = "finalize-multidevice-domains"

@@ -90,10 +90,8 @@ class _Localization:
     def __init__(self, function: FuncOp, sizes: Sizes) -> None:
         self.sizes, self.outputs = sizes, set(Fusion.of(function).outputs)
         self.function = FuncOp(function.sym_name.data, (list(map(local_type, function.args)), ()))
-        self.function.attributes, self.function.location = (
-            dict(function.attributes),
-            function.location,
-        )
+        self.function.attributes = dict(function.attributes)
+        self.function.location = function.location
         self.parts: dict[SSAValue, SSAValue] = {}
         """This device's part of each tensor, if it is in the tensor's mesh."""
         self.partials: dict[SSAValue, SSAValue] = {}

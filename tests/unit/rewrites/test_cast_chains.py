@@ -12,7 +12,7 @@ import pytest
 from fuser_mlir.domain.conversion import convert
 from fuser_mlir.domain.dtypes import Category, DType
 from fuser_mlir.domain.value_sets import holds_all
-from fuser_mlir.rewrites.presegment.cast_chains import can_skip
+from fuser_mlir.rewrites.presegment.fold_cast_chains import can_skip
 
 
 def rounded(value, dtype):

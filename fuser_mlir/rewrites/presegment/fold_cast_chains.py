@@ -80,7 +80,7 @@ def _widens(cast: CastOp) -> bool:
 
 
 @dataclass(frozen=True)
-class CastChainsPass(RulesPass):
+class FoldCastChainsPass(RulesPass):
     """Fold casts that change no value, also across squeezes, reshapes and copies."""
 
     name = "fold-cast-chains"

@@ -3,7 +3,7 @@
     m = max(x)                         m, s = max_sum_exp(x)
     s = sum(exp(x - broadcast(m)))  ->
 
-The second reduction no longer waits for the first, so a row is read once and the threads meet once.
+The second reduction does not wait for the first, so a row is read once and the threads meet once.
 """
 
 import math
@@ -69,7 +69,7 @@ def _unbroadcast(value: SSAValue, reduction: ReduceOp, reduced: set[int]) -> obj
 
 
 @dataclass(frozen=True)
-class OnePassSoftmaxPass(RulesPass):
+class FuseMaxSumExpPass(RulesPass):
     """Turn a max and the sum of exp(x - max) into one tuple reduction."""
 
     name = "fuse-max-sum-exp"

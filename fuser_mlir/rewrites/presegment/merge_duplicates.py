@@ -16,7 +16,7 @@ _COMMUTATIVE = {"fuser.add", "fuser.mul"}
 
 
 @dataclass(frozen=True)
-class CommonSubexpressionsPass(ModulePass):
+class MergeDuplicatesPass(ModulePass):
     """Compute equal tensors once, and drop those that no output needs."""
 
     name = "merge-duplicates"

@@ -1,6 +1,5 @@
-"""Scatter, and the embedding lookup."""
+"""The embedding lookup, with its optional bound on the norm of each row."""
 
-from fuser_mlir.dialects.fuser import ScatterOp
 from fuser_mlir.errors import FuserError
 from fuser_mlir.frontend.ops.elementwise import (
     abs_,
@@ -11,7 +10,7 @@ from fuser_mlir.frontend.ops.elementwise import (
     gt,
     mul,
     ne,
-    table_op,
+    pow_,
     where,
 )
 from fuser_mlir.frontend.ops.indexing import take_along_axis
@@ -23,22 +22,7 @@ from fuser_mlir.frontend.values import (
     Operand,
     TensorView,
     as_tensor,
-    as_val,
-    axis_of,
-    emit,
-    ir_value,
 )
-
-_pow = table_op("pow")
-
-
-@reports_errors
-def scatter(arg: TensorView, index: TensorView, src: Operand, dim: int) -> TensorView:
-    """A copy of `arg` with `src` written at `index` along `dim`. Of duplicates the last wins."""
-    axis, values = axis_of(dim, as_tensor(arg).ndim), as_val(src)
-    operands = [ir_value(arg), ir_value(as_tensor(index))]
-    operands.append(ir_value(values, None if values.is_tensor() else arg.dtype))
-    return emit(ScatterOp.make(operands, axis=axis), arg.dtype)
 
 
 @reports_errors
@@ -69,7 +53,7 @@ def embedding_fwd(
 def _norm(rows: TensorView, order: Operand | None) -> TensorView:
     """The p-norm of each row, where p may be known only at run time."""
     p, sizes = cast(2.0 if order is None else order, rows.dtype), abs_(rows)
-    usual = _pow(sum_(_pow(sizes, p), [-1], keepdim=True), div(cast(1.0, rows.dtype), p))
+    usual = pow_(sum_(pow_(sizes, p), [-1], keepdim=True), div(cast(1.0, rows.dtype), p))
     if order is None:
         return usual
     nonzero = sum_(cast(ne(sizes, 0.0), rows.dtype), [-1], keepdim=True)

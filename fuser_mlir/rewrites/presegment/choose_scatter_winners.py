@@ -82,7 +82,7 @@ def _resized_values(op: ScatterOp, rewrite: Rewrite) -> SSAValue:
 
 
 @dataclass(frozen=True)
-class ScatterWinnersPass(RulesPass):
+class ChooseScatterWinnersPass(RulesPass):
     """Express each plain scatter as one that finds the last index for each place, and a gather."""
 
     name = "choose-scatter-winners"

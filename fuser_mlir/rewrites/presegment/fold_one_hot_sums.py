@@ -71,7 +71,7 @@ def _is_zero(value: SSAValue) -> bool:
 
 
 @dataclass(frozen=True)
-class OneHotSumsPass(RulesPass):
+class FoldOneHotSumsPass(RulesPass):
     """Replace the sum of a row that is zero but for one place by the value there."""
 
     name = "fold-one-hot-sums"

@@ -65,7 +65,7 @@ def _cast(value: SSAValue, dtype: DType, rewrite: Rewrite) -> SSAValue:
 
 
 @dataclass(frozen=True)
-class TrivialContractionsPass(RulesPass):
+class SimplifyContractionsPass(RulesPass):
     """Replace a matmul or linear by a product where K is 1, and by zeros where K is 0."""
 
     name = "simplify-contractions"

@@ -1,0 +1,45 @@
+"""Reads the argument of `fuser-opt --pass`."""
+
+import dataclasses
+import re
+
+from xdsl.passes import ModulePass
+
+from fuser_mlir.errors import FuserError
+from fuser_mlir.pipeline import PASSES
+
+
+def parse_passes(text: str) -> list[ModulePass]:
+    """`name,name{option=value option=value},...`"""
+    item = r"\s*([\w-]+)\s*(?:\{([^{}]*)\})?\s*"
+    if not re.fullmatch(f"{item}(,{item})*", text):
+        raise FuserError(f"malformed pass list {text!r}: expected name,name{{option=value}},...")
+    return [_make_pass(name, options) for name, options in re.findall(item, text)]
+
+
+def _make_pass(name: str, options: str) -> ModulePass:
+    if name not in PASSES:
+        raise FuserError(f"unknown pass {name!r}: fuser-opt --help lists the passes")
+    defaults = {field.name: field.default for field in dataclasses.fields(PASSES[name])}
+    values: dict[str, object] = {}
+    for option in re.sub(r",\s+", ",", options).split():
+        key, _, value = option.partition("=")
+        if key not in defaults:
+            raise FuserError(
+                f"{name} has no option {key!r}: it takes {', '.join(defaults) or 'none'}"
+            )
+        values[key] = _option_value(value, defaults[key], f"the option {key} of {name}")
+    return PASSES[name](**values)
+
+
+def _option_value(text: str, default: object, subject: str) -> object:
+    """An option has the type of its default."""
+    if isinstance(default, bool):
+        if text not in ("true", "false"):
+            raise FuserError(f"{subject} is true or false, not {text!r}")
+        return text == "true"
+    if isinstance(default, int):
+        if not re.fullmatch("[0-9]{1,9}", text):
+            raise FuserError(f"{subject} is a whole number, not {text!r}")
+        return int(text)
+    return text.strip('"')
