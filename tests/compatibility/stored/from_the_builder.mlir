@@ -1,0 +1,51 @@
+builtin.module attributes {fuser.sizes = #fuser.bindings<[s0_0 = 3, s2_0 = 5]>} {
+  func.func @fusion(%t0: !fuser.tv<[s0_0, 8], bf16>, %t1: !fuser.tv<[8, 8], f32> {fuser.domain = #fuser.domain<allocation [d1, d0], contiguity [f, f]>}, %t2: !fuser.tv<[s2_0], i32>, %t3: !fuser.scalar<f64>, %t4: !fuser.tv<[8], f32>) -> (!fuser.tv<[sym s0_0, 2, 4], f16>, !fuser.tv<[s2_0, 8], f32>, !fuser.tv<[8, 8], f32>) {
+    %t5 = fuser.cast %t0 : !fuser.tv<[s0_0, 8], f32>
+    %t6, %t7, %t8 = fuser.reduce welford %t5 : !fuser.tv<[s0_0, red 8], f32>, !fuser.tv<[s0_0, red 8], f32>, !fuser.tv<[s0_0, red 8], f32>
+    %t9 = fuser.constant 8.0 : !fuser.tv<[], f32>
+    %t10 = fuser.div %t7, %t9 : !fuser.tv<[s0_0], f32>
+    %t11 = fuser.broadcast %t10 axes [1] : !fuser.tv<[s0_0, 1], f32>
+    %t12 = fuser.broadcast %t6 axes [1] : !fuser.tv<[s0_0, 1], f32>
+    %t13 = fuser.cast %t0 : !fuser.tv<[s0_0, 8], f32>
+    %t14 = fuser.sub %t13, %t12 : !fuser.tv<[s0_0, 8], f32>
+    %t15 = fuser.cast %t3 : !fuser.tv<[], f32>
+    %t16 = fuser.add %t11, %t15 : !fuser.tv<[s0_0, 1], f32>
+    %t17 = fuser.rsqrt %t16 : !fuser.tv<[s0_0, 1], f32>
+    %t18 = fuser.mul %t14, %t17 : !fuser.tv<[s0_0, 8], f32>
+    %t19 = fuser.slice %t18 start [0, 0] stop [s0_0, 2] : !fuser.tv<[s0_0, 2], f32>
+    %t20 = fuser.matmul %t18, %t1 : !fuser.tv<[s0_0, 8, red 8], f32>
+    %t21 = fuser.scan add %t20 axis 1 : !fuser.tv<[s0_0, 8], f32>
+    %t22 = fuser.slice %t21 start [0, 4] stop [s0_0, 8] : !fuser.tv<[s0_0, 4], f32>
+    %t23 = fuser.cat %t19, %t22 axis 1 : !fuser.tv<[s0_0, 6], f32>
+    %t24 = fuser.constant 0.0 : !fuser.tv<[], f32>
+    %t25 = fuser.pad %t23, %t24 before [0, 1] after [0, 1] : !fuser.tv<[s0_0, 8], f32>
+    %t26 = fuser.reshape %t25 : !fuser.tv<[sym s0_0, 2, 4], f32>
+    %t27 = fuser.cast %t26 : !fuser.tv<[sym s0_0, 2, 4], f16>
+    %t28 = fuser.permute %t1 order [1, 0] : !fuser.tv<[8, 8], f32>
+    %t29 = fuser.broadcast %t2 axes [1] : !fuser.tv<[s2_0, 1], i32>
+    %t30 = fuser.gather %t28, %t29 axis 0 : !fuser.tv<[s2_0, 8], f32>
+    %t31 = fuser.argsort %t1 axis 1 : !fuser.tv<[8, 8], i64>
+    %t32 = fuser.slice %t31 start [0, 0] stop [8, 1] : !fuser.tv<[8, 1], i64>
+    %t33 = fuser.constant 0.0 : !fuser.tv<[], f32>
+    %t34 = fuser.scatter %t1, %t32, %t33 axis 1 : !fuser.tv<[8, 8], f32>
+    %t35 = fuser.constant 1 : !fuser.tv<[], i64>
+    %t36 = fuser.constant 2 : !fuser.tv<[], i64>
+    %t37 = fuser.random_bits %t35, %t36 word 0 words 1 : !fuser.tv<[8], i32>
+    %t38 = fuser.constant 16777215 : !fuser.tv<[], i32>
+    %t39 = fuser.bitwise_and %t37, %t38 : !fuser.tv<[8], i32>
+    %t40 = fuser.cast %t39 : !fuser.tv<[8], f32>
+    %t41 = fuser.constant 5.960464477539063e-08 : !fuser.tv<[], f32>
+    %t42 = fuser.mul %t40, %t41 : !fuser.tv<[8], f32>
+    %t43 = fuser.constant 1.0 : !fuser.tv<[], f32>
+    %t44 = fuser.mul %t42, %t43 : !fuser.tv<[8], f32>
+    %t45 = fuser.constant 0.0 : !fuser.tv<[], f32>
+    %t46 = fuser.add %t44, %t45 : !fuser.tv<[8], f32>
+    %t47 = fuser.constant 1.0 : !fuser.tv<[], f32>
+    %t48 = fuser.eq %t46, %t47 : !fuser.tv<[8], i1>
+    %t49 = fuser.constant 0.0 : !fuser.tv<[], f32>
+    %t50 = fuser.where %t48, %t49, %t46 : !fuser.tv<[8], f32>
+    %t51 = fuser.add %t4, %t50 : !fuser.tv<[8], f32>
+    %t52 = fuser.update %t51, %t4 : !fuser.tv<[8], f32>
+    func.return %t27, %t30, %t34 : !fuser.tv<[sym s0_0, 2, 4], f16>, !fuser.tv<[s2_0, 8], f32>, !fuser.tv<[8, 8], f32>
+  }
+}
