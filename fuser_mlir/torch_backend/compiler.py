@@ -9,6 +9,7 @@ from typing import Any
 from torch._dynamo.backends.common import aot_autograd
 from torch._functorch import config
 from torch._functorch.partitioners import min_cut_rematerialization_partition
+from torch._guards import TracingContext
 from torch.fx import Graph, GraphModule
 
 from fuser_mlir.errors import FuserError
@@ -22,7 +23,7 @@ from fuser_mlir.torch_backend.regions import plan_steps
 from fuser_mlir.torch_backend.report import Report, summarize
 from fuser_mlir.torch_backend.rounding import keep_compared
 from fuser_mlir.torch_backend.seeds import add_seeds
-from fuser_mlir.torch_backend.simplify import simplify
+from fuser_mlir.torch_backend.simplify import keep_snapshots, simplify
 from fuser_mlir.torch_backend.structure import structure_of
 from fuser_mlir.torch_backend.support import refusals
 from fuser_mlir.torch_backend.symbols import bind_symbols
@@ -71,6 +72,7 @@ def _read_options(options: Mapping[str, Any], mode: str | None) -> _Options:
 
 
 def _partition(joint: GraphModule, inputs: Any, **settings: Any) -> tuple[GraphModule, GraphModule]:
+    keep_snapshots(joint.graph)
     simplify(joint.graph)
     sum_padded_columns(joint.graph)
     keep_compared(joint.graph)
@@ -82,6 +84,8 @@ def _partition(joint: GraphModule, inputs: Any, **settings: Any) -> tuple[GraphM
 def _compile(
     kind: str, options: _Options, module: GraphModule, example_inputs: Sequence[Any]
 ) -> Callable[..., Any]:
+    if kind == "forward":
+        _decline_donated_buffers()
     graph = Graph()  # a copy, since torch keeps the backward graph
     graph.output(graph.graph_copy(module.graph, {}))
     if kind == "inference":
@@ -109,6 +113,13 @@ def _compile(
     if options.report is not None:
         options.report.graphs.append(summarize(kind, list(calls.values()), refused, host.code))
     return _boxed(host.forward)
+
+
+def _decline_donated_buffers() -> None:
+    """No fusion overwrites a saved tensor, so torch need not forbid `retain_graph`."""
+    context = TracingContext.try_get()
+    if context and context.fw_metadata and context.fw_metadata.bw_donated_idxs:
+        context.fw_metadata.bw_donated_idxs.clear()
 
 
 def _boxed(function: Callable[[list[Any]], Any]) -> Callable[..., Any]:

@@ -1,5 +1,6 @@
 """A region at run time: a function from torch's tensors to torch's tensors."""
 
+import operator
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -32,11 +33,22 @@ class FusedCall:
         executor = self._executor
         try:
             return executor.run(inputs)
-        except FuserError:
-            self._executor = other = self._executor_of(self._define(inputs))
-            if other is executor:
-                raise
-        return other.run(inputs)
+        except FuserError as error:
+            refusal = error
+        try:
+            return self._run_otherwise(inputs, executor, refusal)
+        except FuserError as error:
+            error.location = error.location or self.region.source
+            raise
+
+    def _run_otherwise(
+        self, inputs: Sequence[Any], tried: Executor, refusal: FuserError
+    ) -> list[torch.Tensor]:
+        plain = list(map(_in_memory, inputs))
+        self._executor = executor = self._executor_of(self._define(plain))
+        if executor is tried and all(map(operator.is_, plain, inputs)):
+            raise refusal
+        return executor.run(plain)
 
     def compilation(self) -> Callable[[], object]:
         """A job for another thread, which compiles for the traced sizes on the region's GPU."""
@@ -61,6 +73,15 @@ class FusedCall:
     @staticmethod
     def _executor_of(definition: FusionDefinition) -> Executor:
         return definition._compiled()._executor
+
+
+def _in_memory(value: Any) -> Any:
+    """Autograd passes on gradients that are zero without any storage, or lazily negated."""
+    if not isinstance(value, torch.Tensor):
+        return value
+    if value._is_zerotensor():
+        return torch.zeros(value.shape, dtype=value.dtype, device=value.device)
+    return value.resolve_neg()
 
 
 def _make_up(value: Any) -> Any:

@@ -43,12 +43,17 @@ def host_function(
 
     def copy(node: Node) -> Node:
         """A view is taken where it is first needed."""
-        if node not in copies:
-            op, target = node.op, node.target
+        stack = [node]
+        while node not in copies:
+            last = stack[-1]
+            if missing := next((each for each in last.all_input_nodes if each not in copies), None):
+                stack.append(missing)
+                continue
+            op, target = last.op, last.target
             if target in _METHODS:
                 op, target = "call_method", _METHODS[target]
-            args, kwargs = map_arg(node.args, copy), map_arg(node.kwargs, copy)
-            copies[node] = graph.create_node(op, target, args, kwargs, node.name)
+            args, kwargs = map_arg((last.args, last.kwargs), copies.__getitem__)
+            copies[stack.pop()] = graph.create_node(op, target, args, kwargs, last.name)
         return copies[node]
 
     for at, step in enumerate(steps):

@@ -3,11 +3,13 @@
 import operator
 import os
 import re
+from collections.abc import Iterator
 from typing import Any
 
 import torch
 from torch._ops import OpOverload
 from torch.fx import Node
+from torch.fx.node import map_arg
 
 from fuser_mlir.errors import Location
 
@@ -73,6 +75,16 @@ def storage_of(node: Node) -> Node:
     return node
 
 
+def readers(node: Node) -> Iterator[Node]:
+    """The users of a value and of its views."""
+    stack = [node]
+    while stack:
+        for user in stack.pop().users:
+            yield user
+            if is_view(user):
+                stack.append(user)
+
+
 def write_view(target: torch.Tensor, source: torch.Tensor, view: Any, *where: Any) -> torch.Tensor:
     """An op that ATen lacks: it returns the whole target, so that its later readers follow it."""
     view(target, *where).copy_(source)
@@ -84,8 +96,31 @@ def is_mutation(node: Node) -> bool:
     return target is write_view or (isinstance(target, OpOverload) and target._schema.is_mutable)
 
 
+def written(node: Node) -> list[Node]:
+    """The arguments that a call overwrites."""
+    if not is_mutation(node):
+        return []
+    if not isinstance(node.target, OpOverload):
+        return [operand(node)]
+    found: list[Node] = []
+    for at, formal in enumerate(node.target._schema.arguments):
+        if formal.alias_info and formal.alias_info.is_write:
+            map_arg(
+                node.args[at] if at < len(node.args) else node.kwargs.get(formal.name), found.append
+            )
+    return found
+
+
+def does_work(node: Node) -> bool:
+    """Whether a call runs a kernel, unlike a view or arithmetic on sizes."""
+    return bool(tensors(node)) and not is_view(node) and node.target is not operator.getitem
+
+
 def op_name(node: Node) -> str:
+    """That of a custom op that writes in place is in the first argument of a wrapper."""
     target = node.target
+    if getattr(target, "__name__", "").startswith("auto_functionalized"):
+        target = node.args[0]
     return str(target) if isinstance(target, OpOverload) else getattr(target, "__name__", "")
 
 

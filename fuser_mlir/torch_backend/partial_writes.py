@@ -5,12 +5,10 @@ A cache of keys and values gains one row for each token, and that must not cost 
     new = index_put(cache, rows, values); copy_(cache, new)  ->  index_put_(cache, rows, values)
 """
 
-from collections.abc import Iterator
-
 from torch.fx import Graph, Node
 from torch.fx.node import map_arg
 
-from fuser_mlir.torch_backend.nodes import aten, is_view, operand, storage_of, write_view
+from fuser_mlir.torch_backend.nodes import aten, operand, readers, storage_of, write_view
 
 _IN_PLACE = {
     aten.index_put.default: aten.index_put_.default,
@@ -37,7 +35,7 @@ def write_parts_in_place(graph: Graph) -> None:
             or operand(new) is not target
             or new in returned
             or any(storage_of(each) is target for each in _later_arguments(new))
-            or any(position[n] > position[new] for n in _readers(target) if n is not copy)
+            or any(position[n] > position[new] for n in readers(target) if n is not copy)
         ):
             continue
         if new.target in _IN_PLACE:
@@ -53,9 +51,3 @@ def _later_arguments(node: Node) -> list[Node]:
     found: list[Node] = []
     map_arg((node.args[1:], node.kwargs), found.append)
     return found
-
-
-def _readers(node: Node) -> Iterator[Node]:
-    for user in node.users:
-        yield user
-        yield from _readers(user) if is_view(user) else ()

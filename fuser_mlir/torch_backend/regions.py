@@ -3,21 +3,29 @@
 A *root* is a value that must be in memory: torch reads it, or the graph returns it. A fusion starts
 from the first root that is needed, and takes along each root that is ready and shares a large value
 with it. Views cost nothing in torch, so a fusion holds only those that lie within it.
+
+Two rules bound the memory that this costs. A root is taken along only a few of torch's calls ahead
+of its place, and a value that keeps much larger ones alive becomes a root.
 """
 
+import math
+from bisect import bisect_left
 from collections.abc import Container, Iterable, Iterator, Mapping
 
 from torch.fx import Graph, Node
 
 from fuser_mlir.torch_backend.nodes import (
     aten,
+    does_work,
     elements,
     is_mutation,
     is_view,
     nbytes,
     operand,
+    readers,
     storage_of,
     tensors,
+    written,
 )
 from fuser_mlir.torch_backend.rules import RULES, Kind
 from fuser_mlir.torch_backend.symbols import is_size, size_expr, symbols_of
@@ -26,6 +34,10 @@ from fuser_mlir.torch_backend.translation import Region
 Step = Node | Region
 
 _MAX_RECOMPUTED = 16
+_LOOKAHEAD = 4
+"""In calls of torch. With no limit, layers that share a mask would all be recomputed at once."""
+_MAX_HELD = 4
+"""A value is computed at once if it keeps this many times its size alive, as a running sum does."""
 
 
 def plan_steps(graph: Graph, refused: Container[Node], symbols: Mapping[str, Node]) -> list[Step]:
@@ -50,25 +62,33 @@ class _Planner:
         for node, at in self.position.items():
             waits = (self.earliest[each] for each in _operands(node))
             self.earliest[node] = max(waits, default=-1) if node in self.fusible else at
+        self.calls = [at for n, at in self.position.items() if n in refused and does_work(n)]
         self.updates = [node for node in graph.nodes if node in self.pending and is_mutation(node)]
         self.overwritten = {storage_of(operand(node)) for node in self.updates}
+        self.returned = set(map(self._base, graph.output_node().all_input_nodes))
         self.roots = {
             self._base(each)
             for node in graph.nodes
             if node not in self.fusible
             for each in node.all_input_nodes
-        }.union(*(self._read_before(n) for n in graph.nodes if n in refused and is_mutation(n)))
+        }.union(*(self._read_before(n) for n in graph.nodes if n in refused))
 
     def steps(self) -> Iterator[Step]:
         *body, output = self.position
-        is_last = {self._base(node) for node in output.all_input_nodes}.difference(self.updates)
+        passed: list[Node] = []
         for now, node in enumerate(body):
             if node not in self.fusible:
                 needed = [*map(self._base, node.all_input_nodes), *self._read_before(node)]
                 yield from self._compute(sorted(needed, key=self.position.__getitem__), now)
+                if does_work(node):
+                    self.roots.update(costly := [n for n in passed if self._holds_much(n, now)])
+                    yield from self._compute(costly, now)
+                    passed.clear()
                 yield node
-            elif node in is_last:
+            elif node in self.returned and not is_mutation(node):
                 yield from self._compute([node], now)
+            else:
+                passed.append(node)
         self.roots.update(self.updates)
         yield from self._compute(self.updates, len(body))
         yield output
@@ -84,23 +104,40 @@ class _Planner:
         return node
 
     def _readers(self, node: Node) -> Iterator[Node]:
-        """The users of a value and of its views."""
-        for user in node.users:
-            yield from self._readers(user) if is_view(user) else ()
-            yield from () if user in self.fusible and is_view(user) else [user]
+        return (user for user in readers(node) if not (user in self.fusible and is_view(user)))
+
+    def _is_read_from(self, value: Node, now: int) -> bool:
+        """Whether the call at this position reads a value, or anything later still has to."""
+        return any(
+            self.position[reader] >= now and (reader in self.pending or reader not in self.fusible)
+            for reader in self._readers(value)
+        )
+
+    def _holds_much(self, node: Node, now: int) -> bool:
+        if node not in self.pending or _is_tuple(node) or not self._is_read_from(node, now):
+            return False
+        cone = self._cone(node)
+        sources = {storage_of(each) for member in cone for each in _operands(member)} - cone
+        held = (s for s in sources if s.op == "call_function" and not self._is_read_from(s, now))
+        return sum(map(nbytes, held)) >= _MAX_HELD * nbytes(node) > 0
 
     def _read_before(self, mutation: Node) -> set[Node]:
-        """For a mutation in torch, the values that come from the old contents and outlive it."""
-        if not is_mutation(mutation):
-            return set()
+        """For a mutation in torch, the values that come from the old contents and outlive it.
+
+        The fusions' own updates come last, so what they write outlives it too.
+        """
         now, found = self.position[mutation], set[Node]()
-        stack = [storage_of(each) for each in mutation.all_input_nodes]
+        stack = list(map(storage_of, written(mutation)))
         while stack:
             for reader in self._readers(stack.pop()):
                 if reader in self.fusible and self.position[reader] < now and reader not in found:
                     found.add(reader)
                     stack.append(reader)
-        return {n for n in found if any(self.position[r] > now for r in self._readers(n))}
+        return {
+            node
+            for node in found
+            if any(self.position[r] > now or is_mutation(r) for r in self._readers(node))
+        }
 
     def _cone(self, root: Node, known: Container[Node] = ()) -> set[Node]:
         """The pending nodes that a root is computed from, and all results of their tuples."""
@@ -115,29 +152,38 @@ class _Planner:
 
     def _grow(self, root: Node, now: int) -> set[Node]:
         members, tried, roots = set[Node](), set[Node](), [root]
+        searched: dict[Node, float] = {}
         while roots:
             cone = self._cone(roots.pop(), members)
             members |= cone
             shared = cone.union(*(map(storage_of, _operands(node)) for node in cone)) - tried
             tried |= shared
-            roots += (found for value in shared for found in self._roots_after(value, now))
+            for value in sorted(shared, key=elements, reverse=True):
+                roots += self._roots_after(value, now, searched)
         return members
 
-    def _roots_after(self, value: Node, now: int) -> Iterator[Node]:
+    def _roots_after(self, value: Node, now: int, searched: dict[Node, float]) -> Iterator[Node]:
         """The roots that are ready and that come from a value without much outgrowing it.
 
         Whatever reads an input must go along with that input's update, whatever its size.
+        `searched` has the largest limit on sizes under which each node was visited.
         """
         is_urgent = value in self.overwritten and now == len(self.position) - 1
-        limit, seen, stack = 2 * elements(value), set[Node](), [value]
+        limit, stack = math.inf if is_urgent else 2 * elements(value), [value]
         while stack and tensors(value):
             for reader in self._readers(stack.pop()):
-                if reader in self.pending and reader not in seen and self.earliest[reader] < now:
-                    seen.add(reader)
-                    if is_urgent or elements(reader) <= limit:
+                is_ready = reader in self.pending and self.earliest[reader] < now
+                if is_ready and searched.get(reader, -1) < limit:
+                    searched[reader] = limit
+                    if elements(reader) <= limit:
                         stack.append(reader)
-                        if reader in self.roots and (reader not in self.updates or is_urgent):
+                        if reader in self.roots and (is_urgent or self._is_due(reader, now)):
                             yield reader
+
+    def _is_due(self, root: Node, now: int) -> bool:
+        """What the graph returns stays in memory to its end anyway, so it may come early."""
+        ahead = bisect_left(self.calls, self.position[root]) - bisect_left(self.calls, now)
+        return not is_mutation(root) and (root in self.returned or ahead <= _LOOKAHEAD)
 
     def _region(self, members: set[Node]) -> Region:
         ordered = sorted(members, key=self.position.__getitem__)

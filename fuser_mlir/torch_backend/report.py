@@ -6,11 +6,11 @@ from dataclasses import dataclass, field
 
 from torch.fx import Node
 
-from fuser_mlir.errors import Location
+from fuser_mlir.errors import FuserError, Location
 from fuser_mlir.explanation import Explanation
 from fuser_mlir.frontend.definition import FusionDefinition
 from fuser_mlir.torch_backend.fused_call import FusedCall
-from fuser_mlir.torch_backend.nodes import is_view, op_name, source_of, tensors
+from fuser_mlir.torch_backend.nodes import does_work, op_name, source_of
 
 
 @dataclass(frozen=True)
@@ -21,15 +21,24 @@ class Fused:
     calls: int
     ops: tuple[str, ...]
     source: Location | None
-    _call: FusedCall = field(repr=False)
+    _call: FusedCall | None = field(repr=False)
 
     @property
     def definition(self) -> FusionDefinition:
-        return self._call.definition
+        return self._live_call().definition
 
     def explain(self) -> Explanation:
         """For made-up inputs of the sizes that were traced."""
-        return self.definition.explain(self._call.made_up_inputs())
+        return self.definition.explain(self._live_call().made_up_inputs())
+
+    def __reduce__(self) -> tuple[object, ...]:
+        """A compiled model is pickled with its options, and a traced graph cannot be."""
+        return Fused, (self.name, self.calls, self.ops, self.source, None)
+
+    def _live_call(self) -> FusedCall:
+        if self._call is None:
+            raise FuserError(f"{self.name} has no definition, since its report was pickled")
+        return self._call
 
 
 @dataclass(frozen=True)
@@ -59,6 +68,10 @@ class Report:
 
     graphs: list[CompiledGraph] = field(default_factory=list)
 
+    def __deepcopy__(self, memo: object) -> "Report":
+        """The copies of a compiled model go on writing to the one report."""
+        return self
+
     def __repr__(self) -> str:
         return "\n\n".join(map(_text, self.graphs)) or "No graph has been compiled yet."
 
@@ -68,19 +81,13 @@ def summarize(
 ) -> CompiledGraph:
     fusions: list[Fused] = []
     for call, count in Counter(calls).items():
-        nodes = list(filter(_does_work, call.region.nodes))
-        source = next(filter(None, map(source_of, reversed(nodes))), None)
-        names = tuple(map(op_name, nodes))
-        fusions.append(Fused(call.__name__, count, names, source, call))
+        names = tuple(map(op_name, filter(does_work, call.region.nodes)))
+        fusions.append(Fused(call.__name__, count, names, call.region.source, call))
     groups: dict[tuple[str, str], list[Node]] = {}
-    for node in filter(_does_work, refused):
+    for node in filter(does_work, refused):
         groups.setdefault((op_name(node), refused[node]), []).append(node)
     left = [Left(op, len(nodes), why, source_of(nodes[0])) for (op, why), nodes in groups.items()]
     return CompiledGraph(kind, fusions, left, code)
-
-
-def _does_work(node: Node) -> bool:
-    return bool(tensors(node)) and not is_view(node) and op_name(node) != "getitem"
 
 
 def _text(graph: CompiledGraph) -> str:

@@ -5,6 +5,7 @@ torch has such a pass too, but it takes a second to load all of Inductor.
 
 import operator
 from collections.abc import Container, Hashable
+from typing import Any
 
 import torch
 from torch._ops import OpOverload
@@ -14,6 +15,7 @@ from torch.fx.experimental.symbolic_shapes import (
     statically_known_true,
     sym_eq,
 )
+from torch.utils.checkpoint import CheckpointPolicy
 
 from fuser_mlir.torch_backend.nodes import (
     aten,
@@ -30,12 +32,29 @@ from fuser_mlir.torch_backend.symbols import is_size
 _RESHAPES = (aten.view.default, aten._unsafe_view.default)
 _VIEWS = (*_RESHAPES, aten.alias.default, aten.expand.default, aten.permute.default)
 _COPIES = (aten.clone.default, aten._to_copy.default)
+_READ_STORAGE = (
+    aten.as_strided.default,
+    aten.as_strided_copy.default,
+    aten.as_strided_scatter.default,
+    aten.view.dtype,
+    aten.view_as_complex.default,
+)
+
+
+def keep_snapshots(joint: Graph) -> None:
+    """Has the backward pass read a model's own copy of an input, which may change by then."""
+    for node in joint.find_nodes(op="call_function", target=aten.clone.default):
+        is_forward = node.meta.get("partitioner_tag") != "is_backward"
+        is_explicit = node.kwargs.get("memory_format") in (None, torch.preserve_format)
+        if is_forward and is_explicit and storage_of(operand(node)).op == "placeholder":
+            node.meta.setdefault("recompute", CheckpointPolicy.MUST_SAVE)
 
 
 def simplify(graph: Graph) -> None:
     returned = graph.output_node().all_input_nodes
     mutated = (each for node in graph.nodes if is_mutation(node) for each in node.all_input_nodes)
-    observed = set(map(storage_of, [*returned, *mutated]))
+    reinterpreted = (operand(node) for node in graph.nodes if node.target in _READ_STORAGE)
+    observed = set(map(storage_of, [*returned, *mutated, *reinterpreted]))
     known: dict[Hashable, Node] = {}
     for node in list(graph.nodes):
         if is_mutation(node):
@@ -61,7 +80,7 @@ def _skip_inner_view(node: Node) -> None:
 
 
 def _changes_nothing(node: Node, observed: Container[Node]) -> bool:
-    """A copy matters if the caller sees its storage, or if its source is overwritten."""
+    """A copy matters if the caller or an op sees its storage, or if its source is overwritten."""
     if node.target not in (*_VIEWS, *_COPIES) or "recompute" in node.meta:
         return False
     if node.target in _COPIES and (node in observed or storage_of(operand(node)) in observed):
@@ -73,8 +92,12 @@ def _changes_nothing(node: Node, observed: Container[Node]) -> bool:
         and (new.dtype, new.device, new.ndim) == (old.dtype, old.device, old.ndim)
         and new.layout is old.layout is torch.strided
         and (new.is_neg(), new.is_conj()) == (old.is_neg(), old.is_conj())
-        and statically_known_true(sym_eq((*new.shape, *new.stride()), (*old.shape, *old.stride())))
+        and statically_known_true(sym_eq(_placement(new), _placement(old)))
     )
+
+
+def _placement(tensor: torch.Tensor) -> tuple[Any, ...]:
+    return *tensor.shape, *tensor.stride(), tensor.storage_offset()
 
 
 def _value_key(node: Node, observed: Container[Node]) -> Hashable:

@@ -17,7 +17,7 @@ from fuser_mlir.dialects.fuser import (
     type_of,
 )
 from fuser_mlir.domain.dtypes import DType
-from fuser_mlir.errors import FuserError
+from fuser_mlir.errors import FuserError, Location
 from fuser_mlir.frontend import ops
 from fuser_mlir.frontend.data_type import DataType, storage
 from fuser_mlir.frontend.definition import FusionDefinition
@@ -32,7 +32,15 @@ from fuser_mlir.frontend.values import (
     shape_of,
     size_value,
 )
-from fuser_mlir.torch_backend.nodes import example, hint, is_mutation, operand, source_of, tensors
+from fuser_mlir.torch_backend.nodes import (
+    does_work,
+    example,
+    hint,
+    is_mutation,
+    operand,
+    source_of,
+    tensors,
+)
 from fuser_mlir.torch_backend.rounding import rounded_nodes
 from fuser_mlir.torch_backend.rules import DATA_TYPES, RULES, Site
 from fuser_mlir.torch_backend.symbols import is_size, size_expr
@@ -50,6 +58,11 @@ class Region(NamedTuple):
     @property
     def device(self) -> torch.device:
         return tensors(self.nodes[-1])[0].device
+
+    @property
+    def source(self) -> Location | None:
+        """The model's line for the last op that has one."""
+        return next(filter(None, map(source_of, filter(does_work, reversed(self.nodes)))), None)
 
 
 Layout = tuple[tuple[bool | None, ...], tuple[int, ...]]
