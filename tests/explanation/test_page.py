@@ -87,6 +87,7 @@ def test_the_trees_show_transforms_and_parallel_types(page, explanation):
     assert {f"split by {vector}", "merge"} <= set(page.texts("text", "joint"))
     assert {"BIDx", "TIDx", "Vectorize"} <= set(page.texts("text", "kind"))
     assert {"root → logical", "logical → loop"} <= set(page.texts("h5"))
+    assert "in registers" in page.texts("p", "note")
 
 
 def test_each_pass_is_listed_and_its_ir_is_whole(page, explanation):

@@ -15,6 +15,7 @@ from fuser_mlir.domain.symbolic import Expr
 from fuser_mlir.domain.tensor_domain import (
     GRID_TYPES,
     LAUNCH_TYPES,
+    MemoryType,
     ParallelType,
     TensorDomain,
 )
@@ -25,6 +26,7 @@ _Sizes = Mapping[str, int]
 _Parallel = Mapping[IterDomain, ParallelType]
 _Point = tuple[float, float]
 _COLUMN, _ROW, _WIDTH, _HEIGHT = 76, 62, 66, 20
+_KEY = "i64 is an ordinary axis of extent 64, r64 a reduced one and b1 a broadcast."
 
 
 def axis_trees(segment: FuncOp, sizes: _Sizes) -> Markup:
@@ -41,7 +43,8 @@ def axis_trees(segment: FuncOp, sizes: _Sizes) -> Markup:
     figures = (tag("figure", tag("figcaption", _names(v)), p) for p, v in pictured.items())
     rows = [tag("div.plain", axes, tag("span", _names(values))) for axes, values in plain.items()]
     note = "Untransformed: inputs, and tensors that are computed where they are read."
-    return joined([tag("div.trees", figures), tag("p.note", note) if rows else None, rows])
+    pictures = [tag("p.note", _KEY), tag("div.trees", figures)]
+    return joined([pictures, tag("p.note", note) if rows else None, rows])
 
 
 def _names(tensors: Sequence[SSAValue]) -> Iterator[Content]:
@@ -67,7 +70,9 @@ def _pictures(tensor: SSAValue, domain: TensorDomain, sizes: _Sizes) -> Iterator
         yield tag("h5", "allocation"), draw(order, {}, sizes)
     if domain.memory:
         stages = f", in {domain.buffers} circular buffers" * (domain.buffers > 1)
-        yield tag("p.note", f"in {domain.memory.value} memory{stages}")
+        is_local = domain.memory is MemoryType.LOCAL  # which CUDA's "local memory" is not
+        place = "registers" if is_local else f"{domain.memory.value} memory"
+        yield tag("p.note", f"in {place}{stages}")
 
 
 def _axis_list(
