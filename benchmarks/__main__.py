@@ -9,6 +9,7 @@ from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 from fnmatch import fnmatch
+from functools import partial
 from itertools import product
 from pathlib import Path
 from typing import Any
@@ -90,22 +91,24 @@ class Run:
                 self.ask(fresh, measures.row_counts)
 
     def measure_model(self, model: str) -> None:
-        """The backends' rounds alternate, since a busy GPU's clock drifts with its heat."""
-        with ExitStack() as end, progress(model, len(models.BACKENDS)) as task:
+        """The backends compile at once. Their rounds alternate, as a busy GPU's clock drifts."""
+        with ExitStack() as end, progress(model, models.ROUNDS) as task:
             workers: dict[str, Worker] = {}
             for backend in models.BACKENDS:
                 folder = end.enter_context(tempfile.TemporaryDirectory(ignore_cleanup_errors=True))
                 workers[backend] = Worker("eager", Path(folder), 5 * self._options.limit)
                 end.callback(workers[backend].stop)
-            rows: dict[str, dict[str, Any]] = {}
-            for backend, worker in workers.items():
-                task.done, task.detail = len(rows), backend
-                rows[backend] = worker.measure(models.first_step, model=model, backend=backend)
-            for _, (backend, row) in product(range(models.ROUNDS), rows.items()):
+
+            def measure(what: Callable[..., measures.Figures], backend: str) -> dict[str, Any]:
+                return workers[backend].measure(what, model=model, backend=backend)
+
+            with ThreadPoolExecutor(len(workers)) as threads:
+                firsts = threads.map(partial(measure, models.first_step), workers)
+                rows = dict(zip(workers, firsts, strict=True))
+            for done, (backend, row) in product(range(models.ROUNDS), rows.items()):
+                task.done = done
                 if "failed" not in row:
-                    more = workers[backend].measure(
-                        models.later_steps, model=model, backend=backend
-                    )
+                    more = measure(models.later_steps, backend)
                     row |= more | {"ms": [*row.get("ms", ()), more.get("ms")]}
         for backend, row in rows.items():
             self.record(system=backend, measure="training", workload=model, **row)
