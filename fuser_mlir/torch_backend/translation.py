@@ -28,6 +28,7 @@ from fuser_mlir.frontend.values import (
     PYTHON_TYPES,
     TensorView,
     Val,
+    as_tensor,
     ir_value,
     shape_of,
     size_value,
@@ -130,7 +131,7 @@ def _conformed(value: Val, node: Node, is_rounded: bool) -> TensorView:
     if not isinstance(value, TensorView):
         value = ops.full(site.shape, value, value.dtype())
     if is_rounded or value.dtype() is not widened(site.dtype):
-        value = ops.cast(value, site.dtype)
+        value = as_tensor(ops.cast(value, site.dtype))
     wanted = tuple(map(size_expr, site.result.shape))
     if len(wanted) != value.ndim or any(
         a != b and a.constant is not None and b.constant is not None
