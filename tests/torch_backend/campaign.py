@@ -89,13 +89,13 @@ def _line(error):
     return " ".join(str(error).split())[:250]
 
 
-def work(options, deadline, share):
+def work(options, share):
     warnings.simplefilter("ignore")
     logging.disable(logging.ERROR)
     torch.set_num_threads(1)
     ops = {name: op for name, op in operators().items() if re.fullmatch(options.ops, name)}
     gc.freeze()  # or each collection walks through torch's table
-    results = []
+    results, deadline = [], time.time() + options.seconds
     for seed in range(options.first, options.first + options.rounds):
         for name in random.Random(seed).sample(sorted(ops), len(ops))[share :: options.processes]:
             if time.time() > deadline:
@@ -133,17 +133,16 @@ def main():
     parser.add_argument("--ops", default=".*", help="a regular expression for whole names")
     parser.add_argument("--first", type=int, default=0, help="the first round, which is its seed")
     parser.add_argument("--rounds", type=int, default=20)
-    parser.add_argument("--seconds", type=float, default=600, help="no sample starts after this")
+    parser.add_argument("--seconds", type=float, default=600, help="counted after the imports")
     parser.add_argument("--processes", type=int, default=1)
     parser.add_argument("--covered", action="store_true", help="skip ops that have no translation")
     parser.add_argument("--explain", action="store_true", help="print the tracebacks of failures")
     options = parser.parse_args()
     os.environ["FUSER_CACHE_DIR"] = ""  # these plans would only crowd the disk cache
-    jobs = [(options, time.time() + options.seconds, at) for at in range(options.processes)]
     if options.processes == 1:
-        return int(summarize(work(*jobs[0])) > 0)
+        return int(summarize(work(options, 0)) > 0)
     with ProcessPoolExecutor(options.processes, multiprocessing.get_context("spawn")) as pool:
-        parts = [pool.submit(work, *job) for job in jobs]
+        parts = [pool.submit(work, options, share) for share in range(options.processes)]
     return int(summarize([each for part in parts for each in part.result()]) > 0)
 
 

@@ -166,16 +166,6 @@ TRANSLATED = [
         lambda: [images(2, 4, 3, 3).detach(), randn(2, 5, 3).transpose(1, 2)],
     ),
     row(
-        "pooling with ties",
-        lambda x: F.max_pool2d(x.relu(), 3, 2, 1, ceil_mode=True, return_indices=True),
-        lambda: [floats(2, 3, 6, 7)],
-    ),
-    row(
-        "average pooling at the edges",
-        lambda x: F.avg_pool2d(x, (3, 2), 2, (1, 0), ceil_mode=True, count_include_pad=False),
-        lambda: [floats(2, 4, 6, 7)],
-    ),
-    row(
         "lists of tensors",
         lambda a, b: (
             torch._foreach_addcmul([a, b], [a, b], torch._foreach_neg([a, b]), [0.5, 2]),
@@ -220,10 +210,6 @@ LEFT = {
     "aten.scatter_add.default": (
         lambda x: x.scatter_add(0, torch.zeros_like(x, dtype=torch.int64), x),
         "it scatters other than one element into each row",
-    ),
-    "aten.max_pool2d_with_indices.default": (
-        lambda x: F.max_pool2d(x[None], 4),
-        "each element would need more than 9 reads",
     ),
 }
 

@@ -7,7 +7,6 @@ from fuser_mlir.torch_backend.rules import (  # noqa: F401
     movement,
     overlays,
     pointwise,
-    pooling,
     random,
     reductions,
     special,
