@@ -14,6 +14,7 @@ from torch.fx import Graph, GraphModule
 
 from fuser_mlir.errors import FuserError
 from fuser_mlir.runtime.collector import without_garbage_collection
+from fuser_mlir.torch_backend.bodies import compile_bodies
 from fuser_mlir.torch_backend.decompositions import decompositions
 from fuser_mlir.torch_backend.fused_call import FusedCall
 from fuser_mlir.torch_backend.host_graph import host_function
@@ -82,18 +83,21 @@ def _partition(joint: GraphModule, inputs: Any, **settings: Any) -> tuple[GraphM
 
 @without_garbage_collection()
 def _compile(
-    kind: str, options: _Options, module: GraphModule, example_inputs: Sequence[Any]
+    kind: str, options: _Options, module: GraphModule, example_inputs: Sequence[Any] = ()
 ) -> Callable[..., Any]:
     if kind == "forward":
         _decline_donated_buffers()
     graph = Graph()  # a copy, since torch keeps the backward graph
     graph.output(graph.graph_copy(module.graph, {}))
-    if kind == "inference":
+    if kind in ("inference", "body"):
         simplify(graph)
+    if kind == "inference":
         write_parts_in_place(graph)
     symbols = bind_symbols(graph)
     refused = refusals(graph, symbols)
     refused |= dict.fromkeys(add_seeds(graph, refused), "it seeds the fusions' random ops")
+    attributes, callers = compile_bodies(module, graph, partial(_compile, "body", options))
+    refused |= dict.fromkeys(callers, "it calls a body, which is compiled by itself")
     steps = plan_steps(graph, refused, symbols)
 
     distinct: dict[object, FusedCall] = {}
@@ -109,7 +113,7 @@ def _compile(
             calls[at] = distinct[key]
     threads.shutdown(wait=False)
 
-    host = host_function(module, graph, steps, calls)
+    host = host_function(attributes, graph, steps, calls)
     if options.report is not None:
         options.report.graphs.append(summarize(kind, list(calls.values()), refused, host.code))
     return _boxed(host.forward)

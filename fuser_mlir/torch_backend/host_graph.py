@@ -23,7 +23,7 @@ _METHODS = {
 
 
 def host_function(
-    module: GraphModule,
+    attributes: dict[str, Any],
     traced: Graph,
     steps: Sequence[Step],
     calls: Mapping[int, Callable[..., Any]],
@@ -67,4 +67,4 @@ def host_function(
                 "call_function", operator.getitem, item, name=node.name
             )
         copies.update({node: copy(operand(node)) for node in step.nodes if is_mutation(node)})
-    return GraphModule(module, graph)
+    return GraphModule(attributes, graph)

@@ -16,6 +16,15 @@ from fuser_mlir.errors import Location
 aten: Any = torch.ops.aten
 prims: Any = torch.ops.prims
 
+READ_STORAGE = (
+    aten.as_strided.default,
+    aten.as_strided_copy.default,
+    aten.as_strided_scatter.default,
+    aten.view.dtype,
+    aten.view_as_complex.default,
+)
+"""The ops that can tell how their first argument lies in its storage."""
+
 _FRAME = re.compile(r'File "(.*)", line (\d+)')
 _TORCH = os.path.dirname(torch.__file__) + os.sep
 

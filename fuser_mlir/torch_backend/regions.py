@@ -27,6 +27,7 @@ from fuser_mlir.torch_backend.nodes import (
     tensors,
     written,
 )
+from fuser_mlir.torch_backend.rounding import is_compared
 from fuser_mlir.torch_backend.rules import RULES, Kind
 from fuser_mlir.torch_backend.symbols import is_size, size_expr, symbols_of
 from fuser_mlir.torch_backend.translation import Region
@@ -205,6 +206,8 @@ class _Planner:
 
     def _is_cheap(self, node: Node, members: set[Node]) -> bool:
         """Whether computing a value again moves fewer bytes than writing and reading it."""
+        if is_compared(node):
+            return False
         cone, sources, stack = set[Node](), set[Node](), [node]
         while stack and len(cone) <= _MAX_RECOMPUTED:
             if RULES[(each := stack.pop()).target].kind in (Kind.COSTLY, Kind.RANDOM):

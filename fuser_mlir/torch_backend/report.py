@@ -54,7 +54,7 @@ class Left:
 @dataclass(frozen=True)
 class CompiledGraph:
     kind: str
-    """`forward`, `backward` or `inference`."""
+    """`forward`, `backward`, `inference`, or `body` for a graph that another one calls."""
     fusions: list[Fused]
     left: list[Left]
     """Views and arithmetic on sizes run no kernel, and are not listed."""

@@ -10,8 +10,10 @@ import torch
 from torch.fx import Graph, Node
 from torch.utils.checkpoint import CheckpointPolicy
 
-from fuser_mlir.torch_backend.nodes import aten, example, storage_of, tensors
+from fuser_mlir.torch_backend.nodes import aten, example, is_view, readers, tensors
 from fuser_mlir.torch_backend.rules import RULES, Kind
+
+_EQUALITIES = (aten.eq.Tensor, aten.ne.Tensor)
 
 
 def rounded_nodes(nodes: Sequence[Node]) -> set[Node]:
@@ -28,16 +30,19 @@ def _decides(node: Node) -> bool:
     return kind is Kind.DECIDES or (gives_integers and kind is not Kind.RANDOM)
 
 
-def keep_compared(joint: Graph) -> None:
-    """Forbids the backward pass to recompute floats that are compared for equality.
+def is_compared(node: Node) -> bool:
+    """Whether a float is compared for equality, so that it must not be computed twice.
 
-    The gradient of a maximum looks for the elements that equal it. Recomputed in another fusion,
-    with other multiply-adds, none might.
+    The gradient of a maximum looks for the elements that equal it. Computed in another fusion, with
+    other roundings and multiply-adds, none might.
     """
-    for target in (aten.eq.Tensor, aten.ne.Tensor):
-        for node in joint.find_nodes(op="call_function", target=target):
-            for source in map(storage_of, node.all_input_nodes):
-                value = example(source)
-                is_float = isinstance(value, torch.Tensor) and value.is_floating_point()
-                if is_float and source.target in RULES and "recompute" not in source.meta:
-                    source.meta["recompute"] = CheckpointPolicy.MUST_SAVE
+    value = example(node)
+    is_float = isinstance(value, torch.Tensor) and value.is_floating_point()
+    return is_float and any(user.target in _EQUALITIES for user in readers(node))
+
+
+def keep_compared(joint: Graph) -> None:
+    """Forbids the backward pass to recompute such floats."""
+    for node in joint.nodes:
+        if node.target in RULES and not is_view(node) and is_compared(node):
+            node.meta.setdefault("recompute", CheckpointPolicy.MUST_SAVE)

@@ -18,6 +18,7 @@ from torch.fx.experimental.symbolic_shapes import (
 from torch.utils.checkpoint import CheckpointPolicy
 
 from fuser_mlir.torch_backend.nodes import (
+    READ_STORAGE,
     aten,
     example,
     is_mutation,
@@ -32,13 +33,6 @@ from fuser_mlir.torch_backend.symbols import is_size
 _RESHAPES = (aten.view.default, aten._unsafe_view.default)
 _VIEWS = (*_RESHAPES, aten.alias.default, aten.expand.default, aten.permute.default)
 _COPIES = (aten.clone.default, aten._to_copy.default)
-_READ_STORAGE = (
-    aten.as_strided.default,
-    aten.as_strided_copy.default,
-    aten.as_strided_scatter.default,
-    aten.view.dtype,
-    aten.view_as_complex.default,
-)
 
 
 def keep_snapshots(joint: Graph) -> None:
@@ -53,7 +47,7 @@ def keep_snapshots(joint: Graph) -> None:
 def simplify(graph: Graph) -> None:
     returned = graph.output_node().all_input_nodes
     mutated = (each for node in graph.nodes if is_mutation(node) for each in node.all_input_nodes)
-    reinterpreted = (operand(node) for node in graph.nodes if node.target in _READ_STORAGE)
+    reinterpreted = (operand(node) for node in graph.nodes if node.target in READ_STORAGE)
     observed = set(map(storage_of, [*returned, *mutated, *reinterpreted]))
     known: dict[Hashable, Node] = {}
     for node in list(graph.nodes):

@@ -10,7 +10,7 @@ from torch.fx.experimental.symbolic_shapes import has_free_unbacked_symbols
 
 from fuser_mlir.errors import FuserError
 from fuser_mlir.torch_backend.nodes import (
-    aten,
+    READ_STORAGE,
     example,
     hint,
     is_mutation,
@@ -30,7 +30,6 @@ _LIBRARY_CALLS = """
     _scaled_grouped_mm convolution _convolution convolution_backward
 """.split()
 _ATTENTION = ("_scaled_dot_product_", "_flash_attention_", "_efficient_attention_")
-_READ_STORAGE = (aten.as_strided.default, aten.as_strided_scatter.default, aten.view.dtype)
 
 
 def refusals(graph: Graph, symbols: Container[str]) -> dict[Node, str]:
@@ -117,8 +116,7 @@ def _shows_storage(node: Node) -> bool:
     """Whether the caller or an op can tell how a result lies in its storage."""
     heirs = [user for user in node.users if user.args and user.args[0] is node]
     return any(user.op == "output" for user in node.users) or any(
-        user.target in _READ_STORAGE
-        or ((is_view(user) or _has_gaps(user)) and _shows_storage(user))
+        user.target in READ_STORAGE or ((is_view(user) or _has_gaps(user)) and _shows_storage(user))
         for user in heirs
     )
 

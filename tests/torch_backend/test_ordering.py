@@ -104,3 +104,14 @@ def test_a_long_chain_of_views():
         return x + 1
 
     torch.testing.assert_close(compiled(tail)[0](x := randn(342)), tail(x))
+
+
+def test_a_maximum_is_found_again_after_a_call_of_torch():
+    def model(x, weight):
+        y = (x * 3.3 + 0.7) * 1.7
+        peak = y.amax(1, keepdim=True)
+        return torch.where(y == peak, peak @ weight, torch.nan)
+
+    torch.manual_seed(0)
+    inputs = randn(32, 2, dtype=torch.bfloat16), randn(1, 2, dtype=torch.bfloat16)
+    assert not compiled(model)[0](*inputs).isnan().all(1).any()

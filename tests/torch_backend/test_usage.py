@@ -102,3 +102,39 @@ def test_a_missing_or_old_torch(module, problem, monkeypatch):
     monkeypatch.setitem(sys.modules, "torch", module)
     with pytest.raises(ImportError, match=f"needs PyTorch 2.11 or .*{problem}"):
         runpy.run_path(torch_backend.__file__)
+
+
+def test_the_branches_of_cond_are_fused_in_both_directions():
+    def model(x):
+        return torch.cond(x.sum() > 0, lambda x: x * x, lambda x: x * 3 + 1, (x,))
+
+    fast, report = compiled(model)
+    for sign in (1, -1):
+        x = (sign * randn(3).abs()).requires_grad_()
+        results = [(y := f(x), torch.autograd.grad(y.sum(), x)) for f in (fast, model)]
+        torch.testing.assert_close(*results)
+    bodies = [graph for graph in report.graphs if graph.kind == "body"]
+    assert len(bodies) == 4 and all(graph.fusions for graph in bodies)
+    assert left_to_torch(report) == {"cond": "it calls a body, which is compiled by itself"}
+
+
+def test_a_nested_region_is_compiled_once():
+    @torch.compiler.nested_compile_region
+    def layer(x):
+        return x * 2 + 1
+
+    fast, report = compiled(lambda x: layer(layer(x)))
+    torch.testing.assert_close(fast(x := randn(3)), 4 * x + 3)
+    assert [(g.kind, len(g.fusions)) for g in report.graphs] == [("body", 1), ("inference", 0)]
+
+
+def test_an_update_with_a_tensor_as_its_factor_is_one_fusion():
+    def update(x, y, factor):
+        x.addcmul_(y, y, value=factor)
+
+    x, y, factor = randn(3), randn(3), randn(())
+    expected = x + factor * y * y
+    fast, report = compiled(update)
+    fast(x, y, factor)
+    torch.testing.assert_close(x, expected)
+    assert not left_to_torch(report)

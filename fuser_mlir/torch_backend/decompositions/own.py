@@ -7,6 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor
 from torch._decomp import decomposition_table
+from torch._inductor import inductor_prims
 from torch._prims_common import suggest_memory_format
 from torch.fx.experimental.symbolic_shapes import statically_known_true
 
@@ -24,6 +25,12 @@ def _decomposes(*targets: Any) -> Callable[[Decomposition], Decomposition]:
         return function
 
     return register
+
+
+@_decomposes(inductor_prims.fma)
+def fma(a: Tensor, b: Tensor, c: Tensor) -> Tensor:
+    """Dynamo turns an optimizer's `addcmul_` and `add_(alpha=)` into this."""
+    return a * b + c
 
 
 @_decomposes(aten.detach.default)
