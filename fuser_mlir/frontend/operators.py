@@ -1,13 +1,18 @@
-"""Python's operators on scalars and tensors. They mean what they mean on NumPy's arrays."""
+"""Python's operators on scalars and tensors.
+
+They mean what they mean on NumPy's arrays, and between scalars what they mean on Python's numbers.
+"""
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any, Self
 
-from fuser_mlir.frontend.data_type import DataType
+from fuser_mlir.domain.dtypes import Category
+from fuser_mlir.frontend.data_type import DataType, category
 
 if TYPE_CHECKING:
-    from fuser_mlir.frontend.values import Operand
+    from fuser_mlir.frontend.values import Operand, Val
 
 
 def _ops() -> Any:
@@ -23,7 +28,7 @@ class Operators:
         return self
 
     def __neg__(self) -> Self:
-        return _ops().neg(self)
+        return _ops().neg(*_counted(self))
 
     def __abs__(self) -> Self:
         return _ops().abs(self)
@@ -44,16 +49,16 @@ class Operators:
         return _ops().ge(self, other)
 
     def __add__(self, other: Operand) -> Any:
-        return _ops().add(self, other)
+        return _ops().add(*_counted(self, other))
 
     def __radd__(self, other: Operand) -> Any:
-        return _ops().add(other, self)
+        return _ops().add(*_counted(other, self))
 
     def __sub__(self, other: Operand) -> Any:
-        return _ops().sub(self, other)
+        return _ops().sub(*_counted(self, other))
 
     def __rsub__(self, other: Operand) -> Any:
-        return _ops().sub(other, self)
+        return _ops().sub(*_counted(other, self))
 
     def __mul__(self, other: Operand) -> Any:
         return _ops().mul(self, other)
@@ -79,11 +84,17 @@ class Operators:
     def __rmod__(self, other: Operand) -> Any:
         return _ops().remainder(other, self)
 
+    def __divmod__(self, other: Operand) -> tuple[Any, Any]:
+        return self // other, self % other
+
+    def __rdivmod__(self, other: Operand) -> tuple[Any, Any]:
+        return self.__rfloordiv__(other), self.__rmod__(other)
+
     def __pow__(self, other: Operand) -> Any:
-        return _ops().pow(self, other)
+        return _power(self, other)
 
     def __rpow__(self, other: Operand) -> Any:
-        return _ops().pow(other, self)
+        return _power(other, self)
 
     def __matmul__(self, other: Operand) -> Any:
         return _ops().matmul(self, other)
@@ -120,6 +131,30 @@ class Operators:
 
     def __rrshift__(self, other: Operand) -> Any:
         return _ops().bitwise_right_shift(other, self)
+
+
+def _scalars(*operands: Any) -> list[Val]:
+    """The operands as handles, or nothing if there is a tensor among them."""
+    from fuser_mlir.frontend.values import as_val  # which is built on this module
+
+    values = list(map(as_val, operands))
+    return [] if any(value.is_tensor() for value in values) else values
+
+
+def _counted(*operands: Any) -> Sequence[Any]:
+    """Truth values count as 0 and 1, as in `(rows > 1) + (columns > 1)`."""
+    if (values := _scalars(*operands)) and all(v.dtype is DataType.Bool for v in values):
+        return [_ops().cast(value, DataType.Int) for value in values]
+    return operands
+
+
+def _power(base: Any, exponent: Any) -> Any:
+    """A negative power of an integer scalar is a float."""
+    values = _scalars(base, exponent)
+    is_whole = values and all(category(value.dtype) <= Category.INTEGER for value in values)
+    if is_whole and isinstance(number := values[1]._number(), int) and number < 0:
+        base = _ops().cast(base, DataType.Double)
+    return _ops().pow(base, exponent)
 
 
 def _floor_divide(a: Any, b: Any) -> Any:

@@ -91,6 +91,17 @@ class Val(Handle, Operators):
     def __float__(self) -> float:
         return float(self._required_number())
 
+    def __round__(self, digits: int | None = None) -> Any:
+        return round(self._required_number(), digits)
+
+    def __str__(self) -> str:
+        return format(self)
+
+    def __format__(self, spec: str) -> str:
+        """In `jit`, as its value if it has one, so that a size can be part of a key."""
+        number = self._number() if _is_traced() else None
+        return format(repr(self) if number is None else number, spec)
+
     def _number(self) -> Number | None:
         """Its value, if that is a constant or follows from the call that `jit` is tracing."""
         example = (recording := OPEN.get()) and recording.example

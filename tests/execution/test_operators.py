@@ -94,3 +94,18 @@ def test_repr_spells_operators_as_ops():
         x = fd.define_tensor([-1, 4])
         fd.add_output(x[1:-1, None, -1] * x.shape[0] // 2)
     assert "fd.ops.select(" in repr(fd)
+
+
+def test_sizes_compute_as_pythons_integers():
+    def scaled(x):
+        n = x.shape[0]
+        powers = [n**-1, 2**-n, 2**n, n ** (n - 4)]
+        counts = [(n > 2) + (n > 1), True + (n > 4), (n > 4) - (n > 1), -(n > 1)]
+        asked = [round(n / 2), round(n / 7, 1), len(f"{n * 3}"), len(str(n)), int(f"{n:03d}")]
+        numbers = [*powers, *counts, *asked, *divmod(n, -2), *divmod(7, n)]
+        return [*(x * number for number in numbers), *divmod(x, 2)]
+
+    fast = jit(scaled)
+    for size in (3, 5):
+        x = np.arange(size, dtype=np.float32)
+        np.testing.assert_allclose(fast(x), scaled(x), rtol=1e-6)
