@@ -34,21 +34,12 @@ class FusedCall:
         try:
             return executor.run(inputs)
         except FuserError as error:
-            refusal = error
-        try:
-            return self._run_otherwise(inputs, executor, refusal)
-        except FuserError as error:
-            error.location = error.location or self.region.source
-            raise
-
-    def _run_otherwise(
-        self, inputs: Sequence[Any], tried: Executor, refusal: FuserError
-    ) -> list[torch.Tensor]:
-        plain = list(map(_in_memory, inputs))
-        self._executor = executor = self._executor_of(self._define(plain))
-        if executor is tried and all(map(operator.is_, plain, inputs)):
-            raise refusal
-        return executor.run(plain)
+            plain = list(map(_in_memory, inputs))
+            self._executor = other = self._executor_of(self._define(plain))
+            if other is executor and all(map(operator.is_, plain, inputs)):
+                error.location = error.location or self.region.source
+                raise
+        return other.run(plain)
 
     def compilation(self) -> Callable[[], object]:
         """A job for another thread, which compiles for the traced sizes on the region's GPU."""

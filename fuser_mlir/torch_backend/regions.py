@@ -88,7 +88,7 @@ class _Planner:
                 yield node
             elif node in self.returned and not is_mutation(node):
                 yield from self._compute([node], now)
-            else:
+            elif not is_mutation(node):
                 passed.append(node)
         self.roots.update(self.updates)
         yield from self._compute(self.updates, len(body))
