@@ -13,7 +13,7 @@ from torch.utils.checkpoint import CheckpointPolicy
 from fuser_mlir.torch_backend.nodes import aten, example, is_view, readers, tensors
 from fuser_mlir.torch_backend.rules import RULES, Kind
 
-_EQUALITIES = (aten.eq.Tensor, aten.ne.Tensor)
+_COMPARISONS = {op.Tensor for op in (aten.eq, aten.ne, aten.lt, aten.le, aten.gt, aten.ge)}
 
 
 def rounded_nodes(nodes: Sequence[Node]) -> set[Node]:
@@ -31,14 +31,14 @@ def _decides(node: Node) -> bool:
 
 
 def is_compared(node: Node) -> bool:
-    """Whether a float is compared for equality, so that it must not be computed twice.
+    """Whether a float is compared with a tensor, so that it must not be computed twice.
 
     The gradient of a maximum looks for the elements that equal it. Computed in another fusion, with
     other roundings and multiply-adds, none might.
     """
     value = example(node)
     is_float = isinstance(value, torch.Tensor) and value.is_floating_point()
-    return is_float and any(user.target in _EQUALITIES for user in readers(node))
+    return is_float and any(user.target in _COMPARISONS for user in readers(node))
 
 
 def keep_compared(joint: Graph) -> None:

@@ -106,11 +106,12 @@ def test_a_long_chain_of_views():
     torch.testing.assert_close(compiled(tail)[0](x := randn(342)), tail(x))
 
 
-def test_a_maximum_is_found_again_after_a_call_of_torch():
+@pytest.mark.parametrize("compare", [torch.eq, torch.ge])
+def test_a_maximum_is_found_again_after_a_call_of_torch(compare):
     def model(x, weight):
         y = (x * 3.3 + 0.7) * 1.7
         peak = y.amax(1, keepdim=True)
-        return torch.where(y == peak, peak @ weight, torch.nan)
+        return torch.where(compare(y, peak), peak @ weight, torch.nan)
 
     torch.manual_seed(0)
     inputs = randn(32, 2, dtype=torch.bfloat16), randn(1, 2, dtype=torch.bfloat16)
