@@ -66,7 +66,8 @@ def check(op, case, options):
     if watch is None or (options.covered and not watch.is_covered):
         return "skipped", []
     calls = [case.calls[0], *(call for call in case.calls[1:] if _watch_eagerly(case, call))]
-    values = not watch.is_random and not op.has_nondeterministic_output and "empty" not in op.name
+    varies = watch.is_random or getattr(op, "has_nondeterministic_output", False)  # not in 2.11
+    values = not varies and "empty" not in op.name
     settings = {"dynamic": "dynamic" in case.twists, "values": values}
     try:
         report = compare(case.function, *calls, **settings)
