@@ -15,9 +15,9 @@ from fuser_mlir.runtime.driver import gpu
 from fuser_mlir.runtime.executor import Executor
 from fuser_mlir.runtime.plan_cache import Target
 from fuser_mlir.scheduling.device import VECTOR_BYTES
-from fuser_mlir.torch_backend.nodes import example, hint, tensors
+from fuser_mlir.torch_backend.nodes import example, hint, traced_form
 from fuser_mlir.torch_backend.rules import DATA_TYPES
-from fuser_mlir.torch_backend.translation import Layout, Region, define, layout_of
+from fuser_mlir.torch_backend.translation import Layout, Region, define, input_layouts
 
 
 class FusedCall:
@@ -52,11 +52,7 @@ class FusedCall:
         return [_make_up(example(node)) for node in self.region.inputs]
 
     def _define(self, inputs: Sequence[Any]) -> FusionDefinition:
-        layouts = {
-            node: layout_of(value, example(node).shape)
-            for node, value in zip(self.region.inputs, inputs, strict=True)
-            if tensors(node)
-        }
+        layouts = input_layouts(self.region, inputs)
         if (key := tuple(layouts.values())) not in self._definitions:
             self._definitions[key] = define(self.region, layouts, self._approximate)
         return self._definitions[key]
@@ -79,7 +75,7 @@ def _make_up(value: Any) -> Any:
     """Floats are 1, and integers 0, which is in range as an index."""
     if not isinstance(value, torch.Tensor):
         return hint(value) if isinstance(value, torch.SymInt | int) else value.node.pytype(1)
-    shape, strides = tuple(map(hint, value.shape)), tuple(map(hint, value.stride()))
+    shape, strides = traced_form(value)
     offset, fill = hint(value.storage_offset()) % VECTOR_BYTES, int(value.is_floating_point())
     memory = torch.full(
         [offset + span_of(shape, strides)], fill, dtype=value.dtype, device=value.device
@@ -92,7 +88,7 @@ def _describe(value: Any, device: torch.device) -> Argument:
         return Argument(None, hint(value))
     if not isinstance(value, torch.Tensor) or value.device != device:
         return Argument(None, False)  # a run-time number, which shapes no code
-    shape, strides = tuple(map(hint, value.shape)), tuple(map(hint, value.stride()))
+    shape, strides = traced_form(value)
     address = hint(value.storage_offset()) * value.element_size()
     dtype = storage(DATA_TYPES[value.dtype])
     return Argument(ArrayInfo(shape, strides, dtype, address, device.index), None)

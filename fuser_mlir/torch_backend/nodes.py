@@ -1,9 +1,11 @@
 """What an FX node says about itself: its example value, what it aliases and where it came from."""
 
+import math
 import operator
 import os
 import re
 from collections.abc import Iterator
+from itertools import compress
 from typing import Any
 
 import torch
@@ -48,14 +50,15 @@ def hint(size: Any) -> int:
     return 1 if size.node.hint is None else int(size.node.hint)
 
 
+def traced_form(tensor: torch.Tensor) -> tuple[tuple[int, ...], tuple[int, ...]]:
+    """The shape and the strides, as they were when the graph was traced."""
+    return tuple(map(hint, tensor.shape)), tuple(map(hint, tensor.stride()))
+
+
 def elements(node: Node) -> int:
     """How many distinct elements a node's largest result has."""
-    counts = [1]
-    for tensor in tensors(node):
-        counts.append(1)
-        for size, stride in zip(tensor.shape, tensor.stride(), strict=True):
-            counts[-1] *= hint(size) if hint(stride) else 1
-    return max(counts)
+    counts = (math.prod(compress(*traced_form(tensor))) for tensor in tensors(node))
+    return max([1, *counts])
 
 
 def nbytes(node: Node) -> int:

@@ -18,6 +18,7 @@ from fuser_mlir.torch_backend.nodes import (
     aten,
     does_work,
     elements,
+    example,
     is_mutation,
     is_view,
     nbytes,
@@ -252,7 +253,7 @@ def _token(user: Node) -> Node:
 
 
 def _is_tuple(node: Node) -> bool:
-    return isinstance(node.meta.get("val"), tuple | list)
+    return isinstance(example(node), tuple | list)
 
 
 def _is_widened(node: Node) -> bool:

@@ -9,6 +9,7 @@ from torch.fx import Graph, Node
 from torch.fx.experimental.symbolic_shapes import has_free_unbacked_symbols
 
 from fuser_mlir.errors import FuserError
+from fuser_mlir.runtime.array_info import span_of
 from fuser_mlir.torch_backend.nodes import (
     READ_STORAGE,
     example,
@@ -17,13 +18,15 @@ from fuser_mlir.torch_backend.nodes import (
     is_view,
     op_name,
     operand,
+    readers,
     tensors,
+    traced_form,
 )
 from fuser_mlir.torch_backend.rules import DATA_TYPES, RULES
 from fuser_mlir.torch_backend.rules.factories import ALLOCATIONS
 from fuser_mlir.torch_backend.structure import structure_of
 from fuser_mlir.torch_backend.symbols import is_size, symbols_of
-from fuser_mlir.torch_backend.translation import Region, define, layout_of
+from fuser_mlir.torch_backend.translation import Region, define, input_layouts
 
 _LIBRARY_CALLS = """
     mm bmm addmm addbmm baddbmm mv addmv dot vdot _addmm_activation _int_mm _scaled_mm _grouped_mm
@@ -99,15 +102,15 @@ def _is_library_call(node: Node) -> bool:
 
 
 def _only_feeds_rules(node: Node) -> bool:
-    return all(u.target in RULES and (not is_view(u) or _only_feeds_rules(u)) for u in node.users)
+    return all(user.target in RULES for user in readers(node))
 
 
 def _has_gaps(node: Node) -> bool:
     """Scatters and copies keep the strides and the offset of their target. A fusion does not."""
     for tensor in tensors(node):
-        sizes, strides = [*map(hint, tensor.shape)], map(hint, tensor.stride())
-        last = sum((size - 1) * stride for size, stride in zip(sizes, strides, strict=True))
-        if all(sizes) and (last != math.prod(sizes) - 1 or hint(tensor.storage_offset())):
+        shape, strides = traced_form(tensor)
+        is_packed = span_of(shape, strides) == math.prod(shape)
+        if all(shape) and (not is_packed or hint(tensor.storage_offset())):
             return True
     return False
 
@@ -123,9 +126,8 @@ def _shows_storage(node: Node) -> bool:
 
 def _by_trial(region: Region) -> str | None:
     """Builds the node alone, so that the builder's own checks decide."""
-    examples = {node: example(node) for node in region.inputs if tensors(node)}
     try:
-        define(region, {node: layout_of(value, value.shape) for node, value in examples.items()})
+        define(region, input_layouts(region, [example(node) for node in region.inputs]))
     except FuserError as error:
         return error.message
     except TypeError as error:  # an argument of a kind that the builder lacks, such as a huge int

@@ -36,11 +36,11 @@ from fuser_mlir.frontend.values import (
 from fuser_mlir.torch_backend.nodes import (
     does_work,
     example,
-    hint,
     is_mutation,
     operand,
     source_of,
     tensors,
+    traced_form,
 )
 from fuser_mlir.torch_backend.rounding import rounded_nodes
 from fuser_mlir.torch_backend.rules import DATA_TYPES, RULES, Site
@@ -70,10 +70,15 @@ Layout = tuple[tuple[bool | None, ...], tuple[int, ...]]
 """A tensor's contiguity and stride order."""
 
 
-def layout_of(value: Any, shape: Sequence[Any]) -> Layout:
-    """That of a fake or real tensor whose sizes are declared as `shape`."""
-    sizes = [hint(size) for size in value.shape]
-    strides = [hint(stride) for stride in value.stride()]
+def input_layouts(region: Region, inputs: Sequence[Any]) -> dict[Node, Layout]:
+    """Those of the tensors among a region's inputs, which may be fake or real."""
+    pairs = zip(region.inputs, inputs, strict=True)
+    return {node: _layout_of(value, example(node).shape) for node, value in pairs if tensors(node)}
+
+
+def _layout_of(value: torch.Tensor, shape: Sequence[Any]) -> Layout:
+    """`shape` has the sizes as they are declared."""
+    sizes, strides = traced_form(value)
     flags, order = compute_tensor_descriptor(sizes, strides)
     for at, axis in enumerate(memory_order(order, len(sizes))):
         if flags[at] is None and sizes[axis] == 1 and size_expr(shape[axis]) != 1:
@@ -143,7 +148,7 @@ def _conformed(value: Val, node: Node, is_rounded: bool) -> TensorView:
 
 def _laid_out(value: TensorView, like: torch.Tensor, others: Sequence[TensorView]) -> TensorView:
     """The value in storage of its own, with its axes in the order of `like`'s."""
-    result, order = ir_value(value), dense_order(like)
+    result, order = ir_value(value), _axis_order(like)
     if (
         isinstance(result.owner, CastOp | ElementwiseOp)
         and isinstance(result.type, TensorType)
@@ -156,9 +161,7 @@ def _laid_out(value: TensorView, like: torch.Tensor, others: Sequence[TensorView
     return ops.stride_order(value, [value.ndim - 1 - order.index(at) for at in range(value.ndim)])
 
 
-def dense_order(tensor: torch.Tensor) -> list[int]:
+def _axis_order(tensor: torch.Tensor) -> list[int]:
     """The axes, outermost first. Dense in this order, even those of size 1 get their strides."""
-    keys = [
-        (-hint(n), hint(size) == 1) for size, n in zip(tensor.shape, tensor.stride(), strict=True)
-    ]
+    keys = [(-stride, size == 1) for size, stride in zip(*traced_form(tensor), strict=True)]
     return sorted(range(tensor.ndim), key=keys.__getitem__)
