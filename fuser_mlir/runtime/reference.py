@@ -20,7 +20,7 @@ from fuser_mlir.domain.op_table import Trait
 from fuser_mlir.domain.philox import philox
 from fuser_mlir.domain.symbolic import Expr
 from fuser_mlir.errors import FuserError
-from fuser_mlir.runtime.reference_math import REDUCTIONS, evaluate_row, widened
+from fuser_mlir.runtime.reference_math import REDUCTIONS, evaluate_row, rounded_magnitude, widened
 from fuser_mlir.runtime.reference_standalone import evaluate_standalone
 
 Array = NDArray[Any]
@@ -42,13 +42,15 @@ def evaluate(
     sizes: Mapping[str, int],
     jitter: int = 0,
     draws: Sequence[tuple[int, int]] = (),
+    rounding: float = 0.0,
 ) -> list[Array]:
     """The outputs, then the new values of the inputs that are overwritten.
 
     A `jitter` other than 0 seeds errors of several roundings in each inexact op; its negative gives
-    the opposite errors. `draws` has the seed and the offset that each `fuser.draw` gave.
+    the opposite errors. `rounding` adds a relative error to those, as a narrower type would.
+    `draws` has the seed and the offset that each `fuser.draw` gave.
     """
-    evaluator = _Evaluator(sizes, jitter)
+    evaluator = _Evaluator(sizes, jitter, rounding)
     values: dict[SSAValue, Any] = dict(zip(function.args, inputs, strict=True))
     fusion, returned = Fusion.of(function), function.get_return_op()
     assert returned is not None
@@ -76,8 +78,8 @@ def compute_sizes(math: Fusion, scalars: Mapping[SSAValue, Array], sizes: dict[s
 
 
 class _Evaluator:
-    def __init__(self, sizes: Mapping[str, int], jitter: int) -> None:
-        self._sizes, self._jitter_ulps = sizes, math.copysign(_JITTER_ULPS, jitter)
+    def __init__(self, sizes: Mapping[str, int], jitter: int, rounding: float = 0.0) -> None:
+        self._sizes, self._jitter_sign, self._rounding = sizes, np.sign(jitter), rounding
         self._jitter = np.random.default_rng(abs(jitter)) if jitter else None
 
     def step(self, op: TensorOp, values: dict[SSAValue, Any]) -> None:
@@ -100,8 +102,8 @@ class _Evaluator:
             return [convert(result, op.type.dtype)]
         if isinstance(op, fuser.ElementwiseOp):
             result = evaluate_row(op.ROW, operands)
-            if Trait.EXACT not in op.ROW.traits:
-                result = self._jittered(result, np.abs(result), op)
+            if self._jitter and Trait.EXACT not in op.ROW.traits:
+                result = self._jittered(result, rounded_magnitude(op.ROW, operands, result), op)
             return [convert(result, op.type.dtype)]
         return [np.asarray(self._move(op, operands))]
 
@@ -189,8 +191,11 @@ class _Evaluator:
         if self._jitter is None or op.type.dtype.category < Category.FLOAT:
             return result
         ulp = np.finfo(np.float64 if op.type.dtype.real.itemsize == 8 else np.float32).eps
-        errors = self._jitter.standard_normal(result.shape) * (self._jitter_ulps * float(ulp))
-        return result + np.where(np.isfinite(scale), scale, 0) * errors
+        spread = _JITTER_ULPS * float(ulp) * scale + self._rounding * np.abs(result)
+        errors = self._jitter.standard_normal(result.shape) * self._jitter_sign
+        if op.type.dtype.is_complex:
+            errors = errors + 1j * self._jitter.standard_normal(result.shape) * self._jitter_sign
+        return np.where(np.isfinite(spread) & (spread > 0), result + spread * errors, result)
 
 
 def _pad(x: Array, before: list[int], after: list[int], fill: Array) -> Array:

@@ -79,6 +79,18 @@ def evaluate_row(row: Elementwise, operands: Sequence[Array]) -> Array:
     return np.asarray(ELEMENTWISE[row.name](*(operands if is_exact else map(widened, operands))))
 
 
+def rounded_magnitude(row: Elementwise, operands: Sequence[Array], result: Array) -> Array:
+    """The magnitude that a result's rounding error is in proportion to.
+
+    It is zero where a sum or a product of f32 values is an f32 value too, so that a tie which every
+    correct kernel meets, such as that of `1 + 2 < 3`, stays a tie.
+    """
+    if row.name not in ("add", "sub", "mul") or result.dtype.kind != "f":
+        return np.abs(result)
+    fits = [x.astype(np.float32) == x for x in (*map(widened, operands), result)]
+    return np.where(fits[0] & fits[1] & fits[2], 0.0, np.abs(result))
+
+
 Axes = tuple[int, ...]
 Reduction = Callable[[Array, Axes, DType], Sequence[Any]]
 

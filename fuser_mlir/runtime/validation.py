@@ -1,6 +1,7 @@
 """Comparing a fusion's outputs with reference values."""
 
 from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from typing import Any
 
 import ml_dtypes
@@ -11,11 +12,10 @@ from xdsl.dialects.func import FuncOp
 from fuser_mlir.analysis.fusion import Fusion
 from fuser_mlir.dialects.fuser import ScalarType, type_of
 from fuser_mlir.domain.conversion import convert
-from fuser_mlir.domain.dtypes import DTYPE_BY_NUMPY, Category
+from fuser_mlir.domain.dtypes import DTYPE_BY_NUMPY, Category, DType
 from fuser_mlir.runtime.arrays import describe_input, to_numpy
 from fuser_mlir.runtime.generators import watch_draws
 from fuser_mlir.runtime.reference import evaluate
-from fuser_mlir.runtime.reference_math import widened
 from fuser_mlir.runtime.signature import Signature
 
 Array = NDArray[Any]
@@ -48,10 +48,8 @@ def find_mismatch(
 ) -> str | None:
     """What is wrong with the outputs, if anything, by default against the reference evaluator.
 
-    A float may be off by a few units in its last place. An element that is further off must be as
-    sensitive in the reference, which is run again with random errors in each inexact op. So each
-    element's tolerance follows the types, the reductions and the conditioning of the math, and an
-    integer may differ only where a last bit decides it.
+    An element that differs from the `expected` one by more than a few units in its last place
+    passes only if rounding explains both, that is, how far each lies from the evaluator's value.
     """
     sizes = sizes or Signature(function).bind([describe_input(value) for value in inputs])
     arrays = [
@@ -60,64 +58,123 @@ def find_mismatch(
         else to_numpy(value)
         for argument, value in zip(function.args, inputs, strict=True)
     ]
-    exact = evaluate(function, arrays, sizes, 0, draws)
+    sample = partial(evaluate, function, arrays, sizes, draws=draws)
+    exact, results = sample(0), list(map(to_numpy, outputs))
     returned = len(exact) - len(Fusion.of(function).updates)
     wanted = exact if expected is None else [*map(to_numpy, expected), *exact[returned:]]
     if len(wanted) != len(outputs):
-        return f"there are {len(outputs)} outputs and {len(wanted)} reference values"
-    comparisons: list[_Comparison] = []
-    for position, (output, want) in enumerate(zip(outputs, wanted, strict=True)):
-        name = f"output {position}" if position < returned else "an overwritten input"
-        if (got := to_numpy(output)).shape != want.shape:
-            return f"{name}: its shape is {list(got.shape)}, not {list(want.shape)}"
-        comparisons.append(_Comparison(name, got, want, exact[position]))
+        counts = (len(each) - len(exact) + returned for each in (outputs, wanted))
+        return "there are {} outputs and {} reference values".format(*counts)
+    names = [f"output {n}" if n < returned else "an overwritten input" for n in range(len(exact))]
+    for name, got, want, own in zip(names, results, wanted, exact, strict=True):
+        if got.dtype != own.dtype:
+            return f"{name}: its type is {got.dtype}, not {own.dtype}"
+        for shape in (want.shape, own.shape):
+            if got.shape != shape:
+                return f"{name}: its shape is {list(got.shape)}, not {list(shape)}"
+    suspects = [
+        _excess(got, want, got.dtype) > 0 for got, want in zip(results, wanted, strict=True)
+    ]
+    wrong = _unexplained(results, exact, suspects, sample)
+    if expected is not None:
+        coarse = partial(sample, rounding=_coarsest_rounding([*arrays, *exact]))
+        also = _unexplained(wanted, exact, suspects, coarse, lenient=True)
+        wrong = list(map(np.logical_or, wrong, also))
+    for name, got, want, flags in zip(names, results, wanted, wrong, strict=True):
+        if flags.any():
+            first = tuple(map(int, np.argwhere(flags)[0]))
+            count = f"{np.count_nonzero(flags)} of {flags.size} elements differ"
+            return f"{name}: {count}; at {list(first)} it is {got[first]}, not {want[first]}"
+    return None
+
+
+def _unexplained(
+    values: Sequence[Array],
+    exact: Sequence[Array],
+    suspects: Sequence[Array],
+    sample: Callable[[int], list[Array]],
+    lenient: bool = False,
+) -> list[Array]:
+    """The suspect elements whose distance from the exact ones is not a matter of rounding.
+
+    A float may be off by a few units in its last place. An element that is further off must be as
+    sensitive in the evaluator, which `sample` runs again with random errors in each inexact op. So
+    each element's tolerance follows the types, the reductions and the conditioning of the math, and
+    an integer may differ only where a last bit decides it.
+    """
+    excesses = [
+        _excess(value, own, own.dtype, _typical_magnitude(own) if lenient else 0.0)
+        for value, own in zip(values, exact, strict=True)
+    ]
+    wrong = [flags & (excess > 0) for flags, excess in zip(suspects, excesses, strict=True)]
     for jitter in _JITTERS:
-        if any(comparison.wrong.any() for comparison in comparisons):
-            samples = evaluate(function, arrays, sizes, jitter, draws)
-            for comparison, sample in zip(comparisons, samples, strict=True):
-                comparison.excuse(sample)
-    return next((str(comparison) for comparison in comparisons if comparison.wrong.any()), None)
+        if any(flags.any() for flags in wrong):
+            explained = map(_explained, values, exact, excesses, sample(jitter))
+            wrong = [flags & ~excuse for flags, excuse in zip(wrong, explained, strict=True)]
+    return wrong
 
 
-class _Comparison:
-    """The elements of one output that differ from the wanted ones without an excuse."""
-
-    def __init__(self, name: str, got: Array, want: Array, exact: Array) -> None:
-        self._name, dtype = name, DTYPE_BY_NUMPY[got.dtype]
-        self._is_float, is_foreign = dtype.category >= Category.FLOAT, want is not exact
-        if self._is_float:
-            got, want, exact = map(widened, (got, want, exact))
-        self._got, self._want, self._exact = got, want, exact
-        self.wrong = ~_same(got, want)
-        if self._is_float:
-            limits = ml_dtypes.finfo(dtype.real.numpy)
-            ulps = min(dtype.itemsize, 2) if dtype.is_reduced_float else 16
-            scale = np.where(np.isfinite(want), np.abs(want), 0)
-            if is_foreign and scale.size:  # it may round intermediates that we keep wide
-                scale = scale + scale.mean()
-            with np.errstate(all="ignore"):
-                tolerance = ulps * float(limits.eps) * scale + float(limits.tiny)
-                self._excess = np.abs(got - want) - tolerance
-            self.wrong &= ~(self._excess <= 0)
-
-    def excuse(self, sample: Array) -> None:
-        """Accepts the elements that rounding errors moved about as far in this sample."""
-        sample = widened(sample) if self._is_float else sample
-        moved = ~_same(sample, self._exact)
-        explained = _same(sample, self._got)
-        if self._is_float:
-            with np.errstate(all="ignore"):
-                noise = np.abs(sample - self._exact)
-                explained |= np.isfinite(noise) & (self._excess <= 2 * noise)
-        self.wrong &= ~(moved & explained)
-
-    def __str__(self) -> str:
-        first = tuple(map(int, np.argwhere(self.wrong)[0]))
-        count = f"{np.count_nonzero(self.wrong)} of {self.wrong.size} elements differ"
-        values = f"it is {self._got[first]}, not {self._want[first]}"
-        return f"{self._name}: {count}; at {list(first)} {values}"
+def _explained(value: Array, exact: Array, excess: Array, sample: Array) -> Array:
+    """Where rounding errors moved the sample in the value's direction, and about as far."""
+    is_reached = _excess(value, sample, exact.dtype) <= 0
+    if DTYPE_BY_NUMPY[exact.dtype].category < Category.FLOAT:
+        return is_reached
+    error, noise = _difference(value, exact), _difference(sample, exact)
+    with np.errstate(all="ignore"):
+        is_aligned = np.real(np.sign(error) * np.conj(np.sign(noise))) > 0
+        return is_reached | is_aligned & np.isfinite(noise) & (excess <= 2 * np.abs(noise))
 
 
-def _same(first: Array, second: Array) -> Array:
-    """NaN is the same as NaN."""
-    return np.asarray((first == second) | ((first != first) & (second != second)))
+def _excess(value: Array, wanted: Array, kind: np.dtype[Any], floor: float = 0.0) -> Array:
+    """By how much each element's error exceeds a few units in the last place of the given type.
+
+    The units are counted on the wanted magnitude plus `floor`. A misplaced NaN or infinity, like
+    any error in an integer, exceeds them by an infinite amount.
+    """
+    dtype = DTYPE_BY_NUMPY[kind]
+    if dtype.category < Category.FLOAT:
+        return np.where(value == wanted, 0.0, np.inf)
+    limits = ml_dtypes.finfo(dtype.real.numpy)
+    ulps = min(dtype.itemsize, 2) if dtype.is_reduced_float else 16
+    # Approximations flush what is subnormal in f32. Narrower types keep their subnormals.
+    flushed = np.finfo(np.float64 if dtype.real.itemsize == 8 else np.float32).tiny
+    least = max(ulps * float(limits.smallest_subnormal), float(flushed))
+    tolerance = ulps * float(limits.eps) * (_finite_magnitude(wanted) + floor) + least
+    error = np.abs(_difference(value, wanted))
+    return np.where(np.isfinite(error), error - tolerance, np.inf)
+
+
+def _difference(first: Array, second: Array) -> Array:
+    """In double precision. It is zero between equal infinities, and between NaNs."""
+    if np.iscomplexobj(first) or np.iscomplexobj(second):
+        parts = [_difference(part(first), part(second)) for part in (np.real, np.imag)]
+        return np.stack(parts, -1).view(np.complex128)[..., 0]
+    first, second = first.astype(np.float64), second.astype(np.float64)
+    with np.errstate(all="ignore"):
+        is_same = (first == second) | np.isnan(first) & np.isnan(second)
+        return np.where(is_same, 0.0, first - second)
+
+
+def _finite_magnitude(values: Array) -> Array:
+    """The absolute value, or for a complex number that of its larger part, where it is finite."""
+    if np.iscomplexobj(values):
+        return np.maximum(_finite_magnitude(np.real(values)), _finite_magnitude(np.imag(values)))
+    return np.nan_to_num(np.abs(values.astype(np.float64)), posinf=0.0)
+
+
+def _typical_magnitude(values: Array) -> float:
+    """A reference may use a formula that cancels where ours does not, at about this magnitude.
+
+    It is a median, and at most 1, so that huge elements such as a mask's excuse no others.
+    """
+    magnitudes = _finite_magnitude(values)
+    nonzero = magnitudes[magnitudes > 0]
+    return min(float(np.quantile(nonzero, 0.5, method="lower")), 1.0) if nonzero.size else 0.0
+
+
+def _coarsest_rounding(arrays: Sequence[Array]) -> float:
+    """A reference may round each intermediate to 16 bits, if an input or output is that narrow."""
+    narrow = {DTYPE_BY_NUMPY[array.dtype] for array in arrays}
+    narrow = {dtype for dtype in narrow if dtype.is_reduced_float}
+    kind = np.float16 if narrow == {DType.F16} else ml_dtypes.bfloat16
+    return float(ml_dtypes.finfo(kind).eps) if narrow else 0.0
