@@ -1,30 +1,26 @@
 """Prints `gpu.func`s as CUDA C++, with a line for each op.
 
 Every name is made up here but the kernel's, of which only letters, digits and `_` are kept. So no
-text of the user's can become code.
+text of the user's can become code. The ops are those of `gpu_subset.py`.
 """
 
 import math
 import re
 
 from xdsl.dialects import arith, gpu, memref, scf, vector
-from xdsl.dialects import complex as complex_dialect
 from xdsl.dialects.builtin import (
     FloatAttr,
     IndexType,
     IntegerAttr,
     MemRefType,
     ModuleOp,
-    NoneType,
     VectorType,
 )
 from xdsl.ir import Attribute, Block, Operation, SSAValue
 
 from fuser_mlir.dialects import nv
 from fuser_mlir.dialects.fuser.types import DTYPE_BY_BUILTIN
-from fuser_mlir.dialects.locations import blame
 from fuser_mlir.domain.tensor_domain import MemoryType
-from fuser_mlir.errors import FuserError
 from fuser_mlir.lowering.builder import dtype_of, lanes_of, memory_of
 from fuser_mlir.lowering.cuda_spellings import (
     C_TYPES,
@@ -36,7 +32,8 @@ from fuser_mlir.lowering.cuda_spellings import (
     integer_literal,
 )
 from fuser_mlir.lowering.cuda_support import support_code
-from fuser_mlir.lowering.gpu_kernel import UNROLL, GpuKernel, gpu_kernels
+from fuser_mlir.lowering.gpu_kernel import GpuKernel, gpu_kernels
+from fuser_mlir.lowering.gpu_subset import UNROLL
 
 
 def print_cuda(module: ModuleOp) -> str:
@@ -88,8 +85,6 @@ class _KernelPrinter:
             dtype = DTYPE_BY_BUILTIN[own.element_type]
             template = "Pairs" if dtype.itemsize == 2 else "Vector"
             return f"{template}<{C_TYPES[dtype]}, {own.get_shape()[0]}>"
-        if own not in DTYPE_BY_BUILTIN:
-            raise FuserError(f"the CUDA printer has no type for {own}")
         return C_TYPES[DTYPE_BY_BUILTIN[own]]
 
     def _fresh(self, value: SSAValue, prefix: str) -> str:
@@ -102,8 +97,7 @@ class _KernelPrinter:
 
     def _block(self, block: Block) -> None:
         for op in block.ops:
-            with blame(op):
-                self._op(op)
+            self._op(op)
 
     def _nested(self, head: str, block: Block) -> None:
         self._line(head)
@@ -162,7 +156,7 @@ class _KernelPrinter:
                 return f"{names[0]}.get({names[1]})"
             case memref.LoadOp() | vector.LoadOp():
                 return self._place(op.results[0], op.operands[0], names[1], "const ")
-            case vector.BroadcastOp() if _is_zero(op.operands[0]):
+            case vector.BroadcastOp():  # of zero
                 return "{}"
             case arith.TruncFOp() if isinstance(op.result.type, VectorType):
                 return f"pack_{C_TYPES[dtype_of(op.result)]}({names[0]})"
@@ -176,17 +170,15 @@ class _KernelPrinter:
             case gpu.ThreadIdOp() | gpu.BlockIdOp():
                 register = "threadIdx" if isinstance(op, gpu.ThreadIdOp) else "blockIdx"
                 return f"{register}.{op.dimension.data.value}"
-            case nv.IntrinsicOp() if op.function.data.isidentifier():
+            case nv.IntrinsicOp():
                 return f"{op.function.data}({', '.join(names)})"
             case nv.ShuffleOp() if op.keep.data == 31:
                 return f"__shfl_xor_sync(~0u, {names[0]}, {op.flip.data})"
             case nv.ShuffleOp():
                 return f"__shfl_sync(~0u, {names[0]}, lane_id() & {op.keep.data} ^ {op.flip.data})"
-        result = op.results[0].type if op.results else NoneType()
+        result = op.results[0].type
         spelling = "index" if isinstance(result, IndexType) else str(DTYPE_BY_BUILTIN.get(result))
-        template = SPECIAL_EXPRESSIONS.get((op.name, spelling)) or EXPRESSIONS.get(op.name)
-        if template is None or not op.results:
-            raise FuserError(f"the CUDA printer has no spelling for {op.name}")
+        template = SPECIAL_EXPRESSIONS.get((op.name, spelling)) or EXPRESSIONS[op.name]
         own = self._type(result)
         unsigned = "unsigned" if own == "int" else "(unsigned long long)" if "long" in own else own
         return template.format(*names, T=f"({own})" if " " in own else own, U=unsigned)
@@ -207,14 +199,3 @@ class _KernelPrinter:
 
 def _is_packed(buffer: SSAValue) -> bool:
     return memory_of(buffer) is MemoryType.LOCAL and dtype_of(buffer).itemsize == 2
-
-
-def _is_zero(value: SSAValue) -> bool:
-    op = value.owner
-    if isinstance(op, complex_dialect.CreateOp | arith.BitcastOp):
-        return all(map(_is_zero, op.operands))
-    return (
-        isinstance(op, arith.ConstantOp)
-        and isinstance(op.value, IntegerAttr | FloatAttr)
-        and not op.value.value.data
-    )

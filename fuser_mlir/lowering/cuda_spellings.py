@@ -4,6 +4,7 @@ import math
 
 import numpy as np
 
+from fuser_mlir.domain.conversion import convert
 from fuser_mlir.domain.dtypes import DType
 from fuser_mlir.lowering import cuda_bulk_copies
 from fuser_mlir.lowering.cuda_support import LONG_FUNCTIONS, PERIODIC_FUNCTIONS
@@ -42,8 +43,8 @@ EXPRESSIONS = {
     "arith.subf": "{0} - {1}",
     "arith.mulf": "{0} * {1}",
     "arith.divf": "{0} / {1}",
-    "arith.maximumf": "{0} != {0} || {0} > {1} ? {0} : {1}",
-    "arith.minimumf": "{0} != {0} || {0} < {1} ? {0} : {1}",
+    "arith.maximumf": "maximum({0}, {1})",
+    "arith.minimumf": "minimum({0}, {1})",
     "arith.addi": "{U}({0}) + {1}",
     "arith.subi": "{U}({0}) - {1}",
     "arith.muli": "{U}({0}) * {1}",
@@ -79,8 +80,6 @@ SPECIAL_EXPRESSIONS = {
     ("arith.addi", "index"): "{0} + {1}",
     ("arith.subi", "index"): "{0} - {1}",
     ("arith.muli", "index"): "{0} * {1}",
-    ("arith.maximumf", "f32"): "maximum({0}, {1})",
-    ("arith.minimumf", "f32"): "minimum({0}, {1})",
     **{(f"math.{name}", "f64"): name + "_call({0})" for name in LONG_FUNCTIONS},
     **{(f"math.{name}", "f32"): name + "_near({0})" for name in PERIODIC_FUNCTIONS},
     ("math.atan2", "f64"): "atan2_call({0}, {1})",
@@ -113,7 +112,7 @@ def integer_literal(value: int, c_type: str) -> str:
 
 
 def float_literal(value: float, dtype: DType) -> str:
-    bits = int(np.array(value, dtype.numpy).view(f"u{dtype.itemsize}"))
+    bits = int(convert(value, dtype).view(f"u{dtype.itemsize}"))
     if dtype.is_reduced_float:
         return f"{C_TYPES[dtype]}{{{bits:#x}}}"
     if not math.isfinite(value):

@@ -96,6 +96,11 @@ template <class T> __device__ T gcd(T a, T b) {
   return T(x);
 }"""
 
+_FLOOR_DIV = """\
+template <class T> __device__ T floor_div(T a, T b) {
+  return a / b - (b > 0 ? a % b < 0 : a % b > 0);
+}"""
+
 
 def _instruction(name: str, instruction: str, arity: int = 1) -> tuple[str, str]:
     names = "ab"[:arity]
@@ -104,6 +109,16 @@ def _instruction(name: str, instruction: str, arity: int = 1) -> tuple[str, str]
     inputs = ", ".join(f'"f"({n})' for n in names)
     body = f'float r; asm("{instruction} {slots};" : "=f"(r) : {inputs}); return r;'
     return name, f"__device__ float {name}({parameters}) {{ {body} }}"
+
+
+def _extreme(name: str, comparison: str, join: str) -> tuple[str, str]:
+    """NaN wins, and -0 is less than +0. Equal doubles can differ only in the sign of a zero."""
+    return name, (
+        f"{_instruction(name, f'{name[:3]}.NaN.f32', 2)[1]}\n"
+        f"__device__ double {name}(double a, double b) {{\n"
+        f"  long long joined = __double_as_longlong(a) {join} __double_as_longlong(b);\n"
+        f"  return a == b ? __longlong_as_double(joined) : a != a || a {comparison} b ? a : b;\n}}"
+    )
 
 
 def _call(name: str, arity: int = 1) -> tuple[str, str]:
@@ -211,12 +226,9 @@ _DEFINITIONS = [
     _instruction("rcp_approx", "rcp.approx.f32"),
     _instruction("rsqrt_approx", "rsqrt.approx.f32"),
     _instruction("div_full", "div.full.f32", 2),
-    _instruction("maximum", "max.NaN.f32", 2),
-    _instruction("minimum", "min.NaN.f32", 2),
-    (
-        "floor_div",
-        "template <class T> __device__ T floor_div(T a, T b) { return a / b - (a % b < 0); }",
-    ),
+    _extreme("maximum", ">", "&"),
+    _extreme("minimum", "<", "|"),
+    ("floor_div", _FLOOR_DIV),
     (
         "lane_id",
         '__device__ int lane_id() { int r; asm("mov.u32 %0, %%laneid;" : "=r"(r)); return r; }',

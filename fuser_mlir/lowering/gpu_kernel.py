@@ -4,24 +4,25 @@ from xdsl.dialects import gpu, memref, vector
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import SSAValue
 
-from fuser_mlir.dialects import nv
+from fuser_mlir.dialects import host, nv
 from fuser_mlir.dialects.attributes import Int, Words
 from fuser_mlir.dialects.fuser import TensorOp
 from fuser_mlir.dialects.inspection import ops_within
-from fuser_mlir.dialects.locations import blame
-from fuser_mlir.dialects.program import LAUNCH, USER, functions, main_function, scheduler_of
+from fuser_mlir.dialects.locations import location_of
+from fuser_mlir.dialects.program import USER, functions, main_function, scheduler_of
 from fuser_mlir.domain.symbolic import ONE
 from fuser_mlir.domain.tensor_domain import GRID_TYPES, THREAD_TYPES, ParallelType
 from fuser_mlir.errors import FuserError
+from fuser_mlir.lowering.gpu_subset import (
+    INDEX_BITS,
+    RESIDENT_BLOCKS,
+    SHARED_BYTES,
+    SIZE_PARAMETERS,
+)
+from fuser_mlir.lowering.gpu_verifier import verify_kernel, verify_launch
 from fuser_mlir.lowering.kernel import geometry_of
+from fuser_mlir.scheduling.device import device_of
 
-SIZE_PARAMETERS = "nv.sizes"
-"""On a `gpu.func`: the symbols that its trailing `index` arguments stand for."""
-INDEX_BITS = "nv.index_bits"
-SHARED_BYTES = "nv.shared_bytes"
-RESIDENT_BLOCKS = "nv.resident_blocks"
-"""How many blocks must fit a multiprocessor, which bounds the registers."""
-UNROLL = "nv.unroll"
 _LOADS = (memref.LoadOp, vector.LoadOp, nv.BulkLoadOp)
 
 
@@ -30,11 +31,7 @@ class GpuKernel:
         bits, shared, sizes = map(
             function.attributes.get, (INDEX_BITS, SHARED_BYTES, SIZE_PARAMETERS)
         )
-        if not (isinstance(bits, Int) and isinstance(shared, Int) and isinstance(sizes, Words)):
-            with blame(function):
-                raise FuserError(
-                    f"a kernel needs {LAUNCH}, {INDEX_BITS}, {SHARED_BYTES} and {SIZE_PARAMETERS}"
-                )
+        assert isinstance(bits, Int) and isinstance(shared, Int) and isinstance(sizes, Words)
         geometry = geometry_of(function)
         self.function, self.body = function, function.body.block
         self.name = function.sym_name.data
@@ -57,10 +54,19 @@ class GpuKernel:
 
 
 def gpu_kernels(module: ModuleOp) -> list[GpuKernel]:
-    holders = (op for op in module.ops if isinstance(op, gpu.ModuleOp))
-    return [
-        GpuKernel(op) for holder in holders for op in holder.body.ops if isinstance(op, gpu.FuncOp)
-    ]
+    """The module's kernels, once they and their launches are verified."""
+    kernels: dict[str, GpuKernel] = {}
+    for holder in (op for op in module.ops if isinstance(op, gpu.ModuleOp)):
+        for function in (op for op in holder.body.ops if isinstance(op, gpu.FuncOp)):
+            verify_kernel(function, device_of(module))
+            if (name := function.sym_name.data) in kernels:
+                raise FuserError(f"there are two kernels named {name}", location_of(function))
+            kernels[name] = GpuKernel(function)
+    for function in functions(module):
+        for launch in ops_within(function, host.LaunchOp):
+            if kernel := kernels.get(launch.kernel.root_reference.data):
+                verify_launch(launch, kernel.function)
+    return list(kernels.values())
 
 
 def is_lowered(module: ModuleOp) -> bool:

@@ -19,7 +19,7 @@ from fuser_mlir.domain.symbolic import ONE, ZERO, product
 from fuser_mlir.domain.tensor_domain import THREAD_TYPES, MemoryType, ParallelType
 from fuser_mlir.errors import FuserError, ScheduleError
 from fuser_mlir.lowering.builder import Builder, dtype_of, lanes_of, memory_of
-from fuser_mlir.lowering.gpu_kernel import (
+from fuser_mlir.lowering.gpu_subset import (
     INDEX_BITS,
     RESIDENT_BLOCKS,
     SHARED_BYTES,

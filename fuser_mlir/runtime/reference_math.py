@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -20,6 +21,14 @@ def widened(x: Array) -> Array:
     return x.astype(
         np.float64 if dtype.is_float else np.complex128 if dtype.is_complex else x.dtype
     )
+
+
+def with_ordered_zeros(extreme: Callable[..., Any], *operands: Array) -> Array:
+    """A maximum or minimum in which -0 is less than +0. Its sign is the extreme of the signs."""
+    if not DTYPE_BY_NUMPY[operands[0].dtype].is_float:
+        return extreme(*operands)
+    signs = (np.copysign(np.ones_like(x), x) for x in operands)
+    return np.copysign(extreme(*operands), extreme(*signs))
 
 
 def _divide(a: Array, b: Array) -> Array:
@@ -45,13 +54,15 @@ def _logical_right_shift(a: Array, b: Array) -> Array:
 
 _AS_IN_NUMPY = (
     "exp exp2 expm1 log log2 log10 sqrt sin cos tan asin acos atan sinh cosh tanh asinh acosh "
-    "atanh ceil floor trunc abs real imag signbit add fmod minimum maximum atan2 nextafter where "
+    "atanh ceil floor trunc abs real imag signbit add fmod atan2 nextafter where "
     "bitwise_not bitwise_and bitwise_or bitwise_xor bitwise_left_shift bitwise_right_shift gcd"
 )
 ELEMENTWISE: dict[str, Callable[..., Any]] = {
     **{name: getattr(np, name) for name in _AS_IN_NUMPY.split()},
     **SPECIAL_FUNCTIONS,
     "log1p": _log1p,
+    "maximum": partial(with_ordered_zeros, np.maximum),
+    "minimum": partial(with_ordered_zeros, np.minimum),
     "rsqrt": lambda x: 1 / np.sqrt(x),
     "reciprocal": lambda x: 1 / x,
     "sigmoid": lambda x: 1 / (1 + np.exp(-x)),
@@ -99,6 +110,11 @@ def _plain(name: str, ufunc: np.ufunc) -> Reduction:
     return lambda x, axes, dtype: [ufunc.reduce(x, axes, x.dtype, initial=identity(name, dtype)[0])]
 
 
+def _extreme(name: str, ufunc: np.ufunc) -> Reduction:
+    plain = _plain(name, ufunc)
+    return lambda x, axes, dtype: [with_ordered_zeros(lambda v: plain(v, axes, dtype)[0], x)]
+
+
 def _welford(x: Array, axes: Axes, dtype: DType) -> Sequence[Any]:
     count = math.prod(x.shape[axis] for axis in axes)
     mean = x.sum(axes, keepdims=True) / np.float64(count)
@@ -107,15 +123,15 @@ def _welford(x: Array, axes: Axes, dtype: DType) -> Sequence[Any]:
 
 
 def _max_sum_exp(x: Array, axes: Axes, dtype: DType) -> Sequence[Any]:
-    peak = x.max(axes, keepdims=True, initial=-np.inf)
+    peak = with_ordered_zeros(lambda v: v.max(axes, keepdims=True, initial=-np.inf), x)
     return [peak.squeeze(axes), np.exp(x - np.where(peak == -np.inf, 0, peak)).sum(axes)]
 
 
 REDUCTIONS: dict[str, Reduction] = {
     "add": _plain("add", np.add),
     "mul": _plain("mul", np.multiply),
-    "max": _plain("max", np.maximum),
-    "min": _plain("min", np.minimum),
+    "max": _extreme("max", np.maximum),
+    "min": _extreme("min", np.minimum),
     "welford": _welford,
     "max_sum_exp": _max_sum_exp,
 }

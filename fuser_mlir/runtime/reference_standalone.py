@@ -1,6 +1,7 @@
 """The meaning, in NumPy, of library calls, scans, sorts and scatters."""
 
 from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -9,6 +10,7 @@ from numpy.typing import NDArray
 from fuser_mlir.dialects import fuser
 from fuser_mlir.errors import FuserError
 from fuser_mlir.runtime.library import NUMPY_FUNCTIONS
+from fuser_mlir.runtime.reference_math import with_ordered_zeros
 
 Array = NDArray[Any]
 
@@ -28,8 +30,11 @@ def evaluate_standalone(
             return _scatter(op, *operands), None
         case fuser.ScanOp():
             axis, combiner = op.axis.data, op.combiner.data
-            result = _UFUNCS[combiner].accumulate(x, axis, x.dtype)
-            if combiner in ("max", "min") or x.dtype.kind in "biu":
+            scan = partial(_UFUNCS[combiner].accumulate, axis=axis, dtype=x.dtype)
+            if combiner in ("max", "min"):
+                return with_ordered_zeros(scan, x), None
+            result = scan(x)
+            if x.dtype.kind in "biu":
                 return result, None
             size = np.abs(result) if combiner == "mul" else np.sqrt(np.cumsum(np.abs(x) ** 2, axis))
             return result, np.maximum(size, np.abs(result)) * _growth(shape[axis])

@@ -27,6 +27,15 @@ def _fma(a: Any, b: Any, c: Any) -> Any:
     return (wide(a) * wide(b) + wide(c)).astype(a.dtype)
 
 
+def _maximum(a: Any, b: Any) -> Any:
+    """NumPy's leaves open which of two zeros wins."""
+    return np.where((a == 0) & (b == 0), a + b, np.maximum(a, b))
+
+
+def _minimum(a: Any, b: Any) -> Any:
+    return np.where((a == 0) & (b == 0), -(-a - b), np.minimum(a, b))
+
+
 def _complex(real: Any, imaginary: Any) -> Any:
     parts = np.stack(np.broadcast_arrays(real, imaginary), -1)
     return parts.view(f"c{2 * parts.itemsize}")[..., 0]
@@ -50,8 +59,8 @@ OPS: dict[str, Function] = {
     "arith.subf": np.subtract,
     "arith.mulf": np.multiply,
     "arith.divf": np.divide,
-    "arith.maximumf": np.maximum,
-    "arith.minimumf": np.minimum,
+    "arith.maximumf": _maximum,
+    "arith.minimumf": _minimum,
     "arith.addi": np.add,
     "arith.subi": np.subtract,
     "arith.muli": np.multiply,

@@ -123,8 +123,6 @@ class _Interpreter:
                 )
             case nv.ClusterArriveOp():
                 return lambda threads, mask: threads.cluster_arrive(mask, op.relaxed is not None)
-        if op.name not in self._effects:
-            raise SimulationError(f"the simulator cannot run {op.name}")
         return self._effects[op.name]
 
     def _pure(self, op: Operation) -> Callable[..., Any] | None:
@@ -137,9 +135,11 @@ class _Interpreter:
             case arith.CmpfOp():
                 return COMPARISONS[arith.CMPF_COMPARISON_OPERATIONS[op.predicate.value.data][-2:]]
             case nv.IntrinsicOp():
-                return INTRINSICS.get(op.function.data)
+                return INTRINSICS[op.function.data]
             case vector.BroadcastOp() | scf.YieldOp() | gpu.ReturnOp():
                 return lambda value=None: value
+            case arith.IndexCastOp() if isinstance(op.result.type, IndexType):
+                return lambda value: value.astype(self._index)
             case _ if op.name in CASTS:
                 dtype = dtype_of(op.results[0])
                 return lambda value: convert(value, dtype)
@@ -149,9 +149,15 @@ class _Interpreter:
         body, counter = self._compile(op.body.block), op.body.block.args[0]
 
         def action(threads: Threads, mask: Mask, low: Any, high: Any, step: Any) -> None:
-            for value in np.arange(low, high, step, dtype=self._index):
-                self.values[counter] = value
-                self.run(body, threads, mask)
+            if not np.ndim(low) and not np.ndim(high):
+                for value in np.arange(low, high, step, dtype=self._index):
+                    self.values[counter] = value
+                    self.run(body, threads, mask)
+                return
+            active = np.ones(threads.count, bool) if mask is None else mask
+            while (active := active & (low < high)).any():  # each thread has bounds of its own
+                self.values[counter], low = low, low + step
+                self.run(body, threads, None if active.all() else active)
 
         return action
 
