@@ -28,3 +28,14 @@ class FuserError(RuntimeError):
 
 class ScheduleError(FuserError):
     """A schedule that cannot be applied, lowered or launched."""
+
+
+class IndexSite(NamedTuple):
+    """The op, as the user spelled it, that takes indices from a tensor, and where it stands."""
+
+    op: str
+    location: Location | None = None
+
+    def out_of_range(self, index: int, size: int) -> FuserError:
+        problem = f"the index {index} is out of range for an axis of size {size}"
+        return FuserError(f"{self.op}: {problem}", self.location)

@@ -7,6 +7,7 @@ from abc import abstractmethod
 from collections.abc import Iterable
 from typing import Any, Generic, TypeVar
 
+from xdsl.dialects.builtin import StringAttr
 from xdsl.ir import Data
 from xdsl.irdl import irdl_attr_definition
 from xdsl.parser import AttrParser
@@ -25,6 +26,7 @@ from fuser_mlir.domain.conditions import Condition
 from fuser_mlir.domain.dtypes import Number
 from fuser_mlir.domain.mesh import Mesh
 from fuser_mlir.domain.symbolic import Expr
+from fuser_mlir.errors import IndexSite, Location
 
 T = TypeVar("T")
 
@@ -200,4 +202,34 @@ class Literal(Payload[str]):
         return -value if negative else value
 
 
-PAYLOADS = [Int, Ints, Word, Words, Index, Indices, Conditions, Bindings, MeshAttr, Literal]
+@irdl_attr_definition
+class Site(Payload[IndexSite]):
+    """What a bad index is reported as: `"embedding"`, or `"embedding" at "model.py":12:1`."""
+
+    name = "fuser.site"
+
+    @classmethod
+    def parse_bare(cls, parser: AttrParser) -> IndexSite:
+        op = _parse_string(parser)
+        if not parser.parse_optional_keyword("at"):
+            return IndexSite(op)
+        file = _parse_string(parser)
+        parser.parse_punctuation(":")
+        line = parse_int(parser)
+        parser.parse_punctuation(":")
+        return IndexSite(op, Location(file, line, parse_int(parser)))
+
+    def text(self) -> str:
+        op, place = self.data
+        at = f" at {StringAttr(place.file)}:{place.line}:{place.column}" if place else ""
+        return f"{StringAttr(op)}{at}"
+
+
+def _parse_string(parser: AttrParser) -> str:
+    """xDSL prints what is not ASCII as escaped bytes, and then reads the literal as bytes."""
+    if (escaped := parser.parse_optional_bytes_literal()) is not None:
+        return escaped.decode(errors="replace")
+    return parser.parse_str_literal()
+
+
+PAYLOADS = [Int, Ints, Word, Words, Index, Indices, Conditions, Bindings, MeshAttr, Literal, Site]

@@ -3,8 +3,9 @@
 from xdsl.dialects.builtin import FileLineColLoc, IntAttr, StringAttr
 from xdsl.ir import Block, Operation, SSAValue
 
+from fuser_mlir.dialects.attributes import Site
 from fuser_mlir.dialects.fuser import describe
-from fuser_mlir.errors import FuserError, Location, ScheduleError
+from fuser_mlir.errors import FuserError, IndexSite, Location, ScheduleError
 
 
 def set_location(op: Operation, place: Location) -> None:
@@ -20,6 +21,12 @@ def location_of(subject: Operation | SSAValue) -> Location | None:
             return Location(place.filename.data, place.line.data, place.column.data)
         op = op.parent_op()
     return None
+
+
+def index_site(op: Operation) -> IndexSite:
+    """What a bad index in an op is reported as. Without a `site`, that is the op's own name."""
+    site = op.properties.get("site")
+    return site.data if isinstance(site, Site) else IndexSite(op.name)
 
 
 def schedule_error(tensor: SSAValue, problem: str) -> ScheduleError:

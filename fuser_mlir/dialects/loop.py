@@ -20,7 +20,7 @@ from xdsl.irdl import (
 )
 from xdsl.traits import NoTerminator
 
-from fuser_mlir.dialects.attributes import Conditions, Index, Indices, Int, Word, Words
+from fuser_mlir.dialects.attributes import Conditions, Index, Indices, Int, Site, Word, Words
 from fuser_mlir.dialects.keyword_op import KeywordOp
 from fuser_mlir.domain.conditions import Condition
 from fuser_mlir.domain.op_table import COMBINERS
@@ -159,7 +159,11 @@ class TestOp(KeywordOp):
 
 @irdl_op_definition
 class BindOp(KeywordOp):
-    """Makes an integer value a symbol. Where the conditions hold, it must be a valid index."""
+    """Makes an integer value a symbol.
+
+    Where the conditions hold, it is checked as by `nv.checked_index`, unless it is known to be
+    `in_range`.
+    """
 
     name = "loop.bind"
 
@@ -167,6 +171,9 @@ class BindOp(KeywordOp):
     value = operand_def()
     below = prop_def(Index)
     when = opt_prop_def(Conditions)
+    in_range = opt_prop_def(UnitAttr)
+    wrap = opt_prop_def(UnitAttr)
+    site = opt_prop_def(Site)
     LEAD: ClassVar = "counter"
 
 

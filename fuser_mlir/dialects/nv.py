@@ -15,7 +15,7 @@ from xdsl.irdl import (
 )
 from xdsl.traits import Pure
 
-from fuser_mlir.dialects.attributes import Int, Word
+from fuser_mlir.dialects.attributes import Int, Site, Word
 from fuser_mlir.dialects.keyword_op import KeywordOp
 
 
@@ -65,12 +65,17 @@ class ForgetOp(KeywordOp):
 
 @irdl_op_definition
 class CheckedIndexOp(KeywordOp):
-    """An index from user data. Out of range, the GPU clamps it and the simulator raises."""
+    """An index from the user's data. With `wrap`, a negative one counts from the end.
+
+    One that is out of range gives 0, and makes the kernel fail with an error about `site`.
+    """
 
     name = "nv.checked_index"
 
     value = operand_def()
     extent = operand_def(IndexType)
+    wrap = opt_prop_def(UnitAttr)
+    site = opt_prop_def(Site)
     result = result_def(IndexType)
 
 

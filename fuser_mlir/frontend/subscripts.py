@@ -22,10 +22,7 @@ def subscript(tensor: TensorView, key: Any) -> TensorView:
         tensor = ops.slice(tensor, starts, stops, steps)
     for axis, entry in reversed(list(enumerate(old))):
         if not isinstance(entry, slice):
-            index = _integer(entry)
-            tensor = ops.select(
-                tensor, tensor.size(axis) + index if _is_negative(index) else index, axis
-            )
+            tensor = ops.select(tensor, _integer(entry), axis)
     is_new = [entry is None for entry in entries if entry is None or isinstance(entry, slice)]
     return ops.broadcast(tensor, is_new) if any(is_new) else tensor
 

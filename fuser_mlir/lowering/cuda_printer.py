@@ -1,7 +1,7 @@
 """Prints `gpu.func`s as CUDA C++, with a line for each op.
 
-Every name is made up here but the kernel's, of which only letters, digits and `_` are kept. So no
-text of the user's can become code. The ops are those of `gpu_subset.py`.
+Every name is made up here but the kernel's, of which only letters, digits and `_` are kept, and
+strings are escaped. So no text of the user's can become code. The ops are those of `gpu_subset.py`.
 """
 
 import math
@@ -21,6 +21,7 @@ from xdsl.ir import Attribute, Block, Operation, SSAValue
 from fuser_mlir.dialects import nv
 from fuser_mlir.dialects.fuser.types import DTYPE_BY_BUILTIN
 from fuser_mlir.domain.tensor_domain import MemoryType
+from fuser_mlir.lowering import cuda_index_checks
 from fuser_mlir.lowering.builder import dtype_of, lanes_of, memory_of
 from fuser_mlir.lowering.cuda_spellings import (
     C_TYPES,
@@ -32,7 +33,7 @@ from fuser_mlir.lowering.cuda_spellings import (
     integer_literal,
 )
 from fuser_mlir.lowering.cuda_support import support_code
-from fuser_mlir.lowering.gpu_kernel import GpuKernel, gpu_kernels
+from fuser_mlir.lowering.gpu_kernel import GpuKernel, IndexCheck, gpu_kernels
 from fuser_mlir.lowering.gpu_subset import UNROLL
 
 
@@ -60,7 +61,11 @@ class _KernelPrinter:
         parameters = ", ".join(map(self._parameter, kernel.body.args))
         if kernel.shared_bytes:
             self._line("extern __shared__ __align__(128) char shared[];")
+        if kernel.index_checks:
+            self._line(cuda_index_checks.DECLARATION)
         self._block(kernel.body)
+        for (site, extent), number in kernel.index_checks.items():
+            self._line(cuda_index_checks.report(site, self._names[extent], number))
         resident = f", {kernel.resident_blocks}" if kernel.resident_blocks else ""
         bounds = f"__launch_bounds__({math.prod(kernel.block)}{resident})"
         if kernel.cluster > 1:
@@ -172,6 +177,9 @@ class _KernelPrinter:
                 return f"{register}.{op.dimension.data.value}"
             case nv.IntrinsicOp():
                 return f"{op.function.data}({', '.join(names)})"
+            case nv.CheckedIndexOp():
+                number = self._kernel.index_checks[IndexCheck.of(op)]
+                return cuda_index_checks.check(names[0], names[1], op.wrap is not None, number)
             case nv.ShuffleOp() if op.keep.data == 31:
                 return f"__shfl_xor_sync(~0u, {names[0]}, {op.flip.data})"
             case nv.ShuffleOp():

@@ -72,7 +72,6 @@ EXPRESSIONS = {
     "complex.create": "{{{0}, {1}}}",
     "complex.re": "{0}.re",
     "complex.im": "{0}.im",
-    "nv.checked_index": "{0} < 0 ? 0 : {0} < {1} ? {0} : {1} - 1",
     "nv.cluster_rank": "__clusterRelativeBlockRank()",
 }
 # Rows that replace the above for one result type. Indices are proved not to overflow.

@@ -5,7 +5,7 @@ A kernel gets a definition if its text, or that of a definition that it gets, ha
 
 import re
 
-from fuser_mlir.lowering import cuda_bulk_copies
+from fuser_mlir.lowering import cuda_bulk_copies, cuda_index_checks
 
 LONG_FUNCTIONS = (
     "exp2 expm1 log log2 log10 log1p sin cos tan asin acos atan sinh cosh tanh asinh acosh atanh"
@@ -237,6 +237,7 @@ _DEFINITIONS = [
     ("philox", _PHILOX),
     ("grid_barrier", _GRID_BARRIER),
     *cuda_bulk_copies.DEFINITIONS.items(),
+    *cuda_index_checks.DEFINITIONS.items(),
 ]
 
 

@@ -8,12 +8,12 @@ from xdsl.ir import SSAValue
 from fuser_mlir.analysis.axis_maps import lines_up
 from fuser_mlir.dialects import fuser, loop
 from fuser_mlir.dialects.fuser import TensorOp
-from fuser_mlir.dialects.locations import schedule_error
+from fuser_mlir.dialects.locations import index_site, schedule_error
 from fuser_mlir.domain.conditions import Condition
 from fuser_mlir.domain.dtypes import DType
 from fuser_mlir.domain.indexing import Indexer
 from fuser_mlir.domain.symbolic import ZERO, Expr
-from fuser_mlir.lowering.builder import Builder
+from fuser_mlir.lowering.builder import Builder, dtype_of
 from fuser_mlir.lowering.kernel import Kernel
 from fuser_mlir.lowering.scalar_math import Math
 
@@ -144,9 +144,8 @@ class Evaluator:
         source, dim = operand_element(op, 0, element)[0], op.axis.data
         axis = op.operand_type().visible[dim]
         position = self._kernel.new_symbol("g", axis.size)
-        mask = element.mask or None
-        self._builder.add(
-            loop.BindOp.of([index], counter=position.text, below=axis.size, when=mask)
-        )
+        bind = loop.BindOp.of([index], counter=position.text, below=axis.size, site=index_site(op))
+        bind.update(when=element.mask or None, wrap=op.wrap and dtype_of(index) is not DType.U64)
+        self._builder.add(bind)
         at = (*source.at[:dim], ZERO if axis.is_broadcast else position, *source.at[dim + 1 :])
         return (yield source._replace(at=at))

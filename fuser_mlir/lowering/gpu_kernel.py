@@ -1,5 +1,8 @@
 """A finished kernel, as the CUDA printer, the simulator and the launcher see it."""
 
+from functools import cached_property
+from typing import NamedTuple
+
 from xdsl.dialects import gpu, memref, vector
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import SSAValue
@@ -8,11 +11,11 @@ from fuser_mlir.dialects import host, nv
 from fuser_mlir.dialects.attributes import Int, Words
 from fuser_mlir.dialects.fuser import TensorOp
 from fuser_mlir.dialects.inspection import ops_within
-from fuser_mlir.dialects.locations import location_of
+from fuser_mlir.dialects.locations import index_site, location_of
 from fuser_mlir.dialects.program import USER, functions, main_function, scheduler_of
 from fuser_mlir.domain.symbolic import ONE
 from fuser_mlir.domain.tensor_domain import GRID_TYPES, THREAD_TYPES, ParallelType
-from fuser_mlir.errors import FuserError
+from fuser_mlir.errors import FuserError, IndexSite
 from fuser_mlir.lowering.gpu_subset import (
     INDEX_BITS,
     RESIDENT_BLOCKS,
@@ -24,6 +27,15 @@ from fuser_mlir.lowering.kernel import geometry_of
 from fuser_mlir.scheduling.device import device_of
 
 _LOADS = (memref.LoadOp, vector.LoadOp, nv.BulkLoadOp)
+
+
+class IndexCheck(NamedTuple):
+    site: IndexSite
+    extent: SSAValue
+
+    @staticmethod
+    def of(op: nv.CheckedIndexOp) -> "IndexCheck":
+        return IndexCheck(index_site(op), op.extent)
 
 
 class GpuKernel:
@@ -45,6 +57,12 @@ class GpuKernel:
         resident = function.attributes.get(RESIDENT_BLOCKS)
         self.resident_blocks = resident.data if isinstance(resident, Int) else 0
         self.is_cooperative = bool(ops_within(function, nv.GridBarrierOp))
+
+    @cached_property
+    def index_checks(self) -> dict[IndexCheck, int]:
+        """The distinct checks, numbered. Copies of a loop's body share theirs."""
+        checks = map(IndexCheck.of, ops_within(self.function, nv.CheckedIndexOp))
+        return {check: number for number, check in enumerate(dict.fromkeys(checks))}
 
     def reads(self, buffer: SSAValue) -> bool:
         return any(isinstance(use.operation, _LOADS) for use in buffer.uses)

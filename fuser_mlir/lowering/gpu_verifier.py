@@ -18,7 +18,7 @@ from xdsl.dialects.builtin import (
     StringAttr,
     VectorType,
 )
-from xdsl.ir import Attribute, Operation, SSAValue
+from xdsl.ir import Attribute, Block, Operation, SSAValue
 
 from fuser_mlir.dialects import host, nv
 from fuser_mlir.dialects.attributes import Bindings, Int, Word, Words
@@ -198,6 +198,11 @@ def _spelling(own: Attribute) -> str:
 
 def _verify_values(op: Operation, index_bits: int) -> None:
     """Checks what depends on the ops around this one."""
+    if isinstance(op, nv.CheckedIndexOp):
+        owner = op.extent.owner
+        block = owner if isinstance(owner, Block) else owner.parent
+        if not (block and isinstance(block.parent_op(), gpu.FuncOp)):
+            raise FuserError("nv.checked_index: define the extent outside all loops and ifs")
     match op:
         case arith.ConstantOp() if isinstance(op.result.type, IndexType):
             value = _constant(op.result)

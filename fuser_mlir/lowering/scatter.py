@@ -7,6 +7,7 @@ from xdsl.ir import SSAValue
 
 from fuser_mlir.dialects import host, loop, nv
 from fuser_mlir.dialects.fuser import ScatterOp
+from fuser_mlir.dialects.locations import index_site
 from fuser_mlir.dialects.loop import HARDWARE_IDS
 from fuser_mlir.domain.conditions import less
 from fuser_mlir.domain.symbolic import Expr, ceildiv, product, total
@@ -32,7 +33,7 @@ def lower_scatter(program: SegmentProgram, op: ScatterOp) -> None:
     assert isinstance(memory, host.AllocOp)
     with _each_element(program, tensors, op.loop_shape, range(len(op.loop_shape))) as (code, at):
         value = code.evaluate(values, at if op.operand_type(2).visible else ())
-        at[axis] = code.bind(code.evaluate(index, at), op.type.shape[axis])
+        at[axis] = code.bind(code.evaluate(index, at), op.type.shape[axis], index_site(op))
         offset = total(i * stride for i, stride in zip(at, memory.strides.data, strict=True))
         view = code.external[op.result].owner
         assert isinstance(view, loop.ViewOp)

@@ -22,6 +22,7 @@ from fuser_mlir.domain.indexing import Indexer
 from fuser_mlir.domain.sizes import Sizes
 from fuser_mlir.domain.symbolic import Expr, IntLike, expr, product
 from fuser_mlir.domain.tensor_domain import MemoryType, ParallelType
+from fuser_mlir.errors import IndexSite
 from fuser_mlir.lowering.builder import Builder, buffer_type
 from fuser_mlir.lowering.evaluation import Element, Evaluator
 from fuser_mlir.lowering.host_layout import host_layout
@@ -48,10 +49,11 @@ class OpenKernel:
     def store(self, value: SSAValue, tensor: SSAValue, at: Sequence[Expr]) -> None:
         self.builder.store(value, self.external[tensor], at)
 
-    def bind(self, value: SSAValue, extent: IntLike) -> Expr:
-        """An integer value as an index below `extent`."""
+    def bind(self, value: SSAValue, extent: IntLike, site: IndexSite | None = None) -> Expr:
+        """An integer value as an index below `extent`. Given a site, it is checked."""
         index = self.kernel.new_symbol("g", extent)
-        self.builder.add(loop.BindOp.of([value], counter=index.text, below=expr(extent)))
+        bind = loop.BindOp.of([value], counter=index.text, below=expr(extent))
+        self.builder.add(bind).update(in_range=site is None, site=site)
         return index
 
     @contextmanager

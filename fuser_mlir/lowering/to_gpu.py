@@ -181,8 +181,13 @@ class _Converter:
         if op.when:  # where the element is not needed, any valid index will do
             zero = self.builder.constant(0, dtype_of(value))
             value = self.builder.op(arith.SelectOp, self.math.test(op.when.data), value, zero)
-        checked = nv.CheckedIndexOp.of([value, self.math.value(op.below.data)], [INDEX])
-        self.math.define(op.counter.data, self.builder.add(checked).result)
+        if op.in_range:
+            index = self.builder.op(arith.IndexCastOp, value, result=INDEX)
+        else:
+            checked = nv.CheckedIndexOp.of([value, self.math.value(op.below.data)], [INDEX])
+            checked.update(wrap=op.wrap, site=op.site and op.site.data)
+            index = self.builder.add(checked).result
+        self.math.define(op.counter.data, index)
 
     def _load(self, op: loop.LoadOp) -> SSAValue:
         if op.written_in:

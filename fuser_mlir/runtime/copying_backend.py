@@ -11,10 +11,11 @@ from fuser_mlir.domain.conversion import convert
 from fuser_mlir.domain.dtypes import DType
 from fuser_mlir.runtime.array_info import ArrayInfo, span_of
 from fuser_mlir.runtime.arrays import describe_array, download, empty_strided, strided_view
-from fuser_mlir.runtime.backend import Run, evaluated
+from fuser_mlir.runtime.backend import Action, Run, evaluated
 from fuser_mlir.runtime.driver import Gpu, checked
 from fuser_mlir.runtime.gpu_backends import GpuBackend
-from fuser_mlir.runtime.plan import Plan, Release, View
+from fuser_mlir.runtime.plan import KernelImage, Plan, Release, View
+from fuser_mlir.runtime.polled_launch import polled_launcher
 from fuser_mlir.scheduling.device import VECTOR_BYTES
 
 
@@ -78,6 +79,13 @@ class CopyingBackend(GpuBackend):
         self, source: Any, shape: tuple[int, ...], strides: tuple[int, ...], offset: int
     ) -> Any:
         return source.view(shape, strides, offset)
+
+    def launcher(
+        self, kernel: KernelImage, slots: Sequence[int], sizes: Mapping[str, int]
+    ) -> Action:
+        if kernel.index_sites:
+            return polled_launcher(self.gpu, kernel, sizes, slots)
+        return super().launcher(kernel, slots, sizes)
 
     def to_host(self, array: Any) -> Any:
         return array.download()

@@ -83,7 +83,7 @@ class Gpu:
             self.attribute("MAX_THREADS_PER_BLOCK"),
         )
         self._context = checked(cuda.cuDevicePrimaryCtxRetain(self._handle))
-        self._functions: dict[tuple[str, int], Any] = {}
+        self._functions: dict[tuple[str, int, bool], Any] = {}
 
     def attribute(self, name: str) -> int:
         cuda = bindings()
@@ -119,8 +119,9 @@ class Gpu:
         untimed = cuda.CUevent_flags.CU_EVENT_DISABLE_TIMING
         return [checked(cuda.cuEventCreate(untimed)) for _ in range(2)]
 
-    def function(self, kernel: KernelImage) -> Any:
-        key = kernel.source, kernel.shared_bytes
+    def function(self, kernel: KernelImage, is_polled: bool = False) -> Any:
+        """A polled kernel is loaded apart from the usual one, so that it has its own variables."""
+        key = kernel.source, kernel.shared_bytes, is_polled
         if key not in self._functions:
             cubin = kernel.compiled(self.device.arch).cubin
             with self.current() as cuda:
@@ -128,7 +129,7 @@ class Gpu:
                 function = checked(cuda.cuModuleGetFunction(module, kernel.name.encode()))
                 limit = cuda.CUfunction_attribute.CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES
                 checked(cuda.cuFuncSetAttribute(function, limit, kernel.shared_bytes))
-            self._functions[key] = function
+            self._functions.setdefault(key, function)
         return self._functions[key]
 
     def resident_blocks(self, kernel: KernelImage) -> int:

@@ -16,6 +16,7 @@ from fuser_mlir.dialects.program import consult_sizes, main_function, read_sizes
 from fuser_mlir.domain.mesh import DEVICE
 from fuser_mlir.errors import FuserError
 from fuser_mlir.pipeline import FuserPipeline, flatten, run_passes
+from fuser_mlir.rewrites.locate_index_sites import locate_index_sites
 from fuser_mlir.runtime.adapters import on_numpy_views, with_plain_scalars
 from fuser_mlir.runtime.arrays import Kind, describe_input
 from fuser_mlir.runtime.backend import Run
@@ -59,6 +60,7 @@ class Executor:
             raise FuserError("the module is one device's part of a fusion: run the whole fusion")
         if not self.takes_shards and is_multi_device(main_function(module)):
             raise FuserError("a fusion with a device mesh runs through FusionDefinition.execute")
+        locate_index_sites(module)
         self.module, self.signature = module, Signature(main_function(module))
         self._pipeline = FuserPipeline(approximate=approximate)
         self._program = f"{fingerprint(module)} {kernel_prefix(module)} {self._pipeline!r}"

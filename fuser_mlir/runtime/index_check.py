@@ -1,6 +1,7 @@
 """The checked mode: before a fusion runs, a second one finds the range of each index tensor.
 
-No kernel traps and none changes, so an error leaves the device usable and the inputs untouched.
+That one clamps its own indices and overwrites nothing, so an error leaves the device usable and the
+inputs untouched.
 """
 
 from collections.abc import Sequence
@@ -11,13 +12,22 @@ from xdsl.ir import Operation, SSAValue
 from xdsl.rewriter import InsertPoint, Rewriter
 
 from fuser_mlir.analysis.fusion import Fusion
-from fuser_mlir.dialects.fuser import CastOp, GatherOp, ReduceOp, ScatterOp, TensorOp, type_of
-from fuser_mlir.dialects.locations import location_of
+from fuser_mlir.dialects.fuser import (
+    ELEMENTWISE_OPS,
+    CastOp,
+    GatherOp,
+    ReduceOp,
+    ScatterOp,
+    SizeOp,
+    TensorOp,
+    type_of,
+)
+from fuser_mlir.dialects.locations import index_site, location_of
 from fuser_mlir.dialects.program import main_function
 from fuser_mlir.domain.axes import Base, IterType
 from fuser_mlir.domain.dtypes import DType
 from fuser_mlir.domain.symbolic import Expr
-from fuser_mlir.errors import FuserError, Location
+from fuser_mlir.errors import FuserError, IndexSite
 from fuser_mlir.rewrites.patterns import erase_dead_ops
 from fuser_mlir.runtime.arrays import to_numpy
 from fuser_mlir.runtime.jax_arrays import wide_outputs_allowed
@@ -25,10 +35,9 @@ from fuser_mlir.runtime.sharded_executor import executor_for
 
 
 class _Lookup(NamedTuple):
-    name: str
-    axis: int
+    site: IndexSite
     size: Expr
-    location: Location | None
+    wraps: bool
 
 
 class IndexCheck:
@@ -38,12 +47,13 @@ class IndexCheck:
         erase_dead_ops(function)
         ops = [op for op in Fusion.of(function).ops if isinstance(op, GatherOp | ScatterOp)]
         self._lookups = [
-            _Lookup(op.name, op.axis.data, op.operand_type().shape[op.axis.data], location_of(op))
-            for op in ops
+            _Lookup(index_site(op), _axis_size(op), "wrap" in op.properties) for op in ops
         ]
         returned = function.get_return_op()
         assert returned is not None
         returned.operands = [end for op in ops for end in _extremes(op.operands[1], returned)]
+        for op, lookup in zip(ops, self._lookups, strict=True):
+            _clamp_index(op, lookup)
         _keep_only_what_is_returned(returned)
         function.update_function_type()
         self._executor = executor_for(module, approximate=False)
@@ -60,12 +70,27 @@ class IndexCheck:
                 continue
             lowest, highest = (int(end.item()) for end in pair)
             size = lookup.size.evaluate(sizes)
-            if lowest < 0 or highest >= size:
-                raise FuserError(
-                    f"{lookup.name}: the index {lowest if lowest < 0 else highest} is out of range "
-                    f"for axis {lookup.axis}, which has the size {size}",
-                    lookup.location,
-                )
+            if lowest < -size * lookup.wraps:
+                raise lookup.site.out_of_range(lowest, size)
+            if highest >= size:
+                raise lookup.site.out_of_range(highest, size)
+
+
+def _axis_size(op: GatherOp | ScatterOp) -> Expr:
+    return op.operand_type().shape[op.axis.data]
+
+
+def _clamp_index(op: GatherOp | ScatterOp, lookup: _Lookup) -> None:
+    """Another op's index may be this op's result. What a bad index gives is never looked at."""
+    first, last = (
+        SizeOp.make((), DType.I64, value=end)
+        for end in (-lookup.size * lookup.wraps, lookup.size - 1)
+    )
+    wide = CastOp.make([op.operands[1]], DType.I64)
+    raised = ELEMENTWISE_OPS["maximum"].make([first.result, wide.result])
+    clamped = ELEMENTWISE_OPS["minimum"].make([last.result, raised.result])
+    Rewriter.insert_op([first, last, wide, raised, clamped], InsertPoint.before(op))
+    op.operands[1] = clamped.result
 
 
 def _extremes(index: SSAValue, before: Operation) -> list[SSAValue]:

@@ -33,6 +33,7 @@ def launcher(
     slots: Sequence[int],
     stream: Callable[[], int],
     address_of: Callable[[Any], int] | None = None,
+    is_polled: bool = False,
 ) -> Callable[[list[Any]], None]:
     """A function of a list whose `slots` hold the arguments: numbers and arrays.
 
@@ -55,7 +56,7 @@ def launcher(
     formats = "".join(f"{_CELL}s" if dtype else "Q8x" for dtype in kernel.scalars)
     fill = struct.Struct(f"=QQI4x{formats}").pack_into
 
-    function = ctypes.c_void_p(int(gpu.function(kernel)))
+    function = ctypes.c_void_p(int(gpu.function(kernel, is_polled)))
     call, lock = library().cuLaunchKernelEx, threading.Lock()
     encoders = [scalar_encoder(dtype) if dtype else address_of for dtype in kernel.scalars]
     parameters = list(zip(slots, encoders, strict=True))

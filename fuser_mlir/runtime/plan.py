@@ -19,7 +19,7 @@ from fuser_mlir.domain.communication import Communication
 from fuser_mlir.domain.conditions import Condition
 from fuser_mlir.domain.dtypes import DType
 from fuser_mlir.domain.symbolic import Expr, product
-from fuser_mlir.errors import FuserError, ScheduleError
+from fuser_mlir.errors import FuserError, IndexSite, ScheduleError
 from fuser_mlir.lowering.builder import dtype_of
 from fuser_mlir.lowering.cuda_printer import print_kernel
 from fuser_mlir.lowering.gpu_kernel import GpuKernel, gpu_kernels
@@ -42,6 +42,8 @@ class KernelImage:
     """For each argument before the sizes: its type if it is passed by value."""
     size_names: tuple[str, ...]
     index_bits: int
+    index_sites: tuple[IndexSite, ...]
+    """What a bad index is reported as, for each of the kernel's checks."""
     ir: GpuKernel | None = field(default=None, compare=False)
     """What the simulator runs."""
     binary: Binary | None = field(default=None, compare=False, repr=False)
@@ -63,6 +65,7 @@ class KernelImage:
             tuple(None if isinstance(v.type, MemRefType) else dtype_of(v) for v in values),
             kernel.size_names,
             kernel.index_bits,
+            tuple(check.site for check in kernel.index_checks),
             kernel,
         )
 

@@ -21,7 +21,7 @@ from fuser_mlir.domain.philox import philox
 from fuser_mlir.domain.symbolic import Expr
 from fuser_mlir.errors import FuserError
 from fuser_mlir.runtime.reference_math import REDUCTIONS, evaluate_row, rounded_magnitude, widened
-from fuser_mlir.runtime.reference_standalone import evaluate_standalone
+from fuser_mlir.runtime.reference_standalone import checked_indices, evaluate_standalone
 
 Array = NDArray[Any]
 
@@ -150,7 +150,7 @@ class _Evaluator:
             case fuser.CatOp():
                 return np.concatenate(operands, op.axis.data)
             case fuser.GatherOp():
-                return _gather(x, operands[1], op.axis.data)
+                return np.take_along_axis(x, checked_indices(op, x, operands[1]), op.axis.data)
         raise FuserError(f"the reference evaluator cannot run {op.name}")
 
     def _reduce(self, op: fuser.ReduceOp, source: Array | _Unfinished) -> Sequence[Any]:
@@ -205,11 +205,3 @@ def _pad(x: Array, before: list[int], after: list[int], fill: Array) -> Array:
         x = np.concatenate([head, x, tail], axis)
         x = x.take(np.arange(max(-left, 0), x.shape[axis] - max(-right, 0)), axis)
     return x
-
-
-def _gather(x: Array, index: Array, axis: int) -> Array:
-    if (stray := index[(index < 0) | (index >= x.shape[axis])]).size:
-        raise FuserError(
-            f"the index {stray[0]} is out of range for an axis of size {x.shape[axis]}"
-        )
-    return np.take_along_axis(x, index, axis)

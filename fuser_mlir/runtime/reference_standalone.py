@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fuser_mlir.dialects import fuser
+from fuser_mlir.dialects.locations import index_site
 from fuser_mlir.errors import FuserError
 from fuser_mlir.runtime.library import NUMPY_FUNCTIONS
 from fuser_mlir.runtime.reference_math import with_ordered_zeros
@@ -61,11 +62,16 @@ def _argsort(x: Array, axis: int, descending: bool) -> Array:
     return x.shape[axis] - 1 - np.flip(np.argsort(np.flip(x, axis), axis, kind="stable"), axis)
 
 
+def checked_indices(op: fuser.GatherOp | fuser.ScatterOp, x: Array, index: Array) -> Array:
+    size = x.shape[op.axis.data]
+    lowest = -size if isinstance(op, fuser.GatherOp) and op.wrap else 0
+    if (stray := index[(index < lowest) | (index >= size)]).size:
+        raise index_site(op).out_of_range(stray[0], size)
+    return index.astype(np.int64)
+
+
 def _scatter(op: fuser.ScatterOp, old: Array, index: Array, values: Array) -> Array:
-    axis, result = op.axis.data, np.array(old)
-    if (stray := index[(index < 0) | (index >= old.shape[axis])]).size:
-        size = old.shape[axis]
-        raise FuserError(f"the index {stray[0]} is out of range for an axis of size {size}")
+    axis, result, index = op.axis.data, np.array(old), checked_indices(op, old, index)
     places = [place.ravel() for place in np.indices(index.shape)]
     chosen = values[tuple(places)] if values.ndim else values
     places[axis] = index.ravel()

@@ -3,9 +3,10 @@
 from collections.abc import Iterator, Sequence
 from typing import ClassVar
 
-from xdsl.irdl import irdl_op_definition, prop_def
+from xdsl.dialects.builtin import UnitAttr
+from xdsl.irdl import irdl_op_definition, opt_prop_def, prop_def
 
-from fuser_mlir.dialects.attributes import Indices, Int, Ints
+from fuser_mlir.dialects.attributes import Indices, Int, Ints, Site
 from fuser_mlir.dialects.fuser.tensor_op import (
     Requirement,
     TensorOp,
@@ -269,12 +270,15 @@ class CatOp(TensorOp):
 class GatherOp(TensorOp):
     """Reads the first operand, along `axis`, at the positions in the second.
 
-    The two have one rank, and their other axes line up as in an elementwise op.
+    The two have one rank, and their other axes line up as in an elementwise op. With `wrap`, a
+    negative position counts from the end. Any other outside the axis is an error, about `site`.
     """
 
     name = "fuser.gather"
 
     axis = prop_def(Int)
+    wrap = opt_prop_def(UnitAttr)
+    site = opt_prop_def(Site)
     ARITY: ClassVar = 2
 
     def check_operands(self) -> None:

@@ -6,7 +6,7 @@ from typing import ClassVar
 from xdsl.dialects.builtin import UnitAttr
 from xdsl.irdl import irdl_op_definition, opt_prop_def, prop_def
 
-from fuser_mlir.dialects.attributes import Int, Word
+from fuser_mlir.dialects.attributes import Int, Site, Word
 from fuser_mlir.dialects.fuser.tensor_op import Requirement, TensorOp, sized_axis
 from fuser_mlir.domain.axes import Base
 from fuser_mlir.domain.conditions import at_most
@@ -105,12 +105,14 @@ class ScatterOp(AlongAxisOp):
 
     It loops over the index tensor's shape. The values have rank 0, or are at least that large.
     Of several for one place the last wins; with a `combiner`, all are combined with the old value.
+    A position outside the axis is an error, about `site`.
     """
 
     name = "fuser.scatter"
 
     axis = prop_def(Int)  # again, so that it prints first
     combiner = opt_prop_def(Word)
+    site = opt_prop_def(Site)
     ARITY: ClassVar = 3
 
     @property

@@ -13,7 +13,7 @@ from fuser_mlir.frontend.ops.elementwise import (
     pow_,
     where,
 )
-from fuser_mlir.frontend.ops.indexing import take_along_axis
+from fuser_mlir.frontend.ops.indexing import look_up
 from fuser_mlir.frontend.ops.reductions import max_, sum_
 from fuser_mlir.frontend.ops.shapes import broadcast
 from fuser_mlir.frontend.promotion import widened
@@ -42,7 +42,7 @@ def embedding_fwd(
     if as_tensor(weight).ndim != 2 or not as_tensor(input).ndim:
         raise FuserError("weight must have rank 2, and input rank 1 or more")
     table = broadcast(weight, [True] * (input.ndim - 1) + [False, False])
-    rows = take_along_axis(table, broadcast(input, [False] * input.ndim + [True]), -2)
+    rows = look_up(table, broadcast(input, [False] * input.ndim + [True]), -2, "embedding_fwd")
     if max_norm is None:
         return rows
     wide = cast(rows, widened(weight.dtype))

@@ -1,13 +1,15 @@
 """Ops that read or write a tensor at the positions in another, or keep a part of it."""
 
 from fuser_mlir.dialects.fuser import GatherOp, ScatterOp
-from fuser_mlir.errors import FuserError
+from fuser_mlir.domain.symbolic import maximum, minimum
+from fuser_mlir.errors import FuserError, IndexSite
 from fuser_mlir.frontend.compat.keywords import formerly
 from fuser_mlir.frontend.data_type import DataType
 from fuser_mlir.frontend.ops.elementwise import add, cast, ge, where
 from fuser_mlir.frontend.ops.factories import full, iota
 from fuser_mlir.frontend.ops.shapes import broadcast, slice_, squeeze
 from fuser_mlir.frontend.recording import current, reports_errors
+from fuser_mlir.frontend.scalar_arithmetic import magnitude
 from fuser_mlir.frontend.values import (
     Operand,
     Size,
@@ -24,17 +26,30 @@ from fuser_mlir.frontend.values import (
 )
 
 
+def look_up(
+    arg: TensorView, index: TensorView, dim: int, caller: str, wrap: bool = False
+) -> TensorView:
+    """A gather whose bad indices are reported as those of the op `caller`."""
+    values = [ir_value(as_tensor(arg)), ir_value(as_tensor(index))]
+    axis, site = axis_of(dim, arg.ndim), IndexSite(caller)
+    return emit(GatherOp.make(values, axis=axis, wrap=wrap, site=site), arg.dtype)
+
+
 @reports_errors
 def take_along_axis(arg: TensorView, index: TensorView, dim: int) -> TensorView:
-    """As `gather`, but the other axes match or broadcast."""
-    values = [ir_value(as_tensor(arg)), ir_value(as_tensor(index))]
-    return emit(GatherOp.make(values, axis=axis_of(dim, arg.ndim)), arg.dtype)
+    """As `gather`, but the other axes match or broadcast. A negative index counts from the end."""
+    return look_up(arg, index, dim, "take_along_axis", wrap=True)
 
 
 @reports_errors
 @formerly(arg1="arg")
 def gather(arg: TensorView, index: TensorView, dim: int) -> TensorView:
     """The result has the shape of `index`, which may be smaller than `arg` along the other axes."""
+    return look_up(cropped_to(index, arg, dim), index, dim, "gather")
+
+
+def cropped_to(index: TensorView, arg: TensorView, dim: int) -> TensorView:
+    """The part of `arg` that has the index's sizes along all axes but `dim`."""
     if as_tensor(arg).ndim != as_tensor(index).ndim:
         raise FuserError(f"the index must have the tensor's rank {arg.ndim}, not {index.ndim}")
     axis = axis_of(dim, arg.ndim)
@@ -48,7 +63,7 @@ def gather(arg: TensorView, index: TensorView, dim: int) -> TensorView:
             current().note_limit(shape_of(index)[d], 0, shape_of(arg)[d], problem)
         stops = [arg.size(d) if d == axis else index.size(d) for d in range(arg.ndim)]
         arg = slice_(arg, [0] * arg.ndim, stops, manual_normalization=True)
-    return take_along_axis(arg, index, axis)
+    return arg
 
 
 @reports_errors
@@ -61,20 +76,23 @@ def index_select(arg: TensorView, index: TensorView, dim: int) -> TensorView:
         size != 1 for d, size in enumerate(shape_of(index)) if d != axis
     ):
         raise FuserError("the index must have rank 0 or 1, or be a broadcast along all other axes")
-    return take_along_axis(arg, index, axis)
+    return look_up(arg, index, axis, "index_select")
 
 
 @reports_errors
 def select(arg: TensorView, index: Size, dim: int) -> TensorView:
-    """The elements at one position along `dim`, without that axis."""
+    """The elements at one position along `dim`, without that axis. -1 is the last position."""
     axis, position = axis_of(dim, as_tensor(arg).ndim), as_scalar(index, "index")
     if position._size is None:
-        return squeeze(index_select(arg, full([], position, position.dtype), axis), [axis])
+        place = full([1] * arg.ndim, position, position.dtype)
+        return squeeze(look_up(arg, place, axis, "select", wrap=True), [axis])
+    given, extent = position._size, shape_of(arg)[axis]
     problem = f"select: the index must lie within axis {axis}"
-    current().note_limit(position._size, 0, shape_of(arg)[axis] - 1, problem)
-    starts: list[Size] = [position if d == axis else 0 for d in range(arg.ndim)]
+    current().note_limit(given, -extent, extent - 1, problem)
+    start = given if magnitude(given) == given else given + extent * minimum(maximum(-given, 0), 1)
+    starts: list[Size] = [size_value(start) if d == axis else 0 for d in range(arg.ndim)]
     stops = arg.shape()
-    stops[axis] = size_value(size_of(position) + 1)
+    stops[axis] = size_value(start + 1)
     return squeeze(slice_(arg, starts, stops, manual_normalization=True), [axis])
 
 
@@ -84,7 +102,7 @@ def scatter(arg: TensorView, index: TensorView, src: Operand, dim: int) -> Tenso
     axis, values = axis_of(dim, as_tensor(arg).ndim), as_val(src)
     operands = [ir_value(arg), ir_value(as_tensor(index))]
     operands.append(ir_value(values, None if values.is_tensor() else arg.dtype))
-    return emit(ScatterOp.make(operands, axis=axis), arg.dtype)
+    return emit(ScatterOp.make(operands, axis=axis, site=IndexSite("scatter")), arg.dtype)
 
 
 @reports_errors

@@ -45,7 +45,8 @@ def gather_from_winners(op: TensorOp, rewrite: Rewrite) -> SSAValue | None:
         values = old
     else:
         operands = [winner, index, _positions(op, rewrite)]
-        winner = rewrite.insert(ScatterOp.of(operands, own, axis=axis, combiner="max"))
+        site = op.site and op.site.data
+        winner = rewrite.insert(ScatterOp.of(operands, own, axis=axis, combiner="max", site=site))
         if type_of(values).visible:
             operands = [_resized_values(op, rewrite), rewrite.apply("maximum", winner, 0)]
             values = rewrite.insert(GatherOp.make(operands, axis=axis))

@@ -8,6 +8,7 @@ It runs after approximations and multiply-adds are chosen, so that the copies gi
 
 from dataclasses import dataclass
 from functools import cache
+from typing import Any
 
 from xdsl.ir import SSAValue
 
@@ -24,13 +25,14 @@ def pick_first(op: TensorOp, rewrite: Rewrite) -> SSAValue | None:
     copied = _row_math(rows, axis)
     if not copied or any(a.expanded is not None for a in type_of(index).visible):
         return None
+    checks: dict[str, Any] = {"wrap": op.wrap is not None, "site": op.site and op.site.data}
 
     @cache
     def picked(value: SSAValue) -> SSAValue:
         if not _varies(value, axis):
             return value
         if (source := value.owner) not in copied:
-            return rewrite.insert(GatherOp.make([value, index], axis=axis))
+            return rewrite.insert(GatherOp.make([value, index], axis=axis, **checks))
         assert isinstance(source, CastOp | ElementwiseOp)
         operands = list(map(picked, source.operands))
         if isinstance(source, ElementwiseOp):

@@ -29,7 +29,8 @@ class MergeDuplicatesPass(ModulePass):
             first: dict[object, TensorOp] = {}
             for each in fusion.ops:
                 operands = (frozenset if each.name in _COMMUTATIVE else tuple)(each.operands)
-                key = (each.name, operands, frozenset(each.properties.items()), each.type)
+                parameters = frozenset(p for p in each.properties.items() if p[0] != "site")
+                key = (each.name, operands, parameters, each.type)
                 earlier = first.setdefault(key, each)
                 if earlier is not each and not {earlier, each} <= outputs:
                     if each in outputs:

@@ -13,14 +13,16 @@ from fuser_mlir.dialects.fuser import (
     GatherOp,
     PadOp,
     ReduceOp,
+    ScatterOp,
     TensorOp,
     TensorType,
     type_of,
 )
-from fuser_mlir.dialects.locations import blame
+from fuser_mlir.dialects.locations import index_site, location_of
 from fuser_mlir.domain.axes import broadcast_axis
 from fuser_mlir.domain.dtypes import Number
 from fuser_mlir.domain.op_table import identity
+from fuser_mlir.errors import FuserError
 from fuser_mlir.rewrites.patterns import Rewrite, RulesPass
 
 
@@ -57,10 +59,12 @@ def empty_pieces(op: TensorOp, rewrite: Rewrite) -> SSAValue | None:
     return rewrite.redo(op, pieces)
 
 
-def gather_from_nothing(op: TensorOp, rewrite: Rewrite) -> None:
-    if isinstance(op, GatherOp) and is_empty(op.operands[0]):
-        with blame(op):
-            raise op.error("no index is in range for an empty tensor")
+def index_into_nothing(op: TensorOp, rewrite: Rewrite) -> None:
+    if not isinstance(op, GatherOp | ScatterOp) or op.operand_type().shape[op.axis.data] != 0:
+        return
+    if not is_empty(op.result if isinstance(op, GatherOp) else op.operands[1]):
+        problem = "every index is out of range for an axis of size 0"
+        raise FuserError(f"{index_site(op).op}: {problem}", location_of(op))
 
 
 def _filled(op: TensorOp, value: SSAValue | Number, rewrite: Rewrite) -> SSAValue:
@@ -78,4 +82,4 @@ class RemoveEmptyPass(RulesPass):
     """Replace empty tensors, and reductions and pads of them, by constant fills."""
 
     name = "remove-empty"
-    RULES = (empty_result, reduction_of_nothing, pad_of_nothing, empty_pieces, gather_from_nothing)
+    RULES = (index_into_nothing, empty_result, reduction_of_nothing, pad_of_nothing, empty_pieces)

@@ -43,7 +43,8 @@ def sum_of_one_hot_rows(op: TensorOp, rewrite: Rewrite) -> SSAValue | None:
         values = rewrite.insert(CastOp.make([values], dtype))
     own = [TensorType.of(op.type.visible, dtype)]
     zeros = rewrite.insert(FullOp.of([rewrite.constant(0, dtype)], own))
-    return rewrite.insert(ScatterOp.of([zeros, index, values], own, axis=0, combiner="add"))
+    operands, site = [zeros, index, values], scatter.site and scatter.site.data
+    return rewrite.insert(ScatterOp.of(operands, own, axis=0, combiner="add", site=site))
 
 
 def _is_one_hot(scatter: ScatterOp) -> bool:

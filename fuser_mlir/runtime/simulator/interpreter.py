@@ -11,6 +11,7 @@ from xdsl.dialects.builtin import FloatAttr, IndexType, IntegerAttr
 from xdsl.ir import Block, Operation, SSAValue
 
 from fuser_mlir.dialects import nv
+from fuser_mlir.dialects.locations import index_site
 from fuser_mlir.domain.conversion import convert
 from fuser_mlir.lowering.builder import dtype_of, lanes_of
 from fuser_mlir.lowering.gpu_kernel import GpuKernel
@@ -121,6 +122,8 @@ class _Interpreter:
                 return lambda threads, mask, value: _shuffle(
                     threads, mask, value, op.keep.data, op.flip.data
                 )
+            case nv.CheckedIndexOp():
+                return partial(_checked_index, op)
             case nv.ClusterArriveOp():
                 return lambda threads, mask: threads.cluster_arrive(mask, op.relaxed is not None)
         return self._effects[op.name]
@@ -188,12 +191,15 @@ def _shuffle(threads: Threads, mask: Mask, value: Any, keep: int, flip: int) -> 
     return value[threads.everyone - lane + (lane & keep ^ flip)] if np.ndim(value) else value
 
 
-def _checked_index(threads: Threads, mask: Mask, value: Any, extent: Any) -> Any:
-    wrong = (value < 0) | (value >= extent)
+def _checked_index(
+    op: nv.CheckedIndexOp, threads: Threads, mask: Mask, value: Any, extent: Any
+) -> Any:
+    position = np.where(value < 0, value + extent, value)[()] if op.wrap else value
+    wrong = (position < 0) | (position >= extent)
     if np.any(wrong := wrong if mask is None else wrong & mask):
         stray = np.broadcast_to(value, np.shape(wrong))[wrong].flat[0]
-        raise SimulationError(f"the index {stray} is out of range for an axis of size {extent}")
-    return value.astype(extent.dtype)
+        raise index_site(op).out_of_range(stray, extent)
+    return position.astype(extent.dtype)
 
 
 def _remote_store(
@@ -216,6 +222,5 @@ _EFFECTS: dict[str, Action] = {
     "nv.forget": lambda threads, mask, buffer: None,
     "nv.atomic_add": partial(memory.atomic, np.add),
     "nv.atomic_max": partial(memory.atomic, np.maximum),
-    "nv.checked_index": _checked_index,
     "nv.remote_store": _remote_store,
 }

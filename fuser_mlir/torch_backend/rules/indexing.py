@@ -1,34 +1,30 @@
 """Ops that read a tensor at the positions in another.
 
-No kernel traps. So that an index out of range is not overlooked on a GPU, it reads NaN, or the
-type's lowest value. The simulator raises.
+A bad index is reported as one of the op that the model called, before any decomposition.
 """
 
-import math
 from collections.abc import Sequence
 from typing import Any
 
 from fuser_mlir.errors import FuserError
 from fuser_mlir.frontend import ops
-from fuser_mlir.frontend.data_type import DataType, storage
+from fuser_mlir.frontend.data_type import DataType
+from fuser_mlir.frontend.ops.indexing import cropped_to, look_up
 from fuser_mlir.frontend.values import TensorView
 from fuser_mlir.torch_backend.nodes import aten
-from fuser_mlir.torch_backend.rules.movement import along, from_the_front
+from fuser_mlir.torch_backend.rules.movement import along
 from fuser_mlir.torch_backend.rules.table import Site, rule
 
 
-def is_within(index: TensorView, size: Any) -> TensorView:
-    return ops.bitwise_and(ops.ge(index, 0), ops.lt(index, size))
+def _caller(site: Site) -> str:
+    return str(site.node.meta.get("original_aten", site.node.target)).removesuffix(".default")
 
 
-def poisoned(values: TensorView, is_valid: TensorView) -> TensorView:
-    own = storage(values.dtype())
-    poison = math.nan if own.is_float else False if values.dtype() is DataType.Bool else own.lowest
-    return ops.where(is_valid, values, ops.cast(poison, values.dtype()))
-
-
-def _take(x: TensorView, index: TensorView, dim: int) -> TensorView:
-    return poisoned(ops.take_along_axis(x, index, dim), is_within(index, x.size(dim)))
+def checked(site: Site, index: TensorView, size: Any, wrap: bool = False) -> TensorView:
+    """The index, counted from the front. Looking it up in 0, 1, 2, ... checks its range."""
+    spread = _with_an_axis(index)
+    found = look_up(along(ops.iota(size), 0, spread.ndim), spread, 0, _caller(site), wrap)
+    return found if index.ndim else ops.squeeze(found, [0])
 
 
 def _with_an_axis(x: TensorView) -> TensorView:
@@ -40,20 +36,20 @@ def gather(
     site: Site, x: TensorView, dim: int, index: TensorView, *, sparse_grad: bool = False
 ) -> Any:
     x, index = _with_an_axis(x), _with_an_axis(index)
-    taken = poisoned(ops.gather(x, index, dim), is_within(index, x.size(dim)))
+    taken = look_up(cropped_to(index, x, dim), index, dim, _caller(site))
     return taken if site.result.ndim else ops.squeeze(taken, [0])
 
 
 @rule(aten.index_select.default)
 def index_select(site: Site, x: TensorView, dim: int, index: TensorView) -> Any:
     x = _with_an_axis(x)
-    taken = _take(x, along(_with_an_axis(index), dim, x.ndim), dim)
+    taken = look_up(x, along(_with_an_axis(index), dim, x.ndim), dim, _caller(site))
     return taken if site.result.ndim else ops.squeeze(taken, [0])
 
 
 @rule(aten.embedding)
 def embedding(site: Site, table: TensorView, index: TensorView, *of_gradient: Any) -> Any:
-    return _lookup(table, [index], 0)
+    return _rows(site, table, [index], 0)
 
 
 @rule(aten.index.Tensor, aten._unsafe_index.Tensor)
@@ -62,27 +58,25 @@ def index(site: Site, x: TensorView, indices: Sequence[TensorView | None]) -> An
     given = {axis: index for axis, index in enumerate(indices) if index is not None}
     if any(index.dtype() is DataType.Bool for index in given.values()):
         raise FuserError("it selects by a mask")
-    wrapped = [from_the_front(index, x.size(axis)) for axis, index in given.items()]
-    if max(given) - min(given) < len(given):
-        return _lookup(x, wrapped, min(given))
-    return _lookup(ops.permute(x, [*given, *sorted(set(range(x.ndim)) - set(given))]), wrapped, 0)
+    first = min(given)
+    if max(given) - first >= len(given):
+        x, first = ops.permute(x, [*given, *sorted(set(range(x.ndim)) - set(given))]), 0
+    return _rows(site, x, list(given.values()), first, wrap=True)
 
 
-def _lookup(x: TensorView, indices: Sequence[TensorView], first: int) -> TensorView:
+def _rows(
+    site: Site, x: TensorView, indices: Sequence[TensorView], first: int, wrap: bool = False
+) -> TensorView:
     """The axes from `first` on, one for each index, give way to the indices' common shape."""
-    shape, after = x.shape(), x.ndim - first - len(indices)
-    flat, count, is_valid = indices[0], shape[first], is_within(indices[0], shape[first])
-    for index, size in zip(indices[1:], shape[first + 1 :], strict=False):
-        flat, count = (
-            ops.add(ops.mul(ops.cast(flat, DataType.Int), size), index),
-            ops.mul(count, size),
-        )
-        is_valid = ops.bitwise_and(is_valid, is_within(index, size))
-    if len(indices) > 1:
-        x = ops.reshape(x, [*shape[:first], count, *shape[x.ndim - after :]])
+    shape, after, flat = x.shape(), x.ndim - first - len(indices), indices[0]
+    if len(indices) > 1:  # a flat index can be in range although a part of it is not
+        flat, count = checked(site, flat, shape[first], wrap), shape[first]
+        for index, size in zip(indices[1:], shape[first + 1 :], strict=False):
+            flat = ops.add(ops.mul(flat, size), checked(site, index, size, wrap))
+            count = ops.mul(count, size)
+        x, wrap = ops.reshape(x, [*shape[:first], count, *shape[x.ndim - after :]]), False
     extra = max(flat.ndim, 1) - 1
     table = ops.broadcast(x, [False] * first + [True] * extra + [False] * (after + 1))
     place = [True] * first + ([False] * flat.ndim or [True]) + [True] * after
-    taken = ops.take_along_axis(table, ops.broadcast(flat, place), first + extra)
-    taken = poisoned(taken, ops.broadcast(is_valid, place))
+    taken = look_up(table, ops.broadcast(flat, place), first + extra, _caller(site), wrap)
     return taken if flat.ndim else ops.squeeze(taken, [first])

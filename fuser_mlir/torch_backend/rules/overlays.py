@@ -8,7 +8,7 @@ from fuser_mlir.frontend import ops
 from fuser_mlir.frontend.data_type import DataType
 from fuser_mlir.frontend.values import TensorView, as_val, shape_of
 from fuser_mlir.torch_backend.nodes import aten
-from fuser_mlir.torch_backend.rules.indexing import is_within, poisoned
+from fuser_mlir.torch_backend.rules.indexing import checked
 from fuser_mlir.torch_backend.rules.movement import positions
 from fuser_mlir.torch_backend.rules.table import Site, rule
 
@@ -18,7 +18,7 @@ def scatter(site: Site, x: TensorView, dim: int, index: TensorView, source: Any)
     """The gradient of `max(dim)`, and a one-hot code."""
     _check_one_per_row(x, dim, index, source)
     x, source = site.alike(x, source)
-    return _placed(x, source, dim, index)
+    return _placed(site, x, source, dim, index)
 
 
 @rule(aten.scatter_add.default)
@@ -26,7 +26,7 @@ def scatter_add(site: Site, x: TensorView, dim: int, index: TensorView, source: 
     """The gradient of a `gather` of one element in each row."""
     _check_one_per_row(x, dim, index, source)
     x, source = site.promoted(x, source)
-    return _placed(x, ops.add(x, source), dim, index)
+    return _placed(site, x, ops.add(x, source), dim, index)
 
 
 def _check_one_per_row(x: TensorView, dim: int, index: TensorView, source: Any) -> None:
@@ -35,10 +35,8 @@ def _check_one_per_row(x: TensorView, dim: int, index: TensorView, source: Any) 
         raise FuserError("it scatters other than one element into each row")
 
 
-def _placed(x: TensorView, values: Any, dim: int, index: TensorView) -> TensorView:
-    """An index out of range spoils its row."""
-    placed = ops.where(ops.eq(positions(x, dim), index), values, x)
-    return poisoned(placed, is_within(index, x.size(dim)))
+def _placed(site: Site, x: TensorView, values: Any, dim: int, index: TensorView) -> TensorView:
+    return ops.where(ops.eq(positions(x, dim), checked(site, index, x.size(dim))), values, x)
 
 
 @rule(aten.index_put.default, aten._unsafe_index_put.default)
