@@ -12,6 +12,7 @@ from fuser_mlir.errors import FuserError
 from fuser_mlir.frontend.compat.fusion_cache import FusionCache
 from fuser_mlir.frontend.compat.options import check_device_kind, check_options
 from fuser_mlir.frontend.meshes import Sharding
+from fuser_mlir.frontend.scheduling.automatic import module_to_execute
 from fuser_mlir.runtime.arrays import kind_of
 from fuser_mlir.runtime.executor import Call, Executor
 from fuser_mlir.runtime.index_check import IndexCheck
@@ -42,7 +43,7 @@ class FusionExecutorCache:
         if not Graph.of(fusion._recording.function).outputs:
             raise NotImplementedError("the definition has no outputs")
         self._fusion = fusion
-        module, approximate = fusion._recording.module.clone(), fusion._approximate
+        module, approximate = module_to_execute(fusion._recording.module), fusion._approximate
         FusionCache._note(module)
         self._executor = executor_for(module, approximate)
 

@@ -54,7 +54,7 @@ COLUMN_MAJOR = "domain<allocation [d2, d1, d0]>"
 )
 def test_sums(shape, axes, schedule, domain):
     x = small_integers(shape)
-    (got,) = reduction(shape, axes, schedule, domain).execute([x])
+    (got,) = reduction(shape, axes, schedule, domain).manual_execute([x])
     np.testing.assert_array_equal(got, x.sum(axes))
 
 
@@ -67,21 +67,21 @@ def test_partial_results_in_global_memory_follow_the_allocation_domain():
         reduction((8, 128), (1,), schedule, "domain<allocation [d1, d0]>"),
         small_integers((8, 128)),
     )
-    np.testing.assert_array_equal(fd.execute([x])[0], x.sum(1))
-    first, *_ = fd.fec._executor.resolve([x]).plan.steps
+    np.testing.assert_array_equal(fd.manual_execute([x])[0], x.sum(1))
+    first, *_ = fd.ke._executor.resolve([x]).plan.steps
     assert (first.shape, first.strides) == ((8, 4), (1, 8))
 
 
 def test_twice_with_holes_keeps_the_output_layout():
     x = small_integers((3, 21, 2))
-    (got,) = reduction(x.shape, (1,), TWICE, COLUMN_MAJOR).execute([x])
+    (got,) = reduction(x.shape, (1,), TWICE, COLUMN_MAJOR).manual_execute([x])
     np.testing.assert_array_equal(got, x.sum(1))
     assert got.flags.f_contiguous
 
 
 def test_welford_twice_counts_no_hole():
     x = small_integers((3, 21, 2))
-    mean, m2, count = reduction(x.shape, (1,), TWICE, COLUMN_MAJOR, "welford", 3).execute([x])
+    mean, m2, count = reduction(x.shape, (1,), TWICE, COLUMN_MAJOR, "welford", 3).manual_execute([x])
     np.testing.assert_allclose(mean, x.mean(1), rtol=1e-6)
     np.testing.assert_allclose(m2, 21 * x.var(1), rtol=1e-5)
     np.testing.assert_array_equal(count, 21)
@@ -90,7 +90,7 @@ def test_welford_twice_counts_no_hole():
 
 def test_max_and_sum_of_exp_twice():
     x = -small_integers((3, 21, 2))
-    top, total = reduction(x.shape, (1,), TWICE, "", "max_sum_exp", 2).execute([x])
+    top, total = reduction(x.shape, (1,), TWICE, "", "max_sum_exp", 2).manual_execute([x])
     np.testing.assert_array_equal(top, x.max(1))
     np.testing.assert_allclose(total, np.exp(x - x.max(1, keepdims=True)).sum(1), rtol=1e-5)
 
@@ -107,4 +107,4 @@ def test_max_and_sum_of_exp_twice():
 def test_bad_choices_are_refused(axes, problem):
     fd = reduction((8, 128), (1,), f"sched.split %s axis 1 by 4; %p = sched.rfactor %s axes {axes}")
     with pytest.raises(ScheduleError, match=f"%s: .*{problem}"):
-        fd.execute([small_integers((8, 128))])
+        fd.manual_execute([small_integers((8, 128))])
