@@ -1,11 +1,12 @@
 """The op table on complex numbers, as formulas in their real and imaginary parts.
 
 The branch cuts follow W. Kahan, "Branch Cuts for Complex Elementary Functions": the sign of a zero
-imaginary part picks the side.
+imaginary part picks the side. At infinities and NaN the functions follow Annex G of the C standard,
+as NumPy and torch do.
 """
 
 from collections.abc import Callable
-from math import inf, log
+from math import inf, log, nan, pi
 from typing import NamedTuple
 
 from xdsl.ir import SSAValue
@@ -20,6 +21,11 @@ class Parts(NamedTuple):
 
 
 Formula = Callable[..., Parts | SSAValue]
+
+_FAR = 1e17
+"""Beyond this magnitude, 1 is lost in a sum with z."""
+_EXP_LIMIT = 700.0
+"""Up to here, exp does not overflow in f64."""
 
 
 def _like(m: Real, value: float, x: SSAValue) -> SSAValue:
@@ -73,24 +79,72 @@ def _one(m: Real, like: Parts) -> Parts:
     return Parts(m("abs", _like(m, 1.0, like.re)), m("abs", _like(m, 0.0, like.re)))
 
 
-def _times(m: Real, large: SSAValue, small: SSAValue) -> SSAValue:
-    """A product that is zero if `small` is, even where `large` has overflowed."""
-    return m("mul", m("where", m("eq", small, 0.0), _like(m, 1.0, large), large), small)
+def _either(m: Real, a: SSAValue, b: SSAValue) -> SSAValue:
+    return m("bitwise_or", a, b)
+
+
+def _is_infinite(m: Real, x: SSAValue) -> SSAValue:
+    return m("eq", m("abs", x), inf)
+
+
+def _unless_nan(m: Real, x: SSAValue, instead: SSAValue | float) -> SSAValue:
+    return m("where", m("ne", x, x), instead, x)
+
+
+def _times(m: Real, a: SSAValue, b: SSAValue) -> SSAValue:
+    """A product that is zero if either factor is, even where the other is infinite or NaN."""
+    vanishes = _either(m, m("eq", a, 0.0), m("eq", b, 0.0))
+    return m("where", vanishes, m("mul", _like(m, 0.0, a), _like(m, 0.0, b)), m("mul", a, b))
+
+
+def _growing(m: Real, name: str, x: SSAValue, factor: SSAValue) -> SSAValue:
+    """exp, sinh or cosh of x, times a factor. It overflows only if the product does."""
+    size = x if name == "exp" else m("abs", x)
+    excess = m("maximum", m("sub", size, _EXP_LIMIT), 0.0)
+    rest = m("where", m("gt", excess, 0.0), _like(m, _EXP_LIMIT, x), x)
+    return _times(m, _times(m, m(name, rest), factor), m("exp", _unless_nan(m, excess, 0.0)))
+
+
+def _cosine(m: Real, z: Parts) -> SSAValue:
+    """Of the imaginary part. An infinite real part gives an infinite result at any angle."""
+    cos = m("cos", z.im)
+    return m("where", _is_infinite(m, z.re), _unless_nan(m, cos, 1.0), cos)
 
 
 def _exp(m: Real, z: Parts) -> Parts:
-    radius = m("exp", z.re)
-    return Parts(m("mul", radius, m("cos", z.im)), _times(m, radius, m("sin", z.im)))
+    re, im = (_growing(m, "exp", z.re, m(name, z.im)) for name in ("cos", "sin"))
+    limit = Parts(m("exp", z.re), m("where", m("eq", z.re, inf), nan, _like(m, 0.0, z.im)))
+    undefined = Parts(*(m("where", _is_infinite(m, z.re), part, nan) for part in limit))
+    return _choose(m, m("lt", m("abs", z.im), inf), Parts(re, im), undefined)
 
 
 def _expm1(m: Real, z: Parts) -> Parts:
     half = m("sin", m("mul", z.im, 0.5))
     re = m("fma", m("expm1", z.re), m("cos", z.im), m("mul", m("mul", half, half), -2.0))
-    return Parts(re, _exp(m, z).im)
+    return Parts(re, m("mul", m("exp", z.re), m("sin", z.im)))
+
+
+def _balanced(m: Real, z: Parts) -> tuple[Parts, SSAValue]:
+    """|re| and |im| times the square of a scale, so that their hypot is normal, and that scale."""
+    x, y = m("abs", z.re), m("abs", z.im)
+    size = m("maximum", x, y)
+    scale = m("where", m("lt", size, 1e-290), 2.0**54, _like(m, 1.0, x))
+    scale = m("where", m("gt", size, 1e300), 0.5, scale)
+    square = m("mul", scale, scale)
+    return Parts(m("mul", x, square), m("mul", y, square)), scale
+
+
+def _log_abs(m: Real, z: Parts) -> SSAValue:
+    (x, y), scale = _balanced(m, z)
+    radius, large, small = m("hypot", x, y), m("maximum", x, y), m("minimum", x, y)
+    excess = m("fma", m("sub", large, 1.0), m("add", large, 1.0), m("mul", small, small))
+    far = m("fma", m("log", scale), -2.0, m("log", radius))
+    is_near = m("lt", m("abs", m("sub", radius, 1.0)), 0.25)
+    return m("where", is_near, m("mul", m("log1p", excess), 0.5), far)
 
 
 def _log(m: Real, z: Parts) -> Parts:
-    return Parts(m("log", m("hypot", z.re, z.im)), m("atan2", z.im, z.re))
+    return Parts(_log_abs(m, z), m("atan2", z.im, z.re))
 
 
 def _log1p(m: Real, z: Parts) -> Parts:
@@ -101,49 +155,84 @@ def _log1p(m: Real, z: Parts) -> Parts:
 
 
 def _sqrt(m: Real, z: Parts) -> Parts:
-    x, y = m("abs", z.re), m("abs", z.im)
-    large = m("sqrt", m("fma", m("hypot", x, y), 0.5, m("mul", x, 0.5)))
-    small = m("where", m("eq", y, 0.0), 0.0, m("div", y, m("mul", large, 2.0)))
+    (x, y), scale = _balanced(m, z)
+    large = m("div", m("sqrt", m("fma", m("hypot", x, y), 0.5, m("mul", x, 0.5))), scale)
+    y = m("abs", z.im)
+    small = m("where", _is_zero(m, z), 0.0, m("div", y, m("mul", large, 2.0)))
     root = _choose(m, m("lt", z.re, 0.0), Parts(small, large), Parts(large, small))
     root = _choose(m, m("eq", y, inf), Parts(y, y), root)
     return Parts(root.re, m("copysign", root.im, z.im))
 
 
+def _mul_keeping_infinities(m: Real, a: Parts, b: Parts) -> Parts:
+    """Where the usual formula gives two NaNs, an infinite factor still has a direction, as in C."""
+
+    def direction(z: Parts) -> Parts:
+        is_infinite = _either(m, _is_infinite(m, z.re), _is_infinite(m, z.im))
+        unit = (m("where", _is_infinite(m, x), _like(m, 1.0, x), _like(m, 0.0, x)) for x in z)
+        return _choose(m, is_infinite, Parts(*unit), Parts(*(_unless_nan(m, x, 0.0) for x in z)))
+
+    usual = _mul(m, a, b)
+    is_lost = m("bitwise_and", *(m("ne", x, x) for x in usual))
+    has_infinity = _is_infinite(m, m("hypot", m("hypot", *a), m("hypot", *b)))
+    recovered = _scaled(m, _mul(m, direction(a), direction(b)), inf)
+    return _choose(m, m("bitwise_and", is_lost, has_infinity), recovered, usual)
+
+
 def _pow(m: Real, a: Parts, b: Parts) -> Parts:
     one = _one(m, a)
-    power = _exp(m, _mul(m, b, _log(m, a)))
-    vanishes = m("bitwise_and", _is_zero(m, a), m("gt", b.re, 0.0))
-    return _choose(m, _is_zero(m, b), one, _choose(m, vanishes, Parts(one.im, one.im), power))
+    power = _exp(m, _mul_keeping_infinities(m, b, _log(m, a)))
+    of_zero = m("where", m("gt", b.re, 0.0), one.im, nan)
+    power = _choose(m, _is_zero(m, a), Parts(of_zero, of_zero), power)
+    return _choose(m, _is_zero(m, b), one, power)
 
 
 def _sinh(m: Real, z: Parts) -> Parts:
-    re = m("mul", m("sinh", z.re), m("cos", z.im))
-    return Parts(re, _times(m, m("cosh", z.re), m("sin", z.im)))
+    re = _growing(m, "sinh", z.re, _cosine(m, z))
+    return Parts(re, _growing(m, "cosh", z.re, m("sin", z.im)))
 
 
 def _cosh(m: Real, z: Parts) -> Parts:
-    re = m("mul", m("cosh", z.re), m("cos", z.im))
-    return Parts(re, _times(m, m("sinh", z.re), m("sin", z.im)))
+    re = _growing(m, "cosh", z.re, _cosine(m, z))
+    return Parts(re, _growing(m, "sinh", z.re, m("sin", z.im)))
 
 
 def _tanh(m: Real, z: Parts) -> Parts:
-    x = m("maximum", m("minimum", z.re, 300.0), -300.0)  # beyond, the result is ±1 anyway
-    sinh, cos = m("sinh", x), m("cos", z.im)
-    scale = m("fma", sinh, sinh, m("mul", cos, cos))
-    re, im = m("mul", sinh, m("cosh", x)), m("mul", m("sin", z.im), cos)
-    return Parts(m("div", re, scale), m("div", im, scale))
+    x = m("maximum", m("minimum", z.re, 30.0), -30.0)  # beyond, only the imaginary part changes
+    sinh, cos = m("sinh", x), _cosine(m, z)
+    inverse = m("div", 1.0, m("fma", sinh, sinh, m("mul", cos, cos)))
+    re = m("mul", m("mul", sinh, m("cosh", x)), inverse)
+    re = m("where", m("gt", m("abs", z.re), 30.0), m("round", re), re)
+    decay = m("exp", m("mul", m("sub", m("abs", x), m("abs", z.re)), 2.0))
+    im = m("mul", m("mul", m("mul", m("sin", z.im), cos), inverse), decay)
+    im = m("where", _is_infinite(m, z.re), _unless_nan(m, im, _like(m, 0.0, z.im)), im)
+    return Parts(m("where", m("eq", x, 0.0), x, re), m("where", m("eq", z.im, 0.0), z.im, im))
+
+
+def _is_far(m: Real, z: Parts) -> SSAValue:
+    """It holds for an infinite part beside a NaN, too."""
+    return m("gt", m("hypot", z.re, z.im), _FAR)
+
+
+def _arc(m: Real, z: Parts) -> tuple[Parts, Parts, SSAValue]:
+    """The roots of 1 - z and of 1 + z, and the imaginary part of asin(z)."""
+    a, b = _sqrt(m, _shifted(m, _neg(m, z), 1.0)), _sqrt(m, _shifted(m, z, 1.0))
+    near = m("asinh", _mul(m, Parts(a.re, m("neg", a.im)), b).im)
+    far = m("add", _log_abs(m, z), log(2))
+    return a, b, m("copysign", m("where", _is_far(m, z), far, near), z.im)
 
 
 def _asin(m: Real, z: Parts) -> Parts:
-    a, b = _sqrt(m, _shifted(m, _neg(m, z), 1.0)), _sqrt(m, _shifted(m, z, 1.0))
-    conjugate = Parts(a.re, m("neg", a.im))
-    return Parts(m("atan2", z.re, _mul(m, a, b).re), m("asinh", _mul(m, conjugate, b).im))
+    a, b, im = _arc(m, z)
+    adjacent = m("where", _is_far(m, z), m("abs", z.im), _mul(m, a, b).re)
+    return Parts(m("where", m("eq", z.re, 0.0), z.re, m("atan2", z.re, adjacent)), im)
 
 
 def _acos(m: Real, z: Parts) -> Parts:
-    a, b = _sqrt(m, _shifted(m, _neg(m, z), 1.0)), _sqrt(m, _shifted(m, z, 1.0))
-    conjugate = Parts(b.re, m("neg", b.im))
-    return Parts(m("mul", m("atan2", a.re, b.re), 2.0), m("asinh", _mul(m, conjugate, a).im))
+    a, b, im = _arc(m, z)
+    near, far = m("mul", m("atan2", a.re, b.re), 2.0), m("atan2", m("abs", z.im), z.re)
+    re = m("where", _is_far(m, z), far, near)
+    return Parts(m("where", m("eq", z.re, 0.0), pi / 2, re), m("neg", im))
 
 
 def _acosh(m: Real, z: Parts) -> Parts:
@@ -152,8 +241,20 @@ def _acosh(m: Real, z: Parts) -> Parts:
 
 
 def _atanh(m: Real, z: Parts) -> Parts:
-    plus, minus = _log1p(m, z), _log1p(m, _neg(m, z))
-    return _scaled(m, Parts(m("sub", plus.re, minus.re), m("sub", plus.im, minus.im)), 0.5)
+    """Half the logarithm of (1 + z) / (1 - z), worked out for a real part that is not negative."""
+    x, y = m("abs", z.re), z.im
+    gap, radius = m("hypot", m("sub", 1.0, x), y), m("hypot", x, y)
+    re = m("mul", m("log1p", m("div", m("div", m("mul", x, 4.0), gap), gap)), 0.25)
+    at_pole = m("mul", m("sub", log(2), m("log", gap)), 0.5)
+    re = m("where", m("lt", gap, 1 / _FAR), at_pole, m("where", m("eq", x, 0.0), x, re))
+    inside = m("sub", m("mul", m("sub", 1.0, x), m("add", x, 1.0)), m("mul", y, y))
+    near = Parts(re, m("mul", m("atan2", m("mul", y, 2.0), inside), 0.5))
+    far = Parts(
+        _unless_nan(m, m("div", m("div", x, radius), radius), 0.0),
+        m("where", m("ne", y, y), y, _like(m, pi / 2, y)),
+    )
+    result = _choose(m, _is_far(m, z), far, near)
+    return Parts(m("copysign", result.re, z.re), result.im)
 
 
 def _times_i(m: Real, z: Parts) -> Parts:

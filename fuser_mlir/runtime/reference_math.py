@@ -40,7 +40,8 @@ def _log1p(x: Array) -> Array:
     if x.dtype.kind != "c":
         return np.log1p(x)
     u = _complex(np.real(x) + 1, np.imag(x))
-    return np.where(np.abs(x) < 0.5, np.where(u == 1, x, np.log(u) * x / (u - 1)), np.log(u))
+    near = np.where(np.abs(x) < 1e-17, x + 0, np.log(u) * x / (u - 1))
+    return _complex(np.real(np.where(np.abs(x) < 0.5, near, np.log(u))), np.angle(u))
 
 
 def _complex(real: Array, imaginary: Array) -> Array:
