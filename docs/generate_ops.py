@@ -43,7 +43,7 @@ Floats of 8 and 16 bits are storage formats: arithmetic on them happens in Float
 once, to nearest even. A cast to an integer truncates and saturates, and takes NaN to 0. A NaN may
 lose its sign in a cast or an op. `Float8_e4m3fn` has no infinity and saturates at ±448. The 8-bit
 floats need compute capability 8.9. Integer arithmetic wraps. Transcendental functions of complex
-numbers are computed in double precision.
+numbers are computed in double precision, and treat zeros, infinities and NaN as NumPy does.
 
 ## Result types
 

@@ -1,14 +1,19 @@
 """`PythonProfiler`: where the time of a call goes."""
 
+import itertools
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, Self
+from weakref import WeakKeyDictionary
 
 from fuser_mlir.errors import FuserError
 from fuser_mlir.runtime.executor import INTERCEPTORS, Executor
 from fuser_mlir.runtime.gpu_backends import GpuBackend
 from fuser_mlir.runtime.plan import Launch
 from fuser_mlir.runtime.timeline import Span, Timeline, run_timed, stored_bytes
+
+_FUSION_IDS: WeakKeyDictionary[Executor, int] = WeakKeyDictionary()
+_NUMBERS = itertools.count()
 
 
 @dataclass(frozen=True)
@@ -37,6 +42,8 @@ class KernelProfile:
 
 @dataclass(frozen=True)
 class FusionProfile:
+    fusion_id: int
+    """The same for all calls of one compiled definition. Numbers start at 0."""
     segments: int
     kernel_time_ms: float
     host_time_ms: float
@@ -77,7 +84,10 @@ class PythonProfiler:
         kernels = [_kernel_profile(timeline, *each) for each in enumerate(timeline.spans)]
         milliseconds = sum(kernel.time_ms for kernel in kernels)
         read, written = (sum(map(stored_bytes, each)) for each in (inputs, timeline.outputs))
+        if executor not in _FUSION_IDS:
+            _FUSION_IDS[executor] = next(_NUMBERS)
         self._profile = FusionProfile(
+            fusion_id=_FUSION_IDS[executor],
             segments=len(kernels),
             kernel_time_ms=milliseconds,
             host_time_ms=timeline.host_seconds * 1e3,

@@ -164,3 +164,15 @@ def test_any_scalar_math_can_serve_as_a_size():
             head, steps = definition.validate([values, fraction])
             assert head.tolist() == (-values[:kept]).tolist()
             assert steps.tolist() == list(range(common))
+
+
+def test_a_reshape_to_sizes_that_are_computed_in_floats():
+    with FusionDefinition() as fd:
+        rows, t = fd.define_scalar(dtype=DataType.Int), fd.define_tensor([-1, -1], True)
+        columns = fd.ops.mul(192, fd.ops.reciprocal(rows))
+        fd.add_output(fd.ops.sum(fd.ops.reshape(t, fd.define_vector([rows, columns])), [1]))
+    x = np.arange(192, dtype=np.float32).reshape(4, 48)
+    for count in (32, 1, 2):
+        fd.validate([count, x], [x.reshape(count, -1).sum(1)])
+    with pytest.raises(FuserError, match="reshape"):
+        fd.execute([5, x])

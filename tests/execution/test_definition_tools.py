@@ -199,3 +199,13 @@ def test_importing_loads_neither_torch_nor_cuda():
     code = "import fuser_mlir; print(open('/proc/self/maps').read())"
     loaded = subprocess.check_output([sys.executable, "-c", code], text=True)
     assert "numpy" in loaded and not re.search(r"lib(torch|cuda|nvrtc)[._]", loaded)
+
+
+def test_a_profile_tells_fusions_apart():
+    first, second = (define(lambda ops, x, f=f: getattr(ops, f)(x), X) for f in ("neg", "exp"))
+    numbers = []
+    with PythonProfiler() as profiler:
+        for fd in (first, second, first):
+            fd.execute([X])
+            numbers.append(profiler.profile.fusion_id)
+    assert numbers[0] == numbers[2] != numbers[1] and min(numbers) >= 0

@@ -197,3 +197,32 @@ def test_masked_attention_on_cuda_tensors(dtype, batch):
     wanted = [scores.softmax(-1) @ value, scores.logsumexp(-1)]
     for got, want in zip(fd.execute(tensors), wanted, strict=True):
         torch.testing.assert_close(got.double(), want, rtol=5e-3, atol=5e-3)
+
+
+@pytest.mark.parametrize("shape", [(8,), (2, 8), (3, 2, 8)])
+@pytest.mark.parametrize("library", ["the fusion's", "torch"])
+def test_a_16_bit_linear_rounds_once(shape, library):
+    """The product is 257, which bfloat16 cannot hold, and the bias is -256."""
+    torch = pytest.importorskip("torch")
+    device = "cuda" if torch.cuda.is_available() else "cpu"
+    x = torch.ones(shape[::-1], dtype=torch.bfloat16, device=device).permute(
+        *range(len(shape))[::-1]
+    )
+    weight = x.new_tensor([[256, 1, 0, 0, 0, 0, 0, 0]] * 8)
+    bias = x.new_full((8,), -256)
+    if library == "torch":
+        (y,) = TORCH_FUNCTIONS["linear"](torch, x, weight, bias)
+    else:
+        (y,) = define(lambda ops, *inputs: ops.linear(*inputs), x, weight, bias).execute(
+            [x, weight, bias]
+        )
+    assert y.shape == shape and y.unique().tolist() == [1]
+
+
+@pytest.mark.parametrize("dtype", ["half", "float32"])
+def test_attention_without_queries(dtype):
+    torch = pytest.importorskip("torch")
+    device, dtype = "cuda" if torch.cuda.is_available() else "cpu", getattr(torch, dtype)
+    query, key = (torch.ones(1, 2, n, 16, dtype=dtype, device=device) for n in (0, 4))
+    fd = define(lambda ops, *inputs: ops.sdpfa_fwd(*inputs)[0], query, key, key)
+    assert fd.execute([query, key, key])[0].cpu().shape == query.shape

@@ -4,7 +4,7 @@ import ml_dtypes
 import numpy as np
 import pytest
 
-from fuser_mlir import DataType, FusionDefinition
+from fuser_mlir import DataType, FuserError, FusionDefinition, ops
 from fuser_mlir.runtime.driver import gpu_count
 from tests.support.defining import define, integers, normal, steps
 
@@ -106,3 +106,17 @@ def test_large_inputs_agree_with_torch(shape, dim):
     )
     wanted = [x.cumsum(dim), x.argsort(dim=dim, stable=True), x.topk(50, dim).values]
     assert all(map(torch.equal, fd.execute([x]), wanted))
+
+
+@pytest.mark.parametrize("dim", [0, -1])
+def test_a_tensor_of_rank_0_is_a_line_of_one_element(dim):
+    x = np.array(2.5, np.float32)
+    with FusionDefinition() as fd:
+        t = fd.define_tensor([])
+        scans = [f(t, dim) for f in (ops.cumsum, ops.cumprod, ops.cummax, ops.cummin)]
+        started = ops.cumsum(t, dim, fd.define_scalar(1.0))
+        for result in (*scans, started, ops.argsort(t, dim, True), *ops.topk(t, 1, dim)):
+            fd.add_output(result)
+        with pytest.raises(FuserError, match="axis 1 is out of range"):
+            ops.argsort(t, 1)
+    fd.validate([x], [x, x, x, x, np.array(3.5), np.array(0), x, np.array(0)])

@@ -81,7 +81,9 @@ def test_twice_with_holes_keeps_the_output_layout():
 
 def test_welford_twice_counts_no_hole():
     x = small_integers((3, 21, 2))
-    mean, m2, count = reduction(x.shape, (1,), TWICE, COLUMN_MAJOR, "welford", 3).manual_execute([x])
+    mean, m2, count = reduction(x.shape, (1,), TWICE, COLUMN_MAJOR, "welford", 3).manual_execute(
+        [x]
+    )
     np.testing.assert_allclose(mean, x.mean(1), rtol=1e-6)
     np.testing.assert_allclose(m2, 21 * x.var(1), rtol=1e-5)
     np.testing.assert_array_equal(count, 21)

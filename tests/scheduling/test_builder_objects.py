@@ -231,3 +231,15 @@ def test_only_the_open_definition_can_be_scheduled():
         tensor.split(0, 2)
     with FusionDefinition(), pytest.raises(FuserError, match="another definition"):
         tensor.split(0, 2)
+
+
+def test_an_axis_knows_the_transforms_that_use_it():
+    with FusionDefinition() as fd:
+        t = fd.ops.reshape(fd.define_tensor([4, 6], contiguity=True), [24])
+        t.split(0, 8)
+    rows, columns = t.get_root_domain()
+    (flat,) = t.get_logical_domain()
+    assert rows.uses() == columns.uses() == [flat.definition()]
+    (split,) = flat.uses()
+    assert [split.outer(), split.inner()] == t.get_loop_domain()
+    assert split.inner().uses() == []

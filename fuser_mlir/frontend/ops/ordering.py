@@ -8,6 +8,7 @@ from fuser_mlir.dialects.fuser.tensor_op import sized_axes
 from fuser_mlir.domain.symbolic import Expr
 from fuser_mlir.frontend.ops.elementwise import add, cast, maximum, minimum, mul
 from fuser_mlir.frontend.ops.indexing import take_along_axis
+from fuser_mlir.frontend.ops.shapes import broadcast, reshape, squeeze
 from fuser_mlir.frontend.promotion import widened
 from fuser_mlir.frontend.recording import reports_errors
 from fuser_mlir.frontend.values import (
@@ -52,7 +53,9 @@ def argsort(
     arg: TensorView, dim: int, descending: bool = False, stable: bool = False
 ) -> TensorView:
     """The indices that sort along `dim`, with NaN as the largest value. It is always stable."""
-    return _first_in_order(arg, axis_of(dim, as_tensor(arg).ndim), None, bool(descending))
+    if not as_tensor(arg).ndim:
+        return squeeze(argsort(_as_line(arg), dim), [0])
+    return _first_in_order(arg, axis_of(dim, arg.ndim), None, bool(descending))
 
 
 @reports_errors
@@ -60,17 +63,27 @@ def topk(
     arg: TensorView, k: Size, dim: int = -1, largest: bool = True, sorted: bool = False
 ) -> tuple[TensorView, TensorView]:
     """The `k` largest or smallest values and their indices. They always come sorted."""
-    indices = _first_in_order(arg, axis_of(dim, as_tensor(arg).ndim), size_of(k), bool(largest))
+    if not as_tensor(arg).ndim:
+        values, indices = topk(_as_line(arg), k, dim)
+        return reshape(values, []), reshape(indices, [])
+    indices = _first_in_order(arg, axis_of(dim, arg.ndim), size_of(k), bool(largest))
     return take_along_axis(arg, indices, dim), indices
 
 
 def _scan(
     combiner: str, combine: Callable[..., Any], arg: TensorView, dim: int, init: Operand | None
 ) -> TensorView:
-    axis, own = axis_of(dim, as_tensor(arg).ndim), arg.dtype
+    if not as_tensor(arg).ndim:
+        return squeeze(_scan(combiner, combine, _as_line(arg), dim, init), [0])
+    axis, own = axis_of(dim, arg.ndim), arg.dtype
     working = own if init is None else widened(own)  # so that the result is rounded once
     result = emit(ScanOp.make([ir_value(arg, working)], combiner=combiner, axis=axis), working)
     return result if init is None else cast(combine(cast(init, working), result), own)
+
+
+def _as_line(arg: TensorView) -> TensorView:
+    """As in torch, a tensor of rank 0 is ordered as a line of one element, along axis 0 or -1."""
+    return broadcast(arg, [True])
 
 
 def _first_in_order(arg: TensorView, axis: int, k: Expr | None, descending: bool) -> TensorView:

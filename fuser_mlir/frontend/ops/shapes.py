@@ -11,7 +11,7 @@ from fuser_mlir.errors import FuserError
 from fuser_mlir.frontend.compat.keywords import drops_original_shape, formerly
 from fuser_mlir.frontend.data_type import DataType, category, storage
 from fuser_mlir.frontend.descriptors import memory_order
-from fuser_mlir.frontend.ops.elementwise import where
+from fuser_mlir.frontend.ops.elementwise import cast, where
 from fuser_mlir.frontend.ops.factories import full
 from fuser_mlir.frontend.ops.strided_slices import every_nth
 from fuser_mlir.frontend.recording import reports_errors
@@ -110,13 +110,21 @@ def permute(arg: TensorView, dims: Sequence[int]) -> TensorView:
 @reports_errors
 @drops_original_shape
 def reshape(arg: TensorView, new_shape: Sequence[Size]) -> TensorView:
-    """The elements in row-major order, whatever the strides. One size may be -1."""
-    sizes = [size_of(size) for size in new_shape]
+    """The elements in row-major order, whatever the strides. One size may be -1.
+
+    A size that is computed in floats at run time is truncated, as in nvFuser.
+    """
+    sizes = [size_of(cast(s, DataType.Int) if _is_computed_float(s) else s) for s in new_shape]
     if sum(size == -1 for size in sizes) > 1:
         raise FuserError("new_shape may have at most one -1")
     known = product(magnitude(s) if is_given_at_run_time(s) else s for s in sizes if s != -1)
     inferred = product(shape_of(as_tensor(arg))) // known
     return _view(fuser.ReshapeOp, arg, [or_if_minus_one(size, inferred) for size in sizes])
+
+
+def _is_computed_float(size: Size) -> bool:
+    is_computed = isinstance(size, Val) and not size.is_tensor() and size.definition() is not None
+    return is_computed and storage(size.dtype).is_float
 
 
 @reports_errors

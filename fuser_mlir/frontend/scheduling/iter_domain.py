@@ -76,6 +76,17 @@ class IterDomain:
         kind = {axes.Split: Split, axes.Merge: Merge}.get(type(axis), Expr)
         return kind(self._tensor._axes(axis.inputs, in_root), self._tensor._axes(made, in_root))
 
+    def uses(self) -> list[Expr]:
+        """The transforms that take this axis, on the way to any of its tensor's domains."""
+        tensor, found = self._tensor, dict[Expr, None]()
+        domains = tensor.get_logical_domain, tensor.get_loop_domain, tensor.get_allocation_domain
+        pending = [axis for domain in domains for axis in domain()]
+        while pending:
+            if (transform := pending.pop(0).definition()) and transform not in found:
+                found[transform] = None
+                pending += transform._inputs
+        return [transform for transform in found if self in transform._inputs]
+
     def _node(self) -> TensorAxis:
         return TensorAxis(self._tensor._value, self._axis, 0 if self._in_root else None)
 

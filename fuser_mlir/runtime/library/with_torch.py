@@ -11,12 +11,15 @@ _MAX_FLASH_HEAD = 256
 
 
 def _linear(torch: Any, x: Any, weight: Any, bias: Any = None) -> Sequence[Any]:
+    """torch adds a bias before it rounds the product only if both operands are matrices."""
     kept = weight.shape[:-1]
     if bias is not None and (bias.shape != kept or len(kept) > 1):
         bias = bias.expand(kept).flatten()
-    if len(kept) == 1:
+    if len(kept) == 1 and (bias is None or x.dim() == 2):
         return [torch.nn.functional.linear(x, weight, bias)]
-    return [torch.nn.functional.linear(x, weight.flatten(0, -2), bias).unflatten(-1, kept)]
+    rows = x.reshape(math.prod(x.shape[:-1]), x.shape[-1])
+    product = torch.nn.functional.linear(rows, weight.flatten(0, -2), bias)
+    return [product.view(*x.shape[:-1], *kept)]
 
 
 def _attention(
@@ -99,7 +102,7 @@ def _suits_flash(torch: Any, options: attention.Options, query: Any, key: Any, v
         and torch.cuda.get_device_capability(query.device) >= (8, 0)
         and head == value.shape[-1] <= _MAX_FLASH_HEAD
         and head % 8 == 0
-        and key.numel() > 0
+        and query.numel() * key.numel() > 0
         and (not options.is_causal or query.shape[-2] == key.shape[-2])
     )
 
@@ -110,7 +113,7 @@ def _suits_efficient(options: attention.Options, query: Any, key: Any, value: An
         query.is_cuda
         and query.element_size() <= 4
         and query.shape[-1] % 8 == value.shape[-1] % 8 == 0
-        and key.numel() * value.numel() > 0
+        and query.numel() * key.numel() * value.numel() > 0
         and not options.dropout_p
     )
 
