@@ -6,6 +6,7 @@ from typing import TypeVar
 from xdsl.parser import AttrParser
 
 from fuser_mlir.domain.conditions import Condition, at_most, equal, less
+from fuser_mlir.domain.limits import MAX_FACTORS
 from fuser_mlir.domain.symbolic import OPERATIONS, Expr, ceildiv, expr, symbol
 
 T = TypeVar("T")
@@ -28,14 +29,14 @@ def parse_word(parser: AttrParser) -> str:
 
 
 def parse_expr(parser: AttrParser) -> Expr:
-    value = _parse_product(parser)
+    terms = [_parse_product(parser)]
     while True:
         if parser.parse_optional_punctuation("+"):
-            value += _parse_product(parser)
+            terms.append(_parse_product(parser))
         elif parser.parse_optional_punctuation("-"):
-            value -= _parse_product(parser)
+            terms.append(-_parse_product(parser))
         else:
-            return value
+            return _sum_in_halves(terms)
 
 
 def parse_condition(parser: AttrParser) -> Condition:
@@ -56,9 +57,18 @@ def condition_text(condition: Condition) -> str:
     return str(condition).replace("!=", "ne")  # MLIR's lexer has no lone `!`
 
 
+def _sum_in_halves(terms: list[Expr]) -> Expr:
+    """One term after another would copy the sum each time."""
+    half = len(terms) // 2
+    return _sum_in_halves(terms[:half]) + _sum_in_halves(terms[half:]) if half else terms[0]
+
+
 def _parse_product(parser: AttrParser) -> Expr:
-    value = _parse_factor(parser)
+    value, factors = _parse_factor(parser), 0
     while True:
+        factors += 1
+        if max([factors, *(len(monomial) for monomial, _ in value.terms)]) > MAX_FACTORS:
+            parser.raise_error(f"the limit is {MAX_FACTORS} factors in a product")
         if parser.parse_optional_punctuation("*"):
             value *= _parse_factor(parser)
         elif keyword := parser.parse_optional_keyword_in(_INFIX):

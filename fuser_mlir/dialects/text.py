@@ -1,25 +1,27 @@
 """Modules to and from text."""
 
 import re
-from bisect import bisect
+import unicodedata
 from io import StringIO
+from math import prod
 from typing import Any
 
 from xdsl.context import Context
 from xdsl.dialects import arith, builtin, complex, func, gpu, math, memref, scf, vector
 from xdsl.ir import Operation
-from xdsl.parser import Parser
+from xdsl.parser import Parser, ParserState
 from xdsl.printer import Printer
 from xdsl.utils.exceptions import ParseError
-from xdsl.utils.lexer import Span
+from xdsl.utils.lexer import Input
 
 from fuser_mlir.dialects.fuser import Fuser
 from fuser_mlir.dialects.host import Host
-from fuser_mlir.dialects.locations import set_location
+from fuser_mlir.dialects.lexer import Lexer
+from fuser_mlir.dialects.locations import location_of, set_location
 from fuser_mlir.dialects.loop import Loop
 from fuser_mlir.dialects.nv import NV
 from fuser_mlir.dialects.sched import Sched
-from fuser_mlir.domain.limits import MAX_FILE_BYTES, MAX_NESTING, MAX_OPS
+from fuser_mlir.domain.limits import MAX_DENSE_ELEMENTS, MAX_FILE_BYTES, MAX_NESTING, MAX_OPS
 from fuser_mlir.errors import FuserError, Location
 
 OWN_DIALECTS = (Fuser, Sched, Host, Loop, NV)
@@ -35,7 +37,8 @@ _UPSTREAM = (
     gpu.GPU,
 )
 _LANDMARK = re.compile(
-    r"""//.*|(?P<op>=\s*"?fuser\.[\w.]*"?)|"(?:\\.|[^"\\\n])*"?|(?P<open>[({[])|(?P<close>[)}\]])"""
+    r"""//.*|(?P<op>=\s*+"?fuser\.[\w.]*"?)|"(?:\\.|[^"\\\n])*+"?"""
+    r"""|(?P<open>[({[])|(?P<close>[)}\]])|(?P<foreign>[^\t\n\r -~])"""
 )
 
 
@@ -48,15 +51,19 @@ def make_context() -> Context:
 
 def parse_module(text: str, file: str = "<string>") -> builtin.ModuleOp:
     """Parses, without verifying. Each op gets its place in the text as its location."""
+    text = text.removeprefix("\ufeff")
     _check_limits(text, file)
     parser = None
     try:
-        parser = _LocatingParser(make_context(), text.removeprefix("\ufeff"), file)
+        parser = _LocatingParser(make_context(), text, file)
         if parser.is_at_end:
             parser.raise_error("there is no IR here: expected a func.func or a module")
-        return parser.parse_module()
+        return _single(parser.parse_module())
+    except FuserError as error:
+        error.location = error.location or (parser and parser.place)
+        raise
     except ParseError as error:
-        raise FuserError(error.msg, _place(error.span, file)) from None
+        raise _syntax_error(text, file, error) from None
     except RecursionError:
         raise FuserError("the nesting is too deep", parser and parser.place) from None
     except Exception as error:  # xDSL's attribute and op constructors raise what they like
@@ -83,22 +90,60 @@ def _check_limits(text: str, file: str) -> None:
             raise FuserError(f"the limit is {limit}", _Lines(text, file).locate(found.start()))
 
 
+def _single(module: builtin.ModuleOp) -> builtin.ModuleOp:
+    """xDSL wraps whatever a file holds in a module, which gets the place of its first op."""
+    inner = [op for op in module.ops if isinstance(op, builtin.ModuleOp)]
+    if inner and not any(isinstance(op, func.FuncOp) for op in module.ops):
+        raise FuserError(
+            "a file holds one module, with none inside or beside it: to process several, put "
+            "`// -----` between them and use fuser-opt --split-input-file",
+            location_of(inner[-1]),
+        )
+    if isinstance(module.location, builtin.UnknownLoc) and module.ops.first is not None:
+        module.location = module.ops.first.location
+    return module
+
+
+def _syntax_error(text: str, file: str, error: ParseError) -> FuserError:
+    """Blames the line's first character that is not ASCII, if it has one. Many are invisible."""
+    offset, problem = error.span.start, error.msg
+    start, end = text.rfind("\n", 0, offset) + 1, text.find("\n", offset)
+    landmarks = _LANDMARK.finditer(text, start, len(text) if end < 0 else end)
+    if found := next((each for each in landmarks if each.lastgroup == "foreign"), None):
+        name = unicodedata.name(found[0], "a control character").lower()
+        offset = found.start()
+        problem = (
+            f"only comments and strings may hold {found[0]!r} ({name}): "
+            "names and white space are ASCII"
+        )
+    return FuserError(problem, _Lines(text, file).locate(offset))
+
+
 class _Lines:
-    """Finds places by bisection. xDSL counts the lines anew for each, which is quadratic."""
+    """Counts lines on from the previous place. xDSL starts anew for each, which is quadratic."""
 
     def __init__(self, text: str, file: str) -> None:
-        self._file = file
-        self._starts = [0, *(found.end() for found in re.finditer("\n", text))]
+        self._text, self._file = text, file
+        self._offset, self._line, self._line_start = 0, 1, 0
 
     def locate(self, offset: int) -> Location:
-        line = bisect(self._starts, offset)
-        return Location(self._file, line, offset - self._starts[line - 1] + 1)
+        if offset < self._offset:
+            self._offset, self._line, self._line_start = 0, 1, 0
+        if breaks := self._text.count("\n", self._offset, offset):
+            self._line += breaks
+            self._line_start = self._text.rfind("\n", 0, offset) + 1
+        self._offset = offset
+        return Location(self._file, self._line, offset - self._line_start + 1)
 
 
 class _LocatingParser(Parser):
+    """It also refuses the short texts that stand for huge attributes."""
+
     def __init__(self, context: Context, text: str, file: str) -> None:
-        self._lines = _Lines(text, file)
-        super().__init__(context, text, file)
+        super().__init__(context, "", file)
+        self._lines, self._lexer = _Lines(text, file), Lexer(Input(text, file))
+        self._parser_state = ParserState(self._lexer)
+        self._dense_elements = 0
 
     @property
     def place(self) -> Location:
@@ -115,7 +160,17 @@ class _LocatingParser(Parser):
             set_location(op, place)
         return op
 
+    def _parse_alias_def(self) -> None:
+        name, start = self._current_token.text, self._lexer.length
+        super()._parse_alias_def()
+        end = self._lexer.length - self._lexer.length_of(self._current_token)
+        self._lexer.alias_lengths[name] = end - start
 
-def _place(span: Span[Any], file: str) -> Location:
-    location = span.get_location()
-    return Location(file, location.line, location.col)
+    def _parse_dense_literal_type(self) -> Any:
+        start, own = self.pos, super()._parse_dense_literal_type()
+        self._dense_elements += prod(own.get_shape())
+        if self._dense_elements > MAX_DENSE_ELEMENTS:
+            self.raise_error(
+                f"the limit is {MAX_DENSE_ELEMENTS} elements of dense constants", start
+            )
+        return own

@@ -4,11 +4,13 @@ import argparse
 import re
 import sys
 from collections.abc import Sequence
+from contextlib import nullcontext
 from functools import partial
 from pathlib import Path
 
 from xdsl.dialects.builtin import ModuleOp
 
+from fuser_mlir.dialects.locations import blame
 from fuser_mlir.dialects.text import print_module
 from fuser_mlir.errors import FuserError
 from fuser_mlir.lowering.cuda_printer import print_cuda
@@ -85,7 +87,8 @@ def _run(options: argparse.Namespace) -> int:
 
     def process(part: str) -> int:
         module = load_module(part, name)
-        with pass_progress("compiling"):
+        in_part = blame(module) if options.split_input_file else nullcontext()
+        with in_part, pass_progress("compiling"):
             for each in passes:
                 run_passes(module, [each], verify=True)
                 if options.print_after_all:

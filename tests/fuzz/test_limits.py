@@ -1,5 +1,7 @@
 """Past a limit the refusal is clear, and a failure of any kind leaves the process usable."""
 
+import tracemalloc
+
 import numpy as np
 import pytest
 
@@ -16,6 +18,10 @@ def with_extent(extent):
     return f"\nfunc.func @f(%x: !fuser.tv<[{extent}], f32>) {{ func.return }}"
 
 
+def with_attribute(value):
+    return f"builtin.module attributes {{note = {value}}} {{}}"
+
+
 @pytest.mark.parametrize(
     ("text", "message"),
     [
@@ -24,8 +30,18 @@ def with_extent(extent):
         (with_extent(" * ".join(f"(a{i} + b{i})" for i in range(40))), "4096 terms"),
         (with_extent(", ".join("2" * 33)), "at most 32 axes, not 33"),
         ("%y = fuser.neg %x\n" * (limits.MAX_OPS + 1), r"f.mlir:50001:\d+: .* 50000 tensor ops"),
+        (with_extent("*".join("M" * 50_000)), r"f.mlir:2:5\d\d: .* 256 factors"),
+        (with_extent("*".join(["(M*M*M*M + 0)"] * 100)), "256 factors"),
+        (with_attribute("dense<1> : tensor<4000x4000xi64>"), r"f.mlir:1:\d+: .* 65536 elements"),
+        (with_attribute(f"[{', '.join(['dense<1> : tensor<40000xi1>'] * 2)}]"), "65536 elements"),
+        (with_attribute("1 : i99999999999"), "at most 9999 bits"),
+        (with_attribute('"' + "never closed " * 100), "closing string"),
+        (
+            "#a0 = 1\n" + "".join(f"#a{n + 1} = [#a{n}, #a{n}]\n" for n in range(60)),
+            r"f.mlir:2\d:\d+: .* aliases written out",
+        ),
     ],
-    ids=["brackets", "divisions", "terms", "rank", "ops"],
+    ids=lambda value: value[-24:],
 )
 def test_text_past_a_limit_is_refused(text, message):
     with pytest.raises(FuserError, match=message):
@@ -35,6 +51,20 @@ def test_text_past_a_limit_is_refused(text, message):
 def test_brackets_in_comments_and_strings_do_not_nest():
     text = f'// {"(" * 200}\nbuiltin.module attributes {{note = "{"[" * 200}"}} {{}}'
     assert "note" in parse_module(text).attributes
+
+
+@pytest.mark.parametrize("filler", ["//\n", "\n", " // a note\r\n"])
+def test_comments_and_blank_lines_take_no_memory(filler):
+    text = filler * 300_000 + with_extent("M") + filler * 300_000
+    parse_module(with_extent("M"))
+    tracemalloc.start()
+    try:
+        (function,) = parse_module(text).ops
+        _, peak = tracemalloc.get_traced_memory()
+    finally:
+        tracemalloc.stop()
+    assert function.location.line.data == 300_002
+    assert peak < len(text)
 
 
 def test_a_file_past_the_limit_is_refused(tmp_path, capsys):

@@ -168,3 +168,9 @@ def test_rewriting_a_file_in_place_keeps_its_mode_and_links(fuser_opt):
     assert fuser_opt("link", *COMPILE, "-o", "link") == (0, "", "")
     assert "host.launch" in file.read_text()
     assert file.stat().st_mode & 0o777 == 0o600
+
+
+def test_an_error_in_one_part_of_a_split_file_has_a_place(fuser_opt):
+    text = NEGATE + "// -----\n" + NEGATE.replace("[N]", "[4]")
+    outcome = fuser_opt("--split-input-file", "-p", "configure{sizes=N=3}", stdin=text)
+    assert outcome.status == 1 and outcome.err.startswith("<stdin>:6:1: error:")

@@ -123,8 +123,9 @@ def reshape(arg: TensorView, new_shape: Sequence[Size]) -> TensorView:
 
 
 def _is_computed_float(size: Size) -> bool:
-    is_computed = isinstance(size, Val) and not size.is_tensor() and size.definition() is not None
-    return is_computed and storage(size.dtype).is_float
+    if not isinstance(size, Val) or size.is_tensor():
+        return False
+    return storage(size.dtype).is_float and size.definition() is not None
 
 
 @reports_errors

@@ -59,3 +59,29 @@ def test_a_byte_order_mark_and_crlf_change_nothing():
 def test_bad_text_is_refused(text, message):
     with pytest.raises(FuserError, match=message):
         FusionDefinition.from_mlir(text)
+
+
+DOUBLE = """builtin.module {
+  func.func @double(%x: !fuser.tv<[M], f32>) -> !fuser.tv<[M], f32> {
+    %y = fuser.add %x, %x : !fuser.tv<[M], f32>  // größer
+    func.return %y : !fuser.tv<[M], f32>
+  }
+}
+"""
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        (DOUBLE + DOUBLE, ":7:1: .* a file holds one module"),
+        (DOUBLE.replace("%y", "%größe"), ":3:8: .* 'ö' .* ASCII"),
+        (DOUBLE.replace("    %y", "\xa0\xa0%y"), ":3:1: .* .no-break space"),
+        (DOUBLE.replace("add %x", "add\u200b %x"), ":3:19: .* .zero width space"),
+        (DOUBLE.replace("->", "\u2013>"), ":2:46: .* .en dash"),
+        (DOUBLE.replace("%x, %x", "%x,, %x"), ":3:2.: error: (?!only comments)"),
+    ],
+    ids=["two modules", "accent", "no-break space", "invisible", "dash", "comment"],
+)
+def test_a_slip_in_a_file_is_named(text, message):
+    with pytest.raises(FuserError, match=message):
+        FusionDefinition.from_mlir(text)
