@@ -1,6 +1,7 @@
 """Runs random fusions against the reference evaluator, and counts what they reach.
 
     python -m tests.fuzz.campaign --graphs 3000
+    python -m tests.fuzz.campaign --graphs 1000 --kind edges
     python -m tests.fuzz.campaign --first 1234 --graphs 1 --explain
 
 Unlike the tests, it neither verifies after each pass nor compiles what the simulator runs.
@@ -14,6 +15,7 @@ import traceback
 from collections import Counter
 
 from fuser_mlir.runtime.driver import gpu_count
+from tests.fuzz.kinds import KINDS
 from tests.fuzz.steps import random_graph
 from tests.support.plans import schedulers
 
@@ -28,17 +30,17 @@ def check(graph, device, runs=None):
     """Validates the graph at each of its sizes. Gives the schedulers that it reached."""
     reached = set()
     for run, inputs in enumerate(graph.runs[:runs]):
-        outputs = graph.fd.validate(inputs, device=device)
+        outputs = graph.validate(inputs, device)
         shapes = [tuple(dim[run] for dim in tensor.shape) for tensor in graph.outputs]
         assert [tuple(output.shape) for output in outputs] == shapes
         reached.update(schedulers(graph.fd, inputs, device))
     return reached
 
 
-def explain(seed):
+def explain(seed, kind):
     """Prints the shortest prefix of a graph that fails."""
-    for steps in range(1, len(random_graph(seed).steps) + 1):
-        graph = random_graph(seed, steps)
+    for steps in range(1, len(random_graph(seed, kind=kind).steps) + 1):
+        graph = random_graph(seed, steps, kind)
         try:
             check(graph, device_for(seed))
         except Exception:
@@ -53,6 +55,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
     parser.add_argument("--first", type=int, default=0, help="the first seed")
     parser.add_argument("--graphs", type=int, default=100)
+    parser.add_argument("--kind", choices=KINDS, default="usual", help="of types and values")
     parser.add_argument("--runs", type=int, help="how many sets of sizes each graph is run at")
     parser.add_argument("--explain", action="store_true", help="narrow down and print failures")
     options = parser.parse_args()
@@ -61,14 +64,14 @@ def main():
     failures = 0
     for seed in range(options.first, options.first + options.graphs):
         try:
-            graph = random_graph(seed)
+            graph = random_graph(seed, kind=KINDS[options.kind])
             counts["schedulers"].update(check(graph, device_for(seed), options.runs))
             counts["ops"].update(set(re.findall(r"= fuser\.(\w+)", graph.fd.to_mlir())))
         except Exception as error:
             failures += 1
             print(f"seed {seed}: {type(error).__name__}: {error}", flush=True)
             if options.explain:
-                explain(seed)
+                explain(seed, KINDS[options.kind])
     for kind, counter in counts.items():
         print(f"graphs by {kind}:", ", ".join(f"{name} {n}" for name, n in counter.most_common()))
     print(f"{failures} of {options.graphs} graphs failed")

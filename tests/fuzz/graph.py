@@ -26,6 +26,16 @@ NUMPY_TYPES = {
     DataType.Bool: np.bool_,
 }
 FLOATS = [DataType.Float, DataType.Double, DataType.Half, DataType.BFloat16]
+BYTE_FLOATS = [DataType.Float8_e4m3fn, DataType.Float8_e5m2]
+COMPLEX = [DataType.ComplexFloat, DataType.ComplexDouble]
+_RARE_TYPES = {
+    DataType.Float8_e4m3fn: ml_dtypes.float8_e4m3fn,
+    DataType.Float8_e5m2: ml_dtypes.float8_e5m2,
+    DataType.ComplexFloat: np.complex64,
+    DataType.ComplexDouble: np.complex128,
+    DataType.UInt64: np.uint64,
+}
+ALL_TYPES = NUMPY_TYPES | _RARE_TYPES
 _TYPE_WEIGHTS = [10, 1, 3, 4, 1, 2, 1]
 _SHORT = [2, 2, 3, 3, 4, 4, 5, 6, 7, 8, 8, 12, 13, 16]
 _LONG = [24, 31, 32, 33, 48, 64, 67, 96, 127, 128, 130, 256, 257, 520, 1021, 1024, 2056, 4099, 9001]
@@ -59,19 +69,28 @@ class Tensor(NamedTuple):
 
     @property
     def is_float(self):
-        return self.view.dtype() in FLOATS
+        return self.view.dtype() in FLOATS + BYTE_FLOATS
+
+    @property
+    def is_complex(self):
+        return self.view.dtype() in COMPLEX
 
     def stretches(self, axis):
         return self.shape[axis] == ONE and not self.view.size(axis).is_symbolic()
 
 
 class Graph:
+    TYPES = dict(zip(NUMPY_TYPES, _TYPE_WEIGHTS, strict=True))
+    """How often an input has each type."""
+
     def __init__(self, seed):
         self.random = random.Random(seed)
         self.fd = FusionDefinition()
         self.runs = [[] for _ in range(RUNS)]
         """The inputs of each run."""
         self.tensors = []
+        self.writable = []
+        """The inputs with no expanded axis."""
         self.outputs = []
         self.steps = []
         self.budget = self.random.choice([300, 2000, 2000, 12000, 40000])
@@ -127,7 +146,7 @@ class Graph:
 
     def new_input(self, shape, dtype=None, below=None):
         """An input with a random layout. With `below`, it holds indices into such an axis."""
-        dtype = dtype or self.random.choices(list(NUMPY_TYPES), _TYPE_WEIGHTS)[0]
+        dtype = dtype or self.random.choices(list(self.TYPES), list(self.TYPES.values()))[0]
         order = list(range(len(shape)))
         if self.chance(self._odd_layout_share):
             self.random.shuffle(order)
@@ -141,7 +160,10 @@ class Graph:
             inputs.append(self._array(sizes, order, flags, dtype, below and below[run]))
         ranks = [len(order) - 1 - order.index(axis) for axis in range(len(order))]
         view = self.fd.define_tensor(declared, flags, dtype, stride_order=ranks)
-        return Tensor(view, tuple(shape), True)
+        tensor = Tensor(view, tuple(shape), True)
+        if all(declared[a] == 1 or f is not None for a, f in zip(order, flags, strict=True)):
+            self.writable.append(tensor)
+        return tensor
 
     def _contiguity(self):
         is_odd = self.chance(self._odd_layout_share / 2)
@@ -153,18 +175,20 @@ class Graph:
             if flag is not None:
                 strides[axis] = span + (0 if flag else self.random.choice([0, 1, 2, 4, 8]))
                 span = strides[axis] * max(sizes[axis], 1)
-        kind = np.dtype(NUMPY_TYPES[dtype])
+        kind = np.dtype(ALL_TYPES[dtype])
         memory = self._values(span + 48, dtype, below).astype(kind)
         start = -memory.ctypes.data % 16 // kind.itemsize
         start += self.random.choice([1, 2, 3, 4]) if self.chance(self._odd_layout_share / 2) else 0
-        raw = memory[start:].view(f"u{kind.itemsize}")
+        raw = memory[start:].view(f"V{kind.itemsize}")
         steps = [stride * kind.itemsize for stride in strides]
         return np.lib.stride_tricks.as_strided(raw, sizes, steps).view(kind)
 
     def _values(self, count, dtype, below):
         if below is not None:
             return self._data.integers(0, max(below, 1), count)
-        if dtype not in FLOATS:
+        if dtype in COMPLEX:
+            return self._data.standard_normal(2 * count).view(complex)
+        if dtype not in FLOATS + BYTE_FLOATS:
             return self._data.integers(*((0, 2) if dtype is DataType.Bool else (-9, 10)), count)
         values = self._data.standard_normal(count)
         if self._has_nans:
@@ -177,12 +201,31 @@ class Graph:
 
     def partner(self, tensor):
         """A tensor that an elementwise op can combine with this one, and the result's shape."""
-        found = [(t, s) for t in self.tensors if t is not tensor and (s := self._joint(tensor, t))]
+        others = (t for t in self.tensors if t is not tensor and self.mixes(tensor, t.view.dtype()))
+        found = [(t, s) for t in others if (s := self._joint(tensor, t))]
         if found and self.chance(0.65):
             return self.random.choice(found)
         shape = [ONE if self.chance(0.2) else dim for dim in tensor.shape]
         dropped = self.random.randint(0, tensor.rank) if self.chance(0.2) else 0
-        return self.new_input(shape[dropped:]), tensor.shape
+        return self.new_input(shape[dropped:], self.type_beside(tensor)), tensor.shape
+
+    def mixes(self, tensor, dtype):
+        """Whether an op may take the tensor together with one of that type."""
+        return True
+
+    def type_beside(self, tensor):
+        allowed = [dtype for dtype in self.TYPES if self.mixes(tensor, dtype)]
+        return self.random.choices(allowed, [self.TYPES[dtype] for dtype in allowed])[0]
+
+    def steps_for(self, steps):
+        """The steps that this kind of graph takes, each with its weight."""
+        return steps
+
+    def finish(self):
+        """Called once the outputs are added."""
+
+    def validate(self, inputs, device):
+        return self.fd.validate(inputs, device=device)
 
     def _joint(self, a, b):
         a, b = (a, b) if a.rank >= b.rank else (b, a)

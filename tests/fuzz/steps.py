@@ -22,15 +22,16 @@ def step(weight):
     return register
 
 
-def random_graph(seed, max_steps=None):
+def random_graph(seed, max_steps=None, kind=Graph):
     """With `max_steps`, the same graph cut short, which narrows a failure down."""
-    g = Graph(seed)
+    g = kind(seed)
+    steps = g.steps_for(STEPS)
     count = g.random.choice([1, 2, 2, 3, 3, 4, 4, 5, 6, 10])
     with g.fd:
         g.tensors.append(g.new_input(g.new_shape()))
         used = set()
         while len(g.steps) < min(count, max_steps or count):
-            function, source = g.random.choices(list(STEPS), list(STEPS.values()))[0], g.pick()
+            function, source = g.random.choices(list(steps), list(steps.values()))[0], g.pick()
             if (made := function(g, source)) is not None:
                 g.tensors += made if isinstance(made, list) else [made]
                 g.steps.append(function.__name__)
@@ -39,6 +40,7 @@ def random_graph(seed, max_steps=None):
         g.outputs = [t for t in g.tensors if t.view not in used or extra.random() < 0.12]
         for tensor in g.outputs:
             g.fd.add_output(tensor.view)
+        g.finish()
     return g
 
 
@@ -175,9 +177,9 @@ def transposed_operand(g, t):
     """Two operands whose innermost axes differ, and are long enough to be tiled."""
     sides = [each(lambda size: size + 8, g.new_dim(70)) for _ in range(2)]
     if t.rank < 2 or min(*t.shape[-1], *t.shape[-2]) < 8:
-        t = g.new_input((*g.subset([g.new_dim(3)]), *sides))
+        t = g.new_input((*g.subset([g.new_dim(3)]), *sides), g.type_beside(t))
     swap = [*range(t.rank - 2), t.rank - 1, t.rank - 2]
-    other = g.new_input([t.shape[axis] for axis in swap])
+    other = g.new_input([t.shape[axis] for axis in swap], g.type_beside(t))
     return t._replace(view=ops.maximum(t.view, ops.permute(other.view, swap)))
 
 
@@ -271,7 +273,15 @@ def pad(g, t):
             at = 2 * (t.rank - 1 - axis) + side
             widths[at] = width[0] if is_fixed else g.scalar(width, DataType.Int)
             shape[axis] = each(operator.add, shape[axis], width)
-    fill = 1.5 if t.is_float else True if t.view.dtype() is DataType.Bool else 3
+    fill = (
+        1.5j
+        if t.is_complex
+        else 1.5
+        if t.is_float
+        else True
+        if t.view.dtype() is DataType.Bool
+        else 3
+    )
     if g.fits(shape):
         view = ops.pad(t.view, widths, fill if g.chance(0.6) else None)
         return Tensor(view, tuple(shape), t.is_exact)
@@ -287,7 +297,7 @@ def cat(g, t):
     for _ in range(g.random.choice([0, 1, 1, 1, 2, 3])):
         shape = replaced(t.shape, axis, g.new_dim(max(*t.shape[axis], 3)))
         other = g.random.choice(alike) if g.chance(0.6) else g.new_input(shape)
-        if other.is_float and not t.is_float:
+        if (other.is_float and not t.is_float) or other.is_complex > t.is_complex:
             other = t
         pieces.append(other._replace(view=ops.cast(other.view, t.view.dtype())))
     g.random.shuffle(pieces)

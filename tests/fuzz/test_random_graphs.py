@@ -6,6 +6,7 @@ import pytest
 
 from fuser_mlir.runtime.driver import gpu_count
 from tests.fuzz.campaign import check, device_for
+from tests.fuzz.kinds import KINDS
 from tests.fuzz.steps import random_graph
 
 GRAPHS = int(os.environ.get("FUSER_TEST_GRAPHS", 300 if gpu_count() else 16))
@@ -14,3 +15,9 @@ GRAPHS = int(os.environ.get("FUSER_TEST_GRAPHS", 300 if gpu_count() else 16))
 @pytest.mark.parametrize("seed", range(GRAPHS))
 def test_random_graph(seed):
     check(random_graph(seed), device_for(seed))
+
+
+@pytest.mark.parametrize("seed", range(GRAPHS // 2))
+@pytest.mark.parametrize("kind", ["rare", "edges"])
+def test_random_graph_of_another_kind(kind, seed):
+    check(random_graph(seed, kind=KINDS[kind]), device_for(seed), runs=2)
