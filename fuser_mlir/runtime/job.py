@@ -58,7 +58,7 @@ class Job:
     def exchange(self, members: tuple[int, ...], text: str) -> list[str]:
         """What each member says. It goes through the job's store, so no stream waits for it."""
         self._exchanges[members] += 1
-        stem = f"fuser-mlir/{members}/{self._exchanges[members]}"
+        earlier, stem = (f"fuser-mlir/{members}/{self._exchanges[members] - n}" for n in (1, 0))
         store, keys = (
             self.dist.distributed_c10d._get_default_store(),
             [f"{stem}/{m}" for m in members],
@@ -66,11 +66,12 @@ class Job:
         try:
             store.set(f"{stem}/{self.rank}", text)
             store.wait(keys, _timeout())
+            store.delete_key(f"{earlier}/{self.rank}")  # all have come here, so all have read it
             return [store.get(key).decode() for key in keys]
         except RuntimeError as error:
             raise FuserError(
-                f"rank {self.rank} has inputs of new sizes, and waited in vain for the other ranks "
-                f"to have them too: {error}"
+                f"rank {self.rank} waited in vain to compare its sizes with the other ranks': "
+                f"{error}"
             ) from error
 
     def backend_for(self, on_gpu: bool) -> str:

@@ -129,17 +129,27 @@ class ShardedExecutor(Executor):
             for sharding, shape in self._outputs[id(plan)]
         ]
 
-    def _check_agreement(self, sizes: Mapping[str, int]) -> None:
-        """A rank takes its shard's size for that of all, so ranks compare each new set of sizes."""
-        job = Job.current()
+    def _prepare(self, call: Call) -> Run:
+        run, count, rank = super()._prepare(call), self._output_count, Job.current().rank
         members = tuple(sorted({device for mesh in self._meshes for device in mesh.devices}))
-        if job.rank not in members or not any(
-            s.symbols for t in self.signature.types for s in t.shape
-        ):
-            return
-        shapes = str([[size.evaluate(sizes) for size in own.shape] for own in self.signature.types])
-        if shapes in self._agreed:
-            return
+        sizes = [own.shape for own in self.signature.types]
+        may_differ = rank in members and any(size.symbols for shape in sizes for size in shape)
+        shapes = str([[size.evaluate(call.sizes) for size in shape] for shape in sizes])
+
+        def checked_run(inputs: Sequence[Any]) -> list[Any]:
+            if may_differ and self._agreed != {shapes}:
+                self._check_agreement(members, shapes)
+            return run(inputs)[:count]  # the rest only kept collectives alive
+
+        return checked_run
+
+    def _check_agreement(self, members: tuple[int, ...], shapes: str) -> None:
+        """A rank takes its shard's size for that of all, so ranks compare their sizes.
+
+        They need not while they have met only one set. From the second on they could each repeat
+        another, so they compare on every call.
+        """
+        job = Job.current()
         for rank, others in zip(members, job.exchange(members, shapes), strict=True):
             if others != shapes:
                 raise FuserError(
@@ -147,11 +157,6 @@ class ShardedExecutor(Executor):
                     f"{job.rank} and {others} on rank {rank}"
                 )
         self._agreed.add(shapes)
-
-    def _prepare(self, call: Call) -> Run:
-        self._check_agreement(call.sizes)
-        run, count = super()._prepare(call), self._output_count
-        return lambda inputs: run(inputs)[:count]  # the rest only kept collectives alive
 
 
 def _is_on_host(array: Any) -> bool:

@@ -327,6 +327,10 @@ def mistakes_are_named_and_leave_the_job_usable():
     with pytest.raises(FuserError, match=r"shards must be even.*\[\[3, 6\]\] on rank 0"):
         uneven.fd.execute([torch.ones(3 - RANK, 6, device=DEVICE)])
     uneven.check("allreduce")
+    for rows in (3, 2):
+        assert uneven.fd.execute([torch.ones(rows, 6, device=DEVICE)])[0][0] == 2 * rows
+    with pytest.raises(FuserError, match="shards must be even"):  # each has met its size before
+        uneven.fd.execute([torch.ones(3 - RANK, 6, device=DEVICE)])
     job.inputs = [job.inputs[0].cpu().numpy()]
     np.testing.assert_allclose(job.fd.execute(job.inputs)[0], a.sum(1), rtol=1e-5)
 
