@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
+from itertools import zip_longest
 from typing import Any
 
 import ml_dtypes
@@ -32,8 +33,18 @@ def run_and_compare(
     """The outputs of a run, and what is wrong with them or with the inputs that it overwrote."""
     targets = [function.args.index(update.target) for update in Fusion.of(function).updates]
     before = [to_numpy(x).copy("K") if at in targets else x for at, x in enumerate(inputs)]
+    stated = (
+        [to_numpy(each).tobytes() for each in expected]
+        if targets and expected is not None
+        else None
+    )
     with watch_draws() as draws:
         outputs = run()
+    if (
+        stated and expected is not None
+    ):  # a reference that the run overwrote would agree with any result
+        pairs = zip(expected, stated, strict=True)
+        expected = [each if to_numpy(each).tobytes() == old else None for each, old in pairs]
     results = [*outputs, *(inputs[at] for at in targets)]
     return outputs, find_mismatch(function, before, results, expected, draws)
 
@@ -46,7 +57,7 @@ def find_mismatch(
     draws: Sequence[tuple[int, int]] = (),
     sizes: Mapping[str, int] | None = None,
 ) -> str | None:
-    """What is wrong with the outputs, if anything, by default against the reference evaluator.
+    """What is wrong with the outputs, if anything, against the evaluator where none is expected.
 
     An element that differs from the `expected` one by more than a few units in its last place
     passes only if rounding explains both, that is, how far each lies from the evaluator's value.
@@ -61,10 +72,10 @@ def find_mismatch(
     sample = partial(evaluate, function, arrays, sizes, draws=draws)
     exact, results = sample(0), list(map(to_numpy, outputs))
     returned = len(exact) - len(Fusion.of(function).updates)
-    wanted = exact if expected is None else [*map(to_numpy, expected), *exact[returned:]]
-    if len(wanted) != len(outputs):
-        counts = (len(each) - len(exact) + returned for each in (outputs, wanted))
-        return "there are {} outputs and {} reference values".format(*counts)
+    if expected is not None and len(expected) != returned:
+        return f"there are {returned} outputs and {len(expected)} reference values"
+    pairs = zip_longest(() if expected is None else expected, exact)
+    wanted = [own if given is None else to_numpy(given) for given, own in pairs]
     names = [f"output {n}" if n < returned else "an overwritten input" for n in range(len(exact))]
     for name, got, want, own in zip(names, results, wanted, exact, strict=True):
         if got.dtype != own.dtype:

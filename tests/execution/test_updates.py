@@ -194,3 +194,15 @@ def test_a_counter_between_two_updates_does_not_part_them():
     fd.execute(inputs)
     assert [x.flat[0] for x in inputs] == [2, 2, 4]
     assert len(fd.explain(inputs).segments) == 2
+
+
+def test_validate_does_not_trust_a_reference_that_the_run_overwrites(monkeypatch):
+    with FusionDefinition() as fd:
+        t = fd.define_tensor([4], contiguity=True)
+        fd.add_output(fd.ops.neg(t), t)
+        fd.add_output(t)
+    x = np.arange(1, 5, dtype=np.float32)
+    fd.validate([x], [x])
+    monkeypatch.setattr(fd, "execute", lambda inputs, device: [np.add(x, 1, out=x)])
+    with pytest.raises(AssertionError, match="output 0"):
+        fd.validate([x], [x])
