@@ -50,7 +50,14 @@ class WholeFusionExecutor(Executor):
         placement, sizes = self.bind(flattened(inputs), device)
         target = placement.backend.device
         choice = self._choose(super().lower(target, sizes, self._last_rewrite), target)
-        return choice if isinstance(choice, Refusal) else choice[1]
+        if isinstance(choice, Refusal):
+            return choice
+        if Fusion.of(main_function(self.module)).updates:
+            try:  # only the lowering knows whether a write over an input comes too early
+                self.lower(target, sizes)
+            except ScheduleError as error:
+                return Refusal(error.message)
+        return choice[1]
 
     def lower(
         self, device: Device, sizes: Mapping[str, int], last_pass: str | None = None

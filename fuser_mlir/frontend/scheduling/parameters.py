@@ -79,6 +79,10 @@ class HeuristicParams:
             raise ScheduleError(f"setting {type(self).__name__}.{name} is not supported")
         vars(self)[name] = value
 
+    def __repr__(self) -> str:
+        fields = ", ".join(f"{n.lstrip('_')}={value!r}" for n, value in vars(self).items())
+        return f"{type(self).__name__}({fields})"
+
     def _edited(self) -> Any:
         """The scheduler's own parameters, with the script's changes."""
         return vars(self)["_chosen"]
