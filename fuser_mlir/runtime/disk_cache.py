@@ -72,7 +72,8 @@ def _folder(key: str) -> Path | None:
     if root is None:
         caches = os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")
         root = os.path.join(caches, "fuser-mlir") if os.path.isabs(caches) else ""
-    return Path(root, "plans", _digest(_COMPILER.encode(), key.encode())) if root else None
+    name = _digest(_COMPILER.encode(), key.encode())
+    return Path(os.path.expanduser(root), "plans", name) if root else None
 
 
 def _read(path: Path, sizes: Mapping[str, int]) -> Plan | None:

@@ -10,7 +10,7 @@ import ml_dtypes
 import numpy as np
 import pytest
 
-from fuser_mlir import DataType, FuserError, FusionDefinition
+from fuser_mlir import DataType, FuserError, FusionDefinition, jit
 from fuser_mlir.domain.communication import Collective, Communication
 from fuser_mlir.domain.mesh import Mesh
 from fuser_mlir.domain.tensor_domain import ParallelType
@@ -251,3 +251,12 @@ def test_a_collective_is_plain_data():
     mesh = Mesh((2,), (0, 1))
     communication = Communication(Collective.SCATTER, mesh, mesh, ParallelType.DIDX)
     assert loads(dumps(communication)) == communication
+
+
+def test_a_tilde_in_the_folder_means_home(monkeypatch, tmp_path):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("HOME", str(tmp_path / "home"))
+    monkeypatch.setenv("FUSER_CACHE_DIR", "~/cache")
+    jit(lambda x: x + 11)(np.ones(2))
+    assert [path.name for path in tmp_path.iterdir()] == ["home"]
+    assert list((tmp_path / "home" / "cache").rglob("*.plan"))
