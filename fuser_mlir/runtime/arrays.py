@@ -15,6 +15,7 @@ from fuser_mlir.runtime.driver import checked, gpu
 from fuser_mlir.runtime.jax_arrays import describe_jax
 
 _TORCH_DTYPES = {f"torch.{dtype.numpy.name}": dtype for dtype in DType}
+_ARITHMETIC_HOOKS = ("__array_ufunc__", "__array_function__", "__add__", "__mul__")
 _HOST_ALIGNMENT = 64
 """JAX copies host memory that is less aligned."""
 
@@ -71,6 +72,8 @@ def describe_input(value: Any) -> Argument:
 def describe_array(value: Any) -> ArrayInfo:
     match kind_of(value):
         case Kind.NUMPY:
+            if type(value) is not np.ndarray:
+                _check_subclass(type(value))
             return _in_elements(value, value.flags.aligned, value.ctypes.data, None)
         case Kind.TORCH:
             return _describe_torch(value)
@@ -83,6 +86,17 @@ def describe_array(value: Any) -> ArrayInfo:
             return borrow(value).info
         case None:
             raise FuserError(f"expected an array or a number, not a {type(value).__name__}")
+
+
+def _check_subclass(kind: type) -> None:
+    """Refuses a subclass of NumPy's array that computes in its own way, as a masked array does."""
+    if any(getattr(kind, name) is not getattr(np.ndarray, name) for name in _ARITHMETIC_HOOKS):
+        is_masked = issubclass(kind, np.ma.MaskedArray)
+        advice = "x.filled(value), or x.data and x.mask" if is_masked else "numpy.asarray(x)"
+        raise FuserError(
+            f"a {kind.__name__} means more than its elements, and the rest would be lost: "
+            f"pass {advice}"
+        )
 
 
 def _in_elements(array: Any, is_aligned: bool, address: int, device: int | None) -> ArrayInfo:

@@ -4,6 +4,7 @@ After `torch.manual_seed(s)` the n-th draw is `(s, n)`. Without torch, `numpy.ra
 """
 
 import sys
+import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
@@ -20,6 +21,8 @@ _LIMIT = 1 << 62
 _NUMBERED_DRAWS = 4096
 _WORDS = 4
 """torch counts a CUDA generator's offset in words, of which each Philox block has four."""
+_OFFSET_LOCK = threading.Lock()
+"""A CUDA generator's offset is read and advanced in two steps."""
 _WATCHED: ContextVar[list[State] | None] = ContextVar("watched_draws", default=None)
 
 
@@ -42,8 +45,9 @@ def refuse_capture(is_capturing: bool) -> None:
 
 def draw_on_gpu(generator: Any) -> State:
     """From one of torch's CUDA generators, so that torch's own ops never use the same offset."""
-    offset = generator.get_offset()
-    generator.set_offset(offset + _WORDS)
+    with _OFFSET_LOCK:
+        offset = generator.get_offset()
+        generator.set_offset(offset + _WORDS)
     return _signed(generator.initial_seed()), offset // _WORDS
 
 

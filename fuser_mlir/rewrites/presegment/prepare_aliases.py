@@ -7,6 +7,8 @@ Inputs are in memory, and so are other outputs and what ends a segment, such as 
 
 This runs before the rewrites that simplify. So what shares storage follows from the program as it
 was written: `cast(cast(reshape(x)))` is a tensor of its own, whatever is left of it later.
+
+An output that is computed shares no storage, not even between its own elements.
 """
 
 from dataclasses import dataclass
@@ -21,13 +23,57 @@ from xdsl.rewriter import InsertPoint, Rewriter
 from fuser_mlir.analysis.fusion import Fusion
 from fuser_mlir.analysis.views import Window, view_chain, window
 from fuser_mlir.dialects import host
-from fuser_mlir.dialects.fuser import SegmentSetOp, StandaloneOp, TensorType, domain_of, type_of
+from fuser_mlir.dialects.fuser import (
+    CopyOp,
+    SegmentSetOp,
+    StandaloneOp,
+    TensorOp,
+    TensorType,
+    domain_of,
+    set_domain,
+    type_of,
+)
 from fuser_mlir.dialects.program import consult_sizes, unscheduled_functions
 from fuser_mlir.domain import layout
+from fuser_mlir.domain.axes import Base, IterType
 from fuser_mlir.domain.conditions import equal
+from fuser_mlir.domain.replay import replay_domains
 from fuser_mlir.domain.sizes import Sizes
-from fuser_mlir.rewrites.patterns import erase_dead_ops
+from fuser_mlir.rewrites.patterns import erase_dead_ops, has_domain
 from fuser_mlir.rewrites.presegment.infer_layouts import infer_layouts
+
+
+def store_computed_outputs_whole(function: FuncOp) -> None:
+    """Gives each element of a computed output memory of its own, even if an operand is expanded.
+
+    Only an expand that leads to the output through views alone stays a stride of 0.
+    """
+    returned = function.get_return_op()
+    assert returned is not None
+    whole: dict[SSAValue, SSAValue] = {}
+    for output in dict.fromkeys(returned.operands):
+        source, _ = view_chain(output)
+        if (
+            isinstance(op := source.owner, TensorOp)
+            and _is_expanded(source)
+            and _is_expanded(output)
+        ):
+            axes = [
+                axis if axis.expanded is None else Base(at, axis.size, IterType.ITERATION)
+                for at, axis in enumerate(type_of(output).visible)
+            ]
+            copy = CopyOp.of([output], [TensorType.of(axes, type_of(output).dtype)])
+            copy.location = op.location
+            Rewriter.insert_op(copy, InsertPoint.before(returned))
+            if has_domain(output):
+                set_domain(copy.result, replay_domains(domain_of(output), domain_of(copy.result)))
+            whole[output] = copy.result
+    returned.operands = [whole.get(value, value) for value in returned.operands]
+    function.update_function_type()
+
+
+def _is_expanded(value: SSAValue) -> bool:
+    return any(axis.expanded is not None for axis in type_of(value).visible)
 
 
 def prepare_aliases(function: FuncOp, sizes: Sizes) -> None:
@@ -79,4 +125,5 @@ class PrepareAliasesPass(ModulePass):
     def apply(self, ctx: Context, op: ModuleOp) -> None:
         with consult_sizes(op) as sizes:
             for function in unscheduled_functions(op):
+                store_computed_outputs_whole(function)
                 prepare_aliases(function, sizes)

@@ -13,6 +13,15 @@ func.func @views_of_an_input(%x: !fuser.tv<[4, 8], f32>) -> (!fuser.tv<[4, 4], f
 
 // -----
 
+// CHECK-LABEL: @computed_from_an_expanded_input
+// CHECK: fuser.copy %n : !fuser.tv<[3, 8], f32>
+func.func @computed_from_an_expanded_input(%x: !fuser.tv<[expand 3, 8], f32>) -> !fuser.tv<[expand 3, 8], f32> {
+  %n = fuser.neg %x : !fuser.tv<[expand 3, 8], f32>
+  func.return %n : !fuser.tv<[expand 3, 8], f32>
+}
+
+// -----
+
 // CHECK-LABEL: @no_views
 // CHECK-NOT: host.view
 func.func @no_views(%x: !fuser.tv<[4, 8], f32>) -> (!fuser.tv<[32], f32>, !fuser.tv<[8, 4], f32>, !fuser.tv<[32], f32>) {
