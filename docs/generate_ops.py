@@ -59,6 +59,19 @@ numbers are computed in double precision, and treat zeros, infinities and NaN as
 An operand of lower rank gets leading axes of size 1. Only an axis that is known to be a broadcast
 stretches: an input's axis declared as -1 does not, even if its size is 1.
 
+## Numbers beside tensors
+
+Integers compare exactly, whatever their types and sizes. A number that is compared with an 8-bit or
+16-bit float tensor is first rounded to that type, as in NumPy, unless it lies beyond its range.
+
+Elsewhere an integer scalar must fit the integer type that the op computes in, or the call is
+refused. That holds for fills and for run-time values too, but not for a constant bound of
+`minimum`, `maximum` or `clamp` that could never win. An explicit `cast` wraps.
+
+[In `jit`](builder.md#jit), a tensor that is a Double only because of Python's floats counts as a
+scalar in rule 2. There a float scalar also promotes an integer tensor in `clamp`, `threshold` and
+`addcmul`, `silu` of integers is Float, and a function such as `sqrt` of a size is a Double.
+
 ## Scalars as sizes
 
 An op on scalars alone gives a scalar. It can serve as a size if it is computed from constants

@@ -1,6 +1,9 @@
 """The builder's element types."""
 
 from enum import Enum
+from typing import Any
+
+import numpy as np
 
 from fuser_mlir.domain.dtypes import Category, DType
 from fuser_mlir.errors import FuserError
@@ -30,6 +33,17 @@ class DataType(Enum):
     def __repr__(self) -> str:
         return f"DataType.{self.name}"
 
+    def __eq__(self, other: object) -> bool:
+        """It also equals the same type as NumPy, CuPy, JAX or torch spell it."""
+        if isinstance(other, DataType):
+            return self is other
+        if (name := library_type_name(other)) is None:
+            return NotImplemented
+        return self in _STORAGE and _STORAGE[self].numpy.name == name
+
+    def __hash__(self) -> int:
+        return hash(self._name_)
+
     def __call__(self) -> "DataType":
         """So that `tensor.dtype` is an attribute as in NumPy, and a method as in nvFuser."""
         return self
@@ -51,6 +65,19 @@ _STORAGE = {
     DataType.Float8_e5m2: DType.F8E5M2,
 }
 DATA_TYPE_OF = {dtype: data_type for data_type, dtype in _STORAGE.items()}
+
+
+def library_type_name(value: Any) -> str | None:
+    """The name that NumPy gives an array library's element type, or `None` for anything else."""
+    if (type(value).__module__, type(value).__name__) == ("torch", "dtype"):
+        return str(value).removeprefix("torch.")
+    if not isinstance(value, np.dtype | type | str):
+        return None
+    try:
+        dtype = np.dtype(value)
+    except (TypeError, ValueError, SyntaxError):  # an abstract type, or a string that names none
+        return None
+    return None if dtype.hasobject else dtype.name
 
 
 def storage(data_type: DataType) -> DType:

@@ -142,6 +142,7 @@ class FusionDefinition(ManualExecution, OldDefinition):
         if dtype is DataType.UInt64 and isinstance(value, int) and value >> 63 == 1:
             return Val(dtype, constant=value)
         if dtype is None or dtype is DataType.Null:
+            value = as_int(value) if type(value) is int else value
             return self.define_scalar(DataType.Double) if value is None else as_val(value)
         if value is not None:
             return ops.cast(value, dtype)

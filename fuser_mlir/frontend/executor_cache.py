@@ -46,6 +46,7 @@ class FusionExecutorCache:
         module, approximate = module_to_execute(fusion._recording.module), fusion._approximate
         FusionCache._note(module)
         self._executor = executor_for(module, approximate)
+        self._executor.signature.checks = tuple(fusion._recording.checks)
 
     @classmethod
     def _around(cls, fusion: Fusion, executor: Executor) -> Self:

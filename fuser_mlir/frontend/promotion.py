@@ -3,18 +3,24 @@
 from collections.abc import Sequence
 from functools import reduce
 
+from fuser_mlir.domain.conversion import convert_number
 from fuser_mlir.domain.dtypes import Category, DType
 from fuser_mlir.domain.op_table import Promotion
 from fuser_mlir.frontend.data_type import DATA_TYPE_OF, DataType, category, storage
-from fuser_mlir.frontend.values import TensorView, Val
+from fuser_mlir.frontend.recording import is_traced
+from fuser_mlir.frontend.values import Val, shape_of
+
+
+def is_number(operand: Val) -> bool:
+    """Whether it takes its precision from the tensors beside it, as a Python number does."""
+    return not operand.is_tensor() or operand._is_weak
 
 
 def common_type(operands: Sequence[Val]) -> DataType:
     """Tensors with axes decide. Rank 0, then scalars, overrule them only by a higher category."""
     classes: list[list[DataType]] = [[], [], []]
     for operand in operands:
-        is_tensor = isinstance(operand, TensorView)
-        classes[2 if not is_tensor else 0 if operand.ndim else 1].append(operand.dtype)
+        classes[2 if is_number(operand) else 0 if shape_of(operand) else 1].append(operand.dtype)
     winners = [reduce(_wider, types) for types in classes if types]
     return reduce(_overruled, winners)
 
@@ -23,8 +29,18 @@ def computation_type(operands: Sequence[Val], rule: Promotion) -> DataType:
     common = common_type(operands)
     if rule is Promotion.KEEP:
         return common
-    needs_float = rule is Promotion.FLOAT and category(common) < Category.FLOAT
-    return DataType.Float if needs_float else widened(common)
+    if rule is not Promotion.FLOAT or category(common) >= Category.FLOAT:
+        return widened(common)
+    are_python_numbers = is_traced() and not any(operand.is_tensor() for operand in operands)
+    return DataType.Double if are_python_numbers else DataType.Float
+
+
+def is_of_kind(scalar: Val, data_type: DataType) -> bool:
+    """Whether a scalar is of the type's kind or a lower one, or a constant that the type holds."""
+    if category(scalar.dtype) <= category(data_type):
+        return True
+    number = scalar._constant
+    return number is not None and convert_number(number, storage(data_type)) == number
 
 
 def widened(data_type: DataType) -> DataType:

@@ -9,6 +9,7 @@ import sys
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, nullcontext
 from contextvars import ContextVar
+from types import FrameType
 from typing import TYPE_CHECKING, Any, NamedTuple, ParamSpec, TypeVar
 
 from xdsl.dialects.builtin import ArrayAttr, DictionaryAttr, ModuleOp
@@ -33,6 +34,7 @@ from fuser_mlir.domain.dtypes import DType
 from fuser_mlir.domain.limits import MAX_OPS
 from fuser_mlir.domain.symbolic import Expr, IntLike
 from fuser_mlir.errors import FuserError, Location
+from fuser_mlir.runtime.range_checks import RangeCheck
 
 if TYPE_CHECKING:
     from fuser_mlir.frontend.tracing.example_call import ExampleCall
@@ -43,7 +45,8 @@ Op = TypeVar("Op", bound=TensorOp)
 
 _PACKAGE = os.path.dirname(os.path.dirname(__file__)) + os.sep
 OPEN: ContextVar[Recording | None] = ContextVar("open_definition", default=None)
-_IN_CALL = ContextVar("in_builder_call", default=False)
+_IN_CALL = ContextVar("builder_call", default="")
+"""The name of the script's call that is under way."""
 _SOURCE: ContextVar[Location | None] = ContextVar("source", default=None)
 
 
@@ -54,6 +57,15 @@ class BuilderCall(NamedTuple):
     args: list[Any]
     kwargs: dict[str, Any]
     result: Any
+
+    @property
+    def arguments(self) -> list[Any]:
+        """All of them, with lists taken apart."""
+        return _items([*self.args, *self.kwargs.values()])
+
+    @property
+    def results(self) -> list[Any]:
+        return _items(self.result)
 
 
 class _Limit(NamedTuple):
@@ -80,6 +92,11 @@ class Recording:
         """The choices of the scheduler that the script named, if it did."""
         self.example: ExampleCall | None = None
         """While `jit` traces a function."""
+        self.listeners: list[Callable[[BuilderCall], None]] = []
+        """They are told of each call that the script makes."""
+        self.write_in_place: Callable[[str, Any, Any], Any] | None = None
+        """What `+=` and its like do with their result, while `jit` traces a function."""
+        self.checks: list[RangeCheck] = []
         self._stored_in: dict[SSAValue, SSAValue] = {}
         self._limits: list[_Limit] = []
 
@@ -144,6 +161,12 @@ class Recording:
         self._pending.append(op)
         return list(op.results)
 
+    def require(self, value: Expr, low: int, high: int, problem: str) -> None:
+        """Refuses inputs for which the value is out of range. It fills the `{}` in `problem`."""
+        name = _IN_CALL.get()
+        problem = f"{name}: {problem}" if name else problem
+        self.checks.append(RangeCheck(value, low, high, problem, user_location()))
+
     def note_limit(self, value: Expr, low: IntLike, high: IntLike, problem: str) -> None:
         """Words, in the script's terms, a limit that the ops behind a call enforce in theirs."""
         self._limits.append(_Limit(value, low, high, problem, user_location()))
@@ -161,7 +184,7 @@ class Recording:
     @contextmanager
     def undone_on_error(self) -> Iterator[None]:
         """Takes back the ops of a call that fails halfway."""
-        self._pending, values = [], self._values
+        self._pending, values, checks = [], self._values, len(self.checks)
         try:
             yield
         except BaseException:
@@ -170,6 +193,7 @@ class Recording:
                     op.detach()
                     op.erase()
             self._values = values
+            del self.checks[checks:]
             raise
 
     def check_own(self, value: SSAValue) -> None:
@@ -188,12 +212,21 @@ def current() -> Recording:
     return recording
 
 
+def is_traced() -> bool:
+    """Whether the open definition is one that `jit` builds."""
+    return (recording := OPEN.get()) is not None and recording.example is not None
+
+
+def is_own_code(frame: FrameType) -> bool:
+    return frame.f_code.co_filename.startswith(_PACKAGE)
+
+
 def user_location() -> Location:
     """The innermost line of Python that is not ours."""
     if source := _SOURCE.get():
         return source
     frame = sys._getframe(1)
-    while frame.f_back is not None and frame.f_code.co_filename.startswith(_PACKAGE):
+    while frame.f_back is not None and is_own_code(frame):
         frame = frame.f_back
     return Location(frame.f_code.co_filename, frame.f_lineno, 1)
 
@@ -219,7 +252,7 @@ def reports_errors(function: Callable[P, R]) -> Callable[P, R]:
     def wrapper(*args: P.args, **kwargs: P.kwargs) -> R:
         if _IN_CALL.get():
             return function(*args, **kwargs)
-        recording, token = OPEN.get(), _IN_CALL.set(True)
+        recording, token = OPEN.get(), _IN_CALL.set(name)
         try:
             with recording.undone_on_error() if recording else nullcontext():
                 result = function(*args, **kwargs)
@@ -231,12 +264,18 @@ def reports_errors(function: Callable[P, R]) -> Callable[P, R]:
             _IN_CALL.reset(token)
         if recording is not None:
             keywords = {key: _snapshot(value) for key, value in kwargs.items()}
-            recording.calls.append(
-                BuilderCall(name, _snapshot([*args]), keywords, _snapshot(result))
-            )
+            call = BuilderCall(name, _snapshot([*args]), keywords, _snapshot(result))
+            recording.calls.append(call)
+            for listener in recording.listeners:
+                listener(call)
         return result
 
     return wrapper
+
+
+def _items(value: Any) -> list[Any]:
+    is_list = isinstance(value, list | tuple)
+    return [each for item in value for each in _items(item)] if is_list else [value]
 
 
 def _snapshot(value: Any) -> Any:

@@ -24,9 +24,16 @@ def fold(name: str, numbers: Sequence[Number], dtype: DType) -> Number:
     """A row of the op table on constants."""
     row = ELEMENTWISE[name]
     with np.errstate(all="ignore"):
-        result = evaluate_row(row, [convert(number, dtype) for number in numbers])
+        result = evaluate_row(row, [convert(_within_64_bits(n), dtype) for n in numbers])
     result = convert(result, row.result_dtype(dtype))
     return float(result) if row.result_dtype(dtype).is_float else result.item()
+
+
+def _within_64_bits(number: Number) -> Number:
+    """A wider integer can only be an operand of an op on floats."""
+    return (
+        float(number) if isinstance(number, int) and not -(1 << 63) <= number < 1 << 64 else number
+    )
 
 
 def symbolic(name: str, sizes: Sequence[Expr], dtype: DType) -> Expr | None:

@@ -3,26 +3,44 @@
 from __future__ import annotations
 
 import operator
-from collections.abc import Iterable, Sequence
+import sys
+from collections.abc import Callable, Iterable, Sequence
 from types import EllipsisType
 from typing import TYPE_CHECKING, Any, NoReturn, SupportsIndex
 
 import numpy as np
-from xdsl.ir import SSAValue
+from xdsl.ir import BlockArgument, SSAValue
 
 from fuser_mlir.analysis.named_sizes import named_sizes
 from fuser_mlir.dialects.attributes import Literal
-from fuser_mlir.dialects.fuser import CastOp, ConstantOp, NameSizeOp, SizeOp, TensorOp, type_of
+from fuser_mlir.dialects.fuser import (
+    CastOp,
+    ConstantOp,
+    NameSizeOp,
+    ScalarType,
+    SizeOp,
+    TensorOp,
+    type_of,
+)
 from fuser_mlir.domain.conversion import convert_number
 from fuser_mlir.domain.dtypes import Category, Number
 from fuser_mlir.domain.symbolic import Expr, expr, symbol
+from fuser_mlir.domain.value_sets import holds_all
 from fuser_mlir.errors import FuserError
 from fuser_mlir.frontend.data_type import DATA_TYPE_OF, DataType, category, storage
 from fuser_mlir.frontend.operators import Operators
-from fuser_mlir.frontend.recording import OPEN, current, reports_errors, user_location
+from fuser_mlir.frontend.recording import (
+    OPEN,
+    current,
+    is_own_code,
+    is_traced,
+    reports_errors,
+    user_location,
+)
 from fuser_mlir.frontend.scheduling.handles import Handle
 from fuser_mlir.frontend.scheduling.schedulable import Schedulable
 from fuser_mlir.runtime.arrays import kind_of
+from fuser_mlir.runtime.range_checks import scalar_input
 
 PYTHON_TYPES = {
     bool: DataType.Bool,
@@ -34,6 +52,9 @@ PYTHON_TYPES = {
 
 class Val(Handle, Operators):
     """A scalar: a constant, a symbolic integer, or a value in the IR."""
+
+    _is_weak = True
+    """Whether a Double has that type only because Python's floats do, as `weak_types` explains."""
 
     def __init__(
         self,
@@ -50,8 +71,15 @@ class Val(Handle, Operators):
     def dtype(self) -> DataType:
         return self._data_type
 
+    @property
+    def __class__(self) -> type:  # pyright: ignore
+        """To `isinstance` in a traced function, a scalar is also the number that it stands for."""
+        if self.is_tensor() or not is_traced() or is_own_code(sys._getframe(1)):
+            return type(self)
+        return list(PYTHON_TYPES)[category(self.dtype)]
+
     def is_tensor(self) -> bool:
-        return isinstance(self, TensorView)
+        return issubclass(type(self), TensorView)
 
     def is_symbolic(self) -> bool:
         return self._constant is None
@@ -64,7 +92,7 @@ class Val(Handle, Operators):
 
     def __hash__(self) -> int:
         """In `jit`, that of its value if it has one, so that a size finds its entry in a dict."""
-        number = self._number() if _is_traced() else None
+        number = self._number() if is_traced() else None
         return id(self) if number is None else hash(number)
 
     def __repr__(self) -> str:
@@ -99,7 +127,7 @@ class Val(Handle, Operators):
 
     def __format__(self, spec: str) -> str:
         """In `jit`, as its value if it has one, so that a size can be part of a key."""
-        number = self._number() if _is_traced() else None
+        number = self._number() if is_traced() else None
         return format(repr(self) if number is None else number, spec)
 
     def _number(self) -> Number | None:
@@ -146,7 +174,33 @@ class _Shape(list[Val]):
         return not self == other
 
 
+def _in_place(symbol: str, plain: Callable[[Any, Any], Any]) -> Callable[[Any, Operand], Any]:
+    """An operator such as `+=`. Outside `jit` it makes a new tensor, as it does in nvFuser."""
+
+    def method(self: TensorView, other: Operand) -> TensorView:
+        value, write = plain(self, other), current().write_in_place
+        return value if write is None else write(symbol, self, value)
+
+    return method
+
+
 class TensorView(Val, Schedulable):
+    _is_weak = False
+
+    __iadd__ = _in_place("+", operator.add)
+    __isub__ = _in_place("-", operator.sub)
+    __imul__ = _in_place("*", operator.mul)
+    __itruediv__ = _in_place("/", operator.truediv)
+    __ifloordiv__ = _in_place("//", operator.floordiv)
+    __imod__ = _in_place("%", operator.mod)
+    __ipow__ = _in_place("**", operator.pow)
+    __imatmul__ = _in_place("@", operator.matmul)
+    __iand__ = _in_place("&", operator.and_)
+    __ior__ = _in_place("|", operator.or_)
+    __ixor__ = _in_place("^", operator.xor)
+    __ilshift__ = _in_place("<<", operator.lshift)
+    __irshift__ = _in_place(">>", operator.rshift)
+
     def __init__(self, value: SSAValue, data_type: DataType | None = None) -> None:
         super().__init__(data_type or DATA_TYPE_OF[type_of(value).dtype], value)
 
@@ -167,6 +221,20 @@ class TensorView(Val, Schedulable):
         from fuser_mlir.frontend.subscripts import subscript  # which is built on this module
 
         return subscript(self, key)
+
+    def __setitem__(self, key: object, value: object) -> NoReturn:
+        raise TypeError(
+            f"{user_location()}: a part of a tensor cannot be assigned to: build the whole with "
+            "ops.where, ops.cat or ops.scatter"
+        )
+
+    def __pos__(self) -> TensorView:  # pyright: ignore[reportIncompatibleMethodOverride]
+        """In `jit` it is a copy, which an in-place operator on this tensor does not change."""
+        return _apply("set", self) if is_traced() else self
+
+    def _become(self, other: TensorView) -> None:
+        """Stands for another value from now on."""
+        self._data_type, self._value, self._is_weak = other.dtype, other._value, other._is_weak
 
     def __iter__(self) -> NoReturn:
         raise TypeError(f"{user_location()}: a tensor cannot be iterated over: index it instead")
@@ -212,19 +280,15 @@ class _TensorEquality(_Equality, TensorView):
 def _compare(name: str, a: Val, b: object) -> Any:
     if not isinstance(b, Val | Number | np.generic) and not kind_of(b):
         return NotImplemented
-    if _is_traced() or not isinstance(b, Val) or (a._value is None and b._value is None):
+    if is_traced() or not isinstance(b, Val) or (a._value is None and b._value is None):
         return _apply(name, a, b)
     return (_TensorEquality if a.is_tensor() or b.is_tensor() else _Equality)(name, a, b)
 
 
-def _is_traced() -> bool:
-    return (recording := OPEN.get()) is not None and recording.example is not None
-
-
-def _apply(name: str, a: Val, b: object) -> Val:
+def _apply(name: str, *operands: object) -> Any:
     from fuser_mlir.frontend import ops  # which is built on this module
 
-    return getattr(ops, name)(a, b)
+    return getattr(ops, name)(*operands)
 
 
 Operand = Val | Number
@@ -238,7 +302,7 @@ def as_val(operand: Any) -> Val:
     number = operand.item() if isinstance(operand, np.generic) else operand
     for kind, data_type in PYTHON_TYPES.items():
         if isinstance(number, kind):
-            return Val(data_type, constant=as_int(number) if kind is int else kind(number))
+            return Val(data_type, constant=kind(number))
     raise _wrong_type("a tensor or a scalar", operand)
 
 
@@ -283,6 +347,8 @@ def size_of(size: Any) -> Expr:
         return expr(as_int(size))
     if size.is_tensor() or category(size.dtype) is not Category.INTEGER:
         raise FuserError("a size must be an integer scalar")
+    if size._constant is not None:
+        return expr(as_int(size._constant))
     if size._size is None:  # not integer arithmetic, so the host will have to evaluate it
         name = f"computed{len(named_sizes(current().function))}"
         current().add(NameSizeOp.make([ir_value(size, DataType.Int)], symbol=name))
@@ -310,9 +376,41 @@ def axes_of(dims: Sequence[Any], rank: int) -> tuple[int, ...]:
     return axes
 
 
+def check_fits(operand: Val, data_type: DataType) -> bool:
+    """Refuses an integer that the type would wrap, now or when the fusion is called.
+
+    The result is false if there is no telling, because the value lies in a tensor's memory.
+    """
+    own, dtype = storage(operand.dtype), storage(data_type)
+    if own.category is not Category.INTEGER or dtype.category is not Category.INTEGER:
+        return True
+    problem = f"the integer {{}} does not fit {data_type}: cast the tensor to a wider type"
+    if isinstance(number := operand._constant, int):
+        if not dtype.lowest <= number <= dtype.highest:
+            bits = number.bit_length()
+            raise FuserError(problem.format(number if bits <= 128 else f"of {bits} bits"))
+    elif not holds_all(dtype, own):
+        if isinstance(value := operand._value, BlockArgument) and isinstance(
+            value.type, ScalarType
+        ):
+            size = scalar_input(value.index)
+        elif operand.is_tensor():
+            return False
+        else:
+            size = size_of(operand)
+        current().require(size, dtype.lowest, dtype.highest, problem)
+    return True
+
+
 def ir_value(operand: Val, data_type: DataType | None = None) -> SSAValue:
-    """The operand in the IR, converted to a type if one is given."""
-    dtype = storage(data_type or operand.dtype)
+    """The operand in the IR, converted to a type if one is given. A scalar must fit that type."""
+    check_fits(operand, data_type or operand.dtype)
+    return cast_value(operand, data_type or operand.dtype)
+
+
+def cast_value(operand: Val, data_type: DataType) -> SSAValue:
+    """The operand in the IR, cast to a type. Integers wrap."""
+    dtype = storage(data_type)
     if operand._constant is not None:
         number = convert_number(operand._constant, dtype)
         return current().add(ConstantOp.make((), dtype, value=Literal.spell(number))).result

@@ -4,7 +4,7 @@ An input that the fusion returns as it is comes back as the caller's own object.
 """
 
 import sys
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -24,10 +24,11 @@ from fuser_mlir.runtime.call_key import PYTHON_NUMBERS
 from fuser_mlir.runtime.dlpack import Loan, lend
 from fuser_mlir.runtime.jax_arrays import refuse_narrowing
 from fuser_mlir.runtime.plan import Plan
+from fuser_mlir.runtime.range_checks import run_checks
 from fuser_mlir.runtime.signature import Signature
 
 
-def with_plain_scalars(run: Run, plan: Plan, signature: Signature) -> Run:
+def with_plain_scalars(run: Run, plan: Plan, signature: Signature, sizes: Mapping[str, int]) -> Run:
     """Scalars may be NumPy's or host arrays of rank 0. `run` gets Python's, within their range."""
     dtypes = {at: signature.types[at].dtype for at in signature.scalars}
     ranges = [
@@ -36,6 +37,8 @@ def with_plain_scalars(run: Run, plan: Plan, signature: Signature) -> Run:
         if dtype.category is Category.INTEGER
     ]
     returned = [(position, slot) for position, slot in enumerate(plan.outputs) if slot in dtypes]
+    names = signature.scalar_names()
+    checks = [check for check in signature.checks if not check.value.symbols.isdisjoint(names)]
 
     def adapted(inputs: Sequence[Any]) -> list[Any]:
         plain: list[Any] = list(inputs)
@@ -45,6 +48,8 @@ def with_plain_scalars(run: Run, plan: Plan, signature: Signature) -> Run:
         for at, lowest, highest in ranges:
             if not lowest <= plain[at] <= highest:
                 raise FuserError(f"input {at}: {plain[at]} does not fit {dtypes[at].numpy}")
+        if checks:
+            run_checks(checks, {**sizes, **{name: plain[at] for name, at in names.items()}})
         outputs = run(plain)
         for position, slot in returned:
             outputs[position] = inputs[slot]

@@ -99,7 +99,7 @@ class Executor:
     def prepare(self, call: Call, inputs: Sequence[Any]) -> Run:
         run = self._prepare(call)
         if targets := call.plan.updated:
-            return with_exclusive_targets(run, inputs, self.signature.scalars, targets)
+            return with_exclusive_targets(run, inputs, self.signature, targets)
         return run
 
     def bind(
@@ -173,4 +173,6 @@ class Executor:
         run = call.placement.backend.prepare(call.plan, call.sizes)
         if (kind := call.placement.host_kind) and kind is not Kind.NUMPY:
             run = on_numpy_views(run, call.plan, self.signature, kind)
-        return with_plain_scalars(run, call.plan, self.signature) if self.signature.scalars else run
+        if self.signature.scalars:
+            run = with_plain_scalars(run, call.plan, self.signature, call.sizes)
+        return run

@@ -8,20 +8,22 @@ import numpy as np
 
 from fuser_mlir.errors import FuserError
 from fuser_mlir.runtime.array_info import ArrayInfo, raw_view, span_of
-from fuser_mlir.runtime.arrays import Kind, describe_array, is_torch, kind_of
+from fuser_mlir.runtime.arrays import Kind, describe_array, is_torch, kind_of, to_numpy
 from fuser_mlir.runtime.backend import Run
 from fuser_mlir.runtime.dlpack import borrow
+from fuser_mlir.runtime.signature import Signature
 from fuser_mlir.scheduling.device import VECTOR_BYTES
 
 
 def with_exclusive_targets(
-    run: Run, example: Sequence[Any], scalars: Sequence[int], targets: Sequence[int]
+    run: Run, example: Sequence[Any], signature: Signature, targets: Sequence[int]
 ) -> Run:
     """For inputs with the layouts of `example`. One that shares memory with a target is copied.
 
-    It then keeps its old values, as it would if it had memory of its own.
+    It then keeps its old values, as it would if it had memory of its own. If the caller's program
+    reads it after the write, and so expects the new values, the call is refused.
     """
-    tensors = [at for at in range(len(example)) if at not in scalars]
+    tensors = [at for at in range(len(example)) if at not in signature.scalars]
     layouts = {at: describe_array(example[at]) for at in tensors}
     for at in targets:
         _check_writable(at, example[at], layouts[at])
@@ -38,7 +40,7 @@ def with_exclusive_targets(
             _check_writable(at, inputs[at], layouts[at])
         for start, at in sorted([(address(inputs[at]), at) for at in tensors]):
             if start < end:
-                _separate(inputs, tensors, targets)
+                _separate(inputs, tensors, targets, signature)
                 break
             end = start + nbytes[at]
         if uses_torch:  # autograd must notice if it has saved the old values
@@ -46,6 +48,32 @@ def with_exclusive_targets(
         return run(inputs)
 
     return adapted
+
+
+def with_scalars_stored(run: Run, targets: Sequence[int]) -> Run:
+    """Copies the last outputs of `run` into inputs that are host arrays of rank 0."""
+
+    def adapted(inputs: Sequence[Any]) -> list[Any]:
+        places = {at: describe_array(x) for at, x in enumerate(inputs) if kind_of(x)}
+        on_host = {at: raw_view(info) for at, info in places.items() if info.cuda_device is None}
+        for target in targets:
+            _check_writable(target, inputs[target], places[target])
+            for at, place in on_host.items():
+                if at != target and np.shares_memory(place, on_host[target]):
+                    raise _shared(at, target)
+        outputs = run(inputs)
+        for target in reversed(targets):
+            memory = raw_view(places[target], is_writable=True).view(places[target].dtype.numpy)
+            memory[...] = to_numpy(outputs.pop())
+            if is_torch(inputs[target]):
+                sys.modules["torch"].autograd.graph.increment_version(inputs[target])
+        return outputs
+
+    return adapted
+
+
+def _shared(position: int, target: int) -> FuserError:
+    return FuserError(f"input {position} shares memory with input {target}, which is overwritten")
 
 
 def _check_writable(position: int, array: Any, info: ArrayInfo) -> None:
@@ -68,16 +96,18 @@ def _why_not_writable(array: Any, info: ArrayInfo) -> str | None:
     return None
 
 
-def _separate(inputs: list[Any], tensors: Sequence[int], targets: Sequence[int]) -> None:
+def _separate(
+    inputs: list[Any], tensors: Sequence[int], targets: Sequence[int], signature: Signature
+) -> None:
     places = {at: raw_view(describe_array(inputs[at])) for at in tensors}
     for at in tensors:
-        target = next(
-            (t for t in targets if t != at and np.shares_memory(places[t], places[at])), None
-        )
-        if target is None:
+        shared = [t for t in targets if t != at and np.shares_memory(places[t], places[at])]
+        if not shared:
             continue
-        if at in targets or kind_of(inputs[at]) not in (Kind.NUMPY, Kind.TORCH):
-            raise FuserError(f"input {at} shares memory with input {target}, which is overwritten")
+        can_be_copied = at not in targets and kind_of(inputs[at]) in (Kind.NUMPY, Kind.TORCH)
+        for target in shared:
+            if not can_be_copied or signature.is_read_after(at, target):
+                raise _shared(at, target)
         inputs[at] = _copy(inputs[at])
 
 

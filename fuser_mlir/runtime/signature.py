@@ -1,6 +1,6 @@
 """Checks a call's arguments against a fusion's inputs, and reads the run-time sizes off them."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from xdsl.dialects.func import FuncOp
@@ -18,6 +18,7 @@ from fuser_mlir.domain.tensor_domain import TensorDomain
 from fuser_mlir.errors import FuserError
 from fuser_mlir.runtime.array_info import ArrayInfo
 from fuser_mlir.runtime.arrays import Argument
+from fuser_mlir.runtime.range_checks import RangeCheck, run_checks, scalar_input
 from fuser_mlir.runtime.reference import compute_sizes
 from fuser_mlir.scheduling.device import VECTOR_BYTES
 
@@ -48,6 +49,10 @@ class Signature:
             if self.types[at].data.symbol in used or at in self._size_inputs
         ]
         """Those of them that sizes depend on."""
+        self.checks: Sequence[RangeCheck] = ()
+        """What the builder asks of a call's integers, beyond what the ops do."""
+        self.is_read_after: Callable[[int, int], bool] = lambda reader, target: False
+        """Whether the caller's program reads one input after it has overwritten another."""
 
     def check_count(self, count: int) -> None:
         if count != len(self.types):
@@ -76,7 +81,17 @@ class Signature:
             for at, value in self._size_inputs.items()
         }
         compute_sizes(self._size_math, scalars, values)
+        if self.checks:
+            numbers = {name: arguments[at].number for name, at in self.scalar_names().items()}
+            run_checks(
+                self.checks, values | {n: x for n, x in numbers.items() if isinstance(x, int)}
+            )
         return values
+
+    def scalar_names(self) -> dict[str, int]:
+        """The position of the input behind each symbol that a check may use for a scalar."""
+        declared = {name: at for at in self.scalars if (name := self.types[at].data.symbol)}
+        return declared | {scalar_input(at).text: at for at in self.scalars}
 
     def _check_kind(self, position: int, argument: Argument, values: dict[str, int]) -> None:
         own, (array, number) = self.types[position], argument

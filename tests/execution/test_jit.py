@@ -39,7 +39,7 @@ def shifted(x, by=1.0, *, dim=None):
 def test_sizes_and_floats_are_inputs_and_the_rest_is_built_in():
     assert built(shifted, X, 2.0) is built(shifted, np.ones((7, 9), np.float32), np.float32(3))
     others = [X.T, X[:1], X[0], X[:, ::2], X.astype(int), np.broadcast_to(X[0], (2, 3))]
-    calls = [*((x, 2.0) for x in [X, *others]), (X,), (X, 1), (X, True), (X, 2), (X, 1j)]
+    calls = [*((x, 2.0) for x in [X, *others]), (X,), (X, 0), (X, 2), (X, 1j)]
     assert len({id(built(shifted, *call)) for call in calls}) == len(calls)
     for x, by in [(X, 2.0), (X, 5.0), *((x, 2.0) for x in others[::3]), (X, 1), (X, np.array(4.0))]:
         equal(shifted(x, by), x + by)
@@ -87,6 +87,7 @@ def test_sizes_and_floats_behave_as_pythons():
     @jit
     def picky(x, p):
         assert x.shape == (2, 3) and x.shape[1:] != (2,) and isinstance(p, float)
+        assert isinstance(x.shape[0], int) and isinstance(p * 2, float) and not isinstance(p, int)
         rows = ops.reshape(x, (1,) + x.shape[:1] + (3,))
         return rows * {3: 10}.get(x.shape[1], 0) + {0.5: 1}.get(p, 0), repr(x)
 

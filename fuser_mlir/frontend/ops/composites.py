@@ -8,10 +8,10 @@ from fuser_mlir.domain.op_table import Promotion
 from fuser_mlir.errors import FuserError
 from fuser_mlir.frontend.data_type import DataType, category
 from fuser_mlir.frontend.ops import elementwise as e
-from fuser_mlir.frontend.ops.elementwise import cast, in_float, where
-from fuser_mlir.frontend.promotion import computation_type
-from fuser_mlir.frontend.recording import reports_errors
-from fuser_mlir.frontend.values import Operand, Val, as_scalar, as_val
+from fuser_mlir.frontend.ops.elementwise import cast, fitted, in_float, where
+from fuser_mlir.frontend.promotion import common_type, computation_type
+from fuser_mlir.frontend.recording import is_traced, reports_errors
+from fuser_mlir.frontend.values import Operand, Val, as_scalar, as_val, check_fits
 
 
 def _category(arg: Operand) -> Category:
@@ -20,7 +20,16 @@ def _category(arg: Operand) -> Category:
 
 def _promoted(*operands: Operand) -> list[Val]:
     data_type = computation_type([as_val(each) for each in operands], Promotion.ARITHMETIC)
-    return [cast(each, data_type) for each in operands]
+    return [fitted(each, data_type) for each in operands]
+
+
+def _beside(arg: Operand, *scalars: Val) -> Val:
+    """The operand of an op that casts its scalars to that operand's type.
+
+    In `jit` a scalar of a higher kind promotes the operand instead, as it does in NumPy and torch.
+    """
+    value = as_val(arg)
+    return cast(value, common_type([value, *scalars])) if is_traced() else value
 
 
 @reports_errors
@@ -32,6 +41,8 @@ def relu(arg: Operand, /) -> Any:
 @reports_errors
 def silu(arg: Operand, /) -> Any:
     """`arg * sigmoid(arg)`"""
+    if is_traced() and _category(arg) < Category.FLOAT:
+        arg = cast(arg, DataType.Float)
     return in_float(arg, lambda x: e.mul(x, e.sigmoid(x)))
 
 
@@ -53,18 +64,26 @@ def sign(arg: Operand, /) -> Any:
 def clamp(arg: Operand, low: Operand | None = None, high: Operand | None = None, /) -> Any:
     """The bounds are scalars or `None`. `high` wins if they cross."""
 
+    bounds = {
+        name: as_scalar(bound, "a bound")
+        for name, bound in (("maximum", low), ("minimum", high))
+        if bound is not None
+    }
+
     def clamped(x: Val) -> Val:
-        for bound, pick in ((low, e.maximum), (high, e.minimum)):
-            x = x if bound is None else pick(x, cast(as_scalar(bound, "a bound"), x.dtype))
+        for name, bound in bounds.items():
+            own = bound if category(bound.dtype) is category(x.dtype) else cast(bound, x.dtype)
+            x = e.apply(name, [x, e.as_bound(own, name, x.dtype)], x.dtype)
         return x
 
-    return e.set_(arg) if low is None and high is None else in_float(arg, clamped)
+    return in_float(_beside(arg, *bounds.values()), clamped) if bounds else e.set_(arg)
 
 
 @reports_errors
 def threshold(arg: Operand, limit: Operand, value: Operand, /) -> Any:
     """The scalar `value` where `arg <= limit`, else `arg`."""
-    low = cast(as_scalar(value, "the value"), as_val(arg).dtype)
+    arg = _beside(arg, as_scalar(value, "the value"))
+    low = fitted(value, arg.dtype)
     return where(e.le(arg, as_scalar(limit, "the limit")), low, arg)
 
 
@@ -79,6 +98,10 @@ def mod(a: Operand, b: Operand, /) -> Any:
 @reports_errors
 def remainder(a: Operand, b: Operand, /) -> Any:
     """The remainder with the divisor's sign."""
+    values = [as_val(a), as_val(b)]
+    data_type = computation_type(values, Promotion.ARITHMETIC)
+    if data_type is DataType.Int32 and not all(check_fits(each, data_type) for each in values):
+        return cast(remainder(cast(a, DataType.Int), cast(b, DataType.Int)), data_type)
     a, b = _promoted(a, b)
     rest = e.fmod(a, b)
     wrong_sign = where(e.lt(b, 0), cast(e.gt(rest, 0), DataType.Int), e.lt(rest, 0))
@@ -97,9 +120,10 @@ def lerp(start: Operand, end: Operand, weight: Operand, /) -> Any:
 
 @reports_errors
 def addcmul(a: Operand, b: Operand, c: Operand, scale: Operand, /) -> Any:
-    """`a + scale * b * c`. The scalar `scale` does not affect the type."""
-    a, b, c = _promoted(a, b, c)
-    return e.add(a, e.mul(e.mul(cast(as_scalar(scale, "scale"), a.dtype), b), c))
+    """`a + scale * b * c`. The scalar `scale` is cast to the type of the others."""
+    factor = as_scalar(scale, "scale")
+    a, b, c = (_beside(each, factor) for each in _promoted(a, b, c))
+    return e.add(a, e.mul(e.mul(fitted(factor, a.dtype), b), c))
 
 
 @reports_errors

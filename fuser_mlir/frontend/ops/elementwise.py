@@ -1,19 +1,22 @@
 """The rows of the op table as builder ops, and the casts and copies."""
 
 import inspect
+import math
+import operator
 import warnings
 from collections.abc import Callable, Sequence
 from typing import Any
 
+import ml_dtypes
 from xdsl.ir import SSAValue
 
 from fuser_mlir.dialects.fuser import ELEMENTWISE_OPS, BroadcastOp, CopyOp, SegmentSetOp, type_of
 from fuser_mlir.domain.conversion import convert_number
-from fuser_mlir.domain.dtypes import Category
+from fuser_mlir.domain.dtypes import Category, DType
 from fuser_mlir.domain.op_table import ELEMENTWISE, Promotion
 from fuser_mlir.errors import FuserError
 from fuser_mlir.frontend.data_type import DATA_TYPE_OF, DataType, category, storage
-from fuser_mlir.frontend.promotion import common_type, computation_type, widened
+from fuser_mlir.frontend.promotion import common_type, computation_type, is_number, widened
 from fuser_mlir.frontend.recording import current, reports_errors, user_location
 from fuser_mlir.frontend.scalar_arithmetic import fold, is_nonzero, symbolic
 from fuser_mlir.frontend.values import (
@@ -22,6 +25,8 @@ from fuser_mlir.frontend.values import (
     Val,
     as_tensor,
     as_val,
+    cast_value,
+    check_fits,
     emit,
     ir_value,
     size_value,
@@ -40,6 +45,10 @@ def apply(
         raise FuserError(f"is not defined for {data_type}")
     result = row.result_dtype(dtype)
     result_type = data_type if result is dtype else DATA_TYPE_OF[result]
+    are_checked = [check_fits(each, data_type) for each in operands]
+    if not all(are_checked) and dtype is DType.I32:
+        wide = apply(name, operands, DataType.Int, condition)  # so that only the result wraps
+        return cast(wide, result_type)
     conditions = [] if condition is None else [condition]
     everything = [*conditions, *operands]
     constants = [each._constant for each in everything if each._constant is not None]
@@ -49,7 +58,7 @@ def apply(
     size = symbolic(name, sizes, dtype) if len(sizes) == len(everything) else None
     if size is not None and all(each._value is None for each in everything):
         return size_value(size, result_type)
-    values = [*map(ir_value, conditions), *(ir_value(each, data_type) for each in operands)]
+    values = [*map(ir_value, conditions), *(cast_value(each, data_type) for each in operands)]
     value = current().add(ELEMENTWISE_OPS[name].make(aligned(values))).result
     if size is not None:
         return Val(result_type, value, size=size)
@@ -79,14 +88,20 @@ def table_op(
     unchanged: Sequence[Category] = (),
     rule: Promotion | None = None,
     public_name: str | None = None,
+    build: Callable[[str, list[Val]], Any] | None = None,
 ) -> Callable[..., Any]:
-    """The op for a row. It copies an operand whose category is among the `unchanged`."""
+    """The op for a row. It copies an operand whose category is among the `unchanged`.
+
+    `build` takes the place of promoting the operands and applying the row.
+    """
     row = ELEMENTWISE[name]
 
     def op(*operands: Operand) -> Any:
         if len(operands) != row.arity:
             raise TypeError(f"{op.__name__} takes {row.arity} operand(s), not {len(operands)}")
         values = [as_val(operand) for operand in operands]
+        if build is not None:
+            return build(name, values)
         data_type = computation_type(values, rule or row.promotion)
         return set_(*values) if category(data_type) in unchanged else apply(name, values, data_type)
 
@@ -98,7 +113,64 @@ def table_op(
     return reports_errors(op)
 
 
+def _extremum(name: str, operands: list[Val]) -> Any:
+    data_type = computation_type(operands, Promotion.ARITHMETIC)
+    return apply(name, [as_bound(each, name, data_type) for each in operands], data_type)
+
+
+def as_bound(bound: Val, name: str, data_type: DataType) -> Val:
+    """An operand of `minimum` or `maximum`. One that can never win need not fit the type."""
+    if category(data_type) is not Category.INTEGER or not isinstance(bound._constant, int):
+        return bound
+    dtype = storage(data_type)
+    if name == "minimum":
+        return Val(bound.dtype, constant=min(bound._constant, dtype.highest))
+    return Val(bound.dtype, constant=max(bound._constant, dtype.lowest))
+
+
+def _comparison(name: str, operands: list[Val]) -> Any:
+    common = common_type(operands)
+    if category(common) is Category.INTEGER:
+        return _compare_integers(name, operands)
+    if storage(common).is_reduced_float:
+        operands = [_rounded(each, common) if is_number(each) else each for each in operands]
+    return apply(name, operands, widened(common))
+
+
+def _compare_integers(name: str, operands: list[Val]) -> Any:
+    """The outcome is exact, whatever the types of the two integers."""
+    compare: Callable[..., bool] = getattr(operator, name)
+    if not (unknown := [each for each in operands if each._constant is None]):
+        return Val(DataType.Bool, constant=compare(*(each._constant for each in operands)))
+    signed = [each for each in unknown if each.dtype in _SIGNED]
+    if signed and any(each.dtype is DataType.UInt64 for each in unknown):
+        if_negative = compare(*(-1 if each is signed[0] else 0 for each in operands))
+        unsigned = [cast(each, DataType.UInt64) for each in operands]
+        return where(lt(signed[0], 0), if_negative, apply(name, unsigned, DataType.UInt64))
+    wide_enough = [Val(each.dtype) for each in unknown if each.dtype is not DataType.Bool]
+    data_type = common_type(wide_enough or [Val(DataType.Int)])
+    lowest, highest = storage(data_type).lowest, storage(data_type).highest
+    numbers = [int((each._constant or 0).real) for each in operands]
+    if all(lowest <= number <= highest for number in numbers):
+        return apply(name, operands, data_type)
+    # The constant is beyond the type, so every value of the type compares with it as 0 does.
+    if not unknown[0].is_tensor():
+        return Val(DataType.Bool, constant=compare(*numbers))
+    return apply("eq" if compare(*numbers) else "ne", unknown * 2, data_type)
+
+
+def _rounded(number: Val, data_type: DataType) -> Val:
+    """A number as a reduced float holds it. Beyond that type's range it stays as it is."""
+    limits = ml_dtypes.finfo(storage(data_type).numpy)
+    largest = float(limits.max)
+    overflows_at = largest + math.ldexp(1.0, math.frexp(largest)[1] - limits.nmant - 2)
+    is_in_range = lt(abs_(cast(number, DataType.Double)), overflows_at)
+    rounded = cast(cast(number, data_type), DataType.Float)
+    return where(is_in_range, rounded, cast(number, DataType.Float))
+
+
 _WHOLE = (Category.BOOL, Category.INTEGER)
+_SIGNED = (DataType.Int32, DataType.Int, DataType.Index)
 
 exp, exp2, expm1, sqrt, rsqrt = map(table_op, "exp exp2 expm1 sqrt rsqrt".split())
 log, log2, log10, log1p = map(table_op, "log log2 log10 log1p".split())
@@ -107,7 +179,7 @@ sinh, cosh, tanh, asinh, acosh, atanh = map(table_op, "sinh cosh tanh asinh acos
 erf, erfc, erfinv, erfcinv, lgamma = map(table_op, "erf erfc erfinv erfcinv lgamma".split())
 reciprocal, sigmoid, atan2 = map(table_op, "reciprocal sigmoid atan2".split())
 neg, add, sub, mul = map(table_op, "neg add sub mul".split())
-eq, ne, lt, le, gt, ge = map(table_op, "eq ne lt le gt ge".split())
+eq, ne, lt, le, gt, ge = (table_op(name, build=_comparison) for name in "eq ne lt le gt ge".split())
 bitwise_not, bitwise_and = map(table_op, ["bitwise_not", "bitwise_and"])
 bitwise_or, bitwise_xor = map(table_op, ["bitwise_or", "bitwise_xor"])
 ceil, floor, trunc = (table_op(name, unchanged=_WHOLE) for name in ("ceil", "floor", "trunc"))
@@ -119,8 +191,8 @@ div = table_op("div", "On integers it truncates toward zero, and a zero divisor 
 truediv = table_op("div", "Integers become Float.", rule=Promotion.FLOAT, public_name="truediv")
 fmod = table_op("fmod", "The remainder with the dividend's sign.")
 pow_ = table_op("pow", "A negative integer exponent gives 0, except for the bases 1 and -1.")
-minimum = table_op("minimum", "NaN in either operand gives NaN.")
-maximum = table_op("maximum", "NaN in either operand gives NaN.")
+minimum = table_op("minimum", "NaN in either operand gives NaN.", build=_extremum)
+maximum = table_op("maximum", "NaN in either operand gives NaN.", build=_extremum)
 gcd = table_op("gcd", "It is not negative.")
 bitwise_left_shift = table_op("bitwise_left_shift", "A count outside the width gives 0.")
 bitwise_right_shift = table_op("bitwise_right_shift", "Shifts in the sign.")
@@ -136,12 +208,22 @@ def cast(arg: Operand, dtype: DataType) -> Any:
         message = "Casting from complex to real discards the imaginary part"
         warnings.warn_explicit(message, UserWarning, file, line)
     if value._constant is not None:
+        if isinstance(value._constant, int) and value._constant >> 64 not in (0, -1):
+            check_fits(
+                value, dtype
+            )  # it is no value of any integer type, so it has none to wrap in
         return Val(dtype, constant=convert_number(value._constant, storage(dtype)))
     if value._size is None or target not in _WHOLE:
-        return _tensor_or_scalar([value], ir_value(value, dtype), dtype)
+        return _tensor_or_scalar([value], cast_value(value, dtype), dtype)
     is_test = target is Category.BOOL and value.dtype is not dtype
     size = is_nonzero(value._size) if is_test else value._size
-    return Val(dtype, None if value._value is None else ir_value(value, dtype), size=size)
+    return Val(dtype, None if value._value is None else cast_value(value, dtype), size=size)
+
+
+def fitted(arg: Operand, dtype: DataType) -> Any:
+    """A cast of a fill or a bound, which refuses an integer that would wrap."""
+    check_fits(as_val(arg), dtype)
+    return cast(arg, dtype)
 
 
 @reports_errors
@@ -186,8 +268,11 @@ def nextafter(a: Operand, b: Operand, /) -> Any:
 
 @reports_errors
 def complex_(real: Operand, imag: Operand, /) -> Any:
-    """The parts are floats of one type."""
+    """The parts are floats of one type. A scalar takes the type of a tensor."""
     first, second = as_val(real), as_val(imag)
+    common = common_type([first, second])
+    if is_number(first) != is_number(second) and category(common) is Category.FLOAT:
+        first, second = (cast(x, common) if is_number(x) else x for x in (first, second))
     if first.dtype is not second.dtype:
         raise FuserError(f"the parts must have one type, not {first.dtype} and {second.dtype}")
     return apply("complex", [first, second], widened(first.dtype))

@@ -9,8 +9,8 @@ from fuser_mlir.domain.dtypes import Category
 from fuser_mlir.errors import FuserError
 from fuser_mlir.frontend.compat.keywords import formerly
 from fuser_mlir.frontend.data_type import DataType, category, storage
-from fuser_mlir.frontend.ops.elementwise import add, cast, mul
-from fuser_mlir.frontend.promotion import widened
+from fuser_mlir.frontend.ops.elementwise import add, cast, fitted, mul
+from fuser_mlir.frontend.promotion import is_of_kind, widened
 from fuser_mlir.frontend.recording import reports_errors
 from fuser_mlir.frontend.values import (
     Operand,
@@ -28,9 +28,9 @@ from fuser_mlir.frontend.values import (
 @reports_errors
 @formerly(size="shape", arg="fill_value")
 def full(shape: Sequence[Size], fill_value: Operand, dtype: DataType) -> TensorView:
-    """The value is cast to `dtype`."""
+    """The value is cast to `dtype`, which an integer must fit."""
     axes = sized_axes([size_of(size) for size in shape])
-    return emit(FullOp.make([ir_value(cast(fill_value, dtype))], None, axes), dtype)
+    return emit(FullOp.make([ir_value(fitted(fill_value, dtype))], None, axes), dtype)
 
 
 @reports_errors
@@ -40,7 +40,7 @@ def iota(
     step: Operand | None = None,
     dtype: DataType = DataType.Int,
 ) -> TensorView:
-    """`start + i * step`, by default 0, 1, 2, ... Both are finite and of the kind of `dtype`."""
+    """`start + i * step`, by default 0, 1, 2, ... Both are finite, and whole if `dtype` is."""
     if category(dtype) not in (Category.INTEGER, Category.FLOAT):
         raise FuserError(f"is not defined for {dtype}")
     wide, axes = widened(dtype), sized_axes([size_of(as_val(length))])
@@ -54,8 +54,8 @@ def iota(
 
 def _term(value: Operand, name: str, data_type: DataType) -> Val:
     scalar = as_scalar(value, name)
-    if category(scalar.dtype) is not category(data_type):
+    if not is_of_kind(scalar, data_type):
         raise FuserError(f"{name} must be of the kind of {data_type}, not a {scalar.dtype}")
     if isinstance(scalar._constant, float) and not math.isfinite(scalar._constant):
         raise FuserError(f"{name} must be finite, not {scalar._constant}")
-    return cast(scalar, data_type)
+    return fitted(scalar, data_type)

@@ -6,7 +6,7 @@ from typing import Any
 from fuser_mlir.dialects.fuser import ArgsortOp, ScanOp
 from fuser_mlir.dialects.fuser.tensor_op import sized_axes
 from fuser_mlir.domain.symbolic import Expr
-from fuser_mlir.frontend.ops.elementwise import add, cast, maximum, minimum, mul
+from fuser_mlir.frontend.ops.elementwise import add, cast, fitted, maximum, minimum, mul
 from fuser_mlir.frontend.ops.indexing import take_along_axis
 from fuser_mlir.frontend.ops.shapes import broadcast, reshape, squeeze
 from fuser_mlir.frontend.promotion import widened
@@ -78,7 +78,7 @@ def _scan(
     axis, own = axis_of(dim, arg.ndim), arg.dtype
     working = own if init is None else widened(own)  # so that the result is rounded once
     result = emit(ScanOp.make([ir_value(arg, working)], combiner=combiner, axis=axis), working)
-    return result if init is None else cast(combine(cast(init, working), result), own)
+    return result if init is None else cast(combine(fitted(init, working), result), own)
 
 
 def _as_line(arg: TensorView) -> TensorView:

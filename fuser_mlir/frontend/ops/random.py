@@ -94,7 +94,7 @@ def _unit_samples(
     given = [as_val(part) for part in (seed, offset) if part is not None]
     if any(category(part.dtype) is not Category.INTEGER for part in given):
         raise FuserError("rng_seed and rng_offset must be integers")
-    state = [ir_value(part, DataType.Int) for part in given] or current().draw()
+    state = [ir_value(cast(part, DataType.Int)) for part in given] or current().draw()
     widths, samples = _MANTISSA_BITS[working], []
     for first in range(0, words := count * len(widths), len(widths)):
         sample = None

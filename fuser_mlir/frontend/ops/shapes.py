@@ -9,11 +9,12 @@ from fuser_mlir.dialects.fuser.tensor_op import sized_axes
 from fuser_mlir.domain.symbolic import ZERO, Expr, maximum, minimum, product
 from fuser_mlir.errors import FuserError
 from fuser_mlir.frontend.compat.keywords import drops_original_shape, formerly
-from fuser_mlir.frontend.data_type import DataType, category, storage
+from fuser_mlir.frontend.data_type import DataType, storage
 from fuser_mlir.frontend.descriptors import memory_order
 from fuser_mlir.frontend.ops.elementwise import cast, where
 from fuser_mlir.frontend.ops.factories import full
 from fuser_mlir.frontend.ops.strided_slices import every_nth
+from fuser_mlir.frontend.promotion import is_of_kind
 from fuser_mlir.frontend.recording import reports_errors
 from fuser_mlir.frontend.scalar_arithmetic import is_given_at_run_time, magnitude, or_if_minus_one
 from fuser_mlir.frontend.values import (
@@ -177,7 +178,7 @@ def pad(arg: TensorView, pad_widths: Sequence[Size], value: Operand | None = Non
             f"pad_widths needs pairs for at most {rank} axes, not {len(pad_widths)} entries"
         )
     fill = as_val(0 if value is None else value)
-    if value is not None and category(fill.dtype) is not category(arg.dtype):
+    if not is_of_kind(fill, arg.dtype):
         raise FuserError(f"a {fill.dtype} cannot pad a tensor of {arg.dtype}")
     widths = [*map(size_of, pad_widths), *[ZERO] * (2 * rank - len(pad_widths))]
     before, after = tuple(widths[0::2][::-1]), tuple(widths[1::2][::-1])

@@ -1,6 +1,7 @@
 """Sorts a call's arguments into the fusion's inputs and the constants that it is built for."""
 
 import inspect
+import sys
 from collections.abc import Callable, Hashable
 from functools import lru_cache
 from typing import Any
@@ -10,10 +11,12 @@ import numpy as np
 from fuser_mlir.errors import FuserError
 from fuser_mlir.frontend.descriptors import compute_tensor_descriptor
 from fuser_mlir.frontend.recording import user_location
+from fuser_mlir.frontend.tracing.gradients import why_gradient_is_lost
 from fuser_mlir.frontend.tracing.surroundings import is_immutable
 from fuser_mlir.frontend.tracing.trees import flatten, paths, rebuild
+from fuser_mlir.frontend.tracing.weak_types import floats_of
 from fuser_mlir.frontend.values import Val
-from fuser_mlir.runtime.arrays import describe_array, kind_of
+from fuser_mlir.runtime.arrays import Kind, describe_array, kind_of
 
 
 class Arguments:
@@ -29,6 +32,7 @@ class Arguments:
         """Of the inputs that are arrays."""
         self.objects: list[object] = []
         """The leaves that are no inputs, and may change."""
+        self._kinds: list[Kind] = []
         forms = []
         for position, leaf in enumerate(self.leaves):
             try:
@@ -36,7 +40,8 @@ class Arguments:
             except FuserError as error:
                 message = f"argument {self.name(position)}: {error.message}"
                 raise FuserError(message, user_location()) from None
-        self.form = self.tree, tuple(forms)
+        self.floats = floats_of(self._kinds)
+        self.form = self.tree, tuple(forms), self.floats
         """Calls of one form get one definition, unless the function asks for a scalar's value."""
 
     def name(self, position: int) -> str:
@@ -47,11 +52,19 @@ class Arguments:
         found = (paths(flatten(x, []), name) for name, x in [*given, *kwargs.items()])
         return [path for each in found for path in each][position]
 
+    def refuse_gradients(self) -> None:
+        for position, value in zip(self.positions, self.inputs, strict=True):
+            if problem := why_gradient_is_lost(value):
+                raise FuserError(f"argument {self.name(position)}: {problem}", user_location())
+
     def _take(self, position: int, leaf: Any) -> Hashable:
-        if kind_of(leaf):
+        if kind := kind_of(leaf):
+            self._kinds.append(kind)
+            if kind is Kind.TORCH:
+                _check_is_plain(leaf)
             shape, strides, dtype, _, device = describe_array(leaf)
             self.shapes[len(self.inputs)] = shape
-            form = dtype, _layout(shape, strides), not shape and device is None
+            form = kind, dtype, _layout(shape, strides), not shape and device is None
         elif isinstance(leaf, float | complex | np.inexact):
             leaf = complex(leaf) if isinstance(leaf, complex | np.complexfloating) else float(leaf)
             form = type(leaf)
@@ -64,6 +77,22 @@ class Arguments:
         self.positions.append(position)
         self.inputs.append(leaf)
         return form
+
+
+def _check_is_plain(tensor: Any) -> None:
+    """Refuses a torch tensor that means more than the elements in its memory."""
+    torch, kind = sys.modules["torch"], type(tensor)
+    if torch._C._functorch.is_functorch_wrapped_tensor(tensor):
+        raise FuserError("a jit function cannot run under torch.func's transforms, such as grad")
+    if kind is torch.Tensor or kind is torch.nn.Parameter:
+        return
+    for hook in ("__torch_function__", "__torch_dispatch__", "__add__", "__mul__"):
+        plain = [inspect.getattr_static(base, hook) for base in (torch.Tensor, torch.nn.Parameter)]
+        if inspect.getattr_static(kind, hook) not in plain:
+            raise FuserError(
+                f"a {kind.__name__} computes in its own way, which a jit function would ignore: "
+                "pass a plain tensor, such as x.as_subclass(torch.Tensor)"
+            )
 
 
 @lru_cache(maxsize=4096)

@@ -21,12 +21,14 @@ class Names(NamedTuple):
     modules: dict[str, None]
     attributes: dict[str, None]
     """With the strings that could be passed to `getattr`."""
+    codes: dict[CodeType, None]
+    """The code itself, and that of the functions that it defines."""
 
 
 @lru_cache(maxsize=4096)
 def names_read_by(code: CodeType) -> Names:
     """With those of the functions that it defines."""
-    names = Names({}, {}, {}, {})
+    names = Names({}, {}, {}, {}, {code: None})
     steps = [step for step in dis.get_instructions(code) if step.opname not in _SHUFFLES]
     for at, step in enumerate(steps):
         if step.opname == "IMPORT_NAME":
@@ -44,7 +46,7 @@ def names_read_by(code: CodeType) -> Names:
     for constant in code.co_consts:
         if isinstance(constant, CodeType):
             for own, inner in zip(names, names_read_by(constant), strict=True):
-                own.update(inner)
+                own.update(inner)  # pyright: ignore
         for word in constant if isinstance(constant, tuple) else [constant]:
             if isinstance(word, str) and word.isidentifier():
                 names.attributes[word] = None

@@ -21,14 +21,34 @@ class ExampleCall:
         self.size_guards: dict[Expr, int] = {}
         self.number_guards: dict[int, str] = {}
         """The text of some inputs, as it tells -0.0 from 0.0 and equates NaNs."""
+        self.range_guards: dict[tuple[Expr, int, int], bool] = {}
+        self._numbers: dict[SSAValue, Number | None] = {}
 
     def size(self, size: Expr) -> int | None:
         if not size.symbols <= self._sizes.keys():
             return None
         return self.size_guards.setdefault(size, size.evaluate(self._sizes))
 
+    def is_within(self, size: Expr, low: int, high: int) -> bool | None:
+        if not size.symbols <= self._sizes.keys():
+            return None
+        answer = self.range_guards[size, low, high] = low <= size.evaluate(self._sizes) <= high
+        return answer
+
     def number(self, value: SSAValue) -> Number | None:
-        """`None` if it depends on an array's elements."""
+        """`None` if it depends on an array's elements. Each value is computed just once."""
+        pending = [value]
+        while pending:
+            op = pending[-1].owner
+            operands = op.operands if isinstance(op, fuser.CastOp | fuser.ElementwiseOp) else ()
+            if missing := [each for each in operands if each not in self._numbers]:
+                pending += missing
+            elif (ready := pending.pop()) not in self._numbers:
+                self._numbers[ready] = self._compute(ready)
+        return self._numbers[value]
+
+    def _compute(self, value: SSAValue) -> Number | None:
+        """From its operands, which are known by now."""
         op, dtype = value.owner, fuser.type_of(value).dtype
         if isinstance(value, BlockArgument):
             if not isinstance(given := self._inputs[value.index], Number):
@@ -41,16 +61,25 @@ class ExampleCall:
             return self.size(op.value.data)
         if not isinstance(op, fuser.CastOp | fuser.ElementwiseOp):
             return None
-        numbers = [n for operand in op.operands if (n := self.number(operand)) is not None]
+        numbers = [n for operand in op.operands if (n := self._numbers[operand]) is not None]
         if len(numbers) < len(op.operands):
             return None
         if isinstance(op, fuser.CastOp):
             return convert_number(numbers[0], dtype)
         return fold(op.ROW.name, numbers, fuser.type_of(op.operands[-1]).dtype)
 
+    @property
+    def has_guards(self) -> bool:
+        return bool(self.size_guards or self.range_guards or self.number_guards)
+
     def agrees(self, inputs: Sequence[Any], sizes: Mapping[str, int]) -> bool:
-        return all(size.evaluate(sizes) == n for size, n in self.size_guards.items()) and all(
-            repr(inputs[at]) == text for at, text in self.number_guards.items()
+        return (
+            all(size.evaluate(sizes) == n for size, n in self.size_guards.items())
+            and all(repr(inputs[at]) == text for at, text in self.number_guards.items())
+            and all(
+                (low <= size.evaluate(sizes) <= high) == answer
+                for (size, low, high), answer in self.range_guards.items()
+            )
         )
 
     def close(self) -> None:

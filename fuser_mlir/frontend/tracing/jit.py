@@ -13,8 +13,11 @@ from fuser_mlir.errors import FuserError
 from fuser_mlir.explanation import Explanation
 from fuser_mlir.frontend.definition import FusionDefinition
 from fuser_mlir.frontend.recording import OPEN, user_location
+from fuser_mlir.frontend.tracing import type_tests
 from fuser_mlir.frontend.tracing.arguments import Arguments
-from fuser_mlir.frontend.tracing.surroundings import Surroundings, is_immutable
+from fuser_mlir.frontend.tracing.container_edits import apply_edits
+from fuser_mlir.frontend.tracing.gradients import gradient_test
+from fuser_mlir.frontend.tracing.surroundings import State, Surroundings, is_immutable
 from fuser_mlir.frontend.tracing.trace import Trace
 from fuser_mlir.frontend.tracing.trees import flatten
 from fuser_mlir.runtime.arrays import kind_of
@@ -31,6 +34,7 @@ class _Shortcut(NamedTuple):
     positions: list[int]
     """Of the inputs among the arguments."""
     matches: Matcher
+    may_lose_gradient: Callable[[], bool] | None
     constants: list[tuple[int, object]]
     objects: list[int]
     state: Hashable
@@ -45,6 +49,8 @@ class JitFunction:
         self._function, self._approximate = function, approximate
         self._surroundings = Surroundings(function)
         self._traces: dict[Hashable, tuple[Trace, ...]] = {}
+        self._programs: dict[Hashable, Trace] = {}
+        """A function that runs again and builds the same compiles nothing."""
         self._shortcuts: tuple[_Shortcut, ...] = ()
         self._lock = threading.RLock()
 
@@ -53,17 +59,21 @@ class JitFunction:
             return self._function(*args, **kwargs)
         values, names = ((*args, *kwargs.values()), tuple(kwargs)) if kwargs else (args, ())
         for shortcut in self._shortcuts:
-            length, keywords, positions, matches, constants, objects, state, trace = shortcut
+            length, keywords, positions, matches, loses, constants, objects, state, trace = shortcut
             if len(values) != length or names != keywords:
                 continue
             inputs = [values[at] for at in positions] if constants or objects else values
-            if not matches(inputs):
+            if not matches(inputs) or (loses and loses()):
                 continue
             if constants and not all(_is_same(values[at], each) for at, each in constants):
                 continue
             now = self._surroundings.state(objects and [values[at] for at in objects])
             if now is state or now == state:
-                return trace.results(trace.execute(inputs))
+                try:
+                    return trace.results(trace.execute(inputs))
+                except FuserError as error:
+                    _name_arguments(error, Arguments(self._function, args, kwargs))
+                    raise
         return self._call(args, kwargs)
 
     def definition_for(self, /, *args: Any, **kwargs: Any) -> tuple[FusionDefinition, list[Any]]:
@@ -85,19 +95,19 @@ class JitFunction:
 
     def _call(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         arguments = Arguments(self._function, args, kwargs)
+        arguments.refuse_gradients()
         trace, state = self._trace(arguments)
         try:
             outputs = trace.execute(arguments.inputs)
         except FuserError as error:
-            error.message = re.sub(
-                r"\binput (\d+)",
-                lambda found: f"argument {arguments.name(arguments.positions[int(found[1])])}",
-                error.message,
-            )
-            error.location = error.location or user_location()
+            _name_arguments(error, arguments)
             raise
         self._remember(arguments, (*args, *kwargs.values()), tuple(kwargs), trace, state)
-        return trace.results(outputs)
+        if not trace.edits_containers:
+            return trace.results(outputs)
+        result, edits = trace.results(outputs)
+        apply_edits(edits, (args, kwargs))
+        return result
 
     def _trace(self, arguments: Arguments) -> tuple[Trace, Hashable]:
         """A trace for the arguments, and the state of the surroundings that it serves, if any."""
@@ -108,13 +118,27 @@ class JitFunction:
                 if trace.serves(arguments):
                     return trace, state
             trace = Trace(self._function, arguments, self._approximate)
-            # A function that changes what it reads must run again to do so again.
-            if self._surroundings.state(arguments.objects) != state:
+            if (lookup := trace.observation.type_lookup) and state.has_only_library_types:
+                raise type_tests.mismatch(lookup)
+            trace.compile(self._programs.get(trace.program))
+            _keep(self._programs, trace.program, trace)
+            if not self._is_repeatable(trace, state, arguments):
                 return trace, None
-            self._traces[key] = (trace, *traces)[:_MAX_TRACES_OF_A_FORM]
-            if len(self._traces) > _MAX_FORMS:
-                del self._traces[next(iter(self._traces))]
+            _keep(self._traces, key, (trace, *traces)[:_MAX_TRACES_OF_A_FORM])
             return trace, state
+
+    def _is_repeatable(self, trace: Trace, before: State, arguments: Arguments) -> bool:
+        """Whether the function would build the same again, as long as the state stays the same.
+
+        One that changes what it reads must run again to do so again.
+        """
+        seen, surroundings = trace.observation, self._surroundings
+        return (
+            seen.is_complete
+            and not before.is_opaque
+            and surroundings.follow(seen.codes, arguments.objects)
+            and surroundings.state(arguments.objects) == before
+        )
 
     def _remember(
         self,
@@ -124,7 +148,7 @@ class JitFunction:
         trace: Trace,
         state: Hashable,
     ) -> None:
-        if state is None or trace.depends_on_numbers:
+        if state is None or trace.depends_on_numbers or trace.edits_containers:
             return
         if [*map(id, values)] != [*map(id, arguments.leaves)]:
             return
@@ -133,8 +157,11 @@ class JitFunction:
             others = [(at, x) for at, x in enumerate(values) if at not in positions]
             constants = [(at, x) for at, x in others if is_immutable(x)]
             objects = [at for at, x in others if not is_immutable(x)]
+            loses = gradient_test(arguments.inputs)
+            if loses and loses():  # the shortcut would not be taken
+                return
             new = _Shortcut(
-                len(values), keywords, positions, matches, constants, objects, state, trace
+                len(values), keywords, positions, matches, loses, constants, objects, state, trace
             )
             self._shortcuts = (new, *self._shortcuts)[:_MAX_SHORTCUTS]
 
@@ -172,6 +199,22 @@ def jit(function: Callable[..., Any] | None = None, /, *, approximate: bool = Tr
     if not callable(function):
         raise TypeError(f"jit takes a function, not {function!r}")
     return JitFunction(function, approximate)
+
+
+def _keep(cache: dict[Hashable, Any], key: Hashable, value: object) -> None:
+    cache[key] = value
+    if len(cache) > _MAX_FORMS:
+        del cache[next(iter(cache))]
+
+
+def _name_arguments(error: FuserError, arguments: Arguments) -> None:
+    """Puts an error about the definition's inputs in terms of the function's arguments."""
+    error.message = re.sub(
+        r"\binput (\d+)",
+        lambda found: f"argument {arguments.name(arguments.positions[int(found[1])])}",
+        error.message,
+    )
+    error.location = error.location or user_location()
 
 
 def _is_same(value: object, constant: object) -> bool:

@@ -2,14 +2,21 @@
 
 That is its globals, its closure and its defaults; the same of the functions among those; the items
 of containers; and those attributes of objects whose names occur in any of that code. Nothing is
-called to find out: a property counts by its code. The code of other installed packages is not read.
+called to find out: a property counts by its code. Of other installed packages, only the code that
+ran while the function was traced is read.
+
+Some state cannot be read in this way: a generator's, a file's, or the elements of a CuPy array.
+A function that can reach any has *opaque* surroundings, and has to run at each call.
 """
+
+from __future__ import annotations
 
 import sys
 import threading
 import weakref
 from collections import deque
-from collections.abc import Callable, Hashable, Iterable, Sequence
+from collections.abc import Callable, Container, Hashable, Mapping, Sequence
+from contextlib import suppress
 from contextvars import ContextVar
 from enum import Enum
 from functools import cached_property, lru_cache, partial
@@ -22,11 +29,18 @@ from types import (
     MethodType,
     ModuleType,
 )
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
+from fuser_mlir.frontend.data_type import DataType
 from fuser_mlir.frontend.tracing.code_names import EVERY_ATTRIBUTE, names_read_by
+from fuser_mlir.frontend.tracing.native_code import (
+    has_hidden_state,
+    is_pure,
+    is_random_module,
+    is_type_constant,
+)
 from fuser_mlir.runtime.arrays import Kind, kind_of
 
 _LIBRARIES = sys.stdlib_module_names | {"fuser_mlir", "numpy", "ml_dtypes", "torch", "cupy", "jax"}
@@ -43,6 +57,8 @@ _WRAPPERS: dict[type, tuple[str, ...]] = {
     classmethod: ("__func__",),
 }
 _MISSING = object()
+_MAX_LIBRARY_CODE = 24
+"""To watch what more functions of other packages read would cost as much as to run them."""
 
 Read = tuple[Callable[[], object], object]
 
@@ -55,9 +71,30 @@ class Surroundings:
     def __init__(self, function: Callable[..., Any]) -> None:
         self._function, self._names = function, _IMPLICIT_NAMES
         self._package = str(getattr(function, "__module__", "")).partition(".")[0]
-        self._latest: tuple[Hashable, list[Read] | None] = None, None
+        self._latest: tuple[State | None, list[Read] | None] = None, None
+        self._library_code: dict[CodeType, dict[str, Any] | None] = {}
+        """Code of other packages that ran. It has its globals if its function is not in reach."""
 
-    def _quick_state(self) -> Hashable:
+    def follow(self, ran: Mapping[CodeType, dict[str, Any]], objects: Sequence[object]) -> bool:
+        """From now on also watches what this code reads. The result is false if it cannot."""
+        walk, _ = self._walk(objects)
+        covered = {inner for code in walk.codes for inner in names_read_by(code).codes}
+        added: dict[CodeType, dict[str, Any] | None] = {}
+        for code, scope in ran.items():
+            if code in covered:
+                continue
+            is_found = code in walk.library_functions
+            if not is_found and set(code.co_freevars) - {"__class__"}:
+                return False  # its closure is out of reach
+            added[code] = None if is_found else scope
+            covered.update(names_read_by(code).codes)
+        if len(self._library_code) + len(added) > _MAX_LIBRARY_CODE:
+            return False
+        if added:
+            self._library_code, self._latest = self._library_code | added, (None, None)
+        return True
+
+    def _quick_state(self) -> State | None:
         """The latest state without objects, if a look at some variables shows that it holds."""
         state, reads = self._latest
         if reads is None:
@@ -70,33 +107,48 @@ class Surroundings:
             return None
         return state
 
-    def state(self, objects: Sequence[object]) -> Hashable:
+    def state(self, objects: Sequence[object]) -> State:
         """`objects` are the arguments that may have attributes."""
         if not objects and (state := self._quick_state()):
             return state
-        while True:
-            walk = _Walk(self._names, self._package)
-            state = _Hashed(walk.freeze(each) for each in (self._function, *objects))
-            if len(walk.names) == len(walk.known):
-                break
-            self._names = tuple(walk.names)
-        if not objects:
+        followed = self._library_code
+        walk, state = self._walk(objects)
+        if not objects and followed is self._library_code:
             self._latest = state, walk.reads
         return state
 
+    def _walk(self, objects: Sequence[object]) -> tuple[_Walk, State]:
+        code = [_Code(each, scope) for each, scope in self._library_code.items() if scope]
+        while True:
+            walk = _Walk(self._names, self._package, self._library_code)
+            items = tuple(map(walk.freeze, (self._function, *code, *objects)))
+            if len(walk.names) == len(walk.known):
+                return walk, State(items, walk.is_opaque, walk.has_only_library_types)
+            self._names = tuple(walk.names)
 
-class _Hashed:
-    """A tuple that is hashed only once."""
 
-    def __init__(self, items: Iterable[Hashable]) -> None:
-        self._items = tuple(items)
-        self._hash = hash(self._items)
+class _Code(NamedTuple):
+    """Code that ran, although no function that has it was found in the surroundings."""
+
+    code: CodeType
+    scope: dict[str, Any]
+
+
+class State:
+    """The surroundings at one time. It is hashed only once."""
+
+    def __init__(self, items: Hashable, is_opaque: bool, has_only_library_types: bool) -> None:
+        self._items, self._hash = items, hash(items)
+        self.is_opaque = is_opaque
+        """Whether the surroundings can change and still have an equal state."""
+        self.has_only_library_types = has_only_library_types
+        """Whether an array library's element types are among them, and no `DataType` is."""
 
     def __hash__(self) -> int:
         return self._hash
 
     def __eq__(self, other: object) -> bool:
-        return self is other or (isinstance(other, _Hashed) and self._items == other._items)
+        return self is other or (isinstance(other, State) and self._items == other._items)
 
 
 class _Identity:
@@ -113,11 +165,20 @@ class _Identity:
 
 
 class _Walk:
-    def __init__(self, known: tuple[str, ...], package: str) -> None:
+    def __init__(self, known: tuple[str, ...], package: str, ran: Container[CodeType]) -> None:
         self.known, self.names, self._package = known, dict.fromkeys(known), package
+        self._ran = ran
         self.reads: list[Read] | None = []
         """`None` once something was met that can change while the variables stay the same."""
+        self.codes: list[CodeType] = []
+        self.library_functions: dict[CodeType, None] = {}
+        """The code of the functions that were met, but not read."""
+        self.is_opaque = self._has_library_types = self._has_own_types = False
         self._seen: dict[int, tuple[int, object]] = {}
+
+    @property
+    def has_only_library_types(self) -> bool:
+        return self._has_library_types and not (self._has_own_types or "DataType" in self.names)
 
     def freeze(self, root: object) -> Hashable:
         """A flat list, as objects can be linked to any depth."""
@@ -126,7 +187,10 @@ class _Walk:
         while pending:
             value = pending.pop()
             kind = type(value)
-            if kind in _PLAIN or value is _MISSING or issubclass(kind, Enum):
+            if kind in _PLAIN or value is _MISSING:
+                frozen.append((kind, value))
+            elif issubclass(kind, Enum) or value is DataType:
+                self._has_own_types |= kind is DataType or value is DataType
                 frozen.append((kind, value))
             elif issubclass(kind, float | complex | np.generic):
                 frozen.append((kind, repr(value)))
@@ -144,21 +208,28 @@ class _Walk:
         kind = type(value)
         if kind is tuple or kind is frozenset:
             return None, list(value)
-        if kind is FunctionType and self._is_followed(value.__globals__.get("__name__")):
-            return None, self._read_by(value)
+        if kind is FunctionType:
+            if self._is_followed(value.__globals__.get("__name__")) or value.__code__ in self._ran:
+                return None, self._read_by(value)
+            self.library_functions[value.__code__] = None
+        if kind is _Code:
+            return value.code, list(map(self._note, self._globals_read_by(*value)))
         if kind is FunctionType or kind.__module__.startswith("fuser_mlir."):
             return _identity(value), [getattr(value, "__wrapped__", None)]
         if kind is BuiltinFunctionType:  # a method, such as a dict's `get`, has its object
+            self.is_opaque |= not is_pure(value)
             return value.__name__, [value.__self__]
         if kind in _WRAPPERS:
             return None, [getattr(value, name) for name in _WRAPPERS[kind]]
+        if kind is weakref.ref:
+            return None, [self._note(value)]
         if issubclass(kind, ModuleType):
-            names = () if value.__name__.partition(".")[0] in _LIBRARIES else self.known
-            if EVERY_ATTRIBUTE in self.names and self._is_followed(value.__name__):
-                names = [name for name in vars(value) if not name.startswith("__")]
-            return value, [self._note(partial(vars(value).get, n, _MISSING)) for n in names]
-        if issubclass(kind, type) and not self._is_followed(value.__module__):
+            return value, self._read_from_module(value)
+        if is_type_constant(kind) or (issubclass(kind, type) and _is_element_type(value)):
+            self._has_library_types = True
             return value, ()
+        if issubclass(kind, type) and not self._is_followed(value.__module__):
+            return value, self._read_from_class(value)
         self.reads = None
         if issubclass(kind, type):
             members = vars(value).items()
@@ -166,11 +237,50 @@ class _Walk:
                 *value.__bases__,
                 *(part for pair in members if self._may_be_used(*pair) for part in pair),
             ]
-        return _contents(value) if kind_of(value) else self._open_object(value)
+        return self._open_array(value) if kind_of(value) else self._open_object(value)
+
+    def _read_from_module(self, module: ModuleType) -> Sequence[Any]:
+        members = vars(module)
+        names: Sequence[str] = self.known
+        self.is_opaque |= is_random_module(module)
+        if module.__name__.partition(".")[0] in _LIBRARIES:
+            if module.__name__.startswith("fuser_mlir"):
+                return ()
+            # No one replaces a library's functions, and their calls are observed.
+            named = [name for name in names if name in members]
+            self._has_library_types |= any(_is_element_type(members[name]) for name in named)
+            names = [name for name in named if _may_change(members[name])]
+        elif EVERY_ATTRIBUTE in self.names and self._is_followed(module.__name__):
+            names = [name for name in members if not name.startswith("__")]
+        return [self._note(partial(members.get, name, _MISSING)) for name in names]
+
+    def _read_from_class(self, kind: type) -> Sequence[Any]:
+        """The data, but not the code, in a class of another package."""
+        if kind.__module__.partition(".")[0] in _LIBRARIES:
+            return ()
+        members = vars(kind)
+        names = [name for name in self.known if name in members and _may_change(members[name])]
+        return [*kind.__bases__, *(self._note(partial(members.get, name)) for name in names)]
+
+    def _open_array(self, array: Any) -> tuple[Hashable, Sequence[Any]]:
+        """An array can enter a definition only through the numbers that Python reads from it."""
+        kind, own = kind_of(array), getattr(array, "__dict__", {})
+        attributes = [own[name] for name in self.known if name in own] if own else []
+        if kind is Kind.NUMPY:
+            self.is_opaque |= array.dtype.hasobject or type(array) is not np.ndarray
+            return (array.dtype, array.shape, np.asarray(array).tobytes()), attributes
+        if kind is Kind.TORCH:  # a read of its elements is observed
+            with suppress(RuntimeError):  # a nested or a lazy tensor has no shape
+                return (array.shape, array.dtype, array.device), attributes
+        self.is_opaque |= kind is not Kind.JAX  # whose arrays never change
+        return _Identity(array) if type(array).__weakrefoffset__ else id(array), ()
 
     def _open_object(self, value: Any) -> tuple[Hashable, Sequence[Any]]:
         kind = type(value)
         parts: list[Any] = [kind]
+        if has_hidden_state(kind):
+            self.is_opaque = True
+            return None, ()
         if issubclass(kind, dict):
             parts += [part for pair in list(dict.items(value)) for part in pair]
         elif kind is MappingProxyType:
@@ -201,14 +311,24 @@ class _Walk:
             return callable(member) and name != "__init__"
         return name in self.names or EVERY_ATTRIBUTE in self.names
 
-    def _read_by(self, function: FunctionType) -> Sequence[Any]:
-        names = names_read_by(function.__code__)
+    def _globals_read_by(self, code: CodeType, scope: dict[str, Any]) -> list[Callable[[], object]]:
+        names = names_read_by(code)
         self.names.update(names.attributes)
-        cells = zip(function.__code__.co_freevars, function.__closure__ or (), strict=True)
-        readers = [
-            *(partial(function.__globals__.get, name, _MISSING) for name in names.globals),
-            *(partial(getattr, cell, "cell_contents") for n, cell in cells if n in names.cells),
+        self.codes.append(code)
+        return [
+            *(partial(scope.get, name, _MISSING) for name in names.globals),
             *(partial(sys.modules.get, name) for name in names.modules),
+        ]
+
+    def _read_by(self, function: FunctionType) -> Sequence[Any]:
+        code = function.__code__
+        cells, used = (
+            zip(code.co_freevars, function.__closure__ or (), strict=True),
+            names_read_by(code).cells,
+        )
+        readers = [
+            *self._globals_read_by(code, function.__globals__),
+            *(partial(getattr, cell, "cell_contents") for name, cell in cells if name in used),
             *(partial(vars(function).get, name) for name in vars(function) if name in self.names),
             partial(getattr, function, "__code__"),
         ]
@@ -236,12 +356,17 @@ def _identity(value: object) -> Hashable:
     return _Identity(value) if type(value).__weakrefoffset__ else value
 
 
-def _contents(array: Any) -> tuple[Hashable, Sequence[Any]]:
-    """An array can enter a definition only through the numbers that Python reads from it."""
-    if (kind := kind_of(array)) is Kind.NUMPY:
-        return (array.dtype, array.shape, array.tobytes()), ()
-    version = array._version if kind is Kind.TORCH and not array.is_inference() else None
-    return _Identity(array) if type(array).__weakrefoffset__ else id(array), [version]
+def _may_change(member: object) -> bool:
+    """Whether a member of a library's module or class is data, or a module that may hold some."""
+    kind = type(member)
+    return not (callable(member) or hasattr(kind, "__get__") or is_type_constant(kind))
+
+
+def _is_element_type(value: object) -> bool:
+    kind = type(value)
+    if issubclass(kind, type):
+        return np.generic in getattr(value, "__mro__", ()) or kind.__name__ == "_ScalarMeta"
+    return is_type_constant(kind) and kind.__name__ != "device"
 
 
 @lru_cache(maxsize=1024)

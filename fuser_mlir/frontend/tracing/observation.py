@@ -1,0 +1,118 @@
+"""Watches a function while it is traced, to learn how it reads state through other code.
+
+Python's profiling hook reports each call. Python code that runs on the function's behalf, such as a
+scheduler's `get_last_lr`, is noted, so that what it reads can be watched too. A compiled function
+that is not known to be pure, such as `time.time`, reads what cannot be watched. So does any op on
+the elements of a torch tensor, which can be written in ways that leave no trace.
+"""
+
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, nullcontext
+from functools import cache
+from types import CodeType, FrameType
+from typing import Any
+
+from fuser_mlir.errors import Location
+from fuser_mlir.frontend.data_type import DataType
+from fuser_mlir.frontend.tracing import type_tests
+from fuser_mlir.frontend.tracing.native_code import is_pure
+from fuser_mlir.frontend.values import Val
+from fuser_mlir.runtime.collector import without_garbage_collection
+
+_SEALED = ("fuser_mlir.", "xdsl.", "numpy.", "ml_dtypes.", "importlib.", "_frozen_importlib.")
+_SEALED += ("warnings.", "torch.overrides.", "torch._tensor.", "jax._src.numpy.scalar_types.")
+"""What these modules do is pure, or only gives output, or is seen in another way."""
+_SEALED_FUNCTIONS = {
+    "logging.": "getLogger debug info warning error critical log".split(),
+    "torch.nn.modules.module.": ["__getattr__"],  # which the surroundings imitate
+}
+_UNSEALED = ("numpy.random.", "numpy.lib._npyio_impl.", "numpy._core.memmap.")
+_RELAYS = ("fuser_mlir.frontend.tracing.jit.", "abc.", "contextlib.", "enum.", "functools.")
+_RELAYS += ("typing.", "dataclasses.", "copy.", "re.")
+"""These read nothing of their own, but may call code that does."""
+_TENSOR_FORM = frozenset("shape dtype ndim device is_cuda size dim numel __len__ __hash__".split())
+"""What the state of the surroundings holds of a tensor."""
+_DTYPE_GETTER = vars(Val)["dtype"].fget.__code__
+
+
+class Observation:
+    def __init__(self) -> None:
+        self.codes: dict[CodeType, dict[str, Any]] = {}
+        """The Python code that ran, each with its globals, in the order of the first calls."""
+        self.is_complete = True
+        """Whether all that the function read, it read through that code."""
+        self.type_lookup: Location | None = None
+        """Where it asked whether a set or a dict has a `DataType`."""
+        self._is_in_get = False
+        self._callers: set[int] = {id(Observation.run.__code__)}
+
+    def run(self, function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+        torch = sys.modules.get("torch")
+        tensor_reads = _tensor_watcher(torch)(self) if torch else nullcontext()
+        with without_garbage_collection(), tensor_reads, self._hooked():  # finalizers are calls too
+            return function(*args, **kwargs)
+
+    @contextmanager
+    def _hooked(self) -> Iterator[None]:
+        other: Any = sys.getprofile()
+        if other is not None and not (callable(other) or hasattr(other, "enable")):
+            self.is_complete = False  # a compiled profiler, which could not be put back
+            yield
+            return
+        sys.setprofile(self._on_event)
+        try:
+            yield
+        finally:
+            if other is None or callable(other):
+                sys.setprofile(other)
+            else:
+                other.enable()
+
+    def _on_event(self, frame: FrameType, event: str, argument: Any) -> None:
+        if event == "call":
+            if (caller := frame.f_back) is not None and id(caller.f_code) in self._callers:
+                self._on_call(frame, caller)
+        elif event != "return" and id(frame.f_code) in self._callers:
+            self._is_in_get = event == "c_call" and argument.__name__ == "get"
+            if frame.f_code in self.codes and not (is_pure(argument) or _is_tensors(argument)):
+                self.is_complete = False
+
+    def _on_call(self, frame: FrameType, caller: FrameType) -> None:
+        code, module = frame.f_code, f"{frame.f_globals.get('__name__')}."
+        if code is DataType.__hash__.__code__:
+            if self._is_in_get or type_tests.is_membership_test(caller):
+                self.type_lookup = type_tests.location_of(caller)
+        elif code is _DTYPE_GETTER:
+            if type_tests.is_identity_test(caller):
+                raise type_tests.mismatch(type_tests.location_of(caller))
+        elif module.startswith(_RELAYS):
+            self._callers.add(id(code))
+        elif module.startswith(_UNSEALED):
+            self.is_complete = False
+        elif not (module.startswith(_SEALED) or code.co_name in _SEALED_FUNCTIONS.get(module, ())):
+            self._callers.add(id(code))
+            self.codes.setdefault(code, frame.f_globals)
+
+
+def _is_tensors(method: Any) -> bool:
+    """Whether it is a method of a torch tensor, which the watcher of tensors judges."""
+    return method.__qualname__.partition(".")[0] in ("Tensor", "TensorBase", "Parameter", "Size")
+
+
+@cache
+def _tensor_watcher(torch: Any) -> Callable[[Observation], Any]:
+    class TensorWatcher(torch.overrides.TorchFunctionMode):
+        def __init__(self, observation: Observation) -> None:
+            super().__init__()
+            self._observation = observation
+
+        def __torch_function__(
+            self, op: Any, types: Any, args: Any = (), kwargs: Any = None
+        ) -> Any:
+            named = op.__self__ if getattr(op, "__name__", None) == "__get__" else op
+            if getattr(named, "__name__", None) not in _TENSOR_FORM:
+                self._observation.is_complete = False
+            return op(*args, **(kwargs or {}))
+
+    return TensorWatcher

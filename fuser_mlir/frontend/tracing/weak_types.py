@@ -1,0 +1,73 @@
+"""Keeps Python's floats from making a traced function compute in Double.
+
+A Python float is a Double, so `where(mask, 0.0, -1e9)` and `iota(n) * 0.5` are Double tensors
+although no one asked for that precision. As in JAX such a tensor is *weak*, and so is all that is
+computed from weak values alone. Beside a float tensor it promotes as a scalar does:
+
+    x: Float, bias = where(mask, 0.0, -1e9)    x + bias is Float, and not Double
+"""
+
+import sys
+from collections.abc import Container, Iterable
+from enum import Enum, auto
+
+from fuser_mlir.domain.dtypes import Category
+from fuser_mlir.frontend.data_type import DataType, category
+from fuser_mlir.frontend.recording import BuilderCall
+from fuser_mlir.frontend.values import TensorView, Val
+from fuser_mlir.runtime.arrays import Kind
+
+_NARROWED = {DataType.Double: DataType.Float, DataType.ComplexDouble: DataType.ComplexFloat}
+
+
+class Floats(Enum):
+    """What the caller's library makes of Python's floats."""
+
+    DOUBLE = auto()
+    FLOAT = auto()
+    ONLY_FLOAT = auto()  # it cannot hold a Double at all
+
+
+def floats_of(kinds: Container[Kind]) -> Floats:
+    if Kind.JAX in kinds:
+        return Floats.DOUBLE if sys.modules["jax"].config.jax_enable_x64 else Floats.ONLY_FLOAT
+    return Floats.FLOAT if Kind.TORCH in kinds else Floats.DOUBLE
+
+
+class WeakTypes:
+    def __init__(self, floats: Floats, arguments: Iterable[TensorView]) -> None:
+        has_double = any(argument.dtype in _NARROWED for argument in arguments)
+        self._floats = Floats.DOUBLE if has_double else floats
+        self._from_integers: set[object] = set()
+        """The weak values that hold integer tensors' elements, which Float could round."""
+
+    def note(self, call: BuilderCall) -> None:
+        """Marks the results of a call as weak or not."""
+        results = [x for x in call.results if isinstance(x, Val) and x.dtype in _NARROWED]
+        if not results:
+            return
+        arguments = call.arguments
+        is_weak = not any(map(_asks_for_double, arguments))
+        has_integers = any(isinstance(x, TensorView) and self._has_integers(x) for x in arguments)
+        for result in results:
+            result._is_weak = is_weak
+            if is_weak and has_integers:
+                self._from_integers.add(result._value)
+
+    def output_type(self, output: Val) -> DataType:
+        """The type in which a value is returned."""
+        if not output._is_weak or self._floats is Floats.DOUBLE:
+            return output.dtype
+        is_float_enough = isinstance(output, TensorView) and not self._has_integers(output)
+        if is_float_enough or self._floats is Floats.ONLY_FLOAT:
+            return _NARROWED.get(output.dtype, output.dtype)
+        return output.dtype
+
+    def _has_integers(self, tensor: TensorView) -> bool:
+        return category(tensor.dtype) is Category.INTEGER or tensor._value in self._from_integers
+
+
+def _asks_for_double(argument: object) -> bool:
+    if isinstance(argument, Val):
+        return argument.dtype in _NARROWED and not argument._is_weak
+    return isinstance(argument, DataType) and argument in _NARROWED
