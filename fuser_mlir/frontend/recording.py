@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, nullcontext
 from contextvars import ContextVar
 from types import FrameType
-from typing import TYPE_CHECKING, Any, NamedTuple, ParamSpec, TypeVar
+from typing import TYPE_CHECKING, Any, NamedTuple, ParamSpec, Protocol, TypeVar
 
 from xdsl.dialects.builtin import ArrayAttr, DictionaryAttr, ModuleOp
 from xdsl.dialects.func import FuncOp, ReturnOp
@@ -68,6 +68,22 @@ class BuilderCall(NamedTuple):
         return _items(self.result)
 
 
+class Tracer(Protocol):
+    """What `jit` adds to the builder while it traces a function."""
+
+    def adapted(self, name: str, op: Callable[P, R], /) -> Callable[P, R]:
+        """What runs when the function calls this op."""
+        ...
+
+    def note(self, call: BuilderCall, /) -> None:
+        """Learns of a call that the function has made."""
+        ...
+
+    def write(self, symbol: str, target: Any, value: Any, /) -> Any:
+        """An in-place operator, given the result of the plain one."""
+        ...
+
+
 class _Limit(NamedTuple):
     value: Expr
     low: IntLike
@@ -92,10 +108,8 @@ class Recording:
         """The choices of the scheduler that the script named, if it did."""
         self.example: ExampleCall | None = None
         """While `jit` traces a function."""
-        self.listeners: list[Callable[[BuilderCall], None]] = []
-        """They are told of each call that the script makes."""
-        self.write_in_place: Callable[[str, Any, Any], Any] | None = None
-        """What `+=` and its like do with their result, while `jit` traces a function."""
+        self.tracer: Tracer | None = None
+        """Likewise."""
         self.checks: list[RangeCheck] = []
         self._stored_in: dict[SSAValue, SSAValue] = {}
         self._limits: list[_Limit] = []
@@ -253,9 +267,10 @@ def reports_errors(function: Callable[P, R]) -> Callable[P, R]:
         if _IN_CALL.get():
             return function(*args, **kwargs)
         recording, token = OPEN.get(), _IN_CALL.set(name)
+        tracer = recording.tracer if recording else None
         try:
             with recording.undone_on_error() if recording else nullcontext():
-                result = function(*args, **kwargs)
+                result = (tracer.adapted(name, function) if tracer else function)(*args, **kwargs)
         except FuserError as error:
             problem = re.sub(r"^fuser\.\w+: ", "", error.message)
             error.message, error.location = f"{name}: {problem}", user_location()
@@ -266,8 +281,8 @@ def reports_errors(function: Callable[P, R]) -> Callable[P, R]:
             keywords = {key: _snapshot(value) for key, value in kwargs.items()}
             call = BuilderCall(name, _snapshot([*args]), keywords, _snapshot(result))
             recording.calls.append(call)
-            for listener in recording.listeners:
-                listener(call)
+            if tracer:
+                tracer.note(call)
         return result
 
     return wrapper

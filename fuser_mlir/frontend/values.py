@@ -178,8 +178,8 @@ def _in_place(symbol: str, plain: Callable[[Any, Any], Any]) -> Callable[[Any, O
     """An operator such as `+=`. Outside `jit` it makes a new tensor, as it does in nvFuser."""
 
     def method(self: TensorView, other: Operand) -> TensorView:
-        value, write = plain(self, other), current().write_in_place
-        return value if write is None else write(symbol, self, value)
+        value, tracer = plain(self, other), current().tracer
+        return value if tracer is None else tracer.write(symbol, self, value)
 
     return method
 
@@ -384,7 +384,8 @@ def check_fits(operand: Val, data_type: DataType) -> bool:
     own, dtype = storage(operand.dtype), storage(data_type)
     if own.category is not Category.INTEGER or dtype.category is not Category.INTEGER:
         return True
-    problem = f"the integer {{}} does not fit {data_type}: cast the tensor to a wider type"
+    problem = f"the integer {{}} does not fit {data_type}"
+    problem += ": cast the tensor to DataType.Int" if data_type is DataType.Int32 else ""
     if isinstance(number := operand._constant, int):
         if not dtype.lowest <= number <= dtype.highest:
             bits = number.bit_length()

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from fuser_mlir.domain.dtypes import DTYPE_BY_NUMPY, DType, Number
 from fuser_mlir.errors import FuserError
-from fuser_mlir.runtime.array_info import ArrayInfo, raw_view, span_of
+from fuser_mlir.runtime.array_info import ArrayInfo, raw_view, row_major_strides, span_of
 from fuser_mlir.runtime.dlpack import borrow
 from fuser_mlir.runtime.driver import checked, gpu
 from fuser_mlir.runtime.jax_arrays import describe_jax
@@ -104,6 +104,8 @@ def _in_elements(array: Any, is_aligned: bool, address: int, device: int | None)
     if not is_aligned or any(stride % array.itemsize for stride in array.strides):
         raise FuserError("its elements are not aligned to their size")
     strides = tuple(stride // array.itemsize for stride in array.strides)
+    if not array.size:  # its strides may be 0, as if it were broadcast
+        strides = row_major_strides(tuple(max(size, 1) for size in array.shape))
     return ArrayInfo(array.shape, strides, dtype, address, device)
 
 

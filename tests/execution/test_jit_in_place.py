@@ -83,6 +83,11 @@ def test_what_is_stored_in_a_list_or_a_dict_reaches_the_caller():
     assert after_two(jit(step)) == after_two(step)
 
 
+def test_an_empty_argument():
+    x = np.ones((0, 3))
+    assert jit(lambda x: operator.iadd(x, 1))(x) is x
+
+
 def test_a_cast_from_before_the_write_keeps_the_old_values():
     @jit
     def update(x):

@@ -231,6 +231,16 @@ def test_pythons_floats_take_the_precision_of_the_tensors_beside_them(dtype):
     assert define(lambda ops, t: _biased(t)[0], x).execute([x])[0].dtype == np.float64
 
 
+def test_an_op_that_does_not_promote_takes_pythons_floats_too():
+    def joined(x):
+        signs = ops.where(x > 0, 1.0, -1.0)
+        return signs @ x, ops.cat([signs, x])
+
+    results = jit(joined)(np.array([2, -3], np.float32))
+    same(results, [5, [1, -1, 2, -3]])
+    assert [result.dtype for result in results] == [np.float32] * 2
+
+
 def test_a_double_that_is_asked_for_stays_one():
     asked = jit(lambda x: x + ops.cast(ops.where(x > 0, 0.1, 0.2), DataType.Double))
     assert asked(torch.ones(1)).dtype == torch.float64

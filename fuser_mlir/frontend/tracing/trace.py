@@ -10,7 +10,7 @@ from xdsl.dialects.builtin import StringAttr
 from fuser_mlir.errors import FuserError
 from fuser_mlir.frontend import ops
 from fuser_mlir.frontend.definition import FusionDefinition
-from fuser_mlir.frontend.recording import user_location
+from fuser_mlir.frontend.recording import BuilderCall, user_location
 from fuser_mlir.frontend.tracing.arguments import Arguments
 from fuser_mlir.frontend.tracing.container_edits import Snapshot
 from fuser_mlir.frontend.tracing.example_call import ExampleCall
@@ -24,57 +24,59 @@ from fuser_mlir.runtime.arrays import Kind, kind_of
 from fuser_mlir.runtime.overwriting import with_scalars_stored
 
 
+class _ArrayRules:
+    """The tracer that makes tensors behave as the caller's arrays would."""
+
+    def __init__(self, arguments: Arguments, handles: Sequence[Val]) -> None:
+        tensors = {at: x for at, x in enumerate(handles) if isinstance(x, TensorView)}
+        immutable = {at for at in tensors if kind_of(arguments.inputs[at]) is Kind.JAX}
+        self.writes = Writes(tensors, immutable)
+        self.weak_types = WeakTypes(arguments.floats, tensors.values())
+        self.adapted, self.write = self.weak_types.adapted, self.writes.write
+
+    def note(self, call: BuilderCall) -> None:
+        self.writes.note(call)
+        self.weak_types.note(call)
+
+    def output(self, result: Val) -> TensorView:
+        dtype = self.weak_types.output_type(result)
+        if not isinstance(result, TensorView):
+            return ops.full([], result, dtype)
+        tensor = self.writes.returned(result)
+        return tensor if dtype is tensor.dtype else ops.cast(tensor, dtype)
+
+
 class Trace:
     execute: Callable[[Sequence[Any]], list[Any]]
+    edits_containers: bool
+    """If so, its results are a pair: what the function returned, and its `container_edits`."""
 
     def __init__(
         self, function: Callable[..., Any], arguments: Arguments, approximate: bool
     ) -> None:
         self.definition = fd = FusionDefinition(approximate=approximate)
-        self.observation = Observation()
+        self.observation, recording = Observation(), fd._recording
         self._name = getattr(function, "__name__", type(function).__name__)
         if self._name.isidentifier():
-            fd._recording.function.sym_name = StringAttr(self._name)
+            recording.function.sym_name = StringAttr(self._name)
         with fd:
-            handles = [
-                fd.from_pytorch(x)
-                if at in arguments.shapes
-                else fd.define_scalar(PYTHON_TYPES[type(x)])
-                for at, x in enumerate(arguments.inputs)
-            ]
-            self._extents = [
-                (size.name, at, axis)
-                for at, handle in enumerate(handles)
-                for axis, size in enumerate(shape_of(handle))
-                if size.name
-            ]
+            handles = self._define_inputs(arguments)
             leaves = dict(enumerate(arguments.leaves))
             leaves.update(zip(arguments.positions, handles, strict=True))
             args, kwargs = rebuild(arguments.tree, iter(leaves.values()))
+            snapshot, rules = Snapshot((args, kwargs)), _ArrayRules(arguments, handles)
             self._example = ExampleCall(arguments.inputs, self._sizes(arguments))
-            tensors = {at: x for at, x in enumerate(handles) if isinstance(x, TensorView)}
-            kinds = {at: kind_of(arguments.inputs[at]) for at in tensors}
-            writes = Writes(tensors, {at for at in tensors if kinds[at] is Kind.JAX})
-            weak_types = WeakTypes(arguments.floats, tensors.values())
-            recording = fd._recording
-            recording.example, recording.write_in_place = self._example, writes.write
-            recording.listeners = [writes.note, weak_types.note]
+            recording.example, recording.tracer = self._example, rules
             try:
-                snapshot = Snapshot((args, kwargs))
                 result = self.observation.run(function, *args, **kwargs)
                 self.edits_containers = bool(edits := snapshot.edits())
-                """If so, its results are a pair of what the function returned and the edits."""
-                self._return((result, edits) if edits else result, writes, weak_types)
+                self._return((result, edits) if edits else result, rules)
+                self._written_by_value = rules.writes.store()
             finally:
-                recording.example, recording.write_in_place, recording.listeners = None, None, []
+                recording.example = recording.tracer = None
                 self._example.close()
-        self._write_order = writes.order
-        self.program: Hashable = (
-            fd.fusion._key(),
-            tuple(recording.checks),
-            self._write_order,
-            tuple(self._written_by_value),
-        )
+        self._write_order = rules.writes.order
+        self.program: Hashable = fd.fusion._key(), tuple(recording.checks), self._write_order
         """Traces that have the same can share one compiled definition."""
 
     def compile(self, twin: Trace | None) -> None:
@@ -106,28 +108,39 @@ class Trace:
             outputs.insert(position, constant)
         return rebuild(self._tree, iter(outputs))
 
+    def _define_inputs(self, arguments: Arguments) -> list[Val]:
+        fd = self.definition
+        handles = [
+            fd.from_pytorch(x)
+            if at in arguments.shapes
+            else fd.define_scalar(PYTHON_TYPES[type(x)])
+            for at, x in enumerate(arguments.inputs)
+        ]
+        self._extents = [
+            (size.name, at, axis)
+            for at, handle in enumerate(handles)
+            for axis, size in enumerate(shape_of(handle))
+            if size.name
+        ]
+        return handles
+
     def _sizes(self, arguments: Arguments) -> dict[str, int]:
         return {name: arguments.shapes[at][axis] for name, at, axis in self._extents}
 
-    def _return(self, result: Any, writes: Writes, weak_types: WeakTypes) -> None:
+    def _return(self, result: Any, rules: _ArrayRules) -> None:
         leaves: list[Any] = []
         self._tree = flatten(result, leaves)
         self._constants = [(at, x) for at, x in enumerate(leaves) if not isinstance(x, Val)]
         for _, constant in self._constants:
             if not is_immutable(constant):
+                verb = "returns or stores" if self.edits_containers else "returns"
                 raise FuserError(
-                    f"{self._name} returns a {type(constant).__name__}: it can return tensors, "
+                    f"{self._name} {verb} a {type(constant).__name__}: it can return tensors, "
                     "scalars and constants, and tuples, lists and dicts of them",
                     user_location(),
                 )
-        if len(self._constants) == len(leaves) and not writes.order.targets:
+        if len(self._constants) == len(leaves) and not rules.writes.order.targets:
             raise FuserError(f"{self._name} returns no tensor", user_location())
         for leaf in leaves:
-            if isinstance(leaf, TensorView):
-                output, dtype = writes.returned(leaf), weak_types.output_type(leaf)
-                self.definition.add_output(
-                    output if dtype is leaf.dtype else ops.cast(output, dtype)
-                )
-            elif isinstance(leaf, Val):
-                self.definition.add_output(ops.full([], leaf, weak_types.output_type(leaf)))
-        self._written_by_value = writes.store()
+            if isinstance(leaf, Val):
+                self.definition.add_output(rules.output(leaf))

@@ -8,16 +8,21 @@ computed from weak values alone. Beside a float tensor it promotes as a scalar d
 """
 
 import sys
-from collections.abc import Container, Iterable
+from collections.abc import Callable, Container, Iterable
 from enum import Enum, auto
+from functools import partial
+from typing import Any
 
 from fuser_mlir.domain.dtypes import Category
+from fuser_mlir.frontend import ops
 from fuser_mlir.frontend.data_type import DataType, category
 from fuser_mlir.frontend.recording import BuilderCall
+from fuser_mlir.frontend.tracing.trees import flatten, rebuild
 from fuser_mlir.frontend.values import TensorView, Val
 from fuser_mlir.runtime.arrays import Kind
 
 _NARROWED = {DataType.Double: DataType.Float, DataType.ComplexDouble: DataType.ComplexFloat}
+_NEED_ONE_TYPE = frozenset({"cat", "linear", "matmul", "scatter", "sdpfa_fwd"})
 
 
 class Floats(Enum):
@@ -40,6 +45,10 @@ class WeakTypes:
         self._floats = Floats.DOUBLE if has_double else floats
         self._from_integers: set[object] = set()
         """The weak values that hold integer tensors' elements, which Float could round."""
+
+    def adapted(self, name: str, op: Callable[..., Any]) -> Callable[..., Any]:
+        """An op that does not promote gets its weak tensors in the type of its other floats."""
+        return partial(_call_with_one_type, op) if name in _NEED_ONE_TYPE else op
 
     def note(self, call: BuilderCall) -> None:
         """Marks the results of a call as weak or not."""
@@ -65,6 +74,19 @@ class WeakTypes:
 
     def _has_integers(self, tensor: TensorView) -> bool:
         return category(tensor.dtype) is Category.INTEGER or tensor._value in self._from_integers
+
+
+def _call_with_one_type(op: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+    leaves: list[Any] = []
+    tree = flatten((args, kwargs), leaves)
+    strong = (x.dtype for x in leaves if isinstance(x, TensorView) and not x._is_weak)
+    if dtype := next((each for each in strong if category(each) is Category.FLOAT), None):
+        is_weak = [
+            isinstance(x, TensorView) and x._is_weak and x.dtype is DataType.Double for x in leaves
+        ]
+        typed = (ops.cast(x, dtype) if weak else x for x, weak in zip(leaves, is_weak, strict=True))
+        args, kwargs = rebuild(tree, typed)
+    return op(*args, **kwargs)
 
 
 def _asks_for_double(argument: object) -> bool:
