@@ -6,25 +6,30 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
+import torch
+from torch import Tensor
 from torch._dynamo.backends.common import aot_autograd
 from torch._functorch import config
-from torch._functorch.partitioners import min_cut_rematerialization_partition
 from torch._guards import TracingContext
 from torch.fx import Graph, GraphModule
+from torch.nn import Parameter
 
 from fuser_mlir.errors import FuserError
 from fuser_mlir.runtime.collector import without_garbage_collection
 from fuser_mlir.torch_backend.bodies import compile_bodies
 from fuser_mlir.torch_backend.decompositions import decompositions
+from fuser_mlir.torch_backend.divisors import check_divisors
 from fuser_mlir.torch_backend.fused_call import FusedCall
 from fuser_mlir.torch_backend.host_graph import host_function
-from fuser_mlir.torch_backend.padding import sum_padded_columns
+from fuser_mlir.torch_backend.overlaps import guard_overlaps
 from fuser_mlir.torch_backend.partial_writes import write_parts_in_place
+from fuser_mlir.torch_backend.partition import partition
+from fuser_mlir.torch_backend.random_bodies import seed_bodies
 from fuser_mlir.torch_backend.regions import plan_steps
 from fuser_mlir.torch_backend.report import Report, summarize
-from fuser_mlir.torch_backend.rounding import keep_compared
+from fuser_mlir.torch_backend.rounding import mark_roundings, mark_writes
 from fuser_mlir.torch_backend.seeds import add_seeds
-from fuser_mlir.torch_backend.simplify import keep_snapshots, simplify
+from fuser_mlir.torch_backend.simplify import simplify
 from fuser_mlir.torch_backend.structure import structure_of
 from fuser_mlir.torch_backend.support import refusals
 from fuser_mlir.torch_backend.symbols import bind_symbols
@@ -50,14 +55,24 @@ def backend(
 ) -> Callable[..., Any]:
     """What `backend="fuser_mlir"` names. The options are `approximate` and `report`."""
     chosen = _read_options(options or {}, mode)
-    return aot_autograd(
+    seed_bodies(module)
+    mark_writes(module)
+    state = {at for at, value in enumerate(example_inputs) if _is_state(value)}
+    trace = aot_autograd(
         fw_compiler=partial(_compile, "forward", chosen),
         bw_compiler=partial(_compile, "backward", chosen),
         inference_compiler=partial(_compile, "inference", chosen),
-        partition_fn=_partition,
+        partition_fn=partial(partition, state),
         decompositions=decompositions(),
         keep_inference_input_mutations=True,
-    )(module, example_inputs)
+    )
+    # This pass of torch's serves only a graph that takes gradients itself, yet it refuses any
+    # inference graph with a random op in a checkpoint.
+    takes_gradients = any(node.target is torch.autograd.grad for node in module.graph.nodes)
+    settings = {} if takes_gradients else {"remat_using_tags_for_fwd_loss_bwd_graph": False}
+    with config.patch(settings):
+        compiled = trace(module, example_inputs)
+    return guard_overlaps(compiled, module, example_inputs)
 
 
 def _read_options(options: Mapping[str, Any], mode: str | None) -> _Options:
@@ -72,13 +87,9 @@ def _read_options(options: Mapping[str, Any], mode: str | None) -> _Options:
     return _Options(**options)
 
 
-def _partition(joint: GraphModule, inputs: Any, **settings: Any) -> tuple[GraphModule, GraphModule]:
-    keep_snapshots(joint.graph)
-    simplify(joint.graph)
-    sum_padded_columns(joint.graph)
-    keep_compared(joint.graph)
-    with config.patch(cse=False):
-        return min_cut_rematerialization_partition(joint, inputs, **settings)
+def _is_state(value: object) -> bool:
+    """Whether an input is a buffer or data, which a program may overwrite at any time."""
+    return isinstance(value, Tensor) and not (value.requires_grad or isinstance(value, Parameter))
 
 
 @without_garbage_collection()
@@ -93,11 +104,13 @@ def _compile(
         simplify(graph)
     if kind == "inference":
         write_parts_in_place(graph)
+    check_divisors(graph)
     symbols = bind_symbols(graph)
     refused = refusals(graph, symbols)
     refused |= dict.fromkeys(add_seeds(graph, refused), "it seeds the fusions' random ops")
     attributes, callers = compile_bodies(module, graph, partial(_compile, "body", options))
     refused |= dict.fromkeys(callers, "it calls a body, which is compiled by itself")
+    mark_roundings(graph, refused)
     steps = plan_steps(graph, refused, symbols)
 
     distinct: dict[object, FusedCall] = {}

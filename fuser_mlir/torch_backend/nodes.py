@@ -11,7 +11,9 @@ from typing import Any
 import torch
 from torch._ops import OpOverload
 from torch.fx import Node
+from torch.fx.experimental.symbolic_shapes import has_free_unbacked_symbols
 from torch.fx.node import map_arg
+from torch.utils.checkpoint import CheckpointPolicy
 
 from fuser_mlir.errors import Location
 
@@ -27,6 +29,11 @@ READ_STORAGE = (
 )
 """The ops that can tell how their first argument lies in its storage."""
 
+_LIBRARY_CALLS = """
+    mm bmm addmm addbmm baddbmm mv addmv dot vdot _addmm_activation _int_mm _scaled_mm _grouped_mm
+    _scaled_grouped_mm convolution _convolution convolution_backward
+""".split()
+_ATTENTION = ("_scaled_dot_product_", "_flash_attention_", "_efficient_attention_")
 _FRAME = re.compile(r'File "(.*)", line (\d+)')
 _TORCH = os.path.dirname(torch.__file__) + os.sep
 
@@ -34,6 +41,11 @@ _TORCH = os.path.dirname(torch.__file__) + os.sep
 def example(argument: Any) -> Any:
     """The fake tensor or symbolic number that a node stands for. Anything else is itself."""
     return argument.meta.get("val") if isinstance(argument, Node) else argument
+
+
+def plain_number(value: Any) -> Any:
+    """A number of the same Python type as a symbolic one. Anything else is itself."""
+    return value.node.pytype() if isinstance(value, torch.types.py_sym_types) else value
 
 
 def tensors(node: Node) -> list[torch.Tensor]:
@@ -53,6 +65,11 @@ def hint(size: Any) -> int:
 def traced_form(tensor: torch.Tensor) -> tuple[tuple[int, ...], tuple[int, ...]]:
     """The shape and the strides, as they were when the graph was traced."""
     return tuple(map(hint, tensor.shape)), tuple(map(hint, tensor.stride()))
+
+
+def has_data_dependent_form(tensor: torch.Tensor) -> bool:
+    """Whether a size or a stride depends on the data. The offset may, as a loop's rows do."""
+    return has_free_unbacked_symbols((*tensor.shape, *tensor.stride()))
 
 
 def elements(node: Node) -> int:
@@ -134,6 +151,28 @@ def op_name(node: Node) -> str:
     if getattr(target, "__name__", "").startswith("auto_functionalized"):
         target = node.args[0]
     return str(target) if isinstance(target, OpOverload) else getattr(target, "__name__", "")
+
+
+def is_library_call(node: Node) -> bool:
+    """Whether it is one of ATen's matrix products, convolutions or attention ops."""
+    namespace, _, name = op_name(node).rpartition(".")[0].partition(".")
+    return namespace == "aten" and (name in _LIBRARY_CALLS or name.startswith(_ATTENTION))
+
+
+def is_checkpointed(node: Node) -> bool:
+    """Whether a checkpoint asks the backward pass to compute a value again."""
+    policies = CheckpointPolicy.MUST_RECOMPUTE, CheckpointPolicy.PREFER_RECOMPUTE
+    return node.meta.get("recompute") in policies
+
+
+def is_rounded(node: Node) -> bool:
+    """Returns whether a fusion must round a 16-bit value, as `rounding.py` has decided."""
+    return node.meta.get("is_rounded", False)
+
+
+def is_decisive(node: Node) -> bool:
+    """Returns whether a 16-bit value leads to a decision, so that it must not be approximated."""
+    return node.meta.get("is_decisive", False)
 
 
 def source_of(node: Node) -> Location | None:

@@ -15,7 +15,6 @@ from torch.fx.experimental.symbolic_shapes import (
     statically_known_true,
     sym_eq,
 )
-from torch.utils.checkpoint import CheckpointPolicy
 
 from fuser_mlir.torch_backend.nodes import (
     READ_STORAGE,
@@ -27,21 +26,13 @@ from fuser_mlir.torch_backend.nodes import (
     storage_of,
     tensors,
 )
+from fuser_mlir.torch_backend.rounding import is_written
 from fuser_mlir.torch_backend.rules import RULES
 from fuser_mlir.torch_backend.symbols import is_size
 
 _RESHAPES = (aten.view.default, aten._unsafe_view.default)
 _VIEWS = (*_RESHAPES, aten.alias.default, aten.expand.default, aten.permute.default)
 _COPIES = (aten.clone.default, aten._to_copy.default)
-
-
-def keep_snapshots(joint: Graph) -> None:
-    """Has the backward pass read a model's own copy of an input, which may change by then."""
-    for node in joint.find_nodes(op="call_function", target=aten.clone.default):
-        is_forward = node.meta.get("partitioner_tag") != "is_backward"
-        is_explicit = node.kwargs.get("memory_format") in (None, torch.preserve_format)
-        if is_forward and is_explicit and storage_of(operand(node)).op == "placeholder":
-            node.meta.setdefault("recompute", CheckpointPolicy.MUST_SAVE)
 
 
 def simplify(graph: Graph) -> None:
@@ -109,7 +100,7 @@ def _value_key(node: Node, observed: Container[Node]) -> Hashable:
         u.target is operator.getitem and u in observed for u in node.users
     )
     return (
-        (target, repr((node.args, node.kwargs)))
+        (target, repr((node.args, node.kwargs)), is_written(node))
         if is_pure and tensors(node) and not is_seen
         else None
     )

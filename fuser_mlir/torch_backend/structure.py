@@ -5,7 +5,7 @@ from collections.abc import Hashable
 from torch.fx import Node
 from torch.fx.node import map_arg
 
-from fuser_mlir.torch_backend.nodes import example, tensors
+from fuser_mlir.torch_backend.nodes import example, is_decisive, is_rounded, tensors
 from fuser_mlir.torch_backend.symbols import is_size
 from fuser_mlir.torch_backend.translation import Region
 
@@ -17,7 +17,8 @@ def structure_of(region: Region) -> Hashable:
         return str(example(node)) if is_size(node) else names[node]
 
     calls = ((n.target, repr(map_arg((n.args, n.kwargs), name))) for n in region.nodes)
-    return *map(_type, names), *calls, *map(name, region.outputs)
+    roundings = ((is_rounded(node), is_decisive(node)) for node in region.nodes)
+    return *map(_type, names), *calls, *roundings, *map(name, region.outputs)
 
 
 def _type(node: Node) -> str:

@@ -2,21 +2,21 @@
 
 import math
 import operator
-from collections.abc import Container
+from collections.abc import Container, Iterable
 
 import torch
 from torch.fx import Graph, Node
-from torch.fx.experimental.symbolic_shapes import has_free_unbacked_symbols
 
 from fuser_mlir.errors import FuserError
 from fuser_mlir.runtime.array_info import span_of
 from fuser_mlir.torch_backend.nodes import (
     READ_STORAGE,
     example,
+    has_data_dependent_form,
     hint,
+    is_library_call,
     is_mutation,
     is_view,
-    op_name,
     operand,
     readers,
     tensors,
@@ -28,20 +28,16 @@ from fuser_mlir.torch_backend.structure import structure_of
 from fuser_mlir.torch_backend.symbols import is_size, symbols_of
 from fuser_mlir.torch_backend.translation import Region, define, input_layouts
 
-_LIBRARY_CALLS = """
-    mm bmm addmm addbmm baddbmm mv addmv dot vdot _addmm_activation _int_mm _scaled_mm _grouped_mm
-    _scaled_grouped_mm convolution _convolution convolution_backward
-""".split()
-_ATTENTION = ("_scaled_dot_product_", "_flash_attention_", "_efficient_attention_")
 
-
-def refusals(graph: Graph, symbols: Container[str]) -> dict[Node, str]:
+def refusals(
+    graph: Graph, symbols: Container[str], among: Iterable[Node] | None = None
+) -> dict[Node, str]:
     """The calls that stay in torch, each with its reason. `symbols` are the known sizes."""
     on_gpu = any(tensor.is_cuda for node in graph.nodes for tensor in tensors(node))
     mutates = any(is_mutation(node) and node.target not in RULES for node in graph.nodes)
     trials: dict[object, str | None] = {}
     found: dict[Node, str] = {}
-    for node in graph.nodes:
+    for node in graph.nodes if among is None else among:
         if node.op in ("placeholder", "get_attr", "output"):
             continue
         if node.target is operator.getitem:
@@ -60,7 +56,7 @@ def refusals(graph: Graph, symbols: Container[str]) -> dict[Node, str]:
 def _by_inspection(node: Node, symbols: Container[str], on_gpu: bool, mutates: bool) -> str | None:
     if node.target not in RULES and is_mutation(node):
         return "it writes in place"
-    if _is_library_call(node):
+    if is_library_call(node):
         return "a library call"
     involved = [tensor for each in (node, *node.all_input_nodes) for tensor in tensors(each)]
     for tensor in involved:
@@ -68,7 +64,7 @@ def _by_inspection(node: Node, symbols: Container[str], on_gpu: bool, mutates: b
             return f"fusions have no {tensor.dtype}"
         if tensor.layout is not torch.strided or tensor.is_neg():
             return "a tensor is sparse or lazily negated"
-        if has_free_unbacked_symbols(tensor):
+        if has_data_dependent_form(tensor):
             return "a size depends on the data"
     if node.target not in RULES or not tensors(node):
         return "no rule translates it"
@@ -93,12 +89,6 @@ def _by_inspection(node: Node, symbols: Container[str], on_gpu: bool, mutates: b
     except FuserError as error:
         return error.message
     return f"the size {unknown[0]} is not among the inputs" if unknown else None
-
-
-def _is_library_call(node: Node) -> bool:
-    """Whether it is one of ATen's matrix products, convolutions or attention ops."""
-    namespace, _, name = op_name(node).rpartition(".")[0].partition(".")
-    return namespace == "aten" and (name in _LIBRARY_CALLS or name.startswith(_ATTENTION))
 
 
 def _only_feeds_rules(node: Node) -> bool:

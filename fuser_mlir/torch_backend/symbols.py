@@ -16,10 +16,28 @@ from fuser_mlir.torch_backend.nodes import aten, example, tensors
 
 def size_expr(size: Any) -> Expr:
     """An int or a `SymInt`. Symbols keep their names."""
+    if _is_derived_one(size):
+        return expr(1)
     try:
         return _convert(size.node.expr) if isinstance(size, torch.SymInt) else expr(size)
     except NotImplementedError:
         raise FuserError(f"the size {size} is not integer arithmetic") from None
+
+
+def _is_derived_one(size: Any) -> bool:
+    """Whether a size such as `s // 3` is 1, which broadcasts. If so, torch guards on that.
+
+    A plain symbol never is, because torch traces anew with the number 1 in its place.
+    """
+    is_derived = isinstance(size, torch.SymInt) and not size.node.expr.is_Symbol
+    return is_derived and size.node.hint == 1 and bool(size == 1)
+
+
+def guard_unit_sizes(joint: Graph) -> None:
+    """Adds those guards for the backward graph, which is compiled too late to add its own."""
+    for node in joint.nodes:
+        for size in _sizes(node):
+            _is_derived_one(size)
 
 
 def _convert(value: Any) -> Expr:
@@ -59,6 +77,12 @@ def _sizes(node: Node) -> Iterator[torch.SymInt]:
     for each in (node, *node.all_input_nodes):
         sizes = [example(each)] if is_size(each) else [n for t in tensors(each) for n in t.shape]
         yield from (size for size in sizes if isinstance(size, torch.SymInt))
+
+
+def input_symbols(graph: Graph) -> set[str]:
+    """The symbols that the inputs give."""
+    sizes = (size for node in graph.find_nodes(op="placeholder") for size in _sizes(node))
+    return set(filter(None, map(_name, sizes)))
 
 
 def bind_symbols(graph: Graph) -> Mapping[str, Node]:

@@ -36,13 +36,15 @@ from fuser_mlir.frontend.values import (
 from fuser_mlir.torch_backend.nodes import (
     does_work,
     example,
+    is_decisive,
     is_mutation,
+    is_rounded,
     operand,
     source_of,
     tensors,
     traced_form,
 )
-from fuser_mlir.torch_backend.rounding import rounded_nodes
+from fuser_mlir.torch_backend.operands import as_eager_reads
 from fuser_mlir.torch_backend.rules import DATA_TYPES, RULES, Site
 from fuser_mlir.torch_backend.symbols import is_size, size_expr
 
@@ -89,7 +91,7 @@ def _layout_of(value: torch.Tensor, shape: Sequence[Any]) -> Layout:
 def define(
     region: Region, layouts: Mapping[Node, Layout], approximate: bool = True
 ) -> FusionDefinition:
-    rounded = rounded_nodes(region.nodes)
+    approximate = approximate and not any(map(is_decisive, region.outputs))
     with FusionDefinition(approximate=approximate) as fd:
         values = {node: _input(node, layouts.get(node), region.device) for node in region.inputs}
         outputs: dict[Node, TensorView] = {}
@@ -99,10 +101,10 @@ def define(
 
         for node in region.nodes:
             with attributed_to(source_of(node)):
-                args, kwargs = map_arg(node.args, value_of), map_arg(node.kwargs, value_of)
+                args, kwargs = as_eager_reads(node, *map_arg((node.args, node.kwargs), value_of))
                 value = RULES[node.target].build(Site(node), *args, **kwargs)
                 if isinstance(example(node), torch.Tensor):
-                    value = _conformed(value, node, node in rounded or node in region.outputs)
+                    value = _conformed(value, node, is_rounded(node) or node in region.outputs)
                 if is_mutation(node):
                     fd.add_output(value, values[operand(node)])
                 elif node in region.outputs:
@@ -130,12 +132,12 @@ def _input(node: Node, layout: Layout | None, device: torch.device) -> Val:
     return TensorView(argument, own)
 
 
-def _conformed(value: Val, node: Node, is_rounded: bool) -> TensorView:
+def _conformed(value: Val, node: Node, rounds: bool) -> TensorView:
     """A rule's result, with the type and the shape that torch gives it."""
     site = Site(node)
     if not isinstance(value, TensorView):
         value = ops.full(site.shape, value, value.dtype())
-    if is_rounded or value.dtype() is not widened(site.dtype):
+    if rounds or value.dtype() is not widened(site.dtype):
         value = as_tensor(ops.cast(value, site.dtype))
     wanted = tuple(map(size_expr, site.result.shape))
     if len(wanted) != value.ndim or any(

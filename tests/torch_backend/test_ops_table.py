@@ -43,10 +43,11 @@ def test_equal_random_ops_draw_different_values():
     assert pairs.std((1, 2)).tolist() == pytest.approx([1, 3**-0.5, 0.5, 1], abs=0.1)
 
 
-def test_a_scatter_out_of_range_spoils_its_row():
+@pytest.mark.skipif(DEVICE == "cuda", reason="a device-side assertion ends the process's use of it")
+def test_a_scatter_out_of_range_raises():
     function, _ = compiled(lambda x, index: x.scatter(1, index, 1.0))
-    result = function(torch.zeros(2, 3, device=DEVICE), torch.tensor([[1], [3]], device=DEVICE))
-    assert result[0].tolist() == [0, 1, 0] and result[1].isnan().all()
+    with pytest.raises(RuntimeError, match="the index 3 is out of range"):
+        function(torch.zeros(2, 3), torch.tensor([[1], [3]]))
 
 
 def test_integers_that_torch_refuses_are_refused():

@@ -7,22 +7,22 @@ import torch
 from torch import Tensor
 from torch._decomp import get_decompositions
 from torch._prims_common import suggest_memory_format
-from torch.fx.experimental.symbolic_shapes import has_free_unbacked_symbols
 from torch.utils._pytree import tree_leaves
 
 from fuser_mlir.torch_backend.decompositions.convolutions import WITHOUT_BIAS
 from fuser_mlir.torch_backend.decompositions.foreach import PER_TENSOR
 from fuser_mlir.torch_backend.decompositions.own import OWN, Decomposition
-from fuser_mlir.torch_backend.nodes import aten
+from fuser_mlir.torch_backend.decompositions.thresholds import THRESHOLDS
+from fuser_mlir.torch_backend.nodes import aten, has_data_dependent_form
 from fuser_mlir.torch_backend.padding import PADDED_PRODUCTS
 from fuser_mlir.torch_backend.rules import DATA_TYPES
 
 _ACTIVATIONS = """
     celu elu elu_backward gelu gelu_backward glu glu_backward hardshrink hardsigmoid
-    hardsigmoid_backward hardswish hardswish_backward hardtanh hardtanh_backward leaky_relu
-    leaky_relu_backward log_sigmoid_backward logit logit_backward mish mish_backward _prelu_kernel
-    _prelu_kernel_backward sigmoid_backward silu_backward softplus softplus_backward softshrink
-    tanh_backward threshold threshold_backward native_dropout_backward
+    hardsigmoid_backward hardswish hardswish_backward hardtanh leaky_relu leaky_relu_backward
+    log_sigmoid_backward logit mish mish_backward _prelu_kernel _prelu_kernel_backward
+    sigmoid_backward silu_backward softplus softplus_backward softshrink tanh_backward
+    native_dropout_backward
 """
 _POINTWISE = """
     addcdiv addcmul deg2rad frac heaviside logaddexp logaddexp2 mvlgamma nan_to_num rad2deg sinc
@@ -57,7 +57,7 @@ _MOVEMENT = """
 def decompositions() -> dict[Any, Decomposition]:
     table = _from_torch(_ACTIVATIONS, _POINTWISE, _LOSSES, _REDUCTIONS, _MOVEMENT)
     table |= {op: partial(_in_memory_format, f) for op, f in _from_torch(_BATCH_NORMS).items()}
-    table |= OWN | PER_TENSOR | PADDED_PRODUCTS | WITHOUT_BIAS
+    table |= OWN | THRESHOLDS | PER_TENSOR | PADDED_PRODUCTS | WITHOUT_BIAS
     checked = {op: partial(_if_fusible, function) for op, function in table.items()}
     return checked | _from_torch(_WITH_RESERVE)
 
@@ -72,7 +72,7 @@ def _if_fusible(function: Decomposition, *args: Any, **kwargs: Any) -> Any:
     """An op on tensors that no fusion takes stays whole, or torch would run its parts."""
     for each in tree_leaves((args, kwargs)):
         is_tensor = isinstance(each, Tensor)
-        if is_tensor and (each.layout is not torch.strided or has_free_unbacked_symbols(each)):
+        if is_tensor and (each.layout is not torch.strided or has_data_dependent_form(each)):
             return NotImplemented
         dtype = each.dtype if is_tensor else each
         if isinstance(dtype, torch.dtype) and dtype not in DATA_TYPES:

@@ -67,6 +67,16 @@ def roll(x: Tensor, shifts: Sequence[Any], dims: Sequence[int] = ()) -> Tensor:
     return result.contiguous(memory_format=layout)
 
 
+@_decomposes(aten.channel_shuffle.default)
+def channel_shuffle(x: Tensor, groups: int) -> Any:
+    """On a CPU, torch's kernel keeps channels-last."""
+    if x.ndim < 3 or groups < 1 or x.size(1) % groups or not x.numel():
+        return NotImplemented
+    shuffled = x.unflatten(1, (groups, -1)).transpose(1, 2).flatten(1, 2)
+    layout = suggest_memory_format(x) if x.is_cpu else torch.contiguous_format
+    return shuffled.clone(memory_format=layout)
+
+
 @_decomposes(aten.log_sigmoid_forward.default)
 def log_sigmoid(x: Tensor) -> Any:
     """On a CPU, torch's kernel gives contiguous results."""
@@ -92,11 +102,6 @@ for _op in (
     aten.xlogy.Tensor,
 ):
     _decomposes(_op)(partial(_in_order_of_operands, _op))
-
-
-@_decomposes(aten.hardshrink_backward.default, aten.softshrink_backward.default)
-def shrink_backward(grad: Tensor, x: Tensor, limit: float) -> Tensor:
-    return grad.masked_fill(x.abs() <= limit, 0)
 
 
 @_decomposes(aten._unsafe_index_put.default)

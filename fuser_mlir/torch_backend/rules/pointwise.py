@@ -10,7 +10,7 @@ from fuser_mlir.errors import FuserError
 from fuser_mlir.frontend import ops
 from fuser_mlir.frontend.data_type import DataType, category
 from fuser_mlir.frontend.values import as_val
-from fuser_mlir.torch_backend.nodes import aten, prims
+from fuser_mlir.torch_backend.nodes import aten, is_decisive, plain_number, prims
 from fuser_mlir.torch_backend.rules.table import DATA_TYPES, Kind, Site, rule
 
 _SMOOTH = """
@@ -33,15 +33,10 @@ def _in_own_types(op: Callable[..., Any]) -> Callable[..., Any]:
 
 def _in_common_type(op: Callable[..., Any]) -> Callable[..., Any]:
     def compare(site: Site, a: Any, b: Any) -> Any:
-        common = DATA_TYPES[torch.result_type(*(_plain(site.argument(at)) for at in (0, 1)))]
+        common = DATA_TYPES[torch.result_type(*(plain_number(site.argument(at)) for at in (0, 1)))]
         return op(ops.cast(a, common), ops.cast(b, common))
 
     return compare
-
-
-def _plain(value: Any) -> Any:
-    """A number of the same Python type as a symbolic one."""
-    return value.node.pytype() if isinstance(value, torch.types.py_sym_types) else value
 
 
 for _name in _SMOOTH:
@@ -67,6 +62,10 @@ def power(site: Site, base: Any, exponent: Any) -> Any:
     shortcuts = {0.5: ops.sqrt, -0.5: ops.rsqrt, 1: lambda x: x}
     if isinstance(exponent, int | float) and exponent in shortcuts:
         return shortcuts[exponent](*site.promoted(base))
+    if is_decisive(site.node) and isinstance(exponent, int | float) and exponent in (3, -2):
+        (x,) = site.promoted(base)
+        (square,) = site.promoted(ops.cast(ops.mul(x, x), site.dtype))  # the kernels round here
+        return ops.mul(square, x) if exponent == 3 else ops.reciprocal(square)
     return ops.pow(*site.promoted(base, exponent))
 
 
@@ -107,9 +106,13 @@ def masked_fill(site: Site, x: Any, mask: Any, value: Any) -> Any:
 
 @rule(aten.clamp)
 def clamp(site: Site, x: Any, min: Any = None, max: Any = None) -> Any:
+    """A result at a bound is that bound in the result's type, also for the ops that follow."""
     (x,) = site.promoted(x)
-    x = x if min is None else ops.maximum(x, *site.promoted(min))
-    return x if max is None else ops.minimum(x, *site.promoted(max))
+    for limit, bound in ((ops.maximum, min), (ops.minimum, max)):
+        if bound is not None:
+            is_unrounded = as_val(bound).is_tensor() and bound.dtype() is site.math_type
+            x = limit(x, *site.promoted(bound if is_unrounded else ops.cast(bound, site.dtype)))
+    return x
 
 
 @rule(aten.clamp_min)

@@ -1,0 +1,111 @@
+"""Keeps a graph that writes to an input right when its inputs overlap in memory.
+
+torch traces for the overlaps of the first call, and does not look for new ones. So each call of
+such a graph compares its inputs' addresses, and runs in eager mode if they overlap in another way.
+"""
+
+from collections.abc import Callable, Container, Hashable, Sequence
+from functools import partial
+from typing import Any, NamedTuple
+
+import torch
+from torch._guards import TracingContext
+from torch.fx import GraphModule
+from torch.fx.experimental.symbolic_shapes import has_free_symbols
+from torch.utils._python_dispatch import is_traceable_wrapper_subclass
+
+from fuser_mlir.runtime.array_info import span_of
+
+_REMEMBERED = 64
+"""This many placements are remembered. An allocator soon hands out the same addresses again."""
+
+
+def guard_overlaps(
+    compiled: Callable[..., Any], module: GraphModule, examples: Sequence[Any]
+) -> Callable[..., Any]:
+    """`module` is the graph from Dynamo, which AOTAutograd has just turned into `compiled`."""
+    context = TracingContext.try_get()
+    described = context.fw_metadata.input_info if context and context.fw_metadata else []
+    written = {at for at, each in enumerate(described) if each.mutates_data}
+    watched = [at for at, value in enumerate(examples) if _has_an_address(value)]
+    if not written or len(watched) < 2:
+        return compiled
+    if len(described) == len(examples):
+        overlaps = partial(_overlaps, watched, written, _span_of_elements)
+    else:  # AOTAutograd has merged views of one storage, and has fixed their places within it
+        overlaps = partial(_overlaps, watched, range(len(examples)), _span_of_storage)
+    inputs = [node for node in module.graph.nodes if node.op == "placeholder"]
+    resized = [at for at in watched if has_free_symbols(inputs[at].meta["example_value"])]
+    traced = overlaps(examples)
+    is_known_to_torch = all(group.shares_storage for group in traced)
+    apart: set[Hashable] = set()
+
+    def call(*arguments: Any) -> Any:
+        placement: list[Hashable] = [arguments[at].data_ptr() for at in watched]
+        for at in resized:
+            placement += arguments[at].shape, arguments[at].stride()
+        if (key := tuple(placement)) not in apart:
+            if not is_known_to_torch or overlaps(arguments) != traced:
+                return module(*arguments)
+            if len(apart) >= _REMEMBERED:
+                apart.clear()
+            if not traced:
+                apart.add(key)
+        return compiled(*arguments)
+
+    return call
+
+
+def _has_an_address(value: object) -> bool:
+    return (
+        isinstance(value, torch.Tensor)
+        and value.layout is torch.strided
+        and not is_traceable_wrapper_subclass(value)
+    )
+
+
+class _Group(NamedTuple):
+    """Inputs whose memory overlaps."""
+
+    positions: tuple[int, ...]
+    places: tuple[Hashable, ...]
+    shares_storage: bool
+    """Otherwise torch takes them for unrelated."""
+
+
+def _overlaps(
+    watched: Sequence[int],
+    written: Container[int],
+    span: Callable[[torch.Tensor], tuple[int, int]],
+    arguments: Sequence[Any],
+) -> set[_Group]:
+    """Returns the groups among the watched arguments in which one is written to."""
+    groups: list[list[int]] = []
+    reached = 0
+    for start, length, at in sorted((*span(arguments[at]), at) for at in watched):
+        if not length:
+            continue
+        if start >= reached:
+            groups.append([])
+        groups[-1].append(at)
+        reached = max(reached, start + length)
+    found: set[_Group] = set()
+    for group in groups:
+        if len(group) > 1 and any(at in written for at in group):
+            views = [arguments[at] for at in group]
+            places = tuple((x.storage_offset(), x.shape, x.stride()) for x in views)
+            shares_storage = len({x.untyped_storage()._cdata for x in views}) == 1
+            found.add(_Group(tuple(group), places, shares_storage))
+    return found
+
+
+def _span_of_elements(tensor: torch.Tensor) -> tuple[int, int]:
+    """Returns the first address and the number of bytes."""
+    if tensor.is_contiguous():
+        return tensor.data_ptr(), tensor.nbytes
+    return tensor.data_ptr(), span_of(tuple(tensor.shape), tensor.stride()) * tensor.element_size()
+
+
+def _span_of_storage(tensor: torch.Tensor) -> tuple[int, int]:
+    storage = tensor.untyped_storage()
+    return storage.data_ptr(), storage.nbytes()

@@ -1,0 +1,143 @@
+"""Splits the joint graph into a forward and a backward graph.
+
+torch's partitioner chooses what to save and what to compute again. It assumes that a second
+computation gives the first one's value, which fails in three ways: an input has been overwritten,
+a random op draws anew, or a float that is tested for equality is rounded differently. Checkpoints
+and memory budgets override any advice to it, so its choice is corrected afterwards.
+"""
+
+import operator
+from collections.abc import Container, Mapping
+from typing import Any
+
+import torch
+from torch._functorch import config
+from torch._functorch.partitioners import min_cut_rematerialization_partition
+from torch.fx import Graph, GraphModule, Node
+from torch.utils.checkpoint import CheckpointPolicy
+
+from fuser_mlir.torch_backend.nodes import (
+    example,
+    is_checkpointed,
+    is_mutation,
+    is_view,
+    tensors,
+)
+from fuser_mlir.torch_backend.padding import sum_padded_columns
+from fuser_mlir.torch_backend.randomness import describe_replays, is_random
+from fuser_mlir.torch_backend.rounding import compares_tensors, is_compared
+from fuser_mlir.torch_backend.rules import RULES
+from fuser_mlir.torch_backend.saved_values import SavedValues, by_origin, mark_origins
+from fuser_mlir.torch_backend.seeds import hide_draws, share_seeds
+from fuser_mlir.torch_backend.simplify import simplify
+from fuser_mlir.torch_backend.snapshots import changing_inputs, keep_explicit_copies, save_snapshots
+from fuser_mlir.torch_backend.symbols import guard_unit_sizes
+
+
+def partition(
+    state: Container[int], joint: GraphModule, inputs: Any, *, num_fwd_outputs: int, **settings: Any
+) -> tuple[GraphModule, GraphModule]:
+    """`state` has the positions of the inputs that are neither parameters nor need a gradient."""
+    graph = joint.graph
+    guard_unit_sizes(graph)
+    forward = _forward_nodes(graph, num_fwd_outputs)
+    rerun = (n for n in graph.nodes if n not in forward or is_checkpointed(n))
+    read_later = {each for node in rerun if tensors(node) for each in node.all_input_nodes}
+    changing = changing_inputs(joint, read_later, state)
+    keep_explicit_copies(graph, forward)
+    simplify(graph)
+    sum_padded_columns(graph)
+
+    forward = _forward_nodes(graph, num_fwd_outputs)
+    compared = _compared_values(graph, forward)
+    mark_origins(graph)
+    for node in forward:
+        if node.target in RULES and not is_view(node) and is_compared(node):
+            node.meta.setdefault("recompute", CheckpointPolicy.MUST_SAVE)
+    drawn = {node.name for node in forward if is_random(joint, node)}
+    drawn -= hide_draws(graph, drawn)
+    with config.patch(cse=False):
+        passes = min_cut_rematerialization_partition(
+            joint, inputs, num_fwd_outputs=num_fwd_outputs, **settings
+        )
+
+    saved = SavedValues(*passes, num_fwd_outputs)
+    for module in passes:
+        describe_replays(module.graph)
+    saved.drop_unused()
+    _save_instead(saved, drawn)
+    while mismatched := _recomputed_beside_saved(saved.backward.graph, compared):
+        _save_instead(saved, mismatched)
+    share_seeds(saved)
+    save_snapshots(saved, changing)
+    saved.drop_unused()
+    for module in passes:
+        module.recompile()
+    return passes
+
+
+def _forward_nodes(joint: Graph, results: int) -> set[Node]:
+    """Returns the nodes that the forward pass's results and writes are computed from."""
+    outputs: Any = joint.output_node().args[0]
+    found = {node for node in outputs[:results] if isinstance(node, Node)}
+    for node in reversed(joint.nodes):
+        is_write = is_mutation(node) and "backward" not in node.meta.get("partitioner_tag", "")
+        if node in found or is_write:
+            found.update([node, *node.all_input_nodes])
+    return found
+
+
+def _compared_values(joint: Graph, forward: Container[Node]) -> dict[str, set[str]]:
+    """Marks and returns, for each comparison in the backward pass, the forward floats it needs."""
+    compared: dict[str, set[str]] = {}
+    sources: dict[Node, set[Node] | None] = {}  # None for what depends on a gradient
+    for node in joint.nodes:
+        parts = [sources[each] for each in node.all_input_nodes]
+        if node.op == "placeholder":
+            sources[node] = None if "tangents" in node.name else set()
+        elif node in forward and not is_view(node):
+            is_float = (
+                isinstance(value := example(node), torch.Tensor) and value.is_floating_point()
+            )
+            sources[node] = {node} if is_float else set()
+        else:
+            found = set[Node]().union(*filter(None, parts))
+            sources[node] = None if None in parts else found
+            if compares_tensors(node):
+                for each in found:
+                    each.meta["is_compared"] = True
+                compared[node.name] = {each.name for each in found}
+    return compared
+
+
+def _recomputed_beside_saved(backward: Graph, compared: Mapping[str, set[str]]) -> set[str]:
+    """Returns the recomputed floats that are compared with a saved one, such as their maximum."""
+    recomputed = {name for name, node in by_origin(backward).items() if node.op != "placeholder"}
+    mixed = (names for at, names in compared.items() if at in recomputed and names - recomputed)
+    return set[str]().union(*mixed) & recomputed
+
+
+def _save_instead(saved: SavedValues, origins: Container[str]) -> None:
+    """Has the backward pass receive these values, where it would compute them again."""
+    firsts = by_origin(saved.forward.graph)
+    for name, second in by_origin(saved.backward.graph).items():
+        if name not in origins or second.op == "placeholder":
+            continue
+        if isinstance(example(second), torch.Tensor):
+            second.replace_all_uses_with(saved.add(firsts[name]))
+            continue
+        for item in list(second.users):
+            if isinstance(example(item), torch.Tensor):
+                item.replace_all_uses_with(saved.add(_same_item(firsts[name], item)))
+    saved.drop_unused()
+
+
+def _same_item(results: Node, item: Node) -> Node:
+    """Takes from a call's results the one that `item` takes from its counterpart's."""
+    for user in results.users:
+        if user.args[1:] == item.args[1:]:
+            return user
+    with results.graph.inserting_after(results):
+        node = results.graph.call_function(operator.getitem, (results, item.args[1]))
+    node.meta = dict(item.meta)
+    return node

@@ -1,0 +1,57 @@
+"""Which calls draw random values."""
+
+from collections.abc import Mapping, Sequence
+from operator import attrgetter
+from typing import Any
+
+import torch
+from torch._guards import detect_fake_mode
+from torch._ops import OpOverload
+from torch.fx import Graph, GraphModule, Node
+from torch.fx.node import map_arg
+
+from fuser_mlir.torch_backend.nodes import example
+
+_REPLAYS = {"run_with_rng_state": 1, "graphsafe_run_with_rng_state": 0}
+"""The calls with which torch repeats a random op in a checkpoint, and the op's position in each."""
+
+
+def may_draw(op: object, args: Sequence[Any], kwargs: Mapping[str, Any]) -> bool:
+    """Returns whether an op may draw. torch tags attention as random even without dropout.
+
+    A custom op need not carry the tag, and nothing tells what it does.
+    """
+    if not isinstance(op, OpOverload):
+        return False
+    if op.namespace not in ("aten", "prim", "prims", "_c10d_functional"):
+        return True
+    formals = op._schema.arguments
+    defaults = {formal.name: formal.default_value for formal in formals}
+    given = defaults | dict(zip(defaults, args, strict=False)) | dict(kwargs)
+    return torch.Tag.nondeterministic_seeded in op.tags and given.get("dropout_p") != 0
+
+
+def is_random(module: GraphModule, node: Node) -> bool:
+    """Returns whether a node's op is random, or one in a body that it calls."""
+    if isinstance(node.target, OpOverload):
+        is_tagged = torch.Tag.nondeterministic_seeded in node.target.tags
+        return is_tagged and may_draw(node.target, node.args, node.kwargs)
+    return any(
+        is_random(body, each) for body in bodies_of(module, node) for each in body.graph.nodes
+    )
+
+
+def bodies_of(module: GraphModule, node: Node) -> list[GraphModule]:
+    names = [str(each.target) for each in node.all_input_nodes if each.op == "get_attr"]
+    values = [attrgetter(name)(module) for name in names]
+    return [value for value in values if isinstance(value, GraphModule)]
+
+
+def describe_replays(graph: Graph) -> None:
+    """Gives torch's replays of random ops the example values that it leaves out."""
+    for node in graph.nodes:
+        at = _REPLAYS.get(getattr(node.target, "__name__", ""))
+        if at is not None and "val" not in node.meta:
+            (op, *args), kwargs = map_arg((node.args[at:], node.kwargs), example)
+            with detect_fake_mode():  # pyright: ignore[reportOptionalContextManager]
+                node.meta["val"] = op(*args, **{k: kwargs[k] for k in kwargs if k != "rng_state"})
