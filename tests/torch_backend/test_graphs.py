@@ -10,17 +10,17 @@ from torch.utils.checkpoint import checkpoint
 from fuser_mlir import FuserError
 from fuser_mlir.torch_backend import Report, backend, padding
 from tests.support.compiling import DEVICE, compiled, fusion_calls, left_to_torch, randn
-from tests.torch_backend import programs
-
-
-@pytest.fixture(autouse=True)
-def _seeded():
-    torch.manual_seed(0)
+from tests.torch_backend import edge_programs, programs
 
 
 @pytest.mark.parametrize("seed", range(60 if DEVICE == "cuda" else 8))
 def test_random_program(seed):
     programs.check(seed)
+
+
+@pytest.mark.parametrize("seed", range(60 if DEVICE == "cuda" else 4))
+def test_random_program_on_edge_values(seed):
+    edge_programs.check(seed)
 
 
 def test_the_backend_is_found_by_name():
