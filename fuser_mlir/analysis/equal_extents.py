@@ -1,5 +1,7 @@
 """Which size symbols the ops of a fusion require to be equal to something else."""
 
+from collections import defaultdict
+
 from fuser_mlir.analysis.fusion import Fusion
 from fuser_mlir.dialects.fuser import type_of
 from fuser_mlir.domain.symbolic import Expr, symbol
@@ -13,6 +15,7 @@ def equal_extents(fusion: Fusion) -> dict[str, Expr]:
     shapes = (size.name for value in fusion.inputs for size in type_of(value).shape)
     rank = {name: position for position, name in enumerate(dict.fromkeys(shapes)) if name}
     known: dict[str, Expr] = {}
+    dependents: dict[str, set[str]] = defaultdict(set)  # the known symbols whose values name one
     for op in fusion.ops:
         for condition, _ in op.requirements():
             if condition.relation != "==":
@@ -22,7 +25,9 @@ def equal_extents(fusion: Fusion) -> dict[str, Expr]:
                 solutions = (symbol(name) - gap, symbol(name) + gap)
                 value = next((s for s in solutions if name not in s.symbols), None)
                 if value is not None and all(factor > 0 for _, factor in value.terms):
-                    known = {k: v.substitute({name: value}) for k, v in known.items()}
-                    known[name] = value
+                    for other in {name, *dependents.pop(name, ())}:
+                        known[other] = known.get(other, value).substitute({name: value})
+                        for each in value.symbols:
+                            dependents[each].add(other)
                     break
     return known

@@ -1,7 +1,9 @@
 """What to call ops, kernels and fusions where people read of them: in profilers and reports."""
 
 import re
-from collections.abc import Iterable
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+from itertools import count
 
 from xdsl.dialects.builtin import ModuleOp
 
@@ -18,7 +20,7 @@ from fuser_mlir.dialects.fuser import (
     StandaloneOp,
     TensorOp,
 )
-from fuser_mlir.dialects.program import main_function
+from fuser_mlir.dialects.program import functions, main_function
 from fuser_mlir.domain.op_table import Result
 
 UNNAMED = "fusion"
@@ -75,11 +77,21 @@ def kernel_prefix(module: ModuleOp) -> str:
     return "" if name == UNNAMED else f"f{prefix}" if prefix[:1].isdigit() else prefix
 
 
-def kernel_stem(module: ModuleOp, scheduler: str, ops: Iterable[TensorOp]) -> str:
-    """The fusion's name, the scheduler and the most telling ops. Equal kernels get equal stems."""
-    words = [scheduler]
-    for word in telling_labels(ops):
-        if len(words) <= _MAX_WORDS and f"_{word}_" not in f"_{'_'.join(words)}_":
-            words.append(word)
-    stem = "_".join(filter(None, [kernel_prefix(module), *words]))
-    return re.sub(r"\W", "_", stem, flags=re.ASCII)
+class KernelNames:
+    """Gives each new kernel of a module a name that no function has."""
+
+    def __init__(self, module: ModuleOp) -> None:
+        self._prefix = kernel_prefix(module)
+        self._taken = {function.sym_name.data for function in functions(module)}
+        self._numbers: dict[str, Iterator[int]] = defaultdict(count)
+
+    def new(self, scheduler: str, ops: Iterable[TensorOp], launch: int) -> str:
+        """The fusion's name, the scheduler, the most telling ops, and a number."""
+        words = [scheduler]
+        for word in telling_labels(ops):
+            if len(words) <= _MAX_WORDS and f"_{word}_" not in f"_{'_'.join(words)}_":
+                words.append(word)
+        parts = [self._prefix, *words, f"part{launch}" if launch > 1 else ""]
+        stem = re.sub(r"\W", "_", "_".join(filter(None, parts)), flags=re.ASCII)
+        names = (f"{stem}_k{number}" for number in self._numbers[stem])
+        return next(name for name in names if name not in self._taken)

@@ -35,6 +35,12 @@ class Facts:
         for condition in known:
             self.assume(condition)
 
+    def with_same_assumptions(self) -> Facts:
+        """A copy that knows of no index. It is quick to make, however much has been assumed."""
+        copy = Facts()
+        copy._ranges, copy._multiples = self._ranges.copy(), self._multiples.copy()
+        return copy
+
     def assume(self, condition: Condition) -> None:
         """Learns from a condition on a single atom; others are ignored."""
         match condition.value.terms:

@@ -12,3 +12,5 @@ MAX_RANK = 32
 MAX_TERMS = 4096
 """In a symbolic integer, once it is multiplied out."""
 MAX_EXPRESSION_CHARACTERS = 1 << 20
+LONG_SIZE = 200
+"""The characters from which the builder gives a size a name, so that later sizes stay short."""

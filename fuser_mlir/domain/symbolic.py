@@ -136,7 +136,7 @@ class Expr:
         return Expr(terms, offset)
 
     def substitute(self, values: Mapping[str, IntLike]) -> Expr:
-        if self.symbols.isdisjoint(values):
+        if values.keys().isdisjoint(self.symbols):  # this way round, it walks the smaller
             return self
 
         def replace(atom: Atom) -> Expr:
@@ -161,6 +161,7 @@ class Expr:
 
 
 IntLike = Expr | int
+_FEW = 8
 _cached = lru_cache(maxsize=1 << 14)
 
 
@@ -183,7 +184,15 @@ def symbol(name: str) -> Expr:
 
 
 def total(values: Iterable[IntLike]) -> Expr:
-    return sum(map(expr, values), ZERO)
+    terms: dict[Monomial, int] = {}
+    offset, parts = 0, list(map(expr, values))
+    if len(parts) <= _FEW:  # such sums recur, and `+` remembers them
+        return sum(parts, ZERO)
+    for part in parts:
+        offset += part.offset
+        for monomial, coefficient in part.terms:
+            terms[monomial] = terms.get(monomial, 0) + coefficient
+    return Expr(terms, offset)
 
 
 def product(values: Iterable[IntLike]) -> Expr:
@@ -198,23 +207,30 @@ def ceildiv(dividend: IntLike, divisor: IntLike) -> Expr:
     return quotient if rest == 0 else (expr(dividend) + divisor - 1) // divisor
 
 
-def minimum(left: IntLike, right: IntLike) -> Expr:
-    return _extremum("min", expr(left), expr(right))
+def minimum(*values: IntLike) -> Expr:
+    return _extremum("min", values)
 
 
-def maximum(left: IntLike, right: IntLike) -> Expr:
-    return _extremum("max", expr(left), expr(right))
+def maximum(*values: IntLike) -> Expr:
+    return _extremum("max", values)
 
 
-def _extremum(op: str, left: Expr, right: Expr) -> Expr:
+def _extremum(op: str, values: Iterable[IntLike]) -> Expr:
     """Keeps each candidate once, so that max(max(a, b), a) is max(a, b)."""
     best: dict[object, Expr] = {}
-    for candidate in (*_candidates(op, left), *_candidates(op, right)):
+    for candidate in (each for value in values for each in _candidates(op, expr(value))):
         rival = best.setdefault(candidate.terms, candidate)
         if _EVALUATE[op](candidate.offset, rival.offset) != rival.offset:
             best[candidate.terms] = candidate
-    ordered = sorted(best.values(), key=lambda e: (not e.terms, e.text))
-    return reduce(lambda a, b: _commutative(op, a, b), ordered)
+    return _nested(op, sorted(best.values(), key=lambda e: (not e.terms, e.text)))
+
+
+def _nested(op: str, operands: list[Expr]) -> Expr:
+    """A few operands make a chain, and many a balanced tree, which stays shallow."""
+    if len(operands) <= _FEW:
+        return reduce(lambda a, b: _commutative(op, a, b), operands)
+    half = len(operands) // 2
+    return _commutative(op, _nested(op, operands[:half]), _nested(op, operands[half:]))
 
 
 def _candidates(op: str, value: Expr) -> list[Expr]:

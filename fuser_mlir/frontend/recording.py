@@ -15,12 +15,17 @@ from typing import TYPE_CHECKING, Any, NamedTuple, ParamSpec, Protocol, TypeVar
 from xdsl.dialects.builtin import ArrayAttr, DictionaryAttr, ModuleOp
 from xdsl.dialects.func import FuncOp, ReturnOp
 from xdsl.ir import Operation, SSAValue
+from xdsl.rewriter import Rewriter
 
 from fuser_mlir.analysis.labels import UNNAMED
+from fuser_mlir.analysis.named_sizes import named_sizes
 from fuser_mlir.dialects.fuser import (
     DrawOp,
+    NameSizeOp,
     ScalarType,
+    SizeOp,
     TensorOp,
+    TensorType,
     UpdateOp,
     ValueType,
     definition,
@@ -29,10 +34,11 @@ from fuser_mlir.dialects.fuser import (
 from fuser_mlir.dialects.fuser.tensor_op import may_stretch
 from fuser_mlir.dialects.locations import set_location
 from fuser_mlir.dialects.program import main_function
+from fuser_mlir.domain.axes import Base, IterType
 from fuser_mlir.domain.conditions import at_most
 from fuser_mlir.domain.dtypes import DType
-from fuser_mlir.domain.limits import MAX_OPS
-from fuser_mlir.domain.symbolic import Expr, IntLike
+from fuser_mlir.domain.limits import LONG_SIZE, MAX_OPS
+from fuser_mlir.domain.symbolic import Expr, IntLike, symbol
 from fuser_mlir.errors import FuserError, Location
 from fuser_mlir.runtime.range_checks import RangeCheck
 
@@ -119,6 +125,10 @@ class Recording:
         returned = self.function.get_return_op()
         assert returned is not None
         self.returned = returned
+        self._named_count = len(named_sizes(self.function))
+        self._long_sizes: dict[Expr, NameSizeOp] = {}
+        self.signed_sizes: set[str] = named_sizes(self.function)
+        """The named sizes that may be negative."""
 
     @property
     def is_empty(self) -> bool:
@@ -139,12 +149,46 @@ class Recording:
             self.check_own(operand)
         if self._values >= MAX_OPS:
             raise FuserError(f"the limit is {MAX_OPS} tensors in one definition")
+        if any(map(_is_long, op.type.logical)):
+            self._shorten_extents(op)
         self.function.body.block.insert_op_before(op, self.returned)
         self._pending.append(op)
         set_location(op, user_location())
         for result in op.results:
             self._name(result)
         return op
+
+    def name_size(self, value: SSAValue, may_be_negative: bool = True) -> NameSizeOp:
+        """Gives an integer scalar a symbol, which the host evaluates before anything runs."""
+        op = self.add(NameSizeOp.make([value], symbol=f"computed{self._named_count}"))
+        self._named_count += 1
+        if may_be_negative:
+            self.signed_sizes.add(op.symbol.data)
+        return op
+
+    def shortened(self, size: Expr, may_be_negative: bool = True) -> Expr:
+        """A long size gives way to a name.
+
+        A size often mentions an earlier one twice, as that of `x[1:] + x[:-1]` does. Written out,
+        it would double in length at each step of a loop.
+        """
+        if len(size.text) < LONG_SIZE:
+            return size
+        op = self._long_sizes.get(size)
+        if op is None or op.parent is None:  # a call that failed has taken its ops back
+            value = self.add(SizeOp.make((), DType.I64, value=size)).result
+            op = self._long_sizes[size] = self.name_size(value, may_be_negative)
+            if self.example is not None:
+                self.example.define(op.symbol.data, size)
+        return symbol(op.symbol.data)
+
+    def _shorten_extents(self, op: TensorOp) -> None:
+        axes = [
+            Base(0, self.shortened(axis.size, False), axis.kind) if _is_long(axis) else axis
+            for axis in op.type.logical
+        ]
+        for result in op.results:
+            Rewriter.replace_value_with_new_type(result, TensorType.of(axes, op.type.dtype))
 
     def add_input(self, own: ValueType) -> SSAValue:
         block = self.function.body.block
@@ -218,6 +262,11 @@ class Recording:
     def _name(self, value: SSAValue) -> None:
         value.name_hint = f"t{self._values}"
         self._values += 1
+
+
+def _is_long(axis: Base) -> bool:
+    """Only a symbolic axis has an extent that its op worked out. Any other was passed on."""
+    return axis.kind is IterType.SYMBOLIC and len(axis.size.text) >= LONG_SIZE
 
 
 def current() -> Recording:

@@ -58,7 +58,7 @@ def is_given_at_run_time(size: Expr) -> bool:
 
 
 def _is_nonnegative(value: Expr) -> bool:
-    extents = value.symbols - current().scalar_symbols
+    extents = value.symbols - current().scalar_symbols - current().signed_sizes
     return Facts(at_most(0, symbol(name)) for name in extents).nonnegative(value)
 
 

@@ -11,12 +11,10 @@ from typing import TYPE_CHECKING, Any, NoReturn, SupportsIndex
 import numpy as np
 from xdsl.ir import BlockArgument, SSAValue
 
-from fuser_mlir.analysis.named_sizes import named_sizes
 from fuser_mlir.dialects.attributes import Literal
 from fuser_mlir.dialects.fuser import (
     CastOp,
     ConstantOp,
-    NameSizeOp,
     ScalarType,
     SizeOp,
     TensorOp,
@@ -63,6 +61,8 @@ class Val(Handle, Operators):
         constant: Number | None = None,
         size: Expr | None = None,
     ) -> None:
+        if size is not None and (recording := OPEN.get()):
+            size = recording.shortened(size)
         self._data_type, self._value, self._constant = data_type, value, constant
         self._size = expr(int(constant)) if isinstance(constant, int) else size
         self._track()
@@ -350,9 +350,7 @@ def size_of(size: Any) -> Expr:
     if size._constant is not None:
         return expr(as_int(size._constant))
     if size._size is None:  # not integer arithmetic, so the host will have to evaluate it
-        name = f"computed{len(named_sizes(current().function))}"
-        current().add(NameSizeOp.make([ir_value(size, DataType.Int)], symbol=name))
-        size._size = symbol(name)
+        size._size = symbol(current().name_size(ir_value(size, DataType.Int)).symbol.data)
     return size._size
 
 

@@ -8,6 +8,7 @@ from xdsl.dialects.builtin import ModuleOp
 from xdsl.passes import ModulePass
 
 from fuser_mlir.analysis.fusion import Fusion
+from fuser_mlir.analysis.labels import KernelNames
 from fuser_mlir.analysis.loop_nest import NestBuilder
 from fuser_mlir.analysis.stages import Stage
 from fuser_mlir.analysis.updates import sources
@@ -134,10 +135,11 @@ class BuildLoopsPass(ModulePass):
         segments = {function.sym_name.data: function for function in functions(op)}
         calls = [each for each in main.body.block.ops if isinstance(each, host.CallOp)]
         called = [segments[call.callee.root_reference.data] for call in calls]
+        names = KernelNames(op)
         with consult_sizes(op) as sizes:
             for call, segment in zip(calls, called, strict=True):
                 with blame(segment):
-                    lower_segment(program := SegmentProgram(op, call, segment, sizes))
+                    lower_segment(program := SegmentProgram(op, call, segment, sizes, names))
                     program.finish()
         for segment in dict.fromkeys(called):
             erase(segment)

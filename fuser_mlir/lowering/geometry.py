@@ -19,21 +19,21 @@ def launch_geometry(
 ) -> dict[ParallelType, Expr]:
     """The largest extent bound to each type. All but the grid's are compiled in."""
     geometry: dict[ParallelType, Expr] = {}
+    grid: dict[ParallelType, list[Expr]] = {}
     for stage, position, kind in _bound_axes(body, {}):
         extent = stage.domain.loop[position].extent
         if kind not in GRID_TYPES or extent == 0:
             extent = expr(max(sizes.fix(extent), 1))
-        geometry[kind] = _larger(geometry.get(kind, extent), extent)
+        if kind in GRID_TYPES:
+            grid.setdefault(kind, []).append(extent)
+            continue
+        geometry[kind] = maximum(geometry.get(kind, extent), extent)
         if problem := _excess(geometry, device):
             shown = stage.domain.show(stage.domain.loop)
             raise schedule_error(stage.op.result, f"axis {position} of {shown}: {problem}")
+    geometry |= {kind: maximum(*extents) for kind, extents in grid.items()}
     facts = sizes.facts()
     return {kind: facts.simplify(geometry[kind]) for kind in LAUNCH_TYPES if kind in geometry}
-
-
-def _larger(first: Expr, second: Expr) -> Expr:
-    already = (atom := first.atom) and atom.op == "max" and second in atom.operands
-    return first if already else maximum(first, second)
 
 
 def _bound_axes(

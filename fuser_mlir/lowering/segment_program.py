@@ -9,12 +9,12 @@ from xdsl.ir import Attribute, Operation, SSAValue
 from xdsl.rewriter import InsertPoint, Rewriter
 
 from fuser_mlir.analysis.fusion import Fusion
-from fuser_mlir.analysis.labels import kernel_stem
+from fuser_mlir.analysis.labels import KernelNames
 from fuser_mlir.dialects import host, loop
 from fuser_mlir.dialects.attributes import Bindings, Int, Word
 from fuser_mlir.dialects.fuser import ScalarType, TensorType, type_of
 from fuser_mlir.dialects.fuser.types import BUILTIN_TYPES
-from fuser_mlir.dialects.program import ALIGNMENT, LAUNCH, SCHEDULER, USER, functions, scheduler_of
+from fuser_mlir.dialects.program import ALIGNMENT, LAUNCH, SCHEDULER, USER, scheduler_of
 from fuser_mlir.domain.axes import Base
 from fuser_mlir.domain.conditions import Condition
 from fuser_mlir.domain.dtypes import DType
@@ -74,7 +74,10 @@ class OpenKernel:
 
 
 class SegmentProgram:
-    def __init__(self, module: ModuleOp, call: host.CallOp, segment: FuncOp, sizes: Sizes) -> None:
+    def __init__(
+        self, module: ModuleOp, call: host.CallOp, segment: FuncOp, sizes: Sizes, names: KernelNames
+    ) -> None:
+        self._names = names
         self._module, self._call, self._launches = module, call, 0
         self.segment, self.sizes, self.device = segment, sizes, device_of(module)
         self.on_host: dict[SSAValue, SSAValue] = dict(
@@ -137,11 +140,8 @@ class SegmentProgram:
         self, geometry: Mapping[ParallelType, IntLike], arguments: Sequence[SSAValue]
     ) -> FuncOp:
         scheduler = scheduler_of(self.segment) or USER
-        taken = {function.sym_name.data for function in functions(self._module)}
-        stem = kernel_stem(self._module, scheduler, Fusion.of(self.segment).ops)
         self._launches += 1
-        stem += f"_part{self._launches}" if self._launches > 1 else ""
-        name = next(name for n in range(len(taken) + 1) if (name := f"{stem}_k{n}") not in taken)
+        name = self._names.new(scheduler, Fusion.of(self.segment).ops, self._launches)
         function = FuncOp(name, (list(map(_parameter_type, arguments)), ()), visibility="private")
         function.location = self.segment.location
         function.attributes[SCHEDULER] = Word(scheduler)

@@ -81,14 +81,15 @@ def _seen_across(value: SSAValue, plain: TensorDomain) -> TensorDomain:
     return replay_layout(replace(domain, contiguity=dense(domain.memory_order)), plain)
 
 
-def outline(module: ModuleOp, main: FuncOp, segments: list[Fusion], scheduler: str | None) -> None:
+def outline(module: ModuleOp, segments: list[Fusion], sizes: Sizes) -> None:
+    main = main_function(module)
+    scheduler = scheduler_of(main)
     returned = main.get_return_op()
     assert returned is not None
     views = [op for op in main.body.block.ops if isinstance(op, host.ViewOp)]
     results: dict[SSAValue, SSAValue] = {}
     for number, fusion in enumerate(segments):
-        with consult_sizes(module) as sizes:
-            function = extract(fusion, f"{main.sym_name.data}_segment{number}", sizes)
+        function = extract(fusion, f"{main.sym_name.data}_segment{number}", sizes)
         function.location = main.location
         if scheduler is not None:
             function.attributes[SCHEDULER] = Word(scheduler)
@@ -150,5 +151,7 @@ class SegmentPass(ModulePass):
             if Fusion.of(main).ops:
                 raise FuserError("a function holds either tensor ops or host ops, not both")
             return
-        outline(op, main, find_segments(op), scheduler_of(main))
+        segments = find_segments(op)
+        with consult_sizes(op) as sizes:
+            outline(op, segments, sizes)
         main.attributes.pop(SCHEDULER, None)

@@ -147,6 +147,7 @@ def _stored_rank(value: SSAValue) -> int:
 class _Segmenter:
     def __init__(self, fusion: Fusion, sizes: Sizes, device: Device) -> None:
         self.fusion, self.sizes, self.device = fusion, sizes, device
+        self.outputs = set(fusion.outputs)
         self.position = {op: at for at, op in enumerate(fusion.ops)}
         self.group_of: dict[TensorOp, _Group] = {}
         groups: dict[object, _Group] = {}
@@ -257,7 +258,7 @@ class _Segmenter:
             value
             for anchor in sorted(anchors, key=self.position.__getitem__)
             for value in anchor.results
-            if value in self.fusion.outputs or not anchors.issuperset(self.readers.get(value, ()))
+            if value in self.outputs or not anchors.issuperset(self.readers.get(value, ()))
         ]
         return self._view(ops, outputs)
 

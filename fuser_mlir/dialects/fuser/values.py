@@ -32,6 +32,8 @@ def set_domain(value: SSAValue, domain: TensorDomain) -> None:
         return
     assert isinstance(value, BlockArgument)
     function = _function_of(value)
+    if not clauses and function.arg_attrs is None:
+        return
     entries = list(function.arg_attrs or ())
     entries += [DictionaryAttr({})] * (len(function.args) - len(entries))
     others = {key: item for key, item in entries[value.index].data.items() if key != DOMAIN}

@@ -17,12 +17,17 @@ from fuser_mlir.frontend.scalar_arithmetic import fold
 
 class ExampleCall:
     def __init__(self, inputs: Sequence[Any], sizes: Mapping[str, int]) -> None:
-        self._inputs, self._sizes = inputs, sizes
+        self._inputs, self._sizes = inputs, dict(sizes)
+        self._definitions: dict[str, Expr] = {}
         self.size_guards: dict[Expr, int] = {}
         self.number_guards: dict[int, str] = {}
         """The text of some inputs, as it tells -0.0 from 0.0 and equates NaNs."""
         self.range_guards: dict[tuple[Expr, int, int], bool] = {}
         self._numbers: dict[SSAValue, Number | None] = {}
+
+    def define(self, name: str, size: Expr) -> None:
+        if size.symbols <= self._sizes.keys():
+            self._definitions[name], self._sizes[name] = size, size.evaluate(self._sizes)
 
     def size(self, size: Expr) -> int | None:
         if not size.symbols <= self._sizes.keys():
@@ -73,6 +78,9 @@ class ExampleCall:
         return bool(self.size_guards or self.range_guards or self.number_guards)
 
     def agrees(self, inputs: Sequence[Any], sizes: Mapping[str, int]) -> bool:
+        sizes = dict(sizes)
+        for name, size in self._definitions.items():
+            sizes[name] = size.evaluate(sizes)
         return (
             all(size.evaluate(sizes) == n for size, n in self.size_guards.items())
             and all(repr(inputs[at]) == text for at, text in self.number_guards.items())

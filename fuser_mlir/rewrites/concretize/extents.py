@@ -5,15 +5,24 @@ from functools import cache
 
 from xdsl.dialects.func import FuncOp
 
-from fuser_mlir.dialects.fuser import ReshapeOp, type_of
+from fuser_mlir.analysis.fusion import Fusion
+from fuser_mlir.dialects.fuser import NameSizeOp, ReshapeOp, SizeOp, type_of
 from fuser_mlir.domain.conditions import at_most, equal
+from fuser_mlir.domain.limits import LONG_SIZE
 from fuser_mlir.domain.sizes import Sizes
 from fuser_mlir.domain.symbolic import ONE, OPERATIONS, Atom, Expr, of_atom, product, symbol
 from fuser_mlir.rewrites.retyping import map_sizes, substitute_sizes
 
+_MAX_EXPANDED = 4 * LONG_SIZE
+"""A size of more characters keeps its name, and kernels take it as an argument."""
+
 
 def resolve_clamps(function: FuncOp, sizes: Sizes) -> None:
-    """Replaces each min and max by the operand that the example picks, under a guard."""
+    """Replaces each min and max by the operand that the example picks, under a guard.
+
+    A name for a long size then gives way to that size, which has usually become short.
+    """
+    expanded: dict[str, Expr] = {}
     extents = {size for argument in function.args for size in type_of(argument).shape}
 
     @cache
@@ -22,7 +31,7 @@ def resolve_clamps(function: FuncOp, sizes: Sizes) -> None:
 
     def branch(atom: Atom) -> Expr:
         if atom.op == "symbol":
-            return of_atom(atom)
+            return expanded.get(atom.text, of_atom(atom))
         left, right = map(resolved, atom.operands)
         if atom.op not in ("min", "max") or not sizes.knows(left - right):
             return OPERATIONS[atom.op](left, right)
@@ -36,6 +45,13 @@ def resolve_clamps(function: FuncOp, sizes: Sizes) -> None:
         is_one = picked in extents and sizes.holds(equal(picked, 1), if_unknown=False)
         return ONE if is_one else picked
 
+    for op in Fusion.of(function).ops:
+        if isinstance(op, NameSizeOp) and isinstance(source := op.operands[0].owner, SizeOp):
+            size = resolved(source.value.data)
+            if len(size.text) < _MAX_EXPANDED:
+                expanded[op.symbol.data] = size
+            else:
+                sizes.add_to_example(op.symbol.data, size)
     map_sizes(function, resolved)
 
 

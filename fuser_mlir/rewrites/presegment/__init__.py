@@ -16,6 +16,7 @@ from fuser_mlir.rewrites.presegment.isolate_updates import IsolateUpdatesPass
 from fuser_mlir.rewrites.presegment.merge_duplicates import MergeDuplicatesPass
 from fuser_mlir.rewrites.presegment.move_repeats import MoveRepeatsPass
 from fuser_mlir.rewrites.presegment.prepare_aliases import PrepareAliasesPass
+from fuser_mlir.rewrites.presegment.regroup_cats import RegroupCatsPass
 from fuser_mlir.rewrites.presegment.relax_precision import RelaxPrecisionPass
 from fuser_mlir.rewrites.presegment.remove_broadcast_squeeze import RemoveBroadcastSqueezePass
 from fuser_mlir.rewrites.presegment.remove_empty import RemoveEmptyPass
@@ -33,6 +34,7 @@ PRESEGMENT_PASSES: list[type[ModulePass]] = [
     RepeatToExpandPass,
     FoldCastChainsPass,
     CancelSplitCatPass,
+    RegroupCatsPass,
     RemoveBroadcastSqueezePass,
     MoveRepeatsPass,
     ScatterAccumulatePass,

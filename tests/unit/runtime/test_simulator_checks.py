@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from fuser_mlir import FusionDefinition, ScheduleError
+from fuser_mlir import FuserError, FusionDefinition, ScheduleError
 from fuser_mlir.analysis.verification import verify_module
 from fuser_mlir.dialects.text import parse_module
 from fuser_mlir.lowering.gpu_kernel import gpu_kernels
@@ -80,12 +80,16 @@ def refuses(message):
         (store("own", "shared", "next"), "out of bounds in shared memory"),
         (store("own", "local", "c1"), "out of bounds in a register buffer"),
         (f"%v = vector.load %x[%tid] : {GLOBAL}, vector<4xf32>", "element 66 is out of bounds"),
-        ("%at = nv.checked_index %tid, %c32 : index", "the index 32 is out of range"),
     ],
 )
 def test_out_of_bounds(statement, message):
     with refuses(message):
         run([statement])
+
+
+def test_a_checked_index_names_its_site():
+    with pytest.raises(FuserError, match="f.py:3:1: error: pick: the index 32 is out of range"):
+        run(['%at = nv.checked_index %tid, %c32 site "pick" at "f.py":3:1 : index'])
 
 
 def test_inactive_threads_may_hold_stray_indices():
