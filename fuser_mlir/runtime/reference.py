@@ -116,7 +116,9 @@ class _Evaluator:
             case fuser.ConstantOp():
                 return np.array(convert_number(op.value.value, op.type.dtype), op.type.dtype.numpy)
             case fuser.SizeOp():
-                return np.int64(op.value.data.evaluate(self._sizes))
+                if (size := op.value.data.evaluate(self._sizes)).bit_length() > 63:
+                    raise FuserError("an integer that is computed from sizes does not fit 64 bits")
+                return np.int64(size)
             case fuser.IotaOp():
                 return np.arange(*self._numbers(op.type.shape), dtype=np.int64)
             case fuser.NameSizeOp():

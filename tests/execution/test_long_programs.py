@@ -5,7 +5,7 @@ from functools import reduce
 import numpy as np
 import pytest
 
-from fuser_mlir import DataType, FusionDefinition, jit, ops
+from fuser_mlir import DataType, FuserError, FusionDefinition, jit, ops
 
 STEPS = {
     "drop_last": (lambda x: x[:-1] * -1, 100),
@@ -122,3 +122,11 @@ def test_twice_the_program_gives_about_twice_the_text(program, few):
         return np.array([len(fd.to_mlir()), len(fd.fec.get_scheduled_ir(inputs))])
 
     assert (lengths(2 * few) < 2.5 * lengths(few)).all()
+
+
+def test_a_named_size_that_outgrows_64_bits_is_refused():
+    def squared_often(x):
+        return x * (repeated(lambda n: n * n // 2 + n % 7, 12)(x.shape[0]) % 1000)
+
+    with pytest.raises(FuserError, match="does not fit 64 bits"):
+        jit(squared_often)(np.ones(3))
