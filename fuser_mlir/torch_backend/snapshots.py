@@ -9,11 +9,19 @@ from collections.abc import Container
 
 import torch
 from torch._functorch._aot_autograd.descriptors import InputMutationAOTOutput, PlainAOTInput
-from torch._prims_common import clone_preserve_strides, is_non_overlapping_and_dense_or_false
+from torch._prims_common import clone_preserve_strides
 from torch.fx import Graph, GraphModule, Node
 from torch.utils.checkpoint import CheckpointPolicy
 
-from fuser_mlir.torch_backend.nodes import aten, example, op_name, operand, storage_of, written
+from fuser_mlir.torch_backend.nodes import (
+    aten,
+    example,
+    op_name,
+    operand,
+    storage_of,
+    traced_form,
+    written,
+)
 from fuser_mlir.torch_backend.saved_values import SavedValues
 
 
@@ -58,7 +66,7 @@ def save_snapshots(saved: SavedValues, changing: Container[str]) -> None:
 def _copy(value: Node) -> Node:
     """Copies a value with its strides, before anything overwrites it."""
     tensor, graph = example(value), value.graph
-    is_dense = is_non_overlapping_and_dense_or_false(tensor)
+    is_dense = traced_form(tensor.clone()) == traced_form(tensor)
     copy = aten.clone.default if is_dense else clone_preserve_strides
     last_input = [node for node in graph.nodes if node.op == "placeholder"][-1]
     with graph.inserting_after(max(value, last_input)):
