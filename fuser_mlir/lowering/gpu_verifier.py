@@ -85,11 +85,14 @@ def verify_launch(launch: host.LaunchOp, function: gpu.FuncOp) -> None:
         for value in launch.arguments
     ]
     taken = [_spelling(own) for own in function.body.block.arg_types if own != IndexType()]
-    if given != taken:
-        with blame(launch):
+    tensors = [value for value in launch.arguments if not isinstance(value.type, ScalarType)]
+    with blame(launch):
+        if given != taken:
             raise FuserError(
                 f"host.launch: the kernel takes ({', '.join(taken)}), not ({', '.join(given)})"
             )
+        if len(set(tensors)) < len(tensors):  # the CUDA promises that no two pointers alias
+            raise FuserError("host.launch: a tensor is passed twice: use one argument for both")
 
 
 def _verify_attributes(op: Operation, kinds: Mapping[str, type[Attribute]]) -> None:

@@ -112,6 +112,7 @@ def test_an_op_outside_the_subset_is_refused_at_its_line(statement, message):
         ("TIDx = 8", "TIDw = 8", "may give each of"),
         ("words<[]>", "words<[N]>", "one for each name"),
         ("nv.index_bits = #fuser.int<32>,", "", "needs nv.index_bits"),
+        ("@kernel %x, %y", "@kernel %y, %y", "passed twice"),
         ("@kernel %x, %y", "@kernel %y", "the kernel takes"),
         ("@kernel %x, %y", "@kernel %x, %y, %y", "the kernel takes (global<i32>, global<i32>)"),
     ],
