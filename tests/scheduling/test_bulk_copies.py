@@ -177,7 +177,7 @@ def test_refusals(schedule, x, problem):
         cache.set_memory_type(MemoryType.shared)
         schedule(cache)
     with pytest.raises(ScheduleError, match=f"%t0_cache: axis .*{problem}"):
-        fd.execute([x], device="simulator")
+        fd.manual_execute([x], device="simulator")
 
 
 @pytest.mark.parametrize(

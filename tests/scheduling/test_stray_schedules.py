@@ -3,7 +3,9 @@
 import numpy as np
 import pytest
 
-from fuser_mlir import FusionDefinition, MemoryType, ParallelType
+from fuser_mlir import FusionDefinition, MemoryType, ParallelType, multidevice
+from fuser_mlir.dialects.text import print_module
+from fuser_mlir.frontend.scheduling.automatic import module_to_execute
 from tests.support.defining import normal, steps
 
 X = normal(64, 256)
@@ -66,3 +68,18 @@ def test_a_stray_sched_op_in_a_file_is_set_aside_too():
     }""")
     (y,) = fd.validate([X], [-X])
     assert y.flags.f_contiguous and steps(fd, [X]) != ["user"]
+
+
+def test_the_sharding_stays():
+    def sharded(stray):
+        with FusionDefinition() as fd:
+            source = fd.from_pytorch(X, static_sizes=True)
+            fd.add_output(out := fd.ops.neg(source))
+            for tensor in (source, out):
+                tensor.set_device_mesh(multidevice.DeviceMesh([0, 1]))
+                tensor.outer_split(0, 2).axis(0).parallelize(ParallelType.mesh_x)
+            if stray:
+                out.split(-1, 4)
+        return print_module(module_to_execute(fd._recording.module))
+
+    assert sharded(True) == sharded(False) and sharded(True).count("DIDx") == 2
