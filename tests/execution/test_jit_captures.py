@@ -227,6 +227,31 @@ def test_an_ordinary_function_does_not_run_again(name):
     assert len(runs) <= 2  # the first run may meet a library's code, which the second one watches
 
 
+@each_library("standard", "cupy")
+def test_what_only_other_methods_read_does_not_make_a_function_run_again(make):
+    runs = []
+
+    @dataclasses.dataclass
+    class Layer:
+        weight: object
+        generator: np.random.Generator
+
+        def __call__(self, x):
+            return self.scaled(x, self.weight) + self.generator.random()
+
+        @jit
+        def scaled(self, x, weight):
+            runs.append(0)
+            return x * weight / self.weight.shape[0]
+
+    layer = Layer(make(ONE), np.random.default_rng(0))
+    if not hasattr(layer.weight, "shape"):
+        layer.weight.shape = ONE.shape
+    for _ in range(3):
+        layer.scaled.definition_for(layer.weight, layer.weight)
+    assert len(runs) == 1
+
+
 def test_a_profiler_goes_on_after_a_trace():
     def afterwards():
         pass

@@ -26,14 +26,19 @@ class Names(NamedTuple):
 
 
 @lru_cache(maxsize=4096)
-def names_read_by(code: CodeType) -> Names:
-    """With those of the functions that it defines."""
+def names_read_by(code: CodeType, ignored: tuple[str, ...] = ()) -> Names:
+    """With those of the functions that it defines.
+
+    A load does not count if one of the `ignored` attributes is all that is taken from it.
+    """
     names = Names({}, {}, {}, {}, {code: None})
     steps = [step for step in dis.get_instructions(code) if step.opname not in _SHUFFLES]
     for at, step in enumerate(steps):
         if step.opname == "IMPORT_NAME":
             names.modules.update(dict.fromkeys([step.argval, step.argval.partition(".")[0]]))
         elif _only_adds_to_it(steps[at + 1 : at + _LOOKAHEAD]):
+            continue
+        elif any(s.opname == "LOAD_ATTR" and s.argval in ignored for s in steps[at + 1 : at + 2]):
             continue
         elif step.opname in _ATTRIBUTE_LOADS:
             names.attributes[step.argval] = None
@@ -45,7 +50,7 @@ def names_read_by(code: CodeType) -> Names:
             names.cells[step.argval] = None
     for constant in code.co_consts:
         if isinstance(constant, CodeType):
-            for own, inner in zip(names, names_read_by(constant), strict=True):
+            for own, inner in zip(names, names_read_by(constant, ignored), strict=True):
                 own.update(inner)  # pyright: ignore
         for word in constant if isinstance(constant, tuple) else [constant]:
             if isinstance(word, str) and word.isidentifier():

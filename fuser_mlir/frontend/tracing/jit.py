@@ -17,9 +17,10 @@ from fuser_mlir.frontend.tracing import type_tests
 from fuser_mlir.frontend.tracing.arguments import Arguments
 from fuser_mlir.frontend.tracing.container_edits import apply_edits
 from fuser_mlir.frontend.tracing.gradients import gradient_test
-from fuser_mlir.frontend.tracing.surroundings import State, Surroundings, is_immutable
+from fuser_mlir.frontend.tracing.surroundings import State, Surroundings
 from fuser_mlir.frontend.tracing.trace import Trace
 from fuser_mlir.frontend.tracing.trees import flatten
+from fuser_mlir.frontend.tracing.walk import is_immutable
 from fuser_mlir.runtime.arrays import kind_of
 from fuser_mlir.runtime.call_key import Matcher
 
@@ -118,11 +119,12 @@ class JitFunction:
                 if trace.serves(arguments):
                     return trace, state
             trace = Trace(self._function, arguments, self._approximate)
-            if (lookup := trace.observation.type_lookup) and state.has_only_library_types:
+            read = self._surroundings.read_by(trace.observation.codes, arguments.objects)
+            if (lookup := trace.observation.type_lookup) and read.has_only_library_types():
                 raise type_tests.mismatch(lookup)
             trace.compile(self._programs.get(trace.program))
             _keep(self._programs, trace.program, trace)
-            if not self._is_repeatable(trace, state, arguments):
+            if read.is_opaque or not self._is_repeatable(trace, state, arguments):
                 return trace, None
             _keep(self._traces, key, (trace, *traces)[:_MAX_TRACES_OF_A_FORM])
             return trace, state
@@ -135,7 +137,6 @@ class JitFunction:
         seen, surroundings = trace.observation, self._surroundings
         return (
             seen.is_complete
-            and not before.is_opaque
             and surroundings.follow(seen.codes, arguments.objects)
             and surroundings.state(arguments.objects) == before
         )

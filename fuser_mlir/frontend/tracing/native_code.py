@@ -11,7 +11,7 @@ from types import BuiltinFunctionType, ModuleType
 _PURE_MODULES = frozenset(
     """builtins math cmath _operator _functools itertools collections _collections _abc _bisect
     _heapq _struct _string _sre re _contextvars _thread _warnings _weakref _typing unicodedata
-    decimal numpy""".split()
+    numpy""".split()
 )
 """The results of their functions and methods follow from the arguments."""
 _IMPURE_FUNCTIONS = frozenset("open input eval exec globals get_ident fromfile".split())

@@ -16,8 +16,8 @@ from fuser_mlir.frontend.tracing.container_edits import Snapshot
 from fuser_mlir.frontend.tracing.example_call import ExampleCall
 from fuser_mlir.frontend.tracing.in_place import Writes
 from fuser_mlir.frontend.tracing.observation import Observation
-from fuser_mlir.frontend.tracing.surroundings import is_immutable
 from fuser_mlir.frontend.tracing.trees import flatten, rebuild
+from fuser_mlir.frontend.tracing.walk import is_immutable
 from fuser_mlir.frontend.tracing.weak_types import WeakTypes
 from fuser_mlir.frontend.values import PYTHON_TYPES, TensorView, Val, shape_of
 from fuser_mlir.runtime.arrays import Kind, kind_of
