@@ -51,7 +51,8 @@ def kind_of(value: object) -> Kind | None:
         return Kind.CUPY
     if (jax := sys.modules.get("jax")) and isinstance(value, jax.Array):
         return Kind.JAX
-    return Kind.DLPACK if hasattr(type(value), "__dlpack__") else None
+    is_exported = hasattr(type(value), "__dlpack__")  # as newer versions of NumPy's numbers are
+    return Kind.DLPACK if is_exported and not isinstance(value, np.generic) else None
 
 
 def torch_dtype(dtype: DType) -> Any:

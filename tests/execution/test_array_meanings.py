@@ -69,6 +69,14 @@ def test_subclasses_that_only_hold_elements_are_taken(tmp_path):
         assert jit(lambda x: x * x)(x).tolist() == [9, 9]
 
 
+def test_a_numpy_number_that_offers_dlpack_is_still_a_number():
+    class Exported(np.float32):
+        def __dlpack__(self, **options):
+            pytest.fail("it was taken for an array")
+
+    assert jit(lambda x, p: x * p)(np.ones(1), Exported(3)) == 3
+
+
 @pytest.fixture
 def eager_threads():
     interval = sys.getswitchinterval()

@@ -18,6 +18,7 @@ import time
 import warnings
 import weakref
 from fractions import Fraction
+from unittest.mock import MagicMock
 
 import numpy as np
 import pytest
@@ -148,6 +149,8 @@ def test_the_objects_of_a_library():
     check_follows(lambda: layers[1].p, lambda: setattr(layers[1], "p", 0.5))
     reference = weakref.ref(layers[0])
     check_follows(lambda: reference().eps, lambda: setattr(layers[0], "eps", 1.0))
+    mock = MagicMock(gain=1)
+    check_follows(lambda: mock.gain, lambda: setattr(mock, "gain", 2))
     log = logging.Logger("own", logging.INFO)
     check_follows(log.getEffectiveLevel, lambda: log.setLevel(logging.ERROR))
     masked = np.ma.array([1.0, 2.0], mask=False)

@@ -7,6 +7,7 @@ called to find out: a property counts by its code.
 
 from __future__ import annotations
 
+import inspect
 import sys
 import threading
 import weakref
@@ -193,7 +194,7 @@ class Walk:
         elif issubclass(kind, list | tuple | set | deque):
             parts += list(value)
         own = vars(value) if kind.__dictoffset__ or issubclass(kind, threading.local) else {}
-        has_value = kind.__eq__ is not object.__eq__  # then `==` may read all of it
+        has_value = _defines_equality(kind)  # then `==` may read all of it
         is_read_whole = (has_value and self._reads_values_whole) or EVERY_ATTRIBUTE in self.names
         # A `__getattr__` mostly looks in the object's dicts, as that of torch's modules does.
         inner = [x for x in own.values() if type(x) is dict] if hasattr(kind, "__getattr__") else []
@@ -272,6 +273,11 @@ def _may_change(member: object) -> bool:
 def _is_installed(package: str) -> bool:
     path = getattr(sys.modules.get(package), "__file__", None) or ""
     return package != "__main__" and ("site-packages" in path or "dist-packages" in path)
+
+
+@lru_cache(maxsize=1024)
+def _defines_equality(kind: type) -> bool:
+    return inspect.getattr_static(kind, "__eq__") is not object.__eq__
 
 
 @lru_cache(maxsize=1024)
