@@ -97,7 +97,9 @@ def _seed_while_loop(call: Node, condition: GraphModule, body: GraphModule) -> N
     _fork(body, seed := _add_input(body, position), call)
     output = body.graph.output_node()
     with body.graph.inserting_before(output):
-        _extend(output, 0, body.graph.call_function(operator.add, (seed, 1)))
+        following = body.graph.call_function(operator.add, (seed, 1))
+    following.meta["example_value"] = seed.meta["example_value"] + 1
+    _extend(output, 0, following)
 
 
 def _seed_map(call: Node, body: GraphModule) -> None:

@@ -101,7 +101,6 @@ READS = {
     "transposed": lambda x, center: centered(x, center.t()),
     "gaps": lambda x, center: centered(x, center[::2, 1:2].expand(2, 4).repeat(2, 1)),
     "product": lambda x, center: x @ (center * 2),
-    "region": torch.compiler.nested_compile_region(lambda x, center: centered(x, center)),
 }
 
 
@@ -109,6 +108,15 @@ READS = {
 def test_a_buffer_is_read_and_then_updated(read, budget):
     with config.patch(activation_memory_budget=budget):
         check(then_updated(READS[read]), rand(4, 4, grad=True), rand(4, 4))
+
+
+def test_a_nested_region_reads_a_buffer_as_it_was():
+    region = torch.compiler.nested_compile_region(lambda x, center: centered(x, center))
+
+    def model(x, center):
+        return region(x, center), center.data.add_(1)
+
+    check(model, rand(4, grad=True), rand(4))
 
 
 def test_a_checkpoint_reads_a_buffer_as_it_was():
