@@ -12,6 +12,7 @@ from torch.fx.node import map_arg
 
 from fuser_mlir.torch_backend.nodes import example
 
+_TORCH_NAMESPACES = ("aten", "prim", "prims", "_c10d_functional", "_dtensor")
 _REPLAYS = {"run_with_rng_state": 1, "graphsafe_run_with_rng_state": 0}
 """The calls with which torch repeats a random op in a checkpoint, and the op's position in each."""
 
@@ -23,19 +24,20 @@ def may_draw(op: object, args: Sequence[Any], kwargs: Mapping[str, Any]) -> bool
     """
     if not isinstance(op, OpOverload):
         return False
-    if op.namespace not in ("aten", "prim", "prims", "_c10d_functional"):
+    if op.namespace not in _TORCH_NAMESPACES:
         return True
+    if torch.Tag.nondeterministic_seeded not in op.tags:
+        return False
     formals = op._schema.arguments
     defaults = {formal.name: formal.default_value for formal in formals}
     given = defaults | dict(zip(defaults, args, strict=False)) | dict(kwargs)
-    return torch.Tag.nondeterministic_seeded in op.tags and given.get("dropout_p") != 0
+    return given.get("dropout_p") != 0
 
 
 def is_random(module: GraphModule, node: Node) -> bool:
-    """Returns whether a node's op is random, or one in a body that it calls."""
+    """Returns whether a node's op may draw, or one in a body that it calls."""
     if isinstance(node.target, OpOverload):
-        is_tagged = torch.Tag.nondeterministic_seeded in node.target.tags
-        return is_tagged and may_draw(node.target, node.args, node.kwargs)
+        return may_draw(node.target, node.args, node.kwargs)
     return any(
         is_random(body, each) for body in bodies_of(module, node) for each in body.graph.nodes
     )

@@ -168,6 +168,10 @@ def test_gradients_of_bounded_ops_at_special_values():
     check(lambda x, y: (x.logit(0.1), y.logit()), x, x.detach().clone().requires_grad_())
 
 
+def test_a_huber_loss_has_the_type_of_its_first_operand():
+    check(F.huber_loss, rand(4, dtype=BF16), rand(4), tol=2e-2)
+
+
 def test_an_infinite_element_gives_an_infinite_mean():
     x = tensor([[INF, 1, 2], [1, 2, -INF], [INF, -INF, 1]])
     variance, mean = compiled(lambda x: torch.var_mean(x, 1))(x)

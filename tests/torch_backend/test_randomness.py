@@ -121,6 +121,21 @@ def test_the_gradient_follows_the_draws(place, budget):
     assert first.equal(repeated) and not first.equal(second) and not first[0].equal(first[1])
 
 
+@torch.library.custom_op("fuser_tests::noise", mutates_args=())
+def noise(like: torch.Tensor) -> torch.Tensor:
+    return torch.rand_like(like)
+
+
+noise.register_fake(torch.empty_like)
+
+
+def test_a_custom_op_in_a_checkpoint_need_not_say_that_it_draws():
+    x = torch.ones(8, device=DEVICE, requires_grad=True)
+    y = compiled(in_a_checkpoint(lambda x: x * noise(x.detach())))(x)
+    y.sum().backward()
+    torch.testing.assert_close(x.grad, y)
+
+
 def test_a_checkpoint_draws_where_nothing_needs_a_gradient():
     y = compiled(in_a_checkpoint(lambda x: F.dropout(x, 0.5)))(torch.ones(64, device=DEVICE))
     assert y.unique().tolist() == [0, 2]

@@ -29,7 +29,7 @@ _POINTWISE = """
     special_entr special_xlog1py xlogy
 """
 _LOSSES = """
-    binary_cross_entropy binary_cross_entropy_backward binary_cross_entropy_with_logits huber_loss
+    binary_cross_entropy binary_cross_entropy_backward binary_cross_entropy_with_logits
     huber_loss_backward mse_loss mse_loss_backward nll_loss_forward nll_loss2d_forward
     smooth_l1_loss soft_margin_loss soft_margin_loss_backward
 """

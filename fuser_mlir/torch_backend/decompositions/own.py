@@ -140,6 +140,12 @@ def nll_loss_backward(
     return torch.where(target.unsqueeze(axis) == classes, picked, 0)
 
 
+@_decomposes(aten.huber_loss.default)
+def huber_loss(x: Tensor, *args: Any, **kwargs: Any) -> Tensor:
+    """torch's kernel gives the type of its first operand, whatever the target's."""
+    return decomposition_table[aten.huber_loss.default](x, *args, **kwargs).to(x.dtype)
+
+
 @_decomposes(aten.smooth_l1_loss_backward.default)
 def smooth_l1_loss_backward(
     grad: Tensor, x: Tensor, target: Tensor, reduction: int, beta: float
