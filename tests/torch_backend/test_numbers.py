@@ -179,6 +179,12 @@ def test_an_infinite_element_gives_an_infinite_mean():
     assert variance.isnan().all()
 
 
+@pytest.mark.parametrize("approximate", ["none", "tanh"])
+def test_gelu_of_infinities_follows_its_formula(approximate):
+    y = compiled(lambda x: F.gelu(x, approximate=approximate))(tensor([INF, -INF, NAN], BF16))
+    assert y[0] == INF and y[1:].isnan().all()
+
+
 @pytest.mark.parametrize(
     "function",
     [
