@@ -10,10 +10,10 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from fuser_mlir import DataType
-from fuser_mlir.domain.communication import Collective
-from fuser_mlir.runtime.plan import Communicate, Plan
-from fuser_mlir.runtime.sharded_executor import ShardedExecutor
-from fuser_mlir.scheduling.device import DEFAULT_DEVICE
+from fuser_mlir.domain.devices.communication import Collective
+from fuser_mlir.runtime.plans.plan import Communicate, Plan
+from fuser_mlir.runtime.sharded.executor import ShardedExecutor
+from fuser_mlir.target.device import DEFAULT_DEVICE
 
 TOKENS, HIDDEN = 2048, 8192
 _EXAMPLE = Path(__file__).parents[1] / "examples" / "tensor_parallel_mlp.py"

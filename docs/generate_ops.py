@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from fuser_mlir import DataType, FuserError, FusionDefinition, ops
-from fuser_mlir.domain.op_table import ELEMENTWISE, Trait
+from fuser_mlir.domain.tables.op_table import ELEMENTWISE, Trait
 from fuser_mlir.frontend.data_type import DATA_TYPE_OF
 
 PAGE = Path(__file__).with_name("ops.md")

@@ -14,19 +14,19 @@ from fuser_mlir.analysis.size_symbols import verify_example
 from fuser_mlir.analysis.verification import verify_module
 from fuser_mlir.dialects.program import consult_sizes, main_function
 from fuser_mlir.errors import FuserError
-from fuser_mlir.lowering.allocation import AllocateBuffersPass
-from fuser_mlir.lowering.barriers import InsertBarriersPass
 from fuser_mlir.lowering.build_loops import BuildLoopsPass
-from fuser_mlir.lowering.bulk_copies import LowerBulkCopiesPass
-from fuser_mlir.lowering.circular_buffers import CircularBuffersPass
-from fuser_mlir.lowering.flatten import FlattenIndicesPass
-from fuser_mlir.lowering.narrow_buffers import KeepBuffersNarrowPass
-from fuser_mlir.lowering.predicates import SettlePredicatesPass
-from fuser_mlir.lowering.reductions import LowerReductionsPass
-from fuser_mlir.lowering.sweep_direction import AlternateSweepsPass
-from fuser_mlir.lowering.to_gpu import ConvertToGpuPass
-from fuser_mlir.lowering.unswitch import UnswitchLoopsPass
-from fuser_mlir.lowering.vectorize import VectorizePass
+from fuser_mlir.lowering.exchange.reductions import LowerReductionsPass
+from fuser_mlir.lowering.gpu.to_gpu import ConvertToGpuPass
+from fuser_mlir.lowering.passes.allocation import AllocateBuffersPass
+from fuser_mlir.lowering.passes.barriers import InsertBarriersPass
+from fuser_mlir.lowering.passes.bulk_copies import LowerBulkCopiesPass
+from fuser_mlir.lowering.passes.circular_buffers import CircularBuffersPass
+from fuser_mlir.lowering.passes.flatten import FlattenIndicesPass
+from fuser_mlir.lowering.passes.narrow_buffers import KeepBuffersNarrowPass
+from fuser_mlir.lowering.passes.predicates import SettlePredicatesPass
+from fuser_mlir.lowering.passes.sweep_direction import AlternateSweepsPass
+from fuser_mlir.lowering.passes.unswitch import UnswitchLoopsPass
+from fuser_mlir.lowering.passes.vectorize import VectorizePass
 from fuser_mlir.progress import Task, progress
 from fuser_mlir.rewrites.apply_schedule import ApplySchedulePass
 from fuser_mlir.rewrites.concretize import ConcretizePass
@@ -35,9 +35,9 @@ from fuser_mlir.rewrites.presegment.relax_precision import RelaxPrecisionPass
 from fuser_mlir.rewrites.sharding import GLOBAL_PASSES, LocalizePass
 from fuser_mlir.rewrites.share_functions import ShareKernelsPass, ShareSegmentsPass
 from fuser_mlir.rewrites.verify_schedule import VerifySchedulePass
-from fuser_mlir.scheduling.device import device_named, set_device
-from fuser_mlir.scheduling.extraction import SegmentPass
-from fuser_mlir.scheduling.registry import AutoSchedulePass
+from fuser_mlir.scheduling.schedulers.registry import AutoSchedulePass
+from fuser_mlir.scheduling.segmentation.extraction import SegmentPass
+from fuser_mlir.target.device import device_named, set_device
 
 
 @dataclass(frozen=True)

@@ -6,11 +6,11 @@ import unittest
 from collections.abc import Callable
 from typing import Any, ParamSpec, TypeVar
 
-from fuser_mlir.domain.dtypes import Number
+from fuser_mlir.domain.tables.dtypes import Number
 from fuser_mlir.frontend.data_type import DATA_TYPE_OF, DataType
 from fuser_mlir.frontend.profiler import peak_bandwidth_gbs
 from fuser_mlir.frontend.values import PYTHON_TYPES, as_val
-from fuser_mlir.runtime.driver import gpu, gpu_count
+from fuser_mlir.runtime.cuda.driver import gpu, gpu_count
 
 __all__ = [
     "DEVICE_PROPERTIES",

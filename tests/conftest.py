@@ -10,10 +10,10 @@ import pytest
 
 from fuser_mlir import pipeline
 from fuser_mlir.runtime import executor
-from fuser_mlir.runtime.driver import gpu_count
-from fuser_mlir.runtime.nvrtc import compile_cubin
-from fuser_mlir.runtime.plan_cache import forget_plans
-from fuser_mlir.runtime.simulator_backend import SimulatorBackend
+from fuser_mlir.runtime.backends.simulator import SimulatorBackend
+from fuser_mlir.runtime.cuda.driver import gpu_count
+from fuser_mlir.runtime.cuda.nvrtc import compile_cubin
+from fuser_mlir.runtime.plans.plan_cache import forget_plans
 
 os.environ["FUSER_CACHE_DIR"] = ""  # no disk cache, here or in the processes that tests start
 

@@ -5,10 +5,10 @@ from collections.abc import Mapping
 
 from xdsl.ir import Attribute
 
-from fuser_mlir.dialects.attributes import Bindings, Conditions, Word
 from fuser_mlir.dialects.fuser.domain_attr import DomainAttr
 from fuser_mlir.dialects.fuser.values import DOMAIN
 from fuser_mlir.dialects.program import DEFINITIONS, GUARDS, SCHEDULER, SIZES, TARGET_DEVICE
+from fuser_mlir.dialects.syntax.attributes import Bindings, Conditions, Word
 from fuser_mlir.errors import FuserError
 
 Kinds = Mapping[str, type[Attribute]]

@@ -14,17 +14,9 @@ from xdsl.ir import SSAValue
 
 from fuser_mlir.analysis.fusion import Fusion
 from fuser_mlir.dialects.fuser import TensorOp, definition, domain_of
-from fuser_mlir.domain.axes import (
-    Base,
-    IterDomain,
-    Merge,
-    Resize,
-    Skew,
-    Split,
-    history,
-)
-from fuser_mlir.domain.root import RootDomain
-from fuser_mlir.domain.tensor_domain import TensorDomain
+from fuser_mlir.domain.axes.iter_domain import Base, IterDomain, Merge, Resize, Skew, Split, history
+from fuser_mlir.domain.axes.root import RootDomain
+from fuser_mlir.domain.axes.tensor_domain import TensorDomain
 
 
 class MappingMode(Enum):

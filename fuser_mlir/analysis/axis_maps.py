@@ -4,10 +4,17 @@ from functools import cached_property, partial
 
 from fuser_mlir.dialects.fuser import TensorOp
 from fuser_mlir.dialects.inspection import signature
-from fuser_mlir.domain.axes import AxisMap, IterDomain, Resize, history, phantom, substitution
-from fuser_mlir.domain.canonical import canonical
+from fuser_mlir.domain.axes.canonical import canonical
+from fuser_mlir.domain.axes.iter_domain import (
+    AxisMap,
+    IterDomain,
+    Resize,
+    history,
+    phantom,
+    substitution,
+)
+from fuser_mlir.domain.axes.root import invert
 from fuser_mlir.domain.memo import by_identity
-from fuser_mlir.domain.root import invert
 
 
 def lines_up(op: TensorOp, operand: int) -> bool:

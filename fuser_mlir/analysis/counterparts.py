@@ -9,7 +9,7 @@ from xdsl.ir import SSAValue
 from fuser_mlir.analysis.axis_maps import crossing, lines_up
 from fuser_mlir.analysis.fusion import Fusion
 from fuser_mlir.dialects.fuser import type_of
-from fuser_mlir.domain.axes import AxisMap, IterDomain, substitute
+from fuser_mlir.domain.axes.iter_domain import AxisMap, IterDomain, substitute
 
 Counterparts = tuple[IterDomain | None, ...]
 

@@ -4,7 +4,7 @@ from collections import defaultdict
 
 from fuser_mlir.analysis.fusion import Fusion
 from fuser_mlir.dialects.fuser import type_of
-from fuser_mlir.domain.symbolic import Expr, symbol
+from fuser_mlir.domain.symbolic.expr import Expr, symbol
 
 
 def equal_extents(fusion: Fusion) -> dict[str, Expr]:

@@ -12,8 +12,8 @@ from fuser_mlir.dialects.fuser.attention import AttentionPartOp
 from fuser_mlir.dialects.fuser.library import ContractionOp
 from fuser_mlir.dialects.fuser.movement import ResizeOp
 from fuser_mlir.dialects.fuser.standalone import AlongAxisOp
-from fuser_mlir.domain.axes import Base, IterDomain, Merge, Split
-from fuser_mlir.domain.sharding import device_axes
+from fuser_mlir.domain.axes.iter_domain import Base, IterDomain, Merge, Split
+from fuser_mlir.domain.devices.sharding import device_axes
 
 _DIVISIBLE = (
     fuser.ElementwiseOp,

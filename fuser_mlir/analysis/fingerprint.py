@@ -5,7 +5,7 @@ import hashlib
 from xdsl.dialects.func import FuncOp
 from xdsl.ir import Attribute, Block, Operation, SSAValue
 
-from fuser_mlir.dialects.attributes import Payload
+from fuser_mlir.dialects.syntax.attributes import Payload
 
 
 def fingerprint(root: Operation) -> str:

@@ -21,7 +21,7 @@ from fuser_mlir.dialects.fuser import (
     TensorOp,
 )
 from fuser_mlir.dialects.program import functions, main_function
-from fuser_mlir.domain.op_table import Result
+from fuser_mlir.domain.tables.op_table import Result
 
 UNNAMED = "fusion"
 """The function's name in a fusion that was given none."""

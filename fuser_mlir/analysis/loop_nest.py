@@ -5,14 +5,14 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
-from fuser_mlir.analysis.promotion import PromotionConflict, SameExtent, promote
+from fuser_mlir.analysis.loop_promotion import PromotionConflict, SameExtent, promote
 from fuser_mlir.analysis.stages import Read, Stage
 from fuser_mlir.dialects.fuser import describe
 from fuser_mlir.dialects.locations import schedule_error
-from fuser_mlir.domain.axes import IterDomain, Swizzle, history
-from fuser_mlir.domain.canonical import essence
-from fuser_mlir.domain.symbolic import ONE, Expr
-from fuser_mlir.domain.tensor_domain import LAUNCH_TYPES, ParallelType
+from fuser_mlir.domain.axes.canonical import essence
+from fuser_mlir.domain.axes.iter_domain import IterDomain, Swizzle, history
+from fuser_mlir.domain.axes.tensor_domain import LAUNCH_TYPES, ParallelType
+from fuser_mlir.domain.symbolic.expr import ONE, Expr
 from fuser_mlir.errors import ScheduleError
 
 _INNERMOST = (ParallelType.VECTORIZE, ParallelType.BULK)

@@ -8,9 +8,9 @@ from xdsl.ir import SSAValue
 from fuser_mlir.analysis.fusion import Fusion
 from fuser_mlir.dialects import fuser
 from fuser_mlir.dialects.fuser import TensorOp, domain_of, type_of
-from fuser_mlir.domain.axes import Base, IterDomain, Merge, Resize, Split
-from fuser_mlir.domain.layout import axis_order
-from fuser_mlir.domain.tensor_domain import TensorDomain
+from fuser_mlir.domain.axes.iter_domain import Base, IterDomain, Merge, Resize, Split
+from fuser_mlir.domain.axes.layout import axis_order
+from fuser_mlir.domain.axes.tensor_domain import TensorDomain
 
 Order = tuple[int, ...]
 """Positions of visible axes, outermost first. It leaves out axes that no input has a say on."""

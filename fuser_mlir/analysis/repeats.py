@@ -5,7 +5,7 @@ from typing import NamedTuple
 from xdsl.ir import SSAValue
 
 from fuser_mlir.dialects.fuser import BroadcastOp, ExpandOp, ReshapeOp, type_of
-from fuser_mlir.domain.symbolic import Expr
+from fuser_mlir.domain.symbolic.expr import Expr
 
 
 class Repeat(NamedTuple):

@@ -21,12 +21,12 @@ from fuser_mlir.dialects.fuser import (
 )
 from fuser_mlir.dialects.fuser.library import ContractionOp
 from fuser_mlir.dialects.locations import blame
-from fuser_mlir.domain.communication import Communication, copy_between, reduction_between
-from fuser_mlir.domain.conditions import equal
-from fuser_mlir.domain.mesh import Mesh
-from fuser_mlir.domain.sharding import Sharding, device_axes, mesh_axis, sharding_of
-from fuser_mlir.domain.sizes import Sizes
-from fuser_mlir.domain.tensor_domain import ParallelType
+from fuser_mlir.domain.axes.mesh import Mesh
+from fuser_mlir.domain.axes.tensor_domain import ParallelType
+from fuser_mlir.domain.devices.communication import Communication, copy_between, reduction_between
+from fuser_mlir.domain.devices.sharding import Sharding, device_axes, mesh_axis, sharding_of
+from fuser_mlir.domain.symbolic.conditions import equal
+from fuser_mlir.domain.symbolic.sizes import Sizes
 
 
 def tensors(function: FuncOp) -> Iterator[SSAValue]:

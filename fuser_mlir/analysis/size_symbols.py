@@ -13,9 +13,9 @@ from fuser_mlir.dialects.fuser import (
 )
 from fuser_mlir.dialects.fuser.domain_attr import DomainAttr
 from fuser_mlir.dialects.inspection import expressions
-from fuser_mlir.domain.axes import Base
+from fuser_mlir.domain.axes.iter_domain import Base
 from fuser_mlir.domain.memo import by_identity
-from fuser_mlir.domain.sizes import stride_symbol
+from fuser_mlir.domain.symbolic.sizes import stride_symbol
 from fuser_mlir.errors import FuserError
 
 

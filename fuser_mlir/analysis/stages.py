@@ -15,10 +15,10 @@ from xdsl.ir import SSAValue
 from fuser_mlir.analysis.axis_maps import Crossing, crossing, lines_up
 from fuser_mlir.analysis.fusion import Fusion
 from fuser_mlir.dialects.fuser import ReduceOp, TensorOp, domain_of
-from fuser_mlir.domain.axes import IterDomain, substitution
-from fuser_mlir.domain.canonical import canonical
+from fuser_mlir.domain.axes.canonical import canonical
+from fuser_mlir.domain.axes.iter_domain import IterDomain, substitution
+from fuser_mlir.domain.axes.tensor_domain import TensorDomain
 from fuser_mlir.domain.memo import by_identity
-from fuser_mlir.domain.tensor_domain import TensorDomain
 
 Axes = tuple[IterDomain, ...]
 

@@ -35,11 +35,11 @@ from fuser_mlir.dialects.fuser import (
 from fuser_mlir.dialects.inspection import expressions, ops_within, signature
 from fuser_mlir.dialects.locations import blame, location_of
 from fuser_mlir.dialects.program import LAUNCH, functions, main_function, read_sizes
-from fuser_mlir.domain.axes import IterType
+from fuser_mlir.domain.axes.iter_domain import IterType
+from fuser_mlir.domain.axes.mesh import DEVICE
+from fuser_mlir.domain.axes.verify import verify_domain
 from fuser_mlir.domain.memo import by_identity
-from fuser_mlir.domain.mesh import DEVICE
-from fuser_mlir.domain.sizes import address_symbol
-from fuser_mlir.domain.verify import verify_domain
+from fuser_mlir.domain.symbolic.sizes import address_symbol
 from fuser_mlir.errors import FuserError
 
 # The checks of these ops see only their types and parameters, unless they end a block.

@@ -6,11 +6,11 @@ from typing import NamedTuple
 from xdsl.ir import BlockArgument, SSAValue
 
 from fuser_mlir.dialects.fuser import ViewOp, domain_of
-from fuser_mlir.domain import layout
-from fuser_mlir.domain.axes import IterDomain, Merge, Resize, Split, history
-from fuser_mlir.domain.conditions import equal
-from fuser_mlir.domain.sizes import Sizes, stride_symbol
-from fuser_mlir.domain.symbolic import ZERO, Expr
+from fuser_mlir.domain.axes import layout
+from fuser_mlir.domain.axes.iter_domain import IterDomain, Merge, Resize, Split, history
+from fuser_mlir.domain.symbolic.conditions import equal
+from fuser_mlir.domain.symbolic.expr import ZERO, Expr
+from fuser_mlir.domain.symbolic.sizes import Sizes, stride_symbol
 
 
 class Window(NamedTuple):

@@ -13,10 +13,10 @@ from xdsl.irdl import (
     var_result_def,
 )
 
-from fuser_mlir.dialects.attributes import Index, Indices, Ints, Literal, Word
 from fuser_mlir.dialects.fuser import ScalarType, TensorType, type_of
 from fuser_mlir.dialects.fuser.collective import Communicates
-from fuser_mlir.dialects.keyword_op import KeywordOp
+from fuser_mlir.dialects.syntax.attributes import Index, Indices, Ints, Literal, Word
+from fuser_mlir.dialects.syntax.keyword_op import KeywordOp
 from fuser_mlir.errors import FuserError
 
 

@@ -5,8 +5,8 @@ from typing import TypeVar
 
 from xdsl.ir import Block, Operation
 
-from fuser_mlir.dialects.attributes import Conditions, Index, Indices
-from fuser_mlir.domain.symbolic import Expr
+from fuser_mlir.dialects.syntax.attributes import Conditions, Index, Indices
+from fuser_mlir.domain.symbolic.expr import Expr
 
 Op = TypeVar("Op", bound=Operation)
 

@@ -3,8 +3,8 @@
 from xdsl.dialects.builtin import FileLineColLoc, IntAttr, StringAttr
 from xdsl.ir import Block, Operation, SSAValue
 
-from fuser_mlir.dialects.attributes import Site
 from fuser_mlir.dialects.fuser import describe
+from fuser_mlir.dialects.syntax.attributes import Site
 from fuser_mlir.errors import FuserError, IndexSite, Location, ScheduleError
 
 

@@ -20,12 +20,12 @@ from xdsl.irdl import (
 )
 from xdsl.traits import NoTerminator
 
-from fuser_mlir.dialects.attributes import Conditions, Index, Indices, Int, Site, Word, Words
-from fuser_mlir.dialects.keyword_op import KeywordOp
-from fuser_mlir.domain.conditions import Condition
-from fuser_mlir.domain.op_table import COMBINERS
-from fuser_mlir.domain.symbolic import Expr, symbol
-from fuser_mlir.domain.tensor_domain import ParallelType
+from fuser_mlir.dialects.syntax.attributes import Conditions, Index, Indices, Int, Site, Word, Words
+from fuser_mlir.dialects.syntax.keyword_op import KeywordOp
+from fuser_mlir.domain.axes.tensor_domain import ParallelType
+from fuser_mlir.domain.symbolic.conditions import Condition
+from fuser_mlir.domain.symbolic.expr import Expr, symbol
+from fuser_mlir.domain.tables.op_table import COMBINERS
 from fuser_mlir.errors import FuserError
 
 HARDWARE_IDS: dict[ParallelType, Expr] = {

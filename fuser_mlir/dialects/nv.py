@@ -15,8 +15,8 @@ from xdsl.irdl import (
 )
 from xdsl.traits import Pure
 
-from fuser_mlir.dialects.attributes import Int, Site, Word
-from fuser_mlir.dialects.keyword_op import KeywordOp
+from fuser_mlir.dialects.syntax.attributes import Int, Site, Word
+from fuser_mlir.dialects.syntax.keyword_op import KeywordOp
 
 
 @irdl_op_definition

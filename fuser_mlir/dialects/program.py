@@ -7,9 +7,9 @@ from xdsl.dialects.builtin import ModuleOp
 from xdsl.dialects.func import FuncOp
 from xdsl.ir import Operation
 
-from fuser_mlir.dialects.attributes import Bindings, Conditions, Word
-from fuser_mlir.domain.sizes import Sizes
-from fuser_mlir.domain.symbolic import expr
+from fuser_mlir.dialects.syntax.attributes import Bindings, Conditions, Word
+from fuser_mlir.domain.symbolic.expr import expr
+from fuser_mlir.domain.symbolic.sizes import Sizes
 from fuser_mlir.errors import FuserError
 
 SIZES, DEFINITIONS, GUARDS = "fuser.sizes", "fuser.definitions", "fuser.guards"

@@ -16,8 +16,8 @@ from xdsl.irdl import (
 from xdsl.parser import Parser
 from xdsl.printer import Printer
 
-from fuser_mlir.dialects.attributes import Index, Int, Ints, Word, Words
-from fuser_mlir.dialects.keyword_op import KeywordOp
+from fuser_mlir.dialects.syntax.attributes import Index, Int, Ints, Word, Words
+from fuser_mlir.dialects.syntax.keyword_op import KeywordOp
 
 
 @irdl_attr_definition

@@ -20,18 +20,18 @@ from fuser_mlir.dialects.fuser import (
     describe,
     type_of,
 )
-from fuser_mlir.domain.sizes import Sizes
+from fuser_mlir.domain.symbolic.sizes import Sizes
 from fuser_mlir.explanation.choices import choice_for
 from fuser_mlir.explanation.sources import mention, with_origins
-from fuser_mlir.scheduling.device import Device
-from fuser_mlir.scheduling.in_place import InPlaceScheduler
-from fuser_mlir.scheduling.scheduler import (
+from fuser_mlir.scheduling.common.scheduler import (
     MAX_RESHAPES,
     MAX_WORK,
     Candidate,
     Refusal,
     reshapes_in_a_row,
 )
+from fuser_mlir.scheduling.schedulers.in_place import InPlaceScheduler
+from fuser_mlir.target.device import Device
 
 
 class Obstacle(NamedTuple):

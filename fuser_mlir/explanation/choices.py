@@ -4,8 +4,8 @@ import dataclasses
 from typing import Any, NamedTuple
 
 from fuser_mlir.explanation.sources import with_origins
-from fuser_mlir.scheduling.registry import ask_schedulers
-from fuser_mlir.scheduling.scheduler import Candidate
+from fuser_mlir.scheduling.common.scheduler import Candidate
+from fuser_mlir.scheduling.schedulers.registry import ask_schedulers
 
 
 class Choice(NamedTuple):

@@ -27,15 +27,15 @@ from fuser_mlir.explanation.records import Boundary, Kernel, Segment, Tensor
 from fuser_mlir.explanation.result import Explanation
 from fuser_mlir.explanation.sources import name_tensors, source_lines
 from fuser_mlir.pipeline import watching_passes
+from fuser_mlir.runtime.backends.gpu import GpuBackend
 from fuser_mlir.runtime.executor import Call, Executor
-from fuser_mlir.runtime.gpu_backends import GpuBackend
-from fuser_mlir.runtime.plan import Communicate, Launch, LibraryCall, Plan
-from fuser_mlir.runtime.plan_cache import Target, compile_plan
-from fuser_mlir.runtime.rehearsal import rehearse
-from fuser_mlir.scheduling.device import Device, device_of
-from fuser_mlir.scheduling.extraction import SegmentPass, find_segments
-from fuser_mlir.scheduling.registry import AutoSchedulePass
-from fuser_mlir.scheduling.scheduler import Candidate
+from fuser_mlir.runtime.plans.plan import Communicate, Launch, LibraryCall, Plan
+from fuser_mlir.runtime.plans.plan_cache import Target, compile_plan
+from fuser_mlir.runtime.timing.benchmark import rehearse
+from fuser_mlir.scheduling.common.scheduler import Candidate
+from fuser_mlir.scheduling.schedulers.registry import AutoSchedulePass
+from fuser_mlir.scheduling.segmentation.extraction import SegmentPass, find_segments
+from fuser_mlir.target.device import Device, device_of
 
 _Sizes = Mapping[str, int]
 _WORK = Launch | LibraryCall | Communicate

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Mapping
 
 from fuser_mlir.dialects.program import USER
 from fuser_mlir.explanation.records import Boundary, Findings, Kernel, Segment, SourceLine, Tensor
-from fuser_mlir.scheduling.standalone import LibraryScheduler
+from fuser_mlir.scheduling.schedulers.standalone import LibraryScheduler
 
 NO_KERNEL = "No kernel runs: each output is an input, a view of one, or empty."
 METHOD = (

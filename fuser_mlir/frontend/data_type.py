@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from fuser_mlir.domain.dtypes import Category, DType
+from fuser_mlir.domain.tables.dtypes import Category, DType
 from fuser_mlir.errors import FuserError
 
 

@@ -9,8 +9,8 @@ from typing import Any, Self
 from fuser_mlir.analysis.verification import verify_source
 from fuser_mlir.dialects.fuser import ScalarType, TensorType, set_domain
 from fuser_mlir.dialects.text import parse_module, print_module
-from fuser_mlir.domain.dtypes import DType, Number
-from fuser_mlir.domain.symbolic import symbol
+from fuser_mlir.domain.symbolic.expr import symbol
+from fuser_mlir.domain.tables.dtypes import DType, Number
 from fuser_mlir.errors import FuserError
 from fuser_mlir.explanation import Explanation
 from fuser_mlir.frontend import ops
@@ -26,9 +26,9 @@ from fuser_mlir.frontend.python_source import function_source, input_source, scr
 from fuser_mlir.frontend.recording import reports_errors, user_location
 from fuser_mlir.frontend.scheduling.manual_execution import ManualExecution
 from fuser_mlir.frontend.values import Size, TensorView, Val, as_int, as_val
-from fuser_mlir.runtime.arrays import describe_array, is_torch
-from fuser_mlir.runtime.sharded_executor import ShardedExecutor
-from fuser_mlir.runtime.sharded_validation import run_and_compare_shards
+from fuser_mlir.runtime.arrays.kinds import describe_array, is_torch
+from fuser_mlir.runtime.sharded.executor import ShardedExecutor
+from fuser_mlir.runtime.sharded.validation import run_and_compare_shards
 from fuser_mlir.runtime.validation import run_and_compare
 
 

@@ -2,9 +2,9 @@
 
 from collections.abc import Sequence
 
-from fuser_mlir.domain.axes import Base, broadcast_axis
-from fuser_mlir.domain.symbolic import Expr, expr, symbol
-from fuser_mlir.domain.tensor_domain import TensorDomain
+from fuser_mlir.domain.axes.iter_domain import Base, broadcast_axis
+from fuser_mlir.domain.axes.tensor_domain import TensorDomain
+from fuser_mlir.domain.symbolic.expr import Expr, expr, symbol
 from fuser_mlir.errors import FuserError
 from fuser_mlir.frontend.values import as_int
 

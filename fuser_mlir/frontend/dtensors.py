@@ -4,14 +4,14 @@ import importlib
 from collections.abc import Sequence
 from typing import Any
 
-from fuser_mlir.domain.mesh import Mesh
-from fuser_mlir.domain.sharding import Sharding
-from fuser_mlir.domain.tensor_domain import DEVICE_TYPES
+from fuser_mlir.domain.axes.mesh import Mesh
+from fuser_mlir.domain.axes.tensor_domain import DEVICE_TYPES
+from fuser_mlir.domain.devices.sharding import Sharding
 from fuser_mlir.errors import FuserError
 from fuser_mlir.frontend.definition import FusionDefinition
 from fuser_mlir.frontend.recording import reports_errors
-from fuser_mlir.runtime.job import Job
-from fuser_mlir.runtime.sharded_executor import ShardedExecutor
+from fuser_mlir.runtime.distributed.job import Job
+from fuser_mlir.runtime.sharded.executor import ShardedExecutor
 
 
 @reports_errors

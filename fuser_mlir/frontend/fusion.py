@@ -16,9 +16,9 @@ from fuser_mlir.frontend.scheduling.handles import Handles
 from fuser_mlir.frontend.scheduling.kernel_executor import scheduled_executor
 from fuser_mlir.frontend.scheduling.parameters import CompileParams
 from fuser_mlir.frontend.values import TensorView, Val, as_tensor, as_val, ir_value
-from fuser_mlir.lowering.cuda_printer import print_cuda
+from fuser_mlir.lowering.cuda.printer import print_cuda
 from fuser_mlir.rewrites.patterns import erase_dead_ops
-from fuser_mlir.scheduling.device import DEFAULT_DEVICE
+from fuser_mlir.target.device import DEFAULT_DEVICE
 
 
 class Fusion:

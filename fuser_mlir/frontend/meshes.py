@@ -8,15 +8,15 @@ from typing import TYPE_CHECKING, Any
 
 from fuser_mlir.analysis.shardings import visible_sharding
 from fuser_mlir.dialects.fuser import domain_of
-from fuser_mlir.domain import sharding as domain
-from fuser_mlir.domain.layout import axis_order
-from fuser_mlir.domain.mesh import Mesh
-from fuser_mlir.domain.tensor_domain import DEVICE_TYPES
+from fuser_mlir.domain.axes.layout import axis_order
+from fuser_mlir.domain.axes.mesh import Mesh
+from fuser_mlir.domain.axes.tensor_domain import DEVICE_TYPES
+from fuser_mlir.domain.devices import sharding as domain
 from fuser_mlir.errors import FuserError
 from fuser_mlir.frontend.recording import reports_errors
 from fuser_mlir.frontend.scheduling import enums
-from fuser_mlir.runtime.arrays import is_torch
-from fuser_mlir.runtime.job import Job
+from fuser_mlir.runtime.arrays.kinds import is_torch
+from fuser_mlir.runtime.distributed.job import Job
 
 if TYPE_CHECKING:
     from fuser_mlir.frontend.values import TensorView

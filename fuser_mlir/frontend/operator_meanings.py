@@ -8,8 +8,8 @@ call that it traces and lets Python compute. Any other definition refuses such a
 import operator
 from typing import Any
 
-from fuser_mlir.domain.dtypes import Category
-from fuser_mlir.domain.symbolic import Expr
+from fuser_mlir.domain.symbolic.expr import Expr
+from fuser_mlir.domain.tables.dtypes import Category
 from fuser_mlir.errors import FuserError
 from fuser_mlir.frontend import ops
 from fuser_mlir.frontend.data_type import DataType, category, storage

@@ -7,10 +7,10 @@ from typing import Any, Self
 from weakref import WeakKeyDictionary
 
 from fuser_mlir.errors import FuserError
+from fuser_mlir.runtime.backends.gpu import GpuBackend
 from fuser_mlir.runtime.executor import INTERCEPTORS, Executor
-from fuser_mlir.runtime.gpu_backends import GpuBackend
-from fuser_mlir.runtime.plan import Launch
-from fuser_mlir.runtime.timeline import Span, Timeline, run_timed, stored_bytes
+from fuser_mlir.runtime.plans.plan import Launch
+from fuser_mlir.runtime.timing.timeline import Span, Timeline, run_timed, stored_bytes
 
 _FUSION_IDS: WeakKeyDictionary[Executor, int] = WeakKeyDictionary()
 _NUMBERS = itertools.count()

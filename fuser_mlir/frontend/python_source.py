@@ -15,7 +15,7 @@ from typing import Any
 import numpy as np
 
 from fuser_mlir.dialects.text import print_module
-from fuser_mlir.domain.dtypes import Category
+from fuser_mlir.domain.tables.dtypes import Category
 from fuser_mlir.errors import FuserError
 from fuser_mlir.frontend import ops
 from fuser_mlir.frontend.data_type import DataType
@@ -23,8 +23,8 @@ from fuser_mlir.frontend.fusion import Fusion
 from fuser_mlir.frontend.recording import BuilderCall
 from fuser_mlir.frontend.values import Val
 from fuser_mlir.frontend.version import version
-from fuser_mlir.runtime.array_info import span_of
-from fuser_mlir.runtime.arrays import describe_input, to_numpy
+from fuser_mlir.runtime.arrays.array_info import span_of
+from fuser_mlir.runtime.arrays.kinds import describe_input, to_numpy
 
 _FUNCTION = "nvfuser_fusion"
 _METHODS = ("define_tensor", "define_scalar", "define_vector", "add_output")

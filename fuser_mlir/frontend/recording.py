@@ -34,13 +34,13 @@ from fuser_mlir.dialects.fuser import (
 from fuser_mlir.dialects.fuser.tensor_op import may_stretch
 from fuser_mlir.dialects.locations import set_location
 from fuser_mlir.dialects.program import main_function
-from fuser_mlir.domain.axes import Base, IterType
-from fuser_mlir.domain.conditions import at_most
-from fuser_mlir.domain.dtypes import DType
+from fuser_mlir.domain.axes.iter_domain import Base, IterType
 from fuser_mlir.domain.limits import LONG_SIZE, MAX_OPS
-from fuser_mlir.domain.symbolic import Expr, IntLike, symbol
+from fuser_mlir.domain.symbolic.conditions import at_most
+from fuser_mlir.domain.symbolic.expr import Expr, IntLike, symbol
+from fuser_mlir.domain.tables.dtypes import DType
 from fuser_mlir.errors import FuserError, Location
-from fuser_mlir.runtime.range_checks import RangeCheck
+from fuser_mlir.runtime.calls.range_checks import RangeCheck
 
 if TYPE_CHECKING:
     from fuser_mlir.frontend.tracing.example_call import ExampleCall

@@ -8,14 +8,14 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from fuser_mlir.domain.conditions import at_most
-from fuser_mlir.domain.conversion import convert
-from fuser_mlir.domain.dtypes import Category, DType, Number
-from fuser_mlir.domain.facts import Facts
-from fuser_mlir.domain.op_table import ELEMENTWISE
-from fuser_mlir.domain.symbolic import ONE, ZERO, Expr, maximum, minimum, product, symbol
+from fuser_mlir.domain.symbolic.conditions import at_most
+from fuser_mlir.domain.symbolic.expr import ONE, ZERO, Expr, maximum, minimum, product, symbol
+from fuser_mlir.domain.symbolic.facts import Facts
+from fuser_mlir.domain.tables.conversion import convert
+from fuser_mlir.domain.tables.dtypes import Category, DType, Number
+from fuser_mlir.domain.tables.op_table import ELEMENTWISE
 from fuser_mlir.frontend.recording import current
-from fuser_mlir.runtime.reference_math import evaluate_row
+from fuser_mlir.reference.elementwise import evaluate_row
 
 _MAX_EXPONENT = 8
 

@@ -11,7 +11,6 @@ from typing import TYPE_CHECKING, Any, NoReturn, SupportsIndex
 import numpy as np
 from xdsl.ir import BlockArgument, SSAValue
 
-from fuser_mlir.dialects.attributes import Literal
 from fuser_mlir.dialects.fuser import (
     CastOp,
     ConstantOp,
@@ -20,10 +19,11 @@ from fuser_mlir.dialects.fuser import (
     TensorOp,
     type_of,
 )
-from fuser_mlir.domain.conversion import convert_number
-from fuser_mlir.domain.dtypes import Category, Number
-from fuser_mlir.domain.symbolic import Expr, expr, symbol
-from fuser_mlir.domain.value_sets import holds_all
+from fuser_mlir.dialects.syntax.attributes import Literal
+from fuser_mlir.domain.symbolic.expr import Expr, expr, symbol
+from fuser_mlir.domain.tables.conversion import convert_number
+from fuser_mlir.domain.tables.dtypes import Category, Number
+from fuser_mlir.domain.tables.value_sets import holds_all
 from fuser_mlir.errors import FuserError
 from fuser_mlir.frontend.data_type import DATA_TYPE_OF, DataType, category, storage
 from fuser_mlir.frontend.operators import Operators
@@ -37,8 +37,8 @@ from fuser_mlir.frontend.recording import (
 )
 from fuser_mlir.frontend.scheduling.handles import Handle
 from fuser_mlir.frontend.scheduling.schedulable import Schedulable
-from fuser_mlir.runtime.arrays import kind_of
-from fuser_mlir.runtime.range_checks import scalar_input
+from fuser_mlir.runtime.arrays.kinds import kind_of
+from fuser_mlir.runtime.calls.range_checks import scalar_input
 
 PYTHON_TYPES = {
     bool: DataType.Bool,

@@ -31,20 +31,20 @@ from fuser_mlir.dialects.program import (
     main_function,
     scheduler_of,
 )
-from fuser_mlir.domain.tensor_domain import MemoryType
+from fuser_mlir.domain.axes.tensor_domain import MemoryType
 from fuser_mlir.errors import FuserError
-from fuser_mlir.lowering.collectives import lower_collective
 from fuser_mlir.lowering.editing import erase
-from fuser_mlir.lowering.evaluation import NEEDS_OWN_SEGMENT
-from fuser_mlir.lowering.geometry import launch_geometry
-from fuser_mlir.lowering.launches import checked_stages, partition
-from fuser_mlir.lowering.library_calls import lower_library_call
-from fuser_mlir.lowering.nest_emitter import NestEmitter, closed_depth
-from fuser_mlir.lowering.scan import lower_scan
-from fuser_mlir.lowering.scatter import lower_scatter
-from fuser_mlir.lowering.segment_program import SegmentProgram
-from fuser_mlir.lowering.sort import lower_argsort
-from fuser_mlir.scheduling.in_place import InPlaceScheduler
+from fuser_mlir.lowering.host.collectives import lower_collective
+from fuser_mlir.lowering.host.launches import checked_stages, partition
+from fuser_mlir.lowering.host.library_calls import lower_library_call
+from fuser_mlir.lowering.host.segment_program import SegmentProgram
+from fuser_mlir.lowering.loops.evaluation import NEEDS_OWN_SEGMENT
+from fuser_mlir.lowering.loops.geometry import launch_geometry
+from fuser_mlir.lowering.loops.nest_emitter import NestEmitter, closed_depth
+from fuser_mlir.lowering.standalone.scan import lower_scan
+from fuser_mlir.lowering.standalone.scatter import lower_scatter
+from fuser_mlir.lowering.standalone.sort import lower_argsort
+from fuser_mlir.scheduling.schedulers.in_place import InPlaceScheduler
 
 
 def lower_segment(program: SegmentProgram) -> None:

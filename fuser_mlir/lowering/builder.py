@@ -13,13 +13,13 @@ from xdsl.dialects.builtin import FloatAttr, IntegerAttr, MemRefType, StringAttr
 from xdsl.ir import Attribute, Block, Operation, SSAValue
 
 from fuser_mlir.dialects import loop, nv
-from fuser_mlir.dialects.attributes import Literal
 from fuser_mlir.dialects.fuser.types import BUILTIN_TYPES, DTYPE_BY_BUILTIN
-from fuser_mlir.domain.conditions import Condition
-from fuser_mlir.domain.conversion import convert_number
-from fuser_mlir.domain.dtypes import DType, Number
-from fuser_mlir.domain.symbolic import Expr, IntLike, expr
-from fuser_mlir.domain.tensor_domain import MemoryType, ParallelType
+from fuser_mlir.dialects.syntax.attributes import Literal
+from fuser_mlir.domain.axes.tensor_domain import MemoryType, ParallelType
+from fuser_mlir.domain.symbolic.conditions import Condition
+from fuser_mlir.domain.symbolic.expr import Expr, IntLike, expr
+from fuser_mlir.domain.tables.conversion import convert_number
+from fuser_mlir.domain.tables.dtypes import DType, Number
 
 Op = TypeVar("Op", bound=Operation)
 

@@ -5,10 +5,10 @@ from collections.abc import Mapping, Sequence
 from xdsl.ir import Block, Operation
 
 from fuser_mlir.dialects import loop
-from fuser_mlir.dialects.attributes import Conditions, Index, Indices
 from fuser_mlir.dialects.inspection import ops_within
-from fuser_mlir.domain.conditions import Condition
-from fuser_mlir.domain.symbolic import IntLike
+from fuser_mlir.dialects.syntax.attributes import Conditions, Index, Indices
+from fuser_mlir.domain.symbolic.conditions import Condition
+from fuser_mlir.domain.symbolic.expr import IntLike
 
 
 def substitute_counters(root: Operation, values: Mapping[str, IntLike]) -> None:

@@ -13,13 +13,13 @@ from xdsl.pattern_rewriter import PatternRewriter, PatternRewriteWalker, Rewrite
 
 from fuser_mlir.analysis.fusion import Fusion
 from fuser_mlir.dialects import sched
-from fuser_mlir.dialects.attributes import Word
 from fuser_mlir.dialects.fuser import UpdateOp, definition, domain_of, set_domain, type_of
 from fuser_mlir.dialects.locations import location_of
 from fuser_mlir.dialects.program import SCHEDULER, USER, main_function, scheduler_of
-from fuser_mlir.domain.replay import replay_loop
-from fuser_mlir.domain.sharding import without_sharding
-from fuser_mlir.domain.tensor_domain import MemoryType, ParallelType
+from fuser_mlir.dialects.syntax.attributes import Word
+from fuser_mlir.domain.axes.replay import replay_loop
+from fuser_mlir.domain.axes.tensor_domain import MemoryType, ParallelType
+from fuser_mlir.domain.devices.sharding import without_sharding
 from fuser_mlir.errors import FuserError, ScheduleError
 from fuser_mlir.rewrites import schedule
 

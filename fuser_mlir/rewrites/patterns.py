@@ -15,7 +15,6 @@ from xdsl.pattern_rewriter import (
     RewritePattern,
 )
 
-from fuser_mlir.dialects.attributes import Literal
 from fuser_mlir.dialects.fuser import (
     ELEMENTWISE_OPS,
     ConstantOp,
@@ -29,9 +28,10 @@ from fuser_mlir.dialects.fuser import (
     type_of,
 )
 from fuser_mlir.dialects.program import unscheduled_functions
-from fuser_mlir.domain.axes import Base
-from fuser_mlir.domain.dtypes import DType, Number
-from fuser_mlir.domain.replay import replay_domains
+from fuser_mlir.dialects.syntax.attributes import Literal
+from fuser_mlir.domain.axes.iter_domain import Base
+from fuser_mlir.domain.axes.replay import replay_domains
+from fuser_mlir.domain.tables.dtypes import DType, Number
 
 
 class Rewrite:

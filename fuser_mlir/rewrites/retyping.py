@@ -8,12 +8,12 @@ from xdsl.dialects.func import FuncOp
 from xdsl.ir import Attribute, SSAValue
 from xdsl.rewriter import Rewriter
 
-from fuser_mlir.dialects.attributes import Index, Indices
 from fuser_mlir.dialects.fuser import TensorType, definition, domain_of, set_domain, type_of
 from fuser_mlir.dialects.fuser.domain_attr import DomainAttr
-from fuser_mlir.domain.axes import Base, broadcast_axis, substitution
-from fuser_mlir.domain.symbolic import Expr
-from fuser_mlir.domain.tensor_domain import TensorDomain
+from fuser_mlir.dialects.syntax.attributes import Index, Indices
+from fuser_mlir.domain.axes.iter_domain import Base, broadcast_axis, substitution
+from fuser_mlir.domain.axes.tensor_domain import TensorDomain
+from fuser_mlir.domain.symbolic.expr import Expr
 
 
 def retype(value: SSAValue, domain: TensorDomain) -> SSAValue:

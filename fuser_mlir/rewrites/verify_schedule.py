@@ -14,7 +14,7 @@ from fuser_mlir.analysis.stages import Stage, find_stages
 from fuser_mlir.dialects.fuser import ReduceOp, domain_of
 from fuser_mlir.dialects.locations import schedule_error
 from fuser_mlir.dialects.program import functions
-from fuser_mlir.domain.tensor_domain import MemoryType
+from fuser_mlir.domain.axes.tensor_domain import MemoryType
 
 
 def verify_schedule(function: FuncOp) -> None:

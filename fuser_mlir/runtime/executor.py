@@ -13,20 +13,20 @@ from fuser_mlir.analysis.fingerprint import fingerprint
 from fuser_mlir.analysis.labels import kernel_prefix
 from fuser_mlir.analysis.shardings import is_multi_device
 from fuser_mlir.dialects.program import consult_sizes, main_function, read_sizes
-from fuser_mlir.domain.mesh import DEVICE
+from fuser_mlir.domain.axes.mesh import DEVICE
 from fuser_mlir.errors import FuserError
 from fuser_mlir.pipeline import FuserPipeline, flatten, run_passes
 from fuser_mlir.rewrites.locate_index_sites import locate_index_sites
-from fuser_mlir.runtime.adapters import on_numpy_views, with_plain_scalars
-from fuser_mlir.runtime.arrays import Kind, describe_input
-from fuser_mlir.runtime.backend import Run
-from fuser_mlir.runtime.call_key import Matcher, key_function, matcher, never
-from fuser_mlir.runtime.overwriting import with_exclusive_targets
-from fuser_mlir.runtime.placement import Placement, place
-from fuser_mlir.runtime.plan import Plan
-from fuser_mlir.runtime.plan_cache import Target, compile_plan, plan_for
-from fuser_mlir.runtime.signature import Signature
-from fuser_mlir.scheduling.device import Device, set_device
+from fuser_mlir.runtime.arrays.kinds import Kind, describe_input
+from fuser_mlir.runtime.backends.base import Run
+from fuser_mlir.runtime.calls.adapters import on_numpy_views, with_plain_scalars
+from fuser_mlir.runtime.calls.call_key import Matcher, key_function, matcher, never
+from fuser_mlir.runtime.calls.overwriting import with_exclusive_targets
+from fuser_mlir.runtime.calls.placement import Placement, place
+from fuser_mlir.runtime.calls.signature import Signature
+from fuser_mlir.runtime.plans.plan import Plan
+from fuser_mlir.runtime.plans.plan_cache import Target, compile_plan, plan_for
+from fuser_mlir.target.device import Device, set_device
 
 _MAX_PREPARED = 1024
 

@@ -24,14 +24,14 @@ from fuser_mlir.dialects.fuser import (
 )
 from fuser_mlir.dialects.locations import index_site, location_of
 from fuser_mlir.dialects.program import main_function
-from fuser_mlir.domain.axes import Base, IterType
-from fuser_mlir.domain.dtypes import DType
-from fuser_mlir.domain.symbolic import Expr
+from fuser_mlir.domain.axes.iter_domain import Base, IterType
+from fuser_mlir.domain.symbolic.expr import Expr
+from fuser_mlir.domain.tables.dtypes import DType
 from fuser_mlir.errors import FuserError, IndexSite
 from fuser_mlir.rewrites.patterns import erase_dead_ops
-from fuser_mlir.runtime.arrays import to_numpy
-from fuser_mlir.runtime.jax_arrays import wide_outputs_allowed
-from fuser_mlir.runtime.sharded_executor import executor_for
+from fuser_mlir.runtime.arrays.jax_arrays import wide_outputs_allowed
+from fuser_mlir.runtime.arrays.kinds import to_numpy
+from fuser_mlir.runtime.sharded.executor import executor_for
 
 
 class _Lookup(NamedTuple):

@@ -12,12 +12,12 @@ from xdsl.dialects.func import FuncOp
 
 from fuser_mlir.analysis.fusion import Fusion
 from fuser_mlir.dialects.fuser import ScalarType, type_of
-from fuser_mlir.domain.conversion import convert
-from fuser_mlir.domain.dtypes import DTYPE_BY_NUMPY, Category, DType
-from fuser_mlir.runtime.arrays import describe_input, to_numpy
+from fuser_mlir.domain.tables.conversion import convert
+from fuser_mlir.domain.tables.dtypes import DTYPE_BY_NUMPY, Category, DType
+from fuser_mlir.reference.evaluator import evaluate
+from fuser_mlir.runtime.arrays.kinds import describe_input, to_numpy
+from fuser_mlir.runtime.calls.signature import Signature
 from fuser_mlir.runtime.generators import watch_draws
-from fuser_mlir.runtime.reference import evaluate
-from fuser_mlir.runtime.signature import Signature
 
 Array = NDArray[Any]
 

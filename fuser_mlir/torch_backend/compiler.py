@@ -15,7 +15,7 @@ from torch.fx import Graph, GraphModule
 from torch.nn import Parameter
 
 from fuser_mlir.errors import FuserError
-from fuser_mlir.runtime.collector import without_garbage_collection
+from fuser_mlir.runtime.plans.gc_pause import without_garbage_collection
 from fuser_mlir.torch_backend.bodies import compile_bodies
 from fuser_mlir.torch_backend.decompositions import decompositions
 from fuser_mlir.torch_backend.divisors import check_divisors

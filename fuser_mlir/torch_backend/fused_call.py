@@ -9,12 +9,12 @@ import torch
 from fuser_mlir.errors import FuserError
 from fuser_mlir.frontend.data_type import storage
 from fuser_mlir.frontend.definition import FusionDefinition
-from fuser_mlir.runtime.array_info import ArrayInfo, span_of
-from fuser_mlir.runtime.arrays import Argument
-from fuser_mlir.runtime.driver import gpu
+from fuser_mlir.runtime.arrays.array_info import ArrayInfo, span_of
+from fuser_mlir.runtime.arrays.kinds import Argument
+from fuser_mlir.runtime.cuda.driver import gpu
 from fuser_mlir.runtime.executor import Executor
-from fuser_mlir.runtime.plan_cache import Target
-from fuser_mlir.scheduling.device import VECTOR_BYTES
+from fuser_mlir.runtime.plans.plan_cache import Target
+from fuser_mlir.target.device import VECTOR_BYTES
 from fuser_mlir.torch_backend.nodes import example, hint, traced_form
 from fuser_mlir.torch_backend.rules import DATA_TYPES
 from fuser_mlir.torch_backend.translation import Layout, Region, define, input_layouts

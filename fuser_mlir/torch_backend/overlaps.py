@@ -14,7 +14,7 @@ from torch.fx import GraphModule
 from torch.fx.experimental.symbolic_shapes import has_free_symbols
 from torch.utils._python_dispatch import is_traceable_wrapper_subclass
 
-from fuser_mlir.runtime.array_info import span_of
+from fuser_mlir.runtime.arrays.array_info import span_of
 
 _REMEMBERED = 64
 """This many placements are remembered. An allocator soon hands out the same addresses again."""

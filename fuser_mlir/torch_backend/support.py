@@ -8,7 +8,7 @@ import torch
 from torch.fx import Graph, Node
 
 from fuser_mlir.errors import FuserError
-from fuser_mlir.runtime.array_info import span_of
+from fuser_mlir.runtime.arrays.array_info import span_of
 from fuser_mlir.torch_backend.nodes import (
     READ_STORAGE,
     example,

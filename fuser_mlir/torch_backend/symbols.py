@@ -9,7 +9,7 @@ import torch
 from torch.fx import Graph, Node
 from torch.utils._sympy import functions as torch_functions
 
-from fuser_mlir.domain.symbolic import Expr, expr, maximum, minimum, product, symbol, total
+from fuser_mlir.domain.symbolic.expr import Expr, expr, maximum, minimum, product, symbol, total
 from fuser_mlir.errors import FuserError
 from fuser_mlir.torch_backend.nodes import aten, example, tensors
 

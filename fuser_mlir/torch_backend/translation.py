@@ -16,7 +16,7 @@ from fuser_mlir.dialects.fuser import (
     set_domain,
     type_of,
 )
-from fuser_mlir.domain.dtypes import DType
+from fuser_mlir.domain.tables.dtypes import DType
 from fuser_mlir.errors import FuserError, Location
 from fuser_mlir.frontend import ops
 from fuser_mlir.frontend.data_type import DataType, storage

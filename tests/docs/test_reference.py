@@ -7,11 +7,11 @@ from pathlib import Path
 import pytest
 
 from fuser_mlir.dialects.fuser import ElementwiseOp
-from fuser_mlir.dialects.keyword_op import parameters
+from fuser_mlir.dialects.syntax.keyword_op import parameters
 from fuser_mlir.dialects.text import OWN_DIALECTS
-from fuser_mlir.domain.op_table import ELEMENTWISE
+from fuser_mlir.domain.tables.op_table import ELEMENTWISE
 from fuser_mlir.pipeline import PASSES, FuserPipeline, flatten
-from fuser_mlir.scheduling.registry import SCHEDULERS
+from fuser_mlir.scheduling.schedulers.registry import SCHEDULERS
 
 ROOT = Path(__file__).parents[2]
 

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from fuser_mlir.lowering.complex_math import TRANSCENDENTAL
+from fuser_mlir.lowering.scalar.complex_math import TRANSCENDENTAL
 from tests.support.defining import define
 
 FUNCTIONS = {

@@ -25,7 +25,7 @@ from fuser_mlir import (
     ops,
     pytorch_utils,
 )
-from fuser_mlir.runtime.driver import gpu_count
+from fuser_mlir.runtime.cuda.driver import gpu_count
 from tests.support.defining import define, normal
 
 X = normal(3, 4)

@@ -5,10 +5,10 @@ import pytest
 
 from fuser_mlir import FuserError, FusionDefinition
 from fuser_mlir.dialects.text import parse_module
-from fuser_mlir.lowering import cuda_spellings
-from fuser_mlir.lowering.cuda_printer import print_cuda
-from fuser_mlir.lowering.gpu_subset import SIGNATURES
-from fuser_mlir.runtime.simulator import arithmetic
+from fuser_mlir.lowering.cuda import spellings as cuda_spellings
+from fuser_mlir.lowering.cuda.printer import print_cuda
+from fuser_mlir.lowering.gpu.subset import SIGNATURES
+from fuser_mlir.simulator import arithmetic
 
 MODULE = """
 func.func @f(%x: !fuser.tv<[8], i32>) -> !fuser.tv<[8], i32> {

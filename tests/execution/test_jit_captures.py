@@ -25,7 +25,7 @@ import pytest
 import torch
 
 from fuser_mlir import DataType, jit, ops
-from fuser_mlir.runtime.arrays import to_numpy
+from fuser_mlir.runtime.arrays.kinds import to_numpy
 from tests.support.libraries import each_library
 
 ONE = np.ones(1)

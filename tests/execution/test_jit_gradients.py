@@ -6,7 +6,7 @@ from torch.autograd import forward_ad
 
 from fuser_mlir import FuserError, jit
 from fuser_mlir.frontend.tracing.jit import JitFunction
-from fuser_mlir.runtime.call_key import matcher
+from fuser_mlir.runtime.calls.call_key import matcher
 from fuser_mlir.runtime.executor import Executor
 
 

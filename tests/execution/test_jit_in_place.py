@@ -7,7 +7,7 @@ import pytest
 import torch
 
 from fuser_mlir import DataType, FuserError, FusionDefinition, jit, ops
-from fuser_mlir.runtime.arrays import to_numpy
+from fuser_mlir.runtime.arrays.kinds import to_numpy
 from tests.support.libraries import each_library
 
 equal = np.testing.assert_array_equal

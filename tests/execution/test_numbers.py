@@ -9,7 +9,7 @@ import torch
 
 from fuser_mlir import DataType, FuserError, FusionDefinition, jit, ops
 from fuser_mlir.frontend.tracing import example_call
-from fuser_mlir.runtime.arrays import to_numpy
+from fuser_mlir.runtime.arrays.kinds import to_numpy
 from tests.support.defining import define
 from tests.support.libraries import each_library
 

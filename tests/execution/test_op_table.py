@@ -9,16 +9,16 @@ import torch
 
 from fuser_mlir import DataType, FuserError, FusionDefinition, ParallelType, ops
 from fuser_mlir.dialects.text import parse_module, print_module
-from fuser_mlir.domain.conversion import convert
-from fuser_mlir.domain.dtypes import Category, DType
-from fuser_mlir.domain.op_table import COMBINERS, ELEMENTWISE
+from fuser_mlir.domain.tables.conversion import convert
+from fuser_mlir.domain.tables.dtypes import Category, DType
+from fuser_mlir.domain.tables.op_table import COMBINERS, ELEMENTWISE
 from fuser_mlir.frontend.data_type import category, storage
-from fuser_mlir.lowering import complex_math, scalar_math
-from fuser_mlir.lowering.combiners import COMBINER_CODE
-from fuser_mlir.lowering.cuda_spellings import C_TYPES
+from fuser_mlir.lowering.cuda.spellings import C_TYPES
+from fuser_mlir.lowering.scalar import complex_math, scalar_math
+from fuser_mlir.lowering.scalar.combiners import COMBINER_CODE
 from fuser_mlir.pipeline import run_passes
-from fuser_mlir.runtime import reference_math
-from fuser_mlir.runtime.arrays import to_numpy, to_torch
+from fuser_mlir.reference import elementwise as reference_math
+from fuser_mlir.runtime.arrays.kinds import to_numpy, to_torch
 from fuser_mlir.tools.pass_lists import parse_passes
 
 TYPES = [

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 from fuser_mlir import DataType, FuserError, FusionDefinition, ops
-from fuser_mlir.runtime.driver import gpu_count
+from fuser_mlir.runtime.cuda.driver import gpu_count
 from tests.support.defining import define, integers, normal, steps
 
 SMALL_DEVICE = None if gpu_count() else "simulator:tiny"

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from fuser_mlir import DataType, FusionDefinition
-from fuser_mlir.domain.philox import philox
+from fuser_mlir.domain.tables.philox import philox
 from tests.support.defining import define, normal, steps
 
 

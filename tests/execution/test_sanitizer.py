@@ -7,7 +7,7 @@ import sys
 
 import pytest
 
-from fuser_mlir.scheduling.registry import SCHEDULERS
+from fuser_mlir.scheduling.schedulers.registry import SCHEDULERS
 from tests.sanitize import CASES, launch
 
 TOOLKIT = os.environ.get("CUDA_HOME", "/usr/local/cuda")

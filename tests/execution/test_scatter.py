@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from fuser_mlir import DataType
-from fuser_mlir.runtime.driver import gpu_count
+from fuser_mlir.runtime.cuda.driver import gpu_count
 from tests.support.defining import define, integers, normal, steps
 
 

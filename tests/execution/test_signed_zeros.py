@@ -4,7 +4,7 @@ import ml_dtypes
 import numpy as np
 import pytest
 
-from fuser_mlir.runtime.reference import evaluate
+from fuser_mlir.reference.evaluator import evaluate
 from tests.support.defining import define
 
 FLOATS = [np.float16, ml_dtypes.bfloat16, np.float32, np.float64, ml_dtypes.float8_e5m2]

@@ -5,7 +5,8 @@ import pytest
 
 from fuser_mlir import FusionDefinition
 from fuser_mlir.explanation import boundaries
-from fuser_mlir.scheduling import scheduler, segmenter
+from fuser_mlir.scheduling.common import scheduler
+from fuser_mlir.scheduling.segmentation import segmenter
 from tests.support.defining import define, normal
 
 X, W = normal(16, 32), normal(32, 32)

@@ -9,11 +9,11 @@ import numpy as np
 import pytest
 
 from fuser_mlir import DataType, FuserError, FusionDefinition, ParallelType, SchedulerType, jit
-from fuser_mlir.runtime.arrays import describe_array
-from fuser_mlir.runtime.driver import gpu_count
+from fuser_mlir.runtime.arrays.kinds import describe_array
+from fuser_mlir.runtime.cuda.driver import gpu_count
 from fuser_mlir.runtime.executor import Executor
-from fuser_mlir.runtime.plan_cache import forget_plans
-from fuser_mlir.runtime.rehearsal import rehearsal_plan
+from fuser_mlir.runtime.plans.plan_cache import forget_plans
+from fuser_mlir.runtime.timing.benchmark import rehearsal_plan
 from tests.support.defining import define, integers, normal
 from tests.support.plans import kernels
 

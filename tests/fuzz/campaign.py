@@ -14,7 +14,7 @@ import sys
 import traceback
 from collections import Counter
 
-from fuser_mlir.runtime.driver import gpu_count
+from fuser_mlir.runtime.cuda.driver import gpu_count
 from tests.fuzz.kinds import KINDS
 from tests.fuzz.steps import random_graph
 from tests.support.plans import schedulers

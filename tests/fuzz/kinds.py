@@ -6,11 +6,11 @@ import ml_dtypes
 import numpy as np
 
 from fuser_mlir import DataType, ops
-from fuser_mlir.domain.conversion import convert
-from fuser_mlir.domain.dtypes import DTYPE_BY_NUMPY
-from fuser_mlir.runtime.arrays import describe_input, to_numpy
-from fuser_mlir.runtime.reference import evaluate
-from fuser_mlir.runtime.signature import Signature
+from fuser_mlir.domain.tables.conversion import convert
+from fuser_mlir.domain.tables.dtypes import DTYPE_BY_NUMPY
+from fuser_mlir.reference.evaluator import evaluate
+from fuser_mlir.runtime.arrays.kinds import describe_input, to_numpy
+from fuser_mlir.runtime.calls.signature import Signature
 from tests.fuzz import steps as usual
 from tests.fuzz.graph import ALL_TYPES, BYTE_FLOATS, COMPLEX, FLOATS, Graph, Tensor
 

@@ -4,7 +4,7 @@ import os
 
 import pytest
 
-from fuser_mlir.runtime.driver import gpu_count
+from fuser_mlir.runtime.cuda.driver import gpu_count
 from tests.fuzz.campaign import check, device_for
 from tests.fuzz.kinds import KINDS
 from tests.fuzz.steps import random_graph

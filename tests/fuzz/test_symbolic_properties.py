@@ -8,12 +8,12 @@ import pytest
 from xdsl.context import Context
 from xdsl.parser import Parser
 
-from fuser_mlir.dialects.expression_parser import condition_text, parse_condition, parse_expr
-from fuser_mlir.domain import symbolic
-from fuser_mlir.domain.conditions import Condition, at_most, equal
-from fuser_mlir.domain.facts import Facts
-from fuser_mlir.domain.sizes import Sizes
-from fuser_mlir.domain.symbolic import Expr, expr, symbol
+from fuser_mlir.dialects.syntax.expression_parser import condition_text, parse_condition, parse_expr
+from fuser_mlir.domain.symbolic import expr as symbolic
+from fuser_mlir.domain.symbolic.conditions import Condition, at_most, equal
+from fuser_mlir.domain.symbolic.expr import Expr, expr, symbol
+from fuser_mlir.domain.symbolic.facts import Facts
+from fuser_mlir.domain.symbolic.sizes import Sizes
 
 POINTS = 24
 SEEDS = range(4)

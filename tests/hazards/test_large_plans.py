@@ -6,9 +6,9 @@ import numpy as np
 import pytest
 
 from fuser_mlir import DataType, ops
+from fuser_mlir.runtime.cuda.nvrtc import compile_cubin
 from fuser_mlir.runtime.executor import Executor
-from fuser_mlir.runtime.nvrtc import compile_cubin
-from fuser_mlir.scheduling.device import DEVICES
+from fuser_mlir.target.device import DEVICES
 from tests.hazards.fusions import EXACT, define, layer_norm, many_live_values, softmax
 
 

@@ -11,7 +11,7 @@ import torch.nn.functional as F
 
 from fuser_mlir import DataType, FuserError, FusionDefinition, jit, ops
 from fuser_mlir.dialects.text import print_module
-from fuser_mlir.runtime.nvrtc import compile_ptx
+from fuser_mlir.runtime.cuda.nvrtc import compile_ptx
 
 TABLE = np.float32([10, 20, 30])
 LOOKUPS = {

@@ -19,12 +19,12 @@ import torch
 import torch.distributed as dist
 
 from fuser_mlir import DataType, FuserError, FusionDefinition, ParallelType, execute_with_dtensors
-from fuser_mlir.domain.communication import Collective, Communication
-from fuser_mlir.domain.dtypes import DType
-from fuser_mlir.domain.mesh import Mesh
+from fuser_mlir.domain.axes.mesh import Mesh
+from fuser_mlir.domain.devices.communication import Collective, Communication
+from fuser_mlir.domain.tables.dtypes import DType
 from fuser_mlir.multidevice import Communicator, DeviceMesh, shard_tensor
-from fuser_mlir.runtime.collectives import prepare_collective
-from fuser_mlir.runtime.plan import Communicate
+from fuser_mlir.runtime.distributed.collectives import prepare_collective
+from fuser_mlir.runtime.plans.plan import Communicate
 
 X, Y = ParallelType.mesh_x, ParallelType.mesh_y
 DEVICE = "cuda" if torch.cuda.is_available() else "cpu"

@@ -12,17 +12,17 @@ from benchmarks import traffic
 from fuser_mlir import DataType, FuserError, FusionDefinition, ParallelType, multidevice
 from fuser_mlir.analysis.fingerprint import fingerprint
 from fuser_mlir.dialects.text import parse_module, print_module
-from fuser_mlir.domain.axes import Base, IterType
-from fuser_mlir.domain.layout import strides
-from fuser_mlir.domain.mesh import Mesh
-from fuser_mlir.domain.replay import replay_domains
-from fuser_mlir.domain.rfactor import rfactor
-from fuser_mlir.domain.sharding import Sharding, finalized, local_domain, with_sharding
-from fuser_mlir.domain.tensor_domain import DEVICE_TYPES, TensorDomain
+from fuser_mlir.domain.axes.iter_domain import Base, IterType
+from fuser_mlir.domain.axes.layout import strides
+from fuser_mlir.domain.axes.mesh import Mesh
+from fuser_mlir.domain.axes.replay import replay_domains
+from fuser_mlir.domain.axes.rfactor import rfactor
+from fuser_mlir.domain.axes.tensor_domain import DEVICE_TYPES, TensorDomain
+from fuser_mlir.domain.devices.sharding import Sharding, finalized, local_domain, with_sharding
 from fuser_mlir.pipeline import flatten, run_passes
-from fuser_mlir.runtime.plan import Plan
-from fuser_mlir.runtime.sharded_executor import executor_for
-from fuser_mlir.scheduling.device import DEFAULT_DEVICE
+from fuser_mlir.runtime.plans.plan import Plan
+from fuser_mlir.runtime.sharded.executor import executor_for
+from fuser_mlir.target.device import DEFAULT_DEVICE
 from fuser_mlir.tools.pass_lists import parse_passes
 from tests.support.devices import run_on_devices
 

@@ -9,9 +9,9 @@ import pytest
 from fuser_mlir import ScheduleError
 from fuser_mlir.dialects.fuser import ScalarType, type_of
 from fuser_mlir.dialects.program import main_function
-from fuser_mlir.domain.mesh import Mesh
-from fuser_mlir.domain.sharding import Sharding, mesh_axis
-from fuser_mlir.domain.tensor_domain import DEVICE_TYPES
+from fuser_mlir.domain.axes.mesh import Mesh
+from fuser_mlir.domain.axes.tensor_domain import DEVICE_TYPES
+from fuser_mlir.domain.devices.sharding import Sharding, mesh_axis
 from fuser_mlir.rewrites.sharding.editing import shard
 from fuser_mlir.runtime.validation import find_mismatch
 from tests.fuzz.steps import random_graph

@@ -10,8 +10,8 @@ import numpy as np
 import pytest
 
 from fuser_mlir import DataType, FuserError, FusionDefinition, PythonProfiler
-from fuser_mlir.runtime.arrays import describe_array, to_numpy
-from fuser_mlir.runtime.dlpack import DLPackArray, Loan, borrow
+from fuser_mlir.runtime.arrays.dlpack import DLPackArray, Loan, borrow
+from fuser_mlir.runtime.arrays.kinds import describe_array, to_numpy
 from tests.support.libraries import MAKERS, Foreign, Standard, each_library, to_jax
 
 MUTABLE = [name for name in MAKERS if "jax" not in name]
@@ -298,7 +298,7 @@ def test_lent_memory_lives_as_long_as_a_consumer_or_an_unused_capsule():
 def test_torch_agrees_on_every_type_code():
     import torch
 
-    from fuser_mlir.domain.dtypes import DType
+    from fuser_mlir.domain.tables.dtypes import DType
 
     for dtype in DType:
         theirs = torch.ones(2, 3, dtype=getattr(torch, dtype.numpy.name)).T

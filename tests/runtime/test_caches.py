@@ -11,14 +11,15 @@ import numpy as np
 import pytest
 
 from fuser_mlir import DataType, FuserError, FusionDefinition, jit
-from fuser_mlir.domain.communication import Collective, Communication
-from fuser_mlir.domain.mesh import Mesh
-from fuser_mlir.domain.tensor_domain import ParallelType
-from fuser_mlir.runtime import disk_cache, nvrtc, plan_cache
+from fuser_mlir.domain.axes.mesh import Mesh
+from fuser_mlir.domain.axes.tensor_domain import ParallelType
+from fuser_mlir.domain.devices.communication import Collective, Communication
+from fuser_mlir.runtime.cuda import nvrtc
 from fuser_mlir.runtime.executor import Executor
-from fuser_mlir.runtime.plan_cache import Target, forget_plans, plan_for
-from fuser_mlir.runtime.serialization import dumps, loads
-from fuser_mlir.scheduling.device import DEVICES
+from fuser_mlir.runtime.plans import disk_cache, plan_cache
+from fuser_mlir.runtime.plans.plan_cache import Target, forget_plans, plan_for
+from fuser_mlir.runtime.plans.serialization import dumps, loads
+from fuser_mlir.target.device import DEVICES
 from tests.support.plans import kernels
 
 X = np.arange(1, 25, dtype=np.float32).reshape(4, 6)
@@ -241,7 +242,7 @@ def test_plain_data_comes_back_with_its_types():
     assert repr(loads(dumps(value))) == repr(value)
 
 
-@pytest.mark.parametrize("tag", ["builtins:print", "fuser_mlir.runtime.disk_cache:Path"])
+@pytest.mark.parametrize("tag", ["builtins:print", "fuser_mlir.runtime.plans.disk_cache:Path"])
 def test_decoding_builds_only_plain_data(tag):
     with pytest.raises(ValueError, match="not a type of plain data"):
         loads(f'["{tag}", "x"]'.encode())

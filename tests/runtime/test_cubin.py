@@ -5,7 +5,7 @@ import uuid
 
 import pytest
 
-from fuser_mlir.runtime import cubin, nvrtc
+from fuser_mlir.runtime.cuda import cubin, nvrtc
 
 BODIES = {
     "plain": "x[0] = x[1] * x[2];",

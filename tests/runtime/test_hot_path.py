@@ -8,9 +8,9 @@ import pytest
 import torch
 
 from fuser_mlir import DataType, FuserError, FusionDefinition
-from fuser_mlir.runtime.call_key import key_function, matcher
-from fuser_mlir.runtime.driver import bindings, checked
-from fuser_mlir.runtime.signature import Signature
+from fuser_mlir.runtime.calls.call_key import key_function, matcher
+from fuser_mlir.runtime.calls.signature import Signature
+from fuser_mlir.runtime.cuda.driver import bindings, checked
 
 
 def scaled(dtype=DataType.Double):

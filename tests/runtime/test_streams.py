@@ -168,7 +168,7 @@ def test_a_copy_to_the_host_waits_for_a_call(jax, stall, double):
 
 
 def test_jax_gets_the_memory_that_the_kernel_wrote(jax, double, monkeypatch):
-    from fuser_mlir.runtime.jax_backend import JaxBackend
+    from fuser_mlir.runtime.backends.jax import JaxBackend
 
     adopt, addresses = JaxBackend.adopt, []
 

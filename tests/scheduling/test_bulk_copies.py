@@ -12,10 +12,10 @@ from fuser_mlir import (
     ParallelType,
     ScheduleError,
 )
-from fuser_mlir.lowering.gpu_kernel import gpu_kernels
+from fuser_mlir.lowering.gpu.gpu_kernel import gpu_kernels
 from fuser_mlir.runtime.executor import Executor
-from fuser_mlir.runtime.simulator import GlobalBuffer, SimulationError, simulate
-from fuser_mlir.scheduling.device import DEFAULT_DEVICE
+from fuser_mlir.simulator import GlobalBuffer, SimulationError, simulate
+from fuser_mlir.target.device import DEFAULT_DEVICE
 from tests.support.plans import kernels
 
 BARRIER_BYTES = 16  # one mbarrier, and the padding up to the next buffer

@@ -4,7 +4,7 @@ import os
 
 import pytest
 
-from fuser_mlir.runtime.driver import gpu_count
+from fuser_mlir.runtime.cuda.driver import gpu_count
 from tests.scheduling.random_schedules import Case, RecklessCase, refusal
 
 COUNT = int(os.environ.get("FUSER_TEST_SCHEDULES", 300 if gpu_count() else 50))

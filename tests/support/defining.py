@@ -3,7 +3,7 @@
 import numpy as np
 
 from fuser_mlir import FusionDefinition
-from fuser_mlir.runtime.plan import Launch, LibraryCall
+from fuser_mlir.runtime.plans.plan import Launch, LibraryCall
 
 
 def define(build, *examples):

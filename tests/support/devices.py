@@ -11,14 +11,15 @@ import numpy as np
 import pytest
 
 from fuser_mlir.dialects.fuser import domain_of
-from fuser_mlir.domain.communication import Collective
-from fuser_mlir.domain.dtypes import DTYPE_BY_NUMPY
-from fuser_mlir.domain.layout import strides
-from fuser_mlir.domain.sharding import local_domain, sharding_of
-from fuser_mlir.runtime import backend, sharded_executor
-from fuser_mlir.runtime.arrays import empty_strided, flat_view
-from fuser_mlir.runtime.plan import Communicate
-from fuser_mlir.runtime.simulator_backend import SimulatorBackend, _unwrap
+from fuser_mlir.domain.axes.layout import strides
+from fuser_mlir.domain.devices.communication import Collective
+from fuser_mlir.domain.devices.sharding import local_domain, sharding_of
+from fuser_mlir.domain.tables.dtypes import DTYPE_BY_NUMPY
+from fuser_mlir.runtime.arrays.kinds import empty_strided, flat_view
+from fuser_mlir.runtime.backends import base as backend
+from fuser_mlir.runtime.backends.simulator import SimulatorBackend, _unwrap
+from fuser_mlir.runtime.plans.plan import Communicate
+from fuser_mlir.runtime.sharded import executor as sharded_executor
 
 _UFUNCS = {"add": np.add, "mul": np.multiply, "max": np.maximum, "min": np.minimum}
 _SCATTERING = (Collective.SCATTER, Collective.REDUCE_SCATTER, Collective.ALL_TO_ALL)

@@ -6,8 +6,8 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 
-from fuser_mlir.runtime.arrays import describe_array, flat_view
-from fuser_mlir.runtime.dlpack import DLPackArray, Loan
+from fuser_mlir.runtime.arrays.dlpack import DLPackArray, Loan
+from fuser_mlir.runtime.arrays.kinds import describe_array, flat_view
 
 os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")  # tests share the GPU
 

@@ -15,7 +15,7 @@ import pytest
 
 from fuser_mlir import jit
 from fuser_mlir.rewrites.presegment import PRESEGMENT_PASSES
-from fuser_mlir.scheduling.registry import SCHEDULERS
+from fuser_mlir.scheduling.schedulers.registry import SCHEDULERS
 from tests.support.plans import schedulers
 
 ROOT = Path(__file__).parents[2]

@@ -7,9 +7,9 @@ import numpy as np
 import pytest
 from xdsl.dialects import arith
 
-from fuser_mlir.domain.dtypes import DType
-from fuser_mlir.lowering import scalar_math
-from fuser_mlir.runtime.driver import gpu_count
+from fuser_mlir.domain.tables.dtypes import DType
+from fuser_mlir.lowering.scalar import scalar_math
+from fuser_mlir.runtime.cuda.driver import gpu_count
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
 SUBTRACT = """\

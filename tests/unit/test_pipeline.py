@@ -12,7 +12,7 @@ import fuser_mlir
 from benchmarks.workloads import WORKLOADS, build
 from fuser_mlir.analysis.verification import verify_module
 from fuser_mlir.dialects.text import parse_module, print_module
-from fuser_mlir.lowering.cuda_printer import print_cuda
+from fuser_mlir.lowering.cuda.printer import print_cuda
 from fuser_mlir.pipeline import FuserPipeline, flatten, run_passes
 from fuser_mlir.tools.pass_lists import parse_passes
 

@@ -8,10 +8,10 @@ from fuser_mlir.analysis.fusion import Fusion
 from fuser_mlir.analysis.verification import verify_module
 from fuser_mlir.dialects.program import main_function
 from fuser_mlir.dialects.text import parse_module
-from fuser_mlir.domain.axes import Base, Merge, split
-from fuser_mlir.domain.canonical import canonical
+from fuser_mlir.domain.axes.canonical import canonical
+from fuser_mlir.domain.axes.iter_domain import Base, Merge, split
 from fuser_mlir.domain.memo import by_identity
-from fuser_mlir.domain.symbolic import symbol
+from fuser_mlir.domain.symbolic.expr import symbol
 
 TEXT = """
 func.func @f(%x: !fuser.tv<[4, 4], f32>, %n: !fuser.tv<[4, 4], i32>) -> !fuser.tv<[4, 4], f32> {

@@ -2,7 +2,6 @@
 
 from xdsl.ir import Dialect
 
-from fuser_mlir.dialects.attributes import PAYLOADS
 from fuser_mlir.dialects.fuser.attention import AttentionGradOp, AttentionOp, AttentionPartOp
 from fuser_mlir.dialects.fuser.collective import CollectiveOp
 from fuser_mlir.dialects.fuser.domain_attr import DomainAttr
@@ -39,6 +38,7 @@ from fuser_mlir.dialects.fuser.standalone import ArgsortOp, ScanOp, ScatterOp, S
 from fuser_mlir.dialects.fuser.tensor_op import TensorOp
 from fuser_mlir.dialects.fuser.types import ScalarType, TensorType, ValueType, type_of
 from fuser_mlir.dialects.fuser.values import definition, describe, domain_of, set_domain
+from fuser_mlir.dialects.syntax.attributes import PAYLOADS
 
 Fuser = Dialect(
     "fuser",

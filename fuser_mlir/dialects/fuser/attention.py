@@ -9,15 +9,15 @@ from typing import ClassVar
 
 from xdsl.irdl import irdl_op_definition, prop_def
 
-from fuser_mlir.dialects.attributes import Word
 from fuser_mlir.dialects.fuser.library import LibraryOp
 from fuser_mlir.dialects.fuser.standalone import stored_axis
 from fuser_mlir.dialects.fuser.tensor_op import Requirement, may_stretch, sized_axes
-from fuser_mlir.domain.axes import Base
-from fuser_mlir.domain.conditions import equal
-from fuser_mlir.domain.dtypes import DType
-from fuser_mlir.domain.root import RootDomain, root_axes
-from fuser_mlir.domain.symbolic import Expr, expr
+from fuser_mlir.dialects.syntax.attributes import Word
+from fuser_mlir.domain.axes.iter_domain import Base
+from fuser_mlir.domain.axes.root import RootDomain, root_axes
+from fuser_mlir.domain.symbolic.conditions import equal
+from fuser_mlir.domain.symbolic.expr import Expr, expr
+from fuser_mlir.domain.tables.dtypes import DType
 
 _AXES = {
     "query": "*LE",

@@ -5,22 +5,22 @@ from typing import Any, ClassVar
 
 from xdsl.irdl import irdl_op_definition, opt_prop_def, prop_def
 
-from fuser_mlir.dialects.attributes import Int, Ints, MeshAttr, Word
 from fuser_mlir.dialects.fuser.standalone import StandaloneOp
 from fuser_mlir.dialects.fuser.tensor_op import Requirement
-from fuser_mlir.dialects.keyword_op import KeywordOp
-from fuser_mlir.domain.axes import Base
-from fuser_mlir.domain.communication import (
+from fuser_mlir.dialects.syntax.attributes import Int, Ints, MeshAttr, Word
+from fuser_mlir.dialects.syntax.keyword_op import KeywordOp
+from fuser_mlir.domain.axes.iter_domain import Base
+from fuser_mlir.domain.axes.root import RootDomain, root_axes
+from fuser_mlir.domain.axes.tensor_domain import DEVICE_TYPES
+from fuser_mlir.domain.devices.communication import (
     ACROSS_MESHES,
     REDUCING,
     WITHOUT_AXIS,
     Collective,
     Communication,
 )
-from fuser_mlir.domain.dtypes import DType
-from fuser_mlir.domain.op_table import COMBINERS
-from fuser_mlir.domain.root import RootDomain, root_axes
-from fuser_mlir.domain.tensor_domain import DEVICE_TYPES
+from fuser_mlir.domain.tables.dtypes import DType
+from fuser_mlir.domain.tables.op_table import COMBINERS
 from fuser_mlir.errors import FuserError
 
 

@@ -15,9 +15,14 @@ from typing import NamedTuple
 from xdsl.irdl import irdl_attr_definition
 from xdsl.parser import AttrParser
 
-from fuser_mlir.dialects.attributes import MeshAttr, Payload, list_text
-from fuser_mlir.dialects.expression_parser import parse_expr, parse_int, parse_list, parse_word
-from fuser_mlir.domain.axes import (
+from fuser_mlir.dialects.syntax.attributes import MeshAttr, Payload, list_text
+from fuser_mlir.dialects.syntax.expression_parser import (
+    parse_expr,
+    parse_int,
+    parse_list,
+    parse_word,
+)
+from fuser_mlir.domain.axes.iter_domain import (
     Base,
     IterDomain,
     Merge,
@@ -27,16 +32,16 @@ from fuser_mlir.domain.axes import (
     Swizzle,
     split,
 )
-from fuser_mlir.domain.mesh import Mesh
-from fuser_mlir.domain.root import RootDomain, root_axes
-from fuser_mlir.domain.symbolic import Expr, expr
-from fuser_mlir.domain.tensor_domain import (
+from fuser_mlir.domain.axes.mesh import Mesh
+from fuser_mlir.domain.axes.root import RootDomain, root_axes
+from fuser_mlir.domain.axes.tensor_domain import (
     Contiguity,
     MemoryType,
     ParallelType,
     TensorDomain,
     dense,
 )
+from fuser_mlir.domain.symbolic.expr import Expr, expr
 from fuser_mlir.errors import ScheduleError
 
 # For each transform: how many axes it reads, how many it makes, and how many numbers it may take.

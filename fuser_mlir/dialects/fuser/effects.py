@@ -8,9 +8,9 @@ from xdsl.irdl import irdl_op_definition, result_def
 
 from fuser_mlir.dialects.fuser.tensor_op import TensorOp
 from fuser_mlir.dialects.fuser.types import ScalarType, TensorType
-from fuser_mlir.dialects.keyword_op import KeywordOp
-from fuser_mlir.domain.axes import Base
-from fuser_mlir.domain.dtypes import DType
+from fuser_mlir.dialects.syntax.keyword_op import KeywordOp
+from fuser_mlir.domain.axes.iter_domain import Base
+from fuser_mlir.domain.tables.dtypes import DType
 from fuser_mlir.errors import FuserError
 
 

@@ -8,10 +8,10 @@ from xdsl.irdl import irdl_op_definition
 from fuser_mlir.dialects.fuser.standalone import StandaloneOp, stored_axis
 from fuser_mlir.dialects.fuser.tensor_op import Requirement, combine_axes
 from fuser_mlir.dialects.fuser.types import type_of
-from fuser_mlir.domain.axes import Base, IterType
-from fuser_mlir.domain.conditions import equal
-from fuser_mlir.domain.dtypes import Category
-from fuser_mlir.domain.root import RootDomain, root_axes
+from fuser_mlir.domain.axes.iter_domain import Base, IterType
+from fuser_mlir.domain.axes.root import RootDomain, root_axes
+from fuser_mlir.domain.symbolic.conditions import equal
+from fuser_mlir.domain.tables.dtypes import Category
 
 
 class LibraryOp(StandaloneOp):

@@ -6,7 +6,6 @@ from typing import ClassVar
 from xdsl.dialects.builtin import UnitAttr
 from xdsl.irdl import irdl_op_definition, opt_prop_def, prop_def
 
-from fuser_mlir.dialects.attributes import Indices, Int, Ints, Site
 from fuser_mlir.dialects.fuser.tensor_op import (
     Requirement,
     TensorOp,
@@ -14,11 +13,12 @@ from fuser_mlir.dialects.fuser.tensor_op import (
     sized_axis,
 )
 from fuser_mlir.dialects.fuser.types import type_of
-from fuser_mlir.domain.axes import Base, IterType, broadcast_axis, resize
-from fuser_mlir.domain.conditions import at_most, equal
-from fuser_mlir.domain.dtypes import Category
-from fuser_mlir.domain.root import RootDomain, reshape_root, root_axes
-from fuser_mlir.domain.symbolic import Expr, product, total
+from fuser_mlir.dialects.syntax.attributes import Indices, Int, Ints, Site
+from fuser_mlir.domain.axes.iter_domain import Base, IterType, broadcast_axis, resize
+from fuser_mlir.domain.axes.root import RootDomain, reshape_root, root_axes
+from fuser_mlir.domain.symbolic.conditions import at_most, equal
+from fuser_mlir.domain.symbolic.expr import Expr, product, total
+from fuser_mlir.domain.tables.dtypes import Category
 
 
 class ViewOp(TensorOp):

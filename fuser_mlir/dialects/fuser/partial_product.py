@@ -5,11 +5,11 @@ from typing import ClassVar
 
 from xdsl.irdl import irdl_op_definition, prop_def
 
-from fuser_mlir.dialects.attributes import Ints, Word
 from fuser_mlir.dialects.fuser.library import LinearOp, MatmulOp
 from fuser_mlir.dialects.fuser.tensor_op import Requirement, TensorOp
-from fuser_mlir.domain.axes import Base, split
-from fuser_mlir.domain.root import RootDomain, root_axes
+from fuser_mlir.dialects.syntax.attributes import Ints, Word
+from fuser_mlir.domain.axes.iter_domain import Base, split
+from fuser_mlir.domain.axes.root import RootDomain, root_axes
 
 PRODUCTS = {"matmul": MatmulOp, "linear": LinearOp}
 

@@ -6,13 +6,13 @@ from typing import ClassVar
 from xdsl.dialects.builtin import UnitAttr
 from xdsl.irdl import irdl_op_definition, opt_prop_def, prop_def
 
-from fuser_mlir.dialects.attributes import Index, Literal, Word
 from fuser_mlir.dialects.fuser.tensor_op import Requirement, TensorOp, combine_axes, sized_axes
 from fuser_mlir.dialects.fuser.types import type_of
-from fuser_mlir.domain.axes import Base
-from fuser_mlir.domain.conditions import at_most
-from fuser_mlir.domain.dtypes import Category, DType
-from fuser_mlir.domain.op_table import ELEMENTWISE, Elementwise
+from fuser_mlir.dialects.syntax.attributes import Index, Literal, Word
+from fuser_mlir.domain.axes.iter_domain import Base
+from fuser_mlir.domain.symbolic.conditions import at_most
+from fuser_mlir.domain.tables.dtypes import Category, DType
+from fuser_mlir.domain.tables.op_table import ELEMENTWISE, Elementwise
 
 
 class ElementwiseOp(TensorOp):

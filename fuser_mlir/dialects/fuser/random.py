@@ -4,10 +4,10 @@ from typing import ClassVar
 
 from xdsl.irdl import irdl_op_definition, prop_def
 
-from fuser_mlir.dialects.attributes import Int
 from fuser_mlir.dialects.fuser.pointwise import FactoryOp
 from fuser_mlir.dialects.fuser.types import type_of
-from fuser_mlir.domain.dtypes import DType
+from fuser_mlir.dialects.syntax.attributes import Int
+from fuser_mlir.domain.tables.dtypes import DType
 
 MAX_WORDS = 4
 

@@ -6,15 +6,15 @@ from typing import ClassVar
 from xdsl.dialects.builtin import UnitAttr
 from xdsl.irdl import irdl_op_definition, opt_prop_def, prop_def
 
-from fuser_mlir.dialects.attributes import Word
 from fuser_mlir.dialects.fuser.domain_attr import decode
 from fuser_mlir.dialects.fuser.partial_product import PartialProductOp
 from fuser_mlir.dialects.fuser.pointwise import CopyOp
 from fuser_mlir.dialects.fuser.tensor_op import TensorOp
 from fuser_mlir.dialects.fuser.types import type_of
-from fuser_mlir.domain.axes import Base, IterType
-from fuser_mlir.domain.op_table import COMBINERS
-from fuser_mlir.domain.root import RootDomain
+from fuser_mlir.dialects.syntax.attributes import Word
+from fuser_mlir.domain.axes.iter_domain import Base, IterType
+from fuser_mlir.domain.axes.root import RootDomain
+from fuser_mlir.domain.tables.op_table import COMBINERS
 
 
 @irdl_op_definition

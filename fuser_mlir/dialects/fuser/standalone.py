@@ -6,14 +6,14 @@ from typing import ClassVar
 from xdsl.dialects.builtin import UnitAttr
 from xdsl.irdl import irdl_op_definition, opt_prop_def, prop_def
 
-from fuser_mlir.dialects.attributes import Int, Site, Word
 from fuser_mlir.dialects.fuser.tensor_op import Requirement, TensorOp, sized_axis
-from fuser_mlir.domain.axes import Base
-from fuser_mlir.domain.conditions import at_most
-from fuser_mlir.domain.dtypes import Category, DType
-from fuser_mlir.domain.op_table import COMBINERS
-from fuser_mlir.domain.root import RootDomain, root_axes
-from fuser_mlir.domain.symbolic import Expr
+from fuser_mlir.dialects.syntax.attributes import Int, Site, Word
+from fuser_mlir.domain.axes.iter_domain import Base
+from fuser_mlir.domain.axes.root import RootDomain, root_axes
+from fuser_mlir.domain.symbolic.conditions import at_most
+from fuser_mlir.domain.symbolic.expr import Expr
+from fuser_mlir.domain.tables.dtypes import Category, DType
+from fuser_mlir.domain.tables.op_table import COMBINERS
 
 SCAN_COMBINERS = ("add", "mul", "max", "min")
 SCATTER_COMBINERS = ("add", "max")

@@ -13,12 +13,12 @@ from xdsl.traits import Pure
 
 from fuser_mlir.dialects.fuser.domain_attr import DomainAttr
 from fuser_mlir.dialects.fuser.types import Axes, TensorType, ValueType, type_of
-from fuser_mlir.dialects.keyword_op import KeywordOp
-from fuser_mlir.domain.axes import Base, IterType, broadcast_axis, combined_type
-from fuser_mlir.domain.conditions import Condition, equal
-from fuser_mlir.domain.dtypes import DType
-from fuser_mlir.domain.root import RootDomain, root_axes
-from fuser_mlir.domain.symbolic import Expr, maximum
+from fuser_mlir.dialects.syntax.keyword_op import KeywordOp
+from fuser_mlir.domain.axes.iter_domain import Base, IterType, broadcast_axis, combined_type
+from fuser_mlir.domain.axes.root import RootDomain, root_axes
+from fuser_mlir.domain.symbolic.conditions import Condition, equal
+from fuser_mlir.domain.symbolic.expr import Expr, maximum
+from fuser_mlir.domain.tables.dtypes import DType
 from fuser_mlir.errors import FuserError
 
 

@@ -11,13 +11,13 @@ from xdsl.ir import Attribute, SSAValue, TypeAttribute
 from xdsl.irdl import irdl_attr_definition
 from xdsl.parser import AttrParser
 
-from fuser_mlir.dialects.attributes import Payload, list_text
-from fuser_mlir.dialects.expression_parser import parse_expr, parse_list, parse_word
-from fuser_mlir.domain.axes import Base, IterType, broadcast_axis
-from fuser_mlir.domain.dtypes import DTYPE_BY_SPELLING, DType
+from fuser_mlir.dialects.syntax.attributes import Payload, list_text
+from fuser_mlir.dialects.syntax.expression_parser import parse_expr, parse_list, parse_word
+from fuser_mlir.domain.axes.iter_domain import Base, IterType, broadcast_axis
 from fuser_mlir.domain.limits import MAX_RANK
 from fuser_mlir.domain.memo import by_identity
-from fuser_mlir.domain.symbolic import Expr
+from fuser_mlir.domain.symbolic.expr import Expr
+from fuser_mlir.domain.tables.dtypes import DTYPE_BY_SPELLING, DType
 from fuser_mlir.errors import FuserError
 
 Axes = tuple[Base, ...]

@@ -7,7 +7,7 @@ from xdsl.ir import BlockArgument, Operation, OpResult, SSAValue
 from fuser_mlir.dialects.fuser.domain_attr import DomainAttr, decode, encode
 from fuser_mlir.dialects.fuser.tensor_op import TensorOp
 from fuser_mlir.dialects.fuser.types import type_of
-from fuser_mlir.domain.tensor_domain import TensorDomain
+from fuser_mlir.domain.axes.tensor_domain import TensorDomain
 from fuser_mlir.errors import FuserError
 
 DOMAIN = "fuser.domain"

@@ -10,15 +10,15 @@ from xdsl.ir import SSAValue
 from fuser_mlir.analysis.fusion import Fusion
 from fuser_mlir.analysis.labels import label
 from fuser_mlir.dialects.fuser import ScalarType, definition, describe, domain_of
-from fuser_mlir.domain.axes import IterDomain, Resize, Split, bases
-from fuser_mlir.domain.symbolic import Expr
-from fuser_mlir.domain.tensor_domain import (
+from fuser_mlir.domain.axes.iter_domain import IterDomain, Resize, Split, bases
+from fuser_mlir.domain.axes.tensor_domain import (
     GRID_TYPES,
     LAUNCH_TYPES,
     MemoryType,
     ParallelType,
     TensorDomain,
 )
+from fuser_mlir.domain.symbolic.expr import Expr
 from fuser_mlir.explanation.page.markup import Content, Markup, joined, tag
 from fuser_mlir.explanation.page.tree_layout import lay_out
 

@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Sequence
 from statistics import fmean
 
-from fuser_mlir.domain.axes import IterDomain, Split, bases, history
+from fuser_mlir.domain.axes.iter_domain import IterDomain, Split, bases, history
 
 Course = dict[int, float]
 """For each row from that which makes an axis to that which consumes it, its column."""

@@ -14,7 +14,7 @@ from fuser_mlir.analysis.fingerprint import fingerprint
 from fuser_mlir.analysis.verification import verify_source
 from fuser_mlir.dialects.text import parse_module, print_module
 from fuser_mlir.errors import FuserError
-from fuser_mlir.runtime.plan_cache import forget_plans
+from fuser_mlir.runtime.plans.plan_cache import forget_plans
 
 _MAX_FUSIONS = 16384
 

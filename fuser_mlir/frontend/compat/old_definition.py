@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any
 
-from fuser_mlir.domain.dtypes import Number
+from fuser_mlir.domain.tables.dtypes import Number
 from fuser_mlir.frontend.data_type import DataType
 from fuser_mlir.frontend.descriptors import Flags, compute_tensor_descriptor
 from fuser_mlir.frontend.executor_cache import FusionExecutorCache

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import Any
 
-from fuser_mlir.domain.symbolic import product
+from fuser_mlir.domain.symbolic.expr import product
 from fuser_mlir.errors import FuserError
 from fuser_mlir.frontend.ops.composites import addcmul
 from fuser_mlir.frontend.ops.elementwise import add, cast, mul, neg, rsqrt, sub, truediv

@@ -3,8 +3,8 @@
 import math
 from typing import Any
 
-from fuser_mlir.domain.dtypes import Category
-from fuser_mlir.domain.op_table import Promotion
+from fuser_mlir.domain.tables.dtypes import Category
+from fuser_mlir.domain.tables.op_table import Promotion
 from fuser_mlir.errors import FuserError
 from fuser_mlir.frontend.data_type import DataType, category
 from fuser_mlir.frontend.ops import elementwise as e

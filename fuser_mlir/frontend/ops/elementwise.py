@@ -11,9 +11,9 @@ import ml_dtypes
 from xdsl.ir import SSAValue
 
 from fuser_mlir.dialects.fuser import ELEMENTWISE_OPS, BroadcastOp, CopyOp, SegmentSetOp, type_of
-from fuser_mlir.domain.conversion import convert_number
-from fuser_mlir.domain.dtypes import Category, DType
-from fuser_mlir.domain.op_table import ELEMENTWISE, Promotion
+from fuser_mlir.domain.tables.conversion import convert_number
+from fuser_mlir.domain.tables.dtypes import Category, DType
+from fuser_mlir.domain.tables.op_table import ELEMENTWISE, Promotion
 from fuser_mlir.errors import FuserError
 from fuser_mlir.frontend.data_type import DATA_TYPE_OF, DataType, category, storage
 from fuser_mlir.frontend.promotion import common_type, computation_type, is_number, widened

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from fuser_mlir.dialects.fuser import FullOp, IotaOp
 from fuser_mlir.dialects.fuser.tensor_op import sized_axes
-from fuser_mlir.domain.dtypes import Category
+from fuser_mlir.domain.tables.dtypes import Category
 from fuser_mlir.errors import FuserError
 from fuser_mlir.frontend.compat.keywords import formerly
 from fuser_mlir.frontend.data_type import DataType, category, storage

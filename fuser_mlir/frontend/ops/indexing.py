@@ -1,7 +1,7 @@
 """Ops that read or write a tensor at the positions in another, or keep a part of it."""
 
 from fuser_mlir.dialects.fuser import GatherOp, ScatterOp
-from fuser_mlir.domain.symbolic import maximum, minimum
+from fuser_mlir.domain.symbolic.expr import maximum, minimum
 from fuser_mlir.errors import FuserError, IndexSite
 from fuser_mlir.frontend.compat.keywords import formerly
 from fuser_mlir.frontend.data_type import DataType

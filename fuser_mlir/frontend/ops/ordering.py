@@ -5,7 +5,7 @@ from typing import Any
 
 from fuser_mlir.dialects.fuser import ArgsortOp, ScanOp
 from fuser_mlir.dialects.fuser.tensor_op import sized_axes
-from fuser_mlir.domain.symbolic import Expr
+from fuser_mlir.domain.symbolic.expr import Expr
 from fuser_mlir.frontend.ops.elementwise import add, cast, fitted, maximum, minimum, mul
 from fuser_mlir.frontend.ops.indexing import take_along_axis
 from fuser_mlir.frontend.ops.shapes import broadcast, reshape, squeeze

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from fuser_mlir.dialects.fuser import RandomBitsOp
 from fuser_mlir.dialects.fuser.tensor_op import sized_axes
-from fuser_mlir.domain.dtypes import Category
+from fuser_mlir.domain.tables.dtypes import Category
 from fuser_mlir.errors import FuserError
 from fuser_mlir.frontend.data_type import DataType, category
 from fuser_mlir.frontend.ops.elementwise import (

@@ -4,10 +4,10 @@ from collections.abc import Sequence
 from typing import Any
 
 from fuser_mlir.dialects.fuser import ReduceOp, type_of
-from fuser_mlir.domain.axes import Base, IterType
-from fuser_mlir.domain.dtypes import Category
-from fuser_mlir.domain.op_table import COMBINERS
-from fuser_mlir.domain.symbolic import Expr, maximum, product
+from fuser_mlir.domain.axes.iter_domain import Base, IterType
+from fuser_mlir.domain.symbolic.expr import Expr, maximum, product
+from fuser_mlir.domain.tables.dtypes import Category
+from fuser_mlir.domain.tables.op_table import COMBINERS
 from fuser_mlir.errors import FuserError
 from fuser_mlir.frontend.compat.keywords import formerly
 from fuser_mlir.frontend.data_type import DataType, category

@@ -6,7 +6,7 @@ from typing import Any
 from fuser_mlir.dialects import fuser
 from fuser_mlir.dialects.fuser import TensorOp, domain_of, set_domain, type_of
 from fuser_mlir.dialects.fuser.tensor_op import sized_axes
-from fuser_mlir.domain.symbolic import ZERO, Expr, maximum, minimum, product
+from fuser_mlir.domain.symbolic.expr import ZERO, Expr, maximum, minimum, product
 from fuser_mlir.errors import FuserError
 from fuser_mlir.frontend.compat.keywords import drops_original_shape, formerly
 from fuser_mlir.frontend.data_type import DataType, storage

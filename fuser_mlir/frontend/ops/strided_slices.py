@@ -4,7 +4,7 @@ from xdsl.ir import SSAValue
 
 from fuser_mlir.dialects import fuser
 from fuser_mlir.dialects.fuser.tensor_op import sized_axes
-from fuser_mlir.domain.symbolic import ONE, ZERO, Expr, ceildiv
+from fuser_mlir.domain.symbolic.expr import ONE, ZERO, Expr, ceildiv
 from fuser_mlir.errors import FuserError
 from fuser_mlir.frontend.recording import current
 from fuser_mlir.frontend.values import TensorView, as_val, emit, ir_value, shape_of

@@ -13,8 +13,8 @@ from fuser_mlir.dialects.fuser import SegmentSetOp, domain_of, set_domain
 from fuser_mlir.dialects.inspection import ops_within
 from fuser_mlir.dialects.program import SCHEDULER, main_function, scheduler_of
 from fuser_mlir.dialects.sched import SchedOp
-from fuser_mlir.domain.sharding import sharding_of, with_sharding, without_sharding
-from fuser_mlir.domain.tensor_domain import LAUNCH_TYPES, TensorDomain
+from fuser_mlir.domain.axes.tensor_domain import LAUNCH_TYPES, TensorDomain
+from fuser_mlir.domain.devices.sharding import sharding_of, with_sharding, without_sharding
 from fuser_mlir.pipeline import run_passes
 from fuser_mlir.rewrites.apply_schedule import ApplySchedulePass
 

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from enum import Enum
 from typing import TypeVar
 
-from fuser_mlir.domain import tensor_domain
+from fuser_mlir.domain.axes import tensor_domain
 from fuser_mlir.errors import ScheduleError
 
 E = TypeVar("E", bound=Enum)

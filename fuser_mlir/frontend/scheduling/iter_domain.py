@@ -9,7 +9,7 @@ from xdsl.ir import SSAValue
 from fuser_mlir.analysis.axis_graphs import TensorAxis, shown_root
 from fuser_mlir.dialects.fuser import domain_of
 from fuser_mlir.dialects.locations import schedule_error
-from fuser_mlir.domain import axes
+from fuser_mlir.domain.axes import iter_domain as axes
 from fuser_mlir.frontend.recording import reports_errors
 from fuser_mlir.frontend.scheduling import enums
 from fuser_mlir.frontend.scheduling.handles import Expr

@@ -8,10 +8,10 @@ from typing import TYPE_CHECKING, Any
 from xdsl.dialects.builtin import ModuleOp
 
 from fuser_mlir.analysis.fusion import Fusion
-from fuser_mlir.dialects.attributes import Word
 from fuser_mlir.dialects.fuser import SegmentSetOp, domain_of
 from fuser_mlir.dialects.locations import schedule_error
 from fuser_mlir.dialects.program import SCHEDULER, USER, consult_sizes, main_function, scheduler_of
+from fuser_mlir.dialects.syntax.attributes import Word
 from fuser_mlir.errors import FuserError, ScheduleError
 from fuser_mlir.frontend.executor_cache import flattened
 from fuser_mlir.frontend.scheduling.handles import Handles
@@ -23,11 +23,11 @@ from fuser_mlir.frontend.scheduling.parameters import (
 )
 from fuser_mlir.pipeline import flatten, run_passes
 from fuser_mlir.runtime.executor import Executor
-from fuser_mlir.runtime.sharded_executor import executor_for
-from fuser_mlir.scheduling.device import Device
-from fuser_mlir.scheduling.extraction import SegmentPass
-from fuser_mlir.scheduling.registry import SCHEDULERS, apply_scheduler
-from fuser_mlir.scheduling.scheduler import Candidate, Refusal, Scheduler
+from fuser_mlir.runtime.sharded.executor import executor_for
+from fuser_mlir.scheduling.common.scheduler import Candidate, Refusal, Scheduler
+from fuser_mlir.scheduling.schedulers.registry import SCHEDULERS, apply_scheduler
+from fuser_mlir.scheduling.segmentation.extraction import SegmentPass
+from fuser_mlir.target.device import Device
 
 if TYPE_CHECKING:
     from fuser_mlir.frontend import fusion as public

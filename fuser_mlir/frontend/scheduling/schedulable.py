@@ -13,8 +13,8 @@ from xdsl.ir import SSAValue
 from fuser_mlir.analysis.axis_graphs import shown_root
 from fuser_mlir.dialects.fuser import definition, domain_of, set_domain
 from fuser_mlir.dialects.locations import blame, schedule_error, set_location
-from fuser_mlir.domain import axes
-from fuser_mlir.domain.tensor_domain import dense
+from fuser_mlir.domain.axes import iter_domain as axes
+from fuser_mlir.domain.axes.tensor_domain import dense
 from fuser_mlir.frontend.meshes import DeviceMesh
 from fuser_mlir.frontend.recording import current, reports_errors, user_location
 from fuser_mlir.frontend.scheduling import enums

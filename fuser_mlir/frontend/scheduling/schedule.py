@@ -27,7 +27,7 @@ from fuser_mlir.frontend.scheduling.parameters import (
 )
 from fuser_mlir.frontend.values import Size, TensorView, as_tensor
 from fuser_mlir.rewrites import schedule as primitives
-from fuser_mlir.scheduling.scheduler import Refusal
+from fuser_mlir.scheduling.common.scheduler import Refusal
 
 if TYPE_CHECKING:
     from fuser_mlir.frontend import fusion as public

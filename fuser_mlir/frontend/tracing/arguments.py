@@ -16,7 +16,7 @@ from fuser_mlir.frontend.tracing.trees import flatten, paths, rebuild
 from fuser_mlir.frontend.tracing.walk import is_immutable
 from fuser_mlir.frontend.tracing.weak_types import floats_of
 from fuser_mlir.frontend.values import Val
-from fuser_mlir.runtime.arrays import Kind, describe_array, kind_of
+from fuser_mlir.runtime.arrays.kinds import Kind, describe_array, kind_of
 
 
 class Arguments:

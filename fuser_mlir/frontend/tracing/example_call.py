@@ -9,9 +9,9 @@ from typing import Any
 from xdsl.ir import BlockArgument, SSAValue
 
 from fuser_mlir.dialects import fuser
-from fuser_mlir.domain.conversion import convert_number
-from fuser_mlir.domain.dtypes import Number
-from fuser_mlir.domain.symbolic import Expr
+from fuser_mlir.domain.symbolic.expr import Expr
+from fuser_mlir.domain.tables.conversion import convert_number
+from fuser_mlir.domain.tables.dtypes import Number
 from fuser_mlir.frontend.scalar_arithmetic import fold
 
 

@@ -4,7 +4,7 @@ import sys
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from fuser_mlir.runtime.arrays import is_torch
+from fuser_mlir.runtime.arrays.kinds import is_torch
 
 
 def why_gradient_is_lost(value: Any) -> str | None:

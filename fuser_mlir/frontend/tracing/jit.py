@@ -21,8 +21,8 @@ from fuser_mlir.frontend.tracing.surroundings import State, Surroundings
 from fuser_mlir.frontend.tracing.trace import Trace
 from fuser_mlir.frontend.tracing.trees import flatten
 from fuser_mlir.frontend.tracing.walk import is_immutable
-from fuser_mlir.runtime.arrays import kind_of
-from fuser_mlir.runtime.call_key import Matcher
+from fuser_mlir.runtime.arrays.kinds import kind_of
+from fuser_mlir.runtime.calls.call_key import Matcher
 
 _MAX_FORMS, _MAX_TRACES_OF_A_FORM, _MAX_SHORTCUTS = 256, 64, 8
 

@@ -10,7 +10,7 @@ from fuser_mlir.frontend.data_type import DataType, library_type_name
 from fuser_mlir.frontend.tracing.code_names import Names, names_read_by
 from fuser_mlir.frontend.tracing.native_code import has_hidden_state, is_pure, is_random_module
 from fuser_mlir.frontend.tracing.walk import IMPLICIT_NAMES, Walk
-from fuser_mlir.runtime.arrays import Kind, kind_of
+from fuser_mlir.runtime.arrays.kinds import Kind, kind_of
 
 _ARRAY_FORM = ("shape", "ndim", "dtype")
 

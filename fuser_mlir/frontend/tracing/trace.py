@@ -20,8 +20,8 @@ from fuser_mlir.frontend.tracing.trees import flatten, rebuild
 from fuser_mlir.frontend.tracing.walk import is_immutable
 from fuser_mlir.frontend.tracing.weak_types import WeakTypes
 from fuser_mlir.frontend.values import PYTHON_TYPES, TensorView, Val, shape_of
-from fuser_mlir.runtime.arrays import Kind, kind_of
-from fuser_mlir.runtime.overwriting import with_scalars_stored
+from fuser_mlir.runtime.arrays.kinds import Kind, kind_of
+from fuser_mlir.runtime.calls.overwriting import with_scalars_stored
 
 
 class _ArrayRules:

@@ -35,7 +35,7 @@ from fuser_mlir.frontend.tracing.native_code import (
     has_hidden_state,
     is_type_constant,
 )
-from fuser_mlir.runtime.arrays import Kind, kind_of
+from fuser_mlir.runtime.arrays.kinds import Kind, kind_of
 
 _LIBRARIES = sys.stdlib_module_names | {"fuser_mlir", "numpy", "ml_dtypes", "torch", "cupy", "jax"}
 _PLAIN = frozenset({type(None), bool, int, str, bytes, range, type(...), CodeType})

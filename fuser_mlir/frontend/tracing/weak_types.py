@@ -13,13 +13,13 @@ from enum import Enum, auto
 from functools import partial
 from typing import Any
 
-from fuser_mlir.domain.dtypes import Category
+from fuser_mlir.domain.tables.dtypes import Category
 from fuser_mlir.frontend import ops
 from fuser_mlir.frontend.data_type import DataType, category
 from fuser_mlir.frontend.recording import BuilderCall
 from fuser_mlir.frontend.tracing.trees import flatten, rebuild
 from fuser_mlir.frontend.values import TensorView, Val
-from fuser_mlir.runtime.arrays import Kind
+from fuser_mlir.runtime.arrays.kinds import Kind
 
 _NARROWED = {DataType.Double: DataType.Float, DataType.ComplexDouble: DataType.ComplexFloat}
 _NEED_ONE_TYPE = frozenset({"cat", "linear", "matmul", "scatter", "sdpfa_fwd"})

@@ -12,11 +12,11 @@ from fuser_mlir.analysis.fusion import Fusion
 from fuser_mlir.dialects.fuser import ReshapeOp, TensorOp, domain_of, type_of
 from fuser_mlir.dialects.locations import blame, schedule_error
 from fuser_mlir.dialects.program import consult_sizes, main_function, scheduler_of
-from fuser_mlir.domain.axes import Base, IterType, broadcast_axis
-from fuser_mlir.domain.conditions import at_most, equal
-from fuser_mlir.domain.sizes import Sizes
-from fuser_mlir.domain.symbolic import ONE, ZERO
-from fuser_mlir.domain.verify import size_rules
+from fuser_mlir.domain.axes.iter_domain import Base, IterType, broadcast_axis
+from fuser_mlir.domain.axes.verify import size_rules
+from fuser_mlir.domain.symbolic.conditions import at_most, equal
+from fuser_mlir.domain.symbolic.expr import ONE, ZERO
+from fuser_mlir.domain.symbolic.sizes import Sizes
 from fuser_mlir.rewrites.concretize.extents import line_up_reshape, resolve_clamps
 from fuser_mlir.rewrites.concretize.trivial_ops import simplify_trivial_ops
 from fuser_mlir.rewrites.retyping import replace_axes, substitute_sizes

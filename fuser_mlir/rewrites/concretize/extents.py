@@ -7,10 +7,10 @@ from xdsl.dialects.func import FuncOp
 
 from fuser_mlir.analysis.fusion import Fusion
 from fuser_mlir.dialects.fuser import NameSizeOp, ReshapeOp, SizeOp, type_of
-from fuser_mlir.domain.conditions import at_most, equal
 from fuser_mlir.domain.limits import LONG_SIZE
-from fuser_mlir.domain.sizes import Sizes
-from fuser_mlir.domain.symbolic import ONE, OPERATIONS, Atom, Expr, of_atom, product, symbol
+from fuser_mlir.domain.symbolic.conditions import at_most, equal
+from fuser_mlir.domain.symbolic.expr import ONE, OPERATIONS, Atom, Expr, of_atom, product, symbol
+from fuser_mlir.domain.symbolic.sizes import Sizes
 from fuser_mlir.rewrites.retyping import map_sizes, substitute_sizes
 
 _MAX_EXPANDED = 4 * LONG_SIZE

@@ -20,8 +20,8 @@ from fuser_mlir.dialects.fuser import (
     TensorOp,
     type_of,
 )
-from fuser_mlir.domain.axes import Base
-from fuser_mlir.domain.symbolic import Expr, product, total
+from fuser_mlir.domain.axes.iter_domain import Base
+from fuser_mlir.domain.symbolic.expr import Expr, product, total
 from fuser_mlir.rewrites.patterns import Rewrite, RulesPass
 
 Step = tuple[TensorOp, list[Base]]

@@ -28,10 +28,10 @@ from fuser_mlir.dialects.fuser import (
 )
 from fuser_mlir.dialects.locations import blame
 from fuser_mlir.dialects.program import consult_sizes, main_function
-from fuser_mlir.domain.axes import Base, broadcast_axis
-from fuser_mlir.domain.conditions import less
-from fuser_mlir.domain.dtypes import DType
-from fuser_mlir.domain.symbolic import ZERO
+from fuser_mlir.domain.axes.iter_domain import Base, broadcast_axis
+from fuser_mlir.domain.symbolic.conditions import less
+from fuser_mlir.domain.symbolic.expr import ZERO
+from fuser_mlir.domain.tables.dtypes import DType
 from fuser_mlir.rewrites.patterns import Rewrite, RulesPass
 
 

@@ -12,8 +12,8 @@ from dataclasses import dataclass
 from xdsl.ir import SSAValue
 
 from fuser_mlir.dialects.fuser import CastOp, CopyOp, ReshapeOp, SqueezeOp, TensorOp, domain_of
-from fuser_mlir.domain.dtypes import Category, DType
-from fuser_mlir.domain.value_sets import holds_all
+from fuser_mlir.domain.tables.dtypes import Category, DType
+from fuser_mlir.domain.tables.value_sets import holds_all
 from fuser_mlir.rewrites.patterns import Rewrite, RulesPass, is_private
 
 

@@ -20,7 +20,7 @@ from fuser_mlir.dialects.fuser import (
     TensorOp,
     type_of,
 )
-from fuser_mlir.domain.dtypes import DType
+from fuser_mlir.domain.tables.dtypes import DType
 from fuser_mlir.rewrites.patterns import Rewrite, RulesPass, constant_of, elementwise
 
 

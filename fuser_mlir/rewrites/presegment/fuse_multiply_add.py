@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from xdsl.ir import SSAValue
 
 from fuser_mlir.dialects.fuser import ElementwiseOp, TensorOp
-from fuser_mlir.domain.dtypes import DType
+from fuser_mlir.domain.tables.dtypes import DType
 from fuser_mlir.rewrites.patterns import Rewrite, RulesPass, elementwise
 
 

@@ -11,9 +11,9 @@ from xdsl.passes import ModulePass
 
 from fuser_mlir.dialects.fuser import domain_of, set_domain
 from fuser_mlir.dialects.program import consult_sizes, main_function, scheduler_of
-from fuser_mlir.domain.axes import Base
-from fuser_mlir.domain.conditions import at_most
-from fuser_mlir.domain.sizes import Sizes, stride_symbol
+from fuser_mlir.domain.axes.iter_domain import Base
+from fuser_mlir.domain.symbolic.conditions import at_most
+from fuser_mlir.domain.symbolic.sizes import Sizes, stride_symbol
 
 
 def sort_by_stride(argument: BlockArgument, sizes: Sizes) -> None:

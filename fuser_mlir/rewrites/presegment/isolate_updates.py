@@ -17,7 +17,7 @@ from fuser_mlir.analysis.fusion import Fusion
 from fuser_mlir.analysis.updates import sources
 from fuser_mlir.dialects.fuser import SegmentSetOp, UpdateOp, domain_of, set_domain
 from fuser_mlir.dialects.program import unscheduled_functions
-from fuser_mlir.domain.axes import bases
+from fuser_mlir.domain.axes.iter_domain import bases
 
 
 def isolate_updates(function: FuncOp) -> None:

@@ -9,7 +9,7 @@ from xdsl.ir import SSAValue
 
 from fuser_mlir.analysis.repeats import find_repeat
 from fuser_mlir.dialects.fuser import CastOp, ElementwiseOp, SliceOp, TensorOp, type_of
-from fuser_mlir.domain.axes import Base
+from fuser_mlir.domain.axes.iter_domain import Base
 from fuser_mlir.rewrites.patterns import Rewrite, RulesPass, has_domain
 from fuser_mlir.rewrites.presegment.repeat_to_expand import repeated
 

@@ -34,11 +34,11 @@ from fuser_mlir.dialects.fuser import (
     type_of,
 )
 from fuser_mlir.dialects.program import consult_sizes, unscheduled_functions
-from fuser_mlir.domain import layout
-from fuser_mlir.domain.axes import Base, IterType
-from fuser_mlir.domain.conditions import equal
-from fuser_mlir.domain.replay import replay_domains
-from fuser_mlir.domain.sizes import Sizes
+from fuser_mlir.domain.axes import layout
+from fuser_mlir.domain.axes.iter_domain import Base, IterType
+from fuser_mlir.domain.axes.replay import replay_domains
+from fuser_mlir.domain.symbolic.conditions import equal
+from fuser_mlir.domain.symbolic.sizes import Sizes
 from fuser_mlir.rewrites.patterns import erase_dead_ops, has_domain
 from fuser_mlir.rewrites.presegment.infer_layouts import infer_layouts
 

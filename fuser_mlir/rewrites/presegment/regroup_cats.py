@@ -13,8 +13,8 @@ from dataclasses import dataclass
 from xdsl.ir import SSAValue
 
 from fuser_mlir.dialects.fuser import CatOp, SegmentSetOp, TensorOp, type_of
-from fuser_mlir.domain.axes import Base
-from fuser_mlir.domain.symbolic import total
+from fuser_mlir.domain.axes.iter_domain import Base
+from fuser_mlir.domain.symbolic.expr import total
 from fuser_mlir.rewrites.patterns import Rewrite, RulesPass, is_private
 
 _MAX_PIECES = 64

@@ -13,8 +13,8 @@ from xdsl.ir import SSAValue
 from fuser_mlir.analysis.fusion import Fusion
 from fuser_mlir.dialects.fuser import ElementwiseOp, ReduceOp, TensorOp, type_of
 from fuser_mlir.dialects.program import unscheduled_functions
-from fuser_mlir.domain.dtypes import DType
-from fuser_mlir.domain.op_table import Trait
+from fuser_mlir.domain.tables.dtypes import DType
+from fuser_mlir.domain.tables.op_table import Trait
 from fuser_mlir.rewrites.patterns import Rewrite, RulesPass, constant_of, elementwise
 
 _APPROXIMATED = {"exp", "sigmoid", "tanh", "rsqrt", "reciprocal", "div"}

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from xdsl.ir import SSAValue
 
 from fuser_mlir.dialects.fuser import BroadcastOp, CopyOp, SqueezeOp, TensorOp, domain_of, type_of
-from fuser_mlir.domain.axes import Base
+from fuser_mlir.domain.axes.iter_domain import Base
 from fuser_mlir.rewrites.patterns import Rewrite, RulesPass, has_domain, is_output
 
 

@@ -19,9 +19,9 @@ from fuser_mlir.dialects.fuser import (
     type_of,
 )
 from fuser_mlir.dialects.locations import index_site, location_of
-from fuser_mlir.domain.axes import broadcast_axis
-from fuser_mlir.domain.dtypes import Number
-from fuser_mlir.domain.op_table import identity
+from fuser_mlir.domain.axes.iter_domain import broadcast_axis
+from fuser_mlir.domain.tables.dtypes import Number
+from fuser_mlir.domain.tables.op_table import identity
 from fuser_mlir.errors import FuserError
 from fuser_mlir.rewrites.patterns import Rewrite, RulesPass
 

@@ -17,8 +17,8 @@ from fuser_mlir.dialects.fuser import (
     TensorType,
     type_of,
 )
-from fuser_mlir.domain.axes import broadcast_axis
-from fuser_mlir.domain.symbolic import expr
+from fuser_mlir.domain.axes.iter_domain import broadcast_axis
+from fuser_mlir.domain.symbolic.expr import expr
 from fuser_mlir.rewrites.patterns import Rewrite, RulesPass
 
 

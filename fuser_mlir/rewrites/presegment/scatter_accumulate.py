@@ -19,7 +19,7 @@ from fuser_mlir.dialects.fuser import (
     TensorType,
     type_of,
 )
-from fuser_mlir.domain.dtypes import Category, DType
+from fuser_mlir.domain.tables.dtypes import Category, DType
 from fuser_mlir.rewrites.patterns import Rewrite, RulesPass, constant_of
 
 

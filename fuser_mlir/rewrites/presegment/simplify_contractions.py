@@ -14,7 +14,7 @@ from fuser_mlir.dialects.fuser import (
     TensorType,
     type_of,
 )
-from fuser_mlir.domain.dtypes import DType
+from fuser_mlir.domain.tables.dtypes import DType
 from fuser_mlir.rewrites.patterns import Rewrite, RulesPass
 
 

@@ -10,8 +10,8 @@ from xdsl.rewriter import InsertPoint, Rewriter
 from fuser_mlir.analysis.fusion import function_of
 from fuser_mlir.dialects.fuser import CopyOp, TensorOp, UpdateOp, definition, domain_of, set_domain
 from fuser_mlir.dialects.locations import schedule_error
-from fuser_mlir.domain.replay import replay_domains, replay_layout
-from fuser_mlir.domain.tensor_domain import MemoryType, TensorDomain, dense
+from fuser_mlir.domain.axes.replay import replay_domains, replay_layout
+from fuser_mlir.domain.axes.tensor_domain import MemoryType, TensorDomain, dense
 
 
 def cache_after(tensor: SSAValue, consumers: Collection[Operation] = ()) -> SSAValue:

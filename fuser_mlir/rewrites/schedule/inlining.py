@@ -11,9 +11,9 @@ from fuser_mlir.analysis.loop_nest import NestBuilder, inline_obstacle, inline_r
 from fuser_mlir.analysis.stages import Stage, find_stages
 from fuser_mlir.dialects.fuser import TensorOp, definition, domain_of, set_domain
 from fuser_mlir.dialects.locations import schedule_error
-from fuser_mlir.domain.axes import Merge, history
-from fuser_mlir.domain.symbolic import Expr
-from fuser_mlir.domain.tensor_domain import MemoryType, ParallelType
+from fuser_mlir.domain.axes.iter_domain import Merge, history
+from fuser_mlir.domain.axes.tensor_domain import MemoryType, ParallelType
+from fuser_mlir.domain.symbolic.expr import Expr
 from fuser_mlir.errors import ScheduleError
 from fuser_mlir.rewrites.schedule.propagation import find_axis, followers, prefix_length
 

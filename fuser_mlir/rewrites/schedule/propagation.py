@@ -9,10 +9,10 @@ from fuser_mlir.analysis.counterparts import Counterparts, counterparts
 from fuser_mlir.analysis.fusion import Fusion
 from fuser_mlir.dialects.fuser import definition, domain_of, set_domain
 from fuser_mlir.dialects.locations import blame, schedule_error
-from fuser_mlir.domain.axes import IterDomain, Merge, history
-from fuser_mlir.domain.canonical import canonical, essence
-from fuser_mlir.domain.replay import adopt_loop
-from fuser_mlir.domain.tensor_domain import ParallelType, TensorDomain
+from fuser_mlir.domain.axes.canonical import canonical, essence
+from fuser_mlir.domain.axes.iter_domain import IterDomain, Merge, history
+from fuser_mlir.domain.axes.replay import adopt_loop
+from fuser_mlir.domain.axes.tensor_domain import ParallelType, TensorDomain
 from fuser_mlir.errors import ScheduleError
 
 

@@ -8,7 +8,7 @@ from xdsl.rewriter import InsertPoint, Rewriter
 from fuser_mlir.analysis.fusion import function_of
 from fuser_mlir.dialects.fuser import ReduceOp, TensorType, domain_of, set_domain
 from fuser_mlir.dialects.locations import blame
-from fuser_mlir.domain.rfactor import rfactor as rfactor_domain
+from fuser_mlir.domain.axes.rfactor import rfactor as rfactor_domain
 from fuser_mlir.errors import ScheduleError
 from fuser_mlir.rewrites.retyping import retype
 

@@ -7,11 +7,11 @@ from xdsl.ir import SSAValue
 
 from fuser_mlir.dialects.fuser import definition, domain_of, set_domain
 from fuser_mlir.dialects.locations import blame
-from fuser_mlir.domain.axes import IterDomain, Split
-from fuser_mlir.domain.replay import adopt_loop
-from fuser_mlir.domain.symbolic import IntLike
-from fuser_mlir.domain.tensor_domain import MemoryType, ParallelType, TensorDomain, dense
-from fuser_mlir.domain.verify import MAX_BUFFERS, verify_cover
+from fuser_mlir.domain.axes.iter_domain import IterDomain, Split
+from fuser_mlir.domain.axes.replay import adopt_loop
+from fuser_mlir.domain.axes.tensor_domain import MemoryType, ParallelType, TensorDomain, dense
+from fuser_mlir.domain.axes.verify import MAX_BUFFERS, verify_cover
+from fuser_mlir.domain.symbolic.expr import IntLike
 from fuser_mlir.errors import ScheduleError
 
 Edit = Callable[[TensorDomain], TensorDomain]

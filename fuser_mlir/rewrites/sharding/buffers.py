@@ -15,8 +15,8 @@ from fuser_mlir.dialects.fuser import (
     set_domain,
     type_of,
 )
-from fuser_mlir.domain.axes import Base, broadcast_axis
-from fuser_mlir.domain.symbolic import ZERO
+from fuser_mlir.domain.axes.iter_domain import Base, broadcast_axis
+from fuser_mlir.domain.symbolic.expr import ZERO
 from fuser_mlir.rewrites.sharding.editing import insert_before
 
 

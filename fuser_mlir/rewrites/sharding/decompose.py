@@ -21,7 +21,6 @@ from fuser_mlir.analysis.shardings import (
     logical_sharding,
     visible_sharding,
 )
-from fuser_mlir.dialects.attributes import Literal
 from fuser_mlir.dialects.fuser import (
     ELEMENTWISE_OPS,
     BroadcastOp,
@@ -41,12 +40,13 @@ from fuser_mlir.dialects.fuser import (
 from fuser_mlir.dialects.fuser.library import ContractionOp, LinearOp
 from fuser_mlir.dialects.locations import blame, schedule_error
 from fuser_mlir.dialects.program import scheduler_of
-from fuser_mlir.domain.axes import Base, IterType
-from fuser_mlir.domain.communication import reduction_between
-from fuser_mlir.domain.dtypes import DType
-from fuser_mlir.domain.sharding import Sharding, device_axes
-from fuser_mlir.domain.sizes import Sizes
-from fuser_mlir.domain.tensor_domain import TensorDomain
+from fuser_mlir.dialects.syntax.attributes import Literal
+from fuser_mlir.domain.axes.iter_domain import Base, IterType
+from fuser_mlir.domain.axes.tensor_domain import TensorDomain
+from fuser_mlir.domain.devices.communication import reduction_between
+from fuser_mlir.domain.devices.sharding import Sharding, device_axes
+from fuser_mlir.domain.symbolic.sizes import Sizes
+from fuser_mlir.domain.tables.dtypes import DType
 from fuser_mlir.rewrites.schedule import rfactor
 from fuser_mlir.rewrites.sharding.editing import (
     ShardingPass,

@@ -13,10 +13,10 @@ from xdsl.rewriter import InsertPoint, Rewriter
 from fuser_mlir.analysis.shardings import is_multi_device, visible_sharding
 from fuser_mlir.dialects.fuser import CopyOp, TensorOp, TensorType, domain_of, set_domain, type_of
 from fuser_mlir.dialects.program import consult_sizes, main_function
-from fuser_mlir.domain.replay import replay_layout
-from fuser_mlir.domain.sharding import Sharding, with_sharding, without_sharding
-from fuser_mlir.domain.sizes import Sizes
-from fuser_mlir.domain.tensor_domain import TensorDomain
+from fuser_mlir.domain.axes.replay import replay_layout
+from fuser_mlir.domain.axes.tensor_domain import TensorDomain
+from fuser_mlir.domain.devices.sharding import Sharding, with_sharding, without_sharding
+from fuser_mlir.domain.symbolic.sizes import Sizes
 from fuser_mlir.rewrites.patterns import erase_dead_ops
 
 Op = TypeVar("Op", bound=TensorOp)

@@ -28,7 +28,6 @@ from fuser_mlir.analysis.shardings import (
     tensors,
     visible_sharding,
 )
-from fuser_mlir.dialects.attributes import Literal
 from fuser_mlir.dialects.fuser import (
     BroadcastOp,
     CollectiveOp,
@@ -47,17 +46,25 @@ from fuser_mlir.dialects.fuser import (
 from fuser_mlir.dialects.fuser.partial_product import PRODUCTS
 from fuser_mlir.dialects.locations import schedule_error
 from fuser_mlir.dialects.program import consult_sizes, main_function
-from fuser_mlir.domain.axes import Base, IterType, Split, bases, broadcast_axis, substitution
-from fuser_mlir.domain.communication import Communication
-from fuser_mlir.domain.conditions import at_most
-from fuser_mlir.domain.dtypes import DType
-from fuser_mlir.domain.layout import axis_order
-from fuser_mlir.domain.mesh import DEVICE, Mesh
-from fuser_mlir.domain.root import RootDomain, root_axes
-from fuser_mlir.domain.sharding import Sharding, local_domain, mesh_axis
-from fuser_mlir.domain.sizes import Sizes
-from fuser_mlir.domain.symbolic import ZERO, Expr, expr, symbol
-from fuser_mlir.domain.tensor_domain import ParallelType, TensorDomain
+from fuser_mlir.dialects.syntax.attributes import Literal
+from fuser_mlir.domain.axes.iter_domain import (
+    Base,
+    IterType,
+    Split,
+    bases,
+    broadcast_axis,
+    substitution,
+)
+from fuser_mlir.domain.axes.layout import axis_order
+from fuser_mlir.domain.axes.mesh import DEVICE, Mesh
+from fuser_mlir.domain.axes.root import RootDomain, root_axes
+from fuser_mlir.domain.axes.tensor_domain import ParallelType, TensorDomain
+from fuser_mlir.domain.devices.communication import Communication
+from fuser_mlir.domain.devices.sharding import Sharding, local_domain, mesh_axis
+from fuser_mlir.domain.symbolic.conditions import at_most
+from fuser_mlir.domain.symbolic.expr import ZERO, Expr, expr, symbol
+from fuser_mlir.domain.symbolic.sizes import Sizes
+from fuser_mlir.domain.tables.dtypes import DType
 from fuser_mlir.rewrites.concretize import concretize
 from fuser_mlir.rewrites.patterns import erase_dead_ops
 from fuser_mlir.rewrites.retyping import substitute_sizes

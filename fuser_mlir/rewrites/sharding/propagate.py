@@ -9,10 +9,10 @@ from fuser_mlir.analysis.fusion import Fusion
 from fuser_mlir.analysis.shardings import Division, logical_sharding, tensors
 from fuser_mlir.dialects.fuser import ScalarType, UpdateOp, definition, domain_of, type_of
 from fuser_mlir.dialects.locations import blame, schedule_error
-from fuser_mlir.domain.conditions import equal
-from fuser_mlir.domain.mesh import Mesh
-from fuser_mlir.domain.sharding import Sharding, device_axes
-from fuser_mlir.domain.sizes import Sizes
+from fuser_mlir.domain.axes.mesh import Mesh
+from fuser_mlir.domain.devices.sharding import Sharding, device_axes
+from fuser_mlir.domain.symbolic.conditions import equal
+from fuser_mlir.domain.symbolic.sizes import Sizes
 from fuser_mlir.rewrites.sharding.editing import ShardingPass, shard
 
 

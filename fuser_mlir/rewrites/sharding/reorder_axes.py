@@ -19,12 +19,12 @@ from fuser_mlir.analysis.shardings import (
     visible_sharding,
 )
 from fuser_mlir.dialects.fuser import ReshapeOp, TensorOp, TensorType, domain_of
-from fuser_mlir.domain.axes import Base
-from fuser_mlir.domain.communication import Collective
-from fuser_mlir.domain.layout import axis_order, is_dense_in
-from fuser_mlir.domain.sharding import Sharding, local_domain
-from fuser_mlir.domain.sizes import Sizes
-from fuser_mlir.domain.tensor_domain import ParallelType, TensorDomain
+from fuser_mlir.domain.axes.iter_domain import Base
+from fuser_mlir.domain.axes.layout import axis_order, is_dense_in
+from fuser_mlir.domain.axes.tensor_domain import ParallelType, TensorDomain
+from fuser_mlir.domain.devices.communication import Collective
+from fuser_mlir.domain.devices.sharding import Sharding, local_domain
+from fuser_mlir.domain.symbolic.sizes import Sizes
 from fuser_mlir.rewrites.sharding.editing import (
     ShardingPass,
     copy_after,

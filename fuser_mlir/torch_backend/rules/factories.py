@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from fuser_mlir.domain.dtypes import Category
+from fuser_mlir.domain.tables.dtypes import Category
 from fuser_mlir.frontend import ops
 from fuser_mlir.frontend.data_type import DataType, category
 from fuser_mlir.frontend.values import as_val

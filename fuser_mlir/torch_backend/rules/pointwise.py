@@ -5,7 +5,7 @@ from typing import Any
 
 import torch
 
-from fuser_mlir.domain.dtypes import Category
+from fuser_mlir.domain.tables.dtypes import Category
 from fuser_mlir.errors import FuserError
 from fuser_mlir.frontend import ops
 from fuser_mlir.frontend.data_type import DataType, category

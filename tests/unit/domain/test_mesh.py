@@ -3,11 +3,11 @@ from dataclasses import replace
 import pytest
 
 from fuser_mlir.dialects.fuser.domain_attr import decode, encode
-from fuser_mlir.domain.axes import Base, IterType
-from fuser_mlir.domain.mesh import Mesh
-from fuser_mlir.domain.replay import replay_domains
-from fuser_mlir.domain.rfactor import rfactor
-from fuser_mlir.domain.tensor_domain import TensorDomain
+from fuser_mlir.domain.axes.iter_domain import Base, IterType
+from fuser_mlir.domain.axes.mesh import Mesh
+from fuser_mlir.domain.axes.replay import replay_domains
+from fuser_mlir.domain.axes.rfactor import rfactor
+from fuser_mlir.domain.axes.tensor_domain import TensorDomain
 from fuser_mlir.errors import FuserError
 
 MESH = Mesh.of([[0, 1, 2], [3, 4, 5]])

@@ -4,11 +4,11 @@ from dataclasses import replace
 
 import pytest
 
-from fuser_mlir.domain.axes import Base, IterType, Merge, split
-from fuser_mlir.domain.layout import strides
-from fuser_mlir.domain.replay import replay_domains, replay_loop, self_replay
-from fuser_mlir.domain.tensor_domain import ParallelType, TensorDomain
-from fuser_mlir.domain.verify import verify_domain
+from fuser_mlir.domain.axes.iter_domain import Base, IterType, Merge, split
+from fuser_mlir.domain.axes.layout import strides
+from fuser_mlir.domain.axes.replay import replay_domains, replay_loop, self_replay
+from fuser_mlir.domain.axes.tensor_domain import ParallelType, TensorDomain
+from fuser_mlir.domain.axes.verify import verify_domain
 from fuser_mlir.errors import ScheduleError
 
 

@@ -9,9 +9,9 @@ import ml_dtypes
 import numpy as np
 import pytest
 
-from fuser_mlir.domain.conversion import convert
-from fuser_mlir.domain.dtypes import Category, DType
-from fuser_mlir.domain.value_sets import holds_all
+from fuser_mlir.domain.tables.conversion import convert
+from fuser_mlir.domain.tables.dtypes import Category, DType
+from fuser_mlir.domain.tables.value_sets import holds_all
 from fuser_mlir.rewrites.presegment.fold_cast_chains import can_skip
 
 

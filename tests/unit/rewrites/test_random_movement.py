@@ -13,9 +13,9 @@ from fuser_mlir import DataType, FusionDefinition, TensorView, ops
 from fuser_mlir.dialects.program import consult_sizes, main_function
 from fuser_mlir.dialects.text import parse_module, print_module
 from fuser_mlir.pipeline import ConcretizePass, PresegmentPipeline, flatten, run_passes
-from fuser_mlir.runtime.arrays import describe_input
-from fuser_mlir.runtime.reference import evaluate
-from fuser_mlir.runtime.signature import Signature
+from fuser_mlir.reference.evaluator import evaluate
+from fuser_mlir.runtime.arrays.kinds import describe_input
+from fuser_mlir.runtime.calls.signature import Signature
 
 CASES = int(os.environ.get("FUSER_MOVEMENT_CASES", "60"))
 FLOATS = {DataType.Half: np.float16, DataType.Float: np.float32, DataType.Double: np.float64}

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from fuser_mlir import DataType, FuserError, FusionDefinition
-from fuser_mlir.runtime.backend import Backend
+from fuser_mlir.runtime.backends.base import Backend
 
 MATRIX, ROW = np.arange(24, dtype=np.float32).reshape(3, 8), np.ones(3, np.float32)
 

@@ -6,8 +6,8 @@ import pytest
 from fuser_mlir import FuserError, FusionDefinition, ScheduleError
 from fuser_mlir.analysis.verification import verify_module
 from fuser_mlir.dialects.text import parse_module
-from fuser_mlir.lowering.gpu_kernel import gpu_kernels
-from fuser_mlir.runtime.simulator import GlobalBuffer, SimulationError, simulate
+from fuser_mlir.lowering.gpu.gpu_kernel import gpu_kernels
+from fuser_mlir.simulator import GlobalBuffer, SimulationError, simulate
 
 GLOBAL, SHARED, LOCAL = "memref<?xf32>", 'memref<64xf32, "shared">', 'memref<1xf32, "local">'
 KERNEL = """

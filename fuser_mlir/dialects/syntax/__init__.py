@@ -1,0 +1,1 @@
+"""The op syntax and the attributes that all the dialects share."""

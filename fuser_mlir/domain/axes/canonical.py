@@ -1,0 +1,77 @@
+"""A normal form for axes, so that different derivations of one index compare equal.
+
+A reshape and its inverse cancel, merges associate, and stacked resizes add up.
+"""
+
+from fuser_mlir.domain.axes.iter_domain import (
+    IterDomain,
+    Merge,
+    Resize,
+    RowTransform,
+    Split,
+    history,
+    merge_all,
+    phantom,
+    resize,
+    substitution,
+)
+from fuser_mlir.domain.memo import by_identity
+from fuser_mlir.domain.symbolic.expr import ONE, product
+
+
+@by_identity
+def canonical(axis: IterDomain) -> IterDomain:
+    if axis.is_broadcast:
+        return phantom(axis.extent)
+    if not axis.inputs:
+        return axis
+    inputs = [canonical(source) for source in axis.inputs]
+    match axis:
+        case Merge():
+            return _merged([*_factors(inputs[0]), *_factors(inputs[1])])
+        case Split() if axis.divides:
+            return _exact_part(inputs[0], axis)
+        case Resize() if isinstance(first := inputs[0], Resize):
+            return resize(first.source, first.left + axis.left, first.right + axis.right)
+        case RowTransform():
+            return axis.on(inputs[0], canonical(axis.row))
+    return axis.with_inputs(*inputs)
+
+
+@by_identity
+def essence(axis: IterDomain | None) -> IterDomain | None:
+    """What an axis walks over if broadcasts are left out. Permissively mapped axes share it."""
+    if axis is None or (axis := canonical(axis)).is_broadcast:
+        return None
+    broadcasts = dict.fromkeys(a for a in history([axis]) if a.is_broadcast)
+    stripped = substitution(broadcasts)(axis) if broadcasts else axis
+    return stripped if stripped is None or not broadcasts else canonical(stripped)
+
+
+def _factors(axis: IterDomain) -> list[IterDomain]:
+    return [*_factors(axis.outer), axis.inner] if isinstance(axis, Merge) else [axis]
+
+
+def _merged(factors: list[IterDomain]) -> IterDomain:
+    kept: list[IterDomain] = []
+    for factor in factors:
+        if factor.is_broadcast and factor.extent == 1:
+            continue
+        if isinstance(factor, Split) and factor.divides and kept[-1:] == [factor.parts[0]]:
+            return _merged([*kept[:-1], *_factors(factor.source), *_after(factors, factor)])
+        if kept and kept[-1].is_broadcast and factor.is_broadcast:
+            factor = phantom(kept.pop().extent * factor.extent)
+        kept.append(factor)
+    return merge_all(kept) if kept else phantom(ONE)
+
+
+def _after(factors: list[IterDomain], factor: IterDomain) -> list[IterDomain]:
+    return factors[factors.index(factor) + 1 :]
+
+
+def _exact_part(source: IterDomain, part: Split) -> IterDomain:
+    factors = _factors(source)
+    for cut in range(1, len(factors)):
+        if product(factor.extent for factor in factors[cut:]) == part.inner_extent:
+            return _merged(factors[cut:] if part.is_inner else factors[:cut])
+    return Split(source, part.inner_extent, False, part.is_inner, part.outer_extent)

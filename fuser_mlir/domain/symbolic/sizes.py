@@ -1,0 +1,129 @@
+"""The compiler's view of run-time sizes.
+
+A fusion is compiled for one example of its inputs. Passes never read the example's sizes: they ask
+questions, and each answer is recorded as a guard. The compiled program serves every input that
+passes the guards, and the simplifier may rely on them.
+"""
+
+from collections import ChainMap
+from collections.abc import Iterable, Mapping, Sequence
+from itertools import islice
+from math import gcd
+
+from fuser_mlir.domain.symbolic.conditions import Condition, at_most, equal
+from fuser_mlir.domain.symbolic.expr import Expr, expr, symbol
+from fuser_mlir.domain.symbolic.facts import Facts
+from fuser_mlir.errors import FuserError
+
+
+def stride_symbol(input_position: int, axis: int) -> Expr:
+    return symbol(f"in{input_position}.stride{axis}")
+
+
+def address_symbol(input_position: int) -> Expr:
+    return symbol(f"in{input_position}.address")
+
+
+class Sizes:
+    def __init__(
+        self,
+        example: Mapping[str, int] | None = None,
+        definitions: Mapping[str, Expr] | None = None,
+        guards: Iterable[Condition] = (),
+    ) -> None:
+        self.example = dict(example or {})
+        self.definitions = dict(definitions or {})
+        self._names = {value: name for name, value in reversed(self.definitions.items())}
+        self.guards = dict.fromkeys(guards)
+        """Only ever added to."""
+        self._facts, self._assumed = Facts(), 0
+
+    def define(self, value: Expr) -> Expr:
+        """The symbol that stands for `value`: one expression gets one symbol."""
+        if value in self._names:
+            return symbol(self._names[value])
+        name = f"size.{len(self.definitions)}"
+        self.definitions[name] = value.substitute(self.definitions)
+        self._names.setdefault(self.definitions[name], name)
+        self.guards[at_most(0, symbol(name))] = None
+        return symbol(name)
+
+    def add_to_example(self, name: str, value: Expr) -> None:
+        """For a symbol that the host computes as `value`, and that the example may lack."""
+        if self.knows(value):
+            self.example[name] = self._value(value)
+
+    def holds(self, condition: Condition, *, if_unknown: bool | None = None) -> bool:
+        """Whether the example meets the condition. `if_unknown` answers for absent sizes."""
+        if (outcome := condition.constant) is not None:
+            return outcome
+        if if_unknown is not None and not self.knows(condition.value):
+            outcome = if_unknown and condition.negated() not in self.guards
+        else:
+            outcome = Condition(expr(self._value(condition.value)), condition.relation).evaluate({})
+        self.guards[condition if outcome else condition.negated()] = None
+        return outcome
+
+    def are_equal(self, first: Expr, second: Expr) -> bool:
+        return self.holds(equal(first, second), if_unknown=False)
+
+    def require(self, condition: Condition, problem: str) -> None:
+        """Refuses an example that does not meet the condition."""
+        if not self.holds(condition, if_unknown=True):
+            left, relation, right = condition.sides()
+            if self.knows(condition.value):
+                left, right = self._value(left), self._value(right)
+            raise FuserError(f"{problem}: {left} {relation} {right} does not hold")
+
+    def fix(self, value: Expr) -> int:
+        """The exact value. Every other value compiles anew, so ask only for what shapes code."""
+        result = self._value(value)
+        self.holds(equal(value, result))
+        return result
+
+    def round_up(self, value: Expr, ladder: Sequence[int]) -> int:
+        """The lowest rung of a rising ladder that is at least `value`, else the top one."""
+        actual = self._value(value)
+        rung = next((i for i, limit in enumerate(ladder) if actual <= limit), len(ladder) - 1)
+        for limit in ladder[max(rung - 1, 0) : min(rung + 1, len(ladder) - 1)]:
+            self.holds(at_most(value, limit))
+        return ladder[rung]
+
+    def divisor(self, value: Expr, limit: int, *, if_unknown: int = 1) -> int:
+        """The largest power of two up to `limit` that divides `value`."""
+        known = self.knows(value)
+        result = gcd(self._value(value) if known else if_unknown, limit)
+        self.holds(equal(value % result, 0), if_unknown=True)
+        if known and result < limit:
+            self.holds(equal(value % (2 * result), 0))
+        return result
+
+    def knows(self, value: Expr) -> bool:
+        return not self._missing(value)
+
+    def facts(self) -> Facts:
+        new = list(islice(reversed(self.guards), len(self.guards) - self._assumed))
+        for guard in reversed(new):
+            self._facts.assume(guard)
+        self._assumed = len(self.guards)
+        return self._facts.with_same_assumptions()
+
+    def _missing(self, value: Expr) -> set[str]:
+        """The sizes behind a value that the example lacks."""
+        definitions = self.definitions
+        behind = (definitions[n].symbols if n in definitions else {n} for n in value.symbols)
+        return {name for names in behind for name in names if name not in self.example}
+
+    def _value(self, value: Expr) -> int:
+        if missing := self._missing(value):
+            name = min(missing)
+            raise FuserError(
+                f"the run-time size {name} is needed here: give an example value with the "
+                f"`sizes` pass option, as in fuser-pipeline{{sizes={name}=1024}}"
+            )
+        defined = {
+            name: self.definitions[name].evaluate(self.example)
+            for name in value.symbols
+            if name in self.definitions
+        }
+        return value.evaluate(ChainMap(defined, self.example) if defined else self.example)

@@ -1,0 +1,1 @@
+"""Element types, elementwise ops and combiners, as plain data."""

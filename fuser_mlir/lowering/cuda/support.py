@@ -1,0 +1,252 @@
+"""The few definitions that generated CUDA needs. It includes no header: NVRTC reads them slowly.
+
+A kernel gets a definition if its text, or that of a definition that it gets, has the name.
+"""
+
+import re
+
+from fuser_mlir.lowering.cuda import bulk_copies as cuda_bulk_copies
+from fuser_mlir.lowering.cuda import index_checks as cuda_index_checks
+
+LONG_FUNCTIONS = (
+    "exp2 expm1 log log2 log10 log1p sin cos tan asin acos atan sinh cosh tanh asinh acosh atanh"
+).split()
+"""In f64 these are called, not inlined: a copy for each unrolled use is slow to compile."""
+PERIODIC_FUNCTIONS = ("sin", "cos", "tan")
+"""In f32 the same goes for their long reduction of a huge angle, but not for the usual path."""
+
+_PAIRS = """\
+// 16-bit values, two to a register.
+template <class T, int N> struct alignas(N % 8 ? N % 4 ? 4 : 8 : 16) Pairs {
+  unsigned word[(N + 1) / 2];
+  __device__ T get(int i) const { return {(unsigned short)(word[i / 2] >> i % 2 * 16)}; }
+  __device__ void set(int i, T x) {
+    word[i / 2] = word[i / 2] & 0xffff0000u >> i % 2 * 16 | unsigned(x.bits) << i % 2 * 16;
+  }
+};"""
+
+_FORGET = """\
+// Adds a zero that the compiler cannot know to be one.
+template <class T, int N> __device__ void forget(Pairs<T, N>& x) {
+  unsigned bytes;
+  asm volatile("mov.u32 %0, %%dynamic_smem_size;" : "=r"(bytes));
+#pragma unroll
+  for (unsigned& word : x.word) word += bytes >> 31;
+}"""
+
+_ATOMIC_ADD = """\
+__device__ void atomic_add(int* sum, int x) { atomicAdd(sum, x); }
+__device__ void atomic_add(long long* sum, long long x) {
+  atomicAdd((unsigned long long*)sum, (unsigned long long)x);
+}"""
+
+_PHILOX = """\
+// One word of Philox4x32-10. Calls that differ only in `word` share their rounds once inlined.
+__device__ __forceinline__ int philox(long long seed, long long offset, long long block, int word) {
+  unsigned k0 = seed, k1 = seed >> 32, c0 = offset, c1 = offset >> 32, c2 = block, c3 = block >> 32;
+#pragma unroll
+  for (int i = 0; i < 10; ++i, k0 += 0x9E3779B9u, k1 += 0xBB67AE85u) {
+    unsigned long long first = 0xD2511F53ull * c0, second = 0xCD9E8D57ull * c2;
+    c0 = unsigned(second >> 32) ^ c1 ^ k0, c1 = unsigned(second);
+    c2 = unsigned(first >> 32) ^ c3 ^ k1, c3 = unsigned(first);
+  }
+  return word == 0 ? c0 : word == 1 ? c1 : word == 2 ? c2 : c3;
+}"""
+
+_GRID_BARRIER = """\
+// A cooperative launch provides a counter. A barrier's arrivals add up to 2^31: the top bit flips.
+__device__ void grid_barrier() {
+  __syncthreads();
+  if (threadIdx.x + threadIdx.y + threadIdx.z == 0) {
+    unsigned low, high;
+    asm("mov.u32 %0, %%envreg2; mov.u32 %1, %%envreg1;" : "=r"(low), "=r"(high));
+    unsigned* counter = (unsigned*)((unsigned long long)high << 32 | low) + 1;
+    unsigned others = gridDim.x * gridDim.y * gridDim.z - 1;
+    __threadfence();
+    bool is_first = blockIdx.x + blockIdx.y + blockIdx.z == 0;
+    unsigned before = atomicAdd(counter, is_first ? 0x80000000u - others : 1);
+    while (!((before ^ *(volatile unsigned*)counter) >> 31)) {}
+    __threadfence();
+  }
+  __syncthreads();
+}"""
+
+_COMPLEX = """\
+template <class T> struct Complex { T re, im; };
+template <class T> __device__ Complex<T> __shfl_xor_sync(unsigned mask, Complex<T> z, int flip) {
+  return {__shfl_xor_sync(mask, z.re, flip), __shfl_xor_sync(mask, z.im, flip)};
+}
+template <class T> __device__ Complex<T> __shfl_sync(unsigned mask, Complex<T> z, int lane) {
+  return {__shfl_sync(mask, z.re, lane), __shfl_sync(mask, z.im, lane)};
+}"""
+
+_INTEGER_POWER = """\
+template <class T> __device__ T integer_power(T base, T exponent) {
+  if (exponent < T(1) && exponent) return base == 1 || base == T(-1) ? exponent & 1 ? base : 1 : 0;
+  unsigned long long power = 1, square = base;
+  for (; exponent; exponent >>= 1, square *= square) power *= exponent & 1 ? square : 1;
+  return T(power);
+}"""
+
+_GCD = """\
+template <class T> __device__ T gcd(T a, T b) {
+  unsigned long long x = a, y = b;
+  if (a < T(1)) x = -x;
+  if (b < T(1)) y = -y;
+  while (y) { unsigned long long rest = x % y; x = y; y = rest; }
+  return T(x);
+}"""
+
+_FLOOR_DIV = """\
+template <class T> __device__ T floor_div(T a, T b) {
+  return a / b - (b > 0 ? a % b < 0 : a % b > 0);
+}"""
+
+
+def _instruction(name: str, instruction: str, arity: int = 1) -> tuple[str, str]:
+    names = "ab"[:arity]
+    parameters = ", ".join(f"float {n}" for n in names)
+    slots = ", ".join(f"%{i}" for i in range(arity + 1))
+    inputs = ", ".join(f'"f"({n})' for n in names)
+    body = f'float r; asm("{instruction} {slots};" : "=f"(r) : {inputs}); return r;'
+    return name, f"__device__ float {name}({parameters}) {{ {body} }}"
+
+
+def _extreme(name: str, comparison: str, join: str) -> tuple[str, str]:
+    """NaN wins, and -0 is less than +0. Equal doubles can differ only in the sign of a zero."""
+    return name, (
+        f"{_instruction(name, f'{name[:3]}.NaN.f32', 2)[1]}\n"
+        f"__device__ double {name}(double a, double b) {{\n"
+        f"  long long joined = __double_as_longlong(a) {join} __double_as_longlong(b);\n"
+        f"  return a == b ? __longlong_as_double(joined) : a != a || a {comparison} b ? a : b;\n}}"
+    )
+
+
+def _call(name: str, arity: int = 1) -> tuple[str, str]:
+    names = "ab"[:arity]
+    head = f"double {name}_call({', '.join(f'double {n}' for n in names)})"
+    return (
+        f"{name}_call",
+        f"__device__ __noinline__ {head} {{ return {name}({', '.join(names)}); }}",
+    )
+
+
+def _periodic(name: str) -> tuple[str, str]:
+    """The bound is the one at which CUDA's own function changes its path."""
+    return f"{name}_near", (
+        f"__device__ __noinline__ float {name}_far(float a) {{ return {name}(a); }}\n"
+        f"__device__ float {name}_near(float a) {{\n"
+        f"  return fabs(a) >= 105615.f ? {name}_far(a) : {name}(a);\n}}"
+    )
+
+
+def _narrow_float(name: str, widen: str) -> list[tuple[str, str]]:
+    scalar = (
+        f"struct {name} {{ unsigned short bits; }};\n"
+        f"__device__ float widen({name} x) {{ {widen} }}\n"
+        f"__device__ {name} to_{name}(float x) {{\n"
+        f'  {name} r; asm("cvt.rn.{name}.f32 %0, %1;" : "=h"(r.bits) : "f"(x)); return r;\n}}'
+    )
+    pairs = (
+        f"template <int N> __device__ Pairs<{name}, N> pack_{name}(Vector<float, N> x) {{\n"
+        f"  Pairs<{name}, N> r;\n"
+        "#pragma unroll\n"
+        "  for (int i = 0; i < N; i += 2)\n"
+        f'    asm("cvt.rn.{name}x2.f32 %0, %1, %2;" : "=r"(r.word[i / 2])\n'
+        '        : "f"(x.lane[i + 1]), "f"(x.lane[i]));\n'
+        "  return r;\n}"
+    )
+    return [(f"{name}|to_{name}", scalar), (f"pack_{name}", pairs)]
+
+
+def _byte_float(name: str, overflow: str = "") -> list[tuple[str, str]]:
+    """The hardware converts pairs, and saturates. `overflow` corrects the bits of the result."""
+    scalar = (
+        "#if __CUDA_ARCH__ < 890\n#error 8-bit floats need compute capability 8.9\n#endif\n"
+        f"struct {name} {{ unsigned char bits; }};\n"
+        f"__device__ float widen({name} x) {{\n"
+        "  unsigned r;\n"
+        f'  asm("cvt.rn.f16x2.{name}x2 %0, %1;" : "=r"(r) : "h"((unsigned short)x.bits));\n'
+        "  return widen(f16{(unsigned short)r});\n}\n"
+        f"__device__ {name} to_{name}(float x) {{\n"
+        "  unsigned short r;\n"
+        f'  asm("cvt.rn.satfinite.{name}x2.f32 %0, %1, %1;" : "=h"(r) : "f"(x));\n'
+        f"  return {{(unsigned char)(r{overflow})}};\n}}"
+    )
+    vector = (
+        f"template <int N> __device__ Vector<{name}, N> pack_{name}(Vector<float, N> x) {{\n"
+        f"  Vector<{name}, N> r;\n"
+        "#pragma unroll\n"
+        f"  for (int i = 0; i < N; ++i) r.lane[i] = to_{name}(x.lane[i]);\n"
+        "  return r;\n}"
+    )
+    return [(f"{name}|to_{name}", scalar), (f"pack_{name}", vector)]
+
+
+def _round_to_odd(source: str, toward_zero: str, inexact: str) -> str:
+    return (
+        f"__device__ float round_to_odd({source} x) {{\n"
+        f"  float r = {toward_zero}(x);\n"
+        f"  return __int_as_float(__float_as_int(r) | ({inexact} != x));\n}}"
+    )
+
+
+# Each definition comes after those that it uses.
+_DEFINITIONS = [
+    (
+        "Vector",
+        "template <class T, int N>\n"
+        "struct alignas(sizeof(T) * N < 16 ? sizeof(T) * N : 16) Vector { T lane[N]; };",
+    ),
+    ("Pairs", _PAIRS),
+    ("forget", _FORGET),
+    *_narrow_float("bf16", "return __uint_as_float(unsigned(x.bits) << 16);"),
+    *_narrow_float("f16", 'float r; asm("cvt.f32.f16 %0, %1;" : "=f"(r) : "h"(x.bits)); return r;'),
+    *_byte_float("e4m3"),
+    *_byte_float("e5m2", " + (fabs(x) >= 61440.f)"),  # infinity follows the largest number
+    *map(_call, LONG_FUNCTIONS),
+    *map(_periodic, PERIODIC_FUNCTIONS),
+    _call("atan2", 2),
+    _call("pow", 2),
+    ("Complex", _COMPLEX),
+    ("integer_power", _INTEGER_POWER),
+    ("gcd", _GCD),
+    (
+        "round_to_odd",
+        "\n".join(
+            [
+                _round_to_odd("double", "__double2float_rz", "double(r)"),
+                _round_to_odd("long long", "__ll2float_rz", "__float2ll_rz(r)"),
+                _round_to_odd("unsigned long long", "__ull2float_rz", "__float2ull_rz(r)"),
+                _round_to_odd("int", "__int2float_rz", "__float2int_rz(r)"),
+            ]
+        ),
+    ),
+    _instruction("ex2_approx_ftz", "ex2.approx.ftz.f32"),
+    _instruction("rcp_approx_ftz", "rcp.approx.ftz.f32"),
+    _instruction("rcp_approx", "rcp.approx.f32"),
+    _instruction("rsqrt_approx", "rsqrt.approx.f32"),
+    _instruction("div_full", "div.full.f32", 2),
+    _extreme("maximum", ">", "&"),
+    _extreme("minimum", "<", "|"),
+    ("floor_div", _FLOOR_DIV),
+    (
+        "lane_id",
+        '__device__ int lane_id() { int r; asm("mov.u32 %0, %%laneid;" : "=r"(r)); return r; }',
+    ),
+    ("atomic_add", _ATOMIC_ADD),
+    ("philox", _PHILOX),
+    ("grid_barrier", _GRID_BARRIER),
+    *cuda_bulk_copies.DEFINITIONS.items(),
+    *cuda_index_checks.DEFINITIONS.items(),
+]
+
+
+def support_code(kernels: str) -> str:
+    words = set(re.findall(r"\w+", kernels))
+    chosen: list[str] = []
+    for names, definition in reversed(_DEFINITIONS):
+        if not words.isdisjoint(names.split("|")):
+            chosen.insert(0, definition + "\n")
+            words.update(re.findall(r"\w+", definition))
+    return "".join(chosen) + "\n" * bool(chosen)

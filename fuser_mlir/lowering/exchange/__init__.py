@@ -1,0 +1,1 @@
+"""Lowers the `loop` ops that combine values across threads."""

@@ -1,0 +1,1 @@
+"""Converts kernels to the `gpu` dialect, and verifies them there."""

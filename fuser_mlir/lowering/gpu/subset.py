@@ -1,0 +1,125 @@
+"""The subset of `gpu`-stage IR that the CUDA printer and the simulator implement.
+
+A row lists an op with the types on which both give it MLIR's meaning. Unsigned ops are listed only
+where the C++ type is unsigned too, or where their spelling casts the operands.
+"""
+
+from collections import defaultdict
+from itertools import product
+
+from fuser_mlir.domain.tables.dtypes import DType
+
+SIZE_PARAMETERS = "nv.sizes"
+"""On a `gpu.func`: the symbols that its trailing `index` arguments stand for."""
+INDEX_BITS = "nv.index_bits"
+SHARED_BYTES = "nv.shared_bytes"
+RESIDENT_BLOCKS = "nv.resident_blocks"
+"""How many blocks must fit a multiprocessor, which bounds the registers."""
+UNROLL = "nv.unroll"
+
+SIGNATURES: dict[str, list[str]] = defaultdict(list)
+"""By an op's name, followed by its predicate or function if it has one: the types that it takes."""
+
+
+def _allow(op: str, variants: str, signature: str, **choices: str) -> None:
+    """Adds `op` + each variant, with each choice of words for the fields of the signature."""
+    combinations = product(*(words.split() for words in choices.values()))
+    rows = [signature.format(**dict(zip(choices, each, strict=True))) for each in combinations]
+    for variant in variants.split():
+        SIGNATURES[op + variant] += rows
+
+
+_FLOATS = "f32 f64"
+_NARROW = " ".join(str(dtype) for dtype in DType if dtype.is_reduced_float)
+_SIGNED = "i32 i64 index"
+_DATA_INTEGERS = "i32 i64 ui64"
+_INTEGERS = f"{_SIGNED} ui64"
+_ELEMENTS = " ".join(map(str, DType))
+_SCALARS = f"{_ELEMENTS} index"
+_MEMORIES = "global shared local"
+_UNARY, _BINARY, _COMPARISON = "({T}) -> ({T})", "({T}, {T}) -> ({T})", "({T}, {T}) -> (i1)"
+_CAST = "({S}) -> ({T})"
+
+_allow("arith.", "constant", "() -> ({T})", T=f"i1 {_SIGNED} {_FLOATS} {_NARROW}")
+_allow("arith.", "select", "(i1, {T}, {T}) -> ({T})", T=_SCALARS)
+
+_allow("arith.", "addi subi muli divui remui shli shrui", _BINARY, T=_INTEGERS)
+_allow("arith.", "divsi remsi floordivsi minsi maxsi shrsi", _BINARY, T=_SIGNED)
+_allow("arith.", "minui maxui", _BINARY, T="ui64")
+_allow("arith.", "andi ori xori", _BINARY, T=f"i1 {_INTEGERS}")
+_allow("math.", "absi", _UNARY, T="i32 i64")
+_allow("arith.cmpi ", "eq ne", _COMPARISON, T=f"i1 {_INTEGERS}")
+_allow("arith.cmpi ", "slt sle sgt sge", _COMPARISON, T=_SIGNED)
+_allow("arith.cmpi ", "ult ule ugt uge", _COMPARISON, T="i1 ui64")
+
+_allow("arith.", "negf", _UNARY, T=_FLOATS)
+_allow("arith.", "addf subf mulf divf maximumf minimumf", _BINARY, T=_FLOATS)
+_allow("arith.cmpf ", "oeq une olt ole ogt oge", _COMPARISON, T=_FLOATS)
+_allow("math.", "exp exp2 expm1 log log2 log10 log1p sqrt rsqrt erf", _UNARY, T=_FLOATS)
+_allow("math.", "sin cos tan asin acos atan sinh cosh tanh asinh acosh atanh", _UNARY, T=_FLOATS)
+_allow("math.", "absf ceil floor trunc roundeven", _UNARY, T=_FLOATS)
+_allow("math.", "atan2 copysign powf", _BINARY, T=_FLOATS)
+_allow("math.", "fma", "({T}, {T}, {T}) -> ({T})", T=_FLOATS)
+
+_allow("arith.", "extf", _CAST, S=_NARROW, T="f32")
+_allow("arith.", "extf", "(f32) -> (f64)")
+_allow("arith.", "truncf", "(f64) -> (f32)")
+_allow("arith.", "truncf", _CAST, S="f32", T=_NARROW)
+_allow("arith.", "truncf", "(vector<f32>) -> (vector<{T}>)", T=_NARROW)
+_allow("arith.", "extsi", _CAST, S="i32", T="i64 ui64")
+_allow("arith.", "extui", _CAST, S="i1", T=_DATA_INTEGERS)
+_allow("arith.", "trunci", _CAST, S="i64 ui64", T="i32")
+_allow("arith.", "bitcast", "(i64) -> (ui64)")
+_allow("arith.", "bitcast", "(ui64) -> (i64)")
+_allow("arith.", "index_cast", _CAST, S="index", T=_DATA_INTEGERS)
+_allow("arith.", "index_cast", _CAST, S="i32 i64", T="index")
+_allow("arith.", "sitofp", _CAST, S="i32 i64", T=_FLOATS)
+_allow("arith.", "uitofp", _CAST, S="i1 ui64", T=_FLOATS)
+_allow("arith.", "fptosi", _CAST, S=_FLOATS, T="i32 i64")
+_allow("arith.", "fptoui", _CAST, S=_FLOATS, T="ui64")
+
+for _whole in (DType.C64, DType.C128):
+    _allow("complex.", "create", f"({_whole.real}, {_whole.real}) -> ({_whole})")
+    _allow("complex.", "re im", f"({_whole}) -> ({_whole.real})")
+
+_allow("memref.", "alloca", "() -> (local<{T}>)", T=_ELEMENTS)
+_allow("memref.", "load", "({M}<{T}>, index) -> ({T})", M=_MEMORIES, T=_ELEMENTS)
+_allow("memref.", "store", "({T}, {M}<{T}>, index) -> ()", M=_MEMORIES, T=_ELEMENTS)
+_allow("vector.", "load", "({M}<{T}>, index) -> (vector<{T}>)", M=_MEMORIES, T=_ELEMENTS)
+_allow("vector.", "store", "(vector<{T}>, {M}<{T}>, index) -> ()", M=_MEMORIES, T=_ELEMENTS)
+_allow("vector.", "broadcast", "({T}) -> (vector<{T}>)", T=_ELEMENTS)
+
+_allow("scf.", "for", "(index, index, index) -> ()")
+_allow("scf.", "if", "(i1) -> ()")
+_allow("scf.", "if", "(i1) -> ({T})", T=_SCALARS)
+_allow("scf.", "if", "(i1) -> (vector<{T}>)", T=_ELEMENTS)
+_allow("scf.", "yield", "() -> ()")
+_allow("scf.", "yield", "({T}) -> ()", T=_SCALARS)
+_allow("scf.", "yield", "(vector<{T}>) -> ()", T=_ELEMENTS)
+_allow("gpu.", "thread_id block_id", "() -> (index)")
+_allow("gpu.", "barrier return", "() -> ()")
+
+_allow("nv.intrinsic ", "erfc erfinv erfcinv lgamma", _UNARY, T=_FLOATS)
+_allow("nv.intrinsic ", "fmod hypot nextafter", _BINARY, T=_FLOATS)
+_allow("nv.intrinsic ", "gcd integer_power", _BINARY, T=_DATA_INTEGERS)
+_allow("nv.intrinsic ", "ex2_approx_ftz rcp_approx_ftz rcp_approx rsqrt_approx", _UNARY, T="f32")
+_allow("nv.intrinsic ", "div_full", _BINARY, T="f32")
+_allow("nv.intrinsic ", "round_to_odd", _CAST, S=f"f64 {_DATA_INTEGERS}", T="f32")
+_allow("nv.intrinsic ", "philox", "(i64, i64, i64, i32) -> (i32)")
+
+_allow("nv.", "shuffle", _UNARY, T=_SCALARS)
+_allow("nv.", "shared", "() -> (shared<{T}>)", T=_ELEMENTS)
+_allow("nv.", "forget", "(local<{T}>) -> ()", T="f16 bf16")
+_allow("nv.", "checked_index", "({T}, index) -> (index)", T=_INTEGERS)
+_allow("nv.", "atomic_add atomic_max", "({T}, global<{T}>, {I}) -> ()", T=_DATA_INTEGERS, I=_SIGNED)
+_allow("nv.", "cluster_rank", "() -> (index)")
+_allow("nv.", "cluster_arrive cluster_wait grid_barrier proxy_fence bulk_store_wait", "() -> ()")
+_allow("nv.", "remote_store", "({T}, shared<{T}>, index, index) -> ()", T=_ELEMENTS)
+_allow("nv.", "mbarrier_init", "(shared<i64>, i32, i32) -> ()")
+_allow("nv.", "mbarrier_arrive", "(shared<i64>, i32) -> ()")
+_allow("nv.", "mbarrier_wait", "(shared<i64>, i32, local<i32>) -> ()")
+_LOAD = "(global<{T}>, {I}, shared<{T}>, {I}, i32, shared<i64>, i32) -> ()"
+_allow("nv.", "bulk_load", _LOAD, T=_ELEMENTS, I=_SIGNED)
+_allow(
+    "nv.", "bulk_store", "(shared<{T}>, {I}, global<{T}>, {I}, i32) -> ()", T=_ELEMENTS, I=_SIGNED
+)

@@ -1,0 +1,50 @@
+"""The strides and the alignment of a tensor in the host program."""
+
+from typing import NamedTuple
+
+from xdsl.ir import BlockArgument, SSAValue
+
+from fuser_mlir.dialects import host
+from fuser_mlir.dialects.fuser import domain_of, type_of
+from fuser_mlir.domain.axes import layout
+from fuser_mlir.domain.symbolic.conditions import at_most, equal
+from fuser_mlir.domain.symbolic.expr import Expr
+from fuser_mlir.domain.symbolic.sizes import Sizes, address_symbol, stride_symbol
+from fuser_mlir.scheduling.segmentation.fresh_extents import in_terms_of
+from fuser_mlir.target.device import VECTOR_BYTES
+
+
+class HostLayout(NamedTuple):
+    strides: tuple[Expr, ...]
+    alignment: int
+    """In bytes, of the first element."""
+
+
+def host_layout(tensor: SSAValue, seen_as: SSAValue, sizes: Sizes) -> HostLayout:
+    """The layout in the terms of a segment, which knows the tensor as `seen_as`.
+
+    Its extents may have other names there, and indices simplify only if the strides use those too.
+    """
+    strides, alignment = _layout(tensor, sizes)
+    names = {name for size in type_of(seen_as).shape for name in size.symbols}
+    return HostLayout(tuple(in_terms_of(names, stride, sizes) for stride in strides), alignment)
+
+
+def _layout(tensor: SSAValue, sizes: Sizes) -> HostLayout:
+    if isinstance(tensor.owner, host.AllocOp):
+        return HostLayout(tensor.owner.strides.data, VECTOR_BYTES)
+    assert isinstance(tensor, BlockArgument)
+
+    def free_stride(axis: int, dense: Expr) -> Expr:
+        """A stride that was not promised to be dense often is, and then gets the same code."""
+        stride = stride_symbol(tensor.index, axis)
+        if sizes.knows(stride) and sizes.holds(equal(stride, dense)):
+            return dense
+        sizes.holds(at_most(0, stride), if_unknown=True)
+        return stride
+
+    alignment = sizes.divisor(address_symbol(tensor.index), VECTOR_BYTES, if_unknown=VECTOR_BYTES)
+    return HostLayout(
+        layout.strides(domain_of(tensor), free_stride),
+        max(alignment, type_of(tensor).dtype.itemsize),
+    )

@@ -1,0 +1,42 @@
+"""The host ops for a segment that is one library call."""
+
+from collections.abc import Sequence
+
+from xdsl.ir import BlockArgument, SSAValue
+
+from fuser_mlir.analysis.views import view_chain, window
+from fuser_mlir.dialects import host
+from fuser_mlir.dialects.fuser import ConstantOp, LibraryOp, ScalarType
+from fuser_mlir.lowering.host.segment_program import SegmentProgram
+
+
+def lower_library_call(program: SegmentProgram, ops: Sequence[LibraryOp]) -> None:
+    """`ops` are the outputs of one call, which the caller has allocated."""
+    first, on_host = ops[0], program.on_host
+    for operand in first.operands:
+        if operand in on_host:
+            continue
+        if (step := _without_kernel(program, operand)) is None:
+            raise first.error("its operands must be in memory: run the segment pass first")
+        program.add(step)
+        on_host[operand] = step.results[0]
+    served = {op.output: op for op in reversed(ops)}
+    now = [op for op in ops if served[op.output] is op]
+    arguments = [on_host[value] for value in (*first.operands, *(op.result for op in now))]
+    outputs = tuple(op.output for op in now)
+    program.add(host.LibraryOp.of(arguments, function=first.function, outputs=outputs))
+    if repeats := [op for op in ops if op not in now]:  # equal outputs keep distinct storage
+        lower_library_call(program, repeats)
+
+
+def _without_kernel(program: SegmentProgram, operand: SSAValue) -> host.HostOp | None:
+    """The host op that makes a constant, or a view of one of the segment's arguments."""
+    if isinstance(constant := operand.owner, ConstantOp):
+        own = ScalarType.of(constant.type.dtype)
+        return host.ConstantOp.of((), [own], value=constant.value.data)
+    source, views = view_chain(operand)
+    if (memory := program.on_host.get(source)) is None:
+        return None
+    is_input = isinstance(memory, BlockArgument)  # only these have strides that the caller chooses
+    found = window(memory if is_input else source, views, program.sizes)
+    return found and host.ViewOp.of([memory], [operand.type], **found._asdict())

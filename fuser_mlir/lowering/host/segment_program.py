@@ -1,0 +1,156 @@
+"""The host ops and the kernels that take the place of one segment's call."""
+
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager, contextmanager
+
+from xdsl.dialects.builtin import ArrayAttr, DictionaryAttr, ModuleOp, SymbolRefAttr
+from xdsl.dialects.func import FuncOp, ReturnOp
+from xdsl.ir import Attribute, Operation, SSAValue
+from xdsl.rewriter import InsertPoint, Rewriter
+
+from fuser_mlir.analysis.fusion import Fusion
+from fuser_mlir.analysis.labels import KernelNames
+from fuser_mlir.dialects import host, loop
+from fuser_mlir.dialects.fuser import ScalarType, TensorType, type_of
+from fuser_mlir.dialects.fuser.types import BUILTIN_TYPES
+from fuser_mlir.dialects.program import ALIGNMENT, LAUNCH, SCHEDULER, USER, scheduler_of
+from fuser_mlir.dialects.syntax.attributes import Bindings, Int, Word
+from fuser_mlir.domain.axes.indexing import Indexer
+from fuser_mlir.domain.axes.iter_domain import Base
+from fuser_mlir.domain.axes.tensor_domain import MemoryType, ParallelType
+from fuser_mlir.domain.symbolic.conditions import Condition
+from fuser_mlir.domain.symbolic.expr import Expr, IntLike, expr, product
+from fuser_mlir.domain.symbolic.sizes import Sizes
+from fuser_mlir.domain.tables.dtypes import DType
+from fuser_mlir.errors import IndexSite
+from fuser_mlir.lowering.builder import Builder, buffer_type
+from fuser_mlir.lowering.host.argument_layout import host_layout
+from fuser_mlir.lowering.kernel import Kernel
+from fuser_mlir.lowering.loops.evaluation import Element, Evaluator
+from fuser_mlir.scheduling.segmentation.extraction import allocate
+from fuser_mlir.target.device import device_of
+
+
+class OpenKernel:
+    """A kernel that is being written. `external` has a view of each tensor, or a scalar's value."""
+
+    def __init__(
+        self, kernel: Kernel, builder: Builder, external: Mapping[SSAValue, SSAValue]
+    ) -> None:
+        self.kernel, self.builder, self.external = kernel, builder, external
+
+    def evaluate(self, tensor: SSAValue, at: Sequence[Expr]) -> SSAValue:
+        """An element of a tensor, computed from those in memory."""
+        pairs = zip(at, type_of(tensor).visible, strict=True)
+        own = tuple(expr(0) if axis.is_broadcast else index for index, axis in pairs)
+        element = Element(tensor, own, (), Indexer(self.kernel.facts))
+        return Evaluator(self.kernel, self.builder, self.read).evaluate(element)
+
+    def store(self, value: SSAValue, tensor: SSAValue, at: Sequence[Expr]) -> None:
+        self.builder.store(value, self.external[tensor], at)
+
+    def bind(self, value: SSAValue, extent: IntLike, site: IndexSite | None = None) -> Expr:
+        """An integer value as an index below `extent`. Given a site, it is checked."""
+        index = self.kernel.new_symbol("g", extent)
+        bind = loop.BindOp.of([value], counter=index.text, below=expr(extent))
+        self.builder.add(bind).update(in_range=site is None, site=site)
+        return index
+
+    @contextmanager
+    def loop(self, extent: IntLike, kind: ParallelType = ParallelType.SERIAL) -> Iterator[Expr]:
+        counter = self.kernel.counter(extent)
+        with self.builder.loop(counter, extent, kind):
+            yield counter
+
+    def when(self, *conditions: Condition) -> AbstractContextManager[None]:
+        return self.builder.inside(self.builder.branch(conditions).then.block)
+
+    def read(self, element: Element) -> SSAValue | None:
+        """An element of one of the kernel's arguments, or `None` for any other tensor."""
+        tensor = element.tensor
+        if tensor not in self.external or isinstance(tensor.type, ScalarType):
+            return self.external.get(tensor)
+        return self.builder.load(self.external[tensor], element.at, element.mask)
+
+
+class SegmentProgram:
+    def __init__(
+        self, module: ModuleOp, call: host.CallOp, segment: FuncOp, sizes: Sizes, names: KernelNames
+    ) -> None:
+        self._names = names
+        self._module, self._call, self._launches = module, call, 0
+        self.segment, self.sizes, self.device = segment, sizes, device_of(module)
+        self.on_host: dict[SSAValue, SSAValue] = dict(
+            zip(segment.args, call.arguments, strict=True)
+        )
+        """The host's value for each tensor in global memory, and for each scalar."""
+
+    def add(self, op: Operation) -> None:
+        op.location = self._call.location
+        Rewriter.insert_op(op, InsertPoint.before(self._call))
+
+    def allocate(self, tensor: SSAValue) -> None:
+        self.add(memory := allocate(tensor))
+        self.on_host[tensor], memory.tensor.name_hint = memory.tensor, tensor.name_hint
+
+    def workspace(self, shape: Sequence[IntLike], dtype: DType) -> SSAValue:
+        """Row-major memory that one launch leaves for the next."""
+        own = TensorType.of([Base(0, size) for size in shape], dtype)
+        strides = tuple(product(shape[at + 1 :]) for at in range(len(shape)))
+        self.add(memory := host.AllocOp.of((), [own], strides=strides))
+        self.on_host[memory.tensor] = memory.tensor
+        return memory.tensor
+
+    @contextmanager
+    def launch(
+        self, geometry: Mapping[ParallelType, IntLike], tensors: Iterable[SSAValue]
+    ) -> Iterator[OpenKernel]:
+        """A new kernel and its launch. Tensors that share their memory share a parameter."""
+        wanted = set(tensors)
+        actual = {tensor: value for tensor, value in self.on_host.items() if tensor in wanted}
+        seen_as = {value: tensor for tensor, value in reversed(actual.items())}
+        arguments = list(dict.fromkeys(actual.values()))
+        function = self._declare(geometry, arguments)
+        builder = Builder(function.body.block)
+        inside: dict[SSAValue, SSAValue] = dict(zip(arguments, function.args, strict=True))
+        attributes: list[DictionaryAttr] = []
+        for argument, parameter in zip(arguments, function.args, strict=True):
+            parameter.name_hint = argument.name_hint
+            if isinstance(argument.type, ScalarType):
+                attributes.append(DictionaryAttr({}))
+                continue
+            strides, alignment = host_layout(argument, seen_as[argument], self.sizes)
+            view = builder.add(loop.ViewOp.of([parameter], [parameter.type], strides=strides)).view
+            inside[argument], view.name_hint = view, argument.name_hint
+            attributes.append(DictionaryAttr({ALIGNMENT: Int(alignment)}))
+        function.arg_attrs = ArrayAttr(attributes)
+        external = {tensor: inside[value] for tensor, value in actual.items()}
+        yield OpenKernel(Kernel(function, self.sizes, self.device), builder, external)
+        builder.add(ReturnOp())
+        self._module.body.block.add_op(function)
+        self.add(op := host.LaunchOp.of(arguments))
+        op.kernel = SymbolRefAttr(function.sym_name)
+
+    def finish(self) -> None:
+        returned = self.segment.get_return_op()
+        assert returned is not None
+        Rewriter.replace_op(self._call, [], [self.on_host[value] for value in returned.operands])
+
+    def _declare(
+        self, geometry: Mapping[ParallelType, IntLike], arguments: Sequence[SSAValue]
+    ) -> FuncOp:
+        scheduler = scheduler_of(self.segment) or USER
+        self._launches += 1
+        name = self._names.new(scheduler, Fusion.of(self.segment).ops, self._launches)
+        function = FuncOp(name, (list(map(_parameter_type, arguments)), ()), visibility="private")
+        function.location = self.segment.location
+        function.attributes[SCHEDULER] = Word(scheduler)
+        extents = tuple((kind.value, expr(extent)) for kind, extent in geometry.items())
+        function.attributes[LAUNCH] = Bindings(extents)
+        return function
+
+
+def _parameter_type(tensor: SSAValue) -> Attribute:
+    own = type_of(tensor)
+    is_scalar = isinstance(own, ScalarType)
+    return BUILTIN_TYPES[own.dtype] if is_scalar else buffer_type(own.dtype, MemoryType.GLOBAL)

@@ -1,0 +1,1 @@
+"""Turns the scheduled stages of one launch into a loop nest."""

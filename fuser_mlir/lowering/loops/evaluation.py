@@ -1,0 +1,151 @@
+"""Evaluates a tensor at given coordinates, by substitution through the ops that are not stored."""
+
+from collections.abc import Callable, Generator, Sequence
+from typing import NamedTuple
+
+from xdsl.ir import SSAValue
+
+from fuser_mlir.analysis.axis_maps import lines_up
+from fuser_mlir.dialects import fuser, loop
+from fuser_mlir.dialects.fuser import TensorOp
+from fuser_mlir.dialects.locations import index_site, schedule_error
+from fuser_mlir.domain.axes.indexing import Indexer
+from fuser_mlir.domain.symbolic.conditions import Condition
+from fuser_mlir.domain.symbolic.expr import ZERO, Expr
+from fuser_mlir.domain.tables.dtypes import DType
+from fuser_mlir.lowering.builder import Builder, dtype_of
+from fuser_mlir.lowering.kernel import Kernel
+from fuser_mlir.lowering.scalar.scalar_math import Math
+
+NEEDS_OWN_SEGMENT = "it needs a segment of its own, so no manual schedule can include it"
+_PHILOX_WORDS = 4
+
+
+class Element(NamedTuple):
+    """An element of a tensor. Where `mask` fails its value is unused, and it must not be read."""
+
+    tensor: SSAValue
+    at: tuple[Expr, ...]
+    mask: tuple[Condition, ...]
+    indexer: Indexer
+
+
+Read = Callable[[Element], SSAValue | None]
+"""Loads an element of a stored tensor; gives `None` for any other."""
+Steps = Generator[Element, SSAValue, SSAValue]
+
+
+def operand_element(op: TensorOp, position: int, of: Element) -> tuple[Element, list[Condition]]:
+    """The element of an operand behind one of the result, and when there is such an element."""
+    operand = op.operands[position]
+    if lines_up(op, position):
+        return of._replace(tensor=operand), []
+    root = op.root(position)
+    known = {
+        axis: index for axis, index in zip(root.logical, of.at, strict=True) if axis is not None
+    }
+    point = of.indexer.backward(known)
+    pairs = zip(root.axes, op.operand_type(position).visible, strict=True)
+    at = tuple(ZERO if own.is_broadcast else point[axis] for axis, own in pairs)
+    return of._replace(tensor=operand, at=at), point.bounds
+
+
+class Evaluator:
+    """Emits straight-line code, and each element of each tensor only once."""
+
+    def __init__(self, kernel: Kernel, builder: Builder, read: Read) -> None:
+        self._kernel, self._builder, self._read = kernel, builder, read
+        self._known: dict[object, SSAValue] = {}
+
+    def evaluate(self, element: Element, compute: bool = False) -> SSAValue:
+        """With `compute`, the element's own op runs even though its tensor is stored.
+
+        Each op is a coroutine that asks for its operands' elements, so long chains need no stack.
+        """
+        pending: list[tuple[object, Steps]] = []
+        value = None if compute else self._lookup(element)
+        if value is None:
+            pending.append((element[:3], self._steps(element)))
+        while pending:
+            key, steps = pending[-1]
+            try:
+                wanted = next(steps) if value is None else steps.send(value)
+            except StopIteration as done:
+                value = self._known[key] = done.value
+                pending.pop()
+            else:
+                if (value := self._lookup(wanted)) is None:
+                    pending.append((wanted[:3], self._steps(wanted)))
+        assert value is not None
+        return value
+
+    def _lookup(self, element: Element) -> SSAValue | None:
+        key = element[:3]
+        if key not in self._known and (loaded := self._read(element)) is not None:
+            self._known[key] = loaded
+        return self._known.get(key)
+
+    def _steps(self, element: Element) -> Steps:
+        op, builder = element.tensor.owner, self._builder
+        assert isinstance(op, TensorOp)
+        match op:
+            case fuser.ConstantOp():
+                return builder.constant(op.value.value, op.type.dtype)
+            case fuser.SizeOp():
+                return builder.index(op.value.data)
+            case fuser.IotaOp():
+                return builder.index(element.at[0])
+            case fuser.PadOp() | fuser.CatOp():
+                return (yield from self._first_present(op, element))
+            case fuser.GatherOp():
+                return (yield from self._gather(op, element))
+            case fuser.RandomBitsOp():
+                return (yield from self._random_bits(op, element))
+            case fuser.UpdateOp():
+                return (yield operand_element(op, 0, element)[0])
+            case fuser.StandaloneOp():
+                raise schedule_error(op.result, NEEDS_OWN_SEGMENT)
+        values: list[SSAValue] = []
+        for position in range(len(op.operands)):
+            values.append((yield operand_element(op, position, element)[0]))
+        if isinstance(op, fuser.ElementwiseOp):
+            return Math(builder, op.approx is not None)(op.ROW.name, *values)
+        return Math(builder).cast(values[0], op.type.dtype)
+
+    def _first_present(self, op: TensorOp, element: Element) -> Steps:
+        """The first operand that has an element here. The last one has, if no other does."""
+        facts = self._kernel.facts
+        pieces: list[tuple[Sequence[Condition], SSAValue]] = []
+        for position in range(len(op.operands)):
+            source, bounds = operand_element(op, position, element)
+            if any(facts.decide(bound) is False for bound in bounds):
+                continue
+            if inside := facts.undecided(bounds):
+                mask = tuple(dict.fromkeys((*element.mask, *inside)))
+                source = source._replace(mask=mask, indexer=element.indexer.fork())
+            pieces.append((inside, (yield source)))
+        result = pieces.pop()[1] if pieces else self._builder.constant(0, op.type.dtype)
+        for inside, value in reversed(pieces):
+            result = Math(self._builder)("where", self._builder.test(inside), value, result)
+        return result
+
+    def _random_bits(self, op: fuser.RandomBitsOp, element: Element) -> Steps:
+        seed = yield operand_element(op, 0, element)[0]
+        offset = yield operand_element(op, 1, element)[0]
+        position = ZERO
+        for index, size in zip(element.at, op.type.shape, strict=True):
+            position = element.indexer.combine(position, index, size)
+        word, index = position * op.words.data + op.word.data, self._builder.index
+        place = index(word // _PHILOX_WORDS), index(word % _PHILOX_WORDS, DType.I32)
+        return self._builder.intrinsic("philox", seed, offset, *place)
+
+    def _gather(self, op: fuser.GatherOp, element: Element) -> Steps:
+        index = yield operand_element(op, 1, element)[0]
+        source, dim = operand_element(op, 0, element)[0], op.axis.data
+        axis = op.operand_type().visible[dim]
+        position = self._kernel.new_symbol("g", axis.size)
+        bind = loop.BindOp.of([index], counter=position.text, below=axis.size, site=index_site(op))
+        bind.update(when=element.mask or None, wrap=op.wrap and dtype_of(index) is not DType.U64)
+        self._builder.add(bind)
+        at = (*source.at[:dim], ZERO if axis.is_broadcast else position, *source.at[dim + 1 :])
+        return (yield source._replace(at=at))

@@ -1,0 +1,143 @@
+"""Where each stored tensor lives, and the indices at which stages write and read it."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+from xdsl.ir import SSAValue
+
+from fuser_mlir.analysis.axis_graphs import AxisGraph, MappingMode, TensorAxis
+from fuser_mlir.analysis.stages import Stage
+from fuser_mlir.dialects.fuser import describe
+from fuser_mlir.dialects.locations import schedule_error
+from fuser_mlir.dialects.loop import HARDWARE_IDS
+from fuser_mlir.domain.axes.iter_domain import IterDomain, Resize, Swizzle, bases, history
+from fuser_mlir.domain.axes.tensor_domain import THREAD_TYPES, MemoryType, ParallelType
+from fuser_mlir.domain.symbolic.expr import ZERO, Expr
+from fuser_mlir.lowering.kernel import Kernel
+from fuser_mlir.lowering.loops.evaluation import Element
+
+_NEEDS = {"block": "shared memory", "grid": "global memory"}
+
+
+@dataclass
+class Storage:
+    stage: Stage
+    memory: MemoryType
+    buffers: Sequence[SSAValue]
+    """One for each result, then any further accumulators."""
+    counters: Mapping[int, Expr]
+    """The counter of each loop that the stage shares or that is a hardware id, by position."""
+
+    @property
+    def on_chip(self) -> bool:
+        return self.memory in (MemoryType.LOCAL, MemoryType.SHARED)
+
+    def axes(self) -> list[IterDomain]:
+        """The axes that index the buffers."""
+        if self.on_chip:
+            return list(self._layout)
+        return [axis for axis in self.stage.domain.logical if not axis.is_reduction]
+
+    def walkers(self) -> list[Expr]:
+        """For each of `axes` on chip, the shared counter or hardware id that walks it, or 0."""
+        return list(self._layout.values())
+
+    def locate(
+        self, element: Element, reader: Stage, kernel: Kernel
+    ) -> tuple[list[Expr], str | None]:
+        """The indices of an element, and `block` or `grid` if another thread wrote it."""
+        domain, simplify = self.stage.domain, kernel.facts.simplify
+        if not self.on_chip:
+            self._check_written_once(reader)
+        visible = domain.visible
+        index: dict[IterDomain, Expr] = dict(zip(visible, element.at, strict=True))
+        # A tensor in common memory is written by the first thread of each type that it lacks.
+        foreign = set() if self.memory is MemoryType.LOCAL else set(kernel.geometry)
+        if self.memory is MemoryType.SHARED:
+            foreign.intersection_update(THREAD_TYPES)
+        culprits: dict[ParallelType, int] = {}
+        for position, counter in self.counters.items():
+            axis = domain.loop[position]
+            if axis.is_reduction or axis.is_broadcast:
+                continue
+            kind = next((k for k, name in HARDWARE_IDS.items() if name == counter), None)
+            if element.indexer.forward(axis, index) == simplify(counter):
+                foreign.discard(kind)
+            elif kind is None:
+                raise self._refusal(
+                    position, reader, "at another iteration of a loop that they share"
+                )
+            else:
+                foreign.add(kind)
+                culprits[kind] = position
+        foreign = {kind for kind in foreign if kernel.geometry.get(kind, 1) != 1}
+        scope = None if not foreign else "block" if foreign.issubset(THREAD_TYPES) else "grid"
+        if scope and (self.memory is MemoryType.LOCAL or (self.on_chip and scope == "grid")):
+            kind = min(foreign & culprits.keys(), key=lambda k: (k in THREAD_TYPES, k.value))
+            problem = f"where another {kind.value} holds it, which takes {_NEEDS[scope]}"
+            raise self._refusal(culprits[kind], reader, problem)
+        return [element.indexer.forward(axis, index) for axis in self.axes()], scope
+
+    @cached_property
+    def _layout(self) -> Mapping[IterDomain, Expr]:
+        """The axes of a buffer on chip, in order, each with its walker."""
+        domain = self.stage.domain
+        walkers = {domain.loop[at]: counter for at, counter in self.counters.items()}
+        if self._follows_allocation():
+            return self._match_allocation()
+        return {axis: walkers.get(axis, ZERO) for axis in _stored(domain.loop)}
+
+    def _follows_allocation(self) -> bool:
+        """Registers follow the loops. So does shared memory, unless its layout was scheduled."""
+        domain = self.stage.domain
+        if self.memory is not MemoryType.SHARED or domain.allocation is None:
+            return False
+        return (
+            domain.is_bulk_copy
+            or self.stage.feeds_bulk_copy
+            or any(isinstance(axis, Swizzle | Resize) for axis in history(domain.allocation))
+            or set(domain.allocation) == set(domain.loop)
+        )
+
+    def _match_allocation(self) -> dict[IterDomain, Expr]:
+        """Gives each counter to its loop axis in the allocation domain, or to one mapped to it."""
+        tensor, domain = self.stage.op.result, self.stage.domain
+        graph = AxisGraph.within(tensor, domain, MappingMode.ALMOST_EXACT)
+        layout = dict.fromkeys(_stored(domain.memory_order), ZERO)
+        for at, counter in self.counters.items():
+            axis = domain.loop[at]
+            if counter == 0 or not _stored([axis]):
+                continue
+            free = [own for own, walker in layout.items() if walker == 0]
+            group = graph.group(TensorAxis(tensor, axis))
+            mapped = [own for own in free if graph.group(TensorAxis(tensor, own)) == group]
+            if mapped:
+                layout[axis if axis in mapped else mapped[0]] = counter
+            elif at < domain.inline and counter not in map(HARDWARE_IDS.get, THREAD_TYPES):
+                raise schedule_error(
+                    tensor,
+                    f"the inlined axis {at} of {domain.show(domain.loop)} has no counterpart in "
+                    f"the allocation domain {domain.show(domain.memory_order)}",
+                )
+        return layout
+
+    def _check_written_once(self, reader: Stage) -> None:
+        """Global memory has one place for an element, however often a promoted loop visits it."""
+        for position, axis in enumerate(self.stage.domain.loop):
+            if not axis.is_broadcast and any(
+                a.is_broadcast and a.extent != 1 for a in bases([axis])
+            ):
+                problem = "in a loop that repeats its elements, which global memory cannot hold"
+                raise self._refusal(position, reader, problem)
+
+    def _refusal(self, position: int, reader: Stage, problem: str) -> Exception:
+        shown = self.stage.domain.show(self.stage.domain.loop)
+        who = describe(reader.op.result)
+        return schedule_error(
+            self.stage.op.result, f"{who} reads axis {position} of {shown} {problem}"
+        )
+
+
+def _stored(axes: Sequence[IterDomain]) -> list[IterDomain]:
+    return [axis for axis in axes if not axis.is_reduction and not axis.is_broadcast]

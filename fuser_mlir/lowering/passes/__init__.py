@@ -1,0 +1,1 @@
+"""The passes that refine a kernel in the `loop` dialect."""

@@ -1,0 +1,176 @@
+"""Bulk copies: a Bulk loop that copies one contiguous run becomes one `cp.async.bulk`.
+
+Each buffer that is loaded so has an mbarrier for each of its slots. A thread that starts a copy
+announces its bytes there. Then all threads arrive, so a phase ends when they have all started
+their copies and the bytes have landed. No thread needs to know how many copies there are.
+"""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass
+from math import prod
+
+from xdsl.dialects import gpu
+from xdsl.ir import Operation, SSAValue
+
+from fuser_mlir.analysis.stages import Stage
+from fuser_mlir.dialects import loop, nv
+from fuser_mlir.dialects.inspection import ops_within
+from fuser_mlir.dialects.locations import blame, schedule_error
+from fuser_mlir.domain.axes.tensor_domain import (
+    LAUNCH_TYPES,
+    THREAD_TYPES,
+    MemoryType,
+    ParallelType,
+)
+from fuser_mlir.domain.symbolic.conditions import Condition, equal
+from fuser_mlir.domain.symbolic.expr import ONE, ZERO, Expr, Monomial, of_atom, product, symbol
+from fuser_mlir.domain.tables.dtypes import DType
+from fuser_mlir.errors import ScheduleError
+from fuser_mlir.lowering.builder import Builder, alloca, dtype_of, memory_of
+from fuser_mlir.lowering.editing import erase
+from fuser_mlir.lowering.kernel import Kernel, KernelPass, alignment_of
+
+GRANULE = 16
+"""Sizes and addresses of bulk copies are multiples of this many bytes."""
+FIRST_ARCH = 90
+
+
+def check_bulk_copy(stage: Stage, memory: MemoryType, kernel: Kernel) -> None:
+    """Refuses a stage with a Bulk axis for what its schedule alone shows to be wrong."""
+    domain = stage.domain
+    at, *others = (
+        n for n, a in enumerate(domain.loop) if domain.parallel_type(a) is ParallelType.BULK
+    )
+    sources = [producer.domain.memory for producer, _ in stage.producers]
+    loads = memory is MemoryType.SHARED and not sources
+    stores = memory is MemoryType.GLOBAL and sources == [MemoryType.SHARED] and not stage.consumers
+    inner = (a for a in domain.loop[at + 1 :] if not a.is_broadcast)
+    if kernel.device.arch < FIRST_ARCH:
+        problem = f"bulk copies need sm_{FIRST_ARCH}, and the device is sm_{kernel.device.arch}"
+    elif others:
+        problem = "tiled bulk copies, with several Bulk axes, are not supported: merge the axes"
+    elif not loads and not stores:
+        problem = "a bulk copy goes from an input to shared memory, or from there to an output"
+    elif domain.loop[at].is_reduction or domain.loop[at].is_broadcast:
+        problem = "a Bulk axis must be an iteration axis"
+    elif any(domain.parallel_type(axis) not in LAUNCH_TYPES for axis in inner):
+        problem = "no loop may lie inside a Bulk one"
+    elif (
+        size := kernel.sizes.fix(domain.loop[at].extent) * stage.op.type.dtype.itemsize
+    ) % GRANULE:
+        problem = f"a bulk copy moves a multiple of {GRANULE} bytes, not {size}"
+    else:
+        return
+    raise schedule_error(stage.op.result, f"axis {at} of {domain.show(domain.loop)}: {problem}")
+
+
+class _Barriers:
+    """The mbarriers of one buffer, and a register with a bit for the phase that each is in."""
+
+    def __init__(self, kernel: Kernel, commits: Sequence[loop.CommitOp]) -> None:
+        slots = int(max(kernel.facts.bounds(commit.slot.data)[1] for commit in commits)) + 1
+        threads = prod(kernel.geometry.get(kind, ONE).offset for kind in THREAD_TYPES)
+        top = Builder(kernel.body, kernel.body.first_op)
+        self.memory = top.add(alloca(DType.I64, MemoryType.SHARED, slots)).memref
+        self.phases = top.add(alloca(DType.I32, MemoryType.LOCAL, 1)).memref
+        top.store(top.constant(0, DType.I32), self.phases, [ZERO])
+        counts = [top.constant(count, DType.I32) for count in (slots, threads)]
+        top.add(nv.MBarrierInitOp.of([self.memory, *counts]))
+        top.add(gpu.BarrierOp())
+
+
+class _Copy:
+    """The load and the store in a Bulk loop, and the conditions that they run under."""
+
+    def __init__(self, kernel: Kernel, op: loop.ForOp) -> None:
+        self.kernel, self.op, self.lane = kernel, op, op.counter.data
+        self.count = kernel.sizes.fix(op.below.data)
+        guards = ops_within(op, loop.IfOp)
+        match [each for each in op.body.walk() if each not in guards]:
+            case [loop.LoadOp(mask=()) as load, loop.StoreOp() as store]:
+                self.load, self.store = load, store
+            case _:
+                raise self._refusal("a bulk copy cannot compute, convert or pad")
+        self.conditions = [*(c for guard in guards for c in guard.conditions.data), *store.mask]
+
+    def emit(self, completion: tuple[_Barriers, Expr] | None) -> None:
+        builder = Builder.ahead_of(self.op)
+        if conditions := self.kernel.facts.undecided(map(self._whole, self.conditions)):
+            builder = Builder(builder.branch(conditions).then.block)
+        operands: list[SSAValue] = []
+        for access in (self.load, self.store):
+            operands += [access.buffer, builder.index(self._start(access))]
+        operands.append(builder.constant(self.count, DType.I32))
+        if completion:
+            barriers, slot = completion
+            operands += [barriers.memory, builder.index(slot, DType.I32)]
+        builder.add((nv.BulkLoadOp if completion else nv.BulkStoreOp).of(operands))
+
+    def _whole(self, condition: Condition) -> Condition:
+        """A bounds check for the whole run, which cannot be copied in part."""
+        value = self.kernel.facts.simplify(condition.value)
+        if self.lane not in value.symbols:
+            return Condition(value, condition.relation)
+        room = value + symbol(self.lane) + 1
+        if condition.relation != ">=" or not self._is_multiple(room, self.count):
+            raise self._refusal("a bulk copy cannot be predicated: the split must divide")
+        return Condition(room - 1)
+
+    def _start(self, access: loop.LoadOp | loop.StoreOp) -> Expr:
+        start = self.kernel.facts.simplify(access.at.data[0]) - symbol(self.lane)
+        where = f"in {memory_of(access.buffer).value} memory"
+        if self.lane in start.symbols:
+            raise self._refusal(f"a bulk copy must be contiguous {where}")
+        elements = GRANULE // dtype_of(access.buffer).itemsize
+        if alignment_of(access.buffer) % GRANULE or not self._is_multiple(start, elements):
+            raise self._refusal(f"a bulk copy must start at a multiple of {GRANULE} bytes {where}")
+        return start
+
+    def _is_multiple(self, value: Expr, divisor: int) -> bool:
+        """Whether the value is one at every index, given sizes that are checked at launch."""
+        if self.lane in value.symbols:
+            return False
+        if self.kernel.facts.is_multiple(value, divisor):
+            return True
+        counters = self.kernel.facts.index_extents
+        factors: dict[Monomial, Expr] = defaultdict(lambda: ZERO, {(): ZERO + value.offset})
+        for monomial, coefficient in value.terms:
+            varying = tuple(atom for atom in monomial if not atom.symbols.isdisjoint(counters))
+            sizes = (of_atom(atom) for atom in monomial if atom not in varying)
+            factors[varying] += product(sizes) * coefficient
+        holds = self.kernel.sizes.holds
+        return all(holds(equal(f % divisor, 0), if_unknown=True) for f in factors.values())
+
+    def _refusal(self, problem: str) -> ScheduleError:
+        return ScheduleError(f"axis Bulk:i{self.count}: {problem}")
+
+
+@dataclass(frozen=True)
+class LowerBulkCopiesPass(KernelPass):
+    """Turn Bulk loops into asynchronous copies, and await the loads on mbarriers."""
+
+    name = "lower-bulk-copies"
+
+    def run(self, kernel: Kernel) -> None:
+        commits: dict[SSAValue, list[loop.CommitOp]] = defaultdict(list)
+        for commit in kernel.ops(loop.CommitOp):
+            commits[commit.buffer].append(commit)
+        barriers = {buffer: _Barriers(kernel, own) for buffer, own in commits.items()}
+        upcoming: dict[SSAValue, tuple[_Barriers, Expr]] = {}  # by buffer: its next commit
+        for op in reversed(ops_within(kernel.body, Operation)):
+            if isinstance(op, loop.CommitOp | loop.WaitOp):
+                builder, own = Builder.ahead_of(op), barriers[op.buffer]
+                operands = [own.memory, builder.index(op.slot.data, DType.I32)]
+                if isinstance(op, loop.CommitOp):
+                    builder.add(nv.MBarrierArriveOp.of(operands))
+                    upcoming[op.buffer] = own, op.slot.data
+                else:
+                    builder.add(nv.MBarrierWaitOp.of([*operands, own.phases]))
+                erase(op)
+            elif isinstance(op, loop.ForOp) and op.parallel_type is ParallelType.BULK:
+                for store in ops_within(op, loop.StoreOp)[:1]:
+                    with blame(store.buffer):
+                        if (copy := _Copy(kernel, op)).count:
+                            copy.emit(upcoming.get(store.buffer))
+                erase(op)

@@ -1,0 +1,176 @@
+"""Circular buffering: a loop fetches for iteration `i + depth - 1` before it works on `i`.
+
+    for i < N:                     fetch(0)
+      fetch(i)            ->       for i < N:
+      work(i)                        if i + 1 < N: fetch(i + 1)
+                                     work(i)
+
+Shared memory holds iteration `i` in slot `i % depth`. Registers have no run-time addresses, so
+each slot is a buffer of its own, and every iteration moves the contents up by one.
+"""
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
+
+from xdsl.ir import Block, Operation, SSAValue
+
+from fuser_mlir.dialects import loop
+from fuser_mlir.dialects.inspection import expressions, ops_within
+from fuser_mlir.domain.axes.tensor_domain import MemoryType, ParallelType
+from fuser_mlir.domain.axes.verify import MAX_VECTOR_LANES
+from fuser_mlir.domain.symbolic.conditions import less
+from fuser_mlir.domain.symbolic.expr import ZERO, Expr, expr, symbol
+from fuser_mlir.lowering.builder import Builder, dtype_of, memory_of
+from fuser_mlir.lowering.editing import erase, move_ops, substitute_counters
+from fuser_mlir.lowering.kernel import Kernel, KernelPass, Op, accesses_of, enclosing_loops
+
+
+class _Ring:
+    """One buffer and the loop that it is fetched ahead in."""
+
+    def __init__(
+        self, kernel: Kernel, declaration: loop.BufferOp, outer: loop.ForOp, depth: int
+    ) -> None:
+        self.kernel, self.declaration, self.outer, self.depth = kernel, declaration, outer, depth
+        self.buffer, self.counter = declaration.buffer, symbol(outer.counter.data)
+        fetching = _needed_for(outer, lambda op: _fills(op, self.buffer))
+        self._fetch_loop = _clone_only(outer, {declaration, *fetching}, copies := {})
+        self._fetched = copies[self.buffer]
+        working = _needed_for(outer, lambda op: not _fills(op, self.buffer))
+        for op in reversed(ops_within(outer.body, Operation)):
+            if op not in working:
+                erase(op)
+        self._prologue = Builder.ahead_of(outer)
+        declaration.detach()
+        self._prologue.add(declaration)
+        self._top = Builder(Block())
+        self._inner_counters = {op.counter.data for op in ops_within(self._fetch_loop, loop.ForOp)}
+        self._replace_own_axis()
+
+    def build(self) -> None:
+        if memory_of(self.buffer) is MemoryType.LOCAL:
+            self._rotate_registers()
+        else:
+            self._cycle_shared_memory()
+        self._fetch_loop.erase()
+        assert self.outer.body.first_op is not None
+        move_ops(self._top.block, self.outer.body.first_op)
+
+    def _rotate_registers(self) -> None:
+        slots = [self.buffer]
+        for _ in range(1, self.depth):
+            slots.append(self._prologue.add(self.declaration.clone()).buffer)
+            with self._each_element(self._prologue) as at:  # holes are moved like the rest
+                self._prologue.store(self._prologue.constant(0, dtype_of(slots[-1])), slots[-1], at)
+        for iteration, slot in enumerate(slots[1:]):
+            self._fetch(self._prologue, expr(iteration), slot)
+        for target, source in zip(slots, slots[1:], strict=False):
+            with self._each_element(self._top) as at:
+                self._top.store(self._top.load(source, at), target, at)
+        self._fetch(self._top, self.counter + (self.depth - 1), slots[-1])
+
+    def _cycle_shared_memory(self) -> None:
+        declaration, slot = self.declaration, self.counter % self.depth
+        declaration.update(
+            shape=(expr(self.depth), *declaration.shape.data), at=(ZERO, *declaration.at.data)
+        )
+        for access in (*accesses_of(self.buffer), *accesses_of(self._fetched)):
+            access.update(at=(slot, *access.at.data))
+        if marks := [op for op in ops_within(self.outer, loop.PhaseOp) if op.buffer is self.buffer]:
+            for mark in marks:  # one group of bulk loads fills a slot, whatever loops lie within
+                erase(mark)
+            self._fetch_loop.body.add_op(loop.CommitOp.of([self._fetched], slot=slot))
+        for iteration in range(self.depth - 1):
+            self._fetch(self._prologue, expr(iteration), self.buffer)
+        self._fetch(self._top, self.counter + (self.depth - 1), self.buffer)
+        if marks:
+            self._top.add(loop.WaitOp.of([self.buffer], slot=slot))
+
+    def _replace_own_axis(self) -> None:
+        """The slots take the place of the axis that the loop walks."""
+        declaration = self.declaration
+        kept = [at for at, walker in enumerate(declaration.at.data) if walker != self.counter]
+
+        def without(indices: Sequence[Expr]) -> tuple[Expr, ...]:
+            return tuple(indices[at] for at in kept)
+
+        declaration.update(shape=without(declaration.shape.data), at=without(declaration.at.data))
+        for access in (*accesses_of(self.buffer), *accesses_of(self._fetched)):
+            access.update(at=without(access.at.data))
+
+    def _fetch(self, builder: Builder, iteration: Expr, target: SSAValue) -> None:
+        exists = self.kernel.facts.undecided([less(iteration, self.outer.below.data)])
+        if exists and self.kernel.facts.decide(exists[0]) is False:
+            return
+        copy = self._fetch_loop.clone()
+        substitute_counters(copy, {self.outer.counter.data: iteration})
+        for declaration in ops_within(copy, loop.BufferOp):
+            declaration.buffer.replace_all_uses_with(target)
+            erase(declaration)
+        (Builder(builder.branch(exists).then.block) if exists else builder).add(copy)
+        move_ops(copy.body, copy)
+        erase(copy)
+
+    @contextmanager
+    def _each_element(self, builder: Builder) -> Iterator[list[Expr]]:
+        """Loops over one slot. The innermost is a vector, so that 16-bit values move in pairs."""
+        shape, at = self.declaration.shape.data, list(self.declaration.at.data)
+        free = [
+            n for n, walker in enumerate(at) if walker == 0 or walker.name in self._inner_counters
+        ]
+        free.sort(key=lambda n: shape[n] != 1)
+        with ExitStack() as loops:
+            for n in free:
+                at[n] = self.kernel.counter(shape[n])
+                is_vector = n == free[-1] and 1 < (shape[n].constant or 0) <= MAX_VECTOR_LANES
+                kind = ParallelType.VECTORIZE if is_vector else ParallelType.SERIAL
+                loops.enter_context(builder.loop(at[n], shape[n], kind))
+            yield at
+
+
+def _fills(op: Operation, buffer: SSAValue) -> bool:
+    return isinstance(op, loop.StoreOp) and op.buffer is buffer
+
+
+def _needed_for(root: loop.ForOp, is_wanted: Callable[[Operation], bool]) -> set[object]:
+    """Some of the effects within a loop, with the ops that they need and that they lie in."""
+    needed: set[object] = set()
+    used_symbols: set[str] = set()
+    for op in reversed(ops_within(root.body, Operation)):
+        if isinstance(op, loop.BindOp):
+            is_needed = op.counter.data in used_symbols
+        else:
+            is_needed = op in needed if op.results or op.regions else is_wanted(op)
+        if is_needed:
+            needed.update([op, op.parent_op(), *(operand.owner for operand in op.operands)])
+            used_symbols.update(name for value in expressions(op) for name in value.symbols)
+    return needed
+
+
+def _clone_only(op: Op, kept: set[object], copies: dict[SSAValue, SSAValue]) -> Op:
+    """A copy of an op whose regions hold only the ops in `kept`."""
+    copy = op.clone_without_regions(copies)
+    for old, new in zip(op.regions, copy.regions, strict=True):
+        new.add_block(Block(_clone_only(o, kept, copies) for o in old.block.ops if o in kept))
+    return copy
+
+
+@dataclass(frozen=True)
+class CircularBuffersPass(KernelPass):
+    """Fill circular buffers ahead of the iterations that read them."""
+
+    name = "circular-buffers"
+
+    def run(self, kernel: Kernel) -> None:
+        # Each fetch goes to the top of its loop, so the last one has to go first.
+        for declaration in reversed(kernel.ops(loop.BufferOp)):
+            if declaration.copies is None:
+                continue
+            depth = declaration.copies.data
+            declaration.update(copies=None)
+            loops = enclosing_loops(declaration)
+            outer = next((op for op in loops if op.parallel_type is ParallelType.SERIAL), None)
+            if outer is None or not declaration.buffer.first_use:
+                continue  # a loop of one iteration is not emitted, and has nothing to fetch ahead
+            _Ring(kernel, declaration, outer, depth).build()

@@ -1,0 +1,52 @@
+"""Keeps a row as narrow in registers as it is in memory.
+
+A schedule holds 16-bit inputs and recomputes from them in each pass. NVRTC would notice the
+common subexpressions and hold their f32 values instead, in twice the registers or more.
+"""
+
+from dataclasses import dataclass
+
+from xdsl.ir import Block, Operation, SSAValue
+
+from fuser_mlir.dialects import loop, nv
+from fuser_mlir.dialects.inspection import ops_within
+from fuser_mlir.domain.axes.tensor_domain import MemoryType
+from fuser_mlir.lowering.builder import Builder, dtype_of, lanes_of, memory_of
+from fuser_mlir.lowering.kernel import Kernel, KernelPass
+
+MIN_ELEMENTS = 16
+"""Widening fewer costs too few registers to be worth an instruction."""
+
+
+def _narrow_reads(op: Operation) -> dict[SSAValue, None]:
+    return dict.fromkeys(
+        buffer
+        for buffer in (load.buffer for load in ops_within(op, loop.LoadOp))
+        if memory_of(buffer) is MemoryType.LOCAL
+        and dtype_of(buffer).itemsize == 2
+        and lanes_of(buffer) >= MIN_ELEMENTS
+    )
+
+
+def separate_passes(block: Block) -> None:
+    """Between two loops that walk one buffer, the compiler forgets what it derived from it."""
+    walked: set[SSAValue] = set()
+    for op in list(block.ops):
+        if isinstance(op, loop.ForOp):
+            separate_passes(op.body)
+            read = _narrow_reads(op)
+            for buffer in read:
+                if buffer in walked:
+                    Builder.ahead_of(op).add(nv.ForgetOp.of([buffer]))
+            walked.update(read)
+
+
+@dataclass(frozen=True)
+class KeepBuffersNarrowPass(KernelPass):
+    """Stop NVRTC from holding widened copies of 16-bit registers between passes over them."""
+
+    name = "keep-buffers-narrow"
+
+    def run(self, kernel: Kernel) -> None:
+        if not kernel.ops(nv.ForgetOp):
+            separate_passes(kernel.body)

@@ -1,0 +1,42 @@
+"""Predicates: drops the bounds checks that cannot fail, and leaves each element one writer."""
+
+from dataclasses import dataclass
+
+from fuser_mlir.dialects import loop
+from fuser_mlir.domain.axes.tensor_domain import THREAD_TYPES, MemoryType
+from fuser_mlir.domain.symbolic.conditions import equal
+from fuser_mlir.lowering.builder import memory_of
+from fuser_mlir.lowering.editing import keep_conditions
+from fuser_mlir.lowering.kernel import Kernel, KernelPass
+
+
+def choose_writers(kernel: Kernel) -> None:
+    """Threads that differ only in an id that the address does not depend on hold the same value."""
+    for store in kernel.ops(loop.StoreOp):
+        memory = memory_of(store.buffer)
+        if memory is MemoryType.LOCAL:
+            continue
+        address = (*store.at.data, *([store.in_block.data] if store.in_block else []))
+        used = {name for index in address for name in index.symbols}
+        kinds = [k for k in kernel.geometry if memory is MemoryType.GLOBAL or k in THREAD_TYPES]
+        first = [equal(name, 0) for k in kinds if (name := loop.HARDWARE_IDS[k]).text not in used]
+        store.update(when=(*store.mask, *first) or None)
+
+
+def prune(kernel: Kernel) -> None:
+    facts = kernel.facts
+    for access in kernel.ops(loop.AccessOp):
+        access.update(when=facts.undecided(access.mask) or None)
+    for branch in kernel.ops(loop.IfOp):
+        keep_conditions(branch, facts.undecided(branch.conditions.data))
+
+
+@dataclass(frozen=True)
+class SettlePredicatesPass(KernelPass):
+    """Keep the bounds checks that can fail, and predicate redundant writes on the first thread."""
+
+    name = "settle-predicates"
+
+    def run(self, kernel: Kernel) -> None:
+        choose_writers(kernel)
+        prune(kernel)

@@ -1,0 +1,1 @@
+"""The scalar code of elementwise ops and of combiners."""

@@ -1,0 +1,209 @@
+"""The reference evaluator: the math of a fusion in NumPy. It shares nothing with the lowering."""
+
+import math
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+from xdsl.dialects.func import FuncOp
+from xdsl.ir import SSAValue
+
+from fuser_mlir.analysis.fusion import Fusion
+from fuser_mlir.dialects import fuser
+from fuser_mlir.dialects.fuser import TensorOp, domain_of
+from fuser_mlir.dialects.locations import blame
+from fuser_mlir.domain.axes.iter_domain import Base
+from fuser_mlir.domain.symbolic.expr import Expr
+from fuser_mlir.domain.tables.conversion import convert, convert_number
+from fuser_mlir.domain.tables.dtypes import Category
+from fuser_mlir.domain.tables.op_table import Trait
+from fuser_mlir.domain.tables.philox import philox
+from fuser_mlir.errors import FuserError
+from fuser_mlir.reference.elementwise import REDUCTIONS, evaluate_row, rounded_magnitude, widened
+from fuser_mlir.reference.standalone import checked_indices, evaluate_standalone
+
+Array = NDArray[Any]
+
+_JITTER_ULPS = 16
+
+
+class _Unfinished(NamedTuple):
+    """The result of an rfactor's producer: elements that a later op will finish reducing."""
+
+    elements: Array
+    kept: list[int | None]
+    """For each axis of the partial result, the axis of the elements that it is, if any."""
+
+
+def evaluate(
+    function: FuncOp,
+    inputs: Sequence[Array],
+    sizes: Mapping[str, int],
+    jitter: int = 0,
+    draws: Sequence[tuple[int, int]] = (),
+    rounding: float = 0.0,
+) -> list[Array]:
+    """The outputs, then the new values of the inputs that are overwritten.
+
+    A `jitter` other than 0 seeds errors of several roundings in each inexact op; its negative gives
+    the opposite errors. `rounding` adds a relative error to those, as a narrower type would.
+    `draws` has the seed and the offset that each `fuser.draw` gave.
+    """
+    evaluator = _Evaluator(sizes, jitter, rounding)
+    values: dict[SSAValue, Any] = dict(zip(function.args, inputs, strict=True))
+    fusion, returned = Fusion.of(function), function.get_return_op()
+    assert returned is not None
+    drawing = [op for op in function.body.block.ops if isinstance(op, fuser.DrawOp)]
+    if len(drawing) != len(draws):
+        raise FuserError("the reference evaluator needs the seed and the offset of each random op")
+    for draw, state in zip(drawing, draws, strict=True):
+        values.update(zip(draw.results, map(np.array, state), strict=True))
+    for op in fusion.ops:
+        evaluator.step(op, values)
+        for operand in op.operands:
+            if fusion.uses(operand)[-1][0] is op and operand not in fusion.outputs:
+                values.pop(operand, None)
+    new = {update.target: values[update.result] for update in fusion.updates}
+    return [*((values | new)[value] for value in returned.operands), *new.values()]
+
+
+def compute_sizes(math: Fusion, scalars: Mapping[SSAValue, Array], sizes: dict[str, int]) -> None:
+    """Adds to `sizes` what each `fuser.name_size` stands for."""
+    evaluator, values = _Evaluator(sizes, 0), dict(scalars)
+    for op in math.ops:
+        evaluator.step(op, values)
+        if isinstance(op, fuser.NameSizeOp):
+            sizes[op.symbol.data] = int(values[op.result])
+
+
+class _Evaluator:
+    def __init__(self, sizes: Mapping[str, int], jitter: int, rounding: float = 0.0) -> None:
+        self._sizes, self._jitter_sign, self._rounding = sizes, np.sign(jitter), rounding
+        self._jitter = np.random.default_rng(abs(jitter)) if jitter else None
+
+    def step(self, op: TensorOp, values: dict[SSAValue, Any]) -> None:
+        """Adds an op's results to the values that its operands are among."""
+        with blame(op), np.errstate(all="ignore"):
+            results = self.run(op, [values[operand] for operand in op.operands])
+        values.update(zip(op.results, results, strict=True))
+
+    def run(self, op: TensorOp, operands: list[Any]) -> Sequence[Any]:
+        if isinstance(op, fuser.ReduceOp):
+            return self._reduce(op, operands[0])
+        if operands and isinstance(operands[0], _Unfinished):
+            if not isinstance(op, fuser.CopyOp):
+                raise FuserError("the partial result of an rfactor can only be copied or reduced")
+            return operands
+        if isinstance(op, fuser.StandaloneOp):
+            wide = [widened(np.asarray(x)) for x in operands]
+            result, scale = evaluate_standalone(op, wide, self._numbers(op.type.shape))
+            result = result if scale is None else self._jittered(np.asarray(result), scale, op)
+            return [convert(result, op.type.dtype)]
+        if isinstance(op, fuser.ElementwiseOp):
+            result = evaluate_row(op.ROW, operands)
+            if self._jitter and Trait.EXACT not in op.ROW.traits:
+                result = self._jittered(result, rounded_magnitude(op.ROW, operands, result), op)
+            return [convert(result, op.type.dtype)]
+        return [np.asarray(self._move(op, operands))]
+
+    def _numbers(self, values: Sequence[Expr]) -> list[int]:
+        return [value.evaluate(self._sizes) for value in values]
+
+    def _move(self, op: TensorOp, operands: list[Array]) -> Any:
+        x = operands[0] if operands else np.empty(0)
+        match op:
+            case fuser.ConstantOp():
+                return np.array(convert_number(op.value.value, op.type.dtype), op.type.dtype.numpy)
+            case fuser.SizeOp():
+                if (size := op.value.data.evaluate(self._sizes)).bit_length() > 63:
+                    raise FuserError("an integer that is computed from sizes does not fit 64 bits")
+                return np.int64(size)
+            case fuser.IotaOp():
+                return np.arange(*self._numbers(op.type.shape), dtype=np.int64)
+            case fuser.NameSizeOp():
+                return x
+            case fuser.CastOp() | fuser.CopyOp() | fuser.SegmentSetOp():
+                return convert(x, op.type.dtype)
+            case fuser.FullOp() | fuser.ExpandOp() | fuser.UpdateOp():
+                return np.broadcast_to(x, self._numbers(op.type.shape))
+            case fuser.RandomBitsOp():
+                shape = self._numbers(op.type.shape)
+                word = np.arange(math.prod(shape)).reshape(shape) * op.words.data + op.word.data
+                return philox(x, operands[1], *divmod(word, 4))
+            case fuser.BroadcastOp():
+                return np.expand_dims(x, op.axes.data)
+            case fuser.SqueezeOp():
+                return x[
+                    tuple(0 if axis in op.axes.data else slice(None) for axis in range(x.ndim))
+                ]
+            case fuser.PermuteOp():
+                return x.transpose(op.order.data)
+            case fuser.ReshapeOp():
+                return x.reshape(self._numbers(op.type.shape))
+            case fuser.SliceOp():
+                return x[
+                    tuple(map(slice, self._numbers(op.start.data), self._numbers(op.stop.data)))
+                ]
+            case fuser.PadOp():
+                return _pad(
+                    x, self._numbers(op.before.data), self._numbers(op.after.data), operands[1]
+                )
+            case fuser.CatOp():
+                return np.concatenate(operands, op.axis.data)
+            case fuser.GatherOp():
+                return np.take_along_axis(x, checked_indices(op, x, operands[1]), op.axis.data)
+        raise FuserError(f"the reference evaluator cannot run {op.name}")
+
+    def _reduce(self, op: fuser.ReduceOp, source: Array | _Unfinished) -> Sequence[Any]:
+        elements, kept = (
+            source if isinstance(source, _Unfinished) else (source, list(range(source.ndim)))
+        )
+        root = domain_of(op.result).root
+        if root is not None:
+            kept = [
+                kept[axis.position] if isinstance(axis, Base) else None for axis in root.logical
+            ]
+        kept = [
+            dim for dim, axis in zip(kept, op.type.logical, strict=True) if not axis.is_reduction
+        ]
+        if root is not None:
+            return [_Unfinished(elements, kept)] * len(op.results)
+        if len(op.operands) > 1 and not isinstance(source, _Unfinished):
+            raise FuserError("the reference evaluator merges only the states that an rfactor made")
+        axes = tuple(dim for dim in range(elements.ndim) if dim not in kept)
+        wide = widened(elements)
+        results = [np.asarray(r) for r in REDUCTIONS[op.combiner.data](wide, axes, op.type.dtype)]
+        if self._jitter and op.combiner.data not in ("max", "min"):
+            count = math.prod(elements.shape[dim] for dim in axes)
+            growth = 1 + math.sqrt(count) / 64
+            scales = [np.abs(result) for result in results]
+            if op.combiner.data in ("add", "welford"):  # cancellation
+                spread = np.sum(np.abs(wide) ** 2, axes) / (
+                    1 if op.combiner.data == "add" else count
+                )
+                scales[0] = np.maximum(scales[0], np.sqrt(spread))
+            results = [
+                self._jittered(r, scale * growth, op)
+                for r, scale in zip(results, scales, strict=True)
+            ]
+        return [convert(result, op.type.dtype) for result in results]
+
+    def _jittered(self, result: Array, scale: Array, op: TensorOp) -> Array:
+        if self._jitter is None or op.type.dtype.category < Category.FLOAT:
+            return result
+        ulp = np.finfo(np.float64 if op.type.dtype.real.itemsize == 8 else np.float32).eps
+        spread = _JITTER_ULPS * float(ulp) * scale + self._rounding * np.abs(result)
+        errors = self._jitter.standard_normal(result.shape) * self._jitter_sign
+        if op.type.dtype.is_complex:
+            errors = errors + 1j * self._jitter.standard_normal(result.shape) * self._jitter_sign
+        return np.where(np.isfinite(spread) & (spread > 0), result + spread * errors, result)
+
+
+def _pad(x: Array, before: list[int], after: list[int], fill: Array) -> Array:
+    for axis, (left, right) in enumerate(zip(before, after, strict=True)):
+        ends = ([*x.shape[:axis], max(width, 0), *x.shape[axis + 1 :]] for width in (left, right))
+        head, tail = (np.full(shape, fill, x.dtype) for shape in ends)
+        x = np.concatenate([head, x, tail], axis)
+        x = x.take(np.arange(max(-left, 0), x.shape[axis] - max(-right, 0)), axis)
+    return x

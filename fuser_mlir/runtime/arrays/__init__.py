@@ -1,0 +1,1 @@
+"""Reads and makes the arrays of each library."""

@@ -1,0 +1,84 @@
+"""JAX's arrays, which are immutable, have no views, and are 64 bits wide only if that is on."""
+
+import sys
+import weakref
+from collections.abc import Iterable
+from contextlib import AbstractContextManager, nullcontext
+from typing import Any, NamedTuple
+
+from fuser_mlir.domain.tables.dtypes import DType
+from fuser_mlir.errors import FuserError
+from fuser_mlir.runtime.arrays.array_info import ArrayInfo, dense_order, span_of
+from fuser_mlir.runtime.arrays.dlpack import borrow
+
+_WIDE = (DType.I64, DType.U64, DType.F64, DType.C128)
+_DESCRIBED: dict[int, tuple[ArrayInfo, object]] = {}
+"""For the id of each living array that was described, also the weak reference that watches it."""
+
+
+class Window(NamedTuple):
+    """A strided view of a JAX array's memory."""
+
+    order: tuple[int, ...]
+    """That array's axes, outermost in memory first."""
+    shape: tuple[int, ...]
+    strides: tuple[int, ...]
+    offset: int
+
+
+def describe_jax(array: Any) -> ArrayInfo:
+    """On a GPU it also makes the legacy default stream wait for the array. Once is enough."""
+    if isinstance(array, sys.modules["jax"].core.Tracer):
+        raise FuserError(
+            "it is a JAX tracer, and a fusion runs only on concrete arrays: call it outside "
+            "jax.jit, jax.grad and jax.vmap"
+        )
+    if array.is_deleted():
+        raise FuserError("this JAX array was deleted or donated")
+    if (key := id(array)) not in _DESCRIBED:
+        forget = _DESCRIBED.pop
+        _DESCRIBED[key] = borrow(array).info, weakref.ref(array, lambda _: forget(key, None))
+    return _DESCRIBED[key][0]
+
+
+def refuse_narrowing(jax: Any, outputs: Iterable[DType | None]) -> None:
+    for position, dtype in enumerate(outputs):
+        if dtype in _WIDE and dtype and not jax.config.jax_enable_x64:
+            raise FuserError(
+                f"output {position} is {dtype.numpy}, which JAX would narrow to 32 bits: cast it "
+                "in the fusion, or turn on jax_enable_x64"
+            )
+
+
+def wide_outputs_allowed() -> AbstractContextManager[Any]:
+    jax = sys.modules.get("jax")
+    return jax.enable_x64(True) if jax else nullcontext()
+
+
+def read_window(jax: Any, array: Any, window: Window | None) -> Any:
+    if window is None:
+        return array
+    order, shape, strides, offset = window
+    flat = array.transpose(order).reshape(-1)
+    if (axes := dense_order(shape, strides)) is None:
+        return flat.at[_positions(jax, window)].get(mode="promise_in_bounds")
+    stored = flat[offset : offset + span_of(shape, strides)].reshape([shape[a] for a in axes])
+    return stored.transpose([axes.index(axis) for axis in range(len(shape))])
+
+
+def write_window(jax: Any, values: Any, window: Window | None) -> Any:
+    """A new array that holds the values in the window, which starts at its first element."""
+    if window is None:
+        return values
+    if (axes := dense_order(window.shape, window.strides)) is not None:
+        return values.transpose(axes).reshape(-1)
+    memory = jax.numpy.zeros(span_of(window.shape, window.strides), values.dtype)
+    return memory.at[_positions(jax, window)].set(values)
+
+
+def _positions(jax: Any, window: Window) -> Any:
+    steps = (
+        jax.lax.broadcasted_iota("int64", window.shape, axis) * stride
+        for axis, stride in enumerate(window.strides)
+    )
+    return sum(steps, window.offset)

@@ -1,0 +1,168 @@
+"""Checks a call's arguments against a fusion's inputs, and reads the run-time sizes off them."""
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+from xdsl.dialects.func import FuncOp
+from xdsl.ir import SSAValue
+
+from fuser_mlir.analysis.named_sizes import size_math
+from fuser_mlir.analysis.size_symbols import used_symbols
+from fuser_mlir.dialects.fuser import ScalarType, ValueType, domain_of, type_of
+from fuser_mlir.domain.axes.iter_domain import Base
+from fuser_mlir.domain.axes.layout import strides
+from fuser_mlir.domain.axes.tensor_domain import TensorDomain
+from fuser_mlir.domain.symbolic.sizes import address_symbol, stride_symbol
+from fuser_mlir.domain.tables.conversion import convert
+from fuser_mlir.domain.tables.dtypes import Category, DType, Number
+from fuser_mlir.errors import FuserError
+from fuser_mlir.reference.evaluator import compute_sizes
+from fuser_mlir.runtime.arrays.array_info import ArrayInfo
+from fuser_mlir.runtime.arrays.kinds import Argument
+from fuser_mlir.runtime.calls.range_checks import RangeCheck, run_checks, scalar_input
+from fuser_mlir.target.device import VECTOR_BYTES
+
+_CATEGORIES = {
+    bool: Category.BOOL,
+    int: Category.INTEGER,
+    float: Category.FLOAT,
+    complex: Category.COMPLEX,
+}
+
+
+class Signature:
+    def __init__(self, function: FuncOp) -> None:
+        self.types = [type_of(argument) for argument in function.args]
+        self._domains = [domain_of(argument) for argument in function.args]
+        self.scalars = [at for at, own in enumerate(self.types) if isinstance(own, ScalarType)]
+        """The positions of the inputs that are passed by value."""
+        used = used_symbols(function) if self.scalars else set()
+        self._size_math = size_math(function)
+        self._size_inputs = {
+            at: function.args[at]
+            for at in self.scalars
+            if function.args[at] in self._size_math.inputs
+        }
+        self.size_scalars = [
+            at
+            for at in self.scalars
+            if self.types[at].data.symbol in used or at in self._size_inputs
+        ]
+        """Those of them that sizes depend on."""
+        self.checks: Sequence[RangeCheck] = ()
+        """What the builder asks of a call's integers, beyond what the ops do."""
+        self.is_read_after: Callable[[int, int], bool] = lambda reader, target: False
+        """Whether the caller's program reads one input after it has overwritten another."""
+
+    def check_count(self, count: int) -> None:
+        if count != len(self.types):
+            raise FuserError(f"the fusion takes {len(self.types)} input(s), but got {count}")
+
+    def bind(
+        self, arguments: Sequence[Argument], known: Mapping[str, int] | None = None
+    ) -> dict[str, int]:
+        """The value of each symbol: extents, named scalars, free strides and address alignments."""
+        self.check_count(len(arguments))
+        values = dict(known or {})
+        for own, (array, number) in zip(self.types, arguments, strict=True):
+            if own.data.symbol and isinstance(number, int):
+                values[own.data.symbol] = int(number)
+            for size, actual in zip(own.shape, array.shape if array else (), strict=False):
+                if size.name:
+                    values.setdefault(size.name, actual)
+        for check in (self._check_kind, self._check_layout):
+            for position, argument in enumerate(arguments):
+                try:
+                    check(position, argument, values)
+                except FuserError as error:
+                    raise FuserError(f"input {position}: {error.message}") from None
+        scalars: dict[SSAValue, Any] = {
+            value: convert(arguments[at].number or 0, self.types[at].dtype)
+            for at, value in self._size_inputs.items()
+        }
+        compute_sizes(self._size_math, scalars, values)
+        if self.checks:
+            numbers = {name: arguments[at].number for name, at in self.scalar_names().items()}
+            run_checks(
+                self.checks, values | {n: x for n, x in numbers.items() if isinstance(x, int)}
+            )
+        return values
+
+    def scalar_names(self) -> dict[str, int]:
+        """The position of the input behind each symbol that a check may use for a scalar."""
+        declared = {name: at for at in self.scalars if (name := self.types[at].data.symbol)}
+        return declared | {scalar_input(at).text: at for at in self.scalars}
+
+    def _check_kind(self, position: int, argument: Argument, values: dict[str, int]) -> None:
+        own, (array, number) = self.types[position], argument
+        if isinstance(own, ScalarType):
+            if number is None:
+                raise FuserError("expected a scalar, not a tensor")
+            check_scalar(number, own.dtype)
+        elif array is None:
+            raise FuserError(f"expected a tensor, not the scalar {number}")
+        elif array.dtype is not own.dtype:
+            raise FuserError(f"expected the dtype {own.dtype.numpy}, not {array.dtype.numpy}")
+        elif len(array.shape) != len(own.shape):
+            raise FuserError(f"expected rank {len(own.shape)}, not the shape {list(array.shape)}")
+
+    def _check_layout(self, position: int, argument: Argument, values: dict[str, int]) -> None:
+        own, domain, array = self.types[position], self._domains[position], argument.array
+        if array is None or isinstance(own, ScalarType):
+            return
+        _check_shape(own, array, values)
+        values[address_symbol(position).text] = array.address % VECTOR_BYTES
+        for axis, stride in _free_strides(domain, array).items():
+            values[stride_symbol(position, axis).text] = stride
+        expected = [
+            s.evaluate(values)
+            for s in strides(domain, lambda axis, _: stride_symbol(position, axis))
+        ]
+        for axis, size in enumerate(array.shape if 0 not in array.shape else ()):
+            if size > 1 and array.strides[axis] < 0:
+                raise FuserError(
+                    f"axis {axis} has a negative stride, which is not supported: copy the array"
+                )
+            if size > 1 and array.strides[axis] != expected[axis]:
+                raise FuserError(
+                    f"its declared layout needs the stride {expected[axis]} on axis {axis}, but "
+                    f"the shape {list(array.shape)} has the strides {list(array.strides)}"
+                )
+
+
+def check_scalar(number: Number, dtype: DType) -> None:
+    if _CATEGORIES[type(number)] > dtype.category:
+        raise FuserError(f"expected a scalar of type {dtype.numpy}, not {number!r}")
+    if dtype.category is Category.INTEGER:
+        if not dtype.lowest <= number.real <= dtype.highest:
+            raise FuserError(f"{number} does not fit {dtype.numpy}")
+
+
+def _check_shape(own: ValueType, array: ArrayInfo, values: dict[str, int]) -> None:
+    for axis, (size, actual) in enumerate(zip(own.shape, array.shape, strict=True)):
+        if (expected := size.evaluate(values)) != actual:
+            named = f" (that is, {size})" if size.terms else ""
+            raise FuserError(f"axis {axis} must have the size {expected}{named}, not {actual}")
+
+
+def _free_strides(domain: TensorDomain, array: ArrayInfo) -> dict[int, int]:
+    """The strides of the axes flagged `f`. One of size 1 has no real stride, and gets what fits."""
+    order = [
+        (axis.position, flag)
+        for axis, flag in zip(domain.memory_order, domain.contiguity, strict=True)
+        if isinstance(axis, Base) and flag is not None
+    ]
+    found: dict[int, int] = {}
+    dense, pending = 1, None
+    for axis, flag in reversed(order):
+        is_real = array.shape[axis] > 1 and 0 not in array.shape
+        if not flag:
+            found[axis], pending = (
+                array.strides[axis] if is_real else dense,
+                None if is_real else axis,
+            )
+        elif is_real and pending is not None:
+            found[pending], pending = array.strides[axis], None
+        if is_real:
+            dense = array.strides[axis] * array.shape[axis]
+    return found

@@ -1,0 +1,107 @@
+"""Launches a kernel at the least cost to the host.
+
+All that the driver reads lies in one buffer, packed ahead but for the stream and the arguments.
+The call goes through ctypes, which hands over addresses without converting anything.
+"""
+
+import ctypes
+import math
+import struct
+import threading
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+from fuser_mlir.domain.tables.conversion import convert
+from fuser_mlir.domain.tables.dtypes import Category, DType, Number
+from fuser_mlir.runtime.cuda.driver import Gpu, bindings, checked, library
+from fuser_mlir.runtime.plans.plan import KernelImage
+
+# A CUlaunchConfig: the grid, the block, shared bytes, the stream, attributes and their count.
+_CONFIG = struct.Struct("=7I4xQQI4x")
+_STREAM_OFFSET = 32
+_COOPERATIVE = ctypes.create_string_buffer(struct.pack("=I4xI", 2, 1), 72)  # a CUlaunchAttribute
+_CELL = 16
+"""The bytes set aside for each argument. A narrower one takes the first of them."""
+
+_FLOAT_FORMATS = {DType.F16: "=e", DType.F32: "=f", DType.F64: "=d"}
+
+
+def launcher(
+    gpu: Gpu,
+    kernel: KernelImage,
+    sizes: Mapping[str, int],
+    slots: Sequence[int],
+    stream: Callable[[], int],
+    address_of: Callable[[Any], int] | None = None,
+    is_polled: bool = False,
+) -> Callable[[list[Any]], None]:
+    """A function of a list whose `slots` hold the arguments: numbers and arrays.
+
+    Without `address_of`, an array has a `data_ptr()` method.
+    """
+    grid = kernel.grid_for(sizes)
+    if 0 in grid:
+        return lambda values: None
+    if kernel.is_cooperative:
+        kernel.check_resident(grid, gpu.resident_blocks(kernel))
+    attributes, flags = (ctypes.addressof(_COOPERATIVE), 1) if kernel.is_cooperative else (0, 0)
+    config = ctypes.create_string_buffer(
+        _CONFIG.pack(*grid, *kernel.block, kernel.shared_bytes, 0, attributes, flags)
+        + bytes(_CELL * len(kernel.scalars))
+        + b"".join(struct.pack("=q8x", sizes[name]) for name in kernel.size_names)
+    )
+    count, first = len(kernel.scalars) + len(kernel.size_names), _CONFIG.size
+    cells = (ctypes.addressof(config) + first + _CELL * at for at in range(count))
+    table = (ctypes.c_void_p * (count + 1))(*cells)
+    formats = "".join(f"{_CELL}s" if dtype else "Q8x" for dtype in kernel.scalars)
+    fill = struct.Struct(f"=QQI4x{formats}").pack_into
+
+    function = ctypes.c_void_p(int(gpu.function(kernel, is_polled)))
+    call, lock = library().cuLaunchKernelEx, threading.Lock()
+    encoders = [scalar_encoder(dtype) if dtype else address_of for dtype in kernel.scalars]
+    parameters = list(zip(slots, encoders, strict=True))
+
+    def launch(values: list[Any]) -> None:
+        arguments = []
+        for slot, encode in parameters:
+            arguments.append(encode(values[slot]) if encode else values[slot].data_ptr())
+        with lock:
+            fill(config, _STREAM_OFFSET, stream(), attributes, flags, *arguments)
+            if call(config, function, table, None):
+                # The driver refuses a function whose context is not current on this thread.
+                with gpu.current():
+                    checked((bindings().CUresult(call(config, function, table, None)),))
+
+    return launch
+
+
+def scalar_encoder(dtype: DType) -> Callable[[Number], bytes]:
+    """The bytes of `convert(number, dtype)`, without NumPy where that is possible."""
+
+    def general(number: Number) -> bytes:
+        return convert(number, dtype).tobytes()
+
+    if dtype.category <= Category.INTEGER:
+        return struct.Struct("=Q" if dtype is DType.U64 else "=q").pack
+    quick: Callable[[Any], bytes]
+    if dtype is DType.BF16:
+        quick = _bfloat16_bytes
+    elif dtype in _FLOAT_FORMATS:
+        quick = struct.Struct(_FLOAT_FORMATS[dtype]).pack
+    else:
+        return general
+
+    def encode(number: Number) -> bytes:
+        try:
+            exact = isinstance(number, float) or abs(number) <= 1 << 53  # else it would round twice
+            return quick(number.real) if exact else general(number)
+        except (OverflowError, ValueError):  # an infinity or a NaN, before or after rounding
+            return general(number)
+
+    return encode
+
+
+def _bfloat16_bytes(number: float) -> bytes:
+    last_place = max(math.frexp(number)[1], -125) - 8
+    rounded = math.ldexp(round(math.ldexp(number, -last_place)), last_place)
+    return struct.pack("<f", math.copysign(rounded, number))[2:]

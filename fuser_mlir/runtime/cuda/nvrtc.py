@@ -1,0 +1,89 @@
+"""Compiles CUDA source with NVRTC, which needs neither a GPU nor a driver."""
+
+import os
+from collections.abc import Iterable
+from concurrent.futures import ThreadPoolExecutor
+from functools import cache, lru_cache
+from importlib import metadata
+from typing import Any, NamedTuple
+
+from fuser_mlir.errors import FuserError
+from fuser_mlir.runtime.cuda.cubin import registers, stack_bytes
+
+# Contraction is decided in the IR, so that a value computed twice has the same bits twice.
+_OPTIONS = ["--std=c++17", "--fmad=false", "--minimal"]
+_PACKAGE_VERSION = next((p.version for p in metadata.distributions(name="nvidia-cuda-nvrtc")), None)
+
+
+class Binary(NamedTuple):
+    cubin: bytes
+
+    @property
+    def registers(self) -> int:
+        return registers(self.cubin)
+
+    @property
+    def spilled_bytes(self) -> int:
+        return stack_bytes(self.cubin)
+
+
+@lru_cache(maxsize=1024)
+def compile_cubin(source: str, arch: int) -> Binary:
+    return Binary(_compile(source, [f"-arch=sm_{arch}"], "CUBIN")[0])
+
+
+def compile_cubins(sources: Iterable[str], arch: int) -> dict[str, Binary]:
+    """Each distinct source is compiled once, and all at the same time: NVRTC releases the GIL."""
+    distinct = list(dict.fromkeys(sources))
+    if len(distinct) < 2:
+        return {source: compile_cubin(source, arch) for source in distinct}
+    with ThreadPoolExecutor(os.cpu_count()) as threads:
+        binaries = threads.map(lambda source: compile_cubin(source, arch), distinct)
+        return dict(zip(distinct, binaries, strict=True))
+
+
+@cache
+def warm_up(arch: int) -> None:
+    """NVRTC's first compile is slow. This gets it done while the caller lowers a real kernel."""
+    thread = ThreadPoolExecutor(1)
+    thread.submit(compile_cubin, "__global__ void warm_up() {}", arch)
+    thread.shutdown(wait=False)
+
+
+def identity() -> str:
+    """What a binary depends on besides its source and its target.
+
+    Loading NVRTC takes as long as all the rest of a cached first call, so its package is asked.
+    """
+    version = _PACKAGE_VERSION or "{1}.{2}".format(*_bindings().nvrtcVersion())
+    return " ".join(["NVRTC", version, *_OPTIONS])
+
+
+def compile_ptx(source: str, arch: int) -> str:
+    return _compile(source, [f"-arch=compute_{arch}"], "PTX")[0].rstrip(b"\0").decode()
+
+
+def _compile(source: str, options: list[str], product: str) -> tuple[bytes, str]:
+    nvrtc = _bindings()
+    _, program = nvrtc.nvrtcCreateProgram(source.encode(), b"fusion.cu", 0, [], [])
+
+    def fetch(what: str) -> bytes:
+        buffer = bytearray(getattr(nvrtc, f"nvrtcGet{what}Size")(program)[1])
+        getattr(nvrtc, f"nvrtcGet{what}")(program, buffer)
+        return bytes(buffer)
+
+    try:
+        flags = [option.encode() for option in (*_OPTIONS, *options)]
+        (status,) = nvrtc.nvrtcCompileProgram(program, len(flags), flags)
+        log = fetch("ProgramLog").rstrip(b"\0").decode(errors="replace")
+        if status:
+            raise FuserError(f"NVRTC could not compile a kernel ({status.name}):\n{log}")
+        return fetch(product), log
+    finally:
+        nvrtc.nvrtcDestroyProgram(program)
+
+
+def _bindings() -> Any:
+    from cuda.bindings import nvrtc  # pyright: ignore[reportAttributeAccessIssue]
+
+    return nvrtc

@@ -1,0 +1,1 @@
+"""A job of several processes, and its collectives."""

@@ -1,0 +1,1 @@
+"""Compiled fusions as plain data, and their caches."""

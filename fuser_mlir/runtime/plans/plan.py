@@ -1,0 +1,237 @@
+"""A compiled fusion as plain data: its guards, its kernels and its host program."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from math import prod
+from typing import NamedTuple
+
+from xdsl.dialects.builtin import MemRefType, ModuleOp
+from xdsl.dialects.func import ReturnOp
+from xdsl.ir import SSAValue
+
+from fuser_mlir.dialects import host
+from fuser_mlir.dialects.fuser import DrawOp, type_of
+from fuser_mlir.dialects.program import main_function, read_sizes
+from fuser_mlir.domain.devices.communication import Communication
+from fuser_mlir.domain.symbolic.conditions import Condition
+from fuser_mlir.domain.symbolic.expr import Expr, product
+from fuser_mlir.domain.tables.dtypes import DType
+from fuser_mlir.errors import FuserError, IndexSite, ScheduleError
+from fuser_mlir.lowering.builder import dtype_of
+from fuser_mlir.lowering.cuda.printer import print_kernel
+from fuser_mlir.lowering.gpu.gpu_kernel import GpuKernel, gpu_kernels
+from fuser_mlir.runtime.cuda.nvrtc import Binary, compile_cubin
+
+_GRID_LIMITS = {"x": (1 << 31) - 1, "y": 65535, "z": 65535}
+
+
+@dataclass(frozen=True)
+class KernelImage:
+    name: str
+    scheduler: str
+    source: str
+    grid: tuple[Expr, ...]
+    block: tuple[int, ...]
+    cluster: int
+    shared_bytes: int
+    is_cooperative: bool
+    scalars: tuple[DType | None, ...]
+    """For each argument before the sizes: its type if it is passed by value."""
+    size_names: tuple[str, ...]
+    index_bits: int
+    index_sites: tuple[IndexSite, ...]
+    """What a bad index is reported as, for each of the kernel's checks."""
+    ir: GpuKernel | None = field(default=None, compare=False)
+    """What the simulator runs."""
+    binary: Binary | None = field(default=None, compare=False, repr=False)
+    """What a GPU runs."""
+
+    @staticmethod
+    def of(kernel: GpuKernel) -> KernelImage:
+        name = re.sub(r"(?<=.)_k[0-9]+$", "", kernel.name)  # equal kernels get equal source
+        values = kernel.body.args[: len(kernel.body.args) - len(kernel.size_names)]
+        return KernelImage(
+            name,
+            kernel.scheduler,
+            print_kernel(kernel, name),
+            kernel.grid,
+            kernel.block,
+            kernel.cluster,
+            kernel.shared_bytes,
+            kernel.is_cooperative,
+            tuple(None if isinstance(v.type, MemRefType) else dtype_of(v) for v in values),
+            kernel.size_names,
+            kernel.index_bits,
+            tuple(check.site for check in kernel.index_checks),
+            kernel,
+        )
+
+    @property
+    def threads(self) -> int:
+        return prod(self.block)
+
+    def compiled(self, arch: int) -> Binary:
+        return self.binary or compile_cubin(self.source, arch)
+
+    def grid_for(self, sizes: Mapping[str, int]) -> tuple[int, ...]:
+        grid = tuple(extent.evaluate(sizes) for extent in self.grid)
+        for blocks, (axis, limit) in zip(grid, _GRID_LIMITS.items(), strict=True):
+            if blocks > limit:
+                raise ScheduleError(
+                    f"BID{axis} would have {blocks} blocks, and the limit is {limit}"
+                )
+        return grid
+
+    def check_resident(self, grid: tuple[int, ...], capacity: int) -> None:
+        if prod(grid) > capacity:
+            raise ScheduleError(
+                f"the schedule needs a barrier across its {prod(grid)} blocks, but only {capacity} "
+                "fit on the device at once"
+            )
+
+
+# The steps of a host program work on numbered slots, of which the first hold the inputs.
+class Allocate(NamedTuple):
+    slot: int
+    shape: tuple[Expr, ...]
+    strides: tuple[Expr, ...]
+    dtype: DType
+
+
+class View(NamedTuple):
+    slot: int
+    source: int
+    shape: tuple[Expr, ...]
+    strides: tuple[Expr, ...]
+    offset: Expr
+
+
+class Launch(NamedTuple):
+    kernel: KernelImage
+    slots: tuple[int, ...]
+
+
+class LibraryCall(NamedTuple):
+    function: str
+    operands: tuple[int, ...]
+    results: tuple[tuple[int, int], ...]
+    """The number of each wanted output, and the allocated slot that receives it."""
+
+
+class Constant(NamedTuple):
+    slot: int
+    spelling: str
+
+
+class Draw(NamedTuple):
+    """Fills two slots from the caller's random number generator."""
+
+    seed: int
+    offset: int
+
+
+class Communicate(NamedTuple):
+    communication: Communication
+    slots: tuple[int, ...]
+    """The source, if this device has one, and the destination."""
+    lengths: tuple[Expr, ...]
+    """How many elements each stores."""
+    dtype: DType
+
+
+class Release(NamedTuple):
+    slots: tuple[int, ...]
+
+
+Step = Allocate | View | Launch | LibraryCall | Constant | Draw | Communicate | Release
+
+
+@dataclass(frozen=True)
+class Plan:
+    guards: tuple[Condition, ...]
+    definitions: Mapping[str, Expr]
+    steps: tuple[Step, ...]
+    slot_count: int
+    outputs: tuple[int, ...]
+    updated: tuple[int, ...] = ()
+    """The inputs that are overwritten."""
+
+    @staticmethod
+    def of(module: ModuleOp) -> Plan:
+        """Reads the plan off a module that is lowered to the end."""
+        main, sizes = main_function(module), read_sizes(module)
+        kernels = {kernel.name: KernelImage.of(kernel) for kernel in gpu_kernels(module)}
+        slots: dict[SSAValue, int] = {argument: argument.index for argument in main.args}
+        last_use = {value: op for op in main.body.block.ops for value in op.operands}
+        steps: list[Step] = []
+        outputs: tuple[int, ...] = ()
+        for op in main.body.block.ops:
+            used = tuple(slots[value] for value in op.operands)
+            slots.update({result: len(slots) + result.index for result in op.results})
+            match op:
+                case host.AllocOp():
+                    own = op.tensor.type
+                    steps.append(Allocate(slots[op.tensor], own.shape, op.strides.data, own.dtype))
+                case host.ViewOp():
+                    window = op.tensor.type.shape, op.strides.data, op.offset.data
+                    steps.append(View(slots[op.tensor], slots[op.source], *window))
+                case host.LaunchOp():
+                    steps.append(Launch(kernels[op.kernel.root_reference.data], used))
+                case host.LibraryOp():
+                    count = len(op.outputs.data)
+                    results = tuple(zip(op.outputs.data, used[-count:], strict=True))
+                    steps.append(LibraryCall(op.function.data, used[:-count], results))
+                case host.ConstantOp():
+                    steps.append(Constant(slots[op.result], op.value.data))
+                case DrawOp():
+                    steps.append(Draw(slots[op.seed], slots[op.offset]))
+                case host.CollectiveOp():
+                    types = list(map(type_of, op.buffers))
+                    lengths = tuple(product(axis.extent for axis in t.visible) for t in types)
+                    steps.append(Communicate(op.communication, used, lengths, types[0].dtype))
+                case ReturnOp():
+                    outputs = used
+                    break
+                case _:
+                    raise FuserError(f"{op.name} is not lowered")
+            if dead := {
+                slots[v] for v in op.operands if last_use[v] is op and slots[v] >= len(main.args)
+            }:
+                steps.append(Release(tuple(sorted(dead))))
+        updated = tuple(sorted(slot for slot in _written(steps) if slot < len(main.args)))
+        return Plan(
+            tuple(sizes.guards), sizes.definitions, tuple(steps), len(slots), outputs, updated
+        )
+
+    @property
+    def kernels(self) -> list[KernelImage]:
+        return [step.kernel for step in self.steps if isinstance(step, Launch)]
+
+    def map_kernels(self, change: Callable[[KernelImage], KernelImage]) -> Plan:
+        changed = {kernel: change(kernel) for kernel in set(self.kernels)}
+        steps = (
+            step._replace(kernel=changed[step.kernel]) if isinstance(step, Launch) else step
+            for step in self.steps
+        )
+        return replace(self, steps=tuple(steps))
+
+    def accept(self, sizes: Mapping[str, int]) -> dict[str, int] | None:
+        """All the sizes that the steps need, if these pass the guards."""
+        values = {
+            **sizes,
+            **{name: value.evaluate(sizes) for name, value in self.definitions.items()},
+        }
+        return values if all(guard.evaluate(values) for guard in self.guards) else None
+
+
+def _written(steps: Sequence[Step]) -> set[int]:
+    return {
+        slot
+        for step in steps
+        if isinstance(step, Launch) and (kernel := step.kernel.ir)
+        for slot, parameter in zip(step.slots, kernel.body.args, strict=False)
+        if isinstance(parameter.type, MemRefType) and kernel.writes(parameter)
+    }

@@ -1,0 +1,90 @@
+"""One compile for equal definitions: plans are shared in the process and through the disk."""
+
+from __future__ import annotations
+
+import dataclasses
+import threading
+from collections import deque
+from collections.abc import Callable, Mapping
+from functools import lru_cache
+from typing import NamedTuple
+
+from xdsl.dialects.builtin import ModuleOp
+
+from fuser_mlir.errors import FuserError
+from fuser_mlir.pipeline import pass_progress
+from fuser_mlir.runtime.cuda import nvrtc
+from fuser_mlir.runtime.plans import disk_cache
+from fuser_mlir.runtime.plans.gc_pause import without_garbage_collection
+from fuser_mlir.runtime.plans.plan import Plan
+from fuser_mlir.target.device import Device
+
+_MAX_PROGRAMS, _MAX_PLANS = 256, 64
+
+
+class Target(NamedTuple):
+    device: Device
+    is_simulated: bool
+    """The simulator runs a kernel's IR, and a GPU its binary."""
+
+
+class _Shelf:
+    """The plans of one program for one target."""
+
+    def __init__(self) -> None:
+        self.plans: deque[Plan] = deque(maxlen=_MAX_PLANS)
+        self.lock = threading.Lock()
+
+
+@lru_cache(_MAX_PROGRAMS)
+def _shelf(program: str, target: Target) -> _Shelf:
+    return _Shelf()
+
+
+_SHELVES_LOCK = threading.Lock()
+
+
+def plan_for(
+    program: str, target: Target, sizes: Mapping[str, int], lower: Callable[[], ModuleOp]
+) -> Plan:
+    """A plan that accepts the sizes. `program` stands for all else that `lower` depends on.
+
+    Failures are not kept, so each definition gets errors that point at its own lines.
+    """
+    with _SHELVES_LOCK:
+        shelf = _shelf(program, target)
+    with shelf.lock:
+        for plan in shelf.plans:
+            if plan.accept(sizes) is not None:
+                return plan
+        with without_garbage_collection():
+            key = repr((program, target, None if target.is_simulated else nvrtc.identity()))
+            if (plan := disk_cache.load(key, sizes)) is None:
+                plan = compile_plan(target, sizes, lower)
+                disk_cache.store(key, plan if target.is_simulated else _without_ir(plan))
+        shelf.plans.append(plan)
+        return plan
+
+
+def forget_plans() -> None:
+    """Empties what the process shares. Each definition keeps the plans that it has used."""
+    _shelf.cache_clear()
+
+
+def compile_plan(target: Target, sizes: Mapping[str, int], lower: Callable[[], ModuleOp]) -> Plan:
+    """Consults no cache of plans."""
+    if not target.is_simulated:
+        nvrtc.warm_up(target.device.arch)
+    with pass_progress("compiling") as task:
+        plan = Plan.of(lower())
+        if plan.accept(sizes) is None:
+            raise FuserError("the inputs do not pass the guards that the module was lowered with")
+        if target.is_simulated:
+            return plan
+        task.detail = "NVRTC"
+        binaries = nvrtc.compile_cubins([k.source for k in plan.kernels], target.device.arch)
+    return plan.map_kernels(lambda k: dataclasses.replace(k, binary=binaries[k.source]))
+
+
+def _without_ir(plan: Plan) -> Plan:
+    return plan.map_kernels(lambda kernel: dataclasses.replace(kernel, ir=None))

@@ -1,0 +1,1 @@
+"""Runs and validates a fusion that has a device mesh."""

@@ -1,0 +1,1 @@
+"""Measures a plan's kernels on a GPU."""

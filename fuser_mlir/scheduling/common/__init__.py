@@ -1,0 +1,1 @@
+"""The analyses and the pieces of schedules that several schedulers use."""

@@ -1,0 +1,131 @@
+"""A fusion with reductions seen as a matrix: the kept axes are its rows, the reduced its columns.
+
+If every stage has the same rows, and reads only its own row of any reduction, then whoever holds a
+row can compute all of it. What the stages do along the columns is free: they may reshape, slice or
+gather there.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Iterable, Sequence
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from fuser_mlir.analysis.counterparts import counterparts
+from fuser_mlir.analysis.fusion import Fusion
+from fuser_mlir.analysis.stages import Stage
+from fuser_mlir.dialects.fuser import (
+    ReduceOp,
+    describe,
+)
+from fuser_mlir.domain.axes.canonical import canonical
+from fuser_mlir.domain.axes.iter_domain import Base, IterDomain, bases, merge_all
+from fuser_mlir.domain.symbolic.expr import ONE, Expr
+from fuser_mlir.scheduling.common.loads import Load, find_loads, is_whole, leftovers
+from fuser_mlir.scheduling.common.memory_order import own_order, read_order, widest_reads
+from fuser_mlir.scheduling.common.scheduler import Refusal
+
+
+class Axes(NamedTuple):
+    """A tensor's row and column axis. Between them they cover all but its broadcasts."""
+
+    row: IterDomain | None
+    column: IterDomain | None
+
+
+@dataclass
+class Frame:
+    fusion: Fusion
+    reference: Stage
+    is_inner: bool
+    """Whether the columns are innermost in memory."""
+    axes: dict[Stage, Axes] = field(default_factory=dict)
+
+    @property
+    def rows(self) -> Expr:
+        return _extent(self.axes[self.reference].row)
+
+    @property
+    def columns(self) -> Expr:
+        return _extent(self.axes[self.reference].column)
+
+    @property
+    def second_pass(self) -> list[Stage]:
+        """The stages that walk the columns again, after a reduction over them."""
+        return [stage for stage, axes in self.axes.items() if stage.producers and axes.column]
+
+    def loads(self, readers: Iterable[Stage]) -> list[Load]:
+        """What `readers` read in step with the matrix, or with its rows or its columns alone."""
+        walks = {
+            stage.op: self.axes[stage]
+            for stage in readers
+            if _extent(self.axes[stage].column) in (self.columns, ONE)
+        }
+        return find_loads(self.fusion, walks)
+
+    def reduced_loads(self, readers: Iterable[Stage]) -> list[Load]:
+        """The loads that are as large as the matrix and that a reduction reads."""
+        return [
+            load
+            for load in self.loads(readers)
+            if self.is_matrix(load) and any(isinstance(op, ReduceOp) for op in load.readers)
+        ]
+
+    def is_matrix(self, load: Load) -> bool:
+        return load.walk.count(None) == self.axes[self.reference].count(None)
+
+
+def walk_order(stage: Stage) -> list[Base]:
+    reads = widest_reads(stage)
+    return read_order(stage, reads[0]) if reads else own_order(stage)
+
+
+def find_frame(
+    fusion: Fusion,
+    stages: Sequence[Stage],
+    connected_by: Fusion | None = None,
+    crosswise: Collection[Stage] = (),
+) -> Frame | Refusal:
+    """The frame of the first reduction among `stages`, if they all fit it.
+
+    `connected_by` is a larger fusion through which axes may be matched. The reductions in
+    `crosswise` must reduce the rows instead of the columns.
+    """
+    reductions = (s for s in stages if isinstance(s.op, ReduceOp) and s not in crosswise)
+    if (reference := next(reductions, None)) is None:
+        return Refusal("it has no reduction")
+    order = walk_order(reference)
+    kept = [axis for axis in order if not axis.is_reduction]
+    column = merge_all([axis for axis in order if axis.is_reduction])
+    row = merge_all(kept) if kept else None
+    wanted = [column] if row is None else [column, row]
+    found = counterparts(connected_by or fusion, reference.op.result, wanted)
+    frame = Frame(fusion, reference, order[-1].is_reduction)
+    first = describe(reference.op.result)
+    for stage in stages:
+        tensor, name = stage.op.result, describe(stage.op.result)
+        own_column, own_row = (*found.get(tensor, (None,)), None)[:2]
+        if row is not None and not is_whole(own_row, row.extent):
+            return Refusal(f"{name} does not have the axes that {first} keeps")
+        if not is_whole(own_column, column.extent) or leftovers(tensor, [own_row, own_column]):
+            rest = leftovers(tensor, [own_row])
+            own_column = merge_all(rest) if rest else None
+        axes = frame.axes[stage] = Axes(own_row, own_column)
+        if isinstance(stage.op, ReduceOp):
+            reduced, others = reversed(axes) if stage not in crosswise else axes
+            if _kinds(reduced) != {True} or True in _kinds(others):
+                return Refusal(f"{name} and {first} reduce different axes")
+        for producer, read in stage.producers:
+            theirs = frame.axes[producer].row if producer in frame.axes else None
+            if own_row and theirs and canonical(stage.carry(own_row, read)) != canonical(theirs):
+                return Refusal(f"{name} reads other rows of {describe(producer.op.result)}")
+    return frame
+
+
+def _extent(axis: IterDomain | None) -> Expr:
+    return ONE if axis is None else axis.extent
+
+
+def _kinds(axis: IterDomain | None) -> set[bool]:
+    """Whether each logical axis behind an axis is a reduction."""
+    return {base.is_reduction for base in bases([axis] if axis else [])}

@@ -1,0 +1,36 @@
+"""Small pieces of arithmetic that several schedulers use."""
+
+from collections.abc import Iterable
+
+from xdsl.ir import SSAValue
+
+from fuser_mlir.dialects.fuser import type_of
+from fuser_mlir.target.device import VECTOR_BYTES
+
+MAX_LANES = 8
+
+POWERS_OF_TWO = [1 << shift for shift in range(48)]
+LADDER = sorted({1, 2, 3} | {step << shift for step in (4, 5, 6, 7) for shift in range(46)})
+"""Sizes that shape code are rounded up to these, so that a range of sizes shares a kernel."""
+
+
+def floor_power_of_two(value: int) -> int:
+    return 1 << (max(value, 1).bit_length() - 1)
+
+
+def ceil_power_of_two(value: int) -> int:
+    return 1 << (max(value, 1) - 1).bit_length()
+
+
+def ceil_div(dividend: int, divisor: int) -> int:
+    return -(-dividend // divisor)
+
+
+def clamp(value: int, low: int, high: int) -> int:
+    return max(low, min(value, high))
+
+
+def vector_width(tensors: Iterable[SSAValue]) -> int:
+    """The lanes that fill one access of the narrowest tensor. Wider tensors take several."""
+    narrowest = min((type_of(tensor).dtype.itemsize for tensor in tensors), default=4)
+    return min(MAX_LANES, VECTOR_BYTES // narrowest)

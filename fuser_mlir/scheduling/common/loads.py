@@ -1,0 +1,77 @@
+"""Which tensors the stages read in step with their own axes, so that a cache can serve them."""
+
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
+
+from xdsl.ir import SSAValue
+
+from fuser_mlir.analysis.fusion import Fusion
+from fuser_mlir.analysis.stages import Read, Stage, find_stages
+from fuser_mlir.dialects.fuser import CatOp, GatherOp, PadOp, ReduceOp, SliceOp, TensorOp, type_of
+from fuser_mlir.domain.axes.canonical import canonical
+from fuser_mlir.domain.axes.iter_domain import IterDomain, Resize, history
+from fuser_mlir.domain.axes.tensor_domain import uncovered
+from fuser_mlir.domain.symbolic.expr import Expr
+
+Walk = tuple[IterDomain | None, ...]
+"""A tensor's counterpart of each of a scheduler's axes, or `None` where it has none."""
+
+
+class Load(NamedTuple):
+    """An input, or a slice, pad, join or gather of inputs, that `readers` read through `users`."""
+
+    tensor: SSAValue
+    walk: Walk
+    users: list[TensorOp]
+    readers: set[TensorOp]
+
+
+def find_loads(fusion: Fusion, walks: Mapping[TensorOp, Walk]) -> list[Load]:
+    """The reads by the stages in `walks`. A user that serves any other read as well is left out."""
+    ways: dict[tuple[SSAValue, TensorOp], dict[Walk | None, set[TensorOp]]] = {}
+    for stage in load_stages(fusion):
+        for read in stage.reads:
+            if not isinstance(fusion.definition(read.source), ReduceOp):
+                way = _in_step(stage, walks[stage.op], read) if stage.op in walks else None
+                ways.setdefault((read.source, read.user), {}).setdefault(way, set()).add(stage.op)
+    loads: dict[tuple[SSAValue, Walk], Load] = {}
+    for (tensor, user), readers in ways.items():
+        way, *others = readers
+        if way is not None and any(way) and not others:
+            load = loads.setdefault((tensor, way), Load(tensor, way, [], set()))
+            load.users.append(user)
+            load.readers.update(readers[way])
+    return list(loads.values())
+
+
+def load_stages(fusion: Fusion) -> list[Stage]:
+    """The stages, counting as such the ops before any reduction that fetch from elsewhere."""
+    late: set[object] = set()
+    for op in fusion.ops:
+        if isinstance(op, ReduceOp) or any(operand.owner in late for operand in op.operands):
+            late.add(op)
+    fetches = {op for op in fusion.ops if isinstance(op, CatOp | GatherOp | PadOp | SliceOp)}
+    return find_stages(fusion, fetches - late - set(fusion.output_ops), fork_outputs=True)
+
+
+def is_whole(axis: IterDomain | None, extent: Expr) -> bool:
+    """Whether a counterpart walks as many distinct elements as the original."""
+    if axis is None or axis.extent != extent:
+        return False
+    return not any(a.is_broadcast or isinstance(a, Resize) for a in history([axis]))
+
+
+def leftovers(tensor: SSAValue, axes: Sequence[IterDomain | None]) -> list[IterDomain]:
+    present = [axis for axis in axes if axis is not None]
+    return [axis for axis in uncovered(present, type_of(tensor).logical) if not axis.is_broadcast]
+
+
+def _in_step(stage: Stage, walk: Walk, read: Read) -> Walk | None:
+    """The source's axes, if each is walked in full, or is one that the source repeats along."""
+    found: list[IterDomain | None] = []
+    for own in walk:
+        axis = own and canonical(stage.carry(own, read))
+        if own and axis and not axis.is_broadcast and not is_whole(axis, own.extent):
+            return None
+        found.append(None if axis is None or axis.is_broadcast else axis)
+    return None if leftovers(read.source, found) else tuple(found)

@@ -1,0 +1,76 @@
+"""What a scheduler is, and what it is given."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
+from functools import cached_property
+from typing import Any, ClassVar, Generic, NamedTuple, TypeVar
+
+from fuser_mlir.analysis.fusion import Fusion
+from fuser_mlir.analysis.stages import Stage, find_stages
+from fuser_mlir.dialects.fuser import ReshapeOp, TensorOp
+from fuser_mlir.domain.symbolic.sizes import Sizes
+from fuser_mlir.target.device import Device
+
+P = TypeVar("P")
+
+MAX_WORK = 512
+"""The most ops, counting recomputation, that several stages may do in one kernel."""
+MAX_RESHAPES = 8
+"""The most reshapes on one path through a kernel. Each can double the size of the indices."""
+
+
+def reshapes_in_a_row(ops: Sequence[TensorOp]) -> int:
+    """The most reshapes on any path through ops that are in topological order."""
+    depth: dict[object, int] = {}
+    for op in ops:
+        before = max((depth.get(operand.owner, 0) for operand in op.operands), default=0)
+        depth[op] = before + isinstance(op, ReshapeOp)
+    return max(depth.values(), default=0)
+
+
+class Refusal(NamedTuple):
+    reason: str
+
+
+class Candidate:
+    """A fusion that might become one segment, with the analyses that the schedulers share."""
+
+    def __init__(self, fusion: Fusion, sizes: Sizes, device: Device) -> None:
+        self.fusion, self.sizes, self.device = fusion, sizes, device
+        self._analyses: dict[object, Any] = {}
+
+    @cached_property
+    def stages(self) -> list[Stage]:
+        """The reductions and the outputs. Everything else can be recomputed where it is needed."""
+        return find_stages(self.fusion, fork_outputs=True)
+
+    def analysis(self, analyze: Callable[[Candidate], P]) -> P:
+        """Runs an analysis once, however many schedulers ask."""
+        if analyze not in self._analyses:
+            self._analyses[analyze] = analyze(self)
+        return self._analyses[analyze]
+
+    def is_too_large(self) -> bool:
+        if len(self.fusion.ops) > MAX_WORK or reshapes_in_a_row(self.fusion.ops) > MAX_RESHAPES:
+            return True
+        stages = find_stages(self.fusion, fork_outputs=True, work_limit=MAX_WORK)
+        if sum(stage.work for stage in stages) > MAX_WORK:
+            return True
+        self.stages = stages
+        return False
+
+
+class Scheduler(ABC, Generic[P]):
+    """Chooses parameters, then calls the schedule primitives. It never touches the lowering."""
+
+    name: ClassVar[str]
+
+    @abstractmethod
+    def choose(self, candidate: Candidate) -> P | Refusal:
+        """The parameters for the sizes at hand, or why the fusion is not for this scheduler."""
+
+    @abstractmethod
+    def apply(self, candidate: Candidate, parameters: P) -> None:
+        """Schedules a fusion that is a whole function and whose outputs have no consumers."""

@@ -1,0 +1,1 @@
+"""The automatic schedulers, one to a file."""

@@ -1,0 +1,112 @@
+"""The scheduler for fusions without reductions: slices, pads, concatenations and gathers too.
+
+Each output is flattened in its memory order and cut into vectors. Nothing else is stored, so each
+input is read at whatever coordinates an element needs, with the widest access that those allow.
+"""
+
+from dataclasses import dataclass
+
+from xdsl.ir import SSAValue
+
+from fuser_mlir.analysis.stages import Stage
+from fuser_mlir.dialects.fuser import type_of
+from fuser_mlir.domain.axes.iter_domain import merge_all
+from fuser_mlir.domain.axes.tensor_domain import ParallelType
+from fuser_mlir.domain.symbolic.conditions import at_most
+from fuser_mlir.domain.symbolic.expr import product
+from fuser_mlir.scheduling.common.heuristics import vector_width
+from fuser_mlir.scheduling.common.memory_order import own_order, widest_reads
+from fuser_mlir.scheduling.common.scheduler import Candidate, Refusal, Scheduler
+from fuser_mlir.scheduling.common.tiler import Tiler
+from fuser_mlir.target.device import VECTOR_BYTES
+
+_ROWS_TOGETHER = 4
+_MUCH_TO_READ = 8
+"""Bytes of broadcast operands for each element at which the cache, not memory, sets the pace."""
+
+
+@dataclass(frozen=True)
+class PointwiseParameters:
+    vector: int
+    threads: int
+    rows: int = 1
+    """How many rows a thread takes its vector from, reading what repeats along them only once."""
+    columns: int = 0
+    """How many inner axes make a row, if `rows` is above 1."""
+    batch: int = 1
+    """Vectors that a thread takes along a row."""
+
+
+class PointwiseScheduler(Scheduler[PointwiseParameters]):
+    name = "pointwise"
+
+    def choose(self, candidate: Candidate) -> PointwiseParameters | Refusal:
+        if candidate.fusion.reductions:
+            return Refusal("it has a reduction")
+        stages = candidate.stages
+        sources = [read.source for stage in stages for read in widest_reads(stage)]
+        vector = _lanes(list(dict.fromkeys(sources)), candidate.fusion.outputs)
+        threads = min(256, candidate.device.max_threads)
+        reused = min((_reused_axes(stage) for stage in stages), default=0)
+        if reused and _has_rows_to_spare(stages[0], reused, vector, candidate):
+            return PointwiseParameters(vector, threads, _ROWS_TOGETHER, reused)
+        return PointwiseParameters(vector, threads)
+
+    def apply(self, candidate: Candidate, parameters: PointwiseParameters) -> None:
+        for stage in candidate.stages:
+            axes = own_order(stage)
+            if not axes:
+                continue
+            outer = max(len(axes) - parameters.columns, 0) if parameters.columns else 0
+            row = merge_all(axes[:outer]) if outer else None
+            tiler = Tiler(stage.op.result, row=row, flat=merge_all(axes[outer:]))
+            tiler.split("flat", lane=parameters.vector)
+            tiler.split("row", own_rows=parameters.rows)
+            flat = "flat" if row is None else tiler.merge("row", "flat")
+            tiler.split(flat, thread=parameters.threads, batch=parameters.batch)
+            tiler.arrange(
+                {
+                    flat: ParallelType.BIDX,
+                    "thread": ParallelType.TIDX,
+                    "batch": ParallelType.UNROLL,
+                    "own_rows": ParallelType.UNROLL,
+                    "lane": ParallelType.VECTORIZE,
+                }
+            )
+
+
+def _lanes(sources: list[SSAValue], outputs: list[SSAValue]) -> int:
+    """Among mixed types, fewer lanes let a warp read the wide ones without gaps.
+
+    That pays as long as each thread still has a whole access in flight.
+    """
+    lanes = vector_width([*sources, *outputs])
+    read = sum(type_of(source).dtype.itemsize for source in sources)
+    widest = max(type_of(tensor).dtype.itemsize for tensor in (*sources, *outputs))
+    while lanes * widest > VECTOR_BYTES and lanes // 2 * read >= VECTOR_BYTES:
+        lanes //= 2
+    return lanes
+
+
+def _reused_axes(stage: Stage) -> int:
+    """How many inner axes the operands span that repeat in each row, if those are much to read."""
+    axes = own_order(stage)
+    spans: list[int] = []
+    reused_bytes = 0
+    for read in stage.reads:
+        varies = [not read.axes[axis.position].is_broadcast for axis in axes]
+        if varies and varies[-1] and not varies[0]:
+            spans.append(len(axes) - varies.index(True))
+            reused_bytes += type_of(read.source).dtype.itemsize
+    return max(spans) if reused_bytes >= _MUCH_TO_READ else 0
+
+
+def _has_rows_to_spare(stage: Stage, columns: int, vector: int, candidate: Candidate) -> bool:
+    """Whether rows hold whole vectors, and fewer threads would still fill the device."""
+    extents, sizes = [axis.extent for axis in own_order(stage)], candidate.sizes
+    threads = candidate.device.multiprocessors * candidate.device.resident_threads
+    return (
+        sizes.divisor(product(extents[-columns:]), vector) == vector
+        and sizes.holds(at_most(_ROWS_TOGETHER, product(extents[:-columns])))
+        and sizes.holds(at_most(threads * vector * _ROWS_TOGETHER, product(extents)))
+    )

@@ -1,0 +1,92 @@
+"""The schedulers in the order in which they are asked, and the pass that runs them."""
+
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+from xdsl.context import Context
+from xdsl.dialects.builtin import ModuleOp
+from xdsl.dialects.func import FuncOp
+from xdsl.passes import ModulePass
+
+from fuser_mlir.analysis.fusion import Fusion
+from fuser_mlir.dialects.fuser import ReduceOp
+from fuser_mlir.dialects.locations import blame
+from fuser_mlir.dialects.program import SCHEDULER, consult_sizes, unscheduled_functions
+from fuser_mlir.dialects.syntax.attributes import Word
+from fuser_mlir.domain.symbolic.sizes import Sizes
+from fuser_mlir.errors import ScheduleError
+from fuser_mlir.rewrites import schedule
+from fuser_mlir.scheduling.common.scheduler import Candidate, Refusal, Scheduler
+from fuser_mlir.scheduling.schedulers.in_place import InPlaceScheduler
+from fuser_mlir.scheduling.schedulers.inner_outer import InnerOuterScheduler
+from fuser_mlir.scheduling.schedulers.persistent import (
+    InnerPersistentScheduler,
+    OuterPersistentScheduler,
+)
+from fuser_mlir.scheduling.schedulers.pointwise import PointwiseScheduler
+from fuser_mlir.scheduling.schedulers.reduction import ReductionScheduler
+from fuser_mlir.scheduling.schedulers.standalone import STANDALONE_SCHEDULERS
+from fuser_mlir.scheduling.schedulers.transpose import TransposeScheduler
+from fuser_mlir.target.device import Device, device_of
+
+SCHEDULERS: list[Scheduler[Any]] = [
+    *STANDALONE_SCHEDULERS,
+    InPlaceScheduler(),
+    TransposeScheduler(),
+    PointwiseScheduler(),
+    ReductionScheduler(),
+    InnerPersistentScheduler(),
+    OuterPersistentScheduler(),
+    InnerOuterScheduler(),
+]
+
+
+class Answers(NamedTuple):
+    accepting: Scheduler[Any] | None
+    parameters: Any
+    refusals: dict[str, str]
+    """The reason of each scheduler that was asked before it, by name."""
+
+
+def ask_schedulers(candidate: Candidate) -> Answers:
+    """In order, until one accepts."""
+    refusals: dict[str, str] = {}
+    for scheduler in SCHEDULERS:
+        answer = scheduler.choose(candidate)
+        if not isinstance(answer, Refusal):
+            return Answers(scheduler, answer, refusals)
+        refusals[scheduler.name] = answer.reason
+    return Answers(None, None, refusals)
+
+
+def apply_scheduler(
+    function: FuncOp, scheduler: Scheduler[Any], parameters: Any, sizes: Sizes, device: Device
+) -> None:
+    fusion = Fusion.of(function)
+    for output in fusion.outputs:
+        if fusion.uses(output) or isinstance(output.owner, ReduceOp):
+            schedule.cache_fork(output)
+    scheduler.apply(Candidate(Fusion.of(function), sizes, device), parameters)
+    function.attributes[SCHEDULER] = Word(scheduler.name)
+
+
+@dataclass(frozen=True)
+class AutoSchedulePass(ModulePass):
+    """Schedule each segment with the first scheduler that accepts it."""
+
+    name = "auto-schedule"
+
+    def apply(self, ctx: Context, op: ModuleOp) -> None:
+        device = device_of(op)
+        with consult_sizes(op) as sizes:
+            for function in unscheduled_functions(op):
+                fusion = Fusion.of(function)
+                if not fusion.ops:
+                    continue
+                candidate = Candidate(fusion, sizes, device)
+                with blame(function):
+                    scheduler, parameters, refusals = ask_schedulers(candidate)
+                    if scheduler is None:
+                        why = "; ".join(f"{name}: {reason}" for name, reason in refusals.items())
+                        raise ScheduleError(f"no scheduler accepts this fusion: segment it ({why})")
+                    apply_scheduler(function, scheduler, parameters, sizes, device)

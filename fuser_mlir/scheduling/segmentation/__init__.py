@@ -1,0 +1,1 @@
+"""Divides a fusion into segments that one scheduler each accepts."""

@@ -1,0 +1,281 @@
+"""Partitions a fusion into groups that one scheduler each accepts.
+
+Only *anchors* can lie on a boundary: reductions, outputs, markers, and values that are used several
+times and are too costly to recompute. Every other op is copied into each group that needs it, so a
+boundary never falls on a widening cast or a broadcast. Groups start as one anchor each and are
+merged greedily, in topological order: first along edges, then side by side if they share an input.
+
+A standalone op, such as a library call or a sort, keeps a group to itself. Groups with in-place
+updates run last, so nothing may depend on them.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field
+from itertools import pairwise
+
+from xdsl.ir import SSAValue
+
+from fuser_mlir.analysis.fusion import Fusion
+from fuser_mlir.analysis.views import view_chain, window
+from fuser_mlir.dialects.fuser import (
+    BroadcastOp,
+    CollectiveOp,
+    ConstantOp,
+    ElementwiseOp,
+    LibraryOp,
+    ReduceOp,
+    ReshapeOp,
+    SegmentSetOp,
+    StandaloneOp,
+    TensorOp,
+    TensorType,
+    UpdateOp,
+    type_of,
+)
+from fuser_mlir.domain.symbolic.sizes import Sizes
+from fuser_mlir.scheduling.common.scheduler import MAX_RESHAPES, MAX_WORK, Candidate, Refusal
+from fuser_mlir.scheduling.schedulers.in_place import InPlaceScheduler
+from fuser_mlir.scheduling.schedulers.registry import ask_schedulers
+from fuser_mlir.target.device import Device
+
+_MAX_RECOMPUTED_MATH = 8
+_NEIGHBOURS_TRIED = 4
+
+
+@dataclass(eq=False)
+class _Group:
+    anchors: set[TensorOp]
+    ops: set[TensorOp]
+    producers: set[_Group] = field(default_factory=set)
+    consumers: set[_Group] = field(default_factory=set)
+
+
+def segment(fusion: Fusion, sizes: Sizes, device: Device) -> list[Fusion]:
+    """The segments, in an order in which they can run."""
+    if not fusion.ops:
+        return []
+    marked = any(isinstance(op, SegmentSetOp) and fusion.uses(op.result) for op in fusion.ops)
+    computed = Fusion(fusion.ops, [value for value in fusion.outputs if fusion.definition(value)])
+    is_divided = marked or any(isinstance(op, StandaloneOp | UpdateOp) for op in fusion.ops)
+    if not is_divided and _accepted(computed, sizes, device):
+        return [computed]
+    return _Segmenter(computed, sizes, device).run()
+
+
+def _accepted(fusion: Fusion, sizes: Sizes, device: Device) -> bool:
+    candidate = Candidate(fusion, sizes, device)
+    return not candidate.is_too_large() and ask_schedulers(candidate).accepting is not None
+
+
+def _find_anchors(fusion: Fusion, sizes: Sizes) -> dict[TensorOp, set[TensorOp]]:
+    """Each anchor, with the ops that compute it from inputs and other anchors."""
+    stored = {*fusion.output_ops, *_library_sources(fusion, sizes)}
+    stored.update(v.owner for op in fusion.ops if isinstance(op, CollectiveOp) for v in op.operands)
+    anchors: dict[TensorOp, set[TensorOp]] = {}
+    cones: dict[object, set[TensorOp]] = {}
+    for op in fusion.ops:
+        cone = {op}.union(*(cones.get(operand.owner, ()) for operand in op.operands))
+        shared = len({user for user, _ in fusion.uses(op.result)}) > 1
+        if (
+            op in stored
+            or isinstance(op, ReduceOp | SegmentSetOp | StandaloneOp)
+            or len(cone) > MAX_WORK // 4
+            or (isinstance(op, ReshapeOp) and _count(ReshapeOp, cone) >= MAX_RESHAPES)
+            or (shared and _is_costly(op, cone))
+            or _ends_an_epilogue(op, cone, fusion)
+        ):
+            anchors[op] = cone
+        else:
+            cones[op] = cone
+    return anchors
+
+
+def _library_sources(fusion: Fusion, sizes: Sizes) -> Iterator[object]:
+    """The ops whose results library calls read from memory, directly or through views."""
+    outputs = set(fusion.outputs)
+    for op in fusion.ops:
+        for operand in op.operands if isinstance(op, LibraryOp) else ():
+            source, views = view_chain(operand)
+            while stored := [view for view in views if view.result in outputs]:
+                source, views = stored[0].result, views[views.index(stored[0]) + 1 :]
+            if not views:
+                yield None if isinstance(source.owner, ConstantOp) else source.owner
+            elif isinstance(source.type, TensorType) and window(source, views, sizes):
+                yield source.owner
+            else:
+                yield operand.owner
+
+
+def _is_costly(op: TensorOp, cone: set[TensorOp]) -> bool:
+    """Whether recomputing an op takes much math, or reads far more than its result holds."""
+    if _count(ElementwiseOp, cone) > _MAX_RECOMPUTED_MATH:
+        return True
+    sources = {value for each in cone for value in each.operands if value.owner not in cone}
+    as_large = (value for value in sources if _stored_rank(value) >= _stored_rank(op.result))
+    read = sum(type_of(value).dtype.itemsize for value in as_large)
+    return read > 2 * op.type.dtype.itemsize
+
+
+def _ends_an_epilogue(op: TensorOp, cone: set[TensorOp], fusion: Fusion) -> bool:
+    """Whether math on a reduction's result is broadcast here, and would be redone for each copy."""
+    return (
+        isinstance(op, ElementwiseOp)
+        and any(isinstance(value.owner, ReduceOp) for each in cone for value in each.operands)
+        and any(_reaches_larger(result, fusion) for result in op.results)
+    )
+
+
+def _reaches_larger(value: SSAValue, fusion: Fusion) -> bool:
+    return any(
+        _stored_rank(user.result) > _stored_rank(value)
+        or (isinstance(user, BroadcastOp) and _reaches_larger(user.result, fusion))
+        for user, _ in fusion.uses(value)
+    )
+
+
+def _count(kind: type[TensorOp], ops: Iterable[TensorOp]) -> int:
+    return sum(isinstance(op, kind) for op in ops)
+
+
+def _stored_rank(value: SSAValue) -> int:
+    """The axes that are no broadcasts: a measure of size that asks nothing about the sizes."""
+    return sum(not axis.is_broadcast for axis in type_of(value).visible)
+
+
+class _Segmenter:
+    def __init__(self, fusion: Fusion, sizes: Sizes, device: Device) -> None:
+        self.fusion, self.sizes, self.device = fusion, sizes, device
+        self.outputs = set(fusion.outputs)
+        self.position = {op: at for at, op in enumerate(fusion.ops)}
+        self.group_of: dict[TensorOp, _Group] = {}
+        groups: dict[object, _Group] = {}
+        for op, cone in _find_anchors(fusion, sizes).items():
+            key = op.call if isinstance(op, LibraryOp) else op
+            group = self.group_of[op] = groups.setdefault(key, _Group(set(), set()))
+            group.anchors.add(op)
+            group.ops |= cone
+        self.readers: dict[SSAValue, list[TensorOp]] = {}
+        """For each input and each anchor's result, the anchors that are computed from it."""
+        for anchor, group in self.group_of.items():
+            for value in self._view(group.ops, []).inputs:
+                self.readers.setdefault(value, []).append(anchor)
+                if source := fusion.definition(value):
+                    group.producers.add(self.group_of[source])
+                    self.group_of[source].consumers.add(group)
+        # Devices may segment differently, but must meet in the same order.
+        collectives = [self.group_of[op] for op in fusion.ops if isinstance(op, CollectiveOp)]
+        for earlier, later in pairwise(collectives):
+            later.producers.add(earlier)
+            earlier.consumers.add(later)
+        self.refused: set[frozenset[_Group]] = set()
+
+    def run(self) -> list[Fusion]:
+        for pair in pairwise(self.fusion.updates):
+            self._try_merge(*pair)
+        for pairs in (self._edges, self._neighbours, self._edges):
+            while sum(self._try_merge(a, b) for a, b in pairs()):
+                pass
+        return [self._segment(group.anchors, group.ops) for group in self._in_order()]
+
+    def _edges(self) -> Iterator[tuple[TensorOp, TensorOp]]:
+        """Producers and consumers. The widest values go first, since they cost most to store."""
+        edges = [
+            (-_stored_rank(value), self.position[reader], self.position[source], source, reader)
+            for value, readers in self.readers.items()
+            if (source := self.fusion.definition(value))
+            for reader in readers
+        ]
+        return ((source, reader) for *_, source, reader in sorted(edges, key=lambda e: e[:3]))
+
+    def _neighbours(self) -> Iterator[tuple[TensorOp, TensorOp]]:
+        """Anchors that read the same tensor."""
+        for value, readers in self.readers.items():
+            for at, reader in enumerate(readers if _stored_rank(value) else ()):
+                yield from (
+                    (other, reader) for other in readers[max(at - _NEIGHBOURS_TRIED, 0) : at]
+                )
+
+    def _try_merge(self, first: TensorOp, second: TensorOp) -> bool:
+        pair = a, b = self.group_of[first], self.group_of[second]
+        if a is b or frozenset(pair) in self.refused:
+            return False
+        merged = _Group(a.anchors | b.anchors, a.ops | b.ops)
+        if (
+            len(merged.ops) > MAX_WORK
+            or any(isinstance(op, StandaloneOp) for op in (first, second))
+            or not self._keeps_updates_safe(merged, a.consumers | b.consumers <= set(pair))
+            or self._crosses_marker(merged)
+            or self._has_detour(a, b)
+            or self._has_detour(b, a)
+            or not _accepted(self._segment(merged.anchors, merged.ops), self.sizes, self.device)
+        ):
+            self.refused.add(frozenset(pair))
+            return False
+        merged.producers = (a.producers | b.producers).difference(pair)
+        merged.consumers = (a.consumers | b.consumers).difference(pair)
+        for producer in merged.producers:
+            producer.consumers = producer.consumers.difference(pair) | {merged}
+        for consumer in merged.consumers:
+            consumer.producers = consumer.producers.difference(pair) | {merged}
+        self.group_of.update(dict.fromkeys(merged.anchors, merged))
+        return True
+
+    def _keeps_updates_safe(self, group: _Group, is_sink: bool) -> bool:
+        """Updates keep their order, and share a kernel only under the scheduler made for that."""
+        if not any(isinstance(op, UpdateOp) for op in group.anchors):
+            return True
+        own = [at for at, update in enumerate(self.fusion.updates) if update in group.anchors]
+        if not is_sink or own[-1] - own[0] >= len(own):
+            return False
+        candidate = Candidate(self._segment(group.anchors, group.ops), self.sizes, self.device)
+        if any(candidate.fusion.uses(earlier.target) for earlier in self.fusion.updates[: own[0]]):
+            return False
+        return not isinstance(InPlaceScheduler().choose(candidate), Refusal)
+
+    def _crosses_marker(self, group: _Group) -> bool:
+        markers = (op for op in group.anchors if isinstance(op, SegmentSetOp))
+        return any(not group.anchors.isdisjoint(self.readers.get(op.result, ())) for op in markers)
+
+    def _has_detour(self, source: _Group, target: _Group) -> bool:
+        """Whether a path leads from one to the other through a third group."""
+        pending = list(target.producers - {source})
+        seen = set(pending)
+        while pending and source.consumers - {target}:
+            producers = pending.pop().producers
+            if source in producers:
+                return True
+            pending += producers - seen
+            seen |= producers
+        return False
+
+    def _view(self, ops: Iterable[TensorOp], outputs: list[SSAValue]) -> Fusion:
+        return Fusion(sorted(ops, key=self.position.__getitem__), outputs)
+
+    def _segment(self, anchors: set[TensorOp], ops: set[TensorOp]) -> Fusion:
+        outputs: list[SSAValue] = [
+            value
+            for anchor in sorted(anchors, key=self.position.__getitem__)
+            for value in anchor.results
+            if value in self.outputs or not anchors.issuperset(self.readers.get(value, ()))
+        ]
+        return self._view(ops, outputs)
+
+    def _priority(self, group: _Group) -> tuple[bool, int]:
+        """Program order, but with the updates last."""
+        updates = [op for op in group.anchors if isinstance(op, UpdateOp)]
+        return bool(updates), min(self.position[op] for op in updates or group.anchors)
+
+    def _in_order(self) -> list[_Group]:
+        """Depth first, so that an intermediate is consumed soon after it is made."""
+        first = {group: self._priority(group) for group in set(self.group_of.values())}
+        done: dict[_Group, None] = {}
+        pending = sorted(first, key=first.__getitem__, reverse=True)
+        while pending:
+            waiting = [group for group in pending[-1].producers if group not in done]
+            if waiting:
+                pending += sorted(waiting, key=first.__getitem__, reverse=True)
+            else:
+                done[pending.pop()] = None
+        return list(done)

@@ -1,0 +1,1 @@
+"""The description of the GPU that a fusion is compiled for."""
