@@ -40,3 +40,14 @@ def _check_every_stage():
 def pytest_runtest_setup(item):
     if item.get_closest_marker("gpu") and not gpu_count():
         pytest.skip("needs a GPU")
+
+
+@pytest.fixture
+def torch():
+    """torch, seeded. Afterwards its cached memory goes back, for tests in other processes."""
+    import torch
+
+    torch.manual_seed(0)
+    yield torch
+    torch.cuda.synchronize()
+    torch.cuda.empty_cache()

@@ -2,13 +2,13 @@
 
 import re
 import runpy
-from pathlib import Path
 
 from fuser_mlir import ops
+from tests.support.paths import ROOT
 
 
 def test_the_op_reference_is_current():
-    generator = runpy.run_path(str(Path(__file__).parents[3] / "docs" / "generate_ops.py"))
+    generator = runpy.run_path(str(ROOT / "docs" / "generate_ops.py"))
     page = generator["PAGE"].read_text("utf-8")
     assert page == generator["render"](), "run python docs/generate_ops.py"
     _, unsupported = page.split("## Unsupported")

@@ -1,0 +1,96 @@
+"""Launches kernels from every scheduler at small sizes, for compute-sanitizer to watch.
+
+    compute-sanitizer --tool racecheck python -m tests.campaigns.sanitize [CASE ...]
+
+It uses NumPy alone, so the only kernels are ours and each tensor is an allocation of its own.
+"""
+
+import sys
+from collections.abc import Callable
+from typing import NamedTuple
+
+import ml_dtypes
+import numpy as np
+
+from fuser_mlir import DataType, FusionDefinition, ops
+from tests.support.plans import kernels
+
+
+def gate(x, bias):
+    return [ops.mul(x, ops.sigmoid(ops.add(x, bias)))]
+
+
+def transposed_add(a, b):
+    return [ops.add(a, ops.permute(b, [1, 0]))]
+
+
+def total(axis):
+    return lambda x: [ops.sum(x, [axis])]
+
+
+def softmax(x):
+    e = ops.exp(ops.sub(x, ops.max(x, [1], True)))
+    return [ops.div(e, ops.sum(e, [1], True))]
+
+
+def standardize(axis):
+    def formula(x):
+        variance, mean = ops.var_mean(x, [axis], 0, True)
+        return [ops.mul(ops.sub(x, mean), ops.rsqrt(variance))]
+
+    return formula
+
+
+def norm_backward(g, x):
+    product = ops.mul(g, x)
+    return [ops.sub(g, ops.mul(x, ops.sum(product, [1], True))), ops.sum(product, [0])]
+
+
+def scatter_by_rank(x):
+    return [ops.scatter(x, ops.argsort(x, 1), x, 1)]
+
+
+class Case(NamedTuple):
+    formula: Callable
+    shapes: list[tuple[int, ...]]
+    in_place: bool = False
+
+
+CASES = {
+    "pointwise": Case(gate, [(33, 256), (256,)]),
+    "pointwise_odd": Case(gate, [(31, 67), (67,)]),
+    "transpose": Case(transposed_add, [(256, 192), (192, 256)]),
+    "transpose_odd": Case(transposed_add, [(131, 77), (77, 131)]),
+    "row_sum_odd": Case(total(1), [(5, 1031)]),
+    "long_row_sum": Case(total(0), [(300001,)]),
+    "column_sum": Case(total(0), [(4100, 40)]),
+    "layer_norm": Case(standardize(1), [(9, 4096)]),
+    "softmax_odd": Case(softmax, [(9, 5027)]),
+    "softmax_in_cluster": Case(softmax, [(2, 131072)]),
+    "batch_norm": Case(standardize(0), [(300, 64)]),
+    "norm_backward": Case(norm_backward, [(600, 768)] * 2),
+    "norm_backward_odd": Case(norm_backward, [(301, 259)] * 2),
+    "in_place": Case(gate, [(31, 67), (67,)], in_place=True),
+    "scan": Case(lambda x: [ops.cumsum(x, 1)], [(3, 5001)]),
+    "sort_and_scatter": Case(scatter_by_rank, [(3, 301)]),
+}
+
+
+def launch(case):
+    """Runs a case in bfloat16, checks its results, and returns its kernels."""
+    rng = np.random.default_rng(0)
+    inputs = [rng.standard_normal(shape).astype(ml_dtypes.bfloat16) for shape in case.shapes]
+    with FusionDefinition() as fd:
+        tensors = [fd.from_pytorch(array, static_sizes=True) for array in inputs]
+        for result in case.formula(*(ops.cast(tensor, DataType.Float) for tensor in tensors)):
+            fd.add_output(
+                ops.cast(result, DataType.BFloat16), tensors[0] if case.in_place else None
+            )
+    fd.validate(inputs)
+    return kernels(fd, inputs)
+
+
+if __name__ == "__main__":
+    for name in sys.argv[1:] or CASES:
+        launched = (f"{k.scheduler} (cluster {k.cluster})" for k in launch(CASES[name]))
+        print(f"{name}: {', '.join(launched)}", flush=True)

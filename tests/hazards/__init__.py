@@ -1,1 +1,0 @@
-"""Kinds of fault that recur in GPU fusion compilers, each with inputs that would expose it."""

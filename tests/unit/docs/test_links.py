@@ -1,0 +1,31 @@
+"""Each link in the manual leads to a file, and to a heading if it names one."""
+
+import re
+
+import pytest
+
+from tests.support.paths import ROOT
+
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+
+
+def prose(page):
+    return re.sub(r"```.*?```", "", page.read_text("utf-8"), flags=re.S)
+
+
+def anchors(page):
+    headings = re.findall(r"^#+ (.*)", prose(page), re.M)
+    return {re.sub(r"[^\w -]", "", heading).lower().replace(" ", "-") for heading in headings}
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links_lead_somewhere(page):
+    for file, anchor in re.findall(r"\]\((?!https:)([\w./-]*)#?([\w-]*)\)", prose(page)):
+        target = page.parent / file if file else page
+        assert target.exists(), file
+        assert not anchor or anchor in anchors(target), f"{file}#{anchor}"
+
+
+def test_the_readme_lists_every_page():
+    readme, *others = PAGES
+    assert [page.name for page in others if f"(docs/{page.name})" not in prose(readme)] == []

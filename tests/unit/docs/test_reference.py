@@ -1,0 +1,70 @@
+"""The manual lists every op, attribute, pass, scheduler and layer."""
+
+import re
+import tomllib
+
+import pytest
+
+from fuser_mlir.dialects.fuser import ElementwiseOp
+from fuser_mlir.dialects.syntax.keyword_op import parameters
+from fuser_mlir.dialects.text import OWN_DIALECTS
+from fuser_mlir.domain.tables.op_table import ELEMENTWISE
+from fuser_mlir.pipeline import PASSES, FuserPipeline, flatten
+from fuser_mlir.scheduling.schedulers.registry import SCHEDULERS
+from tests.support.paths import ROOT
+
+
+def section(page, heading):
+    text = (ROOT / "docs" / page).read_text("utf-8")
+    level = heading.count("#")
+    return re.search(rf"^{heading}\n(.*?)(?=^#{{1,{level}}} |\Z)", text, re.S | re.M)[1]
+
+
+def entries(text):
+    """Each piece of code in the first column of a table, with the row's other cells."""
+    rows = [line[2:-2].split(" | ") for line in text.splitlines() if line.startswith("| `")]
+    return [(code, rest) for first, *rest in rows for code in re.findall("`(.*?)`", first)]
+
+
+@pytest.mark.parametrize("dialect", OWN_DIALECTS, ids=lambda dialect: dialect.name)
+def test_every_op_is_listed_with_its_parameters_in_order(dialect):
+    ops = {op.name.partition(".")[2]: op for op in dialect.operations}
+    listed = [code.split() for code, _ in entries(section("ir.md", f"### `{dialect.name}`"))]
+    assert {words[0] for words in listed} == ops.keys()
+    for name, *words in listed:
+        if not issubclass(op := ops[name], ElementwiseOp):
+            known = {k: p for k, p in parameters(op).items() if k not in (op.LEAD, op.TRAILER)}
+            shown = [word.rstrip(")") for word in words if word.strip("()") in known]
+            assert shown == ["(" * p.optional + key for key, p in known.items()], name
+
+
+def test_the_elementwise_ops_have_their_operands():
+    listed = dict(entries(section("ir.md", "### `fuser`")))
+    for name, row in ELEMENTWISE.items():
+        categories = ", ".join(category.name.lower() for category in sorted(row.categories))
+        assert listed[name] == [str(row.arity), categories], name
+
+
+def test_every_attribute_is_listed():
+    sources = "".join(file.read_text("utf-8") for file in ROOT.glob("fuser_mlir/**/*.py"))
+    constants = "".join(re.findall(r'^[A-Z_, ]+ = (".*)', sources, re.M))
+    names = set(re.findall(r'"((?:fuser|nv)\.\w+)"', constants))
+    assert {name for name, _ in entries(section("ir.md", "## Attributes"))} == names
+
+
+def test_every_pass_is_listed_in_order():
+    text = section("ir.md", "## Passes")
+    assert [name for name, _ in entries(text)] == [p.name for p in flatten([FuserPipeline()])]
+    assert [name for name in PASSES if f"`{name}`" not in text] == []
+
+
+def test_every_scheduler_is_listed_in_order():
+    listed = [name for name, _ in entries(section("architecture.md", "### Schedulers"))]
+    assert listed == [scheduler.name for scheduler in SCHEDULERS]
+
+
+def test_every_layer_is_listed_in_order():
+    contracts = tomllib.loads((ROOT / "pyproject.toml").read_text())["tool"]["importlinter"]
+    listed = [name for name, _ in entries(section("architecture.md", "## Layers"))]
+    layers = contracts["contracts"][0]["layers"]
+    assert [name.removesuffix(".py").removesuffix("/") for name in listed] == layers[::-1]
