@@ -12,7 +12,7 @@ from xdsl.passes import ModulePass
 
 from fuser_mlir.analysis.size_symbols import verify_example
 from fuser_mlir.analysis.verification import verify_module
-from fuser_mlir.dialects.program import consult_sizes, main_function
+from fuser_mlir.dialects.program import consult_sizes, main_function, set_device
 from fuser_mlir.errors import FuserError
 from fuser_mlir.lowering.build_loops import BuildLoopsPass
 from fuser_mlir.lowering.exchange.reductions import LowerReductionsPass
@@ -37,7 +37,7 @@ from fuser_mlir.rewrites.share_functions import ShareKernelsPass, ShareSegmentsP
 from fuser_mlir.rewrites.verify_schedule import VerifySchedulePass
 from fuser_mlir.scheduling.schedulers.registry import AutoSchedulePass
 from fuser_mlir.scheduling.segmentation.extraction import SegmentPass
-from fuser_mlir.target.device import device_named, set_device
+from fuser_mlir.target.device import device_named
 
 
 @dataclass(frozen=True)

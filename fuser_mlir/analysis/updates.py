@@ -1,9 +1,11 @@
-"""What a kernel that overwrites inputs reads."""
+"""Finds what a kernel that overwrites an input reads, and whether that is safe."""
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from xdsl.ir import SSAValue
 
+from fuser_mlir.analysis.stages import Stage
 from fuser_mlir.dialects.fuser import (
     CastOp,
     CopyOp,
@@ -15,6 +17,8 @@ from fuser_mlir.dialects.fuser import (
     UpdateOp,
     definition,
 )
+from fuser_mlir.dialects.locations import schedule_error
+from fuser_mlir.domain.axes.tensor_domain import LAUNCH_TYPES, MemoryType
 
 
 class Sources(NamedTuple):
@@ -36,3 +40,36 @@ def sources(last: TensorOp) -> Sources:
         seen.add(item)
     inputs = {value for value, _ in seen if definition(value) is None}
     return Sources(inputs, {value for value in inputs if (value, False) in seen})
+
+
+def check_update(update: UpdateOp, stages: Sequence[Stage]) -> None:
+    """Refuses a schedule under which an element may be overwritten before it is read.
+
+    An element may be read on the way to its own new value, or be saved by the thread that
+    overwrites it.
+    """
+    writer = next(stage for stage in stages if stage.op is update)
+    readers = [s for s in stages if any(read.source is update.target for read in s.reads)]
+    is_safe = (_only_feeds(stage, update) or _saves(stage, writer, stages) for stage in readers)
+    if update.target in sources(update).moved or not all(is_safe):
+        problem = "the input is overwritten while other elements or outputs still need it"
+        raise schedule_error(update.result, problem)
+
+
+def _saves(stage: Stage, writer: Stage, stages: Sequence[Stage]) -> bool:
+    """Tells whether each thread first copies into registers the elements that it alone writes."""
+    own, written = stage.domain, writer.domain
+    bound = {kind for each in stages for kind in each.domain.parallel.values()}
+    return (
+        isinstance(stage.op, CopyOp)
+        and stage.op.operands[0] is writer.op.operands[1]
+        and (own.memory, own.inline) == (MemoryType.LOCAL, 0)
+        and (own.loop, own.parallel) == (written.loop, written.parallel)
+        and bound.intersection(LAUNCH_TYPES) <= set(written.parallel.values())
+    )
+
+
+def _only_feeds(stage: Stage, update: UpdateOp) -> bool:
+    if stage.op is update or not stage.consumers or isinstance(stage.op, ReduceOp):
+        return stage.op is update
+    return all(_only_feeds(consumer, update) for consumer, _ in stage.consumers)

@@ -11,6 +11,7 @@ from fuser_mlir.dialects.syntax.attributes import Bindings, Conditions, Word
 from fuser_mlir.domain.symbolic.expr import expr
 from fuser_mlir.domain.symbolic.sizes import Sizes
 from fuser_mlir.errors import FuserError
+from fuser_mlir.target.device import DEFAULT_DEVICE, Device
 
 SIZES, DEFINITIONS, GUARDS = "fuser.sizes", "fuser.definitions", "fuser.guards"
 TARGET_DEVICE = "fuser.device"
@@ -19,6 +20,8 @@ LAUNCH = "nv.launch"
 """On a kernel: the extent of each parallel type that it uses."""
 ALIGNMENT = "nv.align"
 """On a kernel's argument: the alignment of its address, in bytes."""
+RESIDENT_BLOCKS = "nv.resident_blocks"
+"""On a kernel, or on a segment for its first kernel: how many blocks must fit a multiprocessor."""
 USER = "user"
 """The scheduler of a function that is lowered as it stands."""
 
@@ -65,3 +68,18 @@ def consult_sizes(module: ModuleOp) -> Iterator[Sizes]:
     ):
         if attribute.data:
             module.attributes[key] = attribute
+
+
+def device_of(module: ModuleOp) -> Device:
+    attribute = module.attributes.get(TARGET_DEVICE)
+    if not isinstance(attribute, Bindings):
+        return DEFAULT_DEVICE
+    fields = {name: value.offset for name, value in attribute.data}
+    if fields.keys() != set(Device._fields) or min(fields.values()) < 1:
+        raise FuserError(f"{TARGET_DEVICE} needs positive values for {', '.join(Device._fields)}")
+    return Device(**fields)
+
+
+def set_device(module: ModuleOp, device: Device) -> None:
+    fields = tuple((name, expr(value)) for name, value in device._asdict().items())
+    module.attributes[TARGET_DEVICE] = Bindings(fields)

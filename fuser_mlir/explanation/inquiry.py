@@ -18,7 +18,13 @@ from fuser_mlir.analysis.size_symbols import bound_symbols
 from fuser_mlir.dialects import host
 from fuser_mlir.dialects.fuser import UpdateOp, describe, type_of
 from fuser_mlir.dialects.locations import location_of, set_location
-from fuser_mlir.dialects.program import functions, main_function, read_sizes, scheduler_of
+from fuser_mlir.dialects.program import (
+    device_of,
+    functions,
+    main_function,
+    read_sizes,
+    scheduler_of,
+)
 from fuser_mlir.errors import Location
 from fuser_mlir.explanation import traffic
 from fuser_mlir.explanation.boundaries import Segmentation
@@ -35,7 +41,7 @@ from fuser_mlir.runtime.timing.benchmark import rehearse
 from fuser_mlir.scheduling.common.scheduler import Candidate
 from fuser_mlir.scheduling.schedulers.registry import AutoSchedulePass
 from fuser_mlir.scheduling.segmentation.extraction import SegmentPass, find_segments
-from fuser_mlir.target.device import Device, device_of
+from fuser_mlir.target.device import Device
 
 _Sizes = Mapping[str, int]
 _WORK = Launch | LibraryCall | Communicate

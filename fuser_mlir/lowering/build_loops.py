@@ -10,18 +10,16 @@ from xdsl.passes import ModulePass
 from fuser_mlir.analysis.fusion import Fusion
 from fuser_mlir.analysis.labels import KernelNames
 from fuser_mlir.analysis.loop_nest import NestBuilder
-from fuser_mlir.analysis.stages import Stage
-from fuser_mlir.analysis.updates import sources
+from fuser_mlir.analysis.stages import find_stages
+from fuser_mlir.analysis.updates import check_update
 from fuser_mlir.dialects import host
 from fuser_mlir.dialects.fuser import (
     ArgsortOp,
     CollectiveOp,
     LibraryOp,
-    ReduceOp,
     ScanOp,
     ScatterOp,
     StandaloneOp,
-    UpdateOp,
 )
 from fuser_mlir.dialects.locations import blame, schedule_error
 from fuser_mlir.dialects.program import (
@@ -33,18 +31,19 @@ from fuser_mlir.dialects.program import (
 )
 from fuser_mlir.domain.axes.tensor_domain import MemoryType
 from fuser_mlir.errors import FuserError
-from fuser_mlir.lowering.editing import erase
 from fuser_mlir.lowering.host.collectives import lower_collective
-from fuser_mlir.lowering.host.launches import checked_stages, partition
+from fuser_mlir.lowering.host.launches import partition
 from fuser_mlir.lowering.host.library_calls import lower_library_call
+from fuser_mlir.lowering.host.schedule_completion import complete_schedule
 from fuser_mlir.lowering.host.segment_program import SegmentProgram
+from fuser_mlir.lowering.kernel_edits import erase
 from fuser_mlir.lowering.loops.evaluation import NEEDS_OWN_SEGMENT
 from fuser_mlir.lowering.loops.geometry import launch_geometry
-from fuser_mlir.lowering.loops.nest_emitter import NestEmitter, closed_depth
+from fuser_mlir.lowering.loops.nest_emitter import NestEmitter
+from fuser_mlir.lowering.loops.reduction_code import multi_pass_depth
 from fuser_mlir.lowering.standalone.scan import lower_scan
 from fuser_mlir.lowering.standalone.scatter import lower_scatter
 from fuser_mlir.lowering.standalone.sort import lower_argsort
-from fuser_mlir.scheduling.schedulers.in_place import InPlaceScheduler
 
 
 def lower_segment(program: SegmentProgram) -> None:
@@ -81,11 +80,11 @@ def _lower_standalone(program: SegmentProgram, last: Sequence[StandaloneOp]) -> 
 
 
 def _lower_stages(program: SegmentProgram) -> None:
-    stages = checked_stages(program.segment)
+    complete_schedule(program.segment)
     fusion = Fusion.of(program.segment)
+    stages = find_stages(fusion)
     for update in fusion.updates:
-        if scheduler_of(program.segment) != InPlaceScheduler.name:
-            _check_update(update, stages)
+        check_update(update, stages)
         program.on_host[update.result] = program.on_host[update.target]
     for launch in partition(stages):
         written = [
@@ -98,28 +97,14 @@ def _lower_stages(program: SegmentProgram) -> None:
         for tensor in written:
             if tensor not in program.on_host:
                 program.allocate(tensor)
-        closed = {stage: depth for stage in launch if (depth := closed_depth(stage)) is not None}
+        closed = {
+            stage: depth for stage in launch if (depth := multi_pass_depth(stage)) is not None
+        }
         nest = NestBuilder(launch, program.sizes.are_equal).build(closed)
         geometry = launch_geometry(nest, program.sizes, program.device)
         read = [read.source for stage in launch for read in stage.reads]
         with program.launch(geometry, [*read, *written]) as code:
             NestEmitter(code).emit(nest)
-
-
-def _check_update(update: UpdateOp, stages: Sequence[Stage]) -> None:
-    """Each element of the target may be read only on the way to its own new value."""
-    readers = [s for s in stages if any(read.source is update.target for read in s.reads)]
-    if update.target in sources(update).moved or not all(
-        _only_feeds(stage, update) for stage in readers
-    ):
-        problem = "the input is overwritten while other elements or outputs still need it"
-        raise schedule_error(update.result, problem)
-
-
-def _only_feeds(stage: Stage, update: UpdateOp) -> bool:
-    if stage.op is update or not stage.consumers or isinstance(stage.op, ReduceOp):
-        return stage.op is update
-    return all(_only_feeds(consumer, update) for consumer, _ in stage.consumers)
 
 
 @dataclass(frozen=True)

@@ -9,50 +9,20 @@ from typing import TypeVar
 
 from xdsl.dialects import arith, builtin, memref
 from xdsl.dialects import complex as complex_dialect
-from xdsl.dialects.builtin import FloatAttr, IntegerAttr, MemRefType, StringAttr, VectorType
+from xdsl.dialects.builtin import FloatAttr, IntegerAttr
 from xdsl.ir import Attribute, Block, Operation, SSAValue
 
 from fuser_mlir.dialects import loop, nv
-from fuser_mlir.dialects.fuser.types import BUILTIN_TYPES, DTYPE_BY_BUILTIN
+from fuser_mlir.dialects.fuser.types import BUILTIN_TYPES
 from fuser_mlir.dialects.syntax.attributes import Literal
 from fuser_mlir.domain.axes.tensor_domain import MemoryType, ParallelType
 from fuser_mlir.domain.symbolic.conditions import Condition
 from fuser_mlir.domain.symbolic.expr import Expr, IntLike, expr
 from fuser_mlir.domain.tables.conversion import convert_number
 from fuser_mlir.domain.tables.dtypes import DType, Number
+from fuser_mlir.lowering.value_types import buffer_type, dtype_of, value_type
 
 Op = TypeVar("Op", bound=Operation)
-
-
-def dtype_of(value: SSAValue) -> DType:
-    """The element type of a scalar, a vector or a buffer."""
-    own = value.type
-    return DTYPE_BY_BUILTIN[own.element_type if isinstance(own, VectorType | MemRefType) else own]
-
-
-def lanes_of(value: SSAValue) -> int:
-    """The elements in a scalar, a vector or a buffer of known size."""
-    return value.type.get_shape()[0] if isinstance(value.type, VectorType | MemRefType) else 1
-
-
-def memory_of(buffer: SSAValue) -> MemoryType:
-    assert isinstance(buffer.type, MemRefType)
-    space = buffer.type.memory_space
-    return MemoryType(space.data) if isinstance(space, StringAttr) else MemoryType.GLOBAL
-
-
-@lru_cache(maxsize=256)
-def buffer_type(dtype: DType, memory: MemoryType, size: int | None = None) -> MemRefType:
-    """Buffers are flat. Global memory is the default space."""
-    on_chip = memory in (MemoryType.LOCAL, MemoryType.SHARED)
-    space = StringAttr(memory.value) if on_chip else builtin.NoneAttr()
-    shape = [builtin.DYNAMIC_INDEX if size is None else size]
-    return MemRefType(BUILTIN_TYPES[dtype], shape, memory_space=space)
-
-
-@lru_cache(maxsize=64)
-def value_type(dtype: DType, lanes: int = 1) -> Attribute:
-    return BUILTIN_TYPES[dtype] if lanes == 1 else VectorType(BUILTIN_TYPES[dtype], [lanes])
 
 
 @lru_cache(maxsize=1024)

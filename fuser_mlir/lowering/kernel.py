@@ -16,14 +16,14 @@ from xdsl.passes import ModulePass
 from fuser_mlir.dialects import loop
 from fuser_mlir.dialects.inspection import ops_within
 from fuser_mlir.dialects.locations import blame
-from fuser_mlir.dialects.program import ALIGNMENT, LAUNCH, consult_sizes, functions
+from fuser_mlir.dialects.program import ALIGNMENT, LAUNCH, consult_sizes, device_of, functions
 from fuser_mlir.dialects.syntax.attributes import Bindings, Int
 from fuser_mlir.domain.axes.tensor_domain import ParallelType
 from fuser_mlir.domain.symbolic.expr import ONE, ZERO, Expr, IntLike, expr
 from fuser_mlir.domain.symbolic.facts import Facts
 from fuser_mlir.domain.symbolic.sizes import Sizes
-from fuser_mlir.lowering.builder import dtype_of
-from fuser_mlir.target.device import VECTOR_BYTES, Device, device_of
+from fuser_mlir.lowering.value_types import dtype_of
+from fuser_mlir.target.device import VECTOR_BYTES, Device
 
 Op = TypeVar("Op", bound=Operation)
 

@@ -12,7 +12,7 @@ from xdsl.dialects.builtin import ModuleOp
 from fuser_mlir.analysis.fingerprint import fingerprint
 from fuser_mlir.analysis.labels import kernel_prefix
 from fuser_mlir.analysis.shardings import is_multi_device
-from fuser_mlir.dialects.program import consult_sizes, main_function, read_sizes
+from fuser_mlir.dialects.program import consult_sizes, main_function, read_sizes, set_device
 from fuser_mlir.domain.axes.mesh import DEVICE
 from fuser_mlir.errors import FuserError
 from fuser_mlir.pipeline import FuserPipeline, flatten, run_passes
@@ -26,7 +26,7 @@ from fuser_mlir.runtime.calls.placement import Placement, place
 from fuser_mlir.runtime.calls.signature import Signature
 from fuser_mlir.runtime.plans.plan import Plan
 from fuser_mlir.runtime.plans.plan_cache import Target, compile_plan, plan_for
-from fuser_mlir.target.device import Device, set_device
+from fuser_mlir.target.device import Device
 
 _MAX_PREPARED = 1024
 

@@ -13,8 +13,8 @@ from xdsl.ir import Block, Operation, SSAValue
 from fuser_mlir.dialects import nv
 from fuser_mlir.dialects.locations import index_site
 from fuser_mlir.domain.tables.conversion import convert
-from fuser_mlir.lowering.builder import dtype_of, lanes_of
 from fuser_mlir.lowering.gpu.gpu_kernel import GpuKernel
+from fuser_mlir.lowering.value_types import dtype_of, lanes_of
 from fuser_mlir.simulator import memory
 from fuser_mlir.simulator.arithmetic import CASTS, COMPARISONS, INTRINSICS, OPS
 from fuser_mlir.simulator.bulk_copies import BulkCopies

@@ -2,11 +2,6 @@
 
 from typing import NamedTuple
 
-from xdsl.dialects.builtin import ModuleOp
-
-from fuser_mlir.dialects.program import TARGET_DEVICE
-from fuser_mlir.dialects.syntax.attributes import Bindings
-from fuser_mlir.domain.symbolic.expr import expr
 from fuser_mlir.errors import FuserError
 
 WARP = 32
@@ -41,16 +36,6 @@ def device_named(name: str) -> Device:
     return DEVICES[name]
 
 
-def device_of(module: ModuleOp) -> Device:
-    attribute = module.attributes.get(TARGET_DEVICE)
-    if not isinstance(attribute, Bindings):
-        return DEFAULT_DEVICE
-    fields = {name: value.offset for name, value in attribute.data}
-    if fields.keys() != set(Device._fields) or min(fields.values()) < 1:
-        raise FuserError(f"{TARGET_DEVICE} needs positive values for {', '.join(Device._fields)}")
-    return Device(**fields)
-
-
-def set_device(module: ModuleOp, device: Device) -> None:
-    fields = tuple((name, expr(value)) for name, value in device._asdict().items())
-    module.attributes[TARGET_DEVICE] = Bindings(fields)
+BULK_COPY_GRANULE = 16
+"""Sizes and addresses of bulk copies are multiples of this many bytes."""
+FIRST_BULK_COPY_ARCH = 90

@@ -11,6 +11,7 @@ from pathlib import Path
 from xdsl.dialects.builtin import ModuleOp
 
 from fuser_mlir.dialects.locations import blame
+from fuser_mlir.dialects.program import device_of
 from fuser_mlir.dialects.text import print_module
 from fuser_mlir.errors import FuserError
 from fuser_mlir.lowering.cuda.printer import print_cuda
@@ -18,7 +19,6 @@ from fuser_mlir.lowering.gpu.gpu_kernel import is_lowered
 from fuser_mlir.pipeline import PASSES, Pipeline, flatten, pass_progress, run_passes
 from fuser_mlir.progress import say
 from fuser_mlir.runtime.cuda.nvrtc import compile_ptx
-from fuser_mlir.target.device import device_of
 from fuser_mlir.tools.command import load_module, read_text, run_command, write_file
 from fuser_mlir.tools.pass_lists import parse_passes
 

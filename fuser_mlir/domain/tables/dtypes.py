@@ -41,8 +41,12 @@ class DType(Enum):
         self.itemsize: int = self.numpy.itemsize
         self.is_float = category is Category.FLOAT
         self.is_complex = category is Category.COMPLEX
-        # Reduced floats are storage formats: arithmetic on them happens in f32.
         self.is_reduced_float = self.is_float and self.itemsize < 4
+
+    @property
+    def for_math(self) -> DType:
+        """Floats of 8 and 16 bits are storage formats: all arithmetic on them happens in f32."""
+        return DType.F32 if self.is_reduced_float else self
 
     @property
     def real(self) -> DType:

@@ -111,6 +111,8 @@ class Combiner(NamedTuple):
     name: str
     width: int
     categories: frozenset[Category]
+    folds_by_chunk: bool = False
+    """Whether elements that can be walked twice fold more cheaply than one by one."""
 
 
 COMBINERS = {
@@ -121,7 +123,8 @@ COMBINERS = {
         Combiner("max", 1, _ORDERED),
         Combiner("min", 1, _ORDERED),
         Combiner("welford", 3, _FLOATS),  # mean, sum of squared deviations, count
-        Combiner("max_sum_exp", 2, _FLOATS),  # m = max(x), and sum(exp(x - m)) or 0 if m = -inf
+        # m = max(x), and sum(exp(x - m)) or 0 if m = -inf
+        Combiner("max_sum_exp", 2, _FLOATS, folds_by_chunk=True),
     ]
 }
 

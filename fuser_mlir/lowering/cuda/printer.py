@@ -21,7 +21,6 @@ from xdsl.ir import Attribute, Block, Operation, SSAValue
 from fuser_mlir.dialects import nv
 from fuser_mlir.dialects.fuser.types import DTYPE_BY_BUILTIN
 from fuser_mlir.domain.axes.tensor_domain import MemoryType
-from fuser_mlir.lowering.builder import dtype_of, lanes_of, memory_of
 from fuser_mlir.lowering.cuda import index_checks as cuda_index_checks
 from fuser_mlir.lowering.cuda.spellings import (
     C_TYPES,
@@ -35,6 +34,7 @@ from fuser_mlir.lowering.cuda.spellings import (
 from fuser_mlir.lowering.cuda.support import support_code
 from fuser_mlir.lowering.gpu.gpu_kernel import GpuKernel, IndexCheck, gpu_kernels
 from fuser_mlir.lowering.gpu.subset import UNROLL
+from fuser_mlir.lowering.value_types import dtype_of, lanes_of, memory_of
 
 
 def print_cuda(module: ModuleOp) -> str:

@@ -4,11 +4,10 @@ distributed shared memory in a cluster and global memory in a grid.
 States always merge in a fixed order, and every thread ends up with the same bits.
 """
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from math import prod
-from typing import NamedTuple
 
 from xdsl.dialects import gpu
 from xdsl.ir import SSAValue
@@ -17,32 +16,19 @@ from fuser_mlir.dialects import loop, nv
 from fuser_mlir.dialects.loop import HARDWARE_IDS
 from fuser_mlir.domain.axes.tensor_domain import GRID_TYPES, THREAD_TYPES, MemoryType, ParallelType
 from fuser_mlir.domain.symbolic.conditions import equal, less
-from fuser_mlir.domain.symbolic.expr import ONE, ZERO, Expr, IntLike, ceildiv, expr, symbol
+from fuser_mlir.domain.symbolic.expr import ONE, ZERO, Expr, ceildiv, expr, symbol
 from fuser_mlir.domain.tables.op_table import identity
-from fuser_mlir.lowering.builder import Builder, alloca, dtype_of, lanes_of
-from fuser_mlir.lowering.editing import erase
+from fuser_mlir.lowering.builder import Builder, alloca
+from fuser_mlir.lowering.exchange.thread_index import ThreadIndex, linearize, thread_index
 from fuser_mlir.lowering.exchange.workspace import add_workspace
 from fuser_mlir.lowering.kernel import Kernel, KernelPass, enclosing_loops
+from fuser_mlir.lowering.kernel_edits import erase
 from fuser_mlir.lowering.scalar.combiners import COMBINER_CODE, State
 from fuser_mlir.lowering.scalar.scalar_math import Math
+from fuser_mlir.lowering.value_types import dtype_of, lanes_of
 from fuser_mlir.target.device import WARP
 
 _CLUSTER = ParallelType.CLUSTER
-
-
-class Digit(NamedTuple):
-    """A thread's place among `total`."""
-
-    place: Expr
-    total: Expr
-
-
-def _number(digits: Iterable[tuple[Expr, IntLike]]) -> Digit:
-    """Several places as one, the least significant first."""
-    index, count = ZERO, ONE
-    for digit, base in digits:
-        index, count = index + digit * count, count * base
-    return Digit(index, count)
 
 
 class _Exchange:
@@ -54,13 +40,9 @@ class _Exchange:
         self.over = {ParallelType(word) for word in ops[0].over.data} & kernel.geometry.keys()
         self.first, self.batch = ZERO, 0
         """The element at which this round starts, and how many it takes, if not all."""
-        self.kept = self._place(k for k in THREAD_TYPES if k not in self.over)
-        self.reduced = self._place(k for k in THREAD_TYPES if k in self.over)
+        self.kept = thread_index(kernel, (k for k in THREAD_TYPES if k not in self.over))
+        self.reduced = thread_index(self.kernel, (k for k in THREAD_TYPES if k in self.over))
         self._plan_warp()
-
-    def _place(self, kinds: Iterable[ParallelType]) -> Digit:
-        geometry = self.kernel.geometry
-        return _number((HARDWARE_IDS[k], geometry[k]) for k in kinds if k in geometry)
 
     def _plan_warp(self) -> None:
         """Finds the bits of the lane id that are reduced, and the groups that they leave."""
@@ -78,15 +60,15 @@ class _Exchange:
                 lanes.append((HARDWARE_IDS[kind] % width, width))
                 groups.append((HARDWARE_IDS[kind] // width, size // width))
             stride *= size
-        self.lane, self.group = _number(lanes), _number(groups)
+        self.lane, self.group = linearize(lanes), linearize(groups)
 
     def run(self, is_first_in_cluster: bool) -> None:
         """If no exchange across the cluster comes before it, a block can arrive as it starts."""
-        slots = (self.group.total * self.kept.total).offset
+        slots = (self.group.extent * self.kept.extent).offset
         needed = (
             sum(lanes_of(b) * dtype_of(b).itemsize for op in self.ops for b in op.buffers) * slots
         )
-        if needed <= self.kernel.device.shared_bytes // 3 or self.group.total == 1:
+        if needed <= self.kernel.device.shared_bytes // 3 or self.group.extent == 1:
             self._across_block()
         else:  # one element at a time
             everything = self.ops
@@ -104,7 +86,7 @@ class _Exchange:
             erase(op)
 
     def _across_block(self) -> None:
-        if self.group.total == 1:
+        if self.group.extent == 1:
             for op, element in self._elements() if self.flips else ():
                 self._store(op, element, self._butterfly(op, self._load(op, element), self.flips))
             return
@@ -113,15 +95,17 @@ class _Exchange:
             len(self.loops) == 1 and not self.batch and self.loops[0].parent is self.kernel.body
         )
         turn = (
-            Digit(symbol(self.loops[0].counter.data) % 2, expr(2))
+            ThreadIndex(symbol(self.loops[0].counter.data) % 2, expr(2))
             if alternate
-            else Digit(ZERO, ONE)
+            else ThreadIndex(ZERO, ONE)
         )
-        scratch = self._scratch(self.kept.total * self.group.total * turn.total, MemoryType.SHARED)
+        scratch = self._scratch(
+            self.kept.extent * self.group.extent * turn.extent, MemoryType.SHARED
+        )
 
         def slot(element: Expr, group: Expr) -> Expr:
-            digit = _number([self.kept, (group, self.group.total), turn])
-            return (element - self.first) * digit.total + digit.place
+            whole = linearize([self.kept, (group, self.group.extent), turn])
+            return (element - self.first) * whole.extent + whole.place
 
         for op, element in self._elements():
             state = self._butterfly(op, self._load(op, element), self.flips, agree=False)
@@ -130,46 +114,48 @@ class _Exchange:
                     value, buffer, [slot(element, self.group.place)], [equal(self.lane.place, 0)]
                 )
         self.builder.add(gpu.BarrierOp())
-        self._collect(scratch, slot, self.group.total)
+        self._collect(scratch, slot, self.group.extent)
         if (self.loops or self.batch) and not alternate:
             self.builder.add(gpu.BarrierOp())
 
     def _across_cluster(self, is_first: bool) -> None:
         """Each block writes its state into all the others, so that each then reads only its own."""
-        rank = self._place([_CLUSTER])
-        scratch = self._scratch(self.kept.total * rank.total, MemoryType.SHARED)
+        rank = thread_index(self.kernel, [_CLUSTER])
+        scratch = self._scratch(self.kept.extent * rank.extent, MemoryType.SHARED)
 
         def slot(element: Expr, block: Expr) -> Expr:
-            return (element * rank.total + block) * self.kept.total + self.kept.place
+            return (element * rank.extent + block) * self.kept.extent + self.kept.place
 
         # The peers must have started, and be done with what an earlier round wrote.
         at_entry = Builder(self.kernel.body, self.kernel.body.first_op)
         (at_entry if is_first else self.builder).add(nv.ClusterArriveOp.of(relaxed=is_first))
         self.builder.add(nv.ClusterWaitOp.of())
         for op, element in self._elements():
-            with self._rounds(rank.total, self.reduced) as peer:
+            with self._rounds(rank.extent, self.reduced) as peer:
                 for value, buffer in zip(self._load(op, element), scratch[op], strict=True):
-                    at, exists = [slot(element, rank.place)], [less(peer, rank.total)]
+                    at, exists = [slot(element, rank.place)], [less(peer, rank.extent)]
                     self.builder.store(value, buffer, at, exists).update(in_block=peer)
         self.builder.add(nv.ClusterArriveOp.of())
         self.builder.add(nv.ClusterWaitOp.of())
-        self._collect(scratch, slot, rank.total)
+        self._collect(scratch, slot, rank.extent)
 
     def _across_grid(self) -> None:
-        block = self._place(k for k in GRID_TYPES if k in self.over)
-        others = self._place(k for k in (_CLUSTER, *GRID_TYPES) if k not in self.over)
-        kept = _number([self.kept, others])
-        scratch = self._scratch(kept.total * block.total, MemoryType.GLOBAL)
+        block = thread_index(self.kernel, (k for k in GRID_TYPES if k in self.over))
+        others = thread_index(
+            self.kernel, (k for k in (_CLUSTER, *GRID_TYPES) if k not in self.over)
+        )
+        kept = linearize([self.kept, others])
+        scratch = self._scratch(kept.extent * block.extent, MemoryType.GLOBAL)
         leader = [equal(HARDWARE_IDS[k], 0) for k in (*THREAD_TYPES, _CLUSTER) if k in self.over]
 
         def slot(element: Expr, writer: Expr) -> Expr:
-            return (element * block.total + writer) * kept.total + kept.place
+            return (element * block.extent + writer) * kept.extent + kept.place
 
         for op, element in self._elements():
             for value, buffer in zip(self._load(op, element), scratch[op], strict=True):
                 self.builder.store(value, buffer, [slot(element, block.place)], leader)
         self.builder.add(nv.GridBarrierOp.of())
-        self._collect(scratch, slot, block.total)
+        self._collect(scratch, slot, block.extent)
         if self.loops:
             self.builder.add(nv.GridBarrierOp.of())
 
@@ -185,7 +171,7 @@ class _Exchange:
             if count.terms
             else min(len(self.flips), (count.offset - 1).bit_length())
         )
-        readers = Digit(self.lane.place % (1 << bits), expr(1 << bits))
+        readers = ThreadIndex(self.lane.place % (1 << bits), expr(1 << bits))
 
         def read(op: loop.AllReduceOp, element: Expr, which: Expr) -> State:
             inside = self.kernel.facts.undecided([less(which, count)])
@@ -198,9 +184,9 @@ class _Exchange:
 
         for op, element in self._elements():
             self._store(op, element, read(op, element, readers.place))
-            if (rest := count - readers.total).terms or rest.offset > 0:
+            if (rest := count - readers.extent).terms or rest.offset > 0:
                 with self._rounds(rest, readers) as which:
-                    states = self._load(op, element), read(op, element, which + readers.total)
+                    states = self._load(op, element), read(op, element, which + readers.extent)
                     merged = COMBINER_CODE[op.combiner.data].merge(self._math(op), *states)
                     self._store(op, element, merged)
             if bits:
@@ -208,13 +194,13 @@ class _Exchange:
                 self._store(op, element, state)
 
     @contextmanager
-    def _rounds(self, count: Expr, workers: Digit) -> Iterator[Expr]:
+    def _rounds(self, count: Expr, workers: ThreadIndex) -> Iterator[Expr]:
         """A loop in which the workers between them visit `count` items, and perhaps a few more."""
-        rounds = ceildiv(count, workers.total)
+        rounds = ceildiv(count, workers.extent)
         turn = self.kernel.counter(rounds)
         short = rounds.constant is not None and rounds.offset <= 8
         with self.builder.loop(turn, rounds, ParallelType.UNROLL if short else ParallelType.SERIAL):
-            yield turn * workers.total + workers.place
+            yield turn * workers.extent + workers.place
 
     def _butterfly(
         self, op: loop.AllReduceOp, state: State, flips: Sequence[int], agree: bool = True

@@ -11,8 +11,9 @@ from fuser_mlir.domain.axes.iter_domain import Base
 from fuser_mlir.domain.axes.tensor_domain import MemoryType
 from fuser_mlir.domain.symbolic.expr import ONE, Expr
 from fuser_mlir.domain.tables.dtypes import DType
-from fuser_mlir.lowering.builder import Builder, buffer_type
+from fuser_mlir.lowering.builder import Builder
 from fuser_mlir.lowering.kernel import Kernel
+from fuser_mlir.lowering.value_types import buffer_type
 
 
 def add_workspace(kernel: Kernel, size: Expr, dtype: DType) -> SSAValue:

@@ -11,20 +11,21 @@ from fuser_mlir.dialects import host, nv
 from fuser_mlir.dialects.fuser import TensorOp
 from fuser_mlir.dialects.inspection import ops_within
 from fuser_mlir.dialects.locations import index_site, location_of
-from fuser_mlir.dialects.program import USER, functions, main_function, scheduler_of
+from fuser_mlir.dialects.program import (
+    RESIDENT_BLOCKS,
+    USER,
+    device_of,
+    functions,
+    main_function,
+    scheduler_of,
+)
 from fuser_mlir.dialects.syntax.attributes import Int, Words
 from fuser_mlir.domain.axes.tensor_domain import GRID_TYPES, THREAD_TYPES, ParallelType
 from fuser_mlir.domain.symbolic.expr import ONE
 from fuser_mlir.errors import FuserError, IndexSite
-from fuser_mlir.lowering.gpu.subset import (
-    INDEX_BITS,
-    RESIDENT_BLOCKS,
-    SHARED_BYTES,
-    SIZE_PARAMETERS,
-)
+from fuser_mlir.lowering.gpu.subset import INDEX_BITS, SHARED_BYTES, SIZE_PARAMETERS
 from fuser_mlir.lowering.gpu.verifier import verify_kernel, verify_launch
 from fuser_mlir.lowering.kernel import geometry_of
-from fuser_mlir.target.device import device_of
 
 _LOADS = (memref.LoadOp, vector.LoadOp, nv.BulkLoadOp)
 

@@ -14,10 +14,6 @@ from fuser_mlir.domain.symbolic.expr import (
     Expr,
     Monomial,
     expr,
-    maximum,
-    of_atom,
-    product,
-    total,
 )
 from fuser_mlir.domain.symbolic.facts import Facts
 from fuser_mlir.lowering.builder import Builder
@@ -140,21 +136,3 @@ class IndexMath:
         return self._once(
             depth, arith.SubiOp, left, self._once(depth, arith.MuliOp, quotient, right)
         )
-
-
-def magnitude(index: Expr, facts: Facts) -> Expr:
-    """A bound, in run-time sizes alone, on the absolute value of an index and its partial sums."""
-
-    def of(atom: Atom) -> Expr:
-        if atom.op == "symbol":
-            if atom.text in facts.index_extents:
-                return magnitude(facts.index_extents[atom.text], facts)
-            value = of_atom(atom)
-            return value if facts.nonnegative(value) else maximum(value, -value)
-        left, right = (magnitude(operand, facts) for operand in atom.operands)
-        if atom.op == "floordiv":
-            exact = atom.operands[1].symbols.isdisjoint(facts.index_extents)
-            return left // atom.operands[1] + 1 if exact else left
-        return right if atom.op == "mod" else left + right
-
-    return total(product(map(of, m)) * abs(c) for m, c in index.terms) + abs(index.offset)

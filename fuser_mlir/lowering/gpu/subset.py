@@ -13,8 +13,6 @@ SIZE_PARAMETERS = "nv.sizes"
 """On a `gpu.func`: the symbols that its trailing `index` arguments stand for."""
 INDEX_BITS = "nv.index_bits"
 SHARED_BYTES = "nv.shared_bytes"
-RESIDENT_BLOCKS = "nv.resident_blocks"
-"""How many blocks must fit a multiprocessor, which bounds the registers."""
 UNROLL = "nv.unroll"
 
 SIGNATURES: dict[str, list[str]] = defaultdict(list)

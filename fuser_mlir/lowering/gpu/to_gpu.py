@@ -12,28 +12,21 @@ from xdsl.passes import ModulePass
 
 from fuser_mlir.dialects import loop, nv
 from fuser_mlir.dialects.locations import blame
-from fuser_mlir.dialects.program import LAUNCH, consult_sizes, functions
+from fuser_mlir.dialects.program import LAUNCH, consult_sizes, device_of, functions
 from fuser_mlir.dialects.syntax.attributes import Int, Words
-from fuser_mlir.domain.axes.tensor_domain import THREAD_TYPES, MemoryType, ParallelType
-from fuser_mlir.domain.symbolic.conditions import Condition, less
-from fuser_mlir.domain.symbolic.expr import ONE, ZERO, product
-from fuser_mlir.errors import FuserError, ScheduleError
-from fuser_mlir.lowering.builder import Builder, dtype_of, lanes_of, memory_of
-from fuser_mlir.lowering.gpu.index_math import INDEX, IndexMath, magnitude
-from fuser_mlir.lowering.gpu.subset import (
-    INDEX_BITS,
-    RESIDENT_BLOCKS,
-    SHARED_BYTES,
-    SIZE_PARAMETERS,
-    UNROLL,
-)
-from fuser_mlir.lowering.kernel import Kernel, enclosing_loops
-from fuser_mlir.lowering.passes.sweep_direction import BACKWARDS
-from fuser_mlir.scheduling.common.heuristics import ceil_div
-from fuser_mlir.target.device import device_of
-
-_SHARED_ALIGNMENT = 16
-_MAX_UNROLLED = 512
+from fuser_mlir.domain.axes.tensor_domain import MemoryType
+from fuser_mlir.domain.symbolic.conditions import Condition
+from fuser_mlir.domain.symbolic.expr import ONE, ZERO
+from fuser_mlir.errors import FuserError
+from fuser_mlir.lowering.builder import Builder
+from fuser_mlir.lowering.gpu.hardware_ids import hardware_id
+from fuser_mlir.lowering.gpu.index_math import INDEX, IndexMath
+from fuser_mlir.lowering.gpu.index_width import index_bits
+from fuser_mlir.lowering.gpu.shared_memory import SharedMemory
+from fuser_mlir.lowering.gpu.subset import INDEX_BITS, SHARED_BYTES, SIZE_PARAMETERS, UNROLL
+from fuser_mlir.lowering.gpu.unrolling import loops_to_unroll
+from fuser_mlir.lowering.kernel import Kernel
+from fuser_mlir.lowering.value_types import dtype_of, memory_of
 
 
 class _Converter:
@@ -43,8 +36,8 @@ class _Converter:
         self.builder = Builder(self.entry)
         self.math = IndexMath(kernel.facts, self.entry, self._free_symbol)
         self.size_names: list[str] = []
-        self.shared_bytes = 0
-        self.unrolled = _loops_to_unroll(kernel)
+        self.shared = SharedMemory(kernel.device)
+        self.unrolled = loops_to_unroll(kernel)
 
     def run(self) -> gpu.FuncOp:
         function = self.kernel.function
@@ -52,30 +45,17 @@ class _Converter:
             new.name_hint = old.name_hint
             old.replace_all_uses_with(new)
         self._convert_block(self.kernel.body)
-        if self.shared_bytes > self.kernel.device.shared_bytes:
-            raise ScheduleError(
-                f"the kernel needs {self.shared_bytes} bytes of shared memory, and the limit is "
-                f"{self.kernel.device.shared_bytes}"
-            )
+        self.shared.check_limit()
         result = gpu.FuncOp(
             function.sym_name.data, (self.entry.arg_types, ()), Region(self.entry), True
         )
         result.location = function.location
         result.attributes |= function.attributes | {
             SIZE_PARAMETERS: Words(tuple(self.size_names)),
-            INDEX_BITS: Int(self._index_bits()),
-            SHARED_BYTES: Int(self.shared_bytes),
+            INDEX_BITS: Int(index_bits(self.math.computed, self.kernel)),
+            SHARED_BYTES: Int(self.shared.size),
         }
-        if resident := self._resident_blocks():
-            result.attributes[RESIDENT_BLOCKS] = Int(resident)
         return result
-
-    def _index_bits(self) -> int:
-        """32 only if every index is proved to fit, for all the sizes that pass the guards."""
-        bounds = [magnitude(index, self.kernel.facts) for index in self.math.computed]
-        largest = {bound.terms: bound for bound in sorted(bounds, key=lambda bound: bound.offset)}
-        limits = (less(bound, 1 << 31) for bound in largest.values())
-        return 32 if all(self.kernel.sizes.holds(c, if_unknown=False) for c in limits) else 64
 
     def _free_symbol(self, name: str) -> SSAValue:
         """Hardware ids are read once, at the entry. Any other symbol becomes an argument."""
@@ -83,27 +63,7 @@ class _Converter:
         if kind is None:
             self.size_names.append(name)
             return self.entry.insert_arg(INDEX, len(self.entry.args))
-        entry, geometry = Builder(self.entry), self.kernel.geometry
-        cluster = geometry.get(ParallelType.CLUSTER, ONE)
-        if kind is ParallelType.CLUSTER:  # the remainder changes nothing, but tells NVRTC the range
-            rank = entry.add(nv.ClusterRankOp.of((), [INDEX])).result
-            return entry.op(arith.RemUIOp, rank, self.math.value(cluster))
-        dimension = gpu.DimensionAttr(gpu.DimensionEnum(name[-1]))
-        id_op = gpu.ThreadIdOp if kind in THREAD_TYPES else gpu.BlockIdOp
-        value = entry.op(id_op, result=INDEX, dimension=dimension)
-        if kind is ParallelType.BIDX and cluster != 1:  # clusters lie along x
-            value = entry.op(arith.DivUIOp, value, self.math.value(cluster))
-        if kind is ParallelType.BIDX and BACKWARDS in self.kernel.function.attributes:
-            value = entry.op(arith.SubiOp, self.math.value(geometry[kind] - 1), value)
-        return value
-
-    def _resident_blocks(self) -> int:
-        """A grid of a few blocks for each multiprocessor is meant to run all at once."""
-        geometry, device = self.kernel.geometry, self.kernel.device
-        blocks = product(geometry[kind] for kind in geometry if kind not in THREAD_TYPES).constant
-        threads = product(geometry[kind] for kind in geometry if kind in THREAD_TYPES).offset
-        each, rest = divmod(blocks or 0, device.multiprocessors)
-        return each if not rest and each * threads <= device.resident_threads // 2 else 0
+        return hardware_id(kind, self.kernel, Builder(self.entry), self.math)
 
     def _convert_block(self, block: Block) -> None:
         for op in list(block.ops):
@@ -149,10 +109,7 @@ class _Converter:
             case loop.BindOp():
                 self._bind(op)
             case memref.AllocaOp() if memory_of(op.memref) is MemoryType.SHARED:
-                offset = ceil_div(self.shared_bytes, _SHARED_ALIGNMENT) * _SHARED_ALIGNMENT
-                self.shared_bytes = offset + lanes_of(op.memref) * dtype_of(op.memref).itemsize
-                shared = nv.SharedOp.of((), op.result_types, offset=offset)
-                return Builder(self.entry).add(shared).results
+                return Builder(self.entry).add(self.shared.place(op)).results
             case ReturnOp():
                 build.add(gpu.ReturnOp.create())
             case _ if op.dialect_name() == "loop":
@@ -231,20 +188,6 @@ class _Converter:
         return self.builder.add(
             scf.IfOp.create(operands=[test], result_types=[like.type], regions=regions)
         ).results[0]
-
-
-def _loops_to_unroll(kernel: Kernel) -> set[loop.ForOp]:
-    """Those marked Unroll, and those that index registers, which have no run-time addresses."""
-    chosen = {op for op in kernel.ops(loop.ForOp) if op.parallel_type is ParallelType.UNROLL}
-    for access in (*kernel.ops(loop.LoadOp), *kernel.ops(loop.StoreOp)):
-        if (
-            memory_of(access.buffer) is MemoryType.LOCAL
-            and lanes_of(access.buffer) <= _MAX_UNROLLED
-        ):
-            used = access.at.data[0].symbols if access.at.data else ()
-            chosen.update(op for op in enclosing_loops(access) if op.counter.data in used)
-    extents = {op: kernel.facts.simplify(op.below.data).constant for op in chosen}
-    return {op for op, extent in extents.items() if extent is not None and extent <= _MAX_UNROLLED}
 
 
 @dataclass(frozen=True)

@@ -25,21 +25,20 @@ from fuser_mlir.dialects.fuser import ScalarType, type_of
 from fuser_mlir.dialects.fuser.types import DTYPE_BY_BUILTIN
 from fuser_mlir.dialects.inspection import ops_within, signature
 from fuser_mlir.dialects.locations import blame
-from fuser_mlir.dialects.program import LAUNCH, SCHEDULER
+from fuser_mlir.dialects.program import LAUNCH, RESIDENT_BLOCKS, SCHEDULER
 from fuser_mlir.dialects.syntax.attributes import Bindings, Int, Word, Words
 from fuser_mlir.domain.axes.tensor_domain import GRID_TYPES, THREAD_TYPES, ParallelType
 from fuser_mlir.domain.memo import by_identity
 from fuser_mlir.errors import FuserError
-from fuser_mlir.lowering.builder import dtype_of, lanes_of
 from fuser_mlir.lowering.gpu.subset import (
     INDEX_BITS,
-    RESIDENT_BLOCKS,
     SHARED_BYTES,
     SIGNATURES,
     SIZE_PARAMETERS,
     UNROLL,
 )
 from fuser_mlir.lowering.passes.sweep_direction import BACKWARDS
+from fuser_mlir.lowering.value_types import dtype_of, lanes_of
 from fuser_mlir.target.device import VECTOR_BYTES, WARP, Device
 
 _REQUIRED: Mapping[str, type[Attribute]] = {

@@ -1,7 +1,7 @@
 """The host ops and the kernels that take the place of one segment's call."""
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import contextmanager
 
 from xdsl.dialects.builtin import ArrayAttr, DictionaryAttr, ModuleOp, SymbolRefAttr
 from xdsl.dialects.func import FuncOp, ReturnOp
@@ -13,64 +13,27 @@ from fuser_mlir.analysis.labels import KernelNames
 from fuser_mlir.dialects import host, loop
 from fuser_mlir.dialects.fuser import ScalarType, TensorType, type_of
 from fuser_mlir.dialects.fuser.types import BUILTIN_TYPES
-from fuser_mlir.dialects.program import ALIGNMENT, LAUNCH, SCHEDULER, USER, scheduler_of
+from fuser_mlir.dialects.program import (
+    ALIGNMENT,
+    LAUNCH,
+    RESIDENT_BLOCKS,
+    SCHEDULER,
+    USER,
+    device_of,
+    scheduler_of,
+)
 from fuser_mlir.dialects.syntax.attributes import Bindings, Int, Word
-from fuser_mlir.domain.axes.indexing import Indexer
 from fuser_mlir.domain.axes.iter_domain import Base
 from fuser_mlir.domain.axes.tensor_domain import MemoryType, ParallelType
-from fuser_mlir.domain.symbolic.conditions import Condition
-from fuser_mlir.domain.symbolic.expr import Expr, IntLike, expr, product
+from fuser_mlir.domain.symbolic.expr import IntLike, expr, product
 from fuser_mlir.domain.symbolic.sizes import Sizes
 from fuser_mlir.domain.tables.dtypes import DType
-from fuser_mlir.errors import IndexSite
-from fuser_mlir.lowering.builder import Builder, buffer_type
+from fuser_mlir.lowering.builder import Builder
 from fuser_mlir.lowering.host.argument_layout import host_layout
 from fuser_mlir.lowering.kernel import Kernel
-from fuser_mlir.lowering.loops.evaluation import Element, Evaluator
+from fuser_mlir.lowering.loops.open_kernel import OpenKernel
+from fuser_mlir.lowering.value_types import buffer_type
 from fuser_mlir.scheduling.segmentation.extraction import allocate
-from fuser_mlir.target.device import device_of
-
-
-class OpenKernel:
-    """A kernel that is being written. `external` has a view of each tensor, or a scalar's value."""
-
-    def __init__(
-        self, kernel: Kernel, builder: Builder, external: Mapping[SSAValue, SSAValue]
-    ) -> None:
-        self.kernel, self.builder, self.external = kernel, builder, external
-
-    def evaluate(self, tensor: SSAValue, at: Sequence[Expr]) -> SSAValue:
-        """An element of a tensor, computed from those in memory."""
-        pairs = zip(at, type_of(tensor).visible, strict=True)
-        own = tuple(expr(0) if axis.is_broadcast else index for index, axis in pairs)
-        element = Element(tensor, own, (), Indexer(self.kernel.facts))
-        return Evaluator(self.kernel, self.builder, self.read).evaluate(element)
-
-    def store(self, value: SSAValue, tensor: SSAValue, at: Sequence[Expr]) -> None:
-        self.builder.store(value, self.external[tensor], at)
-
-    def bind(self, value: SSAValue, extent: IntLike, site: IndexSite | None = None) -> Expr:
-        """An integer value as an index below `extent`. Given a site, it is checked."""
-        index = self.kernel.new_symbol("g", extent)
-        bind = loop.BindOp.of([value], counter=index.text, below=expr(extent))
-        self.builder.add(bind).update(in_range=site is None, site=site)
-        return index
-
-    @contextmanager
-    def loop(self, extent: IntLike, kind: ParallelType = ParallelType.SERIAL) -> Iterator[Expr]:
-        counter = self.kernel.counter(extent)
-        with self.builder.loop(counter, extent, kind):
-            yield counter
-
-    def when(self, *conditions: Condition) -> AbstractContextManager[None]:
-        return self.builder.inside(self.builder.branch(conditions).then.block)
-
-    def read(self, element: Element) -> SSAValue | None:
-        """An element of one of the kernel's arguments, or `None` for any other tensor."""
-        tensor = element.tensor
-        if tensor not in self.external or isinstance(tensor.type, ScalarType):
-            return self.external.get(tensor)
-        return self.builder.load(self.external[tensor], element.at, element.mask)
 
 
 class SegmentProgram:
@@ -147,6 +110,8 @@ class SegmentProgram:
         function.attributes[SCHEDULER] = Word(scheduler)
         extents = tuple((kind.value, expr(extent)) for kind, extent in geometry.items())
         function.attributes[LAUNCH] = Bindings(extents)
+        if self._launches == 1 and RESIDENT_BLOCKS in self.segment.attributes:
+            function.attributes[RESIDENT_BLOCKS] = self.segment.attributes[RESIDENT_BLOCKS]
         return function
 
 

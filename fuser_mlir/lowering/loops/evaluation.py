@@ -13,9 +13,10 @@ from fuser_mlir.domain.axes.indexing import Indexer
 from fuser_mlir.domain.symbolic.conditions import Condition
 from fuser_mlir.domain.symbolic.expr import ZERO, Expr
 from fuser_mlir.domain.tables.dtypes import DType
-from fuser_mlir.lowering.builder import Builder, dtype_of
+from fuser_mlir.lowering.builder import Builder
 from fuser_mlir.lowering.kernel import Kernel
 from fuser_mlir.lowering.scalar.scalar_math import Math
+from fuser_mlir.lowering.value_types import dtype_of
 
 NEEDS_OWN_SEGMENT = "it needs a segment of its own, so no manual schedule can include it"
 _PHILOX_WORDS = 4

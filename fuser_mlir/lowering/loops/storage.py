@@ -39,7 +39,7 @@ class Storage:
             return list(self._layout)
         return [axis for axis in self.stage.domain.logical if not axis.is_reduction]
 
-    def walkers(self) -> list[Expr]:
+    def index_per_axis(self) -> list[Expr]:
         """For each of `axes` on chip, the shared counter or hardware id that walks it, or 0."""
         return list(self._layout.values())
 
@@ -81,12 +81,12 @@ class Storage:
 
     @cached_property
     def _layout(self) -> Mapping[IterDomain, Expr]:
-        """The axes of a buffer on chip, in order, each with its walker."""
+        """The axes of a buffer on chip, in order, each with its index."""
         domain = self.stage.domain
-        walkers = {domain.loop[at]: counter for at, counter in self.counters.items()}
+        indices = {domain.loop[at]: counter for at, counter in self.counters.items()}
         if self._follows_allocation():
             return self._match_allocation()
-        return {axis: walkers.get(axis, ZERO) for axis in _stored(domain.loop)}
+        return {axis: indices.get(axis, ZERO) for axis in _stored(domain.loop)}
 
     def _follows_allocation(self) -> bool:
         """Registers follow the loops. So does shared memory, unless its layout was scheduled."""
@@ -109,7 +109,7 @@ class Storage:
             axis = domain.loop[at]
             if counter == 0 or not _stored([axis]):
                 continue
-            free = [own for own, walker in layout.items() if walker == 0]
+            free = [own for own, index in layout.items() if index == 0]
             group = graph.group(TensorAxis(tensor, axis))
             mapped = [own for own in free if graph.group(TensorAxis(tensor, own)) == group]
             if mapped:

@@ -15,8 +15,9 @@ from fuser_mlir.domain.axes.tensor_domain import (
 )
 from fuser_mlir.domain.symbolic.expr import expr
 from fuser_mlir.errors import ScheduleError
-from fuser_mlir.lowering.builder import Builder, alloca, dtype_of, memory_of
+from fuser_mlir.lowering.builder import Builder, alloca
 from fuser_mlir.lowering.kernel import Kernel, KernelPass, accesses_of, enclosing_loops
+from fuser_mlir.lowering.value_types import dtype_of, memory_of
 
 MAX_LOCAL_BYTES = 256 << 10
 
@@ -34,7 +35,7 @@ def allocate_buffer(kernel: Kernel, declaration: loop.BufferOp) -> None:
         *(loop.HARDWARE_IDS[kind].text for kind in private),
         *(o.counter.data for o in loops),
     }
-    kept = [at for at, walker in enumerate(declaration.at.data) if walker.text not in implied]
+    kept = [at for at, index in enumerate(declaration.at.data) if index.text not in implied]
     shape = [kernel.sizes.fix(declaration.shape.data[at]) for at in kept]
     size, dtype = max(prod(shape), 1), dtype_of(buffer)
     limit = MAX_LOCAL_BYTES if memory is MemoryType.LOCAL else kernel.device.shared_bytes

@@ -9,8 +9,9 @@ from xdsl.ir import Block, Operation, SSAValue
 from fuser_mlir.dialects import loop, nv
 from fuser_mlir.dialects.inspection import ops_within
 from fuser_mlir.domain.axes.tensor_domain import MemoryType
-from fuser_mlir.lowering.builder import Builder, memory_of
+from fuser_mlir.lowering.builder import Builder
 from fuser_mlir.lowering.kernel import Kernel, KernelPass
+from fuser_mlir.lowering.value_types import memory_of
 
 _BLOCK, _GRID = 1, 2
 _SCOPES = {"block": _BLOCK, "grid": _GRID}

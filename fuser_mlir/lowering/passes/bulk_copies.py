@@ -13,12 +13,10 @@ from math import prod
 from xdsl.dialects import gpu
 from xdsl.ir import Operation, SSAValue
 
-from fuser_mlir.analysis.stages import Stage
 from fuser_mlir.dialects import loop, nv
 from fuser_mlir.dialects.inspection import ops_within
-from fuser_mlir.dialects.locations import blame, schedule_error
+from fuser_mlir.dialects.locations import blame
 from fuser_mlir.domain.axes.tensor_domain import (
-    LAUNCH_TYPES,
     THREAD_TYPES,
     MemoryType,
     ParallelType,
@@ -27,42 +25,11 @@ from fuser_mlir.domain.symbolic.conditions import Condition, equal
 from fuser_mlir.domain.symbolic.expr import ONE, ZERO, Expr, Monomial, of_atom, product, symbol
 from fuser_mlir.domain.tables.dtypes import DType
 from fuser_mlir.errors import ScheduleError
-from fuser_mlir.lowering.builder import Builder, alloca, dtype_of, memory_of
-from fuser_mlir.lowering.editing import erase
+from fuser_mlir.lowering.builder import Builder, alloca
 from fuser_mlir.lowering.kernel import Kernel, KernelPass, alignment_of
-
-GRANULE = 16
-"""Sizes and addresses of bulk copies are multiples of this many bytes."""
-FIRST_ARCH = 90
-
-
-def check_bulk_copy(stage: Stage, memory: MemoryType, kernel: Kernel) -> None:
-    """Refuses a stage with a Bulk axis for what its schedule alone shows to be wrong."""
-    domain = stage.domain
-    at, *others = (
-        n for n, a in enumerate(domain.loop) if domain.parallel_type(a) is ParallelType.BULK
-    )
-    sources = [producer.domain.memory for producer, _ in stage.producers]
-    loads = memory is MemoryType.SHARED and not sources
-    stores = memory is MemoryType.GLOBAL and sources == [MemoryType.SHARED] and not stage.consumers
-    inner = (a for a in domain.loop[at + 1 :] if not a.is_broadcast)
-    if kernel.device.arch < FIRST_ARCH:
-        problem = f"bulk copies need sm_{FIRST_ARCH}, and the device is sm_{kernel.device.arch}"
-    elif others:
-        problem = "tiled bulk copies, with several Bulk axes, are not supported: merge the axes"
-    elif not loads and not stores:
-        problem = "a bulk copy goes from an input to shared memory, or from there to an output"
-    elif domain.loop[at].is_reduction or domain.loop[at].is_broadcast:
-        problem = "a Bulk axis must be an iteration axis"
-    elif any(domain.parallel_type(axis) not in LAUNCH_TYPES for axis in inner):
-        problem = "no loop may lie inside a Bulk one"
-    elif (
-        size := kernel.sizes.fix(domain.loop[at].extent) * stage.op.type.dtype.itemsize
-    ) % GRANULE:
-        problem = f"a bulk copy moves a multiple of {GRANULE} bytes, not {size}"
-    else:
-        return
-    raise schedule_error(stage.op.result, f"axis {at} of {domain.show(domain.loop)}: {problem}")
+from fuser_mlir.lowering.kernel_edits import erase
+from fuser_mlir.lowering.value_types import dtype_of, memory_of
+from fuser_mlir.target.device import BULK_COPY_GRANULE
 
 
 class _Barriers:
@@ -122,9 +89,13 @@ class _Copy:
         where = f"in {memory_of(access.buffer).value} memory"
         if self.lane in start.symbols:
             raise self._refusal(f"a bulk copy must be contiguous {where}")
-        elements = GRANULE // dtype_of(access.buffer).itemsize
-        if alignment_of(access.buffer) % GRANULE or not self._is_multiple(start, elements):
-            raise self._refusal(f"a bulk copy must start at a multiple of {GRANULE} bytes {where}")
+        elements = BULK_COPY_GRANULE // dtype_of(access.buffer).itemsize
+        if alignment_of(access.buffer) % BULK_COPY_GRANULE or not self._is_multiple(
+            start, elements
+        ):
+            raise self._refusal(
+                f"a bulk copy must start at a multiple of {BULK_COPY_GRANULE} bytes {where}"
+            )
         return start
 
     def _is_multiple(self, value: Expr, divisor: int) -> bool:

@@ -21,9 +21,10 @@ from fuser_mlir.domain.axes.tensor_domain import MemoryType, ParallelType
 from fuser_mlir.domain.axes.verify import MAX_VECTOR_LANES
 from fuser_mlir.domain.symbolic.conditions import less
 from fuser_mlir.domain.symbolic.expr import ZERO, Expr, expr, symbol
-from fuser_mlir.lowering.builder import Builder, dtype_of, memory_of
-from fuser_mlir.lowering.editing import erase, move_ops, substitute_counters
+from fuser_mlir.lowering.builder import Builder
 from fuser_mlir.lowering.kernel import Kernel, KernelPass, Op, accesses_of, enclosing_loops
+from fuser_mlir.lowering.kernel_edits import erase, move_ops, substitute_counters
+from fuser_mlir.lowering.value_types import dtype_of, memory_of
 
 
 class _Ring:

@@ -11,8 +11,9 @@ from xdsl.ir import Block, Operation, SSAValue
 from fuser_mlir.dialects import loop, nv
 from fuser_mlir.dialects.inspection import ops_within
 from fuser_mlir.domain.axes.tensor_domain import MemoryType
-from fuser_mlir.lowering.builder import Builder, dtype_of, lanes_of, memory_of
+from fuser_mlir.lowering.builder import Builder
 from fuser_mlir.lowering.kernel import Kernel, KernelPass
+from fuser_mlir.lowering.value_types import dtype_of, lanes_of, memory_of
 
 MIN_ELEMENTS = 16
 """Widening fewer costs too few registers to be worth an instruction."""

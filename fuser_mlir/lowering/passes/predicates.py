@@ -5,9 +5,9 @@ from dataclasses import dataclass
 from fuser_mlir.dialects import loop
 from fuser_mlir.domain.axes.tensor_domain import THREAD_TYPES, MemoryType
 from fuser_mlir.domain.symbolic.conditions import equal
-from fuser_mlir.lowering.builder import memory_of
-from fuser_mlir.lowering.editing import keep_conditions
 from fuser_mlir.lowering.kernel import Kernel, KernelPass
+from fuser_mlir.lowering.kernel_edits import keep_conditions
+from fuser_mlir.lowering.value_types import memory_of
 
 
 def choose_writers(kernel: Kernel) -> None:

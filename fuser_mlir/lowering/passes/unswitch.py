@@ -12,8 +12,8 @@ from fuser_mlir.domain.symbolic.conditions import Condition
 from fuser_mlir.domain.symbolic.expr import Expr
 from fuser_mlir.domain.symbolic.facts import Facts
 from fuser_mlir.lowering.builder import Builder
-from fuser_mlir.lowering.editing import keep_conditions
 from fuser_mlir.lowering.kernel import Kernel, KernelPass, enclosing_loops
+from fuser_mlir.lowering.kernel_edits import keep_conditions
 
 _UNSWITCHED = (ParallelType.UNROLL, ParallelType.UNSWITCH)
 _COLLECTIVE = (

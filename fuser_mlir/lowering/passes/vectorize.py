@@ -18,11 +18,12 @@ from fuser_mlir.dialects.syntax.attributes import Conditions
 from fuser_mlir.domain.axes.tensor_domain import MemoryType, ParallelType
 from fuser_mlir.domain.symbolic.conditions import Condition
 from fuser_mlir.domain.symbolic.expr import Expr, expr, symbol
-from fuser_mlir.lowering.builder import Builder, alloca, dtype_of, memory_of, value_type
-from fuser_mlir.lowering.editing import erase, keep_conditions
+from fuser_mlir.lowering.builder import Builder, alloca
 from fuser_mlir.lowering.kernel import Kernel, KernelPass, alignment_of
+from fuser_mlir.lowering.kernel_edits import erase, keep_conditions
+from fuser_mlir.lowering.passes.contiguous_runs import ContiguousRun, find_runs
 from fuser_mlir.lowering.passes.unswitch import extreme
-from fuser_mlir.lowering.passes.vector_windows import Window, find_windows
+from fuser_mlir.lowering.value_types import dtype_of, memory_of, value_type
 
 Access = loop.LoadOp | loop.StoreOp
 A = TypeVar("A", bound=Access)
@@ -49,12 +50,14 @@ class _Vectorizer:
             del loads[load]
             erase(load)
         fetches = [load for load in loads if _in_memory(load) and load.buffer not in written]
-        for window in list(find_windows(fetches, self.lane, self.lanes, self.varying)):
-            if any(loads[load] == 1 for load in window.loads):
-                self._fetch(window)
+        for run in list(find_runs(fetches, self.lane, self.lanes, self.varying)):
+            if any(loads[load] == 1 for load in run.loads):
+                self._fetch(run)
         for load in fetches:
             if loads[load] > 1 and _in_memory(load):
-                self._fetch(Window(load.buffer, self._start(load), self.lanes, load.mask, [load]))
+                self._fetch(
+                    ContiguousRun(load.buffer, self._start(load), self.lanes, load.mask, [load])
+                )
         if self.op.body.first_op is None:
             erase(self.op)
         else:
@@ -169,18 +172,18 @@ class _Vectorizer:
     def _registers(self, like: SSAValue, size: int) -> SSAValue:
         return Builder.ahead_of(self.op).add(alloca(dtype_of(like), MemoryType.LOCAL, size)).memref
 
-    def _fetch(self, window: Window) -> None:
+    def _fetch(self, run: ContiguousRun) -> None:
         """Reads a run into registers ahead of the loop, whose loads then pick from those."""
-        if (width := self._widest(window.buffer, window.start, window.size)) == 1:
+        if (width := self._widest(run.buffer, run.start, run.size)) == 1:
             return
-        registers, builder = self._registers(window.buffer, window.size), Builder.ahead_of(self.op)
-        for first in range(0, window.size, width):
-            vector = builder.load(window.buffer, [window.start + first], window.mask, width)
+        registers, builder = self._registers(run.buffer, run.size), Builder.ahead_of(self.op)
+        for first in range(0, run.size, width):
+            vector = builder.load(run.buffer, [run.start + first], run.mask, width)
             builder.store(vector, registers, [expr(first)])
-        for load in window.loads:
-            by_lane = tuple(condition for condition in load.mask if condition not in window.mask)
+        for load in run.loads:
+            by_lane = tuple(condition for condition in load.mask if condition not in run.mask)
             load.operands = [registers]
-            load.update(at=(load.at.data[0] - window.start,), when=by_lane or None)
+            load.update(at=(load.at.data[0] - run.start,), when=by_lane or None)
 
     def _widen_store(self, store: loop.StoreOp, width: int) -> None:
         """A final rounding is done on the vector, since the hardware converts in pairs."""

@@ -8,8 +8,8 @@ from xdsl.ir import SSAValue
 
 from fuser_mlir.domain.tables.dtypes import DType, Number
 from fuser_mlir.domain.tables.op_table import identity
-from fuser_mlir.lowering.builder import dtype_of
 from fuser_mlir.lowering.scalar.scalar_math import Math
+from fuser_mlir.lowering.value_types import dtype_of
 
 BINARY_OPS = {"add": "add", "mul": "mul", "max": "maximum", "min": "minimum"}
 """The row of the op table behind each combiner whose state is one value."""

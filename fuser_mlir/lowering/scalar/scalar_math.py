@@ -11,8 +11,9 @@ from xdsl.ir import Operation, SSAValue
 
 from fuser_mlir.dialects.fuser.types import BUILTIN_TYPES
 from fuser_mlir.domain.tables.dtypes import DType, Number
-from fuser_mlir.lowering.builder import Builder, dtype_of
+from fuser_mlir.lowering.builder import Builder
 from fuser_mlir.lowering.scalar.complex_math import ALGEBRAIC, TRANSCENDENTAL, Parts
+from fuser_mlir.lowering.value_types import dtype_of
 
 
 class Math:
@@ -27,7 +28,7 @@ class Math:
             v if isinstance(v, SSAValue) else self.builder.constant(v, dtype) for v in operands
         ]
         if dtype.is_reduced_float and name != "where":
-            result = self(name, *(self.cast(value, DType.F32) for value in values))
+            result = self(name, *(self.cast(value, dtype.for_math) for value in values))
             return self.cast(result, dtype) if dtype_of(result) is DType.F32 else result
         if dtype.is_complex and name != "where":
             return self._complex(name, values, dtype)

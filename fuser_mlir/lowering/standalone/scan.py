@@ -19,11 +19,13 @@ from fuser_mlir.domain.symbolic.conditions import Condition, at_most, less
 from fuser_mlir.domain.symbolic.expr import ZERO, Expr, ceildiv, expr
 from fuser_mlir.domain.tables.dtypes import DType
 from fuser_mlir.domain.tables.op_table import identity
-from fuser_mlir.lowering.builder import alloca, lanes_of
-from fuser_mlir.lowering.host.segment_program import OpenKernel, SegmentProgram
+from fuser_mlir.lowering.builder import alloca
+from fuser_mlir.lowering.host.segment_program import SegmentProgram
+from fuser_mlir.lowering.loops.open_kernel import OpenKernel
 from fuser_mlir.lowering.scalar.combiners import BINARY_OPS
 from fuser_mlir.lowering.scalar.scalar_math import Math
 from fuser_mlir.lowering.standalone.lines import Lines
+from fuser_mlir.lowering.value_types import lanes_of
 from fuser_mlir.scheduling.common.heuristics import POWERS_OF_TWO, clamp, floor_power_of_two
 from fuser_mlir.target.device import WARP
 
@@ -57,7 +59,7 @@ class _Tiling(NamedTuple):
 def lower_scan(program: SegmentProgram, op: ScanOp) -> None:
     lines, length = Lines(op.result, op.axis.data), op.type.shape[op.axis.data]
     source = _Source(op.operands[0], op.result, lines.at, length, lines.are_innermost)
-    dtype = DType.F32 if op.type.dtype.is_reduced_float else op.type.dtype
+    dtype = op.type.dtype.for_math
     scan = _Scan(program, op.combiner.data, dtype, lines.count)
     tiling, inputs = scan.tiling(source), program.segment.args
     if tiling.chunks == 1:

@@ -12,7 +12,8 @@ from fuser_mlir.dialects.loop import HARDWARE_IDS
 from fuser_mlir.domain.axes.tensor_domain import ParallelType
 from fuser_mlir.domain.symbolic.conditions import less
 from fuser_mlir.domain.symbolic.expr import Expr, ceildiv, product, total
-from fuser_mlir.lowering.host.segment_program import OpenKernel, SegmentProgram
+from fuser_mlir.lowering.host.segment_program import SegmentProgram
+from fuser_mlir.lowering.loops.open_kernel import OpenKernel
 from fuser_mlir.lowering.standalone.lines import coordinates
 from fuser_mlir.scheduling.common.heuristics import vector_width
 from fuser_mlir.scheduling.common.memory_order import stored_axes

@@ -19,10 +19,12 @@ from fuser_mlir.domain.axes.tensor_domain import MemoryType, ParallelType
 from fuser_mlir.domain.symbolic.conditions import less
 from fuser_mlir.domain.symbolic.expr import ZERO, Expr, ceildiv
 from fuser_mlir.domain.tables.dtypes import DType, Number
-from fuser_mlir.lowering.builder import alloca, dtype_of
-from fuser_mlir.lowering.host.segment_program import OpenKernel, SegmentProgram
+from fuser_mlir.lowering.builder import alloca
+from fuser_mlir.lowering.host.segment_program import SegmentProgram
+from fuser_mlir.lowering.loops.open_kernel import OpenKernel
 from fuser_mlir.lowering.scalar.scalar_math import Math
 from fuser_mlir.lowering.standalone.lines import Lines
+from fuser_mlir.lowering.value_types import dtype_of
 from fuser_mlir.scheduling.common.heuristics import POWERS_OF_TWO, floor_power_of_two
 
 _THREADS = 128
@@ -59,9 +61,7 @@ class _Sort:
         self._padded = program.sizes.round_up(self._length, POWERS_OF_TWO)
         self._longest = program.sizes.round_up(self._kept, POWERS_OF_TWO)
         dtype = op.operand_type().dtype
-        widened = (
-            DType.F32 if dtype.is_reduced_float else DType.I32 if dtype is DType.BOOL else dtype
-        )
+        widened = DType.I32 if dtype is DType.BOOL else dtype.for_math
         self._types = widened, DType.I32 if self._padded < 1 << 30 else DType.I64
 
     def sort_tiles(self) -> _Runs:

@@ -10,6 +10,7 @@ from fuser_mlir.rewrites.schedule.propagation import (
 from fuser_mlir.rewrites.schedule.rfactoring import rfactor
 from fuser_mlir.rewrites.schedule.transforms import (
     circular_buffer,
+    keep_resident,
     merge,
     parallelize,
     reorder,
@@ -30,6 +31,7 @@ __all__ = [
     "inline",
     "inline_at",
     "inline_most",
+    "keep_resident",
     "merge",
     "parallelize",
     "parallelize_like",

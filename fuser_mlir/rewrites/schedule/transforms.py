@@ -5,8 +5,11 @@ from dataclasses import replace
 
 from xdsl.ir import SSAValue
 
+from fuser_mlir.analysis.fusion import function_of
 from fuser_mlir.dialects.fuser import definition, domain_of, set_domain
 from fuser_mlir.dialects.locations import blame
+from fuser_mlir.dialects.program import RESIDENT_BLOCKS
+from fuser_mlir.dialects.syntax.attributes import Int
 from fuser_mlir.domain.axes.iter_domain import IterDomain, Split
 from fuser_mlir.domain.axes.replay import adopt_loop
 from fuser_mlir.domain.axes.tensor_domain import MemoryType, ParallelType, TensorDomain, dense
@@ -115,3 +118,8 @@ def _edit_allocation(domain: TensorDomain, edit: Edit) -> TensorDomain:
         return inner is None or flags[inner] is True
 
     return domain.with_allocation(new, tuple(dense([axis], contiguous(axis))[0] for axis in new))
+
+
+def keep_resident(tensor: SSAValue, blocks: int) -> None:
+    """Bounds the first kernel's registers, so that a multiprocessor holds so many blocks."""
+    function_of(tensor).attributes[RESIDENT_BLOCKS] = Int(blocks)

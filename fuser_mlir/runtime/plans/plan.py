@@ -20,9 +20,9 @@ from fuser_mlir.domain.symbolic.conditions import Condition
 from fuser_mlir.domain.symbolic.expr import Expr, product
 from fuser_mlir.domain.tables.dtypes import DType
 from fuser_mlir.errors import FuserError, IndexSite, ScheduleError
-from fuser_mlir.lowering.builder import dtype_of
 from fuser_mlir.lowering.cuda.printer import print_kernel
 from fuser_mlir.lowering.gpu.gpu_kernel import GpuKernel, gpu_kernels
+from fuser_mlir.lowering.value_types import dtype_of
 from fuser_mlir.runtime.cuda.nvrtc import Binary, compile_cubin
 
 _GRID_LIMITS = {"x": (1 << 31) - 1, "y": 65535, "z": 65535}

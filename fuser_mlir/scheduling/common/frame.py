@@ -20,10 +20,11 @@ from fuser_mlir.dialects.fuser import (
 )
 from fuser_mlir.domain.axes.canonical import canonical
 from fuser_mlir.domain.axes.iter_domain import Base, IterDomain, bases, merge_all
+from fuser_mlir.domain.symbolic.conditions import at_most
 from fuser_mlir.domain.symbolic.expr import ONE, Expr
 from fuser_mlir.scheduling.common.loads import Load, find_loads, is_whole, leftovers
 from fuser_mlir.scheduling.common.memory_order import own_order, read_order, widest_reads
-from fuser_mlir.scheduling.common.scheduler import Refusal
+from fuser_mlir.scheduling.common.scheduler import Candidate, Refusal
 
 
 class Axes(NamedTuple):
@@ -129,3 +130,30 @@ def _extent(axis: IterDomain | None) -> Expr:
 def _kinds(axis: IterDomain | None) -> set[bool]:
     """Whether each logical axis behind an axis is a reduction."""
     return {base.is_reduction for base in bases([axis] if axis else [])}
+
+
+_WORTH_A_KERNEL = 1 << 20
+"""Elements from which a transpose of its own beats scattered stores."""
+
+
+def balanced_frame(candidate: Candidate) -> Frame | Refusal:
+    """The frame, unless a stage would be slow in it: with too few threads, or scattered stores."""
+    frame = find_frame(candidate.fusion, candidate.stages)
+    if isinstance(frame, Refusal):
+        return frame
+    for stage, (_, column) in frame.axes.items():
+        if column and not candidate.sizes.holds(at_most(column.extent, frame.columns * 4)):
+            return Refusal(f"{describe(stage.op.result)} has far longer rows than the reduction")
+        if _is_written_across(stage, frame) and candidate.sizes.holds(
+            at_most(_WORTH_A_KERNEL, frame.rows * frame.columns), if_unknown=False
+        ):
+            return Refusal(f"{describe(stage.op.result)} is laid out across the reduction's input")
+    return frame
+
+
+def _is_written_across(stage: Stage, frame: Frame) -> bool:
+    """Whether an output is contiguous along another axis of the frame than the input."""
+    row, column = frame.axes[stage]
+    if isinstance(stage.op, ReduceOp) or row is None or column is None:
+        return False
+    return own_order(stage)[-1] not in bases([column if frame.is_inner else row])

@@ -11,6 +11,7 @@ from xdsl.ir import SSAValue
 
 from fuser_mlir.dialects.fuser import ReduceOp, domain_of, type_of
 from fuser_mlir.domain.axes.tensor_domain import MemoryType, ParallelType
+from fuser_mlir.domain.tables.op_table import COMBINERS
 from fuser_mlir.rewrites import schedule
 from fuser_mlir.scheduling.common.frame import Axes, Frame
 from fuser_mlir.scheduling.common.tiler import Tiler
@@ -31,6 +32,8 @@ class RowParameters:
     """Whether to cut rows at the vector boundaries of memory instead of their own."""
     persistent: bool = False
     """Whether a row stays in registers between passes. It must then take one step."""
+    resident: int = 0
+    """How many blocks each multiprocessor must hold, if all of them are to run at once."""
 
 
 def schedule_rows(frame: Frame, parameters: RowParameters) -> list[ReduceOp]:
@@ -55,6 +58,8 @@ def schedule_rows(frame: Frame, parameters: RowParameters) -> list[ReduceOp]:
             if not parameters.persistent and (chunk := _fold_chunks(op, tiler)):
                 positions[chunk] = tiler.after("column")
     schedule.inline(positions)
+    if parameters.resident:
+        schedule.keep_resident(frame.reference.op.result, parameters.resident)
     return partials
 
 
@@ -110,6 +115,6 @@ def leave_partials(op: ReduceOp, tiler: Tiler, innermost: bool) -> ReduceOp:
 def _fold_chunks(op: ReduceOp, tiler: Tiler) -> SSAValue | None:
     """For a combiner that is cheaper by the chunk than by element, factors out a step's chunk."""
     chunk = _reduced(op, tiler.positions(["batch", "lane"]))
-    if op.combiner.data != "max_sum_exp" or len(op.operands) > 1 or not chunk:
+    if not COMBINERS[op.combiner.data].folds_by_chunk or len(op.operands) > 1 or not chunk:
         return None
     return schedule.rfactor(op.result, chunk).result

@@ -24,10 +24,10 @@ from fuser_mlir.scheduling.common.heuristics import (
 )
 from fuser_mlir.scheduling.common.loads import Walk
 from fuser_mlir.scheduling.common.memory_order import widest_reads
+from fuser_mlir.scheduling.common.partial_results import finish_partials
 from fuser_mlir.scheduling.common.row_schedule import leave_partials
 from fuser_mlir.scheduling.common.scheduler import Candidate, Refusal, Scheduler
 from fuser_mlir.scheduling.common.tiler import Tiler
-from fuser_mlir.scheduling.schedulers.reduction import finish_partials
 from fuser_mlir.target.device import WARP
 
 _ORDER = {
@@ -102,6 +102,8 @@ class InnerOuterScheduler(Scheduler[InnerOuterParameters]):
             elif isinstance(stage.op, ReduceOp):
                 per_row[stage.op.result] = tiler.after("row")
         schedule.inline(per_row)
+        if resident := parameters.blocks // candidate.device.multiprocessors:
+            schedule.keep_resident(frame.reference.op.result, resident)
         for cache in prefetched:
             schedule.circular_buffer(cache, 2)
         tail = [stage.op.result for stage in candidate.stages if stage not in frame.axes]

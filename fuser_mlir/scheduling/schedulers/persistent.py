@@ -10,7 +10,7 @@ from typing import ClassVar
 from fuser_mlir.dialects.fuser import type_of
 from fuser_mlir.domain.symbolic.conditions import at_most
 from fuser_mlir.domain.symbolic.expr import ceildiv
-from fuser_mlir.scheduling.common.frame import Frame, find_frame
+from fuser_mlir.scheduling.common.frame import Frame, balanced_frame, find_frame
 from fuser_mlir.scheduling.common.heuristics import (
     LADDER,
     POWERS_OF_TWO,
@@ -21,11 +21,7 @@ from fuser_mlir.scheduling.common.heuristics import (
 )
 from fuser_mlir.scheduling.common.row_schedule import RowParameters, schedule_rows
 from fuser_mlir.scheduling.common.scheduler import Candidate, Refusal, Scheduler
-from fuser_mlir.scheduling.schedulers.reduction import (
-    balanced_frame,
-    lanes_and_skew,
-    streaming_parameters,
-)
+from fuser_mlir.scheduling.common.streaming import lanes_and_skew, streaming_parameters
 from fuser_mlir.target.device import WARP
 
 HELD_REGISTERS = 16
@@ -82,27 +78,28 @@ def _resident_rows(frame: Frame, candidate: Candidate) -> RowParameters | None:
     """Parameters that keep a contiguous row in registers, if it fits."""
     sizes, device = candidate.sizes, candidate.device
     vector, skew = lanes_and_skew(frame, candidate)
-    registers, deepest = _held_registers(frame, vector), 8 if vector > 2 else 16
-    loads = sizes.round_up(ceildiv(frame.columns + (vector - 1) * skew, vector), LADDER)
-    preferred = clamp(HELD_REGISTERS // registers, 1, deepest // 2)
-    most = clamp(MAX_HELD_REGISTERS // registers, 1, deepest)
-    largest = min(device.max_threads, device.registers // (2 * MAX_HELD_REGISTERS))
-    block = min(256, largest)
-    if is_few := not sizes.holds(at_most(2 * device.multiprocessors, frame.rows)):
+    registers, vector_cap = _held_registers(frame, vector), 8 if vector > 2 else 16
+    row_vectors = sizes.round_up(ceildiv(frame.columns + (vector - 1) * skew, vector), LADDER)
+    preferred_batch = clamp(HELD_REGISTERS // registers, 1, vector_cap // 2)
+    max_batch = clamp(MAX_HELD_REGISTERS // registers, 1, vector_cap)
+    max_block_threads = min(device.max_threads, device.registers // (2 * MAX_HELD_REGISTERS))
+    block_threads = min(256, max_block_threads)
+    if has_few_rows := not sizes.holds(at_most(2 * device.multiprocessors, frame.rows)):
         # The time is then that of one row, which more threads with less to do shorten.
-        block, preferred = min(512, largest), 1
-        most = min(most, 4) if loads <= 4 * block * device.max_cluster else most
-    threads = floor_power_of_two(loads // preferred)
+        block_threads, preferred_batch = min(512, max_block_threads), 1
+        if row_vectors <= 4 * block_threads * device.max_cluster:
+            max_batch = min(max_batch, 4)
+    threads = floor_power_of_two(row_vectors // preferred_batch)
     if threads < WARP and not skew:
-        threads = ceil_power_of_two(ceil_div(loads, preferred))
-    threads = clamp(threads, min(_FEWEST_THREADS, ceil_power_of_two(loads)), block)
-    threads = max(threads, ceil_power_of_two(ceil_div(loads, most)))
-    cluster = clamp(threads // block, 1, device.max_cluster)
+        threads = ceil_power_of_two(ceil_div(row_vectors, preferred_batch))
+    threads = clamp(threads, min(_FEWEST_THREADS, ceil_power_of_two(row_vectors)), block_threads)
+    threads = max(threads, ceil_power_of_two(ceil_div(row_vectors, max_batch)))
+    cluster = clamp(threads // block_threads, 1, device.max_cluster)
     threads //= cluster
-    if threads > largest:
+    if threads > max_block_threads:
         return None
-    rows = max(1, (WARP if is_few else block // 2) // threads)
-    batch = ceil_div(loads, threads * cluster)
+    rows = max(1, (WARP if has_few_rows else block_threads // 2) // threads)
+    batch = ceil_div(row_vectors, threads * cluster)
     return RowParameters(vector, rows, threads, batch, cluster, skew=skew, persistent=True)
 
 
@@ -115,9 +112,9 @@ def _resident_columns(frame: Frame, candidate: Candidate) -> RowParameters | Non
     sizes, device = candidate.sizes, candidate.device
     vector = min(lanes_and_skew(frame, candidate)[0], 4)
     loads = sizes.round_up(frame.columns, LADDER)
-    most = clamp(MAX_HELD_REGISTERS // _held_registers(frame, vector), 1, 16)
+    max_batch = clamp(MAX_HELD_REGISTERS // _held_registers(frame, vector), 1, 16)
     vectors = sizes.round_up(ceildiv(frame.rows, vector), POWERS_OF_TWO[:16])
-    threads = ceil_power_of_two(ceil_div(loads, most))
+    threads = ceil_power_of_two(ceil_div(loads, max_batch))
     while threads < min(loads, WARP) and threads * vectors < device.multiprocessors * 128:
         threads *= 2  # too little work to fill the device otherwise
     block = min(512, device.max_threads)

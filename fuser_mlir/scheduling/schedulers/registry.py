@@ -11,7 +11,7 @@ from xdsl.passes import ModulePass
 from fuser_mlir.analysis.fusion import Fusion
 from fuser_mlir.dialects.fuser import ReduceOp
 from fuser_mlir.dialects.locations import blame
-from fuser_mlir.dialects.program import SCHEDULER, consult_sizes, unscheduled_functions
+from fuser_mlir.dialects.program import SCHEDULER, consult_sizes, device_of, unscheduled_functions
 from fuser_mlir.dialects.syntax.attributes import Word
 from fuser_mlir.domain.symbolic.sizes import Sizes
 from fuser_mlir.errors import ScheduleError
@@ -27,7 +27,7 @@ from fuser_mlir.scheduling.schedulers.pointwise import PointwiseScheduler
 from fuser_mlir.scheduling.schedulers.reduction import ReductionScheduler
 from fuser_mlir.scheduling.schedulers.standalone import STANDALONE_SCHEDULERS
 from fuser_mlir.scheduling.schedulers.transpose import TransposeScheduler
-from fuser_mlir.target.device import Device, device_of
+from fuser_mlir.target.device import Device
 
 SCHEDULERS: list[Scheduler[Any]] = [
     *STANDALONE_SCHEDULERS,

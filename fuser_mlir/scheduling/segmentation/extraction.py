@@ -21,7 +21,13 @@ from fuser_mlir.dialects.fuser import (
     type_of,
 )
 from fuser_mlir.dialects.locations import blame, schedule_error
-from fuser_mlir.dialects.program import SCHEDULER, consult_sizes, main_function, scheduler_of
+from fuser_mlir.dialects.program import (
+    SCHEDULER,
+    consult_sizes,
+    device_of,
+    main_function,
+    scheduler_of,
+)
 from fuser_mlir.dialects.syntax.attributes import Word
 from fuser_mlir.domain.axes.layout import strides
 from fuser_mlir.domain.axes.replay import replay_domains, replay_layout
@@ -31,7 +37,6 @@ from fuser_mlir.errors import FuserError
 from fuser_mlir.rewrites.patterns import erase_dead_ops
 from fuser_mlir.scheduling.segmentation.fresh_extents import with_fresh_extents
 from fuser_mlir.scheduling.segmentation.segmenter import segment
-from fuser_mlir.target.device import device_of
 
 
 def boundary_type(value: SSAValue) -> ValueType:

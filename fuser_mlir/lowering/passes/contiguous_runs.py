@@ -15,7 +15,7 @@ from fuser_mlir.domain.symbolic.expr import Expr
 _MAX_VECTORS = 4
 
 
-class Window(NamedTuple):
+class ContiguousRun(NamedTuple):
     buffer: SSAValue
     start: Expr
     size: int
@@ -23,10 +23,10 @@ class Window(NamedTuple):
     loads: list[loop.LoadOp]
 
 
-def find_windows(
+def find_runs(
     loads: Iterable[loop.LoadOp], lane: str, lanes: int, varying: Set[str]
-) -> Iterator[Window]:
-    """`varying` has the symbols that differ from lane to lane. No window has an unread element."""
+) -> Iterator[ContiguousRun]:
+    """`varying` has the symbols that differ from lane to lane. No run has an unread element."""
     groups: dict[tuple[SSAValue, Expr, tuple[Condition, ...]], dict[loop.LoadOp, set[int]]] = {}
     for load in loads:
         index = load.at.data[0]
@@ -43,4 +43,4 @@ def find_windows(
     for (buffer, base, mask), members in groups.items():
         read = set[int]().union(*members.values())
         if 1 < len(read) <= _MAX_VECTORS * lanes and len(read) == max(read) - min(read) + 1:
-            yield Window(buffer, base + min(read), len(read), mask, list(members))
+            yield ContiguousRun(buffer, base + min(read), len(read), mask, list(members))

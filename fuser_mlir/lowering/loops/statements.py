@@ -1,0 +1,103 @@
+"""A statement computes one element of a stage, under the predicate that the element exists."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from typing import NamedTuple
+
+from xdsl.ir import OpResult, SSAValue
+
+from fuser_mlir.analysis.stages import Stage
+from fuser_mlir.dialects import loop
+from fuser_mlir.dialects.loop import HARDWARE_IDS
+from fuser_mlir.domain.axes.indexing import Indexer, Point
+from fuser_mlir.domain.axes.tensor_domain import MemoryType
+from fuser_mlir.domain.symbolic.conditions import Condition, equal, less
+from fuser_mlir.domain.symbolic.expr import Expr
+from fuser_mlir.lowering.builder import Builder
+from fuser_mlir.lowering.loops.evaluation import Element, Evaluator
+from fuser_mlir.lowering.loops.open_kernel import OpenKernel
+from fuser_mlir.lowering.loops.storage import Storage
+
+
+class Statement(NamedTuple):
+    """One iteration of a stage's loops."""
+
+    element: Element
+    point: Point
+    predicate: list[Condition]
+
+    @staticmethod
+    def at(stage: Stage, counters: Sequence[Expr], indexer: Indexer) -> "Statement":
+        domain = stage.domain
+        simplified = map(indexer.facts.simplify, counters)
+        point = indexer.backward(dict(zip(domain.loop, simplified, strict=True)))
+        element = Element(stage.op.result, point.of(domain.logical), (), indexer)
+        return Statement(element, point, [*_loop_predicates(stage, counters), *point.bounds])
+
+
+def _loop_predicates(stage: Stage, counters: Sequence[Expr]) -> Iterator[Condition]:
+    for position, (axis, counter) in enumerate(zip(stage.domain.loop, counters, strict=True)):
+        is_hardware = counter in HARDWARE_IDS.values()
+        if not axis.is_broadcast:
+            if is_hardware:
+                yield less(counter, axis.extent)
+        elif position >= stage.domain.inline and counter != 0 and not is_hardware:
+            yield equal(counter, 0)  # it merely shares this loop with a sibling
+
+
+class Statements:
+    """Emits statements. Neighbours with one predicate share a `loop.if`, and what they evaluate."""
+
+    def __init__(self, code: OpenKernel) -> None:
+        self.code, self.kernel, self.builder = code, code.kernel, code.builder
+        self.storage: dict[object, Storage] = {}
+        """The storage of each stage that has begun, by its op."""
+        self._open: tuple[loop.IfOp, Evaluator] | None = None
+        self._reader: Stage
+
+    @contextmanager
+    def predicated(self, stage: Stage, predicate: Sequence[Condition]) -> Iterator[Evaluator]:
+        is_prefetched = stage.domain.buffers > 1  # the statement will move to an earlier iteration
+        conditions = tuple(dict.fromkeys(predicate))
+        if is_prefetched or not (last := self._joinable()) or last.conditions.data != conditions:
+            evaluator = Evaluator(self.kernel, self.builder, self._read)
+            self._open = self.builder.branch(conditions), evaluator
+        assert self._open is not None
+        branch, evaluator = self._open
+        self._reader = stage
+        with self.builder.inside(branch.then.block):
+            yield evaluator
+        is_private = self.storage[stage.op].memory is MemoryType.LOCAL or not stage.consumers
+        if is_prefetched or not is_private:
+            self._open = None  # a barrier may have to come between this and its readers
+
+    def declare(self, declaration: loop.BufferOp) -> None:
+        """Adds a buffer where it does not part two statements that could share a predicate."""
+        last = self._joinable()
+        (Builder.ahead_of(last) if last else self.builder).add(declaration)
+
+    @contextmanager
+    def each_element(self, storage: Storage) -> Iterator[list[Expr]]:
+        """Loops over the part of a buffer that this thread holds at this point."""
+        with ExitStack() as loops:
+            indices: list[Expr] = []
+            for axis, index in zip(storage.axes(), storage.index_per_axis(), strict=True):
+                if index == 0:
+                    index = self.kernel.counter(axis.extent)
+                    loops.enter_context(self.builder.loop(index, axis.extent))
+                indices.append(index)
+            yield indices
+
+    def _joinable(self) -> loop.IfOp | None:
+        """Returns the latest statement's branch, if nothing has been emitted since."""
+        is_last = self._open is not None and self.builder.block.last_op is self._open[0]
+        return self._open[0] if self._open and is_last else None
+
+    def _read(self, element: Element) -> SSAValue | None:
+        tensor = element.tensor
+        if storage := self.storage.get(tensor.owner):
+            assert isinstance(tensor, OpResult)
+            indices, scope = storage.locate(element, self._reader, self.kernel)
+            buffer = storage.buffers[tensor.index]
+            return self.builder.load(buffer, indices, element.mask, written_in=scope)
+        return self.code.read(element)
