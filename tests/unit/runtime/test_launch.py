@@ -26,7 +26,7 @@ class FakeGpu:
     def __init__(self):
         self.current_context, self.status, self.launches = CONTEXT, 0, []
 
-    def function(self, kernel):
+    def function(self, kernel, is_polled):
         return driver.CUfunction(FUNCTION)
 
     def resident_blocks(self, kernel):
