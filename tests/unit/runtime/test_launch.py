@@ -85,6 +85,7 @@ def launcher(gpu, rows=5, cooperative=False):
         scalars=(None, DType.F64),
         size_names=("M",),
         index_bits=32,
+        index_sites=(),
     )
     return launch.launcher(gpu, kernel, {"M": rows}, (0, 1), lambda: 1 << 40)
 
