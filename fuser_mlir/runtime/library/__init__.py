@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 
 from fuser_mlir.errors import FuserError
-from fuser_mlir.runtime.library.with_numpy import NUMPY_FUNCTIONS, Function
+from fuser_mlir.reference.library import NUMPY_FUNCTIONS, Function
 from fuser_mlir.runtime.library.with_torch import TORCH_FUNCTIONS, call_with_torch
 
 __all__ = ["NUMPY_FUNCTIONS", "TORCH_FUNCTIONS", "call_with_torch", "library_function"]

@@ -5,9 +5,9 @@ from typing import Any
 
 import numpy as np
 
+from fuser_mlir.reference import attention
+from fuser_mlir.reference.library import Function, numpy_like_functions
 from fuser_mlir.runtime.generators import State
-from fuser_mlir.runtime.library import attention
-from fuser_mlir.runtime.library.with_numpy import Function, numpy_like_functions
 
 
 def cupy_functions(cupy: Any, draw: Callable[[], State]) -> dict[str, Function]:

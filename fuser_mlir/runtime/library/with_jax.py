@@ -5,8 +5,8 @@ from typing import Any
 import ml_dtypes
 import numpy as np
 
-from fuser_mlir.runtime.library import attention
-from fuser_mlir.runtime.library.with_numpy import Function, numpy_like_functions
+from fuser_mlir.reference import attention
+from fuser_mlir.reference.library import Function, numpy_like_functions
 
 
 def jax_functions(jax: Any, drawn: Any) -> dict[str, Function]:

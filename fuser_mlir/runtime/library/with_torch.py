@@ -4,8 +4,8 @@ import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
+from fuser_mlir.reference import attention
 from fuser_mlir.runtime.generators import draw_on_host, refuse_capture
-from fuser_mlir.runtime.library import attention
 
 _MAX_FLASH_HEAD = 256
 

@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
+from fuser_mlir.reference import attention
 from fuser_mlir.runtime.generators import draw_on_host
-from fuser_mlir.runtime.library import attention
 
 Function = Callable[..., Sequence[Any]]
 
