@@ -1,4 +1,4 @@
-"""Attention in plain array operations, which NumPy and torch spell alike but for `Arrays`."""
+"""Computes attention with array operations that NumPy and torch have in common."""
 
 import math
 from collections.abc import Callable
@@ -7,10 +7,10 @@ from typing import Any, NamedTuple
 from fuser_mlir.errors import FuserError
 
 
-class Arrays(NamedTuple):
+class ArrayLibrary(NamedTuple):
     module: Any
     uniform: Callable[[Any, Any], Any]
-    """Random numbers in the shape of the second argument, which the seed tensor determines."""
+    """Takes a seed tensor and an array, and returns uniform random numbers of the array's shape."""
 
 
 class Options(NamedTuple):
@@ -29,18 +29,18 @@ class Options(NamedTuple):
 
 
 def forward(
-    arrays: Arrays, options: Options, query: Any, key: Any, value: Any, bias: Any, seed: Any
+    arrays: ArrayLibrary, options: Options, query: Any, key: Any, value: Any, bias: Any, seed: Any
 ) -> tuple[Any, Any]:
-    """The output and the log of each softmax's sum. A row that is all masked gives zeros."""
+    """Returns the output and each row's logsumexp. A row that is all masked gives zeros."""
     xp, scores = arrays.module, _scores(arrays, options, query, key, bias)
-    peak = _finite(xp, xp.amax(scores, -1)) if key.shape[-2] else scores.sum(-1)
-    logsumexp = xp.log(xp.exp(scores - peak[..., None]).sum(-1)) + peak
+    row_max = _finite(xp, xp.amax(scores, -1)) if key.shape[-2] else scores.sum(-1)
+    logsumexp = xp.log(xp.exp(scores - row_max[..., None]).sum(-1)) + row_max
     weights = xp.exp(scores - _finite(xp, logsumexp)[..., None])
     return (weights * _dropout(arrays, options, weights, seed)) @ value, logsumexp
 
 
 def backward(
-    arrays: Arrays,
+    arrays: ArrayLibrary,
     options: Options,
     query: Any,
     key: Any,
@@ -52,13 +52,13 @@ def backward(
 ) -> tuple[Any, Any, Any]:
     xp, scores = arrays.module, _scores(arrays, options, query, key, None)
     weights = xp.exp(scores - _finite(xp, logsumexp)[..., None])
-    kept = _dropout(arrays, options, weights, seed)
-    along_weights = (grad @ value.mT) * kept - (grad * output).sum(-1)[..., None]
-    along_scores = weights * along_weights * options.scale
-    return along_scores @ key, along_scores.mT @ query, (weights * kept).mT @ grad
+    keep_mask = _dropout(arrays, options, weights, seed)
+    grad_weights = (grad @ value.mT) * keep_mask - (grad * output).sum(-1)[..., None]
+    grad_scores = weights * grad_weights * options.scale
+    return grad_scores @ key, grad_scores.mT @ query, (weights * keep_mask).mT @ grad
 
 
-def _scores(arrays: Arrays, options: Options, query: Any, key: Any, bias: Any) -> Any:
+def _scores(arrays: ArrayLibrary, options: Options, query: Any, key: Any, bias: Any) -> Any:
     xp, scores = arrays.module, query @ key.mT * options.scale
     if bias is not None:
         scores = scores + bias
@@ -67,11 +67,11 @@ def _scores(arrays: Arrays, options: Options, query: Any, key: Any, bias: Any) -
     return scores
 
 
-def _dropout(arrays: Arrays, options: Options, weights: Any, seed: Any) -> Any:
+def _dropout(arrays: ArrayLibrary, options: Options, weights: Any, seed: Any) -> Any:
     if not options.dropout_p:
         return 1.0
-    kept = arrays.uniform(seed, weights) >= options.dropout_p
-    return arrays.module.ones_like(weights) * kept / (1 - options.dropout_p)
+    keep_mask = arrays.uniform(seed, weights) >= options.dropout_p
+    return arrays.module.ones_like(weights) * keep_mask / (1 - options.dropout_p)
 
 
 def _finite(xp: Any, shift: Any) -> Any:

@@ -1,4 +1,4 @@
-"""The meaning of each row of the op table, in NumPy."""
+"""Defines the meaning of each row of the op table in NumPy."""
 
 import math
 from collections.abc import Callable, Sequence
@@ -16,7 +16,7 @@ Array = NDArray[Any]
 
 
 def widened(x: Array) -> Array:
-    """Floats and complex numbers in double precision."""
+    """Converts floats and complex numbers to double precision, and leaves other types alone."""
     dtype = DTYPE_BY_NUMPY[x.dtype]
     return x.astype(
         np.float64 if dtype.is_float else np.complex128 if dtype.is_complex else x.dtype
@@ -24,7 +24,10 @@ def widened(x: Array) -> Array:
 
 
 def with_ordered_zeros(extreme: Callable[..., Any], *operands: Array) -> Array:
-    """A maximum or minimum in which -0 is less than +0. Its sign is the extreme of the signs."""
+    """Computes a maximum or minimum in which -0 is less than +0.
+
+    Its sign is the extreme of the signs.
+    """
     if not DTYPE_BY_NUMPY[operands[0].dtype].is_float:
         return extreme(*operands)
     signs = (np.copysign(np.ones_like(x), x) for x in operands)
@@ -86,13 +89,13 @@ ELEMENTWISE: dict[str, Callable[..., Any]] = {
 
 
 def evaluate_row(row: Elementwise, operands: Sequence[Array]) -> Array:
-    """The result, not yet rounded to its type."""
+    """Evaluates an elementwise op. The caller rounds the result to the op's type."""
     is_exact = Trait.EXACT in row.traits
     return np.asarray(ELEMENTWISE[row.name](*(operands if is_exact else map(widened, operands))))
 
 
 def rounded_magnitude(row: Elementwise, operands: Sequence[Array], result: Array) -> Array:
-    """The magnitude that a result's rounding error is in proportion to.
+    """Returns the magnitude to which a result's rounding error is proportional.
 
     It is zero where a sum or a product of f32 values is an f32 value too, so that a tie which every
     correct kernel meets, such as that of `1 + 2 < 3`, stays a tie.
@@ -107,12 +110,12 @@ Axes = tuple[int, ...]
 Reduction = Callable[[Array, Axes, DType], Sequence[Any]]
 
 
-def _plain(name: str, ufunc: np.ufunc) -> Reduction:
+def _ufunc_reduction(name: str, ufunc: np.ufunc) -> Reduction:
     return lambda x, axes, dtype: [ufunc.reduce(x, axes, x.dtype, initial=identity(name, dtype)[0])]
 
 
 def _extreme(name: str, ufunc: np.ufunc) -> Reduction:
-    plain = _plain(name, ufunc)
+    plain = _ufunc_reduction(name, ufunc)
     return lambda x, axes, dtype: [with_ordered_zeros(lambda v: plain(v, axes, dtype)[0], x)]
 
 
@@ -124,13 +127,13 @@ def _welford(x: Array, axes: Axes, dtype: DType) -> Sequence[Any]:
 
 
 def _max_sum_exp(x: Array, axes: Axes, dtype: DType) -> Sequence[Any]:
-    peak = with_ordered_zeros(lambda v: v.max(axes, keepdims=True, initial=-np.inf), x)
-    return [peak.squeeze(axes), np.exp(x - np.where(peak == -np.inf, 0, peak)).sum(axes)]
+    maximum = with_ordered_zeros(lambda v: v.max(axes, keepdims=True, initial=-np.inf), x)
+    return [maximum.squeeze(axes), np.exp(x - np.where(maximum == -np.inf, 0, maximum)).sum(axes)]
 
 
 REDUCTIONS: dict[str, Reduction] = {
-    "add": _plain("add", np.add),
-    "mul": _plain("mul", np.multiply),
+    "add": _ufunc_reduction("add", np.add),
+    "mul": _ufunc_reduction("mul", np.multiply),
     "max": _extreme("max", np.maximum),
     "min": _extreme("min", np.minimum),
     "welford": _welford,

@@ -1,4 +1,4 @@
-"""The reference evaluator: the math of a fusion in NumPy. It shares nothing with the lowering."""
+"""Evaluates the ops of a fusion in order, with NumPy. It shares no code with the lowering."""
 
 import math
 from collections.abc import Mapping, Sequence
@@ -28,12 +28,12 @@ Array = NDArray[Any]
 _JITTER_ULPS = 16
 
 
-class _Unfinished(NamedTuple):
-    """The result of an rfactor's producer: elements that a later op will finish reducing."""
+class _PartialReduction(NamedTuple):
+    """Stands for the result of an rfactor's producer, which a later op finishes reducing."""
 
     elements: Array
     kept: list[int | None]
-    """For each axis of the partial result, the axis of the elements that it is, if any."""
+    """Maps each axis of the partial result to an axis of `elements`, or to None."""
 
 
 def evaluate(
@@ -44,7 +44,7 @@ def evaluate(
     draws: Sequence[tuple[int, int]] = (),
     rounding: float = 0.0,
 ) -> list[Array]:
-    """The outputs, then the new values of the inputs that are overwritten.
+    """Returns the outputs, followed by the new values of the inputs that are overwritten.
 
     A `jitter` other than 0 seeds errors of several roundings in each inexact op; its negative gives
     the opposite errors. `rounding` adds a relative error to those, as a narrower type would.
@@ -54,24 +54,24 @@ def evaluate(
     values: dict[SSAValue, Any] = dict(zip(function.args, inputs, strict=True))
     fusion, returned = Fusion.of(function), function.get_return_op()
     assert returned is not None
-    drawing = [op for op in function.body.block.ops if isinstance(op, fuser.DrawOp)]
-    if len(drawing) != len(draws):
+    draw_ops = [op for op in function.body.block.ops if isinstance(op, fuser.DrawOp)]
+    if len(draw_ops) != len(draws):
         raise FuserError("the reference evaluator needs the seed and the offset of each random op")
-    for draw, state in zip(drawing, draws, strict=True):
+    for draw, state in zip(draw_ops, draws, strict=True):
         values.update(zip(draw.results, map(np.array, state), strict=True))
     for op in fusion.ops:
         evaluator.step(op, values)
         for operand in op.operands:
             if fusion.uses(operand)[-1][0] is op and operand not in fusion.outputs:
                 values.pop(operand, None)
-    new = {update.target: values[update.result] for update in fusion.updates}
-    return [*((values | new)[value] for value in returned.operands), *new.values()]
+    updated = {update.target: values[update.result] for update in fusion.updates}
+    return [*((values | updated)[value] for value in returned.operands), *updated.values()]
 
 
-def compute_sizes(math: Fusion, scalars: Mapping[SSAValue, Array], sizes: dict[str, int]) -> None:
+def compute_sizes(fusion: Fusion, scalars: Mapping[SSAValue, Array], sizes: dict[str, int]) -> None:
     """Adds to `sizes` what each `fuser.name_size` stands for."""
     evaluator, values = _Evaluator(sizes, 0), dict(scalars)
-    for op in math.ops:
+    for op in fusion.ops:
         evaluator.step(op, values)
         if isinstance(op, fuser.NameSizeOp):
             sizes[op.symbol.data] = int(values[op.result])
@@ -83,7 +83,7 @@ class _Evaluator:
         self._jitter = np.random.default_rng(abs(jitter)) if jitter else None
 
     def step(self, op: TensorOp, values: dict[SSAValue, Any]) -> None:
-        """Adds an op's results to the values that its operands are among."""
+        """Looks up an op's operands in `values`, and stores its results there."""
         with blame(op), np.errstate(all="ignore"):
             results = self.run(op, [values[operand] for operand in op.operands])
         values.update(zip(op.results, results, strict=True))
@@ -91,13 +91,13 @@ class _Evaluator:
     def run(self, op: TensorOp, operands: list[Any]) -> Sequence[Any]:
         if isinstance(op, fuser.ReduceOp):
             return self._reduce(op, operands[0])
-        if operands and isinstance(operands[0], _Unfinished):
+        if operands and isinstance(operands[0], _PartialReduction):
             if not isinstance(op, fuser.CopyOp):
                 raise FuserError("the partial result of an rfactor can only be copied or reduced")
             return operands
         if isinstance(op, fuser.StandaloneOp):
             wide = [widened(np.asarray(x)) for x in operands]
-            result, scale = evaluate_standalone(op, wide, self._numbers(op.type.shape))
+            result, scale = evaluate_standalone(op, wide, self._evaluate_extents(op.type.shape))
             result = result if scale is None else self._jittered(np.asarray(result), scale, op)
             return [convert(result, op.type.dtype)]
         if isinstance(op, fuser.ElementwiseOp):
@@ -105,12 +105,12 @@ class _Evaluator:
             if self._jitter and Trait.EXACT not in op.ROW.traits:
                 result = self._jittered(result, rounded_magnitude(op.ROW, operands, result), op)
             return [convert(result, op.type.dtype)]
-        return [np.asarray(self._move(op, operands))]
+        return [np.asarray(self._run_exact_op(op, operands))]
 
-    def _numbers(self, values: Sequence[Expr]) -> list[int]:
+    def _evaluate_extents(self, values: Sequence[Expr]) -> list[int]:
         return [value.evaluate(self._sizes) for value in values]
 
-    def _move(self, op: TensorOp, operands: list[Array]) -> Any:
+    def _run_exact_op(self, op: TensorOp, operands: list[Array]) -> Any:
         x = operands[0] if operands else np.empty(0)
         match op:
             case fuser.ConstantOp():
@@ -120,15 +120,15 @@ class _Evaluator:
                     raise FuserError("an integer that is computed from sizes does not fit 64 bits")
                 return np.int64(size)
             case fuser.IotaOp():
-                return np.arange(*self._numbers(op.type.shape), dtype=np.int64)
+                return np.arange(*self._evaluate_extents(op.type.shape), dtype=np.int64)
             case fuser.NameSizeOp():
                 return x
             case fuser.CastOp() | fuser.CopyOp() | fuser.SegmentSetOp():
                 return convert(x, op.type.dtype)
             case fuser.FullOp() | fuser.ExpandOp() | fuser.UpdateOp():
-                return np.broadcast_to(x, self._numbers(op.type.shape))
+                return np.broadcast_to(x, self._evaluate_extents(op.type.shape))
             case fuser.RandomBitsOp():
-                shape = self._numbers(op.type.shape)
+                shape = self._evaluate_extents(op.type.shape)
                 word = np.arange(math.prod(shape)).reshape(shape) * op.words.data + op.word.data
                 return philox(x, operands[1], *divmod(word, 4))
             case fuser.BroadcastOp():
@@ -140,14 +140,23 @@ class _Evaluator:
             case fuser.PermuteOp():
                 return x.transpose(op.order.data)
             case fuser.ReshapeOp():
-                return x.reshape(self._numbers(op.type.shape))
+                return x.reshape(self._evaluate_extents(op.type.shape))
             case fuser.SliceOp():
                 return x[
-                    tuple(map(slice, self._numbers(op.start.data), self._numbers(op.stop.data)))
+                    tuple(
+                        map(
+                            slice,
+                            self._evaluate_extents(op.start.data),
+                            self._evaluate_extents(op.stop.data),
+                        )
+                    )
                 ]
             case fuser.PadOp():
                 return _pad(
-                    x, self._numbers(op.before.data), self._numbers(op.after.data), operands[1]
+                    x,
+                    self._evaluate_extents(op.before.data),
+                    self._evaluate_extents(op.after.data),
+                    operands[1],
                 )
             case fuser.CatOp():
                 return np.concatenate(operands, op.axis.data)
@@ -155,9 +164,9 @@ class _Evaluator:
                 return np.take_along_axis(x, checked_indices(op, x, operands[1]), op.axis.data)
         raise FuserError(f"the reference evaluator cannot run {op.name}")
 
-    def _reduce(self, op: fuser.ReduceOp, source: Array | _Unfinished) -> Sequence[Any]:
+    def _reduce(self, op: fuser.ReduceOp, source: Array | _PartialReduction) -> Sequence[Any]:
         elements, kept = (
-            source if isinstance(source, _Unfinished) else (source, list(range(source.ndim)))
+            source if isinstance(source, _PartialReduction) else (source, list(range(source.ndim)))
         )
         root = domain_of(op.result).root
         if root is not None:
@@ -168,8 +177,8 @@ class _Evaluator:
             dim for dim, axis in zip(kept, op.type.logical, strict=True) if not axis.is_reduction
         ]
         if root is not None:
-            return [_Unfinished(elements, kept)] * len(op.results)
-        if len(op.operands) > 1 and not isinstance(source, _Unfinished):
+            return [_PartialReduction(elements, kept)] * len(op.results)
+        if len(op.operands) > 1 and not isinstance(source, _PartialReduction):
             raise FuserError("the reference evaluator merges only the states that an rfactor made")
         axes = tuple(dim for dim in range(elements.ndim) if dim not in kept)
         wide = widened(elements)

@@ -1,4 +1,4 @@
-"""The library functions for NumPy, and for libraries that spell their operations as it does."""
+"""Defines matrix products and attention for NumPy, and for libraries with NumPy's API."""
 
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -6,17 +6,17 @@ from typing import Any
 import numpy as np
 
 from fuser_mlir.reference import attention
-from fuser_mlir.runtime.generators import draw_on_host
 
 Function = Callable[..., Sequence[Any]]
 
 
 def numpy_like_functions(
-    arrays: attention.Arrays, draw: Callable[[], Any], multiplies: Sequence[type] = ()
+    arrays: attention.ArrayLibrary, draw: Callable[[], Any], native_types: Sequence[type] = ()
 ) -> dict[str, Function]:
-    """They compute reduced floats in f32, but for products of those that the library `multiplies`.
+    """Returns the functions behind `host.library`, by name, for one array library.
 
-    `draw` gives the seed and the offset for dropout.
+    They compute 16-bit floats in f32, except for products of the types in `native_types`, which
+    the library multiplies itself. `draw` gives the seed and the offset for dropout.
     """
     xp = arrays.module
 
@@ -44,9 +44,9 @@ def numpy_like_functions(
         options = attention.Options.of(query, dropout_p, is_causal, scale)
         return attention.backward(arrays, options, query, key, value, *saved[:-1])
 
-    narrow_linear, wide_linear = _widening(linear, multiplies), _widening(linear)
+    narrow_linear, wide_linear = _widening(linear, native_types), _widening(linear)
     return {
-        "matmul": _widening(lambda a, b: [xp.matmul(a, b)], multiplies),
+        "matmul": _widening(lambda a, b: [xp.matmul(a, b)], native_types),
         # A product is not rounded before its bias is added.
         "linear": lambda *operands: (wide_linear if operands[2:] else narrow_linear)(*operands),
         "attention": _widening(forward),
@@ -54,9 +54,9 @@ def numpy_like_functions(
     }
 
 
-def _widening(function: Function, spared: Sequence[type] = ()) -> Function:
+def _widening(function: Function, native_types: Sequence[type] = ()) -> Function:
     def widened(value: Any) -> Any:
-        is_reduced = getattr(value, "itemsize", None) == 2 and value.dtype not in spared
+        is_reduced = getattr(value, "itemsize", None) == 2 and value.dtype not in native_types
         return value.astype(np.float32) if is_reduced else value
 
     def call(*operands: Any) -> Sequence[Any]:
@@ -70,4 +70,4 @@ def _uniform(seed: Any, like: Any) -> Any:
     return np.random.default_rng(seed.astype(np.uint64)).random(like.shape)
 
 
-NUMPY_FUNCTIONS = numpy_like_functions(attention.Arrays(np, _uniform), draw_on_host)
+NUMPY = attention.ArrayLibrary(np, _uniform)

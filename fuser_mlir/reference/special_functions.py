@@ -1,4 +1,4 @@
-"""The functions of a real number that NumPy lacks, on arrays. They compute in float64."""
+"""Defines the elementwise functions that NumPy lacks. They compute in float64."""
 
 import math
 from collections.abc import Callable
@@ -45,6 +45,9 @@ SPECIAL_FUNCTIONS = {
 
 
 def integer_power(base: Any, exponent: Any) -> Any:
-    """It wraps. A negative exponent gives 0, unless the base is 1 or -1."""
+    """Raises an integer to a power, wrapping on overflow.
+
+    A negative exponent gives 0, unless the base is 1 or -1.
+    """
     power = np.power(base, np.where(exponent < 0, exponent & 1, exponent))
     return np.where((exponent < 0) & (np.abs(base) != 1), 0, power).astype(power.dtype)

@@ -1,8 +1,8 @@
-"""The meaning, in NumPy, of library calls, scans, sorts and scatters."""
+"""Defines the meaning of library calls, scans, sorts and scatters in NumPy."""
 
 from collections.abc import Sequence
 from functools import partial
-from typing import Any
+from typing import Any, NoReturn
 
 import numpy as np
 from numpy.typing import NDArray
@@ -11,17 +11,24 @@ from fuser_mlir.dialects import fuser
 from fuser_mlir.dialects.locations import index_site
 from fuser_mlir.errors import FuserError
 from fuser_mlir.reference.elementwise import with_ordered_zeros
-from fuser_mlir.runtime.library import NUMPY_FUNCTIONS
+from fuser_mlir.reference.library import NUMPY, numpy_like_functions
 
 Array = NDArray[Any]
 
 _UFUNCS = {"add": np.add, "mul": np.multiply, "max": np.maximum, "min": np.minimum}
 
 
+def _refuse_dropout() -> NoReturn:
+    raise FuserError("the reference evaluator cannot know what attention's dropout dropped")
+
+
+_LIBRARY = numpy_like_functions(NUMPY, draw=_refuse_dropout)
+
+
 def evaluate_standalone(
     op: fuser.StandaloneOp, operands: Sequence[Array], shape: Sequence[int]
 ) -> tuple[Array, Array | None]:
-    """The result from operands at full precision, and the scale of its rounding errors, if any."""
+    """Returns the result at full precision, and the scale of its rounding errors if it has any."""
     x = operands[0]
     match op:
         case fuser.ArgsortOp():
@@ -38,21 +45,23 @@ def evaluate_standalone(
             if x.dtype.kind in "biu":
                 return result, None
             size = np.abs(result) if combiner == "mul" else np.sqrt(np.cumsum(np.abs(x) ** 2, axis))
-            return result, np.maximum(size, np.abs(result)) * _growth(shape[axis])
+            return result, np.maximum(size, np.abs(result)) * _error_growth(shape[axis])
         case fuser.ContractionOp():
-            function = NUMPY_FUNCTIONS[op.function]
+            function = _LIBRARY[op.function]
             (result,), (squares,) = function(*operands), function(*(abs(v) ** 2 for v in operands))
-            return result, np.maximum(np.sqrt(squares), np.abs(result)) * _growth(x.shape[-1])
+            return result, np.maximum(np.sqrt(squares), np.abs(result)) * _error_growth(x.shape[-1])
     assert isinstance(op, fuser.AttentionPartOp)
     if operands[op.OPERANDS.index("dropout_p")]:
-        raise FuserError("the reference evaluator cannot know what attention's dropout dropped")
-    result = np.asarray(NUMPY_FUNCTIONS[op.function](*operands)[op.output])
+        _refuse_dropout()
+    result = np.asarray(_LIBRARY[op.function](*operands)[op.output])
     # Fused attention rounds its weights to the operands' type.
-    coarser = 1 << 10 if op.operand_type().dtype.is_reduced_float else _growth(x.shape[-1])
-    return result, np.full_like(result, np.abs(result).max(initial=0) * coarser)
+    error_factor = (
+        1 << 10 if op.operand_type().dtype.is_reduced_float else _error_growth(x.shape[-1])
+    )
+    return result, np.full_like(result, np.abs(result).max(initial=0) * error_factor)
 
 
-def _growth(terms: int) -> float:
+def _error_growth(terms: int) -> float:
     return 1 + terms**0.5 / 32
 
 
@@ -65,18 +74,18 @@ def _argsort(x: Array, axis: int, descending: bool) -> Array:
 def checked_indices(op: fuser.GatherOp | fuser.ScatterOp, x: Array, index: Array) -> Array:
     size = x.shape[op.axis.data]
     lowest = -size if isinstance(op, fuser.GatherOp) and op.wrap else 0
-    if (stray := index[(index < lowest) | (index >= size)]).size:
-        raise index_site(op).out_of_range(stray[0], size)
+    if (out_of_range := index[(index < lowest) | (index >= size)]).size:
+        raise index_site(op).out_of_range(out_of_range[0], size)
     return index.astype(np.int64)
 
 
 def _scatter(op: fuser.ScatterOp, old: Array, index: Array, values: Array) -> Array:
     axis, result, index = op.axis.data, np.array(old), checked_indices(op, old, index)
-    places = [place.ravel() for place in np.indices(index.shape)]
-    chosen = values[tuple(places)] if values.ndim else values
-    places[axis] = index.ravel()
+    coordinates = [coordinate.ravel() for coordinate in np.indices(index.shape)]
+    updates = values[tuple(coordinates)] if values.ndim else values
+    coordinates[axis] = index.ravel()
     if op.combiner is None:
-        result[tuple(places)] = chosen
+        result[tuple(coordinates)] = updates
     else:
-        _UFUNCS[op.combiner.data].at(result, tuple(places), chosen)
+        _UFUNCS[op.combiner.data].at(result, tuple(coordinates), updates)
     return result

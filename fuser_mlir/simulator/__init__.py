@@ -1,4 +1,4 @@
-"""A checking SIMT simulator. It runs the same `gpu`-level IR that is printed as CUDA."""
+"""Simulates the `gpu`-level IR that is printed as CUDA, and checks its memory accesses."""
 
 from fuser_mlir.simulator.interpreter import simulate
 from fuser_mlir.simulator.memory import GlobalBuffer

@@ -1,4 +1,4 @@
-"""What each pure op of a kernel computes, on an array with a value for each thread."""
+"""Defines what each pure op of a kernel computes, on arrays with one value for each thread."""
 
 from collections.abc import Callable
 from typing import Any
@@ -12,7 +12,7 @@ from fuser_mlir.reference.special_functions import SPECIAL_FUNCTIONS, integer_po
 Function = Callable[..., Any]
 
 
-def _flushed(x: Any) -> Any:
+def _flush_subnormals(x: Any) -> Any:
     return np.where(np.abs(x) < np.finfo(np.float32).tiny, np.copysign(np.float32(0), x), x)
 
 
@@ -28,7 +28,7 @@ def _fma(a: Any, b: Any, c: Any) -> Any:
 
 
 def _maximum(a: Any, b: Any) -> Any:
-    """NumPy's leaves open which of two zeros wins."""
+    """Takes +0 as greater than -0, which `np.maximum` leaves unspecified."""
     return np.where((a == 0) & (b == 0), a + b, np.maximum(a, b))
 
 
@@ -93,8 +93,8 @@ INTRINSICS: dict[str, Function] = {
     **SPECIAL_FUNCTIONS,
     "integer_power": integer_power,
     "round_to_odd": lambda x: round_to_odd(np.asarray(x)),
-    "ex2_approx_ftz": lambda x: _flushed(np.exp2(x)),
-    "rcp_approx_ftz": lambda x: _flushed(1 / _flushed(x)),
+    "ex2_approx_ftz": lambda x: _flush_subnormals(np.exp2(x)),
+    "rcp_approx_ftz": lambda x: _flush_subnormals(1 / _flush_subnormals(x)),
     "rcp_approx": lambda x: 1 / x,
     "rsqrt_approx": lambda x: 1 / np.sqrt(x),
     "philox": philox,

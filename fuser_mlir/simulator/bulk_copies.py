@@ -1,4 +1,4 @@
-"""Asynchronous copies. Each lands as late as it may: at the wait for it."""
+"""Simulates asynchronous copies. Each completes as late as it may, at the wait for it."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
@@ -12,28 +12,30 @@ from fuser_mlir.simulator.threads import Array, Mask, SimulationError, Threads
 
 @dataclass
 class _MBarrier:
-    """One barrier of every block. The blocks run in lock step, so they share its state."""
+    """Holds the state of an mbarrier. The blocks run in lock step, so one state serves them all."""
 
     created: int
     phase: int = 0
     all_arrived: bool = False
-    landings: list[Callable[[], None]] = field(default_factory=list)
+    completions: list[Callable[[], None]] = field(default_factory=list)
 
 
-class _Run:
-    """The elements at one end of a copy, for each thread that starts one."""
+class _CopyRange:
+    """Holds the source or the target elements of a copy, for each thread that starts one."""
 
-    def __init__(self, memory: Memory, at: Any, count: Any, mask: Mask, threads: Threads) -> None:
+    def __init__(
+        self, memory: Memory, offset: Any, count: Any, mask: Mask, threads: Threads
+    ) -> None:
         self.memory, self.threads = memory, threads
-        self.cells = memory.cells(at, memory.base, int(count), mask, threads).ravel()
+        self.cells = memory.cells(offset, memory.base, int(count), mask, threads).ravel()
         self.ids = np.repeat(threads.ids if mask is None else threads.ids[mask], int(count))
 
     def read(self) -> Array:
-        self.memory.note_read(self.cells, self.ids, self.threads)
+        self.memory.record_read(self.cells, self.ids, self.threads)
         return self.memory.data[self.cells]
 
     def write(self, values: Array) -> None:
-        self.memory.note_write(self.cells, self.ids, self.threads)
+        self.memory.record_write(self.cells, self.ids, self.threads)
         self.memory.data[self.cells] = values
 
     def last_write(self) -> int:
@@ -42,7 +44,7 @@ class _Run:
 
 
 class BulkCopies:
-    """The copies in flight in one batch of blocks. Its methods are the actions of the ops."""
+    """Tracks the copies in flight in one batch of blocks. Its methods execute the bulk-copy ops."""
 
     def __init__(self) -> None:
         self._barriers: dict[tuple[Memory, int], _MBarrier] = {}
@@ -61,7 +63,7 @@ class BulkCopies:
         }
 
     def finish(self) -> None:
-        if self._stores or any(barrier.landings for barrier in self._barriers.values()):
+        if self._stores or any(barrier.completions for barrier in self._barriers.values()):
             raise SimulationError("the kernel ends with a bulk copy in flight")
         self._barriers.clear()
 
@@ -74,7 +76,7 @@ class BulkCopies:
 
     def _barrier(self, threads: Threads, memory: Memory, slot: Any) -> _MBarrier:
         barrier = self._barriers.get((memory, int(slot)))
-        if barrier is None or not threads.met_since(barrier.created):
+        if barrier is None or not threads.synchronized_since(barrier.created):
             raise SimulationError("an mbarrier is used before all threads see it initialized")
         return barrier
 
@@ -91,31 +93,31 @@ class BulkCopies:
             raise SimulationError("a wait for a phase of an mbarrier that never ends")
         bits.store(phases ^ np.int32(1) << slot, 0, 1, None, threads)
         barrier.phase, barrier.all_arrived = barrier.phase ^ 1, False
-        while barrier.landings:
-            barrier.landings.pop(0)()
+        while barrier.completions:
+            barrier.completions.pop(0)()
 
     def _load(self, threads: Threads, mask: Mask, *operands: Any) -> None:
-        source, target = _ends(threads, mask, *operands[:5])
+        source, target = _copy_ranges(threads, mask, *operands[:5])
         if (barrier := self._barrier(threads, *operands[5:])).all_arrived:
             raise SimulationError("a bulk load starts after the arrival at its mbarrier")
         values, shared = source.read(), target.memory
-        target.write(values)  # it may land this early, too
+        target.write(values)  # it may complete this early, too
         assert shared.written is not None
         shared.written[target.cells] = False
-        barrier.landings.append(lambda: shared.publish(target.cells))
+        barrier.completions.append(lambda: shared.publish(target.cells))
 
     def _store(self, threads: Threads, mask: Mask, *operands: Any) -> None:
-        source, target = _ends(threads, mask, *operands)
+        source, target = _copy_ranges(threads, mask, *operands)
         source.read()
         if (written := source.last_write()) > self._fence:
             raise SimulationError("no proxy fence lies between a write and a bulk store of it")
 
-        def land() -> None:
+        def complete() -> None:
             if source.last_write() != written:
                 raise SimulationError("shared memory is overwritten while a bulk store reads it")
             target.write(source.read())
 
-        self._stores.append(land)
+        self._stores.append(complete)
 
     def _wait_for_stores(self, threads: Threads, mask: Mask) -> None:
         threads.converged(mask, threads.count, "the wait for bulk stores")
@@ -127,9 +129,17 @@ class BulkCopies:
         self._fence = threads.tick()
 
 
-def _ends(
-    threads: Threads, mask: Mask, source: Memory, at: Any, target: Memory, to: Any, count: Any
-) -> tuple[_Run, _Run]:
+def _copy_ranges(
+    threads: Threads,
+    mask: Mask,
+    source: Memory,
+    source_offset: Any,
+    target: Memory,
+    target_offset: Any,
+    count: Any,
+) -> tuple[_CopyRange, _CopyRange]:
     if count * source.data.itemsize % 16:
         raise SimulationError("the size of a bulk copy is not a multiple of 16 bytes")
-    return _Run(source, at, count, mask, threads), _Run(target, to, count, mask, threads)
+    return _CopyRange(source, source_offset, count, mask, threads), _CopyRange(
+        target, target_offset, count, mask, threads
+    )

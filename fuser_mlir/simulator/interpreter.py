@@ -18,34 +18,37 @@ from fuser_mlir.lowering.value_types import dtype_of, lanes_of
 from fuser_mlir.simulator import memory
 from fuser_mlir.simulator.arithmetic import CASTS, COMPARISONS, INTRINSICS, OPS
 from fuser_mlir.simulator.bulk_copies import BulkCopies
-from fuser_mlir.simulator.memory import GlobalBuffer, History, Memory
+from fuser_mlir.simulator.memory import AccessHistory, GlobalBuffer, Memory
 from fuser_mlir.simulator.threads import Mask, SimulationError, Threads
 from fuser_mlir.target.device import WARP
 
-_THREADS_AT_ONCE = 1 << 14
+_THREADS_PER_BATCH = 1 << 14
 
 Action = Callable[..., Any]
-"""Takes the threads, the mask and the operands; returns the result."""
+"""An action takes the threads, the mask and the operands, and returns the op's result."""
 Code = list[tuple[Action, Sequence[SSAValue], SSAValue | None]]
 
 
 def simulate(kernel: GpuKernel, grid: tuple[int, ...], arguments: Sequence[Any]) -> None:
-    """`arguments` are a `GlobalBuffer` for each tensor, and numbers."""
+    """Runs a kernel.
+
+    `arguments` has a `GlobalBuffer` for each tensor and a number for each scalar.
+    """
     interpreter = _Interpreter(kernel)
     parameters: dict[SSAValue, Any] = {}
     for parameter, argument in zip(kernel.body.args, arguments, strict=True):
         if isinstance(argument, GlobalBuffer):
-            what, size = f"argument {parameter.index}", len(argument.data)
-            history = History(size, what) if kernel.writes(parameter) else None
+            description, size = f"argument {parameter.index}", len(argument.data)
+            history = AccessHistory(size, description) if kernel.writes(parameter) else None
             argument = Memory(
-                what, argument.data, size, 0, argument.written, history, argument.address
+                description, argument.data, size, 0, argument.written, history, argument.address
             )
         else:
             argument = interpreter.scalar(argument, parameter)
         parameters[parameter] = argument
     total, cluster = prod(grid), kernel.cluster
-    at_once = max(_THREADS_AT_ONCE // prod(kernel.block) // cluster, 1) * cluster
-    step, time = total if kernel.is_cooperative else at_once, 0
+    blocks_per_batch = max(_THREADS_PER_BATCH // prod(kernel.block) // cluster, 1) * cluster
+    step, time = total if kernel.is_cooperative else blocks_per_batch, 0
     for first in range(0, total, step):
         threads = Threads(grid, kernel.block, cluster, range(first, min(first + step, total)), time)
         interpreter.values = dict(parameters)
@@ -102,18 +105,20 @@ class _Interpreter:
                 return lambda threads, mask: memory.shared(dtype, size, op.offset.data, threads)
             case memref.LoadOp() | vector.LoadOp():
                 lanes = lanes_of(op.results[0])
-                return lambda threads, mask, buffer, at: buffer.load(at, lanes, mask, threads)
+                return lambda threads, mask, buffer, offset: buffer.load(
+                    offset, lanes, mask, threads
+                )
             case memref.StoreOp() | vector.StoreOp():
                 lanes = lanes_of(op.operands[0])
-                return lambda threads, mask, value, buffer, at: buffer.store(
-                    value, at, lanes, mask, threads
+                return lambda threads, mask, value, buffer, offset: buffer.store(
+                    value, offset, lanes, mask, threads
                 )
             case gpu.ThreadIdOp() | gpu.BlockIdOp():
-                which = (
+                index_of = (
                     Threads.thread_index if isinstance(op, gpu.ThreadIdOp) else Threads.block_index
                 )
                 dimension = "xyz".index(str(op.dimension.data))
-                return lambda threads, mask: which(threads, dimension).astype(self._index)
+                return lambda threads, mask: index_of(threads, dimension).astype(self._index)
             case nv.ClusterRankOp():
                 return lambda threads, mask: (threads.block_index(0) % threads.cluster).astype(
                     self._index
@@ -165,14 +170,14 @@ class _Interpreter:
         return action
 
     def _branch(self, op: scf.IfOp) -> Action:
-        sides = [self._compile(region.block) if region.blocks else [] for region in op.regions]
+        branches = [self._compile(region.block) if region.blocks else [] for region in op.regions]
         lanes = lanes_of(op.results[0]) if op.results else 0
 
         def action(threads: Threads, mask: Mask, condition: Any) -> Any:
             if not np.ndim(condition):
-                return self.run(sides[0 if condition else 1], threads, mask)
+                return self.run(branches[0 if condition else 1], threads, mask)
             results = []
-            for code, taken in zip(sides, (condition, ~condition), strict=True):
+            for code, taken in zip(branches, (condition, ~condition), strict=True):
                 active = taken if mask is None else taken & mask
                 if code and active.any():
                     results.append(self.run(code, threads, None if active.all() else active))
@@ -187,31 +192,31 @@ def _shuffle(threads: Threads, mask: Mask, value: Any, keep: int, flip: int) -> 
     if threads.block_size % WARP:
         raise SimulationError("a shuffle in a block that is not made of whole warps")
     threads.converged(mask, WARP, "a shuffle")
-    lane = threads.everyone % WARP
-    return value[threads.everyone - lane + (lane & keep ^ flip)] if np.ndim(value) else value
+    lane = threads.local_ids % WARP
+    return value[threads.local_ids - lane + (lane & keep ^ flip)] if np.ndim(value) else value
 
 
 def _checked_index(
     op: nv.CheckedIndexOp, threads: Threads, mask: Mask, value: Any, extent: Any
 ) -> Any:
     position = np.where(value < 0, value + extent, value)[()] if op.wrap else value
-    wrong = (position < 0) | (position >= extent)
-    if np.any(wrong := wrong if mask is None else wrong & mask):
-        stray = np.broadcast_to(value, np.shape(wrong))[wrong].flat[0]
-        raise index_site(op).out_of_range(stray, extent)
+    out_of_range = (position < 0) | (position >= extent)
+    if np.any(out_of_range := out_of_range if mask is None else out_of_range & mask):
+        bad_index = np.broadcast_to(value, np.shape(out_of_range))[out_of_range].flat[0]
+        raise index_site(op).out_of_range(bad_index, extent)
     return position.astype(extent.dtype)
 
 
 def _remote_store(
-    threads: Threads, mask: Mask, value: Any, buffer: Memory, at: Any, rank: Any
+    threads: Threads, mask: Mask, value: Any, buffer: Memory, offset: Any, rank: Any
 ) -> None:
     if not threads.peers_started:
         raise SimulationError("a write to another block that may not have started")
     if np.any(((rank < 0) | (rank >= threads.cluster)) & (True if mask is None else mask)):
         raise SimulationError("a write to a block outside the cluster")
-    block = threads.everyone // threads.block_size
+    block = threads.local_ids // threads.block_size
     buffer.store(
-        value, at, 1, mask, threads, (block - block % threads.cluster + rank) * buffer.size
+        value, offset, 1, mask, threads, (block - block % threads.cluster + rank) * buffer.size
     )
 
 

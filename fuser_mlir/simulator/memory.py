@@ -1,4 +1,7 @@
-"""Simulated memory. It refuses stray and misaligned accesses, reads of garbage, and races."""
+"""Simulates memory.
+
+It refuses out-of-bounds and misaligned accesses, uninitialized reads, and races.
+"""
 
 from typing import Any
 
@@ -8,40 +11,45 @@ from fuser_mlir.simulator.threads import Array, Mask, SimulationError, Threads
 
 
 class GlobalBuffer:
-    """The elements from a tensor's first to its last. It outlives a launch."""
+    """Holds a tensor's memory, from its first element to its last. It outlives a launch."""
 
     def __init__(self, data: Array, address: int, initialized: bool) -> None:
         self.data, self.address = data, address
         self.written = None if initialized else np.zeros(len(data), bool)
 
 
-class History:
-    """Who last wrote each cell, and the lowest and the highest thread that have read it since."""
+class AccessHistory:
+    """Detects races.
 
-    def __init__(self, cells: int, what: str) -> None:
-        self._what = what
-        self._writer, self._low, self._high = (np.full(cells, -1) for _ in range(3))
+    For each cell it records the last writer, and the lowest and the highest thread that have read
+    the cell since.
+    """
+
+    def __init__(self, cells: int, description: str) -> None:
+        self._description = description
+        self._writer, self._first_reader, self._last_reader = (np.full(cells, -1) for _ in range(3))
         self._write_time, self._read_time = np.zeros(cells, np.int64), np.zeros(cells, np.int64)
 
     def read(self, cells: Array, ids: Array, threads: Threads) -> None:
         self._require(
-            threads.ordered(self._writer[cells], self._write_time[cells], ids), "a write and a read"
+            threads.happens_before(self._writer[cells], self._write_time[cells], ids),
+            "a write and a read",
         )
-        settled = self._readers_precede(cells, ids, threads)
-        stale = np.setdiff1d(cells[settled], cells[~settled]) if not settled.all() else cells
-        self._low[stale], self._high[stale] = np.iinfo(np.int64).max, -1
-        np.minimum.at(self._low, cells, ids)
-        np.maximum.at(self._high, cells, ids)
+        ordered = self._reads_happen_before(cells, ids, threads)
+        stale = np.setdiff1d(cells[ordered], cells[~ordered]) if not ordered.all() else cells
+        self._first_reader[stale], self._last_reader[stale] = np.iinfo(np.int64).max, -1
+        np.minimum.at(self._first_reader, cells, ids)
+        np.maximum.at(self._last_reader, cells, ids)
         self._read_time[cells] = threads.tick()
 
     def write(self, cells: Array, ids: Array, threads: Threads) -> None:
         self._require(
-            threads.ordered(self._writer[cells], self._write_time[cells], ids), "two writes"
+            threads.happens_before(self._writer[cells], self._write_time[cells], ids), "two writes"
         )
-        self._require(self._readers_precede(cells, ids, threads), "a read and a write")
+        self._require(self._reads_happen_before(cells, ids, threads), "a read and a write")
         self._writer[cells], self._write_time[cells] = ids, threads.tick()
         self._require(self._writer[cells] == ids, "two writes")
-        self._low[cells] = self._high[cells] = -1
+        self._first_reader[cells] = self._last_reader[cells] = -1
 
     def last_write(self, cells: Array) -> int:
         return int(self._write_time[cells].max())
@@ -49,37 +57,37 @@ class History:
     def forget_writer(self, cells: Array) -> None:
         self._writer[cells], self._write_time[cells] = -1, 0
 
-    def _readers_precede(self, cells: Array, ids: Array, threads: Threads) -> Array:
-        then = self._read_time[cells]
-        return threads.ordered(self._low[cells], then, ids) & threads.ordered(
-            self._high[cells], then, ids
-        )
+    def _reads_happen_before(self, cells: Array, ids: Array, threads: Threads) -> Array:
+        read_times = self._read_time[cells]
+        return threads.happens_before(
+            self._first_reader[cells], read_times, ids
+        ) & threads.happens_before(self._last_reader[cells], read_times, ids)
 
     def _require(self, ordered: Array, pair: str) -> None:
         if not ordered.all():
-            raise SimulationError(f"a race in {self._what}: no barrier lies between {pair}")
+            raise SimulationError(f"a race in {self._description}: no barrier lies between {pair}")
 
 
 class Memory:
-    """A buffer of `size` elements, one for the grid, for each block or for each thread."""
+    """Holds a buffer of `size` elements for the grid, for each block or for each thread."""
 
     def __init__(
         self,
-        what: str,
+        description: str,
         data: Array,
         size: int,
         base: Array | int = 0,
         written: Array | None = None,
-        history: History | None = None,
+        history: AccessHistory | None = None,
         address: int = 0,
     ) -> None:
         """`base` is where each thread's buffer starts in `data`; `written` is `None` if all is."""
-        self.what, self.data, self.size, self.base = what, data, size, base
+        self.description, self.data, self.size, self.base = description, data, size, base
         self.written, self.history, self.address = written, history, address
 
     def load(self, index: Any, lanes: int, mask: Mask, threads: Threads) -> Array:
         cells = self.cells(index, self.base, lanes, mask, threads)
-        self.note_read(cells, self._ids(lanes, mask, threads), threads)
+        self.record_read(cells, self._ids(lanes, mask, threads), threads)
         if mask is None:
             return self.data[cells]
         result = np.zeros((threads.count, *cells.shape[1:]), self.data.dtype)
@@ -96,16 +104,16 @@ class Memory:
         base: Array | None = None,
     ) -> None:
         cells = self.cells(index, self.base if base is None else base, lanes, mask, threads)
-        self.note_write(cells, self._ids(lanes, mask, threads), threads)
+        self.record_write(cells, self._ids(lanes, mask, threads), threads)
         self.data[cells] = value if mask is None or not np.ndim(value) else value[mask]
 
-    def note_read(self, cells: Array, ids: Array, threads: Threads) -> None:
+    def record_read(self, cells: Array, ids: Array, threads: Threads) -> None:
         if self.written is not None and not self.written[cells].all():
-            raise SimulationError(f"a read of {self.what} that nothing has written")
+            raise SimulationError(f"a read of {self.description} that nothing has written")
         if self.history:
             self.history.read(cells.ravel(), ids, threads)
 
-    def note_write(self, cells: Array, ids: Array, threads: Threads) -> None:
+    def record_write(self, cells: Array, ids: Array, threads: Threads) -> None:
         if self.history:
             self.history.write(cells.ravel(), ids, threads)
         if self.written is not None:
@@ -118,7 +126,7 @@ class Memory:
         self.history.forget_writer(cells)
 
     def _ids(self, lanes: int, mask: Mask, threads: Threads) -> Array:
-        """The thread behind each cell of an access, which only the history needs."""
+        """Returns the thread that accesses each cell, which only the race detector needs."""
         if not self.history:
             return threads.ids
         return np.repeat(threads.ids if mask is None else threads.ids[mask], lanes)
@@ -126,7 +134,7 @@ class Memory:
     def combine(
         self, ufunc: np.ufunc, value: Any, index: Any, mask: Mask, threads: Threads
     ) -> None:
-        """Atomically, so it races with no other such access."""
+        """Updates cells atomically, so that two such updates do not race."""
         self.load(index, 1, mask, threads)
         cells = self.cells(index, self.base, 1, mask, threads)
         ufunc.at(self.data, cells, value if mask is None or not np.ndim(value) else value[mask])
@@ -139,9 +147,9 @@ class Memory:
             index = index[mask]
         low, high = (index.min(), index.max()) if varies else (index, index)
         if low < 0 or high > self.size - lanes:
-            stray = low if low < 0 else high + lanes - 1
+            bad_index = low if low < 0 else high + lanes - 1
             raise SimulationError(
-                f"element {stray} is out of bounds in {self.what} of {self.size} elements"
+                f"element {bad_index} is out of bounds in {self.description} of {self.size} elements"
             )
         if isinstance(base, int):
             count = threads.count if mask is None else int(np.count_nonzero(mask))
@@ -154,14 +162,16 @@ class Memory:
         if np.any(
             (np.asarray(index, np.int64) * itemsize + self.address) % min(lanes * itemsize, 16)
         ):
-            raise SimulationError(f"a misaligned access of {lanes * itemsize} bytes in {self.what}")
+            raise SimulationError(
+                f"a misaligned access of {lanes * itemsize} bytes in {self.description}"
+            )
         return first[:, None] + np.arange(lanes)
 
 
 def atomic(
-    ufunc: np.ufunc, threads: Threads, mask: Mask, value: Any, buffer: Memory, at: Any
+    ufunc: np.ufunc, threads: Threads, mask: Mask, value: Any, buffer: Memory, offset: Any
 ) -> None:
-    buffer.combine(ufunc, value, at, mask, threads)
+    buffer.combine(ufunc, value, offset, mask, threads)
 
 
 def registers(dtype: np.dtype[Any], size: int, threads: Threads) -> Memory:
@@ -170,20 +180,20 @@ def registers(dtype: np.dtype[Any], size: int, threads: Threads) -> Memory:
         "a register buffer",
         np.empty(cells, dtype),
         size,
-        threads.everyone * size,
+        threads.local_ids * size,
         np.zeros(cells, bool),
     )
 
 
 def shared(dtype: np.dtype[Any], size: int, offset: int, threads: Threads) -> Memory:
-    cells, what = size * len(threads.blocks), "shared memory"
-    base = threads.everyone // threads.block_size * size
+    cells, description = size * len(threads.blocks), "shared memory"
+    base = threads.local_ids // threads.block_size * size
     return Memory(
-        what,
+        description,
         np.empty(cells, dtype),
         size,
         base,
         np.zeros(cells, bool),
-        History(cells, what),
+        AccessHistory(cells, description),
         offset,
     )

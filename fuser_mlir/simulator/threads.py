@@ -1,4 +1,4 @@
-"""The threads that run in lock step, and which of their past accesses are ordered before now."""
+"""Tracks the threads that run in lock step, and the order that barriers give their accesses."""
 
 from math import prod
 from typing import Any
@@ -10,7 +10,7 @@ from fuser_mlir.errors import FuserError
 
 Array = NDArray[Any]
 Mask = NDArray[np.bool_] | None
-"""Which threads are active; `None` if all are."""
+"""A mask says which threads are active. It is `None` if all are."""
 
 
 class SimulationError(FuserError):
@@ -18,7 +18,10 @@ class SimulationError(FuserError):
 
 
 class Threads:
-    """All threads of a run of whole clusters. Ids number the threads of the entire grid."""
+    """Holds the threads of a batch of whole clusters.
+
+    Their ids count from the start of the grid.
+    """
 
     def __init__(
         self, grid: tuple[int, ...], block: tuple[int, ...], cluster: int, blocks: range, time: int
@@ -28,7 +31,7 @@ class Threads:
         self.count = len(blocks) * self.block_size
         self.ids = np.arange(self.count) + blocks.start * self.block_size
         self.time = time
-        self.everyone = np.arange(self.count)
+        self.local_ids = np.arange(self.count)
         self._block_barrier = np.zeros(len(blocks), np.int64)
         self._cluster_barrier = self._grid_barrier = 0
         self._arrival: int | None = None
@@ -44,29 +47,35 @@ class Threads:
         self.time += 1
         return self.time
 
-    def ordered(self, earlier: Array, then: Array, now: Array) -> Array:
-        """Whether accesses by the threads `earlier` at the times `then` precede those by `now`."""
-        block = now // self.block_size
-        other = earlier // self.block_size
+    def happens_before(self, earlier_ids: Array, earlier_times: Array, current_ids: Array) -> Array:
+        """Returns whether each earlier access is ordered before the current access of a thread."""
+        block = current_ids // self.block_size
+        earlier_block = earlier_ids // self.block_size
         return (
-            (earlier == now)
-            | (earlier < 0)
-            | ((other == block) & (then < self._block_barrier[block - self.blocks.start]))
-            | ((other // self.cluster == block // self.cluster) & (then < self._cluster_barrier))
-            | (then < self._grid_barrier)
+            (earlier_ids == current_ids)
+            | (earlier_ids < 0)
+            | (
+                (earlier_block == block)
+                & (earlier_times < self._block_barrier[block - self.blocks.start])
+            )
+            | (
+                (earlier_block // self.cluster == block // self.cluster)
+                & (earlier_times < self._cluster_barrier)
+            )
+            | (earlier_times < self._grid_barrier)
         )
 
-    def met_since(self, then: int) -> bool:
-        """Whether every block has passed a barrier since."""
-        return bool(np.all(self._block_barrier > then))
+    def synchronized_since(self, time: int) -> bool:
+        """Returns whether every block has passed a barrier since `time`."""
+        return bool(np.all(self._block_barrier > time))
 
-    def converged(self, mask: Mask, width: int, what: str) -> Array:
-        """Which groups of `width` threads are active. Each must be so wholly or not at all."""
+    def converged(self, mask: Mask, width: int, description: str) -> Array:
+        """Returns which groups of `width` threads are active, and refuses a group that diverges."""
         if mask is None:
             return np.ones(self.count // width, bool)
         groups = mask.reshape(-1, width)
         if (groups.any(axis=1) != groups.all(axis=1)).any():
-            raise SimulationError(f"only some threads reach {what}")
+            raise SimulationError(f"only some threads reach {description}")
         return groups[:, 0]
 
     def block_barrier(self, mask: Mask) -> None:

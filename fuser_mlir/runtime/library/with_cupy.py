@@ -14,4 +14,6 @@ def cupy_functions(cupy: Any, draw: Callable[[], State]) -> dict[str, Function]:
     def uniform(seed: Any, like: Any) -> Any:
         return cupy.random.default_rng(hash(tuple(seed.tolist())) % (1 << 63)).random(like.shape)
 
-    return numpy_like_functions(attention.Arrays(cupy, uniform), draw, multiplies=(np.float16,))
+    return numpy_like_functions(
+        attention.ArrayLibrary(cupy, uniform), draw, native_types=(np.float16,)
+    )

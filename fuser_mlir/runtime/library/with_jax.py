@@ -16,5 +16,5 @@ def jax_functions(jax: Any, drawn: Any) -> dict[str, Function]:
         key = jax.random.fold_in(jax.random.key(seed[0]), seed[1].astype(np.uint32))
         return jax.random.uniform(key, like.shape, np.float32)
 
-    arrays = attention.Arrays(jax.numpy, uniform)
+    arrays = attention.ArrayLibrary(jax.numpy, uniform)
     return numpy_like_functions(arrays, lambda: drawn, (np.float16, ml_dtypes.bfloat16))

@@ -139,12 +139,12 @@ def _widened(tensor: Any) -> Any:
     return tensor.float() if tensor is not None and tensor.element_size() == 2 else tensor
 
 
-def _arrays(torch: Any) -> attention.Arrays:
+def _arrays(torch: Any) -> attention.ArrayLibrary:
     def uniform(seed: Any, like: Any) -> Any:
         generator = torch.Generator(like.device).manual_seed(hash(tuple(seed.tolist())))
         return torch.rand(like.shape, generator=generator, device=like.device)
 
-    return attention.Arrays(torch, uniform)
+    return attention.ArrayLibrary(torch, uniform)
 
 
 TORCH_FUNCTIONS: dict[str, Callable[..., Sequence[Any]]] = {
