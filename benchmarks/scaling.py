@@ -8,7 +8,7 @@ import numpy as np
 
 from fuser_mlir import FusionDefinition, TensorView, ops
 from fuser_mlir.runtime.cuda.nvrtc import compile_cubins
-from fuser_mlir.runtime.executor import Executor
+from fuser_mlir.runtime.execution.executor import Executor
 from fuser_mlir.target.device import DEVICES
 
 _SHAPE = (4096, 1024)

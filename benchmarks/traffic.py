@@ -11,8 +11,8 @@ from pathlib import Path
 
 from fuser_mlir import DataType
 from fuser_mlir.domain.devices.communication import Collective
+from fuser_mlir.runtime.execution.sharded import ShardedExecutor
 from fuser_mlir.runtime.plans.plan import Communicate, Plan
-from fuser_mlir.runtime.sharded.executor import ShardedExecutor
 from fuser_mlir.target.device import DEFAULT_DEVICE
 
 TOKENS, HIDDEN = 2048, 8192

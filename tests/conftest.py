@@ -9,10 +9,10 @@ import os
 import pytest
 
 from fuser_mlir import pipeline
-from fuser_mlir.runtime import executor
 from fuser_mlir.runtime.backends.simulator import SimulatorBackend
 from fuser_mlir.runtime.cuda.driver import gpu_count
 from fuser_mlir.runtime.cuda.nvrtc import compile_cubin
+from fuser_mlir.runtime.execution import executor
 from fuser_mlir.runtime.plans.plan_cache import forget_plans
 
 os.environ["FUSER_CACHE_DIR"] = ""  # no disk cache, here or in the processes that tests start

@@ -34,7 +34,7 @@ from fuser_mlir.explanation.result import Explanation
 from fuser_mlir.explanation.sources import name_tensors, source_lines
 from fuser_mlir.pipeline import watching_passes
 from fuser_mlir.runtime.backends.gpu import GpuBackend
-from fuser_mlir.runtime.executor import Call, Executor
+from fuser_mlir.runtime.execution.executor import Call, Executor
 from fuser_mlir.runtime.plans.plan import Communicate, Launch, LibraryCall, Plan
 from fuser_mlir.runtime.plans.plan_cache import Target, compile_plan
 from fuser_mlir.runtime.timing.benchmark import rehearse

@@ -27,9 +27,9 @@ from fuser_mlir.frontend.recording import reports_errors, user_location
 from fuser_mlir.frontend.scheduling.manual_execution import ManualExecution
 from fuser_mlir.frontend.values import Size, TensorView, Val, as_int, as_val
 from fuser_mlir.runtime.arrays.kinds import describe_array, is_torch
-from fuser_mlir.runtime.sharded.executor import ShardedExecutor
-from fuser_mlir.runtime.sharded.validation import run_and_compare_shards
-from fuser_mlir.runtime.validation import run_and_compare
+from fuser_mlir.runtime.checks.sharded_validation import run_and_compare_shards
+from fuser_mlir.runtime.checks.validation import run_and_compare
+from fuser_mlir.runtime.execution.sharded import ShardedExecutor
 
 
 class FusionDefinition(ManualExecution, OldDefinition):

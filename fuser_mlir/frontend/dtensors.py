@@ -11,7 +11,7 @@ from fuser_mlir.errors import FuserError
 from fuser_mlir.frontend.definition import FusionDefinition
 from fuser_mlir.frontend.recording import reports_errors
 from fuser_mlir.runtime.distributed.job import Job
-from fuser_mlir.runtime.sharded.executor import ShardedExecutor
+from fuser_mlir.runtime.execution.sharded import ShardedExecutor
 
 
 @reports_errors

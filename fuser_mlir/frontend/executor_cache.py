@@ -14,9 +14,9 @@ from fuser_mlir.frontend.compat.options import check_device_kind, check_options
 from fuser_mlir.frontend.meshes import Sharding
 from fuser_mlir.frontend.scheduling.automatic import module_to_execute
 from fuser_mlir.runtime.arrays.kinds import kind_of
-from fuser_mlir.runtime.executor import Call, Executor
-from fuser_mlir.runtime.index_check import IndexCheck
-from fuser_mlir.runtime.sharded.executor import ShardedExecutor, executor_for
+from fuser_mlir.runtime.checks.index_check import IndexCheck
+from fuser_mlir.runtime.execution.executor import Call, Executor
+from fuser_mlir.runtime.execution.sharded import ShardedExecutor, executor_for
 
 if TYPE_CHECKING:
     from fuser_mlir.frontend.fusion import Fusion

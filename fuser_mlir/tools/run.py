@@ -18,8 +18,8 @@ from fuser_mlir.explanation import explain
 from fuser_mlir.explanation.text import as_brief
 from fuser_mlir.pipeline import ConfigurePass, run_passes
 from fuser_mlir.progress import progress
-from fuser_mlir.runtime.executor import Executor
-from fuser_mlir.runtime.validation import run_and_compare
+from fuser_mlir.runtime.checks.validation import run_and_compare
+from fuser_mlir.runtime.execution.executor import Executor
 from fuser_mlir.tools.command import load_module, read_text, run_command, write_file
 from fuser_mlir.tools.inputs import load_arrays, load_inputs, random_inputs
 

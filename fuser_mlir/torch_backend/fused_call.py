@@ -12,7 +12,7 @@ from fuser_mlir.frontend.definition import FusionDefinition
 from fuser_mlir.runtime.arrays.array_info import ArrayInfo, span_of
 from fuser_mlir.runtime.arrays.kinds import Argument
 from fuser_mlir.runtime.cuda.driver import gpu
-from fuser_mlir.runtime.executor import Executor
+from fuser_mlir.runtime.execution.executor import Executor
 from fuser_mlir.runtime.plans.plan_cache import Target
 from fuser_mlir.target.device import VECTOR_BYTES
 from fuser_mlir.torch_backend.nodes import example, hint, traced_form

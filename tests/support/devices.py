@@ -18,8 +18,8 @@ from fuser_mlir.domain.tables.dtypes import DTYPE_BY_NUMPY
 from fuser_mlir.runtime.arrays.kinds import empty_strided, flat_view
 from fuser_mlir.runtime.backends import base as backend
 from fuser_mlir.runtime.backends.simulator import SimulatorBackend, _unwrap
+from fuser_mlir.runtime.execution import sharded as sharded_executor
 from fuser_mlir.runtime.plans.plan import Communicate
-from fuser_mlir.runtime.sharded import executor as sharded_executor
 
 _UFUNCS = {"add": np.add, "mul": np.multiply, "max": np.maximum, "min": np.minimum}
 _SCATTERING = (Collective.SCATTER, Collective.REDUCE_SCATTER, Collective.ALL_TO_ALL)

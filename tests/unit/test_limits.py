@@ -9,8 +9,8 @@ from fuser_mlir import FuserError, FusionDefinition, ops
 from fuser_mlir.dialects.text import parse_module
 from fuser_mlir.domain import limits
 from fuser_mlir.frontend import recording
-from fuser_mlir.runtime import executor
 from fuser_mlir.runtime.cuda import nvrtc
+from fuser_mlir.runtime.execution import executor
 from fuser_mlir.tools import opt
 from tests.support.scheduler_fusions import define
 

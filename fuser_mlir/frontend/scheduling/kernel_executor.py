@@ -22,8 +22,8 @@ from fuser_mlir.frontend.scheduling.parameters import (
     SchedulerType,
 )
 from fuser_mlir.pipeline import flatten, run_passes
-from fuser_mlir.runtime.executor import Executor
-from fuser_mlir.runtime.sharded.executor import executor_for
+from fuser_mlir.runtime.execution.executor import Executor
+from fuser_mlir.runtime.execution.sharded import executor_for
 from fuser_mlir.scheduling.common.scheduler import Candidate, Refusal, Scheduler
 from fuser_mlir.scheduling.schedulers.registry import SCHEDULERS, apply_scheduler
 from fuser_mlir.scheduling.segmentation.extraction import SegmentPass

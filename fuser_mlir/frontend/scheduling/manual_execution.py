@@ -14,7 +14,7 @@ from fuser_mlir.frontend.recording import Recording
 from fuser_mlir.frontend.scheduling import schedule
 from fuser_mlir.frontend.scheduling.kernel_executor import KernelExecutor
 from fuser_mlir.frontend.scheduling.parameters import CompileParams, HeuristicParams
-from fuser_mlir.runtime.validation import run_and_compare
+from fuser_mlir.runtime.checks.validation import run_and_compare
 
 if TYPE_CHECKING:
     from fuser_mlir.frontend import fusion as public

@@ -9,8 +9,8 @@ from fuser_mlir.domain.symbolic.expr import Expr
 from fuser_mlir.domain.tables.dtypes import DType, Number
 from fuser_mlir.errors import FuserError
 from fuser_mlir.runtime.distributed.collectives import prepare_collective
-from fuser_mlir.runtime.generators import draw_on_host, report
 from fuser_mlir.runtime.library import NUMPY_FUNCTIONS, library_function
+from fuser_mlir.runtime.library.generators import draw_on_host, report
 from fuser_mlir.runtime.plans.plan import (
     Allocate,
     Communicate,

@@ -12,8 +12,8 @@ from fuser_mlir.runtime.arrays.array_info import row_major_strides, span_of
 from fuser_mlir.runtime.backends.base import Action, Slots
 from fuser_mlir.runtime.backends.gpu import GpuBackend
 from fuser_mlir.runtime.cuda.driver import Gpu, gpu_count
-from fuser_mlir.runtime.generators import draw_on_host, refuse_capture
 from fuser_mlir.runtime.library import library_function
+from fuser_mlir.runtime.library.generators import draw_on_host, refuse_capture
 from fuser_mlir.runtime.library.with_cupy import cupy_functions
 from fuser_mlir.runtime.plans.plan import LibraryCall
 from fuser_mlir.target.device import VECTOR_BYTES

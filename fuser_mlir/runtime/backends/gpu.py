@@ -10,8 +10,8 @@ from fuser_mlir.runtime.arrays.kinds import torch_dtype
 from fuser_mlir.runtime.backends.base import Action, Backend, Slots
 from fuser_mlir.runtime.cuda.driver import Gpu, gpu_count
 from fuser_mlir.runtime.cuda.launch import launcher
-from fuser_mlir.runtime.generators import draw_on_gpu, refuse_capture
 from fuser_mlir.runtime.library import TORCH_FUNCTIONS, call_with_torch, library_function
+from fuser_mlir.runtime.library.generators import draw_on_gpu, refuse_capture
 from fuser_mlir.runtime.plans.plan import KernelImage, LibraryCall
 from fuser_mlir.target.device import VECTOR_BYTES
 

@@ -25,8 +25,8 @@ from fuser_mlir.runtime.backends.base import Action, Run, Slots
 from fuser_mlir.runtime.backends.gpu import GpuBackend
 from fuser_mlir.runtime.backends.host_copy import DeviceArray
 from fuser_mlir.runtime.cuda.driver import Gpu, checked
-from fuser_mlir.runtime.generators import draw_on_host
 from fuser_mlir.runtime.library import library_function
+from fuser_mlir.runtime.library.generators import draw_on_host
 from fuser_mlir.runtime.library.with_jax import jax_functions
 from fuser_mlir.runtime.plans.plan import Allocate, LibraryCall, Plan, Release, View
 

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 
 from fuser_mlir.errors import FuserError
 from fuser_mlir.reference.library import NUMPY, Function, numpy_like_functions
-from fuser_mlir.runtime.generators import draw_on_host
+from fuser_mlir.runtime.library.generators import draw_on_host
 from fuser_mlir.runtime.library.with_torch import TORCH_FUNCTIONS, call_with_torch
 
 __all__ = ["NUMPY_FUNCTIONS", "TORCH_FUNCTIONS", "call_with_torch", "library_function"]

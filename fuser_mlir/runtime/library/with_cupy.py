@@ -7,7 +7,7 @@ import numpy as np
 
 from fuser_mlir.reference import attention
 from fuser_mlir.reference.library import Function, numpy_like_functions
-from fuser_mlir.runtime.generators import State
+from fuser_mlir.runtime.library.generators import State
 
 
 def cupy_functions(cupy: Any, draw: Callable[[], State]) -> dict[str, Function]:

@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from fuser_mlir.reference import attention
-from fuser_mlir.runtime.generators import draw_on_host, refuse_capture
+from fuser_mlir.runtime.library.generators import draw_on_host, refuse_capture
 
 _MAX_FLASH_HEAD = 256
 

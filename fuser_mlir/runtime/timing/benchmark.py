@@ -20,7 +20,7 @@ from fuser_mlir.runtime.backends.base import Action, Slots
 from fuser_mlir.runtime.backends.gpu import GpuBackend
 from fuser_mlir.runtime.backends.host_copy import DeviceArray
 from fuser_mlir.runtime.cuda.driver import checked
-from fuser_mlir.runtime.executor import Call, Executor
+from fuser_mlir.runtime.execution.executor import Call, Executor
 from fuser_mlir.runtime.plans.plan import (
     Allocate,
     Constant,

@@ -10,7 +10,7 @@ from fuser_mlir.runtime.arrays.kinds import describe_input
 from fuser_mlir.runtime.backends.base import Action, Backend, Run, Slots, evaluated
 from fuser_mlir.runtime.backends.gpu import GpuBackend
 from fuser_mlir.runtime.cuda.driver import checked
-from fuser_mlir.runtime.executor import Call, Executor
+from fuser_mlir.runtime.execution.executor import Call, Executor
 from fuser_mlir.runtime.plans.plan import Allocate, Communicate, Launch, LibraryCall, Step
 
 

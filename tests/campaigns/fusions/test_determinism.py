@@ -4,7 +4,7 @@ import os
 import subprocess
 import sys
 
-from fuser_mlir.runtime.executor import Executor
+from fuser_mlir.runtime.execution.executor import Executor
 from tests.campaigns.fusions.steps import random_graph
 from tests.support.paths import ROOT
 

@@ -11,7 +11,7 @@ import pytest
 from fuser_mlir import DataType, FuserError, FusionDefinition, ParallelType, SchedulerType, jit
 from fuser_mlir.runtime.arrays.kinds import describe_array
 from fuser_mlir.runtime.cuda.driver import gpu_count
-from fuser_mlir.runtime.executor import Executor
+from fuser_mlir.runtime.execution.executor import Executor
 from fuser_mlir.runtime.plans.plan_cache import forget_plans
 from fuser_mlir.runtime.timing.benchmark import rehearsal_plan
 from tests.support.defining import define, integers, normal

@@ -13,7 +13,7 @@ from fuser_mlir import (
     ScheduleError,
 )
 from fuser_mlir.lowering.gpu.gpu_kernel import gpu_kernels
-from fuser_mlir.runtime.executor import Executor
+from fuser_mlir.runtime.execution.executor import Executor
 from fuser_mlir.simulator import GlobalBuffer, SimulationError, simulate
 from fuser_mlir.target.device import DEFAULT_DEVICE
 from tests.support.plans import kernels

@@ -7,7 +7,7 @@ import pytest
 
 from fuser_mlir import DataType, ops
 from fuser_mlir.runtime.cuda.nvrtc import compile_cubin
-from fuser_mlir.runtime.executor import Executor
+from fuser_mlir.runtime.execution.executor import Executor
 from fuser_mlir.target.device import DEVICES
 from tests.support.scheduler_fusions import EXACT, define, layer_norm, many_live_values, softmax
 

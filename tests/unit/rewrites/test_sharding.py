@@ -19,8 +19,8 @@ from fuser_mlir.domain.axes.rfactor import rfactor
 from fuser_mlir.domain.axes.tensor_domain import DEVICE_TYPES, TensorDomain
 from fuser_mlir.domain.devices.sharding import Sharding, finalized, local_domain, with_sharding
 from fuser_mlir.pipeline import flatten, run_passes
+from fuser_mlir.runtime.execution.sharded import executor_for
 from fuser_mlir.runtime.plans.plan import Plan
-from fuser_mlir.runtime.sharded.executor import executor_for
 from fuser_mlir.target.device import DEFAULT_DEVICE
 from fuser_mlir.tools.pass_lists import parse_passes
 from tests.support.devices import run_on_devices

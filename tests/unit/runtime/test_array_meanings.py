@@ -9,7 +9,7 @@ import pytest
 import torch
 
 from fuser_mlir import DataType, FuserError, jit, ops
-from fuser_mlir.runtime.generators import draw_on_gpu
+from fuser_mlir.runtime.library.generators import draw_on_gpu
 from tests.support.defining import define
 
 

@@ -15,7 +15,7 @@ from fuser_mlir.domain.axes.mesh import Mesh
 from fuser_mlir.domain.axes.tensor_domain import ParallelType
 from fuser_mlir.domain.devices.communication import Collective, Communication
 from fuser_mlir.runtime.cuda import nvrtc
-from fuser_mlir.runtime.executor import Executor
+from fuser_mlir.runtime.execution.executor import Executor
 from fuser_mlir.runtime.plans import disk_cache, plan_cache
 from fuser_mlir.runtime.plans.plan_cache import Target, forget_plans, plan_for
 from fuser_mlir.runtime.plans.serialization import dumps, loads
@@ -141,7 +141,7 @@ def test_another_process_compiles_nothing(folder):
     fd.execute([X])
     script = (
         "import sys, numpy as np, fuser_mlir\n"
-        "fuser_mlir.runtime.executor.Executor.lower = lambda *_: sys.exit(1)\n"
+        "fuser_mlir.runtime.execution.executor.Executor.lower = lambda *_: sys.exit(1)\n"
         "fd = fuser_mlir.FusionDefinition.from_mlir(sys.argv[1])\n"
         "print(fd.execute([np.ones((4, 6), np.float32)])[0].sum())"
     )

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 from fuser_mlir import DataType, ops
-from fuser_mlir.runtime.validation import find_mismatch
+from fuser_mlir.runtime.checks.validation import find_mismatch
 from tests.support.scheduler_fusions import define, softmax
 
 BF16 = ml_dtypes.bfloat16

@@ -18,7 +18,7 @@ import pytest
 from fuser_mlir import DataType, FuserError, FusionDefinition, jit, ops
 from fuser_mlir.frontend.tracing.jit import JitFunction
 from fuser_mlir.runtime.arrays.kinds import to_numpy
-from fuser_mlir.runtime.executor import Executor
+from fuser_mlir.runtime.execution.executor import Executor
 from tests.support.libraries import each_library
 
 X = np.arange(6, dtype=np.float32).reshape(2, 3)

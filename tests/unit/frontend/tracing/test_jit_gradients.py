@@ -7,7 +7,7 @@ from torch.autograd import forward_ad
 from fuser_mlir import FuserError, jit
 from fuser_mlir.frontend.tracing.jit import JitFunction
 from fuser_mlir.runtime.calls.call_key import matcher
-from fuser_mlir.runtime.executor import Executor
+from fuser_mlir.runtime.execution.executor import Executor
 
 
 @pytest.fixture(params=["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])

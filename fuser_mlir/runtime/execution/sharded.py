@@ -31,7 +31,7 @@ from fuser_mlir.runtime.backends.base import Run
 from fuser_mlir.runtime.calls.placement import Placement
 from fuser_mlir.runtime.calls.signature import Signature
 from fuser_mlir.runtime.distributed.job import Job
-from fuser_mlir.runtime.executor import Call, Executor
+from fuser_mlir.runtime.execution.executor import Call, Executor
 
 Output = tuple[Sharding, tuple[Expr, ...]]
 

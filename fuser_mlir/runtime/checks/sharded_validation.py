@@ -9,10 +9,10 @@ from xdsl.dialects.func import FuncOp
 from fuser_mlir.analysis.fusion import Fusion
 from fuser_mlir.domain.devices.sharding import Sharding
 from fuser_mlir.runtime.arrays.kinds import to_numpy
+from fuser_mlir.runtime.checks.validation import find_mismatch
 from fuser_mlir.runtime.distributed.job import Job
-from fuser_mlir.runtime.generators import watch_draws
-from fuser_mlir.runtime.sharded.executor import ShardedExecutor
-from fuser_mlir.runtime.validation import find_mismatch
+from fuser_mlir.runtime.execution.sharded import ShardedExecutor
+from fuser_mlir.runtime.library.generators import watch_draws
 
 
 def run_and_compare_shards(

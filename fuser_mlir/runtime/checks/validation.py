@@ -17,7 +17,7 @@ from fuser_mlir.domain.tables.dtypes import DTYPE_BY_NUMPY, Category, DType
 from fuser_mlir.reference.evaluator import evaluate
 from fuser_mlir.runtime.arrays.kinds import describe_input, to_numpy
 from fuser_mlir.runtime.calls.signature import Signature
-from fuser_mlir.runtime.generators import watch_draws
+from fuser_mlir.runtime.library.generators import watch_draws
 
 Array = NDArray[Any]
 

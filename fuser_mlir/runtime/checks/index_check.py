@@ -31,7 +31,7 @@ from fuser_mlir.errors import FuserError, IndexSite
 from fuser_mlir.rewrites.patterns import erase_dead_ops
 from fuser_mlir.runtime.arrays.jax_arrays import wide_outputs_allowed
 from fuser_mlir.runtime.arrays.kinds import to_numpy
-from fuser_mlir.runtime.sharded.executor import executor_for
+from fuser_mlir.runtime.execution.sharded import executor_for
 
 
 class _Lookup(NamedTuple):

@@ -1,0 +1,1 @@
+"""Checks a run: its results against reference values, and its indices against their bounds."""

@@ -1,1 +1,0 @@
-"""Runs and validates a fusion that has a device mesh."""
