@@ -9,7 +9,7 @@ from fuser_mlir.analysis.loop_promotion import PromotionConflict, SameExtent, pr
 from fuser_mlir.analysis.stages import Read, Stage
 from fuser_mlir.dialects.fuser import describe
 from fuser_mlir.dialects.locations import schedule_error
-from fuser_mlir.domain.axes.canonical import essence
+from fuser_mlir.domain.axes.canonical import without_broadcasts
 from fuser_mlir.domain.axes.iter_domain import IterDomain, Swizzle, history
 from fuser_mlir.domain.axes.tensor_domain import LAUNCH_TYPES, ParallelType
 from fuser_mlir.domain.symbolic.expr import ONE, Expr
@@ -56,7 +56,7 @@ def _walk_alike(axis: IterDomain, consumer: Stage, theirs: IterDomain, read: Rea
             source, row = (consumer.carry(each, read) for each in (step.source, step.row))
             if row.is_broadcast and not source.is_broadcast:
                 return False
-    return essence(consumer.carry(theirs, read)) == essence(axis)
+    return without_broadcasts(consumer.carry(theirs, read)) == without_broadcasts(axis)
 
 
 class NestBuilder:

@@ -9,7 +9,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 from fuser_mlir.analysis.stages import Stage
-from fuser_mlir.domain.axes.canonical import canonical, essence
+from fuser_mlir.domain.axes.canonical import canonical, without_broadcasts
 from fuser_mlir.domain.axes.iter_domain import IterDomain, Merge, phantom, substitution
 from fuser_mlir.domain.symbolic.expr import Expr
 from fuser_mlir.errors import ScheduleError
@@ -88,7 +88,10 @@ def _missing(
 
 
 def _parts_agree(first: Merge, second: Merge) -> bool:
-    return all(essence(a) == essence(b) for a, b in zip(first.inputs, second.inputs, strict=True))
+    return all(
+        without_broadcasts(a) == without_broadcasts(b)
+        for a, b in zip(first.inputs, second.inputs, strict=True)
+    )
 
 
 def _repeats_on(axis: IterDomain, side: int, extent: Expr, same: SameExtent) -> bool:

@@ -1,1 +1,1 @@
-"""The xDSL dialects, and reading and writing them as text."""
+"""Defines the xDSL dialects, and reads and writes them as text."""

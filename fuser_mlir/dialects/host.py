@@ -1,4 +1,4 @@
-"""The `host` dialect: what the CPU does to run a fusion."""
+"""The `host` dialect says what the CPU does to run a fusion."""
 
 from typing import ClassVar
 
@@ -21,7 +21,7 @@ from fuser_mlir.errors import FuserError
 
 
 class HostOp(KeywordOp):
-    """A step of the host program."""
+    """A host op is one step of the host program."""
 
 
 @irdl_op_definition
@@ -38,7 +38,7 @@ class CallOp(HostOp):
 
 @irdl_op_definition
 class AllocOp(HostOp):
-    """New device memory, aligned to 16 bytes or more."""
+    """Allocates new device memory, aligned to 16 bytes or more."""
 
     name = "host.alloc"
 
@@ -52,7 +52,7 @@ class AllocOp(HostOp):
 
 @irdl_op_definition
 class ViewOp(HostOp):
-    """A tensor in the memory of another. `offset` counts from the source's first element."""
+    """Places a tensor in the memory of another. `offset` counts from the source's first element."""
 
     name = "host.view"
 
@@ -103,7 +103,7 @@ class LibraryOp(HostOp):
 
 @irdl_op_definition
 class ConstantOp(HostOp):
-    """A number to pass by value."""
+    """Gives a number to pass by value."""
 
     name = "host.constant"
 
@@ -114,7 +114,7 @@ class ConstantOp(HostOp):
 
 @irdl_op_definition
 class CollectiveOp(HostOp, Communicates):
-    """This device's side of a collective: its dense source, if it has one, and its destination."""
+    """Runs this device's side of a collective, from any dense source to its destination."""
 
     name = "host.collective"
 

@@ -1,4 +1,4 @@
-"""Quick ways to look at ops of any dialect. Passes use them for nearly every op."""
+"""These helpers look at ops of any dialect. They are quick, since passes use them everywhere."""
 
 from collections.abc import Iterable
 from typing import TypeVar
@@ -12,7 +12,10 @@ Op = TypeVar("Op", bound=Operation)
 
 
 def ops_within(root: Operation | Block, op_type: type[Op] | tuple[type[Op], ...]) -> list[Op]:
-    """In program order, `root` included. xDSL's `walk` is slow where regions nest deeply."""
+    """Returns the ops of a type in program order, with `root` if it is one.
+
+    This replaces xDSL's `walk`, which is slow where regions nest deeply.
+    """
     found: list[Op] = []
 
     def visit(op: Operation | None) -> None:
@@ -29,7 +32,7 @@ def ops_within(root: Operation | Block, op_type: type[Op] | tuple[type[Op], ...]
 
 
 def expressions(op: Operation) -> Iterable[Expr]:
-    """The symbolic integers among an op's own parameters."""
+    """Yields the symbolic integers among an op's own parameters."""
     for attribute in op.properties.values():
         if isinstance(attribute, Index):
             yield attribute.data
@@ -40,7 +43,7 @@ def expressions(op: Operation) -> Iterable[Expr]:
 
 
 def signature(op: Operation) -> tuple[object, ...]:
-    """All that an op is, apart from its regions and from which values it is connected to."""
+    """Returns all that an op is, apart from its regions and the values that it is connected to."""
     types = [value.type for value in (*op.operands, *op.results)]
     named = (*op.properties, *op.properties.values(), *op.attributes, *op.attributes.values())
     return (type(op), len(op.results), *types, *named)

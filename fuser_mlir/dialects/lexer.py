@@ -1,4 +1,4 @@
-"""xDSL's lexer, with time and memory in proportion to the text."""
+"""Adapts xDSL's lexer, so that time and memory grow in proportion to the text."""
 
 import re
 
@@ -23,7 +23,7 @@ class Lexer(MLIRLexer):
         super().__init__(text)
         self.alias_lengths: dict[str, int] = {}
         self.length = 0
-        """Of the tokens so far."""
+        """This is the length of the tokens so far."""
 
     def lex(self) -> MLIRToken:
         token = super().lex()

@@ -1,4 +1,4 @@
-"""Source locations on ops, and errors that point at them."""
+"""Puts source locations on ops, and makes errors point at them."""
 
 from xdsl.dialects.builtin import FileLineColLoc, IntAttr, StringAttr
 from xdsl.ir import Block, Operation, SSAValue
@@ -13,7 +13,7 @@ def set_location(op: Operation, place: Location) -> None:
 
 
 def location_of(subject: Operation | SSAValue) -> Location | None:
-    """Where the op came from or, failing that, the nearest op around it."""
+    """Returns where the op came from or, failing that, the nearest op around it."""
     owner = subject.owner if isinstance(subject, SSAValue) else subject
     op = owner.parent_op() if isinstance(owner, Block) else owner
     while op is not None:
@@ -24,7 +24,7 @@ def location_of(subject: Operation | SSAValue) -> Location | None:
 
 
 def index_site(op: Operation) -> IndexSite:
-    """What a bad index in an op is reported as. Without a `site`, that is the op's own name."""
+    """Returns what an op's bad index is reported as. Without a `site`, that is the op's name."""
     site = op.properties.get("site")
     return site.data if isinstance(site, Site) else IndexSite(op.name)
 

@@ -1,4 +1,4 @@
-"""The `loop` dialect: loop nests and memory accesses whose indices are still symbolic.
+"""The `loop` dialect has loop nests and memory accesses whose indices are still symbolic.
 
 Indices are expressions over sizes, loop counters (`i.0`) and hardware ids (`tid.x`), so the passes
 that work here can prove things about them. Scalar math is in `arith` and `math`.
@@ -74,7 +74,7 @@ class IfOp(KeywordOp):
 
 @irdl_op_definition
 class BufferOp(KeywordOp):
-    """The storage of a tensor in registers or shared memory, before its size is settled.
+    """Declares a tensor's storage in registers or shared memory, before its size is settled.
 
     It has an axis for every loop of the tensor, and `at` has the counter that walks each, or 0.
     """
@@ -84,13 +84,13 @@ class BufferOp(KeywordOp):
     shape = prop_def(Indices)
     at = prop_def(Indices)
     copies = opt_prop_def(Int)
-    """The depth of circular buffering."""
+    """This is the depth of circular buffering."""
     buffer = result_def(MemRefType)
 
 
 @irdl_op_definition
 class ViewOp(KeywordOp):
-    """Flat memory seen as a tensor."""
+    """Views flat memory as a tensor."""
 
     name = "loop.view"
 
@@ -100,7 +100,7 @@ class ViewOp(KeywordOp):
 
 
 class AccessOp(KeywordOp):
-    """An access to one element, or to a vector that starts there, if the conditions hold."""
+    """Accesses one element, or a vector that starts there, if the conditions hold."""
 
     at = prop_def(Indices)
     when = opt_prop_def(Conditions)
@@ -137,7 +137,7 @@ class StoreOp(AccessOp):
 
 @irdl_op_definition
 class ValueOp(KeywordOp):
-    """An index as an integer value."""
+    """Turns an index into an integer value."""
 
     name = "loop.value"
 
@@ -148,7 +148,7 @@ class ValueOp(KeywordOp):
 
 @irdl_op_definition
 class TestOp(KeywordOp):
-    """Whether the conditions hold, as an i1."""
+    """Tests whether the conditions hold, as an i1."""
 
     name = "loop.test"
 

@@ -1,4 +1,4 @@
-"""The `nv` dialect: what NVIDIA GPUs have and xDSL's `gpu` dialect lacks."""
+"""The `nv` dialect has what NVIDIA GPUs offer and xDSL's `gpu` dialect lacks."""
 
 from typing import ClassVar
 
@@ -21,7 +21,7 @@ from fuser_mlir.dialects.syntax.keyword_op import KeywordOp
 
 @irdl_op_definition
 class IntrinsicOp(KeywordOp):
-    """A pure function that `arith` and `math` lack, such as `ex2_approx`."""
+    """Calls a pure function that `arith` and `math` lack, such as `ex2_approx`."""
 
     name = "nv.intrinsic"
 
@@ -34,7 +34,7 @@ class IntrinsicOp(KeywordOp):
 
 @irdl_op_definition
 class ShuffleOp(KeywordOp):
-    """The value held by the lane `(lane & keep) ^ flip` of the warp. All 32 lanes take part."""
+    """Reads the value of the lane `(lane & keep) ^ flip` of the warp. All 32 lanes take part."""
 
     name = "nv.shuffle"
 
@@ -46,7 +46,7 @@ class ShuffleOp(KeywordOp):
 
 @irdl_op_definition
 class SharedOp(KeywordOp):
-    """A buffer at a byte offset in the block's dynamic shared memory."""
+    """Places a buffer at a byte offset in the block's dynamic shared memory."""
 
     name = "nv.shared"
 
@@ -56,7 +56,7 @@ class SharedOp(KeywordOp):
 
 @irdl_op_definition
 class ForgetOp(KeywordOp):
-    """Changes nothing, but hides from NVRTC that a register buffer still holds what it held."""
+    """This optimization barrier hides from NVRTC that a register buffer is unchanged."""
 
     name = "nv.forget"
 
@@ -65,7 +65,9 @@ class ForgetOp(KeywordOp):
 
 @irdl_op_definition
 class CheckedIndexOp(KeywordOp):
-    """An index from the user's data. With `wrap`, a negative one counts from the end.
+    """Checks an index from the user's data.
+
+    With `wrap`, a negative one counts from the end.
 
     One that is out of range gives 0, and makes the kernel fail with an error about `site`.
     """
@@ -81,7 +83,7 @@ class CheckedIndexOp(KeywordOp):
 
 @irdl_op_definition
 class ClusterRankOp(KeywordOp):
-    """The block's place in its cluster."""
+    """Gives the block's rank in its cluster."""
 
     name = "nv.cluster_rank"
 
@@ -91,7 +93,7 @@ class ClusterRankOp(KeywordOp):
 
 @irdl_op_definition
 class ClusterArriveOp(KeywordOp):
-    """The first half of a cluster barrier. Unless `relaxed`, it publishes earlier writes."""
+    """Does the first half of a cluster barrier. Unless `relaxed`, it publishes earlier writes."""
 
     name = "nv.cluster_arrive"
 
@@ -119,7 +121,7 @@ class RemoteStoreOp(KeywordOp):
 
 @irdl_op_definition
 class GridBarrierOp(KeywordOp):
-    """A barrier across all threads. It makes the launch cooperative."""
+    """Synchronizes all the threads of the grid. It makes the launch cooperative."""
 
     name = "nv.grid_barrier"
 

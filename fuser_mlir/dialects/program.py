@@ -1,4 +1,4 @@
-"""A module's parts: one public function, its segments or kernels, and what is known of sizes."""
+"""Finds a module's parts: its public function, its segments or kernels, and its sizes."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -17,13 +17,13 @@ SIZES, DEFINITIONS, GUARDS = "fuser.sizes", "fuser.definitions", "fuser.guards"
 TARGET_DEVICE = "fuser.device"
 SCHEDULER = "fuser.scheduler"
 LAUNCH = "nv.launch"
-"""On a kernel: the extent of each parallel type that it uses."""
+"""This attribute of a kernel gives the extent of each parallel type that it uses."""
 ALIGNMENT = "nv.align"
-"""On a kernel's argument: the alignment of its address, in bytes."""
+"""This attribute of a kernel's argument gives the alignment of its address, in bytes."""
 RESIDENT_BLOCKS = "nv.resident_blocks"
-"""On a kernel, or on a segment for its first kernel: how many blocks must fit a multiprocessor."""
+"""This many blocks of a kernel, or of a segment's first kernel, must fit a multiprocessor."""
 USER = "user"
-"""The scheduler of a function that is lowered as it stands."""
+"""This names the scheduler of a function that is lowered as it stands."""
 
 
 def functions(module: ModuleOp) -> list[FuncOp]:
@@ -43,7 +43,7 @@ def scheduler_of(op: Operation) -> str | None:
 
 
 def unscheduled_functions(module: ModuleOp) -> list[FuncOp]:
-    """The functions whose math may still be rewritten."""
+    """Returns the functions whose math may still be rewritten."""
     return [function for function in functions(module) if scheduler_of(function) is None]
 
 

@@ -1,4 +1,4 @@
-"""The `sched` dialect: the schedule primitives as ops, applied in order by `apply-schedule`."""
+"""The `sched` dialect has the schedule primitives as ops, which `apply-schedule` runs in order."""
 
 from collections.abc import Sequence
 

@@ -1,4 +1,4 @@
-"""Modules to and from text."""
+"""Parses and prints modules."""
 
 import re
 import unicodedata
@@ -78,7 +78,7 @@ def print_module(module: Operation) -> str:
 
 
 def _check_limits(text: str, file: str) -> None:
-    """A scan that is far quicker than the parser, so that a refusal comes at once."""
+    """Scans far more quickly than the parser, so that a refusal comes at once."""
     if len(text) > MAX_FILE_BYTES:
         raise FuserError(f"{file} is larger than the limit of {MAX_FILE_BYTES >> 20} MiB")
     depth = ops = 0
@@ -109,7 +109,7 @@ def _syntax_error(text: str, file: str, error: ParseError) -> FuserError:
     offset, problem = error.span.start, error.msg
     start, end = text.rfind("\n", 0, offset) + 1, text.find("\n", offset)
     landmarks = _LANDMARK.finditer(text, start, len(text) if end < 0 else end)
-    if found := next((each for each in landmarks if each.lastgroup == "foreign"), None):
+    if found := next((landmark for landmark in landmarks if landmark.lastgroup == "foreign"), None):
         name = unicodedata.name(found[0], "a control character").lower()
         offset = found.start()
         problem = (
@@ -137,7 +137,7 @@ class _Lines:
 
 
 class _LocatingParser(Parser):
-    """It also refuses the short texts that stand for huge attributes."""
+    """This parser locates each op, and refuses the short texts that stand for huge attributes."""
 
     def __init__(self, context: Context, text: str, file: str) -> None:
         super().__init__(context, "", file)
@@ -167,10 +167,10 @@ class _LocatingParser(Parser):
         self._lexer.alias_lengths[name] = end - start
 
     def _parse_dense_literal_type(self) -> Any:
-        start, own = self.pos, super()._parse_dense_literal_type()
-        self._dense_elements += prod(own.get_shape())
+        start, literal_type = self.pos, super()._parse_dense_literal_type()
+        self._dense_elements += prod(literal_type.get_shape())
         if self._dense_elements > MAX_DENSE_ELEMENTS:
             self.raise_error(
                 f"the limit is {MAX_DENSE_ELEMENTS} elements of dense constants", start
             )
-        return own
+        return literal_type

@@ -1,1 +1,1 @@
-"""Immutable values and pure functions: symbolic integers, axes, domains and replay."""
+"""Models symbolic integers, axes, domains and replay as immutable values and pure functions."""

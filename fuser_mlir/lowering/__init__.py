@@ -1,1 +1,1 @@
-"""From scheduled tensors to CUDA, one pass at a time."""
+"""Lowers scheduled tensors to CUDA, one pass at a time."""

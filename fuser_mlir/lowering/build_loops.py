@@ -48,17 +48,17 @@ from fuser_mlir.lowering.standalone.sort import lower_argsort
 
 def lower_segment(program: SegmentProgram) -> None:
     fusion = Fusion.of(program.segment)
-    last = [op for op in fusion.output_ops if isinstance(op, StandaloneOp)]
-    if last and len(last) == len(fusion.output_ops) and not fusion.reductions:
-        _lower_standalone(program, last)
+    standalone = [op for op in fusion.output_ops if isinstance(op, StandaloneOp)]
+    if standalone and len(standalone) == len(fusion.output_ops) and not fusion.reductions:
+        _lower_standalone(program, standalone)
     else:
         _lower_stages(program)
 
 
-def _lower_standalone(program: SegmentProgram, last: Sequence[StandaloneOp]) -> None:
+def _lower_standalone(program: SegmentProgram, ops_to_lower: Sequence[StandaloneOp]) -> None:
     if scheduler_of(program.segment) == USER:
-        raise schedule_error(last[0].result, NEEDS_OWN_SEGMENT)
-    for op in last:
+        raise schedule_error(ops_to_lower[0].result, NEEDS_OWN_SEGMENT)
+    for op in ops_to_lower:
         program.allocate(op.result)
         with blame(op):
             match op:
@@ -71,7 +71,7 @@ def _lower_standalone(program: SegmentProgram, last: Sequence[StandaloneOp]) -> 
                 case CollectiveOp():
                     lower_collective(program, op)
     calls: dict[object, list[LibraryOp]] = {}
-    for op in last:
+    for op in ops_to_lower:
         if isinstance(op, LibraryOp):
             calls.setdefault(op.call, []).append(op)
     for ops in calls.values():
@@ -97,10 +97,10 @@ def _lower_stages(program: SegmentProgram) -> None:
         for tensor in written:
             if tensor not in program.on_host:
                 program.allocate(tensor)
-        closed = {
+        multi_pass_depths = {
             stage: depth for stage in launch if (depth := multi_pass_depth(stage)) is not None
         }
-        nest = NestBuilder(launch, program.sizes.are_equal).build(closed)
+        nest = NestBuilder(launch, program.sizes.are_equal).build(multi_pass_depths)
         geometry = launch_geometry(nest, program.sizes, program.device)
         read = [read.source for stage in launch for read in stage.reads]
         with program.launch(geometry, [*read, *written]) as code:
@@ -118,7 +118,7 @@ class BuildLoopsPass(ModulePass):
         if Fusion.of(main).ops:
             raise FuserError("build-loops works on segments: run the segment pass first")
         segments = {function.sym_name.data: function for function in functions(op)}
-        calls = [each for each in main.body.block.ops if isinstance(each, host.CallOp)]
+        calls = [step for step in main.body.block.ops if isinstance(step, host.CallOp)]
         called = [segments[call.callee.root_reference.data] for call in calls]
         names = KernelNames(op)
         with consult_sizes(op) as sizes:

@@ -27,11 +27,11 @@ Op = TypeVar("Op", bound=Operation)
 
 @lru_cache(maxsize=1024)
 def _constant_attribute(spelling: str, dtype: DType) -> Attribute:
-    value, own = convert_number(Literal(spelling).value, dtype), BUILTIN_TYPES[dtype]
-    if isinstance(own, builtin.IntegerType):
-        return IntegerAttr(int(value.real), own)
-    assert isinstance(own, builtin.AnyFloat)
-    return FloatAttr(float(value.real), own)
+    value, element_type = convert_number(Literal(spelling).value, dtype), BUILTIN_TYPES[dtype]
+    if isinstance(element_type, builtin.IntegerType):
+        return IntegerAttr(int(value.real), element_type)
+    assert isinstance(element_type, builtin.AnyFloat)
+    return FloatAttr(float(value.real), element_type)
 
 
 def alloca(dtype: DType, memory: MemoryType, size: int) -> memref.AllocaOp:
@@ -39,7 +39,7 @@ def alloca(dtype: DType, memory: MemoryType, size: int) -> memref.AllocaOp:
 
 
 class Builder:
-    """Appends to a block or, given `before`, inserts ahead of that op."""
+    """A builder appends ops to a block or, given `before`, inserts them ahead of that op."""
 
     def __init__(self, block: Block, before: Operation | None = None) -> None:
         self.block, self.before = block, before
@@ -63,7 +63,7 @@ class Builder:
         result: Attribute | None = None,
         **properties: Attribute,
     ) -> SSAValue:
-        """An op with one result, by default of the last operand's type."""
+        """Adds an op with one result, which by default has the last operand's type."""
         types = [result or operands[-1].type]
         op = op_type.create(operands=operands, result_types=types, properties=properties)
         return self.add(op).results[0]
@@ -120,7 +120,10 @@ class Builder:
     def loop(
         self, counter: Expr, extent: IntLike, kind: ParallelType = ParallelType.SERIAL
     ) -> Iterator[None]:
-        """A loop, unless the counter is a constant because there is just one iteration."""
+        """Emits a loop around the body.
+
+        A constant counter means one iteration, and emits no loop.
+        """
         if counter.name is None:
             yield
             return

@@ -1,4 +1,4 @@
-"""A kernel in the `loop` dialect, as the passes that refine it see it."""
+"""Describes a kernel in the `loop` dialect to the passes that refine it."""
 
 from __future__ import annotations
 
@@ -29,7 +29,7 @@ Op = TypeVar("Op", bound=Operation)
 
 
 def geometry_of(kernel: Operation) -> dict[ParallelType, Expr]:
-    """The extent of each parallel type that a kernel uses."""
+    """Returns the extent of each parallel type that a kernel uses."""
     attribute = kernel.attributes[LAUNCH]
     assert isinstance(attribute, Bindings)
     return {ParallelType(name): extent for name, extent in attribute.data}
@@ -43,7 +43,7 @@ class Kernel:
         self.refresh_facts()
 
     def refresh_facts(self) -> None:
-        """Takes in the guards that were added since."""
+        """Rebuilds the simplifier's facts, so that they include the latest guards."""
         self.facts: Facts = self.sizes.facts()
         for kind, name in loop.HARDWARE_IDS.items():
             self.facts.declare_index(name.text, self.geometry.get(kind, ONE))
@@ -51,7 +51,7 @@ class Kernel:
             self.facts.declare_index(op.counter.data, op.below.data)
 
     def counter(self, extent: IntLike) -> Expr:
-        """The counter for a new loop; 0 if that would be its only value."""
+        """Returns a counter for a new loop, or the constant 0 if the loop has one iteration."""
         return ZERO if self.facts.simplify(expr(extent)) == 1 else self.new_symbol("i", extent)
 
     def new_symbol(self, prefix: str, extent: IntLike) -> Expr:
@@ -65,7 +65,7 @@ class Kernel:
 
 @dataclass(frozen=True)
 class KernelPass(ModulePass):
-    """A pass that works on one kernel at a time."""
+    """A subclass of this pass works on one kernel at a time."""
 
     @abstractmethod
     def run(self, kernel: Kernel) -> None: ...
@@ -79,7 +79,7 @@ class KernelPass(ModulePass):
 
 
 def enclosing_loops(op: Operation) -> Iterator[loop.ForOp]:
-    """Innermost first."""
+    """Yields the loops around an op, innermost first."""
     parent = op.parent_op()
     while parent is not None:
         if isinstance(parent, loop.ForOp):
@@ -93,7 +93,11 @@ def accesses_of(buffer: SSAValue) -> list[loop.LoadOp | loop.StoreOp]:
 
 
 def alignment_of(buffer: SSAValue) -> int:
-    """In bytes. A kernel's own buffers suit the widest access; an argument says what it suits."""
+    """Returns a buffer's alignment in bytes.
+
+    A buffer that the kernel allocates suits the widest access, and an argument declares its
+    alignment.
+    """
     if not isinstance(buffer, BlockArgument):
         return VECTOR_BYTES
     function = buffer.block.parent_op()

@@ -1,4 +1,4 @@
-"""Edits of a kernel's ops that several passes make."""
+"""Several passes share these edits of a kernel's ops."""
 
 from collections.abc import Mapping, Sequence
 

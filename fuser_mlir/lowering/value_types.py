@@ -1,4 +1,4 @@
-"""The types of a kernel's scalars, vectors and buffers."""
+"""Builds and queries the types of a kernel's scalars, vectors and buffers."""
 
 from __future__ import annotations
 
@@ -14,13 +14,15 @@ from fuser_mlir.domain.tables.dtypes import DType
 
 
 def dtype_of(value: SSAValue) -> DType:
-    """The element type of a scalar, a vector or a buffer."""
-    own = value.type
-    return DTYPE_BY_BUILTIN[own.element_type if isinstance(own, VectorType | MemRefType) else own]
+    """Returns the element type of a scalar, a vector or a buffer."""
+    value_type = value.type
+    return DTYPE_BY_BUILTIN[
+        value_type.element_type if isinstance(value_type, VectorType | MemRefType) else value_type
+    ]
 
 
 def lanes_of(value: SSAValue) -> int:
-    """The elements in a scalar, a vector or a buffer of known size."""
+    """Returns the number of elements in a scalar, a vector or a buffer of known size."""
     return value.type.get_shape()[0] if isinstance(value.type, VectorType | MemRefType) else 1
 
 

@@ -1,1 +1,1 @@
-"""Segmentation, and the schedulers that choose how each segment runs."""
+"""Divides a fusion into segments, and chooses how each of them runs."""

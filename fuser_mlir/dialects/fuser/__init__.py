@@ -1,4 +1,4 @@
-"""The `fuser` dialect: math on tensors, each with its domains and its schedule."""
+"""The `fuser` dialect holds math on tensors, each with its domains and its schedule."""
 
 from xdsl.ir import Dialect
 

@@ -1,4 +1,4 @@
-"""Scaled dot-product attention and its gradients, as library calls.
+"""Scaled dot-product attention and its gradients are library calls.
 
 A call has outputs of several shapes, so each is an op of its own, which `part` names. Ops with the
 same operands share one call. A `scale` that is NaN stands for the default, 1 / sqrt(E).
@@ -29,7 +29,7 @@ _AXES = {
     "logsumexp": "*L",
     "seed": "2",
 }
-"""The axes of each tensor, where `*` stands for the batch axes. All else has rank 0."""
+"""This labels each tensor's axes, with `*` for the batch axes. All else has rank 0."""
 _SCALAR_TYPES = {"dropout_p": DType.F64, "is_causal": DType.BOOL, "scale": DType.F64}
 
 
@@ -52,12 +52,12 @@ class AttentionPartOp(LibraryOp):
         return [*batch, *axes[1:]] if axes.startswith("*") else list(axes)
 
     def _dtype(self, tensor: str) -> DType:
-        own = self.operand_type(0).dtype
+        query_dtype = self.operand_type(0).dtype
         if tensor in ("seed", "offset"):
             return DType.I64
-        if tensor == "logsumexp" and own.is_reduced_float:
-            return DType.F32
-        return _SCALAR_TYPES.get(tensor, own)
+        if tensor == "logsumexp":
+            return query_dtype.for_math
+        return _SCALAR_TYPES.get(tensor, query_dtype)
 
     def _labelled(self) -> Iterator[tuple[str, str, Base]]:
         for position, name in enumerate(self.OPERANDS[: len(self.operands)]):
@@ -67,7 +67,7 @@ class AttentionPartOp(LibraryOp):
                 yield name, label, axis
 
     def _axes(self) -> dict[str, Base]:
-        """The first axis with each label."""
+        """Maps each label to the first axis that has it."""
         axes = {label: axis for _, label, axis in reversed(list(self._labelled()))}
         return axes | {"2": sized_axes([expr(2)])[0]}
 
@@ -81,9 +81,9 @@ class AttentionPartOp(LibraryOp):
         if len(first.visible) < 4 or not first.dtype.is_float or first.dtype.itemsize < 2:
             raise self.error(f"{self.OPERANDS[0]} must be a float tensor of rank 4 or more")
         for position, name in enumerate(self.OPERANDS[: len(self.operands)]):
-            own = self.operand_type(position)
+            operand_type = self.operand_type(position)
             rank, dtype = len(self._labels(name)), self._dtype(name)
-            if (len(own.visible), own.dtype) != (rank, dtype):
+            if (len(operand_type.visible), operand_type.dtype) != (rank, dtype):
                 raise self.error(f"{name} must have rank {rank} and the type {dtype}")
 
     def infer_axes(self) -> Sequence[Base]:
@@ -113,7 +113,10 @@ class AttentionPartOp(LibraryOp):
 
 @irdl_op_definition
 class AttentionOp(AttentionPartOp):
-    """softmax(scale * query @ key.T + bias) @ value. `seed` and `offset` identify the dropout."""
+    """Computes softmax(scale * query @ key.T + bias) @ value.
+
+    `seed` and `offset` identify the dropout.
+    """
 
     name = "fuser.attention"
 
@@ -123,7 +126,7 @@ class AttentionOp(AttentionPartOp):
 
 @irdl_op_definition
 class AttentionGradOp(AttentionPartOp):
-    """The gradient of the operand that `part` names."""
+    """Computes the gradient of the operand that `part` names."""
 
     name = "fuser.attention_grad"
 

@@ -1,4 +1,4 @@
-"""Communication in the fusion of one device."""
+"""These ops communicate on behalf of the fusion of one device."""
 
 from collections.abc import Iterator, Sequence
 from typing import Any, ClassVar
@@ -25,7 +25,7 @@ from fuser_mlir.errors import FuserError
 
 
 class Communicates(KeywordOp):
-    """An op whose parameters spell a `Communication`. Within one mesh, `to` is left out."""
+    """The parameters of such an op spell a `Communication`. Within one mesh, `to` is left out."""
 
     kind = prop_def(Word)
     combiner = opt_prop_def(Word)
@@ -55,7 +55,7 @@ class Communicates(KeywordOp):
             where = "to another mesh" if kind in ACROSS_MESHES else "within one mesh"
             raise FuserError(f"{self.name}: {kind.value} works {where}")
         rank = len((destination if kind is Collective.SCATTER else source).shape)
-        types = {each.value: each for each in DEVICE_TYPES[:rank]}
+        types = {device_type.value: device_type for device_type in DEVICE_TYPES[:rank]}
         combiners = [name for name, row in COMBINERS.items() if row.width == 1]
         along = self._choice("along", () if kind in WITHOUT_AXIS else list(types))
         combiner = self._choice("combiner", combiners if kind in REDUCING else ())
@@ -71,7 +71,7 @@ class Communicates(KeywordOp):
 
 @irdl_op_definition
 class CollectiveOp(StandaloneOp, Communicates):
-    """This device's side of a collective, which moves dense buffers and is a segment of its own.
+    """Runs this device's side of a collective, on dense buffers and in a segment of its own.
 
     `order` is the memory order that the operand must have. A device outside the source mesh has no
     operand, and one outside the destination mesh gets a result of rank 0 that holds nothing. All

@@ -1,4 +1,4 @@
-"""The attribute that holds a tensor's domains beyond the logical one, and its syntax.
+"""Defines the attribute that holds a tensor's domains beyond the logical one, and its syntax.
 
     domain<a0, a1 = split(d1, 8), loop [BIDx: d0, a0, Vectorize: a1], memory local, inline 1>
 
@@ -77,7 +77,7 @@ class Entry(NamedTuple):
 
 
 class Clauses(NamedTuple):
-    """The attribute as it is written."""
+    """The clauses are the attribute as it is written."""
 
     root: tuple[Expr, ...] | None = None
     steps: tuple[Step, ...] = ()
@@ -127,7 +127,7 @@ class DomainAttr(Payload[Clauses]):
 
 
 def encode(domain: TensorDomain) -> Clauses | None:
-    """The clauses for a domain, or `None` if it is trivial."""
+    """Returns the clauses for a domain, or `None` if it is trivial."""
     steps: list[Step] = []
     root = logical = None
     if domain.root is not None:
@@ -158,7 +158,7 @@ def encode(domain: TensorDomain) -> Clauses | None:
 
 @lru_cache(maxsize=1 << 12)
 def decode(clauses: Clauses | None, logical: tuple[Base, ...]) -> TensorDomain:
-    """The domain that the clauses describe for a tensor with these logical axes."""
+    """Returns the domain that the clauses describe for a tensor with these logical axes."""
     if clauses is None:
         return TensorDomain.of(logical)
     roots = root_axes(clauses.root or ())
@@ -180,8 +180,8 @@ def decode(clauses: Clauses | None, logical: tuple[Base, ...]) -> TensorDomain:
 
     for step in clauses.steps:
         in_root = step.axes[0] in of_root
-        made = _apply(step, [lookup(name, in_root) for name in step.axes])
-        for name, axis in zip(step.results, made, strict=True):
+        derived = _apply(step, [lookup(name, in_root) for name in step.axes])
+        for name, axis in zip(step.results, derived, strict=True):
             if name in axes:
                 raise ScheduleError(f"axis {name} is defined twice")
             axes[name] = axis
@@ -216,11 +216,11 @@ class _Namer:
             return f"{self._prefix}{axis.position}"
         if axis not in self._names:
             sources = tuple(map(self, axis.arguments))
-            made = axis.parts if isinstance(axis, Split) else (axis,)
+            derived = axis.parts if isinstance(axis, Split) else (axis,)
             first = sum(len(step.results) for step in self._steps)
-            self._names |= {part: f"a{first + i}" for i, part in enumerate(made)}
+            self._names |= {part: f"a{first + i}" for i, part in enumerate(derived)}
             transform, numbers = _describe(axis)
-            self._steps.append(Step(tuple(map(self, made)), transform, sources, numbers))
+            self._steps.append(Step(tuple(map(self, derived)), transform, sources, numbers))
         return self._names[axis]
 
 

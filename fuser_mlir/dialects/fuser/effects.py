@@ -1,4 +1,4 @@
-"""Ops that change something outside the fusion: an input, or the random number generator."""
+"""These ops change something outside the fusion: an input, or the random number generator."""
 
 from collections.abc import Sequence
 from typing import ClassVar

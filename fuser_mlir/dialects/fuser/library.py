@@ -1,4 +1,4 @@
-"""Ops that the caller's framework computes: matrix products."""
+"""The caller's framework computes these ops, which are the matrix products."""
 
 from collections.abc import Hashable, Iterator, Sequence
 from typing import ClassVar
@@ -15,7 +15,7 @@ from fuser_mlir.domain.tables.dtypes import Category
 
 
 class LibraryOp(StandaloneOp):
-    """A call of the library function with the op's name. Its operands must be in memory."""
+    """Calls the library function with the op's name. The operands must be in memory."""
 
     @property
     def function(self) -> str:
@@ -23,7 +23,7 @@ class LibraryOp(StandaloneOp):
 
     @property
     def output(self) -> int:
-        """Which of the function's outputs the result is."""
+        """This says which of the function's outputs the result is."""
         return 0
 
     @property
@@ -32,15 +32,15 @@ class LibraryOp(StandaloneOp):
 
     @property
     def call(self) -> Hashable:
-        """Equal for the ops that one call serves."""
+        """This key is equal for the ops that one call serves."""
         return self.function, self.options, tuple(self.operands)
 
 
 class ContractionOp(LibraryOp):
-    """A sum of products. The contracted axis is the last of the result type, and is `red`."""
+    """Computes a sum of products. The result type's last axis is the contracted one, and `red`."""
 
     def places(self, operand: int) -> list[int]:
-        """For each axis of an operand, the result's logical axis that it lines up with."""
+        """Returns, for each axis of an operand, the result's logical axis that it lines up with."""
         raise NotImplementedError
 
     def _rank(self, operand: int) -> int:
@@ -78,7 +78,10 @@ class ContractionOp(LibraryOp):
 
 @irdl_op_definition
 class MatmulOp(ContractionOp):
-    """`[..., M, K]` times `[..., K, N]`. An operand of rank 1 is `[K]`; batch axes broadcast."""
+    """Multiplies `[..., M, K]` by `[..., K, N]`.
+
+    An operand of rank 1 is `[K]`, and batch axes broadcast.
+    """
 
     name = "fuser.matmul"
 
@@ -96,7 +99,7 @@ class MatmulOp(ContractionOp):
 
 @irdl_op_definition
 class LinearOp(ContractionOp):
-    """`[M..., K]` times the transpose of a weight `[N..., K]`, plus an optional bias `[N...]`."""
+    """Multiplies `[M..., K]` by a transposed weight `[N..., K]`, and adds any bias `[N...]`."""
 
     name = "fuser.linear"
 

@@ -1,4 +1,4 @@
-"""Ops that move elements without changing them. A root domain says where each comes from."""
+"""These ops move elements without changing them. A root domain says where each comes from."""
 
 from collections.abc import Iterator, Sequence
 from typing import ClassVar
@@ -126,17 +126,19 @@ class PermuteOp(ViewOp):
 
 @irdl_op_definition
 class ReshapeOp(ViewOp):
-    """The same elements, in row-major order, in the shape of the result type."""
+    """Arranges the same elements, in row-major order, in the shape of the result type."""
 
     name = "fuser.reshape"
 
     def infer_axes(self) -> Sequence[Base]:
         visible = self.operand_type().visible
         return [
-            visible[made.position]
-            if isinstance(made, Base) and made.size == size and visible[made.position].is_broadcast
+            visible[source.position]
+            if isinstance(source, Base)
+            and source.size == size
+            and visible[source.position].is_broadcast
             else sized_axis(size)
-            for made, size in zip(self.root(0).logical, self.type.shape, strict=True)
+            for source, size in zip(self.root(0).logical, self.type.shape, strict=True)
         ]
 
     def root(self, operand: int) -> RootDomain:
@@ -182,7 +184,7 @@ class ResizeOp(TensorOp):
 
 @irdl_op_definition
 class SliceOp(ResizeOp, ViewOp):
-    """The elements from `start` up to `stop` on each axis. The bounds are within the operand."""
+    """Takes the elements from `start` up to `stop` on each axis, within the operand's bounds."""
 
     name = "fuser.slice"
 

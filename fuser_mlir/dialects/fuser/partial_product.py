@@ -1,4 +1,4 @@
-"""The local part of a matrix product whose contracted axis is sharded."""
+"""Defines the local part of a matrix product whose contracted axis is sharded."""
 
 from collections.abc import Iterator, Sequence
 from typing import ClassVar
@@ -16,7 +16,7 @@ PRODUCTS = {"matmul": MatmulOp, "linear": LinearOp}
 
 @irdl_op_definition
 class PartialProductOp(TensorOp):
-    """The rfactor of a product: `[..., d, red K / d]` has a term for each block of the axis K.
+    """This is the rfactor of a product: `[..., d, red K / d]` has a term for each block of K.
 
     `left` and `right` list, for each axis of an operand, the product's axis that it lines up with.
     """

@@ -1,4 +1,4 @@
-"""Ops that compute each element from the elements at the same coordinates, or from none."""
+"""These ops compute each element from the elements at the same coordinates, or from none."""
 
 from collections.abc import Iterator, Sequence
 from typing import ClassVar
@@ -16,7 +16,7 @@ from fuser_mlir.domain.tables.op_table import ELEMENTWISE, Elementwise
 
 
 class ElementwiseOp(TensorOp):
-    """A row of the op table. Operands have one rank, or rank 0."""
+    """Applies a row of the op table. Operands have one rank, or rank 0."""
 
     approx = opt_prop_def(UnitAttr)
     """Allows the hardware's approximations."""
@@ -65,20 +65,20 @@ class CastOp(TensorOp):
 
 @irdl_op_definition
 class CopyOp(TensorOp):
-    """The same values in a tensor with a layout and a schedule of its own."""
+    """Puts the same values in a tensor with a layout and a schedule of its own."""
 
     name = "fuser.copy"
 
 
 @irdl_op_definition
 class SegmentSetOp(TensorOp):
-    """A copy whose consumers run in a later kernel."""
+    """Makes a copy whose consumers run in a later kernel."""
 
     name = "fuser.segment_set"
 
 
 class FactoryOp(TensorOp):
-    """An op whose result type alone says what it makes."""
+    """The result type alone says what such an op makes."""
 
     ARITY: ClassVar = 0
 
@@ -119,7 +119,7 @@ class ConstantOp(FactoryOp):
 
 @irdl_op_definition
 class SizeOp(FactoryOp):
-    """The value of a symbolic integer, as an i64 of rank 0."""
+    """Gives the value of a symbolic integer, as an i64 of rank 0."""
 
     name = "fuser.size"
 
@@ -152,7 +152,7 @@ class NameSizeOp(TensorOp):
 
 @irdl_op_definition
 class IotaOp(FactoryOp):
-    """0, 1, 2, ... as i64."""
+    """Counts 0, 1, 2, ... as i64."""
 
     name = "fuser.iota"
 
@@ -166,7 +166,7 @@ class IotaOp(FactoryOp):
 
 @irdl_op_definition
 class FullOp(FactoryOp):
-    """A tensor filled with its operand, which has rank 0."""
+    """Fills a tensor with its operand, which has rank 0."""
 
     name = "fuser.full"
 

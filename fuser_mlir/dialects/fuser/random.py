@@ -1,4 +1,4 @@
-"""The source of random numbers. The builder makes distributions from it with elementwise ops."""
+"""Defines the source of random bits, which the builder turns into distributions."""
 
 from typing import ClassVar
 
@@ -14,7 +14,7 @@ MAX_WORDS = 4
 
 @irdl_op_definition
 class RandomBitsOp(FactoryOp):
-    """32 random bits for each element, from the Philox stream of a seed and an offset.
+    """Draws 32 random bits for each element from the Philox stream of a seed and an offset.
 
     In row-major order the elements take `words` words each, of which this is number `word`.
     """

@@ -1,4 +1,4 @@
-"""The reduction op."""
+"""Defines the reduction op."""
 
 from collections.abc import Sequence
 from typing import ClassVar
@@ -63,7 +63,7 @@ class ReduceOp(TensorOp):
         return self._factored_root() or super().root(operand)
 
     def _sums_partial_products(self) -> bool:
-        """Those cross devices in their own type, and no kernel adds them."""
+        """Partial products cross devices in their own type, and no kernel adds them."""
         source = self.operands[0].owner
         while isinstance(source, CopyOp):
             source = source.operands[0].owner

@@ -1,4 +1,4 @@
-"""What all tensor ops have in common."""
+"""Defines what all tensor ops have in common."""
 
 from __future__ import annotations
 
@@ -23,14 +23,14 @@ from fuser_mlir.errors import FuserError
 
 
 class Requirement(NamedTuple):
-    """What sizes must satisfy. If they are not constants, it is checked when they are known."""
+    """Sizes must satisfy a requirement. If they are not constants, it is checked at run time."""
 
     condition: Condition
     problem: str
 
 
 class TensorOp(KeywordOp):
-    """An op on tensors. Its results all have the same axes and share one schedule."""
+    """The results of a tensor op all have the same axes, and share one schedule."""
 
     inputs = var_operand_def()
     outputs = var_result_def(TensorType)
@@ -66,7 +66,7 @@ class TensorOp(KeywordOp):
     @classmethod
     def parse_result_types(cls, parser: Parser, operands: Sequence[SSAValue]) -> list[Attribute]:
         start, types = parser.pos, super().parse_result_types(parser, operands)
-        if not types or not all(isinstance(each, TensorType) for each in types):
+        if not types or not all(isinstance(result_type, TensorType) for result_type in types):
             parser.raise_error(f"{cls.name} expects a type like `: !fuser.tv<[M, 8], f32>`", start)
         return types
 
@@ -85,7 +85,7 @@ class TensorOp(KeywordOp):
         """Raises unless the operands and the parameters fit together, sizes aside."""
 
     def infer_axes(self) -> Sequence[Base]:
-        """The result's logical axes, as the operands and the parameters determine them."""
+        """Returns the result's logical axes, as the operands and the parameters determine them."""
         return self.operand_type().visible
 
     def infer_dtype(self) -> DType:
@@ -95,7 +95,7 @@ class TensorOp(KeywordOp):
         return 1
 
     def root(self, operand: int) -> RootDomain:
-        """How the result's axes derive from those of an operand. By default they line up."""
+        """Derives the result's axes from those of an operand. By default they line up."""
         logical = self.type.logical
         if not self.operand_type(operand).visible:
             return RootDomain((), (None,) * len(logical))
@@ -103,7 +103,7 @@ class TensorOp(KeywordOp):
         return RootDomain(axes, axes)
 
     def requirements(self) -> Iterator[Requirement]:
-        """By default: each operand's axes have the sizes of their root axes, or stretch to them."""
+        """By default, an operand's axes have the sizes of their root axes, or stretch to them."""
         for position, operand in enumerate(self.operands):
             pairs = zip(type_of(operand).visible, self.root(position).axes, strict=True)
             for dim, (axis, root) in enumerate(pairs):
@@ -142,12 +142,12 @@ class TensorOp(KeywordOp):
 
 
 def may_stretch(axis: Base) -> bool:
-    """Whether an axis is, or may turn out to be, a plain broadcast."""
+    """Returns whether an axis is, or may turn out to be, a plain broadcast."""
     return axis.kind is IterType.SYMBOLIC or axis.stretches
 
 
 def sized_axis(size: Expr) -> Base:
-    """A new axis: a broadcast if its size is 1, and symbolic while that cannot be told."""
+    """Returns a new axis: a broadcast if its size is 1, and symbolic while that is unknown."""
     if size == 1:
         return broadcast_axis(0)
     return Base(0, size, IterType.SYMBOLIC if size.constant is None else IterType.ITERATION)
@@ -158,7 +158,7 @@ def sized_axes(sizes: Sequence[Expr]) -> Axes:
 
 
 def combine_axes(axes: Sequence[Base]) -> Base:
-    """The axis that several lined-up axes give in an elementwise op."""
+    """Returns the axis that several lined-up axes give in an elementwise op."""
     kind = combined_type(axis.kind for axis in axes)
     if kind is IterType.SYMBOLIC:
         extent = None

@@ -1,4 +1,4 @@
-"""The types of tensors and of run-time scalars."""
+"""Defines the types of tensors and of run-time scalars."""
 
 from __future__ import annotations
 
@@ -57,7 +57,7 @@ class ValueType(Payload[Description], TypeAttribute):
 
     @cached_property
     def visible(self) -> Axes:
-        """The axes that consumers see."""
+        """Consumers see these axes, which exclude the reductions."""
         return tuple(axis for axis in self.data.logical if not axis.is_reduction)
 
     @cached_property
@@ -67,7 +67,7 @@ class ValueType(Payload[Description], TypeAttribute):
 
 @irdl_attr_definition
 class TensorType(ValueType):
-    """`!fuser.tv<[M, red 4096], f32>`: the logical axes and the element type.
+    """The type `!fuser.tv<[M, red 4096], f32>` lists the logical axes and the element type.
 
     An axis is an extent, `red` or `sym` and an extent, `1` for a broadcast, `expand` and the size
     of an expanded broadcast, or `iter 1` for an ordinary axis of extent one.
@@ -98,7 +98,7 @@ def _tensor_type(dtype: DType, *axes: Base) -> TensorType:
 
 @irdl_attr_definition
 class ScalarType(ValueType):
-    """`!fuser.scalar<f64>`: an argument passed by value, which ops use as a tensor of rank 0.
+    """A `!fuser.scalar<f64>` is passed by value, and ops use it as a tensor of rank 0.
 
     An integer may name a symbol, as in `!fuser.scalar<i64, n>`, for use in extents.
     """
@@ -120,9 +120,9 @@ class ScalarType(ValueType):
 
 
 def type_of(value: SSAValue) -> ValueType:
-    if not isinstance(own := value.type, ValueType):
-        raise FuserError(f"expected a !fuser.tv or a !fuser.scalar, not {own}")
-    return own
+    if not isinstance(value_type := value.type, ValueType):
+        raise FuserError(f"expected a !fuser.tv or a !fuser.scalar, not {value_type}")
+    return value_type
 
 
 def _parse_dtype(parser: AttrParser) -> DType:

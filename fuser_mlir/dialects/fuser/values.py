@@ -1,4 +1,4 @@
-"""Reading and changing what the IR says about one tensor."""
+"""Reads and changes what the IR says about one tensor."""
 
 from xdsl.dialects.builtin import ArrayAttr, DictionaryAttr
 from xdsl.dialects.func import FuncOp
@@ -44,12 +44,12 @@ def set_domain(value: SSAValue, domain: TensorDomain) -> None:
 
 
 def definition(value: SSAValue) -> TensorOp | None:
-    """The op that computes a tensor; `None` for an input."""
+    """Returns the op that computes a tensor, or `None` for an input."""
     return value.owner if isinstance(value.owner, TensorOp) else None
 
 
 def describe(value: SSAValue) -> str:
-    """The tensor's name for a message."""
+    """Returns the tensor's name for a message."""
     if value.name_hint:
         return f"%{value.name_hint}"
     if isinstance(value, BlockArgument):

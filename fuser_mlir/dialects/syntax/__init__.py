@@ -1,1 +1,1 @@
-"""The op syntax and the attributes that all the dialects share."""
+"""All the dialects share this op syntax and these attributes."""

@@ -1,4 +1,4 @@
-"""Attributes that wrap one plain Python value. All the dialects use them as op parameters."""
+"""These attributes wrap one plain Python value. All the dialects use them as op parameters."""
 
 from __future__ import annotations
 
@@ -36,7 +36,7 @@ def list_text(items: Iterable[object]) -> str:
 
 
 class Payload(Data[T], Generic[T], metaclass=PlainMeta):
-    """An attribute with a bare spelling, which an op's custom syntax uses without `#name<>`."""
+    """A payload has a bare spelling, which an op's custom syntax uses without `#name<>`."""
 
     @classmethod
     @abstractmethod
@@ -110,7 +110,7 @@ class Indices(Payload[tuple[Expr, ...]]):
 
 @irdl_attr_definition
 class Conditions(Payload[tuple[Condition, ...]]):
-    """A conjunction."""
+    """Holds conditions that must all be true."""
 
     name = "fuser.conditions"
 
@@ -124,7 +124,7 @@ class Conditions(Payload[tuple[Condition, ...]]):
 
 @irdl_attr_definition
 class Bindings(Payload[tuple[tuple[str, Expr], ...]]):
-    """`[name = value, ...]`"""
+    """Binds names to symbolic integers, as in `[name = value, ...]`."""
 
     name = "fuser.bindings"
 
@@ -143,7 +143,7 @@ class Bindings(Payload[tuple[tuple[str, Expr], ...]]):
 
 @irdl_attr_definition
 class MeshAttr(Payload[Mesh]):
-    """Device numbers in nested lists: `[[0, 1], [2, 3]]`."""
+    """Holds device numbers in nested lists: `[[0, 1], [2, 3]]`."""
 
     name = "fuser.mesh"
 
@@ -158,7 +158,7 @@ class MeshAttr(Payload[Mesh]):
 
 @irdl_attr_definition
 class Literal(Payload[str]):
-    """A number, held as its spelling so that 1 and 1.0, or 0.0 and -0.0, stay apart.
+    """Holds a number as its spelling, so that 1 and 1.0, or 0.0 and -0.0, stay apart.
 
     A complex number is the pair `(1.0, 2.0)`.
     """
@@ -204,7 +204,7 @@ class Literal(Payload[str]):
 
 @irdl_attr_definition
 class Site(Payload[IndexSite]):
-    """What a bad index is reported as: `"embedding"`, or `"embedding" at "model.py":12:1`."""
+    """A site says whom to blame for a bad index: `"embedding" at "model.py":12:1`, or the name."""
 
     name = "fuser.site"
 
@@ -221,8 +221,8 @@ class Site(Payload[IndexSite]):
 
     def text(self) -> str:
         op, place = self.data
-        at = f" at {StringAttr(place.file)}:{place.line}:{place.column}" if place else ""
-        return f"{StringAttr(op)}{at}"
+        suffix = f" at {StringAttr(place.file)}:{place.line}:{place.column}" if place else ""
+        return f"{StringAttr(op)}{suffix}"
 
 
 def _parse_string(parser: AttrParser) -> str:

@@ -1,4 +1,4 @@
-"""Parsing of symbolic integers and conditions, as `Expr` and `Condition` print them."""
+"""Parses symbolic integers and conditions, as `Expr` and `Condition` print them."""
 
 from collections.abc import Callable
 from typing import TypeVar

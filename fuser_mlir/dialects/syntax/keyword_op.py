@@ -1,4 +1,4 @@
-"""The one custom syntax that all our ops share.
+"""Defines the one custom syntax that all our ops share.
 
     %result = dialect.op [lead] %a, %b keyword value ... [{regions}] [: types]
 
@@ -38,9 +38,9 @@ def parameters(op_type: type[KeywordOp]) -> dict[str, Parameter]:
 
 class KeywordOp(IRDLOperation, metaclass=PlainMeta):
     LEAD: ClassVar[str | None] = None
-    """The property that prints before the operands, without its name."""
+    """This property prints before the operands, without its name."""
     TRAILER: ClassVar[str | None] = None
-    """The property that prints after the result types, as `name<value>`."""
+    """This property prints after the result types, as `name<value>`."""
 
     __hash__ = object.__hash__  # xDSL's is by identity too, but runs Python code
 

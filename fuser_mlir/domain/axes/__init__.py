@@ -1,1 +1,1 @@
-"""Iteration domains, their transforms, and the domains of a tensor."""
+"""Defines iteration domains, their transforms, and the domains of a tensor."""

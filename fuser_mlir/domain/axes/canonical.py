@@ -39,8 +39,8 @@ def canonical(axis: IterDomain) -> IterDomain:
 
 
 @by_identity
-def essence(axis: IterDomain | None) -> IterDomain | None:
-    """What an axis walks over if broadcasts are left out. Permissively mapped axes share it."""
+def without_broadcasts(axis: IterDomain | None) -> IterDomain | None:
+    """Returns the normal form with its broadcasts removed: merge(i0, b1) gives i0."""
     if axis is None or (axis := canonical(axis)).is_broadcast:
         return None
     broadcasts = dict.fromkeys(a for a in history([axis]) if a.is_broadcast)

@@ -1,4 +1,4 @@
-"""Indexing by substitution: from the indices of some axes to those of the axes related to them."""
+"""Indexes by substitution: the indices of some axes give those of the axes related to them."""
 
 from collections.abc import Iterable, Mapping
 
@@ -31,17 +31,17 @@ class Indexer:
         self._wholes: dict[tuple[Expr | None, Expr | None, Expr], Expr] = {}
 
     def fork(self) -> "Indexer":
-        """A copy for use under a further condition, outside of which what it learns is false."""
+        """Returns a copy for use under a condition, outside of which what it learns is false."""
         copy = Indexer(self.facts)
         copy._parts, copy._wholes = dict(self._parts), dict(self._wholes)
         return copy
 
     def backward(self, known: Mapping[IterDomain, Expr]) -> "Point":
-        """The indices of all that the `known` axes derive from."""
+        """Returns the indices of all the axes that the `known` axes derive from."""
         return Point(self, known)
 
     def forward(self, axis: IterDomain, index: dict[IterDomain, Expr]) -> Expr:
-        """The index of `axis`, from those of its ancestors. `index` gains what is worked out."""
+        """Returns the index of `axis` from those of its ancestors, and adds it to `index`."""
         if axis.is_broadcast:
             return ZERO
         if axis not in index:
@@ -94,7 +94,7 @@ class Indexer:
 
 
 class Point:
-    """The indices of the ancestors of some axes, and when they denote a real element."""
+    """A point holds the indices of the ancestors of some axes, and their bounds checks."""
 
     def __init__(self, indexer: Indexer, known: Mapping[IterDomain, Expr]) -> None:
         self._indexer = indexer
@@ -102,9 +102,9 @@ class Point:
         ancestry = history(self._index)
         self._user = {source: axis for axis in ancestry for source in axis.inputs}
         self.bounds: list[Condition] = []
-        """False in the holes that indivisible splits, skews and pads leave."""
+        """These conditions fail in the holes that indivisible splits, skews and pads leave."""
         self.first_repeat: list[Condition] = []
-        """True for just one of the points that differ only along a broadcast."""
+        """These conditions hold for just one of the points that differ only along a broadcast."""
         for axis in reversed(ancestry):
             self[axis]
 
@@ -136,20 +136,28 @@ class Point:
         (source,) = axis.inputs
         if isinstance(axis, Split):
             index = indexer.combine(self[axis.parts[0]], self[axis.parts[1]], axis.inner_extent)
-            below, above = False, not axis.divides and not _checked_further_up(source)
+            may_underflow, may_overflow = (
+                False,
+                not axis.divides and not _checked_further_up(source),
+            )
         elif isinstance(axis, Resize):
             index = self[axis] - axis.left
-            below, above = (not indexer.facts.nonnegative(-w) for w in (axis.left, axis.right))
+            may_underflow, may_overflow = (
+                not indexer.facts.nonnegative(-w) for w in (axis.left, axis.right)
+            )
         else:
             assert isinstance(axis, RowTransform)
             index = indexer.move(axis, self[axis], self[axis.row], -1)
-            below = above = isinstance(axis, Skew)
+            may_underflow = may_overflow = isinstance(axis, Skew)
         self._index[source] = index = indexer.facts.simplify(index)
-        self.bounds += [at_most(0, index)] * below + [less(index, source.extent)] * above
+        if may_underflow:
+            self.bounds.append(at_most(0, index))
+        if may_overflow:
+            self.bounds.append(less(index, source.extent))
 
 
 def _checked_further_up(axis: IterDomain) -> bool:
-    """Whether an index past the end of `axis` fails the bounds check of one of its ancestors."""
+    """Returns whether an index past the end of `axis` fails an ancestor's bounds check."""
     if isinstance(axis, Split) and not axis.is_inner:
         return not axis.divides or _checked_further_up(axis.source)
     return isinstance(axis, Skew)

@@ -1,4 +1,4 @@
-"""IterDomains and the transforms that derive one from another.
+"""Defines iterDomains and the transforms that derive one from another.
 
 An axis is an immutable term: a `Base` axis of a tensor, or a transform of other axes. Within a
 tensor an axis is identified by its derivation, never by its extent. Replaying a schedule on another
@@ -24,21 +24,21 @@ class IterType(Enum):
 
 
 def combined_type(kinds: Iterable[IterType]) -> IterType:
-    """The iter type of an axis that is made from, or lines up with, axes of these types."""
+    """Returns the iter type of an axis that is made from, or lines up with, axes of these types."""
     present = set(kinds)
     order = (IterType.REDUCTION, IterType.ITERATION, IterType.SYMBOLIC)
     return next((kind for kind in order if kind in present), IterType.BROADCAST)
 
 
 class _Shared(type):
-    """Makes an axis once from the same parts, so that what is worked out about it is kept."""
+    """Interns axes: the same parts give the same object, so that results about it can be cached."""
 
     if not TYPE_CHECKING:  # type checkers should go on to each class's `__init__`
         __call__ = by_identity(type.__call__)
 
 
 class IterDomain(metaclass=_Shared):
-    """The index range `[0, extent)`. `inputs` are the axes that its transform consumes."""
+    """An axis is the index range `[0, extent)`. `inputs` are what its transform consumes."""
 
     def __init__(
         self, extent: Expr, kind: IterType, inputs: tuple[IterDomain, ...], *parameters: object
@@ -53,11 +53,11 @@ class IterDomain(metaclass=_Shared):
 
     @property
     def arguments(self) -> tuple[IterDomain, ...]:
-        """The axes that its transform looks at, whether or not it consumes them."""
+        """These are the axes that the transform looks at, whether or not it consumes them."""
         return self.inputs
 
     def with_inputs(self, *inputs: IterDomain) -> IterDomain:
-        """The same transform of other axes."""
+        """Applies the same transform to other axes."""
         raise NotImplementedError
 
     def __hash__(self) -> int:
@@ -76,7 +76,7 @@ class IterDomain(metaclass=_Shared):
 
 
 class Base(IterDomain):
-    """The axis at `position` of a logical or root domain."""
+    """This is the axis at `position` of a logical or root domain."""
 
     def __init__(
         self,
@@ -90,9 +90,9 @@ class Base(IterDomain):
         self.position = position
         self.expanded = expanded
         self.size = self.extent if expanded is None else expanded
-        """The extent that shapes show, which for an expanded broadcast is not 1."""
+        """Shapes show this extent, which for an expanded broadcast is not 1."""
         self.stretches = self.is_broadcast and expanded is None
-        """Whether it fits an axis of any size, as an expanded broadcast does not."""
+        """A plain broadcast fits an axis of any size. An expanded broadcast does not."""
 
     def at(self, position: int) -> Base:
         if position == self.position:
@@ -108,12 +108,14 @@ def broadcast_axis(position: int, size: IntLike = 1) -> Base:
 
 
 def phantom(extent: Expr) -> Base:
-    """Stands for a consumer's axis that a tensor does not have: its values repeat along it."""
+    """Returns a stand-in for a consumer's axis that a tensor lacks, and is constant along."""
     return Base(-1, extent, IterType.BROADCAST)
 
 
 class Split(IterDomain):
-    """One of the two parts of a split. `factor` is the inner extent, or the outer if `by_outer`.
+    """This is one part of a split.
+
+    `factor` is the inner extent, or the outer if `by_outer`.
 
     `quotient` is the other extent, given where the split is known to divide, as a reshape's does.
     """
@@ -151,7 +153,7 @@ class Split(IterDomain):
 def split(
     source: IterDomain, factor: IntLike, by_outer: bool = False, quotient: Expr | None = None
 ) -> tuple[Split, Split]:
-    """The outer and the inner part."""
+    """Returns the outer and the inner part."""
     return Split(source, expr(factor), by_outer, False, quotient).parts
 
 
@@ -235,7 +237,7 @@ AxisMap = Mapping[IterDomain, IterDomain | None]
 
 
 def history(axes: Iterable[IterDomain]) -> list[IterDomain]:
-    """The axes and all that they derive from, each after its inputs."""
+    """Returns the axes and all that they derive from, each after its inputs."""
     return list(_history(*axes))
 
 
@@ -253,7 +255,7 @@ def bases(axes: Iterable[IterDomain]) -> list[Base]:
 
 
 def substitution(mapping: AxisMap) -> Callable[[IterDomain], IterDomain | None]:
-    """A function that rebuilds axes on what `mapping` puts in place of their ancestors.
+    """Returns a function that rebuilds axes on what `mapping` puts in place of their ancestors.
 
     `None` stands for an axis with no counterpart. A merge with one *forwards*: it becomes its other
     input. Base axes that are not in the mapping stay.
@@ -281,6 +283,6 @@ def substitution(mapping: AxisMap) -> Callable[[IterDomain], IterDomain | None]:
 
 @by_identity
 def substitute(mapping: AxisMap, *axes: IterDomain | None) -> tuple[IterDomain | None, ...]:
-    """`substitution` for a mapping that never changes and is used again and again."""
+    """Applies `substitution` and caches the result. The mapping must never change."""
     rebuild = substitution(mapping)
     return tuple(axis and rebuild(axis) for axis in axes)

@@ -1,4 +1,4 @@
-"""How tensors lie in global memory: their strides, and the order of their axes."""
+"""Computes how tensors lie in global memory: their strides, and the order of their axes."""
 
 from collections.abc import Callable, Sequence
 
@@ -13,7 +13,9 @@ from fuser_mlir.errors import ScheduleError
 def strides(
     domain: TensorDomain, free_stride: Callable[[int, Expr], Expr] | None = None
 ) -> tuple[Expr, ...]:
-    """The stride of each visible logical axis, in elements. An expanded broadcast has stride 0.
+    """Returns each visible axis's stride, in elements.
+
+    An expanded broadcast has stride 0.
 
     For an axis flagged `f`, `free_stride(position, dense stride)` decides; by default it is dense.
     """
@@ -32,23 +34,26 @@ def strides(
 
 
 def span(shape: Sequence[Expr], steps: Sequence[Expr]) -> Expr:
-    """How many elements lie between the first and the last of a non-empty tensor, inclusive."""
+    """Counts the elements from the first to the last of a non-empty tensor, inclusive."""
     return total((size - 1) * step for size, step in zip(shape, steps, strict=True)) + 1
 
 
 def axis_order(domain: TensorDomain) -> list[int]:
-    """The visible axes, from the outermost in memory to the innermost."""
+    """Returns the positions of the visible axes, from the outermost in memory to the innermost."""
     visible = domain.visible
     return [visible.index(axis) for axis in bases(domain.memory_order) if axis in visible]
 
 
 def is_dense_in(domain: TensorDomain, order: Sequence[int]) -> bool:
-    """Whether a tensor is one dense buffer with its visible axes in this order."""
+    """Returns whether a tensor is one dense buffer with its visible axes in this order."""
     if False in domain.contiguity or not all(isinstance(a, Base) for a in domain.memory_order):
         return False
     extents = [axis.extent for axis in domain.visible]
-    own, needed = ([at for at in each if extents[at] != 1] for each in (axis_order(domain), order))
-    return own == needed
+    actual, needed = (
+        [position for position in positions if extents[position] != 1]
+        for positions in (axis_order(domain), order)
+    )
+    return actual == needed
 
 
 def _undo_transforms(

@@ -1,4 +1,4 @@
-"""Device meshes."""
+"""Defines the mesh of devices that a tensor is spread over."""
 
 from __future__ import annotations
 
@@ -14,12 +14,14 @@ from fuser_mlir.errors import FuserError
 
 MAX_MESH_RANK = 3
 DEVICE = symbol("device.id")
-"""The run-time size that is the number of the device that runs the fusion."""
+"""This run-time size is the number of the device that runs the fusion."""
 
 
 @dataclass(frozen=True)
 class Mesh:
-    """An array of distinct devices, listed in row-major order. A device is a rank of the job.
+    """A mesh is an array of distinct devices, in row-major order.
+
+    A device is a rank of the job.
 
     Mesh axes count from the end: -1 is that of DIDx, -2 of DIDy and -3 of DIDz.
     """
@@ -29,7 +31,7 @@ class Mesh:
 
     @staticmethod
     def of(devices: ArrayLike) -> Mesh:
-        """From nested lists or an integer array."""
+        """Builds a mesh from nested lists or an integer array."""
         try:
             array = np.asarray(devices)
         except ValueError:
@@ -47,14 +49,14 @@ class Mesh:
         return self.devices == tuple(range(self.devices[0], self.devices[-1] + 1))
 
     def stride(self, axis: int) -> int:
-        """How far apart in `devices` neighbours along an axis are."""
+        """Returns the distance in `devices` between neighbours along an axis."""
         return prod(self.shape[axis:][1:])
 
     def coordinate(self, device: int, axis: int) -> int:
         return self.devices.index(device) // self.stride(axis) % self.shape[axis]
 
     def lines(self, axis: int) -> list[tuple[int, ...]]:
-        """The groups of devices that differ only in their coordinate along an axis."""
+        """Returns the groups of devices that differ only in their coordinate along an axis."""
         moved = np.moveaxis(np.reshape(self.devices, self.shape), axis, -1)
         return list(map(tuple, moved.reshape(-1, self.shape[axis]).tolist()))
 

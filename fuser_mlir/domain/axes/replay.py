@@ -1,4 +1,4 @@
-"""Replaying one tensor's transforms on another."""
+"""Replays one tensor's transforms on another."""
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
@@ -32,19 +32,19 @@ def self_replay(
 
 
 def replay_domains(source: TensorDomain, target: TensorDomain) -> TensorDomain:
-    """The target with the source's loop and allocation domains, contiguity and parallel types."""
+    """Gives the target the source's loop and allocation domains, contiguity and parallel types."""
     return replay_layout(source, replay_loop(source, target))
 
 
 def replay_loop(source: TensorDomain, target: TensorDomain) -> TensorDomain:
-    """The target with the source's loop domain and mesh. Its layout stays."""
+    """Gives the target the source's loop domain and mesh. Its layout stays."""
     target = replace(target, mesh=source.mesh or target.mesh)
     replayed, extra = _replay_paired(source, target, source.loop)
     return _with_parallel_types(source, target.with_loop([*extra, *replayed.values()]), replayed)
 
 
 def replay_layout(source: TensorDomain, target: TensorDomain) -> TensorDomain:
-    """The target with the source's allocation domain, if it has one, and its contiguity."""
+    """Gives the target the source's allocation domain, if it has one, and its contiguity."""
     replayed, extra = _replay_paired(source, target, source.memory_order)
     flags = dict(zip(source.memory_order, source.contiguity, strict=True))
     new_flags = {new: flags[old] is not False for old, new in replayed.items()}
@@ -60,7 +60,7 @@ def replay_layout(source: TensorDomain, target: TensorDomain) -> TensorDomain:
 def adopt_loop(
     target: TensorDomain, matched: Sequence[IterDomain], preferred: Sequence[IterDomain] = ()
 ) -> TensorDomain:
-    """The target with a loop domain that starts with `matched`.
+    """Gives the target a loop domain that starts with `matched`.
 
     The rest follows: the `preferred` axes that fit, the old loop axes that survive, any leftovers.
     """

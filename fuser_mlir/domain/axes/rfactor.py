@@ -1,4 +1,4 @@
-"""Splitting a reduction in two."""
+"""Splits a reduction in two, as nvFuser's rfactor does."""
 
 from collections.abc import Collection, Sequence
 from dataclasses import replace
@@ -18,7 +18,7 @@ from fuser_mlir.errors import ScheduleError
 
 
 def rfactor(domain: TensorDomain, axes: Collection[int]) -> tuple[TensorDomain, TensorDomain]:
-    """The domains of a producer that reduces the chosen loop axes, and of the rest."""
+    """Returns the domains of a producer that reduces the chosen loop axes, and of the rest."""
     chosen = {domain.loop[domain.position(axis)] for axis in axes}
     _check_choice(domain, chosen)
     steps = history(axis for axis in domain.loop if axis in chosen)
@@ -58,7 +58,7 @@ def _check_choice(domain: TensorDomain, chosen: set[IterDomain]) -> None:
 def _apply_in_place(
     axes: Sequence[IterDomain], steps: Sequence[IterDomain]
 ) -> tuple[IterDomain, ...]:
-    """`axes` after those of `steps` that they have not taken. A merge takes its outer's slot."""
+    """Applies the steps that `axes` have not yet taken. A merge takes its outer input's slot."""
     result = list(axes)
     taken = set(history(axes))
     for step in steps:
@@ -70,8 +70,8 @@ def _apply_in_place(
                 f"{bases([step])} differently from the loop domain"
             )
         outputs = step.parts if isinstance(step, Split) else (step,)
-        at = result.index(step.inputs[0])
-        result[at : at + 1] = outputs
+        slot = result.index(step.inputs[0])
+        result[slot : slot + 1] = outputs
         result = [axis for axis in result if axis not in step.inputs]
         taken.update(outputs)
     return tuple(result)

@@ -1,4 +1,4 @@
-"""Root domains: how a result's logical axes derive from the axes of an operand."""
+"""A root domain says how a result's logical axes derive from the axes of an operand."""
 
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -61,7 +61,7 @@ def invert(
 
 @by_identity
 def reshape_root(old: tuple[Expr, ...], new: tuple[Expr, ...]) -> RootDomain:
-    """The plan of a reshape: each smallest run of axes with a common size is merged, then split.
+    """Plans a reshape: each smallest run of axes with a common size is merged, then split.
 
     Axes of size 1 take no part.
     """
@@ -70,18 +70,18 @@ def reshape_root(old: tuple[Expr, ...], new: tuple[Expr, ...]) -> RootDomain:
     targets = [position for position, size in enumerate(new) if size != 1]
     logical: list[IterDomain | None] = [None] * len(new)
     while sources and targets:
-        taken, made = _common_run([axis.extent for axis in sources], [new[p] for p in targets])
+        taken, produced = _common_run([axis.extent for axis in sources], [new[p] for p in targets])
         rest = merge_all(sources[:taken])
-        for count in range(made - 1, 0, -1):
+        for count in range(produced - 1, 0, -1):
             outer = product(new[position] for position in targets[:count])
             rest, logical[targets[count]] = split(rest, new[targets[count]], False, outer)
         logical[targets[0]] = rest
-        sources, targets = sources[taken:], targets[made:]
+        sources, targets = sources[taken:], targets[produced:]
     return RootDomain(axes, tuple(logical))
 
 
 def _common_run(old: Sequence[Expr], new: Sequence[Expr]) -> tuple[int, int]:
-    """The lengths of the shortest prefixes that visibly have equal products, or equal rests."""
+    """Returns the lengths of the shortest prefixes whose products, or rests, are visibly equal."""
     prefixes = {product(new[:count]): count for count in range(len(new) - 1, 0, -1)}
     size = ONE
     for count, extent in enumerate(old[:-1], 1):

@@ -1,4 +1,4 @@
-"""A tensor's domains and the rest of its schedule, with the transforms that edit them."""
+"""Holds a tensor's domains and the rest of its schedule, with the transforms that edit them."""
 
 from __future__ import annotations
 
@@ -60,7 +60,7 @@ Contiguity = tuple[bool | None, ...]
 
 
 def dense(axes: Sequence[IterDomain], flag: bool = True) -> Contiguity:
-    """One flag for all axes that take storage, and `None` for the others."""
+    """Gives `flag` to each axis that takes storage, and `None` to the others."""
     return tuple(None if axis.is_broadcast or axis.is_reduction else flag for axis in axes)
 
 
@@ -73,15 +73,15 @@ class TensorDomain:
     contiguity: Contiguity
     allocation: tuple[IterDomain, ...] | None = None
     root: RootDomain | None = None
-    """Set by rfactor. The root domain of any other result follows from its op."""
+    """Only rfactor sets this. The root domain of any other result follows from its op."""
     parallel: Mapping[IterDomain, ParallelType] = field(default_factory=dict)
     memory: MemoryType | None = None
     inline: int = 0
-    """How many leading loops the tensor shares with its consumers."""
+    """The tensor shares this many leading loops with its consumers."""
     buffers: int = 1
-    """The depth of circular buffering."""
+    """This is the depth of circular buffering."""
     mesh: Mesh | None = None
-    """The devices that hold the tensor. It is replicated along mesh axes that no DID axis uses."""
+    """These devices hold the tensor. It is replicated along mesh axes that no DID axis uses."""
 
     @staticmethod
     def of(logical: tuple[Base, ...]) -> TensorDomain:
@@ -89,7 +89,7 @@ class TensorDomain:
 
     @property
     def visible(self) -> tuple[Base, ...]:
-        """The logical axes that consumers see."""
+        """Consumers see these logical axes, which exclude the reductions."""
         return tuple(axis for axis in self.logical if not axis.is_reduction)
 
     @property
@@ -98,7 +98,7 @@ class TensorDomain:
 
     @property
     def is_scheduled(self) -> bool:
-        """Whether the tensor has loops and a buffer of its own, rather than being recomputed."""
+        """A scheduled tensor has loops and a buffer of its own. Any other is recomputed."""
         placed = self.parallel or self.memory or self.inline or self.buffers > 1
         return bool(placed or self.loop != self.logical)
 
@@ -110,13 +110,13 @@ class TensorDomain:
         return self.parallel.get(axis, ParallelType.SERIAL)
 
     def position(self, axis: int) -> int:
-        """A position in the loop domain, where negative numbers count from the end."""
+        """Checks a position in the loop domain. Negative numbers count from the end."""
         if not -len(self.loop) <= axis < len(self.loop):
             raise ScheduleError(f"axis {axis} is outside the loop domain {self.show(self.loop)}")
         return axis % len(self.loop)
 
     def show(self, axes: Sequence[IterDomain]) -> str:
-        """Axes as messages show them: `[BIDx:i4, r8]`."""
+        """Formats axes as messages show them: `[BIDx:i4, r8]`."""
         prefixes = (f"{self.parallel[a].value}:" if a in self.parallel else "" for a in axes)
         return "[" + ", ".join(f"{p}{a}" for p, a in zip(prefixes, axes, strict=True)) + "]"
 
@@ -132,7 +132,7 @@ class TensorDomain:
         return replace(self, allocation=tuple(allocation), contiguity=flags)
 
     def map_axes(self, rebuild: Callable[[IterDomain], IterDomain | None]) -> TensorDomain:
-        """The same schedule on other axes. Those that `rebuild` maps to `None` vanish."""
+        """Moves the schedule to other axes. Those that `rebuild` maps to `None` vanish."""
 
         def mapped(axes: Sequence[IterDomain]) -> tuple[IterDomain, ...]:
             return tuple(new for axis in axes if (new := rebuild(axis)) is not None)
@@ -152,10 +152,12 @@ class TensorDomain:
         )
 
     def split(self, axis: int, factor: IntLike, by_outer: bool = False) -> TensorDomain:
-        at = self._transformable(axis, "split")
+        position = self._transformable(axis, "split")
         if (constant := expr(factor).constant) is not None and constant < 1:
-            raise ScheduleError(f"cannot split axis {at} by {factor}: factors must be positive")
-        return self._replaced(at, *split(self.loop[at], factor, by_outer))
+            raise ScheduleError(
+                f"cannot split axis {position} by {factor}: factors must be positive"
+            )
+        return self._replaced(position, *split(self.loop[position], factor, by_outer))
 
     def merge(self, outer: int, inner: int) -> TensorDomain:
         first, second = self._transformable(outer, "merge"), self._transformable(inner, "merge")
@@ -184,16 +186,16 @@ class TensorDomain:
         return self.with_loop([self.loop[old] for old in order])
 
     def resize(self, axis: int, left: IntLike, right: IntLike) -> TensorDomain:
-        at = self._transformable(axis, "resize")
-        return self._replaced(at, resize(self.loop[at], left, right))
+        position = self._transformable(axis, "resize")
+        return self._replaced(position, resize(self.loop[position], left, right))
 
     def swizzle(self, row: int, column: int) -> TensorDomain:
-        at, by = self._column_and_row(column, row, "swizzle")
-        return self._replaced(at, Swizzle(self.loop[at], by))
+        position, row_axis = self._column_and_row(column, row, "swizzle")
+        return self._replaced(position, Swizzle(self.loop[position], row_axis))
 
     def skew(self, row: int, column: int, stride: IntLike, width: int) -> TensorDomain:
-        at, by = self._column_and_row(column, row, "skew")
-        return self._replaced(at, Skew(self.loop[at], by, expr(stride), width))
+        position, row_axis = self._column_and_row(column, row, "skew")
+        return self._replaced(position, Skew(self.loop[position], row_axis, expr(stride), width))
 
     def parallelize(self, axis: int, kind: ParallelType) -> TensorDomain:
         target = self.loop[self.position(axis)]
@@ -202,35 +204,38 @@ class TensorDomain:
             parallel[target] = kind
         return replace(self, parallel=parallel)
 
-    def _replaced(self, at: int, *axes: IterDomain) -> TensorDomain:
-        return self.with_loop((*self.loop[:at], *axes, *self.loop[at + 1 :]))
+    def _replaced(self, position: int, *axes: IterDomain) -> TensorDomain:
+        return self.with_loop((*self.loop[:position], *axes, *self.loop[position + 1 :]))
 
     def _column_and_row(self, column: int, row: int, verb: str) -> tuple[int, IterDomain]:
-        at, by = self._transformable(column, verb), self.position(row)
-        if at == by:
-            raise ScheduleError(f"cannot {verb} axis {at} by itself")
-        if self.loop[by].is_reduction and not self.loop[at].is_reduction:
-            raise ScheduleError(f"cannot {verb} axis {at} by axis {by}, which alone is reduced")
-        return at, self.loop[by]
+        position, row_position = self._transformable(column, verb), self.position(row)
+        if position == row_position:
+            raise ScheduleError(f"cannot {verb} axis {position} by itself")
+        if self.loop[row_position].is_reduction and not self.loop[position].is_reduction:
+            raise ScheduleError(
+                f"cannot {verb} axis {position} by axis {row_position}, which alone is reduced"
+            )
+        return position, self.loop[row_position]
 
     def _transformable(self, axis: int, verb: str) -> int:
-        at = self.position(axis)
-        self._outside_inlined(at, verb)
-        if self.loop[at] in self.parallel:
+        position = self.position(axis)
+        self._outside_inlined(position, verb)
+        if self.loop[position] in self.parallel:
             raise ScheduleError(
-                f"cannot {verb} axis {at} of {self.show(self.loop)}: it is already parallelized"
+                f"cannot {verb} axis {position} of {self.show(self.loop)}: "
+                "it is already parallelized"
             )
-        return at
+        return position
 
-    def _outside_inlined(self, at: int, verb: str) -> None:
-        if at < self.inline:
+    def _outside_inlined(self, position: int, verb: str) -> None:
+        if position < self.inline:
             raise ScheduleError(
-                f"cannot {verb} axis {at}: it lies within the inline position {self.inline}"
+                f"cannot {verb} axis {position}: it lies within the inline position {self.inline}"
             )
 
 
 def uncovered(axes: Sequence[IterDomain], logical: Sequence[Base]) -> list[IterDomain]:
-    """The axes that must join `axes` for them to cover `logical`."""
+    """Returns the axes that must join `axes` for them to cover `logical`."""
     ancestry = history(axes)
     halves = [part for axis in ancestry if isinstance(axis, Split) for part in axis.parts]
     covered = set(ancestry)

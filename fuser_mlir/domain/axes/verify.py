@@ -1,4 +1,4 @@
-"""The rules that one tensor's domains obey, whatever the ops around it."""
+"""Checks the rules that one tensor's domains obey, whatever the ops around it."""
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
@@ -70,7 +70,7 @@ def verify_cover(
 
 
 def size_rules(domain: TensorDomain) -> Iterator[tuple[Condition, str]]:
-    """What the transforms ask of sizes that may be unknown until run time, with the problem."""
+    """Yields each condition that the transforms put on run-time sizes, with its error message."""
     loop_and_layout = history((*domain.loop, *domain.memory_order))
     rfactored = history(a for a in domain.root.logical if a is not None) if domain.root else ()
     for axis in (*loop_and_layout, *(a for a in rfactored if isinstance(a, Split))):
@@ -111,9 +111,11 @@ def _verify_root(domain: TensorDomain) -> None:
     if len(derived) != len(domain.logical):
         raise ScheduleError("the root domain must derive every logical axis")
     verify_cover(domain, derived, domain.root.axes, "logical")
-    for made, axis in zip(derived, domain.logical, strict=True):
-        if (made.extent - axis.size).constant:
-            raise ScheduleError(f"axis {axis} derives from the root with the extent {made.extent}")
+    for source, axis in zip(derived, domain.logical, strict=True):
+        if (source.extent - axis.size).constant:
+            raise ScheduleError(
+                f"axis {axis} derives from the root with the extent {source.extent}"
+            )
 
 
 def _verify_contiguity(domain: TensorDomain) -> None:

@@ -1,1 +1,1 @@
-"""How tensors are spread over devices, and the collectives that move them."""
+"""Describes how tensors are spread over devices, and the collectives that move them."""

@@ -1,4 +1,4 @@
-"""The collective that turns one sharding into another, and the devices that take part in it."""
+"""Finds the collective that turns one sharding into another, and the devices that take part."""
 
 from __future__ import annotations
 
@@ -29,7 +29,7 @@ ACROSS_MESHES = (*WITHOUT_AXIS, Collective.GATHER, Collective.REDUCE)
 
 
 class Team(NamedTuple):
-    """The devices of one call, each side in the order of its blocks."""
+    """A team is the devices of one call, with each side in the order of its blocks."""
 
     senders: tuple[int, ...]
     receivers: tuple[int, ...]
@@ -47,7 +47,7 @@ class Communication(NamedTuple):
     combiner: str | None = None
 
     def teams(self) -> list[Team]:
-        """The calls that make it up. Of replicas, the first one sends."""
+        """Returns the calls that make up the communication. Of replicas, the first one sends."""
         source, destination = self.source, self.destination
         if self.along is None:
             each_sends = self.kind is Collective.SEND_RECV
@@ -64,7 +64,7 @@ class Communication(NamedTuple):
 
 
 def copy_between(source: Sharding, destination: Sharding) -> Communication | None:
-    """What a copy amounts to: `None` if it is local."""
+    """Returns the communication that a copy needs, or `None` if it is local."""
     if source == destination:
         return None
     meshes = source.mesh, destination.mesh
@@ -90,7 +90,7 @@ def copy_between(source: Sharding, destination: Sharding) -> Communication | Non
 def reduction_between(
     source: Sharding, destination: Sharding, along: ParallelType, combiner: str
 ) -> Communication | None:
-    """What a reduction across devices amounts to: `None` if no one collective does it.
+    """Returns the collective for a reduction across devices, or `None` if no single one does it.
 
     Both shardings are over the axes that it keeps.
     """

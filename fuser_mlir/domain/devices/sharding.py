@@ -1,4 +1,4 @@
-"""Which part of a tensor each device holds, as its mesh and its DID axes say.
+"""Works out which part of a tensor each device holds, from its mesh and its DID axes.
 
 An axis is sharded by an outer split whose outer part has a device parallel type, or by having that
 type itself. Logical extents stay global, and device k holds block k.
@@ -30,7 +30,7 @@ def mesh_axis(kind: ParallelType) -> int:
 
 
 class Sharding(NamedTuple):
-    """For each axis of a tensor, the DID type that it is spread over, if any."""
+    """A sharding gives each axis of a tensor the DID type that it is spread over, if any."""
 
     mesh: Mesh
     axes: tuple[ParallelType | None, ...]
@@ -46,26 +46,28 @@ class Sharding(NamedTuple):
         return Sharding(self.mesh, tuple(self.axes[position] for position in positions))
 
     def stored(self, axes: Sequence[Base]) -> Sharding:
-        """Less the broadcasts among its axes: any part of one is as good as the whole."""
+        """Drops the sharding of broadcast axes, since any part of one is as good as the whole."""
         pairs = zip(axes, self.axes, strict=True)
         return Sharding(self.mesh, tuple(None if a.is_broadcast else kind for a, kind in pairs))
 
     def contains(self, other: Sharding) -> bool:
-        """Whether each device holds all that it would hold under the other sharding."""
+        """Returns whether each device holds all that it would hold under the other sharding."""
         pairs = zip(self.axes, other.axes, strict=True)
-        return self.mesh == other.mesh and all(own in (None, its) for own, its in pairs)
+        return self.mesh == other.mesh and all(held in (None, wanted) for held, wanted in pairs)
 
     def local_axes(self, axes: Sequence[Base]) -> tuple[Base, ...]:
-        """The axes of one device's part."""
-        return tuple(_part_of(axis, self.parts(at)).at(at) for at, axis in enumerate(axes))
+        """Returns the axes of one device's part."""
+        return tuple(
+            _part_of(axis, self.parts(position)).at(position) for position, axis in enumerate(axes)
+        )
 
     def block(self, shape: Sequence[int], device: int) -> tuple[slice, ...]:
-        """Where a device's part lies in a whole tensor of this shape."""
+        """Returns where a device's part lies in a whole tensor of this shape."""
         slices: list[slice] = []
-        for at, (size, kind) in enumerate(zip(shape, self.axes, strict=True)):
-            local, rest = divmod(size, self.parts(at))
+        for position, (size, kind) in enumerate(zip(shape, self.axes, strict=True)):
+            local, rest = divmod(size, self.parts(position))
             if rest:
-                raise ScheduleError(self.unevenness(at, size))
+                raise ScheduleError(self.unevenness(position, size))
             first = self.mesh.coordinate(device, mesh_axis(kind)) * local if kind else 0
             slices.append(slice(first, first + local))
         return tuple(slices)
@@ -84,7 +86,10 @@ def device_axes(domain: TensorDomain) -> dict[IterDomain, ParallelType]:
 
 
 def sharding_of(domain: TensorDomain) -> Sharding | None:
-    """Over all logical axes. It is `None` without a mesh, and an error if DID axes are misused."""
+    """Returns the sharding of the logical axes, or `None` without a mesh.
+
+    Misused DID axes raise.
+    """
     kinds: list[ParallelType | None] = [None] * len(domain.logical)
     for axis, kind in device_axes(domain).items():
         if problem := _misuse(domain, axis, kind):
@@ -94,7 +99,7 @@ def sharding_of(domain: TensorDomain) -> Sharding | None:
 
 
 def with_sharding(domain: TensorDomain, sharding: Sharding) -> TensorDomain:
-    """The domain with these DID splits in place of its own, beneath its other loop transforms."""
+    """Replaces the domain's DID splits by these, which go beneath its other loop transforms."""
     if sharding_of(domain) == sharding:
         return domain
     domain = replace(without_sharding(domain), mesh=sharding.mesh)
@@ -105,7 +110,7 @@ def with_sharding(domain: TensorDomain, sharding: Sharding) -> TensorDomain:
 
 
 def without_sharding(domain: TensorDomain, logical: Sequence[Base] = ()) -> TensorDomain:
-    """The layout and the schedule that the DID splits leave, on the same or on other axes."""
+    """Removes the DID splits from a domain, and moves it to the axes `logical`, if given."""
     devices = device_axes(domain)
     if not devices and not logical:
         return replace(domain, mesh=None) if domain.mesh else domain
@@ -125,13 +130,13 @@ def without_sharding(domain: TensorDomain, logical: Sequence[Base] = ()) -> Tens
 
 
 def local_domain(domain: TensorDomain) -> TensorDomain:
-    """The domain of one device's part. It has no device axis and no mesh."""
+    """Returns the domain of one device's part. It has no device axis and no mesh."""
     sharding = sharding_of(domain)
     return without_sharding(domain, sharding.local_axes(domain.logical)) if sharding else domain
 
 
 def finalized(domain: TensorDomain) -> TensorDomain:
-    """With each DID split applied to the allocation domain too, and DID loops in front."""
+    """Applies each DID split to the allocation domain too, and moves the DID loops to the front."""
     devices = device_axes(domain)
     for outer in devices:
         if isinstance(outer, Split) and outer not in domain.memory_order:
@@ -177,23 +182,23 @@ def _shard_loop(domain: TensorDomain, axis: Base, kind: ParallelType, parts: int
     return replace(
         domain,
         loop=tuple(loop),
-        parallel={outer: kind} | {each: own for each, own in parallel.items() if own},
+        parallel={outer: kind} | {part: bound for part, bound in parallel.items() if bound},
         inline=domain.inline and domain.inline + 1,
     )
 
 
 def _shard_allocation(domain: TensorDomain, outer: Split) -> TensorDomain:
     allocation = _beneath(domain.memory_order, outer.source, outer.parts[1])
-    flags, at = list(domain.contiguity), _first_from(domain.memory_order, outer.source)
-    allocation.insert(at, outer)
-    flags.insert(at, dense([outer])[0])
+    flags, position = list(domain.contiguity), _first_from(domain.memory_order, outer.source)
+    allocation.insert(position, outer)
+    flags.insert(position, dense([outer])[0])
     return domain.with_allocation(allocation, tuple(flags))
 
 
 def _beneath(axes: Sequence[IterDomain], old: IterDomain, new: IterDomain) -> list[IterDomain]:
-    """The same transforms, with `new` where they start from `old`."""
+    """Rebuilds the axes on `new`, wherever their transforms start from `old`."""
     return [axis for axis in map(substitution({old: new}), axes) if axis is not None]
 
 
 def _first_from(axes: Sequence[IterDomain], source: IterDomain) -> int:
-    return next((at for at, axis in enumerate(axes) if source in history([axis])), 0)
+    return next((position for position, axis in enumerate(axes) if source in history([axis])), 0)

@@ -1,1 +1,1 @@
-"""Symbolic integers, conditions on them, and what can be proved about both."""
+"""Defines symbolic integers, conditions on them, and what can be proved about both."""

@@ -1,4 +1,4 @@
-"""Comparisons of symbolic integers: bounds checks in kernels, and guards on run-time sizes."""
+"""Conditions compare symbolic integers, in kernels' bounds checks and in guards on sizes."""
 
 from __future__ import annotations
 
@@ -9,14 +9,14 @@ from fuser_mlir.domain.symbolic.expr import Expr, IntLike, expr
 
 
 class Condition(NamedTuple):
-    """`value >= 0`, `value == 0` or `value != 0`."""
+    """A condition is `value >= 0`, `value == 0` or `value != 0`."""
 
     value: Expr
     relation: Literal[">=", "==", "!="] = ">="
 
     @property
     def constant(self) -> bool | None:
-        """The outcome, if it depends on no symbol."""
+        """This is the outcome, or `None` if it depends on a symbol."""
         return None if self.value.terms else self.evaluate({})
 
     def evaluate(self, values: Mapping[str, int]) -> bool:
@@ -32,7 +32,7 @@ class Condition(NamedTuple):
         return Condition(self.value, "!=" if self.relation == "==" else "==")
 
     def sides(self) -> tuple[Expr, str, Expr]:
-        """The comparison as people write it, with no negative term on either side."""
+        """Returns the comparison as people write it, with no negative term on either side."""
         added = Expr({m: c for m, c in self.value.terms if c > 0})
         if self.relation == ">=" and added.terms != self.value.terms:
             bound = added + max(self.value.offset + 1, 0)

@@ -1,4 +1,4 @@
-"""Symbolic integers for extents and indices.
+"""Extents and indices are symbolic integers.
 
 An `Expr` is a polynomial over atoms, kept in one canonical form, so equal text means equal value.
 Division rounds down and divisors are positive. Building an expression applies only the identities
@@ -17,7 +17,7 @@ from fuser_mlir.errors import FuserError
 
 
 class Atom:
-    """A symbol, or an operation that is not a sum or a product."""
+    """An atom is a symbol, or an operation that is not a sum or a product."""
 
     __slots__ = ("depth", "op", "operands", "symbols", "text")
 
@@ -52,7 +52,7 @@ Monomial = tuple[Atom, ...]
 
 
 class Expr:
-    """`offset` plus a sum of `terms`, each a product of atoms with a non-zero coefficient."""
+    """An expression is `offset` plus `terms`, each a product of atoms with a non-zero factor."""
 
     __slots__ = ("_hash", "atom", "offset", "symbols", "terms", "text")
 
@@ -67,22 +67,22 @@ class Expr:
         if len(self.text) > MAX_EXPRESSION_CHARACTERS:
             raise _too_complex(f"{MAX_EXPRESSION_CHARACTERS} characters")
         self.atom = atoms[0] if len(atoms) == 1 and self.text == atoms[0].text else None
-        """The atom that this expression consists of, if it is nothing more."""
+        """This is the atom that the expression consists of, if it is nothing more."""
         self._hash = hash(self.text if atoms else offset)
 
     @property
     def constant(self) -> int | None:
-        """The value, if it depends on no symbol."""
+        """This is the value, or `None` if it depends on a symbol."""
         return None if self.terms else self.offset
 
     @property
     def name(self) -> str | None:
-        """The symbol's name, if this is a bare symbol."""
+        """This is the symbol's name, if the expression is a bare symbol."""
         return self.text if self.text in self.symbols else None
 
     @property
     def content(self) -> int:
-        """The largest integer that divides every coefficient and the offset."""
+        """This is the largest integer that divides every coefficient and the offset."""
         return gcd(self.offset, *(coefficient for _, coefficient in self.terms))
 
     def __hash__(self) -> int:
@@ -121,7 +121,7 @@ class Expr:
         return _divide(self, expr(other))[1]
 
     def map_atoms(self, replace: Callable[[Atom], Expr]) -> Expr:
-        """The same polynomial over `replace(atom)`."""
+        """Returns the same polynomial over `replace(atom)`."""
         if self.atom is not None:
             return replace(self.atom)
         terms: dict[Monomial, int] = {}
@@ -147,7 +147,7 @@ class Expr:
         return self.map_atoms(replace)
 
     def evaluate(self, values: Mapping[str, int]) -> int:
-        """The value for the given symbols. A missing symbol raises `KeyError`."""
+        """Returns the value for the given symbols. A missing symbol raises `KeyError`."""
         result = self.offset
         for monomial, term in self.terms:
             for atom in monomial:
@@ -218,7 +218,7 @@ def maximum(*values: IntLike) -> Expr:
 def _extremum(op: str, values: Iterable[IntLike]) -> Expr:
     """Keeps each candidate once, so that max(max(a, b), a) is max(a, b)."""
     best: dict[object, Expr] = {}
-    for candidate in (each for value in values for each in _candidates(op, expr(value))):
+    for candidate in (leaf for value in values for leaf in _candidates(op, expr(value))):
         rival = best.setdefault(candidate.terms, candidate)
         if _EVALUATE[op](candidate.offset, rival.offset) != rival.offset:
             best[candidate.terms] = candidate
@@ -236,7 +236,7 @@ def _nested(op: str, operands: list[Expr]) -> Expr:
 def _candidates(op: str, value: Expr) -> list[Expr]:
     if value.atom is None or value.atom.op != op:
         return [value]
-    return [each for operand in value.atom.operands for each in _candidates(op, operand)]
+    return [leaf for operand in value.atom.operands for leaf in _candidates(op, operand)]
 
 
 def xor(left: IntLike, right: IntLike) -> Expr:
@@ -281,7 +281,10 @@ def _multiply(left: Expr, right: IntLike) -> Expr:
 
 @_cached
 def _divide(dividend: Expr, divisor: Expr) -> tuple[Expr, Expr]:
-    """Quotient and remainder. Only an empty tensor divides by zero, and any index will do there."""
+    """Returns the quotient and the remainder.
+
+    Only an empty tensor divides by zero, and any index will do there.
+    """
     if divisor == 0:
         return ZERO, ZERO
     whole, rest = split_multiples(dividend, divisor)
@@ -298,7 +301,7 @@ def _divide(dividend: Expr, divisor: Expr) -> tuple[Expr, Expr]:
 
 @_cached
 def split_multiples(value: Expr, divisor: Expr) -> tuple[Expr, Expr]:
-    """`(q, r)` with `value = q * divisor + r`, where q takes the terms that visibly divide."""
+    """Returns `(q, r)` with `value = q * divisor + r`. q takes the terms that visibly divide."""
     factors, scale = divisor.terms[0] if divisor.terms else ((), divisor.offset)
     terms: dict[Monomial, int] = {}
     for monomial, coefficient in value.terms:

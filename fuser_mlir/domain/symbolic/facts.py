@@ -1,4 +1,4 @@
-"""Value ranges, and the simplifications that they justify."""
+"""Tracks value ranges, and the simplifications that they justify."""
 
 from __future__ import annotations
 
@@ -22,7 +22,10 @@ Range = tuple[float, float]
 
 
 class Facts:
-    """What is known about symbols. One that nothing is known about may be any integer."""
+    """Holds what is known about symbols.
+
+    A symbol that nothing is known about may be any integer.
+    """
 
     def __init__(self, known: Iterable[Condition] = ()) -> None:
         self._ranges: dict[Atom, Range] = {}
@@ -36,7 +39,7 @@ class Facts:
             self.assume(condition)
 
     def with_same_assumptions(self) -> Facts:
-        """A copy that knows of no index. It is quick to make, however much has been assumed."""
+        """Returns a copy that knows of no index. It is quick, however much has been assumed."""
         copy = Facts()
         copy._ranges, copy._multiples = self._ranges.copy(), self._multiples.copy()
         return copy
@@ -89,7 +92,7 @@ class Facts:
         return low, high
 
     def nonnegative(self, value: Expr) -> bool:
-        """Whether `value >= 0` can be proved."""
+        """Returns whether `value >= 0` can be proved."""
         if (result := self._nonnegative.get(value)) is None:
             result = self._nonnegative[value] = self._prove_nonnegative(value)
         return result
@@ -106,7 +109,7 @@ class Facts:
         return lowest != value and self.nonnegative(lowest)
 
     def decide(self, condition: Condition) -> bool | None:
-        """The outcome of a condition, if it is always the same."""
+        """Returns the outcome of a condition, if it is always the same."""
         value = self.simplify(condition.value)
         if condition.relation == ">=":
             if self.nonnegative(value):
@@ -117,7 +120,7 @@ class Facts:
         return None
 
     def undecided(self, conditions: Iterable[Condition]) -> tuple[Condition, ...]:
-        """The conditions, simplified, without repeats and without those that always hold."""
+        """Simplifies the conditions, and drops repeats and those that always hold."""
         simplified = (Condition(self.simplify(c.value), c.relation) for c in conditions)
         return tuple(c for c in dict.fromkeys(simplified) if self.decide(c) is not True)
 

@@ -1,4 +1,4 @@
-"""The compiler's view of run-time sizes.
+"""This is the compiler's view of run-time sizes.
 
 A fusion is compiled for one example of its inputs. Passes never read the example's sizes: they ask
 questions, and each answer is recorded as a guard. The compiled program serves every input that
@@ -35,11 +35,11 @@ class Sizes:
         self.definitions = dict(definitions or {})
         self._names = {value: name for name, value in reversed(self.definitions.items())}
         self.guards = dict.fromkeys(guards)
-        """Only ever added to."""
+        """Guards are only ever added."""
         self._facts, self._assumed = Facts(), 0
 
     def define(self, value: Expr) -> Expr:
-        """The symbol that stands for `value`: one expression gets one symbol."""
+        """Returns the symbol that stands for `value`: one expression gets one symbol."""
         if value in self._names:
             return symbol(self._names[value])
         name = f"size.{len(self.definitions)}"
@@ -49,12 +49,15 @@ class Sizes:
         return symbol(name)
 
     def add_to_example(self, name: str, value: Expr) -> None:
-        """For a symbol that the host computes as `value`, and that the example may lack."""
+        """Records an example value for a symbol that the host computes as `value`."""
         if self.knows(value):
             self.example[name] = self._value(value)
 
     def holds(self, condition: Condition, *, if_unknown: bool | None = None) -> bool:
-        """Whether the example meets the condition. `if_unknown` answers for absent sizes."""
+        """Returns whether the example meets the condition.
+
+        `if_unknown` answers for absent sizes.
+        """
         if (outcome := condition.constant) is not None:
             return outcome
         if if_unknown is not None and not self.knows(condition.value):
@@ -76,13 +79,13 @@ class Sizes:
             raise FuserError(f"{problem}: {left} {relation} {right} does not hold")
 
     def fix(self, value: Expr) -> int:
-        """The exact value. Every other value compiles anew, so ask only for what shapes code."""
+        """Returns the exact value. Any other value recompiles, so ask only for what shapes code."""
         result = self._value(value)
         self.holds(equal(value, result))
         return result
 
     def round_up(self, value: Expr, ladder: Sequence[int]) -> int:
-        """The lowest rung of a rising ladder that is at least `value`, else the top one."""
+        """Returns the lowest rung of a rising ladder that is at least `value`, else the top one."""
         actual = self._value(value)
         rung = next((i for i, limit in enumerate(ladder) if actual <= limit), len(ladder) - 1)
         for limit in ladder[max(rung - 1, 0) : min(rung + 1, len(ladder) - 1)]:
@@ -90,7 +93,7 @@ class Sizes:
         return ladder[rung]
 
     def divisor(self, value: Expr, limit: int, *, if_unknown: int = 1) -> int:
-        """The largest power of two up to `limit` that divides `value`."""
+        """Returns the largest power of two up to `limit` that divides `value`."""
         known = self.knows(value)
         result = gcd(self._value(value) if known else if_unknown, limit)
         self.holds(equal(value % result, 0), if_unknown=True)
@@ -109,7 +112,7 @@ class Sizes:
         return self._facts.with_same_assumptions()
 
     def _missing(self, value: Expr) -> set[str]:
-        """The sizes behind a value that the example lacks."""
+        """Returns the sizes behind a value that the example lacks."""
         definitions = self.definitions
         behind = (definitions[n].symbols if n in definitions else {n} for n in value.symbols)
         return {name for names in behind for name in names if name not in self.example}

@@ -1,1 +1,1 @@
-"""Element types, elementwise ops and combiners, as plain data."""
+"""Lists element types, elementwise ops and combiners, as plain data."""

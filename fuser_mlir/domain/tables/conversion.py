@@ -1,4 +1,4 @@
-"""What a cast means, on NumPy arrays."""
+"""Defines what a cast means, on NumPy arrays."""
 
 from typing import Any
 
@@ -41,7 +41,7 @@ def convert_number(value: Number, dtype: DType) -> Number:
 
 
 def round_to_odd(array: NDArray[Any]) -> NDArray[np.float32]:
-    """To f32, with the last bit set if inexact. Narrowing that again rounds just once."""
+    """Rounds to f32, and sets the last bit if that is inexact. Narrowing again then rounds once."""
     if array.dtype in (np.float32, np.bool_):
         return array.astype(np.float32)
     with np.errstate(all="ignore"):

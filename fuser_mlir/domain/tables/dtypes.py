@@ -1,4 +1,4 @@
-"""Element types."""
+"""Defines the element types."""
 
 from __future__ import annotations
 
@@ -10,7 +10,7 @@ import numpy as np
 
 
 class Category(IntEnum):
-    """Kinds of number, in the order in which they win a type promotion."""
+    """The kinds of number stand in the order in which they win a type promotion."""
 
     BOOL = 0
     INTEGER = 1
@@ -19,7 +19,7 @@ class Category(IntEnum):
 
 
 class DType(Enum):
-    """An element type: its spelling in the IR, its category and its NumPy counterpart."""
+    """An element type has a spelling in the IR, a category and a NumPy counterpart."""
 
     BOOL = "i1", Category.BOOL, np.bool_
     I32 = "i32", Category.INTEGER, np.int32
@@ -50,17 +50,17 @@ class DType(Enum):
 
     @property
     def real(self) -> DType:
-        """The type of a complex number's parts. Any other type is its own."""
+        """This is the type of a complex number's parts. Any other type is its own."""
         return {DType.C64: DType.F32, DType.C128: DType.F64}.get(self, self)
 
     @property
     def complex(self) -> DType:
-        """The narrowest complex type that is as precise."""
+        """This is the narrowest complex type that is as precise."""
         return DType.C128 if self.real is DType.F64 else DType.C64
 
     @property
     def lowest(self) -> int:
-        """Of an integer type."""
+        """This is the smallest value of an integer type."""
         return int(np.iinfo(self.numpy).min)
 
     @property

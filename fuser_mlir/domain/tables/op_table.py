@@ -1,4 +1,4 @@
-"""The elementwise ops and the reduction combiners, as plain data.
+"""Lists the elementwise ops and the reduction combiners, as plain data.
 
 Each row has a counterpart in `lowering/` that builds its code and one in the reference evaluator
 that states its meaning in NumPy.
@@ -12,7 +12,7 @@ from fuser_mlir.domain.tables.dtypes import Category, DType, Number
 
 
 class Promotion(Enum):
-    """How the builder finds the type that an op computes in."""
+    """This says how the builder finds the type that an op computes in."""
 
     ARITHMETIC = auto()  # the operands' common type; reduced floats become f32
     FLOAT = auto()  # the same, and integers become f32 too
@@ -20,7 +20,7 @@ class Promotion(Enum):
 
 
 class Result(Enum):
-    """An op's element type, given that of its operands."""
+    """This says how an op's element type follows from that of its operands."""
 
     SAME = auto()
     BOOL = auto()
@@ -29,7 +29,7 @@ class Result(Enum):
 
 
 class Trait(Flag):
-    """How an op on floats treats errors."""
+    """This says how an op on floats treats errors."""
 
     ROUNDS = 0
     EXACT = auto()  # it adds no error of its own
@@ -106,13 +106,13 @@ ELEMENTWISE = {
 
 
 class Combiner(NamedTuple):
-    """A reduction whose state is a tuple of `width` values of the element type."""
+    """A combiner defines a reduction whose state is `width` values of the element type."""
 
     name: str
     width: int
     categories: frozenset[Category]
     folds_by_chunk: bool = False
-    """Whether elements that can be walked twice fold more cheaply than one by one."""
+    """This says whether two passes over a chunk of elements are cheaper than one online pass."""
 
 
 COMBINERS = {
@@ -130,7 +130,7 @@ COMBINERS = {
 
 
 def identity(combiner: str, dtype: DType) -> tuple[Number, ...]:
-    """The state of a reduction over no elements."""
+    """Returns the state of a reduction over no elements."""
     if dtype.category >= Category.FLOAT:
         zero, one, lowest, highest = 0.0, 1.0, -math.inf, math.inf
     elif dtype is DType.BOOL:

@@ -1,4 +1,4 @@
-"""Philox4x32-10 (Salmon, Moraes, Dror and Shaw, 2011), a counter-based random number generator."""
+"""Implements the counter-based generator Philox4x32-10 (Salmon, Moraes, Dror and Shaw, 2011)."""
 
 from typing import Any
 
@@ -12,7 +12,7 @@ _LOW, _HALF = np.uint64(0xFFFFFFFF), np.uint64(32)
 
 
 def philox(seed: Any, offset: Any, block: Any, word: Any) -> NDArray[np.int32]:
-    """One of the four words for the key `seed` and the counter `(offset, block)`, all 64-bit."""
+    """Returns one of the four words for the 64-bit key `seed` and counter `(offset, block)`."""
     wide = (np.asarray(value).astype(np.uint64) for value in (seed, offset, block))
     k0, k1, c0, c1, c2, c3 = (half for value in wide for half in (value & _LOW, value >> _HALF))
     for _ in range(_ROUNDS):

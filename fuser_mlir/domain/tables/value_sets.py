@@ -1,4 +1,4 @@
-"""Which element types hold all the values of which others. It follows from their formats."""
+"""Derives from their formats which element types hold all the values of which others."""
 
 from functools import cache
 from typing import NamedTuple
@@ -10,19 +10,19 @@ from fuser_mlir.domain.tables.dtypes import Category, DType
 
 
 class Format(NamedTuple):
-    """The numbers `m * step * 2**k` between `lowest` and `highest`, where m has `digits` bits."""
+    """A format holds `m * step * 2**k` from `lowest` to `highest`, where m has `digits` bits."""
 
     lowest: float
     highest: float
     digits: int
     step: float
     specials: frozenset[str]
-    """Those of zero, negative zero, infinity and NaN that it has."""
+    """This lists which of zero, negative zero, infinity and NaN the format has."""
 
 
 @cache
 def holds_all(wide: DType, narrow: DType) -> bool:
-    """Whether `wide` represents every value of `narrow` exactly."""
+    """Returns whether `wide` represents every value of `narrow` exactly."""
     if narrow.is_complex and not wide.is_complex:
         return False
     outer, inner = _format(wide.real), _format(narrow.real)

@@ -1,4 +1,4 @@
-"""The CUDA for bulk copies and mbarriers: a statement for each op, and the PTX behind it."""
+"""Spells bulk copies and mbarriers in CUDA: a statement for each op, and the PTX behind it."""
 
 STATEMENTS = {
     "nv.mbarrier_init": "mbarrier_init({0}, {1}, {2});",

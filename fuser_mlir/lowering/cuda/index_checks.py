@@ -1,4 +1,4 @@
-"""The CUDA that checks indices from the user's data.
+"""This is the CUDA that checks indices which come from the user's data.
 
 A branch at each check would keep the loads behind it from being issued together. So a thread only
 notes its first bad index, goes on with index 0, and reports what it noted at the kernel's end.
@@ -7,9 +7,12 @@ notes its first bad index, goes on with index 0, and reports what it noted at th
 from fuser_mlir.errors import IndexSite
 
 RECORD = "index_error"
-"""The `IndexError` in a kernel's module. A host that sets `is_polled` reads it after the launch."""
+"""This names a kernel's `IndexError`.
+
+A host that sets its `is_polled` reads it after the launch.
+"""
 RECORD_FORMAT = "=iiqqi"
-"""Its fields from `is_polled` to `site`, for `struct`."""
+"""The `struct` module reads the fields from `is_polled` to `site` with this format."""
 
 DEFINITIONS = {
     "StrayIndex": """\

@@ -1,7 +1,7 @@
 """Prints `gpu.func`s as CUDA C++, with a line for each op.
 
 Every name is made up here but the kernel's, of which only letters, digits and `_` are kept, and
-strings are escaped. So no text of the user's can become code. The ops are those of `gpu_subset.py`.
+strings are escaped. So no text of the user's can become code. The ops are those of `subset.py`.
 """
 
 import math
@@ -38,7 +38,7 @@ from fuser_mlir.lowering.value_types import dtype_of, lanes_of, memory_of
 
 
 def print_cuda(module: ModuleOp) -> str:
-    """One translation unit with all the module's kernels."""
+    """Returns one translation unit with all the module's kernels."""
     text = "\n".join(_KernelPrinter(kernel, kernel.name).print() for kernel in gpu_kernels(module))
     return support_code(text) + text
 
@@ -83,14 +83,14 @@ class _KernelPrinter:
         qualifier = "" if self._kernel.reads(value) else " __restrict__"
         return f"{element}*{qualifier} {self._fresh(value, 'out')}"
 
-    def _type(self, own: Attribute) -> str:
-        if isinstance(own, IndexType):
+    def _type(self, value_type: Attribute) -> str:
+        if isinstance(value_type, IndexType):
             return "int" if self._kernel.index_bits == 32 else "long long"
-        if isinstance(own, VectorType):
-            dtype = DTYPE_BY_BUILTIN[own.element_type]
+        if isinstance(value_type, VectorType):
+            dtype = DTYPE_BY_BUILTIN[value_type.element_type]
             template = "Pairs" if dtype.itemsize == 2 else "Vector"
-            return f"{template}<{C_TYPES[dtype]}, {own.get_shape()[0]}>"
-        return C_TYPES[DTYPE_BY_BUILTIN[own]]
+            return f"{template}<{C_TYPES[dtype]}, {value_type.get_shape()[0]}>"
+        return C_TYPES[DTYPE_BY_BUILTIN[value_type]]
 
     def _fresh(self, value: SSAValue, prefix: str) -> str:
         number = self._counts[prefix] = self._counts.get(prefix, -1) + 1
@@ -187,9 +187,15 @@ class _KernelPrinter:
         result = op.results[0].type
         spelling = "index" if isinstance(result, IndexType) else str(DTYPE_BY_BUILTIN.get(result))
         template = SPECIAL_EXPRESSIONS.get((op.name, spelling)) or EXPRESSIONS[op.name]
-        own = self._type(result)
-        unsigned = "unsigned" if own == "int" else "(unsigned long long)" if "long" in own else own
-        return template.format(*names, T=f"({own})" if " " in own else own, U=unsigned)
+        c_type = self._type(result)
+        unsigned = (
+            "unsigned"
+            if c_type == "int"
+            else "(unsigned long long)"
+            if "long" in c_type
+            else c_type
+        )
+        return template.format(*names, T=f"({c_type})" if " " in c_type else c_type, U=unsigned)
 
     def _place(self, value: SSAValue, buffer: SSAValue, index: str, qualifier: str = "") -> str:
         name = self._names[buffer]

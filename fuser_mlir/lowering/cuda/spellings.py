@@ -1,4 +1,4 @@
-"""How CUDA C++ spells each type, op and constant."""
+"""These tables say how CUDA C++ spells each type, op and constant."""
 
 import math
 

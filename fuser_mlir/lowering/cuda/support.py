@@ -1,4 +1,4 @@
-"""The few definitions that generated CUDA needs. It includes no header: NVRTC reads them slowly.
+"""Holds the few definitions that generated CUDA needs, since NVRTC reads headers slowly.
 
 A kernel gets a definition if its text, or that of a definition that it gets, has the name.
 """
@@ -13,7 +13,7 @@ LONG_FUNCTIONS = (
 ).split()
 """In f64 these are called, not inlined: a copy for each unrolled use is slow to compile."""
 PERIODIC_FUNCTIONS = ("sin", "cos", "tan")
-"""In f32 the same goes for their long reduction of a huge angle, but not for the usual path."""
+"""In f32 these call out for the range reduction of a huge angle, and inline the usual path."""
 
 _PAIRS = """\
 // 16-bit values, two to a register.

@@ -1,4 +1,4 @@
-"""The index of a thread among some of the others."""
+"""Computes the index of a thread within a group of threads or blocks."""
 
 from collections.abc import Iterable
 from typing import NamedTuple

@@ -1,4 +1,4 @@
-"""Global scratch memory for a kernel."""
+"""Gives a kernel scratch space in global memory."""
 
 from xdsl.dialects.builtin import ArrayAttr, DictionaryAttr, ModuleOp
 from xdsl.ir import SSAValue
@@ -17,7 +17,7 @@ from fuser_mlir.lowering.value_types import buffer_type
 
 
 def add_workspace(kernel: Kernel, size: Expr, dtype: DType) -> SSAValue:
-    """A new last argument, which the host allocates for each launch."""
+    """Appends an argument to the kernel, which the host allocates for each launch."""
     function, module = kernel.function, kernel.function.parent_op()
     assert isinstance(module, ModuleOp)
     for launch in ops_within(main_function(module), host.LaunchOp):

@@ -1,4 +1,4 @@
-"""A finished kernel, as the CUDA printer, the simulator and the launcher see it."""
+"""Describes a finished kernel to the CUDA printer, the simulator and the launcher."""
 
 from functools import cached_property
 from typing import NamedTuple
@@ -54,14 +54,14 @@ class GpuKernel:
         self.cluster = geometry.get(ParallelType.CLUSTER, ONE).offset
         x, y, z = (geometry.get(kind, ONE) for kind in GRID_TYPES)
         self.grid = (x * self.cluster, y, z)
-        """In blocks."""
+        """The grid is counted in blocks, not in clusters."""
         resident = function.attributes.get(RESIDENT_BLOCKS)
         self.resident_blocks = resident.data if isinstance(resident, Int) else 0
         self.is_cooperative = bool(ops_within(function, nv.GridBarrierOp))
 
     @cached_property
     def index_checks(self) -> dict[IndexCheck, int]:
-        """The distinct checks, numbered. Copies of a loop's body share theirs."""
+        """Numbers the distinct index checks. Copies of a loop's body share their numbers."""
         checks = map(IndexCheck.of, ops_within(self.function, nv.CheckedIndexOp))
         return {check: number for number, check in enumerate(dict.fromkeys(checks))}
 
@@ -73,7 +73,7 @@ class GpuKernel:
 
 
 def gpu_kernels(module: ModuleOp) -> list[GpuKernel]:
-    """The module's kernels, once they and their launches are verified."""
+    """Returns the module's kernels, once they and their launches are verified."""
     kernels: dict[str, GpuKernel] = {}
     for holder in (op for op in module.ops if isinstance(op, gpu.ModuleOp)):
         for function in (op for op in holder.body.ops if isinstance(op, gpu.FuncOp)):
@@ -89,6 +89,6 @@ def gpu_kernels(module: ModuleOp) -> list[GpuKernel]:
 
 
 def is_lowered(module: ModuleOp) -> bool:
-    """Whether just a host program and gpu kernels are left."""
+    """Returns whether the module holds only a host program and gpu kernels."""
     main = main_function(module)
     return functions(module) == [main] and not ops_within(main, TensorOp)

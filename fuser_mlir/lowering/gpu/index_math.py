@@ -44,7 +44,7 @@ class IndexMath:
         self._known: list[dict[object, SSAValue]] = [{}]
         self._depth_of: dict[str, int] = {}
         self.computed: dict[Expr, None] = {}
-        """Everything that was asked for, to prove the index width with."""
+        """This records every index that was computed, so that the index width can be proved."""
 
     @contextmanager
     def scope(self, block: Block) -> Iterator[None]:

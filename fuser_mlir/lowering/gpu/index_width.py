@@ -24,7 +24,7 @@ def index_bits(indices: Iterable[Expr], kernel: Kernel) -> int:
 
 
 def magnitude(index: Expr, facts: Facts) -> Expr:
-    """A bound, in run-time sizes alone, on the absolute value of an index and its partial sums."""
+    """Bounds the absolute value of an index and of its partial sums, in run-time sizes alone."""
 
     def of(atom: Atom) -> Expr:
         if atom.op == "symbol":

@@ -1,4 +1,4 @@
-"""The subset of `gpu`-stage IR that the CUDA printer and the simulator implement.
+"""Lists the subset of `gpu`-stage IR that the CUDA printer and the simulator implement.
 
 A row lists an op with the types on which both give it MLIR's meaning. Unsigned ops are listed only
 where the C++ type is unsigned too, or where their spelling casts the operands.
@@ -10,19 +10,19 @@ from itertools import product
 from fuser_mlir.domain.tables.dtypes import DType
 
 SIZE_PARAMETERS = "nv.sizes"
-"""On a `gpu.func`: the symbols that its trailing `index` arguments stand for."""
+"""This attribute of a `gpu.func` names the symbols of its trailing `index` arguments."""
 INDEX_BITS = "nv.index_bits"
 SHARED_BYTES = "nv.shared_bytes"
 UNROLL = "nv.unroll"
 
 SIGNATURES: dict[str, list[str]] = defaultdict(list)
-"""By an op's name, followed by its predicate or function if it has one: the types that it takes."""
+"""This maps an op's name, followed by any predicate or function, to the types that it takes."""
 
 
 def _allow(op: str, variants: str, signature: str, **choices: str) -> None:
     """Adds `op` + each variant, with each choice of words for the fields of the signature."""
     combinations = product(*(words.split() for words in choices.values()))
-    rows = [signature.format(**dict(zip(choices, each, strict=True))) for each in combinations]
+    rows = [signature.format(**dict(zip(choices, choice, strict=True))) for choice in combinations]
     for variant in variants.split():
         SIGNATURES[op + variant] += rows
 

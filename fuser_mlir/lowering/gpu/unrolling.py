@@ -9,7 +9,10 @@ _MAX_UNROLLED = 512
 
 
 def loops_to_unroll(kernel: Kernel) -> set[loop.ForOp]:
-    """Those marked Unroll, and those that index registers, which have no run-time addresses."""
+    """Returns the loops marked Unroll, and those that index registers.
+
+    Registers have no run-time addresses, so their indices must become constants.
+    """
     chosen = {op for op in kernel.ops(loop.ForOp) if op.parallel_type is ParallelType.UNROLL}
     for access in (*kernel.ops(loop.LoadOp), *kernel.ops(loop.StoreOp)):
         if (

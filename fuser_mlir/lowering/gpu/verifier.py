@@ -1,6 +1,6 @@
 """Refuses the kernels that the CUDA printer or the simulator would give another meaning than MLIR.
 
-People edit lowered IR, and xDSL accepts far more than `gpu_subset.py` lists. Both the printer and
+People edit lowered IR, and xDSL accepts far more than `subset.py` lists. Both the printer and
 the simulator get their kernels through this check, so neither has to doubt what it reads.
 """
 
@@ -83,7 +83,11 @@ def verify_launch(launch: host.LaunchOp, function: gpu.FuncOp) -> None:
         else f"global<{type_of(value).dtype}>"
         for value in launch.arguments
     ]
-    taken = [_spelling(own) for own in function.body.block.arg_types if own != IndexType()]
+    taken = [
+        _spelling(argument_type)
+        for argument_type in function.body.block.arg_types
+        if argument_type != IndexType()
+    ]
     tensors = [value for value in launch.arguments if not isinstance(value.type, ScalarType)]
     with blame(launch):
         if given != taken:
@@ -130,10 +134,18 @@ def _verify_arguments(function: gpu.FuncOp) -> None:
     assert isinstance(sizes, Words)
     if function.kernel is None or types != function.function_type.inputs.data:
         raise FuserError("gpu.func: only a kernel without memory attributions is supported")
-    for own in types:
-        if isinstance(own, VectorType) or _spelling(own).startswith(("shared", "local")):
-            raise FuserError(f"gpu.func: an argument is a scalar or a global buffer, not {own}")
-    indices = [position for position, own in enumerate(types) if isinstance(own, IndexType)]
+    for argument_type in types:
+        if isinstance(argument_type, VectorType) or _spelling(argument_type).startswith(
+            ("shared", "local")
+        ):
+            raise FuserError(
+                f"gpu.func: an argument is a scalar or a global buffer, not {argument_type}"
+            )
+    indices = [
+        position
+        for position, argument_type in enumerate(types)
+        if isinstance(argument_type, IndexType)
+    ]
     if indices != list(range(len(types) - len(sizes.data), len(types))):
         raise FuserError(
             f"gpu.func: the index arguments come last, one for each name in {SIZE_PARAMETERS}"
@@ -177,23 +189,30 @@ def _name_with_variant(op: Operation) -> str:
     return op.name
 
 
-def _spelling(own: Attribute) -> str:
-    """A type as the rows of the subset name it, such as `f32`, `vector<f32>` or `shared<f32>`."""
-    if isinstance(own, IndexType):
+def _spelling(value_type: Attribute) -> str:
+    """Spells a type as the subset's rows do, such as `f32`, `vector<f32>` or `shared<f32>`."""
+    if isinstance(value_type, IndexType):
         return "index"
-    is_shaped = isinstance(own, VectorType | MemRefType)
-    if (dtype := DTYPE_BY_BUILTIN.get(own.element_type if is_shaped else own)) is None:
-        raise FuserError(f"the type {own} is not supported in a kernel")
-    if isinstance(own, VectorType):
-        if own.get_shape() not in ((2,), (4,), (8,), (16,)) or own.get_num_scalable_dims():
-            raise FuserError(f"a vector has 2, 4, 8 or 16 elements, unlike {own}")
+    is_shaped = isinstance(value_type, VectorType | MemRefType)
+    if (
+        dtype := DTYPE_BY_BUILTIN.get(value_type.element_type if is_shaped else value_type)
+    ) is None:
+        raise FuserError(f"the type {value_type} is not supported in a kernel")
+    if isinstance(value_type, VectorType):
+        if (
+            value_type.get_shape() not in ((2,), (4,), (8,), (16,))
+            or value_type.get_num_scalable_dims()
+        ):
+            raise FuserError(f"a vector has 2, 4, 8 or 16 elements, unlike {value_type}")
         return f"vector<{dtype}>"
-    if isinstance(own, MemRefType):
-        space = own.memory_space
-        if own.get_num_dims() != 1 or not isinstance(own.layout, NoneAttr):
-            raise FuserError(f"a buffer has one axis and no layout, unlike {own}")
+    if isinstance(value_type, MemRefType):
+        space = value_type.memory_space
+        if value_type.get_num_dims() != 1 or not isinstance(value_type.layout, NoneAttr):
+            raise FuserError(f"a buffer has one axis and no layout, unlike {value_type}")
         if space not in (NoneAttr(), StringAttr("shared"), StringAttr("local")):
-            raise FuserError(f'a memory space is "shared", "local" or left out, unlike in {own}')
+            raise FuserError(
+                f'a memory space is "shared", "local" or left out, unlike in {value_type}'
+            )
         return f"{space.data if isinstance(space, StringAttr) else 'global'}<{dtype}>"
     return str(dtype)
 
@@ -256,7 +275,7 @@ def _constant(value: SSAValue) -> float | None:
 
 
 def _is_zero(value: SSAValue) -> bool:
-    """Whether it is a constant with no bit set, which -0.0 is not."""
+    """Returns whether the value is a constant with no bit set. That excludes -0.0."""
     if isinstance(value.owner, complex_dialect.CreateOp | arith.BitcastOp):
         return all(map(_is_zero, value.owner.operands))
     number = _constant(value)

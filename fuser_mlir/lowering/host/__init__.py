@@ -1,1 +1,1 @@
-"""The allocations, launches and library calls that replace a segment's call."""
+"""Builds the allocations, launches and library calls that replace a segment's call."""

@@ -1,4 +1,4 @@
-"""The strides and the alignment of a tensor in the host program."""
+"""Finds the strides and the alignment of a tensor in the host program."""
 
 from typing import NamedTuple
 
@@ -17,11 +17,11 @@ from fuser_mlir.target.device import VECTOR_BYTES
 class HostLayout(NamedTuple):
     strides: tuple[Expr, ...]
     alignment: int
-    """In bytes, of the first element."""
+    """This is the alignment of the first element, in bytes."""
 
 
 def host_layout(tensor: SSAValue, seen_as: SSAValue, sizes: Sizes) -> HostLayout:
-    """The layout in the terms of a segment, which knows the tensor as `seen_as`.
+    """Returns a tensor's layout in the terms of a segment, which knows the tensor as `seen_as`.
 
     Its extents may have other names there, and indices simplify only if the strides use those too.
     """

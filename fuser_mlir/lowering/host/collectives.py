@@ -1,4 +1,4 @@
-"""The host op for a segment that is one collective."""
+"""Builds the host op for a segment that is one collective."""
 
 from fuser_mlir.dialects import host
 from fuser_mlir.dialects.fuser import CollectiveOp, domain_of
@@ -7,7 +7,7 @@ from fuser_mlir.lowering.host.segment_program import SegmentProgram
 
 
 def lower_collective(program: SegmentProgram, op: CollectiveOp) -> None:
-    """The caller has allocated the result."""
+    """Emits the collective. The caller has allocated its result."""
     for source in op.operands:
         if source not in program.on_host:
             raise op.error("its operand must be in memory: run the segment pass first")

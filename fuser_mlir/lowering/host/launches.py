@@ -7,7 +7,7 @@ from fuser_mlir.domain.axes.tensor_domain import MemoryType
 
 
 def partition(stages: list[Stage]) -> list[list[Stage]]:
-    """The stages of each launch. What reads a workspace runs in a later launch than its writer."""
+    """Groups the stages by launch. A workspace is read in a later launch than it is written."""
     launch: dict[Stage, int] = {}
     for stage in stages:
         earliest = (launch[p] + _is_workspace(p) for p, _ in stage.producers)

@@ -1,4 +1,4 @@
-"""The host ops for a segment that is one library call."""
+"""Builds the host ops for a segment that is one library call."""
 
 from collections.abc import Sequence
 
@@ -11,7 +11,7 @@ from fuser_mlir.lowering.host.segment_program import SegmentProgram
 
 
 def lower_library_call(program: SegmentProgram, ops: Sequence[LibraryOp]) -> None:
-    """`ops` are the outputs of one call, which the caller has allocated."""
+    """Emits one library call. `ops` are its outputs, which the caller has allocated."""
     first, on_host = ops[0], program.on_host
     for operand in first.operands:
         if operand in on_host:
@@ -30,10 +30,10 @@ def lower_library_call(program: SegmentProgram, ops: Sequence[LibraryOp]) -> Non
 
 
 def _without_kernel(program: SegmentProgram, operand: SSAValue) -> host.HostOp | None:
-    """The host op that makes a constant, or a view of one of the segment's arguments."""
+    """Returns the host op for a constant or for a view of a segment's argument, if it is one."""
     if isinstance(constant := operand.owner, ConstantOp):
-        own = ScalarType.of(constant.type.dtype)
-        return host.ConstantOp.of((), [own], value=constant.value.data)
+        scalar_type = ScalarType.of(constant.type.dtype)
+        return host.ConstantOp.of((), [scalar_type], value=constant.value.data)
     source, views = view_chain(operand)
     if (memory := program.on_host.get(source)) is None:
         return None

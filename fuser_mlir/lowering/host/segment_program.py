@@ -1,4 +1,4 @@
-"""The host ops and the kernels that take the place of one segment's call."""
+"""Builds the host ops and the kernels that take the place of one segment's call."""
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -46,7 +46,7 @@ class SegmentProgram:
         self.on_host: dict[SSAValue, SSAValue] = dict(
             zip(segment.args, call.arguments, strict=True)
         )
-        """The host's value for each tensor in global memory, and for each scalar."""
+        """This maps each scalar, and each tensor in global memory, to its value on the host."""
 
     def add(self, op: Operation) -> None:
         op.location = self._call.location
@@ -57,10 +57,10 @@ class SegmentProgram:
         self.on_host[tensor], memory.tensor.name_hint = memory.tensor, tensor.name_hint
 
     def workspace(self, shape: Sequence[IntLike], dtype: DType) -> SSAValue:
-        """Row-major memory that one launch leaves for the next."""
-        own = TensorType.of([Base(0, size) for size in shape], dtype)
-        strides = tuple(product(shape[at + 1 :]) for at in range(len(shape)))
-        self.add(memory := host.AllocOp.of((), [own], strides=strides))
+        """Allocates row-major memory in which one launch leaves results for the next."""
+        tensor_type = TensorType.of([Base(0, size) for size in shape], dtype)
+        strides = tuple(product(shape[axis + 1 :]) for axis in range(len(shape)))
+        self.add(memory := host.AllocOp.of((), [tensor_type], strides=strides))
         self.on_host[memory.tensor] = memory.tensor
         return memory.tensor
 
@@ -68,7 +68,7 @@ class SegmentProgram:
     def launch(
         self, geometry: Mapping[ParallelType, IntLike], tensors: Iterable[SSAValue]
     ) -> Iterator[OpenKernel]:
-        """A new kernel and its launch. Tensors that share their memory share a parameter."""
+        """Opens a new kernel, and emits its launch. Tensors that share memory share a parameter."""
         wanted = set(tensors)
         actual = {tensor: value for tensor, value in self.on_host.items() if tensor in wanted}
         seen_as = {value: tensor for tensor, value in reversed(actual.items())}
@@ -116,6 +116,10 @@ class SegmentProgram:
 
 
 def _parameter_type(tensor: SSAValue) -> Attribute:
-    own = type_of(tensor)
-    is_scalar = isinstance(own, ScalarType)
-    return BUILTIN_TYPES[own.dtype] if is_scalar else buffer_type(own.dtype, MemoryType.GLOBAL)
+    tensor_type = type_of(tensor)
+    is_scalar = isinstance(tensor_type, ScalarType)
+    return (
+        BUILTIN_TYPES[tensor_type.dtype]
+        if is_scalar
+        else buffer_type(tensor_type.dtype, MemoryType.GLOBAL)
+    )

@@ -1,4 +1,4 @@
-"""The stages that are bulk copies: which are legal, and where their readers wait for them."""
+"""Checks the stages that are bulk copies, and places the waits for them."""
 
 from collections.abc import Sequence
 
@@ -19,15 +19,15 @@ from fuser_mlir.target.device import BULK_COPY_GRANULE, FIRST_BULK_COPY_ARCH
 
 
 def check_bulk_copy(stage: Stage, memory: MemoryType, kernel: Kernel) -> None:
-    """Refuses a stage with a Bulk axis for what its schedule alone shows to be wrong."""
+    """Raises an error if the schedule alone shows that a stage cannot be a bulk copy."""
     domain = stage.domain
-    at, *others = (
+    position, *others = (
         n for n, a in enumerate(domain.loop) if domain.parallel_type(a) is ParallelType.BULK
     )
     sources = [producer.domain.memory for producer, _ in stage.producers]
     loads = memory is MemoryType.SHARED and not sources
     stores = memory is MemoryType.GLOBAL and sources == [MemoryType.SHARED] and not stage.consumers
-    inner = (a for a in domain.loop[at + 1 :] if not a.is_broadcast)
+    inner = (a for a in domain.loop[position + 1 :] if not a.is_broadcast)
     if kernel.device.arch < FIRST_BULK_COPY_ARCH:
         problem = (
             f"bulk copies need sm_{FIRST_BULK_COPY_ARCH}, and the device is sm_{kernel.device.arch}"
@@ -36,17 +36,19 @@ def check_bulk_copy(stage: Stage, memory: MemoryType, kernel: Kernel) -> None:
         problem = "tiled bulk copies, with several Bulk axes, are not supported: merge the axes"
     elif not loads and not stores:
         problem = "a bulk copy goes from an input to shared memory, or from there to an output"
-    elif domain.loop[at].is_reduction or domain.loop[at].is_broadcast:
+    elif domain.loop[position].is_reduction or domain.loop[position].is_broadcast:
         problem = "a Bulk axis must be an iteration axis"
     elif any(domain.parallel_type(axis) not in LAUNCH_TYPES for axis in inner):
         problem = "no loop may lie inside a Bulk one"
     elif (
-        size := kernel.sizes.fix(domain.loop[at].extent) * stage.op.type.dtype.itemsize
+        size := kernel.sizes.fix(domain.loop[position].extent) * stage.op.type.dtype.itemsize
     ) % BULK_COPY_GRANULE:
         problem = f"a bulk copy moves a multiple of {BULK_COPY_GRANULE} bytes, not {size}"
     else:
         return
-    raise schedule_error(stage.op.result, f"axis {at} of {domain.show(domain.loop)}: {problem}")
+    raise schedule_error(
+        stage.op.result, f"axis {position} of {domain.show(domain.loop)}: {problem}"
+    )
 
 
 class BulkSynchronization:

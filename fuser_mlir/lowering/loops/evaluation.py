@@ -23,7 +23,7 @@ _PHILOX_WORDS = 4
 
 
 class Element(NamedTuple):
-    """An element of a tensor. Where `mask` fails its value is unused, and it must not be read."""
+    """An element is a tensor with coordinates. Where `mask` fails, it must not be read."""
 
     tensor: SSAValue
     at: tuple[Expr, ...]
@@ -32,23 +32,29 @@ class Element(NamedTuple):
 
 
 Read = Callable[[Element], SSAValue | None]
-"""Loads an element of a stored tensor; gives `None` for any other."""
+"""Such a function loads an element of a stored tensor, and returns `None` for any other."""
 Steps = Generator[Element, SSAValue, SSAValue]
 
 
-def operand_element(op: TensorOp, position: int, of: Element) -> tuple[Element, list[Condition]]:
-    """The element of an operand behind one of the result, and when there is such an element."""
+def operand_element(
+    op: TensorOp, position: int, element: Element
+) -> tuple[Element, list[Condition]]:
+    """Returns the operand's element behind a result's, and the conditions for it to exist."""
     operand = op.operands[position]
     if lines_up(op, position):
-        return of._replace(tensor=operand), []
+        return element._replace(tensor=operand), []
     root = op.root(position)
     known = {
-        axis: index for axis, index in zip(root.logical, of.at, strict=True) if axis is not None
+        axis: index
+        for axis, index in zip(root.logical, element.at, strict=True)
+        if axis is not None
     }
-    point = of.indexer.backward(known)
+    point = element.indexer.backward(known)
     pairs = zip(root.axes, op.operand_type(position).visible, strict=True)
-    at = tuple(ZERO if own.is_broadcast else point[axis] for axis, own in pairs)
-    return of._replace(tensor=operand, at=at), point.bounds
+    coordinates = tuple(
+        ZERO if operand_axis.is_broadcast else point[axis] for axis, operand_axis in pairs
+    )
+    return element._replace(tensor=operand, at=coordinates), point.bounds
 
 
 class Evaluator:
@@ -59,7 +65,9 @@ class Evaluator:
         self._known: dict[object, SSAValue] = {}
 
     def evaluate(self, element: Element, compute: bool = False) -> SSAValue:
-        """With `compute`, the element's own op runs even though its tensor is stored.
+        """Emits the element's value.
+
+        With `compute`, its op runs even if its tensor is stored.
 
         Each op is a coroutine that asks for its operands' elements, so long chains need no stack.
         """
@@ -114,7 +122,7 @@ class Evaluator:
         return Math(builder).cast(values[0], op.type.dtype)
 
     def _first_present(self, op: TensorOp, element: Element) -> Steps:
-        """The first operand that has an element here. The last one has, if no other does."""
+        """Selects among the operands of a pad or a cat the first that has an element here."""
         facts = self._kernel.facts
         pieces: list[tuple[Sequence[Condition], SSAValue]] = []
         for position in range(len(op.operands)):
@@ -148,5 +156,9 @@ class Evaluator:
         bind = loop.BindOp.of([index], counter=position.text, below=axis.size, site=index_site(op))
         bind.update(when=element.mask or None, wrap=op.wrap and dtype_of(index) is not DType.U64)
         self._builder.add(bind)
-        at = (*source.at[:dim], ZERO if axis.is_broadcast else position, *source.at[dim + 1 :])
-        return (yield source._replace(at=at))
+        coordinates = (
+            *source.at[:dim],
+            ZERO if axis.is_broadcast else position,
+            *source.at[dim + 1 :],
+        )
+        return (yield source._replace(at=coordinates))

@@ -1,4 +1,4 @@
-"""The extent of each parallel type in a launch."""
+"""Computes the extent of each parallel type in a launch."""
 
 from collections.abc import Iterator, Sequence
 from math import prod
@@ -22,7 +22,7 @@ MAX_THREADS_Z = 64
 def launch_geometry(
     body: Sequence[Loop | Stage], sizes: Sizes, device: Device
 ) -> dict[ParallelType, Expr]:
-    """The largest extent bound to each type. All but the grid's are compiled in."""
+    """Returns the largest extent bound to each parallel type. Only the grid's may be symbolic."""
     geometry: dict[ParallelType, Expr] = {}
     grid: dict[ParallelType, list[Expr]] = {}
     for stage, position, kind in _bound_axes(body, {}):

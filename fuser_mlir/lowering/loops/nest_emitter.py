@@ -115,16 +115,18 @@ class NestEmitter:
 
 
 def _launch_bindings(stage: Stage, node: Loop | Stage) -> dict[int, ParallelType]:
-    """The stage's axes, from this node inwards, that run on hardware ids."""
+    """Returns the parallel types of the stage's hardware axes, from `node` inwards."""
     domain = stage.domain
-    kinds = {at: domain.parallel_type(axis) for at, axis in enumerate(domain.loop)}
+    kinds = {position: domain.parallel_type(axis) for position, axis in enumerate(domain.loop)}
     while isinstance(node, Loop):
         kinds[node.depth] = node.kind
         node = next(
             n for n in node.body if n is stage or (isinstance(n, Loop) and stage in n.stages)
         )
     return {
-        at: kind
-        for at, kind in kinds.items()
-        if at >= domain.inline and kind in LAUNCH_TYPES and not domain.loop[at].is_broadcast
+        position: kind
+        for position, kind in kinds.items()
+        if position >= domain.inline
+        and kind in LAUNCH_TYPES
+        and not domain.loop[position].is_broadcast
     }

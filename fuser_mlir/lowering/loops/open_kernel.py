@@ -1,4 +1,4 @@
-"""A kernel whose body is being written, and its access to the tensors in global memory."""
+"""Holds a kernel while its body is being written, and gives access to global memory."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager
@@ -18,7 +18,10 @@ from fuser_mlir.lowering.loops.evaluation import Element, Evaluator
 
 
 class OpenKernel:
-    """A kernel that is being written. `external` has a view of each tensor, or a scalar's value."""
+    """A kernel is open while it is written.
+
+    `external` maps each tensor to its view, and each scalar to its value.
+    """
 
     def __init__(
         self, kernel: Kernel, builder: Builder, external: Mapping[SSAValue, SSAValue]
@@ -26,17 +29,20 @@ class OpenKernel:
         self.kernel, self.builder, self.external = kernel, builder, external
 
     def evaluate(self, tensor: SSAValue, at: Sequence[Expr]) -> SSAValue:
-        """An element of a tensor, computed from those in memory."""
+        """Computes an element of a tensor from the tensors in global memory."""
         pairs = zip(at, type_of(tensor).visible, strict=True)
-        own = tuple(expr(0) if axis.is_broadcast else index for index, axis in pairs)
-        element = Element(tensor, own, (), Indexer(self.kernel.facts))
+        coordinates = tuple(expr(0) if axis.is_broadcast else index for index, axis in pairs)
+        element = Element(tensor, coordinates, (), Indexer(self.kernel.facts))
         return Evaluator(self.kernel, self.builder, self.read).evaluate(element)
 
     def store(self, value: SSAValue, tensor: SSAValue, at: Sequence[Expr]) -> None:
         self.builder.store(value, self.external[tensor], at)
 
     def bind(self, value: SSAValue, extent: IntLike, site: IndexSite | None = None) -> Expr:
-        """An integer value as an index below `extent`. Given a site, it is checked."""
+        """Turns an integer value into an index below `extent`.
+
+        Given a site, it checks the range.
+        """
         index = self.kernel.new_symbol("g", extent)
         bind = loop.BindOp.of([value], counter=index.text, below=expr(extent))
         self.builder.add(bind).update(in_range=site is None, site=site)
@@ -52,7 +58,7 @@ class OpenKernel:
         return self.builder.inside(self.builder.branch(conditions).then.block)
 
     def read(self, element: Element) -> SSAValue | None:
-        """An element of one of the kernel's arguments, or `None` for any other tensor."""
+        """Loads an element of a kernel argument, or returns `None` for any other tensor."""
         tensor = element.tensor
         if tensor not in self.external or isinstance(tensor.type, ScalarType):
             return self.external.get(tensor)

@@ -1,4 +1,4 @@
-"""What a stage does before, in and after its loops. By default it stores each element."""
+"""Emits what a stage does before, in and after its loops. By default it stores each element."""
 
 from fuser_mlir.analysis.stages import Stage
 from fuser_mlir.dialects.fuser import type_of
@@ -9,7 +9,7 @@ from fuser_mlir.lowering.loops.storage import Storage
 
 class StageCode:
     passes = 1
-    """How often it runs through the loops that it does not share."""
+    """The stage runs this many times through the loops that it does not share."""
 
     def __init__(self, stage: Stage, storage: Storage, statements: Statements) -> None:
         self.stage, self.storage, self.statements = stage, storage, statements

@@ -20,7 +20,7 @@ from fuser_mlir.lowering.loops.storage import Storage
 
 
 class Statement(NamedTuple):
-    """One iteration of a stage's loops."""
+    """A statement is one iteration of a stage's loops."""
 
     element: Element
     point: Point
@@ -51,7 +51,7 @@ class Statements:
     def __init__(self, code: OpenKernel) -> None:
         self.code, self.kernel, self.builder = code, code.kernel, code.builder
         self.storage: dict[object, Storage] = {}
-        """The storage of each stage that has begun, by its op."""
+        """This maps the op of each stage that has begun to its storage."""
         self._open: tuple[loop.IfOp, Evaluator] | None = None
         self._reader: Stage
 

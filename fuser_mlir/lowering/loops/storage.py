@@ -1,4 +1,4 @@
-"""Where each stored tensor lives, and the indices at which stages write and read it."""
+"""Decides where each stored tensor lives, and at which indices stages write and read it."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -25,28 +25,28 @@ class Storage:
     stage: Stage
     memory: MemoryType
     buffers: Sequence[SSAValue]
-    """One for each result, then any further accumulators."""
+    """There is a buffer for each result, and then one for each further accumulator."""
     counters: Mapping[int, Expr]
-    """The counter of each loop that the stage shares or that is a hardware id, by position."""
+    """This maps the position of each shared loop, and of each parallel axis, to its counter."""
 
     @property
     def on_chip(self) -> bool:
         return self.memory in (MemoryType.LOCAL, MemoryType.SHARED)
 
     def axes(self) -> list[IterDomain]:
-        """The axes that index the buffers."""
+        """Returns the axes that index the buffers."""
         if self.on_chip:
             return list(self._layout)
         return [axis for axis in self.stage.domain.logical if not axis.is_reduction]
 
     def index_per_axis(self) -> list[Expr]:
-        """For each of `axes` on chip, the shared counter or hardware id that walks it, or 0."""
+        """Returns the shared counter or hardware id that indexes each axis on chip, or 0."""
         return list(self._layout.values())
 
     def locate(
         self, element: Element, reader: Stage, kernel: Kernel
     ) -> tuple[list[Expr], str | None]:
-        """The indices of an element, and `block` or `grid` if another thread wrote it."""
+        """Returns an element's indices, and `block` or `grid` if another thread wrote it."""
         domain, simplify = self.stage.domain, kernel.facts.simplify
         if not self.on_chip:
             self._check_written_once(reader)
@@ -81,9 +81,9 @@ class Storage:
 
     @cached_property
     def _layout(self) -> Mapping[IterDomain, Expr]:
-        """The axes of a buffer on chip, in order, each with its index."""
+        """Maps the axes of a buffer on chip, in order, to their indices."""
         domain = self.stage.domain
-        indices = {domain.loop[at]: counter for at, counter in self.counters.items()}
+        indices = {domain.loop[position]: counter for position, counter in self.counters.items()}
         if self._follows_allocation():
             return self._match_allocation()
         return {axis: indices.get(axis, ZERO) for axis in _stored(domain.loop)}
@@ -105,20 +105,20 @@ class Storage:
         tensor, domain = self.stage.op.result, self.stage.domain
         graph = AxisGraph.within(tensor, domain, MappingMode.ALMOST_EXACT)
         layout = dict.fromkeys(_stored(domain.memory_order), ZERO)
-        for at, counter in self.counters.items():
-            axis = domain.loop[at]
+        for position, counter in self.counters.items():
+            axis = domain.loop[position]
             if counter == 0 or not _stored([axis]):
                 continue
-            free = [own for own, index in layout.items() if index == 0]
+            free = [stored for stored, index in layout.items() if index == 0]
             group = graph.group(TensorAxis(tensor, axis))
-            mapped = [own for own in free if graph.group(TensorAxis(tensor, own)) == group]
+            mapped = [stored for stored in free if graph.group(TensorAxis(tensor, stored)) == group]
             if mapped:
                 layout[axis if axis in mapped else mapped[0]] = counter
-            elif at < domain.inline and counter not in map(HARDWARE_IDS.get, THREAD_TYPES):
+            elif position < domain.inline and counter not in map(HARDWARE_IDS.get, THREAD_TYPES):
                 raise schedule_error(
                     tensor,
-                    f"the inlined axis {at} of {domain.show(domain.loop)} has no counterpart in "
-                    f"the allocation domain {domain.show(domain.memory_order)}",
+                    f"the inlined axis {position} of {domain.show(domain.loop)} has no "
+                    f"counterpart in the allocation domain {domain.show(domain.memory_order)}",
                 )
         return layout
 

@@ -1,1 +1,1 @@
-"""The passes that refine a kernel in the `loop` dialect."""
+"""These passes refine a kernel in the `loop` dialect."""

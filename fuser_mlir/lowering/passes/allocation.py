@@ -1,4 +1,4 @@
-"""Allocation: gives each buffer just the axes that its memory has to hold at one time."""
+"""Gives each buffer just the axes that its memory has to hold at one time."""
 
 from dataclasses import dataclass
 from math import prod
@@ -35,8 +35,8 @@ def allocate_buffer(kernel: Kernel, declaration: loop.BufferOp) -> None:
         *(loop.HARDWARE_IDS[kind].text for kind in private),
         *(o.counter.data for o in loops),
     }
-    kept = [at for at, index in enumerate(declaration.at.data) if index.text not in implied]
-    shape = [kernel.sizes.fix(declaration.shape.data[at]) for at in kept]
+    kept = [axis for axis, index in enumerate(declaration.at.data) if index.text not in implied]
+    shape = [kernel.sizes.fix(declaration.shape.data[axis]) for axis in kept]
     size, dtype = max(prod(shape), 1), dtype_of(buffer)
     limit = MAX_LOCAL_BYTES if memory is MemoryType.LOCAL else kernel.device.shared_bytes
     if size * dtype.itemsize > limit:
@@ -48,10 +48,10 @@ def allocate_buffer(kernel: Kernel, declaration: loop.BufferOp) -> None:
     sized = builder.add(alloca(dtype, memory, size))
     flat = sized.memref
     sized.location, flat.name_hint = declaration.location, buffer.name_hint
-    strides = tuple(expr(prod(shape[at + 1 :])) for at in range(len(shape)))
+    strides = tuple(expr(prod(shape[axis + 1 :])) for axis in range(len(shape)))
     view = builder.add(loop.ViewOp.of([flat], [flat.type], strides=strides)).view
     for access in accesses_of(buffer):
-        access.update(at=tuple(access.at.data[at] for at in kept))
+        access.update(at=tuple(access.at.data[axis] for axis in kept))
     Rewriter.replace_op(declaration, [], [view])
 
 

@@ -1,4 +1,4 @@
-"""Barriers between a thread's writes and other threads' reads."""
+"""Inserts barriers between a thread's writes and other threads' reads."""
 
 from collections.abc import Collection
 from dataclasses import dataclass
@@ -17,7 +17,7 @@ _BLOCK, _GRID = 1, 2
 _SCOPES = {"block": _BLOCK, "grid": _GRID}
 
 
-def _foreign_reads(op: Operation | Block) -> list[tuple[SSAValue, int]]:
+def _cross_thread_reads(op: Operation | Block) -> list[tuple[SSAValue, int]]:
     loads = ops_within(op, loop.LoadOp)
     return [(load.buffer, _SCOPES[load.written_in.data]) for load in loads if load.written_in]
 
@@ -31,7 +31,9 @@ def insert_barriers(block: Block) -> None:
     published: dict[SSAValue, int] = {}  # for what this block wrote: how far a barrier has shown it
     for op in list(block.ops):
         late = [
-            scope for buffer, scope in _foreign_reads(op) if published.get(buffer, _GRID) < scope
+            scope
+            for buffer, scope in _cross_thread_reads(op)
+            if published.get(buffer, _GRID) < scope
         ]
         if late:
             Builder.ahead_of(op).add(_barrier(late))
@@ -50,8 +52,8 @@ def _barrier(scopes: Collection[int]) -> Operation:
 
 
 def _overwritten(outer: loop.ForOp) -> list[int]:
-    """The scopes of the reads of what the next iteration writes again."""
-    if not (reads := _foreign_reads(outer)):
+    """Returns the scopes of the reads whose memory the next iteration overwrites."""
+    if not (reads := _cross_thread_reads(outer)):
         return []
     again: set[SSAValue] = {op.buffer for op in outer.body.ops if isinstance(op, loop.BufferOp)}
     for store in ops_within(outer, loop.StoreOp):
@@ -68,7 +70,7 @@ class InsertBarriersPass(KernelPass):
     name = "insert-barriers"
 
     def run(self, kernel: Kernel) -> None:
-        if _foreign_reads(kernel.body):
+        if _cross_thread_reads(kernel.body):
             insert_barriers(kernel.body)
             for load in kernel.ops(loop.LoadOp):
                 load.update(written_in=None)

@@ -1,4 +1,4 @@
-"""Bulk copies: a Bulk loop that copies one contiguous run becomes one `cp.async.bulk`.
+"""Turns a Bulk loop that copies one contiguous run into one `cp.async.bulk`.
 
 Each buffer that is loaded so has an mbarrier for each of its slots. A thread that starts a copy
 announces its bytes there. Then all threads arrive, so a phase ends when they have all started
@@ -33,7 +33,7 @@ from fuser_mlir.target.device import BULK_COPY_GRANULE
 
 
 class _Barriers:
-    """The mbarriers of one buffer, and a register with a bit for the phase that each is in."""
+    """Holds the mbarriers of one buffer, and a register with a phase bit for each of them."""
 
     def __init__(self, kernel: Kernel, commits: Sequence[loop.CommitOp]) -> None:
         slots = int(max(kernel.facts.bounds(commit.slot.data)[1] for commit in commits)) + 1
@@ -48,13 +48,13 @@ class _Barriers:
 
 
 class _Copy:
-    """The load and the store in a Bulk loop, and the conditions that they run under."""
+    """Holds the load and the store in a Bulk loop, and the conditions that they run under."""
 
     def __init__(self, kernel: Kernel, op: loop.ForOp) -> None:
         self.kernel, self.op, self.lane = kernel, op, op.counter.data
         self.count = kernel.sizes.fix(op.below.data)
         guards = ops_within(op, loop.IfOp)
-        match [each for each in op.body.walk() if each not in guards]:
+        match [inner for inner in op.body.walk() if inner not in guards]:
             case [loop.LoadOp(mask=()) as load, loop.StoreOp() as store]:
                 self.load, self.store = load, store
             case _:
@@ -75,7 +75,7 @@ class _Copy:
         builder.add((nv.BulkLoadOp if completion else nv.BulkStoreOp).of(operands))
 
     def _whole(self, condition: Condition) -> Condition:
-        """A bounds check for the whole run, which cannot be copied in part."""
+        """Widens a bounds check to the whole run, which cannot be copied in part."""
         value = self.kernel.facts.simplify(condition.value)
         if self.lane not in value.symbols:
             return Condition(value, condition.relation)
@@ -99,7 +99,7 @@ class _Copy:
         return start
 
     def _is_multiple(self, value: Expr, divisor: int) -> bool:
-        """Whether the value is one at every index, given sizes that are checked at launch."""
+        """Returns whether `divisor` divides the value at every index, guarding sizes if needed."""
         if self.lane in value.symbols:
             return False
         if self.kernel.facts.is_multiple(value, divisor):
@@ -127,17 +127,17 @@ class LowerBulkCopiesPass(KernelPass):
         commits: dict[SSAValue, list[loop.CommitOp]] = defaultdict(list)
         for commit in kernel.ops(loop.CommitOp):
             commits[commit.buffer].append(commit)
-        barriers = {buffer: _Barriers(kernel, own) for buffer, own in commits.items()}
+        barriers = {buffer: _Barriers(kernel, entry) for buffer, entry in commits.items()}
         upcoming: dict[SSAValue, tuple[_Barriers, Expr]] = {}  # by buffer: its next commit
         for op in reversed(ops_within(kernel.body, Operation)):
             if isinstance(op, loop.CommitOp | loop.WaitOp):
-                builder, own = Builder.ahead_of(op), barriers[op.buffer]
-                operands = [own.memory, builder.index(op.slot.data, DType.I32)]
+                builder, entry = Builder.ahead_of(op), barriers[op.buffer]
+                operands = [entry.memory, builder.index(op.slot.data, DType.I32)]
                 if isinstance(op, loop.CommitOp):
                     builder.add(nv.MBarrierArriveOp.of(operands))
-                    upcoming[op.buffer] = own, op.slot.data
+                    upcoming[op.buffer] = entry, op.slot.data
                 else:
-                    builder.add(nv.MBarrierWaitOp.of([*operands, own.phases]))
+                    builder.add(nv.MBarrierWaitOp.of([*operands, entry.phases]))
                 erase(op)
             elif isinstance(op, loop.ForOp) and op.parallel_type is ParallelType.BULK:
                 for store in ops_within(op, loop.StoreOp)[:1]:

@@ -1,4 +1,4 @@
-"""Circular buffering: a loop fetches for iteration `i + depth - 1` before it works on `i`.
+"""A loop with a circular buffer prefetches for iteration `i + depth - 1`, then works on `i`.
 
     for i < N:                     fetch(0)
       fetch(i)            ->       for i < N:
@@ -28,7 +28,7 @@ from fuser_mlir.lowering.value_types import dtype_of, memory_of
 
 
 class _Ring:
-    """One buffer and the loop that it is fetched ahead in."""
+    """A ring is one circular buffer, with the loop in which it is prefetched."""
 
     def __init__(
         self, kernel: Kernel, declaration: loop.BufferOp, outer: loop.ForOp, depth: int
@@ -47,7 +47,7 @@ class _Ring:
         self._prologue.add(declaration)
         self._top = Builder(Block())
         self._inner_counters = {op.counter.data for op in ops_within(self._fetch_loop, loop.ForOp)}
-        self._replace_own_axis()
+        self._drop_loop_axis()
 
     def build(self) -> None:
         if memory_of(self.buffer) is MemoryType.LOCAL:
@@ -62,14 +62,16 @@ class _Ring:
         slots = [self.buffer]
         for _ in range(1, self.depth):
             slots.append(self._prologue.add(self.declaration.clone()).buffer)
-            with self._each_element(self._prologue) as at:  # holes are moved like the rest
-                self._prologue.store(self._prologue.constant(0, dtype_of(slots[-1])), slots[-1], at)
+            with self._each_element(self._prologue) as indices:  # holes are moved like the rest
+                self._prologue.store(
+                    self._prologue.constant(0, dtype_of(slots[-1])), slots[-1], indices
+                )
         for iteration, slot in enumerate(slots[1:]):
-            self._fetch(self._prologue, expr(iteration), slot)
+            self._prefetch(self._prologue, expr(iteration), slot)
         for target, source in zip(slots, slots[1:], strict=False):
-            with self._each_element(self._top) as at:
-                self._top.store(self._top.load(source, at), target, at)
-        self._fetch(self._top, self.counter + (self.depth - 1), slots[-1])
+            with self._each_element(self._top) as indices:
+                self._top.store(self._top.load(source, indices), target, indices)
+        self._prefetch(self._top, self.counter + (self.depth - 1), slots[-1])
 
     def _cycle_shared_memory(self) -> None:
         declaration, slot = self.declaration, self.counter % self.depth
@@ -83,24 +85,24 @@ class _Ring:
                 erase(mark)
             self._fetch_loop.body.add_op(loop.CommitOp.of([self._fetched], slot=slot))
         for iteration in range(self.depth - 1):
-            self._fetch(self._prologue, expr(iteration), self.buffer)
-        self._fetch(self._top, self.counter + (self.depth - 1), self.buffer)
+            self._prefetch(self._prologue, expr(iteration), self.buffer)
+        self._prefetch(self._top, self.counter + (self.depth - 1), self.buffer)
         if marks:
             self._top.add(loop.WaitOp.of([self.buffer], slot=slot))
 
-    def _replace_own_axis(self) -> None:
+    def _drop_loop_axis(self) -> None:
         """The slots take the place of the axis that the loop walks."""
         declaration = self.declaration
-        kept = [at for at, walker in enumerate(declaration.at.data) if walker != self.counter]
+        kept = [axis for axis, index in enumerate(declaration.at.data) if index != self.counter]
 
         def without(indices: Sequence[Expr]) -> tuple[Expr, ...]:
-            return tuple(indices[at] for at in kept)
+            return tuple(indices[axis] for axis in kept)
 
         declaration.update(shape=without(declaration.shape.data), at=without(declaration.at.data))
         for access in (*accesses_of(self.buffer), *accesses_of(self._fetched)):
             access.update(at=without(access.at.data))
 
-    def _fetch(self, builder: Builder, iteration: Expr, target: SSAValue) -> None:
+    def _prefetch(self, builder: Builder, iteration: Expr, target: SSAValue) -> None:
         exists = self.kernel.facts.undecided([less(iteration, self.outer.below.data)])
         if exists and self.kernel.facts.decide(exists[0]) is False:
             return
@@ -116,18 +118,20 @@ class _Ring:
     @contextmanager
     def _each_element(self, builder: Builder) -> Iterator[list[Expr]]:
         """Loops over one slot. The innermost is a vector, so that 16-bit values move in pairs."""
-        shape, at = self.declaration.shape.data, list(self.declaration.at.data)
+        shape, indices = self.declaration.shape.data, list(self.declaration.at.data)
         free = [
-            n for n, walker in enumerate(at) if walker == 0 or walker.name in self._inner_counters
+            axis
+            for axis, index in enumerate(indices)
+            if index == 0 or index.name in self._inner_counters
         ]
-        free.sort(key=lambda n: shape[n] != 1)
+        free.sort(key=lambda axis: shape[axis] != 1)
         with ExitStack() as loops:
-            for n in free:
-                at[n] = self.kernel.counter(shape[n])
-                is_vector = n == free[-1] and 1 < (shape[n].constant or 0) <= MAX_VECTOR_LANES
+            for axis in free:
+                indices[axis] = self.kernel.counter(shape[axis])
+                is_vector = axis == free[-1] and 1 < (shape[axis].constant or 0) <= MAX_VECTOR_LANES
                 kind = ParallelType.VECTORIZE if is_vector else ParallelType.SERIAL
-                loops.enter_context(builder.loop(at[n], shape[n], kind))
-            yield at
+                loops.enter_context(builder.loop(indices[axis], shape[axis], kind))
+            yield indices
 
 
 def _fills(op: Operation, buffer: SSAValue) -> bool:
@@ -135,7 +139,7 @@ def _fills(op: Operation, buffer: SSAValue) -> bool:
 
 
 def _needed_for(root: loop.ForOp, is_wanted: Callable[[Operation], bool]) -> set[object]:
-    """Some of the effects within a loop, with the ops that they need and that they lie in."""
+    """Returns the wanted effects in a loop, with the ops that they use and that enclose them."""
     needed: set[object] = set()
     used_symbols: set[str] = set()
     for op in reversed(ops_within(root.body, Operation)):
@@ -150,7 +154,7 @@ def _needed_for(root: loop.ForOp, is_wanted: Callable[[Operation], bool]) -> set
 
 
 def _clone_only(op: Op, kept: set[object], copies: dict[SSAValue, SSAValue]) -> Op:
-    """A copy of an op whose regions hold only the ops in `kept`."""
+    """Clones an op, and keeps in its regions only the ops in `kept`."""
     copy = op.clone_without_regions(copies)
     for old, new in zip(op.regions, copy.regions, strict=True):
         new.add_block(Block(_clone_only(o, kept, copies) for o in old.block.ops if o in kept))
@@ -173,5 +177,5 @@ class CircularBuffersPass(KernelPass):
             loops = enclosing_loops(declaration)
             outer = next((op for op in loops if op.parallel_type is ParallelType.SERIAL), None)
             if outer is None or not declaration.buffer.first_use:
-                continue  # a loop of one iteration is not emitted, and has nothing to fetch ahead
+                continue  # a loop of one iteration is not emitted, and has nothing to prefetch
             _Ring(kernel, declaration, outer, depth).build()

@@ -1,4 +1,4 @@
-"""Runs of memory that the lanes of a vector read whole between them, though not in order.
+"""Finds runs of memory that a vector's lanes read completely, though not in order.
 
 Interleaved pairs, strided slices of one tensor and repeated elements are read like that.
 """
@@ -26,7 +26,7 @@ class ContiguousRun(NamedTuple):
 def find_runs(
     loads: Iterable[loop.LoadOp], lane: str, lanes: int, varying: Set[str]
 ) -> Iterator[ContiguousRun]:
-    """`varying` has the symbols that differ from lane to lane. No run has an unread element."""
+    """Yields the runs without gaps. `varying` holds the symbols that differ between lanes."""
     groups: dict[tuple[SSAValue, Expr, tuple[Condition, ...]], dict[loop.LoadOp, set[int]]] = {}
     for load in loads:
         index = load.at.data[0]

@@ -1,4 +1,4 @@
-"""Indexing: turns each access's coordinates into one offset."""
+"""Turns the coordinates of each access into one offset."""
 
 from dataclasses import dataclass
 

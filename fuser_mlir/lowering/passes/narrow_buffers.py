@@ -16,7 +16,7 @@ from fuser_mlir.lowering.kernel import Kernel, KernelPass
 from fuser_mlir.lowering.value_types import dtype_of, lanes_of, memory_of
 
 MIN_ELEMENTS = 16
-"""Widening fewer costs too few registers to be worth an instruction."""
+"""Widening a smaller buffer costs too few registers to be worth an instruction."""
 
 
 def _narrow_reads(op: Operation) -> dict[SSAValue, None]:
@@ -30,7 +30,7 @@ def _narrow_reads(op: Operation) -> dict[SSAValue, None]:
 
 
 def separate_passes(block: Block) -> None:
-    """Between two loops that walk one buffer, the compiler forgets what it derived from it."""
+    """Puts an optimization barrier between two loops that read the same 16-bit registers."""
     walked: set[SSAValue] = set()
     for op in list(block.ops):
         if isinstance(op, loop.ForOp):

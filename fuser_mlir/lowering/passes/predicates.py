@@ -1,4 +1,4 @@
-"""Predicates: drops the bounds checks that cannot fail, and leaves each element one writer."""
+"""Drops the bounds checks that cannot fail, and leaves each element one writer."""
 
 from dataclasses import dataclass
 

@@ -19,7 +19,7 @@ from fuser_mlir.domain.symbolic.conditions import at_most
 from fuser_mlir.domain.symbolic.expr import product
 
 BACKWARDS = "nv.backwards"
-"""On a kernel: `bid.x` counts down."""
+"""On a kernel with this attribute, `bid.x` counts down."""
 
 _LARGE_BYTES = 16 << 20
 """A smaller tensor stays in the cache whole."""
@@ -38,8 +38,11 @@ class AlternateSweepsPass(ModulePass):
         with consult_sizes(op) as sizes:
 
             def is_large(tensor: SSAValue) -> bool:
-                own = type_of(tensor)
-                size = product(axis.extent for axis in own.visible) * own.dtype.itemsize
+                tensor_type = type_of(tensor)
+                size = (
+                    product(axis.extent for axis in tensor_type.visible)
+                    * tensor_type.dtype.itemsize
+                )
                 return sizes.holds(at_most(_LARGE_BYTES, size), if_unknown=False)
 
             swept_forwards: set[SSAValue] = set()

@@ -29,7 +29,7 @@ _COLLECTIVE = (
 def extreme(
     condition: Condition, extents: Mapping[str, Expr], facts: Facts, worst: bool = True
 ) -> Condition | None:
-    """The condition at the counter values where it is hardest, or easiest, to meet.
+    """Returns the condition at the counter values where it is hardest, or easiest, to meet.
 
     `None` unless it is linear in the counters, which makes that one of the ends.
     """
@@ -66,7 +66,7 @@ def unswitch(kernel: Kernel, outer: loop.ForOp) -> None:
 
 
 def _is_mixed(outer: loop.ForOp, hoisted: Mapping[Condition, Condition]) -> bool:
-    """Whether anything in the loop still runs when one of the hoisted conditions fails."""
+    """Returns whether anything in the loop still runs when one of the hoisted conditions fails."""
     for store in ops_within(outer, loop.StoreOp):
         parent = store.parent_op()
         if not isinstance(parent, loop.IfOp) or not hoisted.keys() <= set(parent.conditions.data):
@@ -82,6 +82,6 @@ class UnswitchLoopsPass(KernelPass):
 
     def run(self, kernel: Kernel) -> None:
         for op in kernel.ops(loop.ForOp):
-            kinds = [each.parallel_type in _UNSWITCHED for each in (op, *enclosing_loops(op))]
+            kinds = [nested.parallel_type in _UNSWITCHED for nested in (op, *enclosing_loops(op))]
             if kinds[0] and not any(kinds[1:]):
                 unswitch(kernel, op)

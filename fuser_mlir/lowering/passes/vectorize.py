@@ -1,4 +1,4 @@
-"""Wide memory accesses for Vectorize loops.
+"""Gives Vectorize loops wide memory accesses.
 
 The loop stays, over registers. Each access to memory that is contiguous and aligned along the lanes
 moves out of it, as the widest vectors that fit; any other goes by element and narrows nothing else.
@@ -34,7 +34,7 @@ class _Vectorizer:
         self.kernel, self.facts, self.op = kernel, kernel.facts, op
         self.lane, self.lanes = op.counter.data, op.below.data.offset
         self.varying = {self.lane}
-        """The symbols that differ from lane to lane."""
+        """These symbols differ from lane to lane."""
 
     def run(self) -> None:
         self._lift_guard()
@@ -67,7 +67,7 @@ class _Vectorizer:
         return [op for op in self.op.body.ops if isinstance(op, op_type)]
 
     def _uniform(self, conditions: Sequence[Condition]) -> tuple[list[Condition], list[Condition]]:
-        """Those that are the same in all lanes, rewritten without the lane, and the others."""
+        """Separates the conditions that all lanes share, with the lane removed, from the rest."""
         same, varying = [], []
         for condition in conditions:
             value = self.facts.simplify(condition.value)
@@ -110,7 +110,7 @@ class _Vectorizer:
         return branch
 
     def _hoist_invariants(self) -> None:
-        """What is the same in all lanes is done once. That frees gathered rows for wide loads."""
+        """Hoists the ops that are the same in all lanes, so gathered rows can use wide loads."""
         written = {store.buffer for store in ops_within(self.op, loop.StoreOp)}
         varying = self.varying
         for op in list(self.op.body.ops):
@@ -138,14 +138,14 @@ class _Vectorizer:
         return access.at.data[0] - symbol(self.lane)
 
     def _width(self, access: Access) -> int:
-        """How many lanes one access can move: 1 unless they are adjacent in memory."""
+        """Returns how many lanes one access can move, which is 1 unless they are adjacent."""
         used = (self._start(access), *(condition.value for condition in access.mask))
         if any(not self.varying.isdisjoint(value.symbols) for value in used):
             return 1
         return self._widest(access.buffer, used[0], self.lanes)
 
     def _widest(self, buffer: SSAValue, start: Expr, size: int) -> int:
-        """The most elements in the aligned accesses that a run divides into."""
+        """Returns the width, in elements, of the widest aligned accesses that tile a run."""
         width = alignment_of(buffer) // dtype_of(buffer).itemsize
         while width > 1 and (size % width or not self.facts.is_multiple(start, width)):
             width //= 2
@@ -214,7 +214,7 @@ def _is_in(value: SSAValue, block: Block) -> bool:
     return isinstance(value.owner, Operation) and value.owner.parent is block
 
 
-def _one_statement_each(op: loop.ForOp) -> list[loop.ForOp]:
+def _distribute(op: loop.ForOp) -> list[loop.ForOp]:
     """Distributes a loop over its guarded statements, which are independent of one another."""
     parts: list[list[Operation]] = []
     for child in op.body.ops:
@@ -249,5 +249,5 @@ class VectorizePass(KernelPass):
                 kernel.sizes.divisor(symbol(name), lanes & -lanes)
         kernel.refresh_facts()
         for op in vectors:
-            for part in _one_statement_each(op):
+            for part in _distribute(op):
                 _Vectorizer(kernel, part).run()

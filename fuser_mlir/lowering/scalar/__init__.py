@@ -1,1 +1,1 @@
-"""The scalar code of elementwise ops and of combiners."""
+"""Emits the scalar code of elementwise ops and of combiners."""

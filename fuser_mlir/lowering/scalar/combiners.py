@@ -1,4 +1,4 @@
-"""The scalar code of each reduction combiner: how states merge, and how elements fold into one."""
+"""Holds the scalar code of each combiner: how states merge, and how an element joins one."""
 
 from collections.abc import Callable, Sequence
 from math import inf
@@ -12,19 +12,19 @@ from fuser_mlir.lowering.scalar.scalar_math import Math
 from fuser_mlir.lowering.value_types import dtype_of
 
 BINARY_OPS = {"add": "add", "mul": "mul", "max": "maximum", "min": "minimum"}
-"""The row of the op table behind each combiner whose state is one value."""
+"""This names the elementwise op behind each combiner whose state is one value."""
 
 State = Sequence[SSAValue]
 Step = Callable[[Math, State, State], State]
-"""New accumulators, from the old ones and the operands."""
+"""A step computes new accumulators from the old ones and the operands."""
 
 
 class Fold(NamedTuple):
-    """How one thread reduces its share: it runs each of `passes` over all its elements in turn."""
+    """A fold is how one thread reduces its elements: it runs each of `passes` over all of them."""
 
     passes: Sequence[Step]
     scratch: int = 0
-    """Accumulators beyond the state. They start at zero."""
+    """This counts the accumulators beyond the state. They start at zero."""
     finish: Callable[[Math, State], State] | None = None
     """Turns the accumulators into the state."""
 
@@ -33,9 +33,9 @@ class CombinerCode(NamedTuple):
     merge: Step
     fold: Fold
     chunk_fold: Fold | None = None
-    """A cheaper fold, for elements that can be walked more than once."""
+    """This fold is cheaper, but needs elements that can be read more than once."""
     commutes: bool = True
-    """Whether `merge` gives the same bits with its operands swapped."""
+    """This says whether `merge` gives the same bits with its operands swapped."""
 
 
 def start_values(combiner: str, fold: Fold, dtype: DType) -> list[Number]:
@@ -78,7 +78,7 @@ def _welford_finish(m: Math, state: State) -> State:
 
 
 def _shifted_exp(m: Math, x: SSAValue, peak: SSAValue) -> SSAValue:
-    """exp(x - peak), and 0 rather than NaN if both are -inf."""
+    """Computes exp(x - peak), which is 0 rather than NaN if both are -inf."""
     return m("exp", m("sub", x, m("where", m("eq", peak, -inf), 0.0, peak)))
 
 

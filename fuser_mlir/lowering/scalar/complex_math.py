@@ -1,4 +1,4 @@
-"""The op table on complex numbers, as formulas in their real and imaginary parts.
+"""Defines the elementwise ops on complex numbers by formulas in their real and imaginary parts.
 
 The branch cuts follow W. Kahan, "Branch Cuts for Complex Elementary Functions": the sign of a zero
 imaginary part picks the side. At infinities and NaN the functions follow Annex G of the C standard,
@@ -60,7 +60,7 @@ def _mul(m: Real, a: Parts, b: Parts) -> Parts:
 
 
 def _div(m: Real, a: Parts, b: Parts) -> Parts:
-    """Smith's method: it scales by the divisor's larger part, so that no square overflows."""
+    """Divides by Smith's method: scaling by the divisor's larger part avoids overflow."""
     turn = m("lt", m("abs", b.re), m("abs", b.im))
     a, b = (_choose(m, turn, Parts(z.im, m("neg", z.re)), z) for z in (a, b))
     ratio = m("div", b.im, b.re)
@@ -92,13 +92,13 @@ def _unless_nan(m: Real, x: SSAValue, instead: SSAValue | float) -> SSAValue:
 
 
 def _times(m: Real, a: SSAValue, b: SSAValue) -> SSAValue:
-    """A product that is zero if either factor is, even where the other is infinite or NaN."""
+    """Multiplies so that a zero factor gives zero, even if the other is infinite or NaN."""
     vanishes = _either(m, m("eq", a, 0.0), m("eq", b, 0.0))
     return m("where", vanishes, m("mul", _like(m, 0.0, a), _like(m, 0.0, b)), m("mul", a, b))
 
 
 def _growing(m: Real, name: str, x: SSAValue, factor: SSAValue) -> SSAValue:
-    """exp, sinh or cosh of x, times a factor. It overflows only if the product does."""
+    """Computes exp, sinh or cosh of x, times a factor. It overflows only if the product does."""
     size = x if name == "exp" else m("abs", x)
     excess = m("maximum", m("sub", size, _EXP_LIMIT), 0.0)
     rest = m("where", m("gt", excess, 0.0), _like(m, _EXP_LIMIT, x), x)
@@ -106,7 +106,10 @@ def _growing(m: Real, name: str, x: SSAValue, factor: SSAValue) -> SSAValue:
 
 
 def _cosine(m: Real, z: Parts) -> SSAValue:
-    """Of the imaginary part. An infinite real part gives an infinite result at any angle."""
+    """Computes the cosine of the imaginary part.
+
+    An infinite real part turns a NaN into 1, so that it gives an infinite result at any angle.
+    """
     cos = m("cos", z.im)
     return m("where", _is_infinite(m, z.re), _unless_nan(m, cos, 1.0), cos)
 
@@ -125,7 +128,7 @@ def _expm1(m: Real, z: Parts) -> Parts:
 
 
 def _balanced(m: Real, z: Parts) -> tuple[Parts, SSAValue]:
-    """|re| and |im| times the square of a scale, so that their hypot is normal, and that scale."""
+    """Returns |re| and |im| times a scale squared, so that hypot is normal, and that scale."""
     x, y = m("abs", z.re), m("abs", z.im)
     size = m("maximum", x, y)
     scale = m("where", m("lt", size, 1e-290), 2.0**54, _like(m, 1.0, x))
@@ -210,12 +213,15 @@ def _tanh(m: Real, z: Parts) -> Parts:
 
 
 def _is_far(m: Real, z: Parts) -> SSAValue:
-    """It holds for an infinite part beside a NaN, too."""
+    """Tests whether |z| is so large that 1 is lost beside it.
+
+    An infinite part beside a NaN counts.
+    """
     return m("gt", m("hypot", z.re, z.im), _FAR)
 
 
 def _arc(m: Real, z: Parts) -> tuple[Parts, Parts, SSAValue]:
-    """The roots of 1 - z and of 1 + z, and the imaginary part of asin(z)."""
+    """Returns the square roots of 1 - z and of 1 + z, and the imaginary part of asin(z)."""
     a, b = _sqrt(m, _shifted(m, _neg(m, z), 1.0)), _sqrt(m, _shifted(m, z, 1.0))
     near = m("asinh", _mul(m, Parts(a.re, m("neg", a.im)), b).im)
     far = m("add", _log_abs(m, z), log(2))
@@ -241,7 +247,7 @@ def _acosh(m: Real, z: Parts) -> Parts:
 
 
 def _atanh(m: Real, z: Parts) -> Parts:
-    """Half the logarithm of (1 + z) / (1 - z), worked out for a real part that is not negative."""
+    """Computes half the logarithm of (1 + z) / (1 - z), by symmetry from the right half-plane."""
     x, y = m("abs", z.re), z.im
     gap, radius = m("hypot", m("sub", 1.0, x), y), m("hypot", x, y)
     re = m("mul", m("log1p", m("div", m("div", m("mul", x, 4.0), gap), gap)), 0.25)
@@ -261,8 +267,8 @@ def _times_i(m: Real, z: Parts) -> Parts:
     return Parts(m("neg", z.im), z.re)
 
 
-def _turned(f: Callable[[Real, Parts], Parts]) -> Formula:
-    """-i f(iz), which takes sinh to sin, asin to asinh, and so on."""
+def _rotated(f: Callable[[Real, Parts], Parts]) -> Formula:
+    """Returns the function -i f(iz), which takes sinh to sin, asin to asinh, and so on."""
     return lambda m, z: _neg(m, _times_i(m, f(m, _times_i(m, z))))
 
 
@@ -300,16 +306,16 @@ TRANSCENDENTAL: dict[str, Formula] = {
     "rsqrt": lambda m, z: _reciprocal(m, _sqrt(m, z)),
     "pow": _pow,
     "sigmoid": lambda m, z: _reciprocal(m, _shifted(m, _exp(m, _neg(m, z)), 1.0)),
-    "sin": _turned(_sinh),
+    "sin": _rotated(_sinh),
     "cos": lambda m, z: _cosh(m, _times_i(m, z)),
-    "tan": _turned(_tanh),
+    "tan": _rotated(_tanh),
     "sinh": _sinh,
     "cosh": _cosh,
     "tanh": _tanh,
     "asin": _asin,
     "acos": _acos,
-    "atan": _turned(_atanh),
-    "asinh": _turned(_asin),
+    "atan": _rotated(_atanh),
+    "asinh": _rotated(_asin),
     "acosh": _acosh,
     "atanh": _atanh,
 }

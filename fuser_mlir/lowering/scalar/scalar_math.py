@@ -1,4 +1,4 @@
-"""The scalar code of each elementwise op and cast."""
+"""Emits the scalar code of each elementwise op and cast."""
 
 from collections.abc import Callable
 from math import e, log2
@@ -29,7 +29,7 @@ class Math:
         ]
         if dtype.is_reduced_float and name != "where":
             result = self(name, *(self.cast(value, dtype.for_math) for value in values))
-            return self.cast(result, dtype) if dtype_of(result) is DType.F32 else result
+            return self.cast(result, dtype) if dtype_of(result) is dtype.for_math else result
         if dtype.is_complex and name != "where":
             return self._complex(name, values, dtype)
         if self.approx and dtype is DType.F32 and name in APPROXIMATIONS:
@@ -72,9 +72,9 @@ class Math:
         if isinstance(value.owner, complex_dialect.CreateOp):
             parts = list(value.owner.operands)
         else:
-            own = BUILTIN_TYPES[dtype_of(value).real]
+            part_type = BUILTIN_TYPES[dtype_of(value).real]
             getters = (complex_dialect.ReOp, complex_dialect.ImOp)
-            parts = [self.builder.op(getter, value, result=own) for getter in getters]
+            parts = [self.builder.op(getter, value, result=part_type) for getter in getters]
         return Parts(*(self.cast(part, dtype) for part in parts))
 
 
@@ -106,7 +106,7 @@ def _comparison(ordered: str, signed: str, unsigned: str) -> Row:
 
 
 def _integer_division(op: type[Operation]) -> Code:
-    """Defined for all operands, as in NumPy: a zero divisor gives 0, and overflow wraps."""
+    """Builds a division that is total, as in NumPy: a zero divisor gives 0, and overflow wraps."""
 
     def divide(m: Math, a: SSAValue, b: SSAValue) -> SSAValue:
         special = m("bitwise_or", m("eq", b, 0), m("eq", b, -1))
@@ -136,8 +136,8 @@ def _shift(op: type[Operation]) -> Code:
 
 
 def _pair(m: Math, real: SSAValue, imaginary: SSAValue) -> SSAValue:
-    own = BUILTIN_TYPES[dtype_of(real).complex]
-    return m.builder.op(complex_dialect.CreateOp, real, imaginary, result=own)
+    complex_type = BUILTIN_TYPES[dtype_of(real).complex]
+    return m.builder.op(complex_dialect.CreateOp, real, imaginary, result=complex_type)
 
 
 _MATH_OPS = {op.name.removeprefix("math."): op for op in math.Math.operations}

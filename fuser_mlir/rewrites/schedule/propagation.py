@@ -9,7 +9,7 @@ from fuser_mlir.analysis.counterparts import Counterparts, counterparts
 from fuser_mlir.analysis.fusion import Fusion
 from fuser_mlir.dialects.fuser import definition, domain_of, set_domain
 from fuser_mlir.dialects.locations import blame, schedule_error
-from fuser_mlir.domain.axes.canonical import canonical, essence
+from fuser_mlir.domain.axes.canonical import canonical, without_broadcasts
 from fuser_mlir.domain.axes.iter_domain import IterDomain, Merge, history
 from fuser_mlir.domain.axes.replay import adopt_loop
 from fuser_mlir.domain.axes.tensor_domain import ParallelType, TensorDomain
@@ -82,8 +82,8 @@ def find_axis(domain: TensorDomain, axis: IterDomain | None) -> int | None:
         return None
     if axis in domain.loop:
         return domain.loop.index(axis)
-    wanted = essence(axis)
-    matches = (at for at, own in enumerate(domain.loop) if essence(own) == wanted)
+    wanted = without_broadcasts(axis)
+    matches = (at for at, own in enumerate(domain.loop) if without_broadcasts(own) == wanted)
     return None if wanted is None else next(matches, None)
 
 

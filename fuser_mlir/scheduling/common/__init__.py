@@ -1,1 +1,1 @@
-"""The analyses and the pieces of schedules that several schedulers use."""
+"""Several schedulers share these analyses and pieces of schedules."""

@@ -1,4 +1,4 @@
-"""A fusion with reductions seen as a matrix: the kept axes are its rows, the reduced its columns.
+"""A frame views a fusion as a matrix: kept axes are its rows, and reduced axes its columns.
 
 If every stage has the same rows, and reads only its own row of any reduction, then whoever holds a
 row can compute all of it. What the stages do along the columns is free: they may reshape, slice or
@@ -22,13 +22,13 @@ from fuser_mlir.domain.axes.canonical import canonical
 from fuser_mlir.domain.axes.iter_domain import Base, IterDomain, bases, merge_all
 from fuser_mlir.domain.symbolic.conditions import at_most
 from fuser_mlir.domain.symbolic.expr import ONE, Expr
-from fuser_mlir.scheduling.common.loads import Load, find_loads, is_whole, leftovers
-from fuser_mlir.scheduling.common.memory_order import own_order, read_order, widest_reads
+from fuser_mlir.scheduling.common.loads import Load, find_loads, is_whole, uncovered_axes
+from fuser_mlir.scheduling.common.memory_order import output_order, read_order, widest_reads
 from fuser_mlir.scheduling.common.scheduler import Candidate, Refusal
 
 
 class Axes(NamedTuple):
-    """A tensor's row and column axis. Between them they cover all but its broadcasts."""
+    """A tensor's row axis and column axis together cover all its axes but the broadcasts."""
 
     row: IterDomain | None
     column: IterDomain | None
@@ -39,7 +39,7 @@ class Frame:
     fusion: Fusion
     reference: Stage
     is_inner: bool
-    """Whether the columns are innermost in memory."""
+    """This says whether the columns are innermost in memory."""
     axes: dict[Stage, Axes] = field(default_factory=dict)
 
     @property
@@ -52,11 +52,11 @@ class Frame:
 
     @property
     def second_pass(self) -> list[Stage]:
-        """The stages that walk the columns again, after a reduction over them."""
+        """These stages loop over the columns again, after a reduction over them."""
         return [stage for stage, axes in self.axes.items() if stage.producers and axes.column]
 
     def loads(self, readers: Iterable[Stage]) -> list[Load]:
-        """What `readers` read in step with the matrix, or with its rows or its columns alone."""
+        """Returns what `readers` load along the matrix, or along its rows or columns alone."""
         walks = {
             stage.op: self.axes[stage]
             for stage in readers
@@ -65,7 +65,7 @@ class Frame:
         return find_loads(self.fusion, walks)
 
     def reduced_loads(self, readers: Iterable[Stage]) -> list[Load]:
-        """The loads that are as large as the matrix and that a reduction reads."""
+        """Returns the loads that are as large as the matrix and that a reduction reads."""
         return [
             load
             for load in self.loads(readers)
@@ -78,7 +78,7 @@ class Frame:
 
 def walk_order(stage: Stage) -> list[Base]:
     reads = widest_reads(stage)
-    return read_order(stage, reads[0]) if reads else own_order(stage)
+    return read_order(stage, reads[0]) if reads else output_order(stage)
 
 
 def find_frame(
@@ -87,7 +87,7 @@ def find_frame(
     connected_by: Fusion | None = None,
     crosswise: Collection[Stage] = (),
 ) -> Frame | Refusal:
-    """The frame of the first reduction among `stages`, if they all fit it.
+    """Returns the frame of the first reduction among `stages`, if they all fit it.
 
     `connected_by` is a larger fusion through which axes may be matched. The reductions in
     `crosswise` must reduce the rows instead of the columns.
@@ -108,8 +108,8 @@ def find_frame(
         own_column, own_row = (*found.get(tensor, (None,)), None)[:2]
         if row is not None and not is_whole(own_row, row.extent):
             return Refusal(f"{name} does not have the axes that {first} keeps")
-        if not is_whole(own_column, column.extent) or leftovers(tensor, [own_row, own_column]):
-            rest = leftovers(tensor, [own_row])
+        if not is_whole(own_column, column.extent) or uncovered_axes(tensor, [own_row, own_column]):
+            rest = uncovered_axes(tensor, [own_row])
             own_column = merge_all(rest) if rest else None
         axes = frame.axes[stage] = Axes(own_row, own_column)
         if isinstance(stage.op, ReduceOp):
@@ -128,32 +128,32 @@ def _extent(axis: IterDomain | None) -> Expr:
 
 
 def _kinds(axis: IterDomain | None) -> set[bool]:
-    """Whether each logical axis behind an axis is a reduction."""
+    """Returns the set of `is_reduction` flags of the logical axes that an axis derives from."""
     return {base.is_reduction for base in bases([axis] if axis else [])}
 
 
-_WORTH_A_KERNEL = 1 << 20
-"""Elements from which a transpose of its own beats scattered stores."""
+_MIN_TRANSPOSE_ELEMENTS = 1 << 20
+"""From this many elements on, a separate transpose kernel beats scattered stores."""
 
 
 def balanced_frame(candidate: Candidate) -> Frame | Refusal:
-    """The frame, unless a stage would be slow in it: with too few threads, or scattered stores."""
+    """Returns the frame, unless a stage would have too few threads in it, or scattered stores."""
     frame = find_frame(candidate.fusion, candidate.stages)
     if isinstance(frame, Refusal):
         return frame
     for stage, (_, column) in frame.axes.items():
         if column and not candidate.sizes.holds(at_most(column.extent, frame.columns * 4)):
             return Refusal(f"{describe(stage.op.result)} has far longer rows than the reduction")
-        if _is_written_across(stage, frame) and candidate.sizes.holds(
-            at_most(_WORTH_A_KERNEL, frame.rows * frame.columns), if_unknown=False
+        if _is_stored_transposed(stage, frame) and candidate.sizes.holds(
+            at_most(_MIN_TRANSPOSE_ELEMENTS, frame.rows * frame.columns), if_unknown=False
         ):
             return Refusal(f"{describe(stage.op.result)} is laid out across the reduction's input")
     return frame
 
 
-def _is_written_across(stage: Stage, frame: Frame) -> bool:
-    """Whether an output is contiguous along another axis of the frame than the input."""
+def _is_stored_transposed(stage: Stage, frame: Frame) -> bool:
+    """Returns whether an output is contiguous along another axis of the frame than the input."""
     row, column = frame.axes[stage]
     if isinstance(stage.op, ReduceOp) or row is None or column is None:
         return False
-    return own_order(stage)[-1] not in bases([column if frame.is_inner else row])
+    return output_order(stage)[-1] not in bases([column if frame.is_inner else row])

@@ -1,4 +1,4 @@
-"""Small pieces of arithmetic that several schedulers use."""
+"""Several schedulers share these small pieces of arithmetic."""
 
 from collections.abc import Iterable
 
@@ -31,6 +31,6 @@ def clamp(value: int, low: int, high: int) -> int:
 
 
 def vector_width(tensors: Iterable[SSAValue]) -> int:
-    """The lanes that fill one access of the narrowest tensor. Wider tensors take several."""
+    """Returns the lanes that fill one access of the narrowest tensor. Wider ones take several."""
     narrowest = min((type_of(tensor).dtype.itemsize for tensor in tensors), default=4)
     return min(MAX_LANES, VECTOR_BYTES // narrowest)

@@ -1,4 +1,4 @@
-"""Which tensors the stages read in step with their own axes, so that a cache can serve them."""
+"""Finds the tensors that stages read along their own loop axes, so that a cache can serve them."""
 
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
@@ -14,11 +14,15 @@ from fuser_mlir.domain.axes.tensor_domain import uncovered
 from fuser_mlir.domain.symbolic.expr import Expr
 
 Walk = tuple[IterDomain | None, ...]
-"""A tensor's counterpart of each of a scheduler's axes, or `None` where it has none."""
+"""A walk lists a tensor's counterpart of each of a scheduler's axes, or `None` where it has none.
+"""
 
 
 class Load(NamedTuple):
-    """An input, or a slice, pad, join or gather of inputs, that `readers` read through `users`."""
+    """A load is an input, or a slice, pad, cat or gather of inputs, that a cache could hold.
+
+    The stages in `readers` read it through the ops in `users`.
+    """
 
     tensor: SSAValue
     walk: Walk
@@ -27,7 +31,10 @@ class Load(NamedTuple):
 
 
 def find_loads(fusion: Fusion, walks: Mapping[TensorOp, Walk]) -> list[Load]:
-    """The reads by the stages in `walks`. A user that serves any other read as well is left out."""
+    """Returns the loads of the stages in `walks`.
+
+    A user that also serves another read is left out.
+    """
     ways: dict[tuple[SSAValue, TensorOp], dict[Walk | None, set[TensorOp]]] = {}
     for stage in load_stages(fusion):
         for read in stage.reads:
@@ -45,7 +52,7 @@ def find_loads(fusion: Fusion, walks: Mapping[TensorOp, Walk]) -> list[Load]:
 
 
 def load_stages(fusion: Fusion) -> list[Stage]:
-    """The stages, counting as such the ops before any reduction that fetch from elsewhere."""
+    """Returns the stages, counting each slice, pad, cat and gather before any reduction."""
     late: set[object] = set()
     for op in fusion.ops:
         if isinstance(op, ReduceOp) or any(operand.owner in late for operand in op.operands):
@@ -55,23 +62,24 @@ def load_stages(fusion: Fusion) -> list[Stage]:
 
 
 def is_whole(axis: IterDomain | None, extent: Expr) -> bool:
-    """Whether a counterpart walks as many distinct elements as the original."""
+    """Returns whether a counterpart covers `extent` distinct elements, as the original does."""
     if axis is None or axis.extent != extent:
         return False
     return not any(a.is_broadcast or isinstance(a, Resize) for a in history([axis]))
 
 
-def leftovers(tensor: SSAValue, axes: Sequence[IterDomain | None]) -> list[IterDomain]:
+def uncovered_axes(tensor: SSAValue, axes: Sequence[IterDomain | None]) -> list[IterDomain]:
+    """Returns what the axes leave out of a tensor's logical domain, apart from broadcasts."""
     present = [axis for axis in axes if axis is not None]
     return [axis for axis in uncovered(present, type_of(tensor).logical) if not axis.is_broadcast]
 
 
 def _in_step(stage: Stage, walk: Walk, read: Read) -> Walk | None:
-    """The source's axes, if each is walked in full, or is one that the source repeats along."""
+    """Maps a walk to a read's source, if that has each axis in full or is constant along it."""
     found: list[IterDomain | None] = []
-    for own in walk:
-        axis = own and canonical(stage.carry(own, read))
-        if own and axis and not axis.is_broadcast and not is_whole(axis, own.extent):
+    for stage_axis in walk:
+        axis = stage_axis and canonical(stage.carry(stage_axis, read))
+        if stage_axis and axis and not axis.is_broadcast and not is_whole(axis, stage_axis.extent):
             return None
         found.append(None if axis is None or axis.is_broadcast else axis)
-    return None if leftovers(read.source, found) else tuple(found)
+    return None if uncovered_axes(read.source, found) else tuple(found)

@@ -1,4 +1,4 @@
-"""The order of axes in memory, and that in which a stage should walk them to read in sequence."""
+"""Finds the order of axes in memory, and the loop order in which a stage reads sequentially."""
 
 from xdsl.ir import SSAValue
 
@@ -8,29 +8,29 @@ from fuser_mlir.domain.axes.iter_domain import Base, bases
 
 
 def stored_axes(tensor: SSAValue) -> list[Base]:
-    """The logical axes that take up memory, outermost first."""
+    """Returns the logical axes that take up memory, outermost first."""
     order = bases(domain_of(tensor).memory_order)
     return [axis for axis in order if not axis.is_broadcast and not axis.is_reduction]
 
 
-def own_order(stage: Stage) -> list[Base]:
-    """The axes that are no broadcasts, as the stage's own layout has them."""
+def output_order(stage: Stage) -> list[Base]:
+    """Returns the stage's axes, without broadcasts, in the order of its result in memory."""
     return [axis for axis in bases(stage.domain.memory_order) if not axis.is_broadcast]
 
 
 def varying_axes(read: Read) -> int:
-    """Along how many of the reader's axes the read moves through its source."""
+    """Counts the reader's axes along which the read moves through its source."""
     return sum(not axis.is_broadcast for axis in read.axes)
 
 
 def widest_reads(stage: Stage) -> list[Read]:
-    """The reads that move the most data, because they vary along the most axes."""
+    """Returns the reads that move the most data, because they vary along the most axes."""
     most = max(map(varying_axes, stage.reads), default=0)
     return [read for read in stage.reads if varying_axes(read) == most > 0]
 
 
 def read_order(stage: Stage, read: Read) -> list[Base]:
-    """The stage's axes, outermost in the source's memory first.
+    """Returns the stage's axes in the order of the source's memory, outermost first.
 
     An axis that the read does not vary along stays in front of the axis that it precedes.
     """

@@ -1,4 +1,4 @@
-"""Reductions across blocks: one launch leaves partial results, and a second merges them."""
+"""Reduces across blocks in two launches: one leaves partial results, and the next merges them."""
 
 from collections.abc import Sequence
 

@@ -1,4 +1,4 @@
-"""The schedule that the reduction and the persistent schedulers share.
+"""The reduction scheduler and the persistent schedulers share this schedule.
 
 Rows go to blocks. The columns of a row are cut, innermost first, into threads, the blocks of a
 cluster, a batch for each thread, more blocks, and serial steps. Vectors lie along the rows or
@@ -23,17 +23,17 @@ class RowParameters:
     row_threads: int
     column_threads: int
     batch: int
-    """Loads that a thread has in flight together."""
+    """A thread has this many loads in flight together."""
     cluster: int = 1
-    """Blocks that share a row and meet in distributed shared memory."""
+    """This many blocks share a row, and combine their results in distributed shared memory."""
     blocks: int = 1
-    """Blocks that share a row and leave partial results for a second launch."""
+    """This many blocks share a row, and leave partial results for a second launch."""
     skew: bool = False
-    """Whether to cut rows at the vector boundaries of memory instead of their own."""
+    """With a skew, rows are cut at the vector boundaries of memory instead of from their start."""
     persistent: bool = False
-    """Whether a row stays in registers between passes. It must then take one step."""
+    """A persistent row stays in registers between passes. It must then take one serial step."""
     resident: int = 0
-    """How many blocks each multiprocessor must hold, if all of them are to run at once."""
+    """Each multiprocessor must hold this many blocks, if all of them are to run at once."""
 
 
 def schedule_rows(frame: Frame, parameters: RowParameters) -> list[ReduceOp]:
@@ -97,7 +97,7 @@ def tile(
 
 def _reduced(op: ReduceOp, positions: list[int]) -> list[int]:
     loop = domain_of(op.result).loop
-    return [at for at in positions if loop[at].is_reduction]
+    return [position for position in positions if loop[position].is_reduction]
 
 
 def leave_partials(op: ReduceOp, tiler: Tiler, innermost: bool) -> ReduceOp:

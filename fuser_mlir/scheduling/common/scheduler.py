@@ -1,4 +1,4 @@
-"""What a scheduler is, and what it is given."""
+"""Defines what a scheduler is, and what it is given."""
 
 from __future__ import annotations
 
@@ -16,13 +16,13 @@ from fuser_mlir.target.device import Device
 P = TypeVar("P")
 
 MAX_WORK = 512
-"""The most ops, counting recomputation, that several stages may do in one kernel."""
+"""One kernel's stages may run at most this many ops, counting recomputation."""
 MAX_RESHAPES = 8
-"""The most reshapes on one path through a kernel. Each can double the size of the indices."""
+"""A path through a kernel has at most this many reshapes. Each can double the indices' size."""
 
 
 def reshapes_in_a_row(ops: Sequence[TensorOp]) -> int:
-    """The most reshapes on any path through ops that are in topological order."""
+    """Returns the most reshapes on any path through ops that are in topological order."""
     depth: dict[object, int] = {}
     for op in ops:
         before = max((depth.get(operand.owner, 0) for operand in op.operands), default=0)
@@ -35,7 +35,7 @@ class Refusal(NamedTuple):
 
 
 class Candidate:
-    """A fusion that might become one segment, with the analyses that the schedulers share."""
+    """A candidate is a fusion that might become one segment. It caches the schedulers' analyses."""
 
     def __init__(self, fusion: Fusion, sizes: Sizes, device: Device) -> None:
         self.fusion, self.sizes, self.device = fusion, sizes, device
@@ -43,7 +43,10 @@ class Candidate:
 
     @cached_property
     def stages(self) -> list[Stage]:
-        """The reductions and the outputs. Everything else can be recomputed where it is needed."""
+        """The stages are the reductions and the outputs.
+
+        All else is recomputed where it is needed.
+        """
         return find_stages(self.fusion, fork_outputs=True)
 
     def analysis(self, analyze: Callable[[Candidate], P]) -> P:
@@ -69,7 +72,7 @@ class Scheduler(ABC, Generic[P]):
 
     @abstractmethod
     def choose(self, candidate: Candidate) -> P | Refusal:
-        """The parameters for the sizes at hand, or why the fusion is not for this scheduler."""
+        """Returns the parameters for the sizes at hand, or the reason for a refusal."""
 
     @abstractmethod
     def apply(self, candidate: Candidate, parameters: P) -> None:

@@ -27,9 +27,9 @@ class Tiler:
         """
         for inner, factor in factors.items():
             if name in self.names and factor != 1:
-                at = self.names.index(name)
-                schedule.split(self.tensor, at, factor)
-                self.names.insert(at + 1, inner)
+                position = self.names.index(name)
+                schedule.split(self.tensor, position, factor)
+                self.names.insert(position + 1, inner)
 
     def skew(self, name: str, row: str, stride: IntLike, width: int) -> None:
         if name in self.names and row in self.names:
@@ -50,9 +50,9 @@ class Tiler:
             moves = {self.names.index(name): new for new, name in enumerate(arranged)}
             schedule.reorder(self.tensor, moves)
             self.names = arranged
-        for at, name in enumerate(arranged):
+        for position, name in enumerate(arranged):
             if order[name] is not ParallelType.SERIAL:
-                schedule.parallelize(self.tensor, at, order[name])
+                schedule.parallelize(self.tensor, position, order[name])
 
     def allocate_in_shared_memory(self) -> None:
         """Replays the loop transforms so far onto the allocation domain."""

@@ -1,1 +1,1 @@
-"""The automatic schedulers, one to a file."""
+"""Each file here holds one automatic scheduler."""

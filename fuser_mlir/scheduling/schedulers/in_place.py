@@ -1,4 +1,4 @@
-"""The scheduler for elementwise updates in place, such as an optimizer's step.
+"""Schedules elementwise updates in place, such as an optimizer's step.
 
 Each thread loads its elements of all the overwritten inputs into registers before it writes any,
 and no other thread touches those. So the outputs may read one another's targets.
@@ -45,7 +45,9 @@ class InPlaceScheduler(Scheduler[PointwiseParameters]):
         order = [axis.position for axis in stored_axes(fusion.updates[0].target)]
         caches = [schedule.cache_after(target) for target in _targets_read(fusion)]
         for tensor in (*caches, *fusion.outputs) if order else ():
-            tiler = Tiler(tensor, flat=merge_all([type_of(tensor).logical[at] for at in order]))
+            tiler = Tiler(
+                tensor, flat=merge_all([type_of(tensor).logical[position] for position in order])
+            )
             tiler.split("flat", lane=parameters.vector, thread=parameters.threads)
             tiler.arrange(_ORDER)
 
@@ -54,5 +56,8 @@ def _targets_read(fusion: Fusion) -> list[SSAValue]:
     return [
         update.target
         for update in fusion.updates
-        if any(at == 0 or not isinstance(op, UpdateOp) for op, at in fusion.uses(update.target))
+        if any(
+            position == 0 or not isinstance(op, UpdateOp)
+            for op, position in fusion.uses(update.target)
+        )
     ]

@@ -1,4 +1,4 @@
-"""The scheduler for reductions along both the rows and the columns, as in a norm's backward pass.
+"""Schedules reductions along both the rows and the columns, as in a norm's backward pass.
 
 A fixed number of blocks walk the rows, and fetch the next while they work on one. A thread keeps
 the same columns throughout, and so their sums, in registers. A second launch adds the blocks' sums.
@@ -40,7 +40,7 @@ _ORDER = {
     "lane": ParallelType.VECTORIZE,
 }
 _WORKING_REGISTERS = 48
-"""For addresses and the math of one vector, beside all that a thread holds."""
+"""A thread needs these for addresses and the math of one vector, beside all that it holds."""
 _MAX_REGISTERS = 255
 
 
@@ -70,17 +70,17 @@ class InnerOuterScheduler(Scheduler[InnerOuterParameters]):
         for batch in (1 if vectors < 256 else 2, 3, 4, 6, 8):
             threads = _whole_warps(ceil_div(vectors, batch))
             registers = _WORKING_REGISTERS + batch * held
-            room = min(device.registers // registers, device.max_threads)
-            if threads <= room and registers <= _MAX_REGISTERS:
+            max_threads = min(device.registers // registers, device.max_threads)
+            if threads <= max_threads and registers <= _MAX_REGISTERS:
                 break
         else:
             return Refusal("a row and its columns' partial results do not fit the registers")
         # Fewer blocks leave fewer partial results, but short rows would wait on each other in them.
-        resident = 2 if threads <= min(128, room // 2) else 1
-        rows_together = floor_power_of_two(room // resident // threads)
-        steps = sizes.round_up(ceildiv(frame.rows, rows_together), POWERS_OF_TWO[2:11:2])
+        resident = 2 if threads <= min(128, max_threads // 2) else 1
+        rows_per_block = floor_power_of_two(max_threads // resident // threads)
+        steps = sizes.round_up(ceildiv(frame.rows, rows_per_block), POWERS_OF_TWO[2:11:2])
         blocks = min(steps, device.multiprocessors * resident)
-        return InnerOuterParameters(vector, rows_together, threads, batch, blocks)
+        return InnerOuterParameters(vector, rows_per_block, threads, batch, blocks)
 
     def apply(self, candidate: Candidate, parameters: InnerOuterParameters) -> None:
         found = _find_frame(candidate)
@@ -111,7 +111,7 @@ class InnerOuterScheduler(Scheduler[InnerOuterParameters]):
 
 
 def _whole_warps(threads: int) -> int:
-    """Or a part of a warp that divides it."""
+    """Rounds a thread count up to whole warps, or to a power of two if it is below one warp."""
     return ceil_power_of_two(threads) if threads < WARP else ceil_div(threads, WARP) * WARP
 
 
@@ -129,7 +129,7 @@ def _tile(tensor: SSAValue, walk: Walk, parameters: InnerOuterParameters) -> Til
 
 
 def _find_frame(candidate: Candidate) -> tuple[Frame, list[Stage]] | Refusal:
-    """The frame of the first launch, and the reductions in it that run down the columns."""
+    """Returns the frame of the first launch, and the reductions in it that run down the columns."""
     reductions = [stage for stage in candidate.stages if isinstance(stage.op, ReduceOp)]
     crosswise = [stage for stage in reductions if not walk_order(stage)[-1].is_reduction]
     if len(crosswise) in (0, len(reductions)):
@@ -154,7 +154,7 @@ def _find_frame(candidate: Candidate) -> tuple[Frame, list[Stage]] | Refusal:
 
 
 def _held_registers(frame: Frame, crosswise: list[Stage], vector: int) -> int:
-    """For each vector of a thread: this row and the next, the columns' inputs, and their sums."""
+    """Counts a vector's registers: this row, the next, the columns' inputs and their sums."""
     held = sum(len(stage.op.results) * stage.op.type.dtype.itemsize for stage in crosswise)
     for load in frame.loads(frame.axes):
         if load.walk[1] is not None:

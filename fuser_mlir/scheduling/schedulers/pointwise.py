@@ -1,4 +1,4 @@
-"""The scheduler for fusions without reductions: slices, pads, concatenations and gathers too.
+"""Schedules fusions without reductions, including slices, pads, concatenations and gathers.
 
 Each output is flattened in its memory order and cut into vectors. Nothing else is stored, so each
 input is read at whatever coordinates an element needs, with the widest access that those allow.
@@ -15,14 +15,14 @@ from fuser_mlir.domain.axes.tensor_domain import ParallelType
 from fuser_mlir.domain.symbolic.conditions import at_most
 from fuser_mlir.domain.symbolic.expr import product
 from fuser_mlir.scheduling.common.heuristics import vector_width
-from fuser_mlir.scheduling.common.memory_order import own_order, widest_reads
+from fuser_mlir.scheduling.common.memory_order import output_order, widest_reads
 from fuser_mlir.scheduling.common.scheduler import Candidate, Refusal, Scheduler
 from fuser_mlir.scheduling.common.tiler import Tiler
 from fuser_mlir.target.device import VECTOR_BYTES
 
 _ROWS_TOGETHER = 4
-_MUCH_TO_READ = 8
-"""Bytes of broadcast operands for each element at which the cache, not memory, sets the pace."""
+_MIN_REUSED_BYTES = 8
+"""From this many bytes of broadcast operands for each element, the cache sets the pace."""
 
 
 @dataclass(frozen=True)
@@ -30,11 +30,11 @@ class PointwiseParameters:
     vector: int
     threads: int
     rows: int = 1
-    """How many rows a thread takes its vector from, reading what repeats along them only once."""
+    """A thread takes a vector from this many rows, and reads what repeats along them only once."""
     columns: int = 0
-    """How many inner axes make a row, if `rows` is above 1."""
+    """This many inner axes make a row, if `rows` is above 1."""
     batch: int = 1
-    """Vectors that a thread takes along a row."""
+    """A thread takes this many vectors along a row."""
 
 
 class PointwiseScheduler(Scheduler[PointwiseParameters]):
@@ -54,7 +54,7 @@ class PointwiseScheduler(Scheduler[PointwiseParameters]):
 
     def apply(self, candidate: Candidate, parameters: PointwiseParameters) -> None:
         for stage in candidate.stages:
-            axes = own_order(stage)
+            axes = output_order(stage)
             if not axes:
                 continue
             outer = max(len(axes) - parameters.columns, 0) if parameters.columns else 0
@@ -89,8 +89,8 @@ def _lanes(sources: list[SSAValue], outputs: list[SSAValue]) -> int:
 
 
 def _reused_axes(stage: Stage) -> int:
-    """How many inner axes the operands span that repeat in each row, if those are much to read."""
-    axes = own_order(stage)
+    """Counts the inner axes of the operands that repeat in each row, if they are large."""
+    axes = output_order(stage)
     spans: list[int] = []
     reused_bytes = 0
     for read in stage.reads:
@@ -98,12 +98,12 @@ def _reused_axes(stage: Stage) -> int:
         if varies and varies[-1] and not varies[0]:
             spans.append(len(axes) - varies.index(True))
             reused_bytes += type_of(read.source).dtype.itemsize
-    return max(spans) if reused_bytes >= _MUCH_TO_READ else 0
+    return max(spans) if reused_bytes >= _MIN_REUSED_BYTES else 0
 
 
 def _has_rows_to_spare(stage: Stage, columns: int, vector: int, candidate: Candidate) -> bool:
-    """Whether rows hold whole vectors, and fewer threads would still fill the device."""
-    extents, sizes = [axis.extent for axis in own_order(stage)], candidate.sizes
+    """Returns whether rows hold whole vectors, and fewer threads would still fill the device."""
+    extents, sizes = [axis.extent for axis in output_order(stage)], candidate.sizes
     threads = candidate.device.multiprocessors * candidate.device.resident_threads
     return (
         sizes.divisor(product(extents[-columns:]), vector) == vector

@@ -1,4 +1,4 @@
-"""The scheduler for reductions whose rows are streamed through once and never held."""
+"""Schedules reductions whose rows are streamed through once and never held."""
 
 from fuser_mlir.dialects.fuser import describe
 from fuser_mlir.scheduling.common.frame import Frame, balanced_frame, find_frame

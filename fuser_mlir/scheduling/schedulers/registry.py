@@ -1,4 +1,4 @@
-"""The schedulers in the order in which they are asked, and the pass that runs them."""
+"""Lists the schedulers in the order in which they are asked, and runs them in a pass."""
 
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -45,11 +45,11 @@ class Answers(NamedTuple):
     accepting: Scheduler[Any] | None
     parameters: Any
     refusals: dict[str, str]
-    """The reason of each scheduler that was asked before it, by name."""
+    """This maps the name of each scheduler that refused to its reason."""
 
 
 def ask_schedulers(candidate: Candidate) -> Answers:
-    """In order, until one accepts."""
+    """Asks the schedulers in order, until one accepts."""
     refusals: dict[str, str] = {}
     for scheduler in SCHEDULERS:
         answer = scheduler.choose(candidate)

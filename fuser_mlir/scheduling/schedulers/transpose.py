@@ -1,4 +1,4 @@
-"""The scheduler for pointwise fusions whose tensors disagree on which axis is contiguous.
+"""Schedules pointwise fusions whose tensors disagree on which axis is contiguous.
 
 A block takes a square tile of the two axes. Each tensor is accessed in vectors along its own
 contiguous axis, and an input that a differently oriented output needs passes through shared memory.
@@ -22,11 +22,11 @@ from fuser_mlir.scheduling.common.loads import (
     Walk,
     find_loads,
     is_whole,
-    leftovers,
     load_stages,
+    uncovered_axes,
 )
 from fuser_mlir.scheduling.common.memory_order import (
-    own_order,
+    output_order,
     read_order,
     stored_axes,
     widest_reads,
@@ -40,7 +40,7 @@ _SHORTEST_AXIS = 8
 _LONG_AXIS = 2048
 """From here on tiles are twice as wide, which opens fewer pages of memory for each byte."""
 _MAX_DIRECT = 3
-"""How many of the inputs that need no turning wait in registers while the tile fills."""
+"""At most this many inputs that need no transposing wait in registers while the tile fills."""
 
 
 @dataclass(frozen=True)
@@ -48,7 +48,7 @@ class TransposeParameters:
     vector: int
     threads: int
     across: int
-    """Vectors along each side of a tile."""
+    """Each side of a tile is this many vectors long."""
 
 
 class _Tiling(NamedTuple):
@@ -100,9 +100,11 @@ def _tile(tensor: SSAValue, walk: Walk, parameters: TransposeParameters, is_stag
     batch, first, second = walk
     side = parameters.across * parameters.vector
     tiler = Tiler(tensor, batch=batch, first=first, second=second)
-    own, other = ("first", "second") if _follows_first(tensor, walk) else ("second", "first")
-    tiler.split(own, along=side)
-    tiler.split(other, across=side)
+    contiguous, strided = (
+        ("first", "second") if _follows_first(tensor, walk) else ("second", "first")
+    )
+    tiler.split(contiguous, along=side)
+    tiler.split(strided, across=side)
     tiler.split("along", lane=parameters.vector)
     tiler.merge("first", "second")
     block = "first" if batch is None else tiler.merge("batch", "first")
@@ -125,7 +127,7 @@ def _tile(tensor: SSAValue, walk: Walk, parameters: TransposeParameters, is_stag
 
 
 def _follows_first(tensor: SSAValue, walk: Walk) -> bool:
-    """Whether the tile's first axis ends in the tensor's contiguous one."""
+    """Returns whether the tile's first axis ends in the tensor's contiguous one."""
     axis, innermost = walk[1], stored_axes(tensor)[-1]
     while isinstance(axis, Merge) or (isinstance(axis, Split) and axis.is_inner):
         axis = axis.inputs[-1]
@@ -143,28 +145,28 @@ def _find_tiling(candidate: Candidate) -> _Tiling | Refusal:
     found = counterparts(fusion, reference, axes)
     walks: dict[TensorOp, Walk] = {}
     for stage in outputs:
-        own = found.get(stage.op.result, (None,) * len(axes))
-        whole = all(is_whole(new, old.extent) for new, old in zip(own, axes, strict=True))
-        if not whole or leftovers(stage.op.result, own):
+        matched = found.get(stage.op.result, (None,) * len(axes))
+        whole = all(is_whole(new, old.extent) for new, old in zip(matched, axes, strict=True))
+        if not whole or uncovered_axes(stage.op.result, matched):
             return Refusal("its outputs do not all have the transposed axes")
-        walks[stage.op] = (None, *own)[-3:]
+        walks[stage.op] = (None, *matched)[-3:]
 
-    def is_turned(load: Load) -> bool:
-        own = _follows_first(load.tensor, load.walk)
-        return any(_follows_first(op.result, walks[op]) != own for op in load.readers)
+    def is_transposed(load: Load) -> bool:
+        matched = _follows_first(load.tensor, load.walk)
+        return any(_follows_first(op.result, walks[op]) != matched for op in load.readers)
 
     loads = find_loads(fusion, walks)
     loads = [load for load in loads if load.walk.count(None) == walk.count(None)]
-    staged = [load for load in loads if is_turned(load)]
-    direct = [load for load in loads if not is_turned(load)][:_MAX_DIRECT]
+    staged = [load for load in loads if is_transposed(load)]
+    direct = [load for load in loads if not is_transposed(load)][:_MAX_DIRECT]
     if not staged:
         return Refusal("no transposed input is read in step")
     return _Tiling(walks, staged, direct)
 
 
 def _crossing(stage: Stage, read: Read) -> tuple[SSAValue, Walk] | None:
-    """A tile for an output and an input that differ in their contiguous axis, on one of the two."""
-    written = own_order(stage)
+    """Returns a tile if an output and an input differ in their contiguous axis, and its tensor."""
+    written = output_order(stage)
     walked = [read.axes[axis.position] for axis in written]
     if all(isinstance(a, Base | Merge) and not a.is_broadcast for a in history(walked)):
         tensor, written, stored = read.source, bases(walked), stored_axes(read.source)
@@ -178,7 +180,7 @@ def _crossing(stage: Stage, read: Read) -> tuple[SSAValue, Walk] | None:
 
 
 def _innermost_run(order: list[Base], other: list[Base]) -> list[Base]:
-    """The longest end of one order that stands together in the other too, like H and W in NHWC."""
+    """Returns the longest suffix of one order that is a run in the other, like H and W in NHWC."""
     length, end = 1, other.index(order[-1])
     while length <= end and length < len(order) and order[-1 - length] == other[end - length]:
         length += 1

@@ -40,19 +40,23 @@ from fuser_mlir.scheduling.segmentation.segmenter import segment
 
 
 def boundary_type(value: SSAValue) -> ValueType:
-    """What the other side of a boundary sees: no root and no reduction axes."""
-    own = type_of(value)
-    return own if isinstance(own, ScalarType) else TensorType.of(own.visible, own.dtype)
+    """Returns the type that another segment sees, which has no root and no reduction axes."""
+    value_type = type_of(value)
+    return (
+        value_type
+        if isinstance(value_type, ScalarType)
+        else TensorType.of(value_type.visible, value_type.dtype)
+    )
 
 
 def allocate(value: SSAValue) -> host.AllocOp:
-    """Global memory for a tensor, laid out as its allocation domain says."""
+    """Allocates global memory for a tensor, laid out as its allocation domain says."""
     with blame(value):
         return host.AllocOp.of((), [boundary_type(value)], strides=strides(domain_of(value)))
 
 
 def extract(fusion: Fusion, name: str, sizes: Sizes) -> FuncOp:
-    """A private function that computes the fusion, from inputs described in its own terms."""
+    """Copies the fusion into a private function, whose input extents get fresh names."""
     return with_fresh_extents(_copy(fusion, name), sizes)
 
 
@@ -129,7 +133,7 @@ def _allocate_empty_outputs(main: FuncOp) -> None:
 
 
 def find_segments(module: ModuleOp) -> list[Fusion]:
-    """In the order of their calls. A fusion that has a schedule already is not divided."""
+    """Returns the segments in the order of their calls. A scheduled fusion is not divided."""
     main = main_function(module)
     is_scheduled = scheduler_of(main) is not None
     if not is_scheduled:
@@ -151,7 +155,7 @@ class SegmentPass(ModulePass):
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
         main = main_function(op)
-        steps = (each for each in main.body.block.ops if isinstance(each, host.HostOp))
+        steps = (step for step in main.body.block.ops if isinstance(step, host.HostOp))
         if not all(isinstance(step, host.ViewOp) for step in steps):
             if Fusion.of(main).ops:
                 raise FuserError("a function holds either tensor ops or host ops, not both")

@@ -21,7 +21,7 @@ from fuser_mlir.rewrites.retyping import map_sizes
 
 
 def with_fresh_extents(segment: FuncOp, sizes: Sizes) -> FuncOp:
-    """The segment with a symbol for each input extent that was computed outside it.
+    """Returns the segment with a symbol for each input extent that was computed outside it.
 
     Constants stay. So does an extent whose parts the segment uses anyway, as it does if it reshapes
     `[M * N]` to `[M, N]`: a new name would hide how its axes line up.
@@ -43,7 +43,7 @@ def with_fresh_extents(segment: FuncOp, sizes: Sizes) -> FuncOp:
 
 
 def in_terms_of(names: Collection[str], value: Expr, sizes: Sizes) -> Expr:
-    """The value with those of the defined symbols that are among `names`, and with no others."""
+    """Rewrites a value to use those defined symbols that are among `names`, and no other ones."""
     value = value.substitute(sizes.definitions)
     known = {extent: name for name, extent in sizes.definitions.items() if name in names}
     for extent in sorted(known, key=_simplest_first):
@@ -56,7 +56,7 @@ def _simplest_first(extent: Expr) -> tuple[int, str]:
 
 
 def _define(extent: Expr, sizes: Sizes) -> Expr:
-    """The extent's symbol. What the simplifier knew of the extent, it knows of the symbol."""
+    """Defines a symbol for an extent, and guards on it what the simplifier knew of the extent."""
     facts, name = sizes.facts(), sizes.define(extent)
     low, high = facts.bounds(extent)
     known = [at_most(int(max(low, 1)), name)]  # an empty axis has the constant extent 0
@@ -76,12 +76,12 @@ def _renamed(segment: FuncOp, names: Mapping[Expr, Expr]) -> FuncOp:
 
 
 def _folded(extent: Expr, name: Expr, value: Expr) -> Expr:
-    """`value`, with `name` wherever it visibly holds `extent`."""
+    """Returns `value`, with `name` wherever it visibly holds `extent`."""
 
     def within(atom: Atom) -> Expr:
         if atom.op == "symbol":
             return of_atom(atom)
-        return OPERATIONS[atom.op](*(_folded(extent, name, each) for each in atom.operands))
+        return OPERATIONS[atom.op](*(_folded(extent, name, operand) for operand in atom.operands))
 
     if value.symbols.isdisjoint(extent.symbols):
         return value
@@ -90,6 +90,8 @@ def _folded(extent: Expr, name: Expr, value: Expr) -> Expr:
 
 
 def _open_equalities(segment: FuncOp) -> int:
-    """How many sizes must be equal without visibly being so."""
+    """Counts the sizes that must be equal without visibly being so."""
     required = (condition for op in Fusion.of(segment).ops for condition, _ in op.requirements())
-    return sum(each.relation == "==" and each.constant is None for each in required)
+    return sum(
+        requirement.relation == "==" and requirement.constant is None for requirement in required
+    )

@@ -53,7 +53,7 @@ class _Group:
 
 
 def segment(fusion: Fusion, sizes: Sizes, device: Device) -> list[Fusion]:
-    """The segments, in an order in which they can run."""
+    """Returns the segments, in an order in which they can run."""
     if not fusion.ops:
         return []
     marked = any(isinstance(op, SegmentSetOp) and fusion.uses(op.result) for op in fusion.ops)
@@ -70,7 +70,7 @@ def _accepted(fusion: Fusion, sizes: Sizes, device: Device) -> bool:
 
 
 def _find_anchors(fusion: Fusion, sizes: Sizes) -> dict[TensorOp, set[TensorOp]]:
-    """Each anchor, with the ops that compute it from inputs and other anchors."""
+    """Maps each anchor to the ops that compute it from inputs and other anchors."""
     stored = {*fusion.output_ops, *_library_sources(fusion, sizes)}
     stored.update(v.owner for op in fusion.ops if isinstance(op, CollectiveOp) for v in op.operands)
     anchors: dict[TensorOp, set[TensorOp]] = {}
@@ -93,7 +93,7 @@ def _find_anchors(fusion: Fusion, sizes: Sizes) -> dict[TensorOp, set[TensorOp]]
 
 
 def _library_sources(fusion: Fusion, sizes: Sizes) -> Iterator[object]:
-    """The ops whose results library calls read from memory, directly or through views."""
+    """Yields the ops whose results library calls read from memory, directly or through views."""
     outputs = set(fusion.outputs)
     for op in fusion.ops:
         for operand in op.operands if isinstance(op, LibraryOp) else ():
@@ -109,20 +109,20 @@ def _library_sources(fusion: Fusion, sizes: Sizes) -> Iterator[object]:
 
 
 def _is_costly(op: TensorOp, cone: set[TensorOp]) -> bool:
-    """Whether recomputing an op takes much math, or reads far more than its result holds."""
+    """Returns whether recomputing an op takes much math, or reads far more than it produces."""
     if _count(ElementwiseOp, cone) > _MAX_RECOMPUTED_MATH:
         return True
-    sources = {value for each in cone for value in each.operands if value.owner not in cone}
+    sources = {value for member in cone for value in member.operands if value.owner not in cone}
     as_large = (value for value in sources if _stored_rank(value) >= _stored_rank(op.result))
     read = sum(type_of(value).dtype.itemsize for value in as_large)
     return read > 2 * op.type.dtype.itemsize
 
 
 def _ends_an_epilogue(op: TensorOp, cone: set[TensorOp], fusion: Fusion) -> bool:
-    """Whether math on a reduction's result is broadcast here, and would be redone for each copy."""
+    """Returns whether math on a reduction's result is broadcast here, and would be repeated."""
     return (
         isinstance(op, ElementwiseOp)
-        and any(isinstance(value.owner, ReduceOp) for each in cone for value in each.operands)
+        and any(isinstance(value.owner, ReduceOp) for member in cone for value in member.operands)
         and any(_reaches_larger(result, fusion) for result in op.results)
     )
 
@@ -140,7 +140,7 @@ def _count(kind: type[TensorOp], ops: Iterable[TensorOp]) -> int:
 
 
 def _stored_rank(value: SSAValue) -> int:
-    """The axes that are no broadcasts: a measure of size that asks nothing about the sizes."""
+    """Counts the axes that are no broadcasts, which measures size without adding a guard."""
     return sum(not axis.is_broadcast for axis in type_of(value).visible)
 
 
@@ -148,7 +148,7 @@ class _Segmenter:
     def __init__(self, fusion: Fusion, sizes: Sizes, device: Device) -> None:
         self.fusion, self.sizes, self.device = fusion, sizes, device
         self.outputs = set(fusion.outputs)
-        self.position = {op: at for at, op in enumerate(fusion.ops)}
+        self.position = {op: position for position, op in enumerate(fusion.ops)}
         self.group_of: dict[TensorOp, _Group] = {}
         groups: dict[object, _Group] = {}
         for op, cone in _find_anchors(fusion, sizes).items():
@@ -157,7 +157,8 @@ class _Segmenter:
             group.anchors.add(op)
             group.ops |= cone
         self.readers: dict[SSAValue, list[TensorOp]] = {}
-        """For each input and each anchor's result, the anchors that are computed from it."""
+        """This maps each input, and each anchor's result, to the anchors that are computed from it.
+        """
         for anchor, group in self.group_of.items():
             for value in self._view(group.ops, []).inputs:
                 self.readers.setdefault(value, []).append(anchor)
@@ -180,7 +181,10 @@ class _Segmenter:
         return [self._segment(group.anchors, group.ops) for group in self._in_order()]
 
     def _edges(self) -> Iterator[tuple[TensorOp, TensorOp]]:
-        """Producers and consumers. The widest values go first, since they cost most to store."""
+        """Yields producers with their consumers.
+
+        The widest values cost most to store, and go first.
+        """
         edges = [
             (-_stored_rank(value), self.position[reader], self.position[source], source, reader)
             for value, readers in self.readers.items()
@@ -190,11 +194,12 @@ class _Segmenter:
         return ((source, reader) for *_, source, reader in sorted(edges, key=lambda e: e[:3]))
 
     def _neighbours(self) -> Iterator[tuple[TensorOp, TensorOp]]:
-        """Anchors that read the same tensor."""
+        """Yields pairs of anchors that read the same tensor."""
         for value, readers in self.readers.items():
-            for at, reader in enumerate(readers if _stored_rank(value) else ()):
+            for position, reader in enumerate(readers if _stored_rank(value) else ()):
                 yield from (
-                    (other, reader) for other in readers[max(at - _NEIGHBOURS_TRIED, 0) : at]
+                    (other, reader)
+                    for other in readers[max(position - _NEIGHBOURS_TRIED, 0) : position]
                 )
 
     def _try_merge(self, first: TensorOp, second: TensorOp) -> bool:
@@ -207,8 +212,8 @@ class _Segmenter:
             or any(isinstance(op, StandaloneOp) for op in (first, second))
             or not self._keeps_updates_safe(merged, a.consumers | b.consumers <= set(pair))
             or self._crosses_marker(merged)
-            or self._has_detour(a, b)
-            or self._has_detour(b, a)
+            or self._has_indirect_path(a, b)
+            or self._has_indirect_path(b, a)
             or not _accepted(self._segment(merged.anchors, merged.ops), self.sizes, self.device)
         ):
             self.refused.add(frozenset(pair))
@@ -226,11 +231,17 @@ class _Segmenter:
         """Updates keep their order, and share a kernel only under the scheduler made for that."""
         if not any(isinstance(op, UpdateOp) for op in group.anchors):
             return True
-        own = [at for at, update in enumerate(self.fusion.updates) if update in group.anchors]
-        if not is_sink or own[-1] - own[0] >= len(own):
+        positions = [
+            position
+            for position, update in enumerate(self.fusion.updates)
+            if update in group.anchors
+        ]
+        if not is_sink or positions[-1] - positions[0] >= len(positions):
             return False
         candidate = Candidate(self._segment(group.anchors, group.ops), self.sizes, self.device)
-        if any(candidate.fusion.uses(earlier.target) for earlier in self.fusion.updates[: own[0]]):
+        if any(
+            candidate.fusion.uses(earlier.target) for earlier in self.fusion.updates[: positions[0]]
+        ):
             return False
         return not isinstance(InPlaceScheduler().choose(candidate), Refusal)
 
@@ -238,8 +249,8 @@ class _Segmenter:
         markers = (op for op in group.anchors if isinstance(op, SegmentSetOp))
         return any(not group.anchors.isdisjoint(self.readers.get(op.result, ())) for op in markers)
 
-    def _has_detour(self, source: _Group, target: _Group) -> bool:
-        """Whether a path leads from one to the other through a third group."""
+    def _has_indirect_path(self, source: _Group, target: _Group) -> bool:
+        """Returns whether a path leads from one to the other through a third group."""
         pending = list(target.producers - {source})
         seen = set(pending)
         while pending and source.consumers - {target}:
@@ -263,12 +274,12 @@ class _Segmenter:
         return self._view(ops, outputs)
 
     def _priority(self, group: _Group) -> tuple[bool, int]:
-        """Program order, but with the updates last."""
+        """Returns a sort key for program order, but with the updates last."""
         updates = [op for op in group.anchors if isinstance(op, UpdateOp)]
         return bool(updates), min(self.position[op] for op in updates or group.anchors)
 
     def _in_order(self) -> list[_Group]:
-        """Depth first, so that an intermediate is consumed soon after it is made."""
+        """Orders the groups depth first, so that an intermediate is consumed while it is fresh."""
         first = {group: self._priority(group) for group in set(self.group_of.values())}
         done: dict[_Group, None] = {}
         pending = sorted(first, key=first.__getitem__, reverse=True)
