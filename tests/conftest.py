@@ -12,7 +12,7 @@ from fuser_mlir import pipeline
 from fuser_mlir.runtime.backends.simulator import SimulatorBackend
 from fuser_mlir.runtime.cuda.driver import gpu_count
 from fuser_mlir.runtime.cuda.nvrtc import compile_cubin
-from fuser_mlir.runtime.execution import executor
+from fuser_mlir.runtime.execution import compiler
 from fuser_mlir.runtime.plans.plan_cache import forget_plans
 
 os.environ["FUSER_CACHE_DIR"] = ""  # no disk cache, here or in the processes that tests start
@@ -33,7 +33,7 @@ def _check_every_stage():
 
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(SimulatorBackend, "launcher", compile_and_simulate)
-        patch.setattr(executor, "run_passes", functools.partial(pipeline.run_passes, verify=True))
+        patch.setattr(compiler, "run_passes", functools.partial(pipeline.run_passes, verify=True))
         yield
 
 

@@ -37,7 +37,7 @@ from fuser_mlir.runtime.backends.gpu import GpuBackend
 from fuser_mlir.runtime.execution.executor import Call, Executor
 from fuser_mlir.runtime.plans.plan import Communicate, Launch, LibraryCall, Plan
 from fuser_mlir.runtime.plans.plan_cache import Target, compile_plan
-from fuser_mlir.runtime.timing.benchmark import rehearse
+from fuser_mlir.runtime.timing.benchmark import benchmark_launches
 from fuser_mlir.scheduling.common.scheduler import Candidate
 from fuser_mlir.scheduling.schedulers.registry import AutoSchedulePass
 from fuser_mlir.scheduling.segmentation.extraction import SegmentPass, find_segments
@@ -114,7 +114,7 @@ def explain(
     timings = None
     # Collectives would wait for ranks that may not be asking.
     if isinstance(backend, GpuBackend) and witness.segments and not executor.takes_shards:
-        timings = rehearse(executor, Call(placement, plan, sizes), inputs)
+        timings = benchmark_launches(executor, Call(placement, plan, sizes), inputs)
     work = _work_by_segment(plan, witness, timings and timings.seconds)
     if parameters is not None:
         witness.choices = [choice._replace(parameters=parameters) for choice in witness.choices]

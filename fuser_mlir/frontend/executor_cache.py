@@ -14,7 +14,7 @@ from fuser_mlir.frontend.compat.options import check_device_kind, check_options
 from fuser_mlir.frontend.meshes import Sharding
 from fuser_mlir.frontend.scheduling.automatic import module_to_execute
 from fuser_mlir.runtime.arrays.kinds import kind_of
-from fuser_mlir.runtime.checks.index_check import IndexCheck
+from fuser_mlir.runtime.checks.index_check import IndexRangeCheck
 from fuser_mlir.runtime.execution.executor import Call, Executor
 from fuser_mlir.runtime.execution.sharded import ShardedExecutor, executor_for
 
@@ -80,8 +80,8 @@ class FusionExecutorCache:
             self._fusion._recording.reword(error, sizes)
 
     @cached_property
-    def _index_check(self) -> IndexCheck:
-        return IndexCheck(self._executor.module)
+    def _index_check(self) -> IndexRangeCheck:
+        return IndexRangeCheck(self._executor.module)
 
     def _check_indices(self, inputs: Sequence[Any], device: object = None) -> None:
         """Raises if an index tensor would be out of range for these inputs."""
@@ -89,7 +89,7 @@ class FusionExecutorCache:
 
     def is_compiled(self, inputs: Sequence[Any], device: object = None) -> bool:
         placement, sizes = self._executor.bind(flattened(inputs), device)
-        return self._executor.find_plan(placement.backend.target, sizes) is not None
+        return self._executor.plans.find(placement.backend.target, sizes) is not None
 
     def get_output_shardings(self) -> list[Sharding]:
         """How the latest run spread each output over devices. Without a mesh the list is empty."""

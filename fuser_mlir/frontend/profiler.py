@@ -8,7 +8,8 @@ from weakref import WeakKeyDictionary
 
 from fuser_mlir.errors import FuserError
 from fuser_mlir.runtime.backends.gpu import GpuBackend
-from fuser_mlir.runtime.execution.executor import INTERCEPTORS, Executor
+from fuser_mlir.runtime.execution.executor import Executor
+from fuser_mlir.runtime.execution.interceptors import INTERCEPTORS
 from fuser_mlir.runtime.plans.plan import Launch
 from fuser_mlir.runtime.timing.timeline import Span, Timeline, run_timed, stored_bytes
 

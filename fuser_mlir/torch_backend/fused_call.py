@@ -46,7 +46,7 @@ class FusedCall:
         arguments = [_describe(example(node), self.region.device) for node in self.region.inputs]
         target = Target(gpu(self.region.device.index).device, is_simulated=False)
         executor = self._executor
-        return lambda: executor.plan(target, executor.signature.bind(arguments))
+        return lambda: executor.plans.find_or_compile(target, executor.signature.bind(arguments))
 
     def made_up_inputs(self) -> list[Any]:
         return [_make_up(example(node)) for node in self.region.inputs]

@@ -10,7 +10,7 @@ from fuser_mlir.dialects.text import parse_module
 from fuser_mlir.domain import limits
 from fuser_mlir.frontend import recording
 from fuser_mlir.runtime.cuda import nvrtc
-from fuser_mlir.runtime.execution import executor
+from fuser_mlir.runtime.execution import compiler
 from fuser_mlir.tools import opt
 from tests.support.scheduler_fusions import define
 
@@ -93,7 +93,7 @@ def test_a_failed_compile_can_be_retried(monkeypatch):
 
     fd, x = define(ops.neg), np.ones((2, 3), np.float32)
     with monkeypatch.context() as patch, pytest.raises(FuserError, match="NVRTC could not"):
-        patch.setattr(executor, "run_passes", broken)
+        patch.setattr(compiler, "run_passes", broken)
         fd.execute([x])
     assert (fd.execute([x])[0] == -1).all()
 

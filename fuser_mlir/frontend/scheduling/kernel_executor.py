@@ -24,6 +24,7 @@ from fuser_mlir.frontend.scheduling.parameters import (
 from fuser_mlir.pipeline import flatten, run_passes
 from fuser_mlir.runtime.execution.executor import Executor
 from fuser_mlir.runtime.execution.sharded import executor_for
+from fuser_mlir.runtime.plans.plan_table import PlanTable
 from fuser_mlir.scheduling.common.scheduler import Candidate, Refusal, Scheduler
 from fuser_mlir.scheduling.schedulers.registry import SCHEDULERS, apply_scheduler
 from fuser_mlir.scheduling.segmentation.extraction import SegmentPass
@@ -41,7 +42,8 @@ class WholeFusionExecutor(Executor):
             raise TypeError(f"expected a SchedulerType, not {kind!r}")
         super().__init__(fusion._recording.module.clone(), fusion._approximate)
         self._kind, self._parameters = kind, parameters
-        passes = flatten([self._pipeline])
+        self.plans = PlanTable(self.lower, cache_key=None)  # the parameters can change the code
+        passes = flatten([self.compiler.pipeline])
         cut = [each.name for each in passes].index(SegmentPass.name)
         self._last_rewrite, self._lowering = passes[cut - 1].name, passes[cut:]
 

@@ -16,7 +16,7 @@ from fuser_mlir.frontend.tracing.trees import flatten, paths, rebuild
 from fuser_mlir.frontend.tracing.walk import is_immutable
 from fuser_mlir.frontend.tracing.weak_types import floats_of
 from fuser_mlir.frontend.values import Val
-from fuser_mlir.runtime.arrays.kinds import Kind, describe_array, kind_of
+from fuser_mlir.runtime.arrays.kinds import ArrayKind, describe_array, kind_of
 
 
 class Arguments:
@@ -32,7 +32,7 @@ class Arguments:
         """Of the inputs that are arrays."""
         self.objects: list[object] = []
         """The leaves that are no inputs, and may change."""
-        self._kinds: list[Kind] = []
+        self._kinds: list[ArrayKind] = []
         forms = []
         for position, leaf in enumerate(self.leaves):
             try:
@@ -60,7 +60,7 @@ class Arguments:
     def _take(self, position: int, leaf: Any) -> Hashable:
         if kind := kind_of(leaf):
             self._kinds.append(kind)
-            if kind is Kind.TORCH:
+            if kind is ArrayKind.TORCH:
                 _check_is_plain(leaf)
             shape, strides, dtype, _, device = describe_array(leaf)
             self.shapes[len(self.inputs)] = shape

@@ -10,7 +10,7 @@ from fuser_mlir.frontend.data_type import DataType, library_type_name
 from fuser_mlir.frontend.tracing.code_names import Names, names_read_by
 from fuser_mlir.frontend.tracing.native_code import has_hidden_state, is_pure, is_random_module
 from fuser_mlir.frontend.tracing.walk import IMPLICIT_NAMES, Walk
-from fuser_mlir.runtime.arrays.kinds import Kind, kind_of
+from fuser_mlir.runtime.arrays.kinds import ArrayKind, kind_of
 
 _ARRAY_FORM = ("shape", "ndim", "dtype")
 
@@ -61,7 +61,7 @@ def _is_opaque(value: Any) -> bool:
         return not is_pure(value)
     if issubclass(kind, ModuleType):
         return is_random_module(value)
-    if (library := kind_of(value)) is Kind.NUMPY:
+    if (library := kind_of(value)) is ArrayKind.NUMPY:
         return value.dtype.hasobject or kind is not np.ndarray
     # JAX's arrays never change, and a read of the elements of torch's is observed.
-    return library in (Kind.CUPY, Kind.DLPACK)
+    return library in (ArrayKind.CUPY, ArrayKind.DLPACK)

@@ -20,7 +20,7 @@ from fuser_mlir.frontend.tracing.trees import flatten, rebuild
 from fuser_mlir.frontend.tracing.walk import is_immutable
 from fuser_mlir.frontend.tracing.weak_types import WeakTypes
 from fuser_mlir.frontend.values import PYTHON_TYPES, TensorView, Val, shape_of
-from fuser_mlir.runtime.arrays.kinds import Kind, kind_of
+from fuser_mlir.runtime.arrays.kinds import ArrayKind, kind_of
 from fuser_mlir.runtime.calls.overwriting import with_scalars_stored
 
 
@@ -29,7 +29,7 @@ class _ArrayRules:
 
     def __init__(self, arguments: Arguments, handles: Sequence[Val]) -> None:
         tensors = {at: x for at, x in enumerate(handles) if isinstance(x, TensorView)}
-        immutable = {at for at in tensors if kind_of(arguments.inputs[at]) is Kind.JAX}
+        immutable = {at for at in tensors if kind_of(arguments.inputs[at]) is ArrayKind.JAX}
         self.writes = Writes(tensors, immutable)
         self.weak_types = WeakTypes(arguments.floats, tensors.values())
         self.adapted, self.write = self.weak_types.adapted, self.writes.write

@@ -35,7 +35,7 @@ from fuser_mlir.frontend.tracing.native_code import (
     has_hidden_state,
     is_type_constant,
 )
-from fuser_mlir.runtime.arrays.kinds import Kind, kind_of
+from fuser_mlir.runtime.arrays.kinds import ArrayKind, kind_of
 
 _LIBRARIES = sys.stdlib_module_names | {"fuser_mlir", "numpy", "ml_dtypes", "torch", "cupy", "jax"}
 _PLAIN = frozenset({type(None), bool, int, str, bytes, range, type(...), CodeType})
@@ -172,13 +172,13 @@ class Walk:
         """An array can enter a definition only through the numbers that Python reads from it."""
         kind, own = kind_of(array), getattr(array, "__dict__", {})
         attributes = [own[name] for name in self.known if name in own] if own else []
-        if kind is Kind.NUMPY:
+        if kind is ArrayKind.NUMPY:
             return (array.dtype, array.shape, np.asarray(array).tobytes()), attributes
-        if kind is Kind.TORCH:
+        if kind is ArrayKind.TORCH:
             with suppress(RuntimeError):  # a nested or a lazy tensor has no shape
                 return (array.shape, array.dtype, array.device), attributes
         identity = _Identity(array) if type(array).__weakrefoffset__ else id(array)
-        return identity, [array.shape, array.dtype] if kind is Kind.CUPY else attributes
+        return identity, [array.shape, array.dtype] if kind is ArrayKind.CUPY else attributes
 
     def _open_object(self, value: Any) -> tuple[Hashable, Sequence[Any]]:
         kind = type(value)

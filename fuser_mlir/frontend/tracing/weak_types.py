@@ -19,7 +19,7 @@ from fuser_mlir.frontend.data_type import DataType, category
 from fuser_mlir.frontend.recording import BuilderCall
 from fuser_mlir.frontend.tracing.trees import flatten, rebuild
 from fuser_mlir.frontend.values import TensorView, Val
-from fuser_mlir.runtime.arrays.kinds import Kind
+from fuser_mlir.runtime.arrays.kinds import ArrayKind
 
 _NARROWED = {DataType.Double: DataType.Float, DataType.ComplexDouble: DataType.ComplexFloat}
 _NEED_ONE_TYPE = frozenset({"cat", "linear", "matmul", "scatter", "sdpfa_fwd"})
@@ -33,10 +33,10 @@ class Floats(Enum):
     ONLY_FLOAT = auto()  # it cannot hold a Double at all
 
 
-def floats_of(kinds: Container[Kind]) -> Floats:
-    if Kind.JAX in kinds:
+def floats_of(kinds: Container[ArrayKind]) -> Floats:
+    if ArrayKind.JAX in kinds:
         return Floats.DOUBLE if sys.modules["jax"].config.jax_enable_x64 else Floats.ONLY_FLOAT
-    return Floats.FLOAT if Kind.TORCH in kinds else Floats.DOUBLE
+    return Floats.FLOAT if ArrayKind.TORCH in kinds else Floats.DOUBLE
 
 
 class WeakTypes:

@@ -20,7 +20,7 @@ _HOST_ALIGNMENT = 64
 """JAX copies host memory that is less aligned."""
 
 
-class Kind(Enum):
+class ArrayKind(Enum):
     """Whose arrays these are."""
 
     NUMPY = "NumPy"
@@ -42,17 +42,17 @@ def is_torch(value: object) -> bool:
     return torch is not None and isinstance(value, torch.Tensor)
 
 
-def kind_of(value: object) -> Kind | None:
+def kind_of(value: object) -> ArrayKind | None:
     if isinstance(value, np.ndarray):
-        return Kind.NUMPY
+        return ArrayKind.NUMPY
     if is_torch(value):
-        return Kind.TORCH
+        return ArrayKind.TORCH
     if (cupy := sys.modules.get("cupy")) and isinstance(value, cupy.ndarray):
-        return Kind.CUPY
+        return ArrayKind.CUPY
     if (jax := sys.modules.get("jax")) and isinstance(value, jax.Array):
-        return Kind.JAX
+        return ArrayKind.JAX
     is_exported = hasattr(type(value), "__dlpack__")  # as newer versions of NumPy's numbers are
-    return Kind.DLPACK if is_exported and not isinstance(value, np.generic) else None
+    return ArrayKind.DLPACK if is_exported and not isinstance(value, np.generic) else None
 
 
 def torch_dtype(dtype: DType) -> Any:
@@ -72,18 +72,18 @@ def describe_input(value: Any) -> Argument:
 
 def describe_array(value: Any) -> ArrayInfo:
     match kind_of(value):
-        case Kind.NUMPY:
+        case ArrayKind.NUMPY:
             if type(value) is not np.ndarray:
                 _check_subclass(type(value))
             return _in_elements(value, value.flags.aligned, value.ctypes.data, None)
-        case Kind.TORCH:
+        case ArrayKind.TORCH:
             return _describe_torch(value)
-        case Kind.CUPY:
+        case ArrayKind.CUPY:
             address = value.data.ptr
             return _in_elements(value, address % value.itemsize == 0, address, value.data.device_id)
-        case Kind.JAX:
+        case ArrayKind.JAX:
             return describe_jax(value)
-        case Kind.DLPACK:
+        case ArrayKind.DLPACK:
             return borrow(value).info
         case None:
             raise FuserError(f"expected an array or a number, not a {type(value).__name__}")
@@ -130,12 +130,12 @@ def _describe_torch(value: Any) -> ArrayInfo:
 def to_numpy(value: Any) -> NDArray[Any]:
     """A view if the value is in host memory, else a copy."""
     match kind_of(value):
-        case Kind.TORCH:
+        case ArrayKind.TORCH:
             return _torch_to_numpy(value)
-        case Kind.CUPY:
+        case ArrayKind.CUPY:
             with value.device:
                 return value.get()
-        case Kind.JAX | Kind.DLPACK:
+        case ArrayKind.JAX | ArrayKind.DLPACK:
             loan = borrow(value)
             if loan.info.cuda_device is None:
                 return raw_view(*loan).view(loan.info.dtype.numpy)

@@ -8,6 +8,7 @@ from fuser_mlir.dialects.syntax.attributes import Literal
 from fuser_mlir.domain.symbolic.expr import Expr
 from fuser_mlir.domain.tables.dtypes import DType, Number
 from fuser_mlir.errors import FuserError
+from fuser_mlir.runtime.cuda.kernel_image import KernelImage
 from fuser_mlir.runtime.distributed.collectives import prepare_collective
 from fuser_mlir.runtime.library import NUMPY_FUNCTIONS, library_function
 from fuser_mlir.runtime.library.generators import draw_on_host, report
@@ -16,7 +17,6 @@ from fuser_mlir.runtime.plans.plan import (
     Communicate,
     Constant,
     Draw,
-    KernelImage,
     Launch,
     LibraryCall,
     Plan,

@@ -15,7 +15,8 @@ from fuser_mlir.runtime.backends.base import Action, Run, evaluated
 from fuser_mlir.runtime.backends.gpu import GpuBackend
 from fuser_mlir.runtime.backends.polled_launch import polled_launcher
 from fuser_mlir.runtime.cuda.driver import Gpu, checked
-from fuser_mlir.runtime.plans.plan import KernelImage, Plan, Release, View
+from fuser_mlir.runtime.cuda.kernel_image import KernelImage
+from fuser_mlir.runtime.plans.plan import Plan, Release, View
 from fuser_mlir.target.device import VECTOR_BYTES
 
 

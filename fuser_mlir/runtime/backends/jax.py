@@ -19,7 +19,12 @@ import numpy as np
 from fuser_mlir.domain.tables.dtypes import DType, Number
 from fuser_mlir.runtime.arrays.array_info import ArrayInfo, dense_order, is_row_major, span_of
 from fuser_mlir.runtime.arrays.dlpack import DLPackArray, Loan
-from fuser_mlir.runtime.arrays.jax_arrays import Window, read_window, refuse_narrowing, write_window
+from fuser_mlir.runtime.arrays.jax_arrays import (
+    StridedView,
+    read_view,
+    refuse_narrowing,
+    write_view,
+)
 from fuser_mlir.runtime.arrays.kinds import describe_array
 from fuser_mlir.runtime.backends.base import Action, Run, Slots
 from fuser_mlir.runtime.backends.gpu import GpuBackend
@@ -34,14 +39,14 @@ _ATTENTION_OPTIONS = slice(3, 6)
 """The operands that must be Python numbers when JAX traces attention."""
 
 
-class _Held(NamedTuple):
+class _JaxBuffer(NamedTuple):
     """A JAX array, or a window onto its memory."""
 
     address: int
     array: Any
     info: ArrayInfo
     """Of the whole array."""
-    window: Window | None = None
+    window: StridedView | None = None
 
 
 class JaxBackend(GpuBackend):
@@ -51,18 +56,18 @@ class JaxBackend(GpuBackend):
         super().__init__(gpu)
         self._jax: Any = sys.modules["jax"]
 
-    def adopt(self, array: Any, window: Window | None = None) -> _Held:
+    def adopt(self, array: Any, window: StridedView | None = None) -> _JaxBuffer:
         info = describe_array(array)
-        return _Held(info.address, array, info, window)
+        return _JaxBuffer(info.address, array, info, window)
 
     def allocator(
         self, shape: tuple[int, ...], strides: tuple[int, ...], dtype: DType
     ) -> Callable[[], Any]:
-        window = None if is_row_major(shape, strides) else Window((0,), shape, strides, 0)
+        window = None if is_row_major(shape, strides) else StridedView((0,), shape, strides, 0)
         stored = (span_of(shape, strides),) if window else shape
         empty, wide = _empty(self._jax, self.gpu.index, stored, dtype), self._jax.enable_x64
 
-        def allocate() -> _Held:
+        def allocate() -> _JaxBuffer:
             with wide(True):
                 return self.adopt(empty(), window)
 
@@ -76,7 +81,7 @@ class JaxBackend(GpuBackend):
         order = dense_order(info.shape, info.strides)
         assert order is not None
         first = (address - info.address) // info.dtype.itemsize
-        return source._replace(address=address, window=Window(order, shape, strides, first))
+        return source._replace(address=address, window=StridedView(order, shape, strides, first))
 
     def library_caller(self, step: LibraryCall) -> Action:
         jax, is_attention = self._jax, step.function.startswith("attention")
@@ -92,9 +97,9 @@ class JaxBackend(GpuBackend):
                 if options[0] and step.function == "attention":
                     seed = np.array(draw_on_host(), np.int64)
             # Numbers go by their text, as NaN, which stands for no scale, equals nothing.
-            forms = tuple(x.window if isinstance(x, _Held) else repr(x) for x in operands)
+            forms = tuple(x.window if isinstance(x, _JaxBuffer) else repr(x) for x in operands)
             wanted = tuple((n, slots[s].info.dtype, slots[s].window) for n, s in step.results)
-            arrays = [x.array for x in operands if isinstance(x, _Held)]
+            arrays = [x.array for x in operands if isinstance(x, _JaxBuffer)]
             with jax.enable_x64(True):
                 made = _library(jax)(self._token(), arrays, seed, step.function, forms, wanted)
             for (_, slot), array in zip(step.results, made, strict=True):
@@ -130,13 +135,13 @@ class JaxBackend(GpuBackend):
 
         return run
 
-    def _publish(self, wanted: list[_Held], used: Slots, donate: bool = False) -> list[Any]:
+    def _publish(self, wanted: list[_JaxBuffer], used: Slots, donate: bool = False) -> list[Any]:
         """JAX arrays with the values that `wanted` will have once our kernels have run."""
         donated = {id(x.array): x.array for x in wanted if donate and x.window is None}
         kept = {
             id(x.array): x.array
             for x in (*wanted, *used)
-            if isinstance(x, _Held) and id(x.array) not in donated
+            if isinstance(x, _JaxBuffer) and id(x.array) not in donated
         }
         positions = {key: at for at, key in enumerate((*donated, *kept))}
         reads = tuple((positions[id(x.array)], x.window) for x in wanted)
@@ -168,7 +173,7 @@ def _fence(jax: Any) -> Callable[..., list[Any]]:
     @partial(jax.jit, donate_argnums=1, static_argnums=3, keep_unused=True)
     def fuser_mlir_fence(token: Any, donated: Any, kept: Any, reads: Any) -> list[Any]:
         _, arrays = jax.lax.optimization_barrier((token, [*donated, *kept]))
-        return [read_window(jax, arrays[at], window) for at, window in reads]
+        return [read_view(jax, arrays[at], window) for at, window in reads]
 
     return fuser_mlir_fence
 
@@ -181,13 +186,13 @@ def _library(jax: Any) -> Callable[..., list[Any]]:
     ) -> list[Any]:
         ready = iter(jax.lax.optimization_barrier((token, arrays))[1])
         operands = [
-            _number(form) if isinstance(form, str) else read_window(jax, next(ready), form)
+            _number(form) if isinstance(form, str) else read_view(jax, next(ready), form)
             for form in forms
         ]
         with jax.default_matmul_precision("highest"):
             outputs = jax_functions(jax, seed)[name](*operands)
         return [
-            write_window(jax, jax.numpy.asarray(outputs[number]).astype(dtype.numpy), window)
+            write_view(jax, jax.numpy.asarray(outputs[number]).astype(dtype.numpy), window)
             for number, dtype, window in wanted
         ]
 

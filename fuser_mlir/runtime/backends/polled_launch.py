@@ -10,8 +10,8 @@ from collections.abc import Mapping, Sequence
 from fuser_mlir.lowering.cuda.index_checks import RECORD, RECORD_FORMAT
 from fuser_mlir.runtime.backends.base import Action, Slots
 from fuser_mlir.runtime.cuda.driver import Gpu, checked
+from fuser_mlir.runtime.cuda.kernel_image import KernelImage
 from fuser_mlir.runtime.cuda.launch import launcher
-from fuser_mlir.runtime.plans.plan import KernelImage
 
 _ARMED = struct.pack(RECORD_FORMAT, 1, 0, 0, 0, 0)
 _LOCK = threading.Lock()

@@ -10,7 +10,8 @@ from fuser_mlir.domain.tables.conversion import convert
 from fuser_mlir.domain.tables.dtypes import DTYPE_BY_NUMPY, DType
 from fuser_mlir.runtime.arrays.kinds import empty_strided, flat_view, strided_view
 from fuser_mlir.runtime.backends.base import Action, Backend, Run, Slots
-from fuser_mlir.runtime.plans.plan import KernelImage, Plan
+from fuser_mlir.runtime.cuda.kernel_image import KernelImage
+from fuser_mlir.runtime.plans.plan import Plan
 from fuser_mlir.simulator import GlobalBuffer, SimulationError, simulate
 from fuser_mlir.target.device import Device
 

@@ -14,7 +14,7 @@ from fuser_mlir.errors import FuserError
 from fuser_mlir.runtime.arrays.dlpack import Loan, lend
 from fuser_mlir.runtime.arrays.jax_arrays import refuse_narrowing
 from fuser_mlir.runtime.arrays.kinds import (
-    Kind,
+    ArrayKind,
     describe_array,
     describe_input,
     kind_of,
@@ -58,14 +58,14 @@ def with_plain_scalars(run: Run, plan: Plan, signature: Signature, sizes: Mappin
     return adapted
 
 
-def on_numpy_views(run: Run, plan: Plan, signature: Signature, kind: Kind) -> Run:
+def on_numpy_views(run: Run, plan: Plan, signature: Signature, kind: ArrayKind) -> Run:
     """Takes host arrays of any kind and returns those of one, where `run` works on NumPy's."""
 
     def adapted(inputs: Sequence[Any]) -> list[Any]:
         arrays = [x if at in signature.scalars else to_numpy(x) for at, x in enumerate(inputs)]
         outputs = run(arrays)
         is_new = [slot >= len(inputs) for slot in plan.outputs]
-        if kind is Kind.JAX:
+        if kind is ArrayKind.JAX:
             pairs = zip(outputs, is_new, strict=True)
             dtypes = (DTYPE_BY_NUMPY[x.dtype] if new else None for x, new in pairs)
             refuse_narrowing(sys.modules["jax"], dtypes)
@@ -79,9 +79,9 @@ def on_numpy_views(run: Run, plan: Plan, signature: Signature, kind: Kind) -> Ru
     return adapted
 
 
-def _converted(array: Any, kind: Kind, like: Any) -> Any:
-    if kind is Kind.TORCH:
+def _converted(array: Any, kind: ArrayKind, like: Any) -> Any:
+    if kind is ArrayKind.TORCH:
         return to_torch(array)
-    if kind is Kind.JAX:  # which has no views
+    if kind is ArrayKind.JAX:  # which has no views
         array = np.require(array, requirements=["C", "W"])
     return lend(Loan(describe_array(array), array, array.flags.writeable), like)

@@ -8,7 +8,7 @@ import sys
 from collections.abc import Callable, Hashable, Sequence
 from typing import Any
 
-from fuser_mlir.runtime.arrays.kinds import Kind, describe_array, kind_of
+from fuser_mlir.runtime.arrays.kinds import ArrayKind, describe_array, kind_of
 from fuser_mlir.runtime.calls.signature import Signature
 from fuser_mlir.target.device import VECTOR_BYTES
 
@@ -107,9 +107,9 @@ def _cupy_form(x: Any) -> Hashable:
     return x.shape, x.strides, x.dtype, x.data.device_id, x.data.ptr % VECTOR_BYTES
 
 
-_TENSOR_MATCHERS: dict[Kind | None, Callable[[Sequence[Any]], Matcher]] = {
-    Kind.TORCH: _torch_matcher,
-    Kind.CUPY: _cupy_matcher,
+_TENSOR_MATCHERS: dict[ArrayKind | None, Callable[[Sequence[Any]], Matcher]] = {
+    ArrayKind.TORCH: _torch_matcher,
+    ArrayKind.CUPY: _cupy_matcher,
 }
 
 
@@ -120,11 +120,11 @@ def never(inputs: Sequence[Any]) -> bool:
 def _tensors_key(tensors: Sequence[Any], device: object) -> Hashable:
     found: list[Hashable] = [str(device) if device is not None else None]
     for x in tensors:
-        if (kind := kind_of(x)) is Kind.TORCH:
+        if (kind := kind_of(x)) is ArrayKind.TORCH:
             address = x.data_ptr()  # 0 if there is no memory behind it
             alignment = address % VECTOR_BYTES if address else None
             form = x.shape, x.stride(), x.dtype, x.device, alignment, x.is_neg(), x.is_conj()
-        elif kind is Kind.CUPY:
+        elif kind is ArrayKind.CUPY:
             form = _cupy_form(x)
         else:
             info = describe_array(x)

@@ -9,7 +9,7 @@ import numpy as np
 from fuser_mlir.errors import FuserError
 from fuser_mlir.runtime.arrays.array_info import ArrayInfo, raw_view, span_of
 from fuser_mlir.runtime.arrays.dlpack import borrow
-from fuser_mlir.runtime.arrays.kinds import Kind, describe_array, is_torch, kind_of, to_numpy
+from fuser_mlir.runtime.arrays.kinds import ArrayKind, describe_array, is_torch, kind_of, to_numpy
 from fuser_mlir.runtime.backends.base import Run
 from fuser_mlir.runtime.calls.signature import Signature
 from fuser_mlir.target.device import VECTOR_BYTES
@@ -29,7 +29,7 @@ def with_exclusive_targets(
         _check_writable(at, example[at], layouts[at])
     nbytes = {at: info.nbytes for at, info in layouts.items()}
     uses_torch = all(is_torch(example[at]) for at in tensors)
-    may_be_read_only = [at for at in targets if kind_of(example[at]) is Kind.DLPACK]
+    may_be_read_only = [at for at in targets if kind_of(example[at]) is ArrayKind.DLPACK]
     address: Callable[[Any], int] = (
         sys.modules["torch"].Tensor.data_ptr if uses_torch else lambda x: describe_array(x).address
     )
@@ -82,11 +82,11 @@ def _check_writable(position: int, array: Any, info: ArrayInfo) -> None:
 
 
 def _why_not_writable(array: Any, info: ArrayInfo) -> str | None:
-    if (kind := kind_of(array)) is Kind.JAX:
+    if (kind := kind_of(array)) is ArrayKind.JAX:
         return "JAX arrays are immutable, so return the new value as an output"
-    if kind is Kind.NUMPY and not array.flags.writeable:
+    if kind is ArrayKind.NUMPY and not array.flags.writeable:
         return "it is read-only"
-    if kind is Kind.DLPACK and not borrow(array).is_writable:
+    if kind is ArrayKind.DLPACK and not borrow(array).is_writable:
         return "it is read-only"
     reach = 0
     for stride, size in sorted(zip(info.strides, info.shape, strict=True)):
@@ -104,7 +104,10 @@ def _separate(
         shared = [t for t in targets if t != at and np.shares_memory(places[t], places[at])]
         if not shared:
             continue
-        can_be_copied = at not in targets and kind_of(inputs[at]) in (Kind.NUMPY, Kind.TORCH)
+        can_be_copied = at not in targets and kind_of(inputs[at]) in (
+            ArrayKind.NUMPY,
+            ArrayKind.TORCH,
+        )
         for target in shared:
             if not can_be_copied or signature.is_read_after(at, target):
                 raise _shared(at, target)

@@ -9,29 +9,29 @@ from typing import Any, NamedTuple
 
 from fuser_mlir.errors import FuserError
 from fuser_mlir.runtime.arrays.array_info import ArrayInfo
-from fuser_mlir.runtime.arrays.kinds import Kind, kind_of
+from fuser_mlir.runtime.arrays.kinds import ArrayKind, kind_of
 from fuser_mlir.runtime.backends.base import Backend
 from fuser_mlir.runtime.backends.cupy import CupyBackend
 from fuser_mlir.runtime.backends.dlpack import DLPackBackend
-from fuser_mlir.runtime.backends.gpu import TorchBackend
 from fuser_mlir.runtime.backends.host_copy import CopyingBackend
 from fuser_mlir.runtime.backends.jax import JaxBackend
 from fuser_mlir.runtime.backends.simulator import SimulatorBackend
+from fuser_mlir.runtime.backends.torch import TorchBackend
 from fuser_mlir.runtime.cuda.driver import gpu, gpu_count
 from fuser_mlir.target.device import DEFAULT_DEVICE, device_named
 
 _DEVICE = re.compile(r"(cuda|simulator)(?::(\w+))?|([0-9]+)", re.ASCII)
 _CUDA_BACKENDS = {
-    Kind.TORCH: TorchBackend,
-    Kind.CUPY: CupyBackend,
-    Kind.JAX: JaxBackend,
-    Kind.DLPACK: DLPackBackend,
+    ArrayKind.TORCH: TorchBackend,
+    ArrayKind.CUPY: CupyBackend,
+    ArrayKind.JAX: JaxBackend,
+    ArrayKind.DLPACK: DLPackBackend,
 }
 
 
 class Placement(NamedTuple):
     backend: Backend
-    host_kind: Kind | None
+    host_kind: ArrayKind | None
     """What the outputs become, if the backend works on NumPy arrays."""
 
 
@@ -60,8 +60,8 @@ def place(tensors: Sequence[tuple[Any, ArrayInfo]], requested: object) -> Placem
     requested = os.environ.get("FUSER_DEVICE") or None if requested is None else requested
     kind, which = _default() if requested is None else _parse(requested)
     torch = sys.modules.get("torch")
-    kinds = kinds or ([Kind.TORCH] if torch else [])
-    results = next((each for each in kinds if each is not Kind.NUMPY), Kind.NUMPY)
+    kinds = kinds or ([ArrayKind.TORCH] if torch else [])
+    results = next((each for each in kinds if each is not ArrayKind.NUMPY), ArrayKind.NUMPY)
     if kind == "simulator":
         return Placement(
             SimulatorBackend(device_named(which) if which else DEFAULT_DEVICE), results

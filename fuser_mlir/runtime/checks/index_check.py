@@ -40,7 +40,7 @@ class _Lookup(NamedTuple):
     wraps: bool
 
 
-class IndexCheck:
+class IndexRangeCheck:
     def __init__(self, module: ModuleOp) -> None:
         module = module.clone()
         function = main_function(module)

@@ -9,7 +9,7 @@ from functools import cache, cached_property
 from typing import Any
 
 from fuser_mlir.errors import FuserError
-from fuser_mlir.runtime.plans.plan import KernelImage
+from fuser_mlir.runtime.cuda.kernel_image import KernelImage
 from fuser_mlir.target.device import Device
 
 _OLDEST_ARCH = 80

@@ -14,7 +14,7 @@ from typing import Any
 from fuser_mlir.domain.tables.conversion import convert
 from fuser_mlir.domain.tables.dtypes import Category, DType, Number
 from fuser_mlir.runtime.cuda.driver import Gpu, bindings, checked, library
-from fuser_mlir.runtime.plans.plan import KernelImage
+from fuser_mlir.runtime.cuda.kernel_image import KernelImage
 
 # A CUlaunchConfig: the grid, the block, shared bytes, the stream, attributes and their count.
 _CONFIG = struct.Struct("=7I4xQQI4x")

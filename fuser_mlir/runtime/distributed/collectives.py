@@ -29,7 +29,7 @@ def prepare_collective(
     backend = job.backend_for(on_gpu)
     groups = [(team, job.group(team.members, backend)) for team in communication.teams()]
     calls = [
-        _Call(job, team, group, communication, dtype)
+        _TeamCall(job, team, group, communication, dtype)
         for team, group in groups
         if job.rank in team.members
     ]
@@ -52,7 +52,7 @@ def prepare_collective(
     return run_on_host if on_gpu and backend == "gloo" else run
 
 
-class _Call:
+class _TeamCall:
     """This device's part in one team. A group has its members in rising order; a mesh need not."""
 
     def __init__(

@@ -1,37 +1,32 @@
-"""Compiles a fusion for the inputs that it meets, and runs it."""
+"""Runs a fusion: it checks the inputs, picks their plan, and keeps repeated calls fast."""
 
 from __future__ import annotations
 
-import threading
-from collections.abc import Callable, Mapping, Sequence
-from functools import partial
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 from xdsl.dialects.builtin import ModuleOp
 
-from fuser_mlir.analysis.fingerprint import fingerprint
-from fuser_mlir.analysis.labels import kernel_prefix
 from fuser_mlir.analysis.shardings import is_multi_device
-from fuser_mlir.dialects.program import consult_sizes, main_function, read_sizes, set_device
+from fuser_mlir.dialects.program import main_function, read_sizes
 from fuser_mlir.domain.axes.mesh import DEVICE
 from fuser_mlir.errors import FuserError
-from fuser_mlir.pipeline import FuserPipeline, flatten, run_passes
+from fuser_mlir.pipeline import FuserPipeline
 from fuser_mlir.rewrites.locate_index_sites import locate_index_sites
-from fuser_mlir.runtime.arrays.kinds import Kind, describe_input
+from fuser_mlir.runtime.arrays.kinds import ArrayKind, describe_input
 from fuser_mlir.runtime.backends.base import Run
 from fuser_mlir.runtime.calls.adapters import on_numpy_views, with_plain_scalars
 from fuser_mlir.runtime.calls.call_key import Matcher, key_function, matcher, never
 from fuser_mlir.runtime.calls.overwriting import with_exclusive_targets
 from fuser_mlir.runtime.calls.placement import Placement, place
 from fuser_mlir.runtime.calls.signature import Signature
+from fuser_mlir.runtime.execution.compiler import Compiler
+from fuser_mlir.runtime.execution.interceptors import INTERCEPTORS
 from fuser_mlir.runtime.plans.plan import Plan
-from fuser_mlir.runtime.plans.plan_cache import Target, compile_plan, plan_for
+from fuser_mlir.runtime.plans.plan_table import PlanTable
 from fuser_mlir.target.device import Device
 
 _MAX_PREPARED = 1024
-
-INTERCEPTORS: list[Callable[[Executor, Sequence[Any], object], list[Any]]] = []
-"""While there are any, the last runs each call in its executor's place, as a profiler does."""
 
 
 class Call(NamedTuple):
@@ -51,7 +46,7 @@ class _Prepared(NamedTuple):
 
 
 class Executor:
-    """Holds the plans of one fusion, and a prepared run for each exact form of its inputs."""
+    """Runs one fusion. It keeps a prepared run for each exact form that the inputs have had."""
 
     takes_shards = False
 
@@ -62,14 +57,12 @@ class Executor:
             raise FuserError("a fusion with a device mesh runs through FusionDefinition.execute")
         locate_index_sites(module)
         self.module, self.signature = module, Signature(main_function(module))
-        self._pipeline = FuserPipeline(approximate=approximate)
-        self._program = f"{fingerprint(module)} {kernel_prefix(module)} {self._pipeline!r}"
-        self._plans: dict[Target, list[Plan]] = {}
+        self.compiler = Compiler(module, FuserPipeline(approximate=approximate))
+        self.plans = PlanTable(self.compiler.lower, self.compiler.cache_key)
         self._prepared: dict[object, _Prepared] = {}
         self._recent = _Prepared(None, never, list, None)
         self.latest: Call | None = None
         self._key = key_function(self.signature)
-        self._lock = threading.Lock()
 
     def run(self, inputs: Sequence[Any], device: object = None) -> list[Any]:
         if INTERCEPTORS:
@@ -88,13 +81,7 @@ class Executor:
     def resolve(self, inputs: Sequence[Any], device: object = None) -> Call:
         """Checks the inputs, and finds or compiles the plan for them."""
         placement, sizes = self.bind(inputs, device)
-        return Call(placement, *self.plan(placement.backend.target, sizes))
-
-    def plan(self, target: Target, sizes: Mapping[str, int]) -> tuple[Plan, dict[str, int]]:
-        with self._lock:
-            while not (found := self.find_plan(target, sizes)):
-                self._plans.setdefault(target, []).append(self._new_plan(target, sizes))
-        return found
+        return Call(placement, *self.plans.find_or_compile(placement.backend.target, sizes))
 
     def prepare(self, call: Call, inputs: Sequence[Any]) -> Run:
         run = self._prepare(call)
@@ -120,31 +107,11 @@ class Executor:
         ]
         return place(tensors, device), sizes
 
-    def find_plan(
-        self, target: Target, sizes: Mapping[str, int]
-    ) -> tuple[Plan, dict[str, int]] | None:
-        """A compiled plan whose guards these sizes pass. It involves no IR."""
-        accepted = ((plan, plan.accept(sizes)) for plan in self._plans.get(target, ()))
-        return next(((plan, values) for plan, values in accepted if values is not None), None)
-
     def lower(
         self, device: Device, sizes: Mapping[str, int], last_pass: str | None = None
     ) -> ModuleOp:
-        """A copy of the module, compiled up to and including a pass."""
-        module = self.module.clone()
-        set_device(module, device)
-        with consult_sizes(module) as known:
-            known.example = dict(sizes)
-        passes = flatten([self._pipeline])
-        names = [each.name for each in passes]
-        run_passes(module, passes[: names.index(last_pass) + 1] if last_pass else passes)
-        return module
-
-    def _new_plan(self, target: Target, sizes: Mapping[str, int]) -> Plan:
-        lower = partial(self.lower, target.device, sizes)
-        if type(self).lower is not Executor.lower:  # then the program does not determine the plan
-            return compile_plan(target, sizes, lower)
-        return plan_for(self._program, target, sizes, lower)
+        """Returns the IR behind this executor's plans, for tools that show it."""
+        return self.compiler.lower(device, sizes, last_pass)
 
     def _find_run(self, inputs: Sequence[Any], device: object) -> Run:
         try:
@@ -171,7 +138,7 @@ class Executor:
 
     def _prepare(self, call: Call) -> Run:
         run = call.placement.backend.prepare(call.plan, call.sizes)
-        if (kind := call.placement.host_kind) and kind is not Kind.NUMPY:
+        if (kind := call.placement.host_kind) and kind is not ArrayKind.NUMPY:
             run = on_numpy_views(run, call.plan, self.signature, kind)
         if self.signature.scalars:
             run = with_plain_scalars(run, call.plan, self.signature, call.sizes)

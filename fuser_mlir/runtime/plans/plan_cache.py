@@ -28,7 +28,7 @@ class Target(NamedTuple):
     """The simulator runs a kernel's IR, and a GPU its binary."""
 
 
-class _Shelf:
+class _PlanList:
     """The plans of one program for one target."""
 
     def __init__(self) -> None:
@@ -37,38 +37,38 @@ class _Shelf:
 
 
 @lru_cache(_MAX_PROGRAMS)
-def _shelf(program: str, target: Target) -> _Shelf:
-    return _Shelf()
+def _plan_list(cache_key: str, target: Target) -> _PlanList:
+    return _PlanList()
 
 
-_SHELVES_LOCK = threading.Lock()
+_LOOKUP_LOCK = threading.Lock()
 
 
 def plan_for(
-    program: str, target: Target, sizes: Mapping[str, int], lower: Callable[[], ModuleOp]
+    cache_key: str, target: Target, sizes: Mapping[str, int], lower: Callable[[], ModuleOp]
 ) -> Plan:
-    """A plan that accepts the sizes. `program` stands for all else that `lower` depends on.
+    """A plan that accepts the sizes. `cache_key` stands for all else that `lower` depends on.
 
     Failures are not kept, so each definition gets errors that point at its own lines.
     """
-    with _SHELVES_LOCK:
-        shelf = _shelf(program, target)
-    with shelf.lock:
-        for plan in shelf.plans:
+    with _LOOKUP_LOCK:
+        cached = _plan_list(cache_key, target)
+    with cached.lock:
+        for plan in cached.plans:
             if plan.accept(sizes) is not None:
                 return plan
         with without_garbage_collection():
-            key = repr((program, target, None if target.is_simulated else nvrtc.identity()))
-            if (plan := disk_cache.load(key, sizes)) is None:
+            disk_key = repr((cache_key, target, None if target.is_simulated else nvrtc.identity()))
+            if (plan := disk_cache.load(disk_key, sizes)) is None:
                 plan = compile_plan(target, sizes, lower)
-                disk_cache.store(key, plan if target.is_simulated else _without_ir(plan))
-        shelf.plans.append(plan)
+                disk_cache.store(disk_key, plan if target.is_simulated else _without_ir(plan))
+        cached.plans.append(plan)
         return plan
 
 
 def forget_plans() -> None:
     """Empties what the process shares. Each definition keeps the plans that it has used."""
-    _shelf.cache_clear()
+    _plan_list.cache_clear()
 
 
 def compile_plan(target: Target, sizes: Mapping[str, int], lower: Callable[[], ModuleOp]) -> Plan:

@@ -48,11 +48,11 @@ class Timings(NamedTuple):
     """Bytes read and written in a second."""
 
 
-def rehearse(executor: Executor, call: Call, inputs: Sequence[Any]) -> Timings:
+def benchmark_launches(executor: Executor, call: Call, inputs: Sequence[Any]) -> Timings:
     backend, updated = call.placement.backend, call.plan.updated
     assert isinstance(backend, GpuBackend)
     targets = {slot: describe_array(inputs[slot]) for slot in updated}
-    plan = rehearsal_plan(call.plan, len(inputs), targets, 1 + _ROUNDS)  # the first round warms up
+    plan = benchmark_plan(call.plan, len(inputs), targets, 1 + _ROUNDS)  # the first round warms up
     count = sum(isinstance(step, Launch | LibraryCall) for step in call.plan.steps)
     clock, flush = Clock(backend), _LargeCopy(backend)
     address_of = backend.address_of or methodcaller("data_ptr")
@@ -83,7 +83,7 @@ def rehearse(executor: Executor, call: Call, inputs: Sequence[Any]) -> Timings:
         return Timings(list(map(median, zip(*rounds[1:], strict=True))), flush.bandwidth())
 
 
-def rehearsal_plan(plan: Plan, inputs: int, targets: Mapping[int, ArrayInfo], rounds: int) -> Plan:
+def benchmark_plan(plan: Plan, inputs: int, targets: Mapping[int, ArrayInfo], rounds: int) -> Plan:
     """The steps several times over, with nothing returned, overwritten or drawn.
 
     A `View` first moves each of the `targets` to spare memory, with its strides and alignment.

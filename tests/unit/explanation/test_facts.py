@@ -13,7 +13,7 @@ from fuser_mlir.runtime.arrays.kinds import describe_array
 from fuser_mlir.runtime.cuda.driver import gpu_count
 from fuser_mlir.runtime.execution.executor import Executor
 from fuser_mlir.runtime.plans.plan_cache import forget_plans
-from fuser_mlir.runtime.timing.benchmark import rehearsal_plan
+from fuser_mlir.runtime.timing.benchmark import benchmark_plan
 from tests.support.defining import define, integers, normal
 from tests.support.plans import kernels
 
@@ -173,16 +173,16 @@ def test_inputs_and_the_generator_are_left_alone():
     np.testing.assert_array_equal(*results)
 
 
-def test_a_rehearsal_overwrites_and_draws_nothing(monkeypatch):
+def test_a_benchmark_overwrites_and_draws_nothing(monkeypatch):
     x, executor = X.copy(), Executor(noisy_update()._recording.module)
     placement, plan, sizes = executor.resolve([x], "simulator")
-    rehearsal = rehearsal_plan(plan, 1, {0: describe_array(x)}, rounds=2)
+    benchmark = benchmark_plan(plan, 1, {0: describe_array(x)}, rounds=2)
     written = []
     monkeypatch.setattr(placement.backend, "draw", None)
     monkeypatch.setattr(
         placement.backend, "launcher", lambda *_: lambda slots: written.append(slots[0].array)
     )
-    assert placement.backend.prepare(rehearsal, sizes)([x]) == []
+    assert placement.backend.prepare(benchmark, sizes)([x]) == []
     assert [(np.shares_memory(each, x), each.strides) for each in written] == [
         (False, x.strides)
     ] * 2

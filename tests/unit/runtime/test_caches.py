@@ -15,9 +15,11 @@ from fuser_mlir.domain.axes.mesh import Mesh
 from fuser_mlir.domain.axes.tensor_domain import ParallelType
 from fuser_mlir.domain.devices.communication import Collective, Communication
 from fuser_mlir.runtime.cuda import nvrtc
+from fuser_mlir.runtime.execution.compiler import Compiler
 from fuser_mlir.runtime.execution.executor import Executor
 from fuser_mlir.runtime.plans import disk_cache, plan_cache
 from fuser_mlir.runtime.plans.plan_cache import Target, forget_plans, plan_for
+from fuser_mlir.runtime.plans.plan_table import PlanTable
 from fuser_mlir.runtime.plans.serialization import dumps, loads
 from fuser_mlir.target.device import DEVICES
 from tests.support.plans import kernels
@@ -28,13 +30,13 @@ X = np.arange(1, 25, dtype=np.float32).reshape(4, 6)
 @pytest.fixture
 def compiles(monkeypatch):
     """A list that grows by one at each lowering."""
-    lower, calls = Executor.lower, []
+    lower, calls = Compiler.lower, []
 
     def counted(*arguments):
         calls.append(None)
         return lower(*arguments)
 
-    monkeypatch.setattr(Executor, "lower", counted)
+    monkeypatch.setattr(Compiler, "lower", counted)
     return calls
 
 
@@ -59,7 +61,9 @@ def gpu_plan(fd, device="h100"):
     """The plan for a GPU, which takes none to make."""
     executor, target = Executor(fd._recording.module), Target(DEVICES[device], is_simulated=False)
     _, sizes = executor.bind([X], "simulator")
-    return plan_for(executor._program, target, sizes, lambda: executor.lower(target.device, sizes))
+    return plan_for(
+        executor.compiler.cache_key, target, sizes, lambda: executor.lower(target.device, sizes)
+    )
 
 
 def test_equal_definitions_compile_once_whatever_their_values_are_called(compiles):
@@ -84,8 +88,9 @@ def test_definitions_that_python_finds_equal_are_not(compiles):
 
 def test_an_executor_with_a_lowering_of_its_own_shares_no_plans(folder):
     class Tripling(Executor):
-        def lower(self, device, sizes):
-            return Executor(scale(3.0)._recording.module).lower(device, sizes)
+        def __init__(self, module):
+            super().__init__(module)
+            self.plans = PlanTable(Executor(scale(3.0)._recording.module).lower, cache_key=None)
 
     module = scale()._recording.module
     for kind, factor in ((Tripling, 3), (Executor, 2), (Tripling, 3)):
@@ -141,7 +146,7 @@ def test_another_process_compiles_nothing(folder):
     fd.execute([X])
     script = (
         "import sys, numpy as np, fuser_mlir\n"
-        "fuser_mlir.runtime.execution.executor.Executor.lower = lambda *_: sys.exit(1)\n"
+        "fuser_mlir.runtime.execution.executor.Compiler.lower = lambda *_: sys.exit(1)\n"
         "fd = fuser_mlir.FusionDefinition.from_mlir(sys.argv[1])\n"
         "print(fd.execute([np.ones((4, 6), np.float32)])[0].sum())"
     )

@@ -15,7 +15,7 @@ from fuser_mlir.domain.symbolic.expr import expr, symbol
 from fuser_mlir.domain.tables.conversion import convert
 from fuser_mlir.domain.tables.dtypes import DType
 from fuser_mlir.runtime.cuda import launch
-from fuser_mlir.runtime.plans.plan import KernelImage
+from fuser_mlir.runtime.cuda.kernel_image import KernelImage
 
 CONTEXT, FUNCTION = 0x7000_0000_1000, 0x7000_0000_2000
 POINTER = ctypes.POINTER(ctypes.c_void_p)

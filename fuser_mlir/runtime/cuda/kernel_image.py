@@ -1,0 +1,85 @@
+"""Describes a compiled kernel as plain data, with all that a launch needs to know."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from math import prod
+
+from xdsl.dialects.builtin import MemRefType
+
+from fuser_mlir.domain.symbolic.expr import Expr
+from fuser_mlir.domain.tables.dtypes import DType
+from fuser_mlir.errors import IndexSite, ScheduleError
+from fuser_mlir.lowering.cuda.printer import print_kernel
+from fuser_mlir.lowering.gpu.gpu_kernel import GpuKernel
+from fuser_mlir.lowering.value_types import dtype_of
+from fuser_mlir.runtime.cuda.nvrtc import Binary, compile_cubin
+
+_GRID_LIMITS = {"x": (1 << 31) - 1, "y": 65535, "z": 65535}
+
+
+@dataclass(frozen=True)
+class KernelImage:
+    name: str
+    scheduler: str
+    source: str
+    grid: tuple[Expr, ...]
+    block: tuple[int, ...]
+    cluster: int
+    shared_bytes: int
+    is_cooperative: bool
+    scalars: tuple[DType | None, ...]
+    """For each argument before the sizes: its type if it is passed by value."""
+    size_names: tuple[str, ...]
+    index_bits: int
+    index_sites: tuple[IndexSite, ...]
+    """What a bad index is reported as, for each of the kernel's checks."""
+    ir: GpuKernel | None = field(default=None, compare=False)
+    """What the simulator runs."""
+    binary: Binary | None = field(default=None, compare=False, repr=False)
+    """What a GPU runs."""
+
+    @staticmethod
+    def of(kernel: GpuKernel) -> KernelImage:
+        name = re.sub(r"(?<=.)_k[0-9]+$", "", kernel.name)  # equal kernels get equal source
+        values = kernel.body.args[: len(kernel.body.args) - len(kernel.size_names)]
+        return KernelImage(
+            name,
+            kernel.scheduler,
+            print_kernel(kernel, name),
+            kernel.grid,
+            kernel.block,
+            kernel.cluster,
+            kernel.shared_bytes,
+            kernel.is_cooperative,
+            tuple(None if isinstance(v.type, MemRefType) else dtype_of(v) for v in values),
+            kernel.size_names,
+            kernel.index_bits,
+            tuple(check.site for check in kernel.index_checks),
+            kernel,
+        )
+
+    @property
+    def threads(self) -> int:
+        return prod(self.block)
+
+    def compiled(self, arch: int) -> Binary:
+        return self.binary or compile_cubin(self.source, arch)
+
+    def grid_for(self, sizes: Mapping[str, int]) -> tuple[int, ...]:
+        grid = tuple(extent.evaluate(sizes) for extent in self.grid)
+        for blocks, (axis, limit) in zip(grid, _GRID_LIMITS.items(), strict=True):
+            if blocks > limit:
+                raise ScheduleError(
+                    f"BID{axis} would have {blocks} blocks, and the limit is {limit}"
+                )
+        return grid
+
+    def check_resident(self, grid: tuple[int, ...], capacity: int) -> None:
+        if prod(grid) > capacity:
+            raise ScheduleError(
+                f"the schedule needs a barrier across its {prod(grid)} blocks, but only {capacity} "
+                "fit on the device at once"
+            )
