@@ -5,11 +5,13 @@ run time, so that the layers of a model still share their kernels. A backward pa
 draw receives the seed that the forward pass used.
 """
 
+import itertools
 from collections.abc import Callable, Container, Iterable, Mapping
 from typing import Any
 
 import torch
 from torch.fx import Graph, Node
+from torch.fx.node import has_side_effect
 
 from fuser_mlir.errors import FuserError
 from fuser_mlir.torch_backend.nodes import aten, is_checkpointed, op_name, source_of, tensors
@@ -20,20 +22,36 @@ from fuser_mlir.torch_backend.support import refusals
 from fuser_mlir.torch_backend.symbols import input_symbols
 
 
+@torch.library.custom_op("fuser_mlir::seed_next_draw", mutates_args=())
+def _seed_next_draw(seed: torch.Tensor, offset: int) -> None:
+    """Marks a draw that both passes make. As an op, it survives compiled autograd's tracing."""
+    raise FuserError("this backward pass repeats a fusion's random values, so it needs fuser_mlir")
+
+
+_seed_next_draw.register_fake(lambda seed, offset: None)
+_MARKER: Any = has_side_effect(torch.ops.fuser_mlir.seed_next_draw.default)
+
+
 def add_seeds(graph: Graph, refused: Mapping[Node, str]) -> list[Node]:
-    """Seeds each draw that has no seed yet. Returns the seeds and offsets, which torch computes."""
-    draws = [node for node in graph.nodes if _is_draw(node)]
-    for node in draws:
-        if node in refused and "seed" in node.kwargs:
-            problem = f"{op_name(node)} cannot be repeated in the backward pass: {refused[node]}"
-            raise FuserError(problem, source_of(node))
-    fused = [node for node in draws if node not in refused]
+    """Seeds each draw of a fusion. Returns the seeds and offsets, which torch computes."""
     forks = graph.find_nodes(op="call_function", target=FORK)
     seeds: dict[torch.device, Node] = {}
-    for number, node in enumerate(node for node in fused if "seed" not in node.kwargs):
-        _seed(node, forks[0] if forks else _seed_for(node, seeds), number)
-    given: Any = (node.kwargs[name] for node in fused for name in ("seed", "offset"))
-    return [node for node in given if node.op != "placeholder"]
+    added: list[Node] = []
+    marked: Any = None
+    numbers = itertools.count()
+    for node in list(graph.nodes):
+        if node.target is _MARKER:
+            marked = node.args
+            graph.erase_node(node)
+        elif _is_draw(node) and node not in refused:
+            seed, number = marked or (forks[0] if forks else _seed_for(node, seeds), next(numbers))
+            added.append(offset := _first_call(graph, int, number))
+            offset.meta["val"], marked = number, None
+            node.kwargs = {**node.kwargs, "seed": seed, "offset": offset}
+        elif _is_draw(node) and marked:
+            problem = f"{op_name(node)} cannot be repeated in the backward pass: {refused[node]}"
+            raise FuserError(problem, source_of(node))
+    return [*seeds.values(), *added]
 
 
 def hide_draws(joint: Graph, origins: Container[str]) -> set[str]:
@@ -67,8 +85,8 @@ def share_seeds(saved: SavedValues) -> None:
             seed = _seed_for(firsts[name], seeds)
             if seed not in received:
                 received[seed] = saved.add(seed)
-            _seed(firsts[name], seed, number)
-            _seed(second, received[seed], number)
+            _mark(firsts[name], seed, number)
+            _mark(second, received[seed], number)
 
 
 def _reveal(nodes: Iterable[Node]) -> None:
@@ -91,10 +109,9 @@ def _seed_for(draw: Node, seeds: dict[torch.device, Node]) -> Node:
     return seeds[result.device]
 
 
-def _seed(draw: Node, seed: Node, number: int) -> None:
-    offset = _first_call(draw.graph, int, number)
-    offset.meta["val"] = number
-    draw.kwargs = {**draw.kwargs, "seed": seed, "offset": offset}
+def _mark(draw: Node, seed: Node, number: int) -> None:
+    with draw.graph.inserting_before(draw):
+        draw.graph.call_function(_MARKER, (seed, number))
 
 
 def _first_call(graph: Graph, target: Callable[..., Any], *args: Any, **kwargs: Any) -> Node:

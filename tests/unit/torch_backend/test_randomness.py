@@ -8,6 +8,7 @@ from torch._higher_order_ops import map as map_rows
 from torch._higher_order_ops import scan, while_loop
 from torch.utils.checkpoint import checkpoint
 
+from fuser_mlir.torch_backend import backend
 from tests.support.compiling import DEVICE
 from tests.support.outcomes import BF16, FP16, compiled, rand
 
@@ -128,6 +129,14 @@ def test_a_custom_op_in_a_checkpoint_need_not_say_that_it_draws():
     x = torch.ones(8, device=DEVICE, requires_grad=True)
     y = compiled(in_a_checkpoint(lambda x: x * noise(x.detach())))(x)
     y.sum().backward()
+    torch.testing.assert_close(x.grad, y)
+
+
+def test_compiled_autograd_repeats_a_checkpoints_mask():
+    x = torch.ones(64, device=DEVICE, requires_grad=True)
+    y = compiled(in_a_checkpoint(lambda x: F.dropout(x, 0.5)))(x)
+    with torch._dynamo.compiled_autograd._enable(torch.compile(backend=backend)):
+        y.sum().backward()
     torch.testing.assert_close(x.grad, y)
 
 
