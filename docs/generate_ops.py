@@ -14,13 +14,12 @@ PAGE = Path(__file__).with_name("ops.md")
 _PROBES = [DataType[name] for name in ("Bool", "Int32", "Half", "Double", "ComplexFloat")]
 _ELEMENTWISE = ("elementwise", "composites")
 _SECTIONS = {
-    "Reductions": ("reductions",),
+    "Reductions": ("reductions", "normalization"),
     "Shapes": ("shapes",),
     "Indexing": ("indexing", "embedding"),
     "Factories": ("factories", "random"),
     "Scans and sorting": ("ordering",),
     "Matrix products and attention": ("matrices",),
-    "Ops of older versions of nvFuser": ("old_ops",),
 }
 _SCALAR_OPERANDS = {"low", "high", "limit", "value", "scale"}
 

@@ -5,8 +5,6 @@ from fuser_mlir.errors import FuserError, ScheduleError
 from fuser_mlir.explanation import Explanation
 from fuser_mlir.frontend import ops
 from fuser_mlir.frontend.caches import LRUCache, LruFusionCache
-from fuser_mlir.frontend.compat.fusion_cache import FusionCache
-from fuser_mlir.frontend.compat.old_definition import compute_contiguity
 from fuser_mlir.frontend.data_type import DataType
 from fuser_mlir.frontend.definition import FusionDefinition
 from fuser_mlir.frontend.descriptors import compute_tensor_descriptor
@@ -51,7 +49,6 @@ __all__ = [
     "Expr",
     "FuserError",
     "Fusion",
-    "FusionCache",
     "FusionDefinition",
     "FusionExecutorCache",
     "FusionGuard",
@@ -78,7 +75,6 @@ __all__ = [
     "TensorDomain",
     "TensorView",
     "Val",
-    "compute_contiguity",
     "compute_tensor_descriptor",
     "execute_with_dtensors",
     "idm",

@@ -14,25 +14,24 @@ from fuser_mlir.domain.tables.dtypes import DType, Number
 from fuser_mlir.errors import FuserError
 from fuser_mlir.explanation import Explanation
 from fuser_mlir.frontend import ops
-from fuser_mlir.frontend.compat.keywords import formerly, ignoring
-from fuser_mlir.frontend.compat.old_definition import OldDefinition
 from fuser_mlir.frontend.compat.options import check_options
 from fuser_mlir.frontend.data_type import DATA_TYPE_OF, DataType, storage
 from fuser_mlir.frontend.descriptors import compute_tensor_descriptor, input_domain
-from fuser_mlir.frontend.executor_cache import FusionExecutorCache, flattened
-from fuser_mlir.frontend.explaining import explain_definition
+from fuser_mlir.frontend.executor_cache import FusionExecutorCache
 from fuser_mlir.frontend.fusion import Fusion, FusionGuard
+from fuser_mlir.frontend.inputs import flattened
 from fuser_mlir.frontend.python_source import function_source, input_source, script_source
 from fuser_mlir.frontend.recording import reports_errors, user_location
+from fuser_mlir.frontend.scheduling.kernel_executor import scheduled_executor
 from fuser_mlir.frontend.scheduling.manual_execution import ManualExecution
-from fuser_mlir.frontend.values import Size, TensorView, Val, as_int, as_val
+from fuser_mlir.frontend.values import TensorView, Val, as_int, as_val
 from fuser_mlir.runtime.arrays.kinds import describe_array, is_torch
 from fuser_mlir.runtime.checks.sharded_validation import run_and_compare_shards
 from fuser_mlir.runtime.checks.validation import run_and_compare
 from fuser_mlir.runtime.execution.sharded import ShardedExecutor
 
 
-class FusionDefinition(ManualExecution, OldDefinition):
+class FusionDefinition(ManualExecution):
     """`with FusionDefinition() as fd:` opens a definition. Inputs are positional, in order.
 
     `approximate=False` keeps all math accurate, also where only 16 bits of it are returned.
@@ -42,7 +41,6 @@ class FusionDefinition(ManualExecution, OldDefinition):
     fec: FusionExecutorCache
     _repro_inputs: list[str] | None = None
 
-    @ignoring("id", "max_length")
     def __init__(self, *, approximate: bool = True) -> None:
         self._fusion = Fusion(approximate=approximate)
         self._recording, self._approximate = self._fusion._recording, approximate
@@ -59,7 +57,6 @@ class FusionDefinition(ManualExecution, OldDefinition):
 
     def __repr__(self) -> str:
         """The source of a function `nvfuser_fusion(fd)` that builds the same fusion."""
-        self._call_definition()
         return function_source(self.fusion, FusionDefinition)
 
     @property
@@ -84,10 +81,9 @@ class FusionDefinition(ManualExecution, OldDefinition):
         return print_module(self._recording.module)
 
     @reports_errors
-    @formerly(symbolic_sizes="shape", contiguous="contiguity")
     def define_tensor(
         self,
-        shape: Sequence[int] | int | None = None,
+        shape: Sequence[int] | None = None,
         contiguity: bool | Sequence[bool | None] = False,
         dtype: DataType = DataType.Float,
         is_cpu: bool = False,
@@ -104,9 +100,7 @@ class FusionDefinition(ManualExecution, OldDefinition):
         elif shape is None or sizes is not None or strides is not None:
             raise TypeError("define_tensor takes either shape, or sizes and strides")
         elif isinstance(shape, int):
-            if shape < 0:
-                raise FuserError(f"the rank must not be negative, as {shape} is")
-            shape = [-1] * shape
+            raise TypeError(f"shape is a list of sizes, such as [-1, -1], not {shape}")
         if is_cpu:
             if shape:
                 raise FuserError("only a tensor of rank 0 can have is_cpu=True")
@@ -151,16 +145,11 @@ class FusionDefinition(ManualExecution, OldDefinition):
         return Val(dtype, argument, size=symbol(name) if name else None)
 
     @reports_errors
-    @formerly(values="size")
-    def define_vector(
-        self, size: int | Sequence[Size], dtype: DataType = DataType.Int
-    ) -> list[Any]:
-        """That many run-time integers. Given a list of sizes, it returns them and adds no input."""
-        if isinstance(size, Sequence):
-            return [each if isinstance(each, Val) else as_int(each) for each in size]
+    def define_vector(self, size: int) -> list[Val]:
+        """Defines `size` run-time inputs of the type Int, which a call may pass as one list."""
         if as_int(size) < 0:
             raise FuserError(f"the size must not be negative, as {size} is")
-        return [self.define_scalar(dtype=dtype) for _ in range(size)]
+        return [self.define_scalar(dtype=DataType.Int) for _ in range(size)]
 
     add_output: Callable[..., None] = Fusion.add_output
 
@@ -171,24 +160,22 @@ class FusionDefinition(ManualExecution, OldDefinition):
         device: object = None,
         check_indices: bool = False,
         save_repro_inputs: bool = False,
-        override_user_schedule: bool = False,
         _enable_options: Sequence[str] = (),
         _disable_options: Sequence[str] = (),
     ) -> list[Any]:
         """Runs the fusion. The outputs are arrays of the inputs' kind, on the inputs' device.
 
-        `check_indices` first raises for an index out of range, which a GPU would clamp.
+        With `check_indices`, an index out of range raises before the fusion runs.
         """
         if save_repro_inputs:
             self._repro_inputs = input_source(inputs)
         if check_indices:
-            self._current_cache()._check_indices(inputs, device)
+            self._compiled()._check_indices(inputs, device)
         if _enable_options or _disable_options:
             check_options(_enable_options, _disable_options)
-        if (cache := getattr(self, "fec", None)) is not None:
-            return cache.execute(inputs, device)
-        run = self._subclass_runner(override_user_schedule) or self._compiled().execute
-        return run(inputs, device)
+        if (cache := getattr(self, "fec", None)) is None:
+            cache = self._compiled()
+        return cache.execute(inputs, device)
 
     def validate(
         self,
@@ -198,9 +185,8 @@ class FusionDefinition(ManualExecution, OldDefinition):
         **execute_kwargs: Any,
     ) -> list[Any]:
         """Executes and compares, by default with the reference evaluator. Returns the outputs."""
-        self._call_definition()
         compare = run_and_compare
-        if isinstance(executor := self._current_cache()._executor, ShardedExecutor):
+        if isinstance(executor := self._compiled()._executor, ShardedExecutor):
             compare = partial(run_and_compare_shards, executor)
         outputs, problem = compare(
             self._recording.function,
@@ -217,7 +203,7 @@ class FusionDefinition(ManualExecution, OldDefinition):
 
         Neither the inputs nor the random number generator change.
         """
-        return explain_definition(self, inputs, device)
+        return self._cache_to_explain()._explain(inputs, device)
 
     def repro_script_for(self, inputs: Sequence[Any] | None = None) -> str:
         """A script that builds the fusion and, given inputs, runs it on random ones like them."""
@@ -235,6 +221,14 @@ class FusionDefinition(ManualExecution, OldDefinition):
             self._refuse_if_manual()
             self.fec = FusionExecutorCache(self.fusion)
         return self.fec
+
+    def _cache_to_explain(self) -> FusionExecutorCache:
+        """A definition that has not run stays free to use either `execute` or `manual_execute`."""
+        if hasattr(self, "fec"):
+            return self.fec
+        if hasattr(self, "ke") or self._recording.heuristics is not None:
+            return FusionExecutorCache._around(self.fusion, scheduled_executor(self.fusion))
+        return FusionExecutorCache(self.fusion)
 
     def _input_name(self) -> str:
         return f"s{len(self._recording.function.args)}"

@@ -9,31 +9,18 @@ from typing import TYPE_CHECKING, Any, Self
 from fuser_mlir.analysis.fusion import Fusion as Graph
 from fuser_mlir.dialects.text import print_module
 from fuser_mlir.errors import FuserError
-from fuser_mlir.frontend.compat.fusion_cache import FusionCache
+from fuser_mlir.explanation import Explanation, explain
 from fuser_mlir.frontend.compat.options import check_device_kind, check_options
+from fuser_mlir.frontend.inputs import flattened
 from fuser_mlir.frontend.meshes import Sharding
 from fuser_mlir.frontend.scheduling.automatic import module_to_execute
-from fuser_mlir.runtime.arrays.kinds import kind_of
+from fuser_mlir.frontend.scheduling.kernel_executor import WholeFusionExecutor
 from fuser_mlir.runtime.checks.index_check import IndexRangeCheck
 from fuser_mlir.runtime.execution.executor import Call, Executor
 from fuser_mlir.runtime.execution.sharded import ShardedExecutor, executor_for
 
 if TYPE_CHECKING:
     from fuser_mlir.frontend.fusion import Fusion
-
-_VECTORS = (list, tuple)
-
-
-def flattened(inputs: Sequence[Any]) -> Sequence[Any]:
-    """A list or tuple among the inputs is a vector of scalars."""
-    if not isinstance(inputs, _VECTORS) and kind_of(inputs):  # its rows would pass for the inputs
-        raise TypeError("the inputs go in a list, even if there is just one")
-    for value in inputs:
-        if issubclass(type(value), _VECTORS):  # `isinstance` is slow to refuse a torch tensor
-            return [
-                x for item in inputs for x in (item if isinstance(item, list | tuple) else [item])
-            ]
-    return inputs
 
 
 class FusionExecutorCache:
@@ -44,7 +31,6 @@ class FusionExecutorCache:
             raise NotImplementedError("the definition has no outputs")
         self._fusion = fusion
         module, approximate = module_to_execute(fusion._recording.module), fusion._approximate
-        FusionCache._note(module)
         self._executor = executor_for(module, approximate)
         self._executor.signature.checks = tuple(fusion._recording.checks)
 
@@ -78,6 +64,16 @@ class FusionExecutorCache:
         if error.location is not None:
             _, sizes = self._executor.bind(flattened(inputs), device)
             self._fusion._recording.reword(error, sizes)
+
+    def _explain(self, inputs: Sequence[Any], device: object) -> Explanation:
+        executor, parameters = self._executor, None
+        try:
+            if isinstance(executor, WholeFusionExecutor):
+                parameters = executor._parameters or executor.choose(inputs, device)
+            return explain(executor, flattened(inputs), device, parameters)
+        except FuserError as error:
+            self._reword(error, inputs, device)
+            raise
 
     @cached_property
     def _index_check(self) -> IndexRangeCheck:

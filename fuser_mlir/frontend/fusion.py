@@ -9,8 +9,6 @@ from fuser_mlir.analysis.fingerprint import fingerprint
 from fuser_mlir.dialects.fuser import TensorOp
 from fuser_mlir.dialects.text import print_module
 from fuser_mlir.errors import FuserError
-from fuser_mlir.frontend.compat.keywords import takes_stride_order
-from fuser_mlir.frontend.ops.shapes import stride_order
 from fuser_mlir.frontend.recording import OPEN, Recording, reports_errors
 from fuser_mlir.frontend.scheduling.handles import Handles
 from fuser_mlir.frontend.scheduling.kernel_executor import scheduled_executor
@@ -45,7 +43,6 @@ class Fusion:
             raise FuserError("only the result of define_tensor or define_scalar can be an input")
 
     @reports_errors
-    @takes_stride_order(stride_order)
     def add_output(self, output: TensorView, alias_input: TensorView | None = None) -> None:
         """Returns a tensor or, given `alias_input`, writes it over that input instead."""
         if not isinstance(output, TensorView):

@@ -1,6 +1,5 @@
 """The ops of a fusion, which users reach as `fuser_mlir.ops` and as `fd.ops`."""
 
-from fuser_mlir.frontend.compat.old_ops import add_alpha, at, batch_norm, sub_alpha, tensor_sizes
 from fuser_mlir.frontend.compat.unsupported import (
     cutlass_nvfp4_grouped_mm,
     grouped_mm,
@@ -110,6 +109,7 @@ from fuser_mlir.frontend.ops.indexing import (
     triu,
 )
 from fuser_mlir.frontend.ops.matrices import linear, matmul, sdpfa_bwd, sdpfa_fwd
+from fuser_mlir.frontend.ops.normalization import batch_norm
 from fuser_mlir.frontend.ops.ordering import argsort, cummax, cummin, cumprod, cumsum, topk
 from fuser_mlir.frontend.ops.random import normal, rand_like, randn_like, uniform
 from fuser_mlir.frontend.ops.reductions import max_ as max
@@ -136,12 +136,10 @@ __all__ = [
     "acos",
     "acosh",
     "add",
-    "add_alpha",
     "addcmul",
     "argsort",
     "asin",
     "asinh",
-    "at",
     "atan",
     "atan2",
     "atanh",
@@ -255,12 +253,10 @@ __all__ = [
     "squeeze",
     "stride_order",
     "sub",
-    "sub_alpha",
     "sum",
     "take_along_axis",
     "tan",
     "tanh",
-    "tensor_sizes",
     "threshold",
     "topk",
     "triu",

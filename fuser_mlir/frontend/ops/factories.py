@@ -7,7 +7,6 @@ from fuser_mlir.dialects.fuser import FullOp, IotaOp
 from fuser_mlir.dialects.fuser.tensor_op import sized_axes
 from fuser_mlir.domain.tables.dtypes import Category
 from fuser_mlir.errors import FuserError
-from fuser_mlir.frontend.compat.keywords import formerly
 from fuser_mlir.frontend.data_type import DataType, category, storage
 from fuser_mlir.frontend.ops.elementwise import add, cast, fitted, mul
 from fuser_mlir.frontend.promotion import is_of_kind, widened
@@ -26,7 +25,6 @@ from fuser_mlir.frontend.values import (
 
 
 @reports_errors
-@formerly(size="shape", arg="fill_value")
 def full(shape: Sequence[Size], fill_value: Operand, dtype: DataType) -> TensorView:
     """The value is cast to `dtype`, which an integer must fit."""
     axes = sized_axes([size_of(size) for size in shape])

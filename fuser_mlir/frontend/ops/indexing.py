@@ -3,7 +3,6 @@
 from fuser_mlir.dialects.fuser import GatherOp, ScatterOp
 from fuser_mlir.domain.symbolic.expr import maximum, minimum
 from fuser_mlir.errors import FuserError, IndexSite
-from fuser_mlir.frontend.compat.keywords import formerly
 from fuser_mlir.frontend.data_type import DataType
 from fuser_mlir.frontend.ops.elementwise import add, cast, ge, where
 from fuser_mlir.frontend.ops.factories import full, iota
@@ -42,7 +41,6 @@ def take_along_axis(arg: TensorView, index: TensorView, dim: int) -> TensorView:
 
 
 @reports_errors
-@formerly(arg1="arg")
 def gather(arg: TensorView, index: TensorView, dim: int) -> TensorView:
     """The result has the shape of `index`, which may be smaller than `arg` along the other axes."""
     return look_up(cropped_to(index, arg, dim), index, dim, "gather")

@@ -9,7 +9,6 @@ from fuser_mlir.domain.symbolic.expr import Expr, maximum, product
 from fuser_mlir.domain.tables.dtypes import Category
 from fuser_mlir.domain.tables.op_table import COMBINERS
 from fuser_mlir.errors import FuserError
-from fuser_mlir.frontend.compat.keywords import formerly
 from fuser_mlir.frontend.data_type import DataType, category
 from fuser_mlir.frontend.ops.elementwise import add, cast, complex_, div, imag, real, set_
 from fuser_mlir.frontend.ops.factories import full
@@ -58,8 +57,17 @@ def _kept(result: TensorView, arg: TensorView, axes: Sequence[int], keepdim: boo
 
 def _plain(name: str, combiner: str, doc: str) -> Any:
     def op(
-        arg: TensorView, dims: Dims = None, keepdim: bool = False, dtype: DataType = DataType.Null
+        arg: TensorView,
+        dims: Dims = None,
+        keepdim: bool = False,
+        dtype: DataType = DataType.Null,
+        *,
+        dim: int | None = None,
     ) -> TensorView:
+        if dim is not None:  # the form `op(arg, dim=...)`, for one axis
+            if dims is not None:
+                raise TypeError(f"{name} takes either dims or dim")
+            dims = dim
         if isinstance(dims, DataType):  # the form `op(arg, dtype)`
             dims, dtype = None, dims
         if combiner in ("max", "min") and isinstance(dims, TensorView | float):
@@ -77,7 +85,7 @@ def _plain(name: str, combiner: str, doc: str) -> Any:
 
     op.__name__ = op.__qualname__ = name
     op.__doc__ = doc
-    return reports_errors(formerly(axes="dims", axis="dims", dim="dims")(op))
+    return reports_errors(op)
 
 
 sum_ = _plain("sum", "add", "Bools and integers give Int. A `dtype` casts the operand first.")
@@ -104,7 +112,6 @@ def _count(arg: TensorView, axes: Sequence[int]) -> Expr:
 
 
 @reports_errors
-@formerly(axes="dims")
 def var_mean(
     arg: TensorView, dims: Sequence[int], correction: int = 1, keepdim: bool = False
 ) -> tuple[TensorView, TensorView]:
@@ -118,7 +125,6 @@ def var_mean(
 
 
 @reports_errors
-@formerly(axes="dims")
 def var(
     arg: TensorView, dims: Sequence[int], correction: int = 1, keepdim: bool = False
 ) -> TensorView:
@@ -127,7 +133,6 @@ def var(
 
 
 @reports_errors
-@formerly(axes="dims")
 def welford(arg: TensorView, dims: Sequence[int]) -> tuple[TensorView, TensorView, TensorView]:
     """`(mean, sum of squared deviations, count)`. The count has the type Index."""
     axes = _reduced_axes(arg, dims)

@@ -8,7 +8,6 @@ from fuser_mlir.dialects.fuser import TensorOp, domain_of, set_domain, type_of
 from fuser_mlir.dialects.fuser.tensor_op import sized_axes
 from fuser_mlir.domain.symbolic.expr import ZERO, Expr, maximum, minimum, product
 from fuser_mlir.errors import FuserError
-from fuser_mlir.frontend.compat.keywords import drops_original_shape, formerly
 from fuser_mlir.frontend.data_type import DataType, storage
 from fuser_mlir.frontend.descriptors import memory_order
 from fuser_mlir.frontend.ops.elementwise import cast, where
@@ -79,7 +78,6 @@ def expand(arg: TensorView, shape: Sequence[Size]) -> TensorView:
 
 
 @reports_errors
-@formerly(output_shape="shape")
 def broadcast_in_dim(
     arg: TensorView, shape: Sequence[Size], broadcast_dims: Sequence[int]
 ) -> TensorView:
@@ -91,7 +89,6 @@ def broadcast_in_dim(
 
 
 @reports_errors
-@drops_original_shape
 def squeeze(arg: TensorView, dims: Sequence[int], squeeze_expanded: bool = False) -> TensorView:
     """Removes broadcast axes. Any other axis is an error."""
     axes = axes_of(dims, as_tensor(arg).ndim)
@@ -109,7 +106,6 @@ def permute(arg: TensorView, dims: Sequence[int]) -> TensorView:
 
 
 @reports_errors
-@drops_original_shape
 def reshape(arg: TensorView, new_shape: Sequence[Size]) -> TensorView:
     """The elements in row-major order, whatever the strides. One size may be -1.
 

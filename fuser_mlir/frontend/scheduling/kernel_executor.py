@@ -13,7 +13,7 @@ from fuser_mlir.dialects.locations import schedule_error
 from fuser_mlir.dialects.program import SCHEDULER, USER, consult_sizes, main_function, scheduler_of
 from fuser_mlir.dialects.syntax.attributes import Word
 from fuser_mlir.errors import FuserError, ScheduleError
-from fuser_mlir.frontend.executor_cache import flattened
+from fuser_mlir.frontend.inputs import flattened
 from fuser_mlir.frontend.scheduling.handles import Handles
 from fuser_mlir.frontend.scheduling.parameters import (
     CompileParams,

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 from fuser_mlir.analysis.fusion import Fusion
 from fuser_mlir.analysis.shardings import is_multi_device
 from fuser_mlir.errors import FuserError
-from fuser_mlir.frontend.executor_cache import flattened
+from fuser_mlir.frontend.inputs import flattened
 from fuser_mlir.frontend.recording import Recording
 from fuser_mlir.frontend.scheduling import schedule
 from fuser_mlir.frontend.scheduling.kernel_executor import KernelExecutor

@@ -6,17 +6,16 @@ An empty selection means every tensor.
 from __future__ import annotations
 
 import operator
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from typing import TYPE_CHECKING, Any
 
 from xdsl.ir import SSAValue
 
 from fuser_mlir.analysis.fusion import Fusion
 from fuser_mlir.errors import ScheduleError
-from fuser_mlir.frontend.meshes import DeviceMesh
 from fuser_mlir.frontend.recording import current, reports_errors
 from fuser_mlir.frontend.scheduling import enums
-from fuser_mlir.frontend.scheduling.enums import MemoryType, ParallelType
+from fuser_mlir.frontend.scheduling.enums import ParallelType
 from fuser_mlir.frontend.scheduling.handles import Handles
 from fuser_mlir.frontend.scheduling.kernel_executor import WholeFusionExecutor, refusal_error
 from fuser_mlir.frontend.scheduling.parameters import (
@@ -25,7 +24,7 @@ from fuser_mlir.frontend.scheduling.parameters import (
     ReductionParams,
     SchedulerType,
 )
-from fuser_mlir.frontend.values import Size, TensorView, as_tensor
+from fuser_mlir.frontend.values import TensorView, as_tensor
 from fuser_mlir.rewrites import schedule as primitives
 from fuser_mlir.scheduling.common.scheduler import Refusal
 
@@ -34,26 +33,13 @@ if TYPE_CHECKING:
 
 __all__ = [
     "bounded_transform_backward",
-    "cache_after",
-    "cache_before",
-    "cache_fork",
     "can_schedule",
     "compute_heuristics",
     "find_compatible_schedulers",
     "inline_at",
     "inline_most",
-    "is_reduction",
-    "merge",
-    "parallelize",
     "parallelize_like",
-    "reduction_factor",
-    "reorder",
-    "rfactor",
     "schedule",
-    "set_allocation_as_loop",
-    "set_memory_type",
-    "split",
-    "tensors",
     "transform_like",
     "warp_specialize",
 ]
@@ -93,7 +79,7 @@ def parallelize_like(
 @reports_errors
 def inline_most(selected_tensors: Tensors = ()) -> None:
     """Shares loops with consumers as deeply as is legal."""
-    primitives.inline_most(_values(selected_tensors or tensors()))
+    primitives.inline_most(_values(selected_tensors or _tensors_with_axes()))
 
 
 @reports_errors
@@ -130,15 +116,6 @@ def warp_specialize(
     num_registers: tuple[int, int] | None = None,
 ) -> None:
     raise ScheduleError("warp specialization is not supported: use circular_buffer")
-
-
-@reports_errors
-def tensors() -> list[TensorView]:
-    """The tensors of the open definition that have axes, inputs first."""
-    block = current().function.body.block
-    values = (*block.args, *(r for op in Fusion.of(current().function).ops for r in op.results))
-    views = map(Handles.of(block).view, values)
-    return [view for view in views if view.is_tensor() and view.get_logical_domain()]
 
 
 @reports_errors
@@ -184,69 +161,12 @@ def schedule(
     return given
 
 
-# The older spellings of TensorView's methods.
-
-
-@reports_errors
-def split(arg: TensorView, dim: int, factor: Size, inner_split: bool = True) -> None:
-    as_tensor(arg).split(dim, factor, inner_split)
-
-
-@reports_errors
-def merge(arg: TensorView, dim: int) -> None:
-    as_tensor(arg).merge(dim)
-
-
-@reports_errors
-def reorder(arg: TensorView, old2new: Mapping[int, int]) -> None:
-    as_tensor(arg).reorder(old2new)
-
-
-@reports_errors
-def parallelize(tensor: TensorView, axis: int, parallel_type: ParallelType) -> None:
-    as_tensor(tensor).axis(axis).parallelize(parallel_type)
-
-
-@reports_errors
-def rfactor(arg: TensorView, dims: Sequence[int]) -> TensorView:
-    return as_tensor(arg).rfactor(dims)
-
-
-reduction_factor = rfactor
-
-
-@reports_errors
-def cache_after(tensor: TensorView, *options: Any) -> TensorView:
-    return as_tensor(tensor).cache_after(*options)
-
-
-@reports_errors
-def cache_before(tensor: TensorView, *options: Any) -> TensorView:
-    return as_tensor(tensor).cache_before(*options)
-
-
-@reports_errors
-def cache_fork(tensor: TensorView) -> TensorView:
-    return as_tensor(tensor).cache_fork()
-
-
-@reports_errors
-def set_memory_type(tensor: TensorView, memory_type: MemoryType) -> None:
-    as_tensor(tensor).set_memory_type(memory_type)
-
-
-@reports_errors
-def set_allocation_as_loop(tensor: TensorView) -> None:
-    as_tensor(tensor).set_allocation_domain(tensor.get_loop_domain(), True)
-
-
-@reports_errors
-def _set_device_mesh(tensor: TensorView, mesh: DeviceMesh) -> None:
-    as_tensor(tensor).set_device_mesh(mesh)
-
-
-def is_reduction(tensor: TensorView) -> bool:
-    return any(axis.is_reduction() for axis in as_tensor(tensor).get_logical_domain())
+def _tensors_with_axes() -> list[TensorView]:
+    """The tensors of the open definition that have axes, inputs first."""
+    block = current().function.body.block
+    values = (*block.args, *(r for op in Fusion.of(current().function).ops for r in op.results))
+    views = map(Handles.of(block).view, values)
+    return [view for view in views if view.is_tensor() and view.get_logical_domain()]
 
 
 def _value(tensor: TensorView) -> SSAValue:

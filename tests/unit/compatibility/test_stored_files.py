@@ -3,9 +3,11 @@
 import re
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 from fuser_mlir.tools import opt, run
+from tests.support.paths import ROOT
 
 STORED = Path(__file__).with_name("stored")
 
@@ -25,3 +27,15 @@ def test_it_opens_whole_and_compiles(file, capsys):
 @pytest.mark.parametrize("name", ["from_the_builder.mlir", "with_sched_ops.mlir"])
 def test_it_runs_and_agrees_with_the_reference(name):
     assert run.main([str(STORED / name)]) == 0
+
+
+def test_the_changelogs_snippet_opens_a_serialized_fusion_cache(monkeypatch):
+    (snippet,) = re.findall(
+        r"```python\n(.*?)```", (ROOT / "CHANGELOG.md").read_text("utf-8"), re.S
+    )
+    monkeypatch.chdir(STORED)
+    exec(snippet, scope := {})
+    sum_of_squares, scaled_rows = scope["definitions"]
+    x = np.arange(24, dtype=np.float32).reshape(4, 6)
+    np.testing.assert_array_equal(sum_of_squares.execute([x])[0], (x * x).sum(1))
+    np.testing.assert_array_equal(scaled_rows.execute([x, np.array([3, 1]), 2.0])[0], 2 * x[[3, 1]])

@@ -6,7 +6,7 @@ import pytest
 
 from tests.support.paths import ROOT
 
-PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted(ROOT.glob("docs/*.md"))]
 
 
 def prose(page):
@@ -28,4 +28,4 @@ def test_links_lead_somewhere(page):
 
 def test_the_readme_lists_every_page():
     readme, *others = PAGES
-    assert [page.name for page in others if f"(docs/{page.name})" not in prose(readme)] == []
+    assert [page for page in others if f"({page.relative_to(ROOT)})" not in prose(readme)] == []

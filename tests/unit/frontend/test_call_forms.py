@@ -1,4 +1,4 @@
-"""The builder's call forms, old and new, and scalars as sizes."""
+"""The builder's call forms, and scalars as sizes."""
 
 import itertools
 import math
@@ -6,9 +6,8 @@ import math
 import numpy as np
 import pytest
 
-from fuser_mlir import DataType, FusionDefinition, SchedulerType, compute_contiguity, ops
+from fuser_mlir import DataType, FusionDefinition, ops
 from tests.support.defining import integers, normal
-from tests.support.plans import kernels
 
 X = normal(3, 1, 4)
 
@@ -31,9 +30,9 @@ def test_forms_of_reductions():
             (ops.sum(t), X.sum()),
             (ops.sum(t, DataType.Double), X.sum()),
             (ops.prod(t, dim=-1, keepdim=1), X.prod(-1, keepdims=True)),
-            (ops.max(t, axes=[0, 1]), X.max((0, 1))),
+            (ops.max(t, dims=[0, 1]), X.max((0, 1))),
             (ops.min(ops.sum(t), [0]), X.sum()),
-            (ops.var(t, axes=(2,), correction=0), X.var(2)),
+            (ops.var(t, dims=(2,), correction=0), X.var(2)),
             (ops.var(t, [1]), np.full((3, 4), np.nan)),
             (ops.var_mean(ops.sum(t), [0], 0)[1], X.sum()),
             (mean, X.mean((0, 2))),
@@ -45,18 +44,18 @@ def test_forms_of_reductions():
 
 def test_forms_of_shape_ops():
     index = integers(4, 3, 1, 2)
-    with FusionDefinition(max_length=9) as fd:
-        t = fd.define_tensor(symbolic_sizes=[-1, 1, -1], contiguous=[True, True, True])
-        i, n = fd.define_tensor(3, dtype=DataType.Int), fd.define_scalar(None, DataType.Int)
-        shape = fd.define_vector([ops.at(ops.tensor_sizes(t), index=0), 2, 4], dtype=DataType.Int)
-        flat = ops.squeeze(t, [3, 1, 4], [1])
+    with FusionDefinition() as fd:
+        t = fd.define_tensor(shape=[-1, 1, -1], contiguity=[True, True, True])
+        i, n = fd.define_tensor([-1] * 3, dtype=DataType.Int), fd.define_scalar(None, DataType.Int)
+        shape = [ops.shape(t)[0], 2, 4]
+        flat = ops.squeeze(t, [1])
         pieces = [ops.pad(flat, [0, 4], 7.0), ops.pad(ops.neg(flat), [4, 0])]
         cases = [
-            (ops.broadcast_in_dim(t, output_shape=shape, broadcast_dims=[0, 1, 2]), X.repeat(2, 1)),
-            (ops.reshape(t, [3, 1, 4], [2, 6]), X.reshape(2, 6)),
-            (ops.reshape(t, original_shape=[3, 1, 4], new_shape=[-1]), X.ravel()),
-            (ops.full(size=[2], arg=fd.define_constant(2.5), dtype=DataType.Int), [2, 2]),
-            (ops.gather(arg1=t, index=i, dim=2), np.take_along_axis(X, index, 2)),
+            (ops.broadcast_in_dim(t, shape=shape, broadcast_dims=[0, 1, 2]), X.repeat(2, 1)),
+            (ops.reshape(t, [2, 6]), X.reshape(2, 6)),
+            (ops.reshape(t, new_shape=[-1]), X.ravel()),
+            (ops.full(shape=[2], fill_value=fd.define_scalar(2.5), dtype=DataType.Int), [2, 2]),
+            (ops.gather(arg=t, index=i, dim=2), np.take_along_axis(X, index, 2)),
             (ops.select(t, n, -1), X[..., 2]),
             (ops.select(t, ops.cast(ops.sqrt(n), DataType.Int), 0), X[1]),
             (ops.triu(flat, 1), np.triu(X[:, 0], 1)),
@@ -66,7 +65,6 @@ def test_forms_of_shape_ops():
             (1 - abs(t) / 2 * t**2 + (t > 0), 1 - abs(X) / 2 * X**2 + (X > 0)),
         ]
     check(fd, cases, [X, index, 2])
-    assert compute_contiguity([4, 6], [1, 8]) == [False, True]
 
 
 def floor_divide(a, b):
@@ -160,24 +158,3 @@ def test_batch_norm(training):
     check(fd, list(zip(results, wanted, strict=True)), [x, weight, mean, var])
     np.testing.assert_allclose(mean, 0.75 + centre / 4 if training else 1, 1e-6)
     np.testing.assert_allclose(var, 1.5 + x.var((0, 2), ddof=1) / 4 if training else 2, 1e-6)
-
-
-def test_a_subclass_is_defined_and_scheduled_by_its_first_execution():
-    class Automatic(FusionDefinition):
-        def definition(self):
-            self.result = self.ops.exp(self.from_pytorch(X))
-            self.add_output(self.result)
-
-    class Manual(Automatic):
-        def schedule(self):
-            self.sched.split(self.result, 2, 3)
-
-    automatic, manual = Automatic(), Manual()
-    automatic.validate([X], [np.exp(X)])
-    assert [k.scheduler for k in kernels(automatic, [X])] == [SchedulerType.pointwise.name]
-    assert automatic.last_cuda_code() == automatic.cuda_code_for([X])
-    assert automatic.last_scheduled_fusion_ir() == automatic.scheduled_fusion_ir_for([X])
-    assert "fuser.exp" in automatic.fusion_ir()
-    for override in (False, True, False):
-        manual.validate([X], [np.exp(X)], override_user_schedule=override)
-    assert "__launch_bounds__(1)" in manual.last_cuda_code()

@@ -13,9 +13,7 @@ import torch
 import fuser_mlir
 from fuser_mlir import (
     DataType,
-    FuserError,
     Fusion,
-    FusionCache,
     FusionDefinition,
     FusionGuard,
     LRUCache,
@@ -48,14 +46,14 @@ def test_repr_repeats_the_calls():
     with FusionDefinition() as fd:
         x, (n,) = fd.from_pytorch(X), fd.define_vector(1)
         shape = x.shape()
-        var, _ = ops.var_mean(ops.reshape(x, shape[::-1]), axes=range(1))
+        var, _ = ops.var_mean(ops.reshape(x, shape[::-1]), dims=range(1))
         shape.clear()
         y = ops.add(ops.cumsum(var, 0) * (0.1 + 0.2), np.float32(-0.0)) + ops.full(
             [n], 1, x.dtype()
         )
         z = ops.where(ops.gt(x, -math.inf), x, complex(math.nan, 1e-300))
         fd.add_output(y)
-        fd.add_output(z, stride_order=[0, 1])
+        fd.add_output(ops.stride_order(z, [0, 1]))
     outputs = fd.execute([X, [3]])
     assert str(fd) == repr(fd) and "fd.ops.mul(T7, 0.30000000000000004)" in repr(fd)
     assert rebuilt(fd).fusion == fd.fusion
@@ -118,21 +116,6 @@ def test_equal_definitions_share_an_entry_of_a_cache():
     cached = LruFusionCache()(scaled)
     assert cached(1.0).fec is cached(1.0).fec is not cached(2.0).fec
     assert cached.num_fusions() == 2 and "1 hits" in cached.stats()
-
-
-def test_the_process_wide_cache_counts_and_stores_definitions(tmp_path):
-    FusionCache.reset()
-    for factor in (2.0, 3.0, 2.0):
-        scaled(factor).execute([X])
-    FusionCache.get().serialize(path := tmp_path / "cache")
-    FusionCache.reset()
-    assert FusionCache.get().num_fusions() == 0
-    FusionCache.get().deserialize(path)
-    scaled(3.0).execute([X])
-    assert FusionCache.get().num_fusions() == 2
-    path.write_bytes(path.read_bytes()[:-9])
-    with pytest.raises(FuserError, match="not a serialized FusionCache"):
-        FusionCache.get().deserialize(path)
 
 
 def test_the_profiler_describes_each_kernel_and_runs_it_once():

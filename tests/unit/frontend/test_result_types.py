@@ -103,10 +103,7 @@ def test_stride_order_places_axes_of_size_one_too():
     with FusionDefinition() as fd:
         t = fd.from_pytorch(x)
         fd.add_output(ops.stride_order(t, [0, 1, 2, 3]))
-        fd.add_output(t, stride_order=[0, 1, 2, 3])
-        fd.add_output(t, [0, 1, 2, 3])
-    for output in fd.validate([x], [x] * 3):
-        assert output.strides == (4, 8, 8, 24)
+    assert fd.validate([x], [x])[0].strides == (4, 8, 8, 24)
 
 
 def test_stride_order_stores_an_expanded_axis():

@@ -304,8 +304,6 @@ def test_ops_of_three_operands(dtype):
         cases = [
             (ops.lerp(t, u, v), x + z * (y - x)),
             (ops.addcmul(t, u, v, 2.0), x + 2 * y * z),
-            (ops.add_alpha(t, u, 2), x + 2 * y),
-            (ops.sub_alpha(t, u, 2), x - 2 * y),
         ]
         if not dtype.is_complex:
             cases += [

@@ -170,7 +170,7 @@ def test_a_reshape_to_sizes_that_are_computed_in_floats():
     with FusionDefinition() as fd:
         rows, t = fd.define_scalar(dtype=DataType.Int), fd.define_tensor([-1, -1], True)
         columns = fd.ops.mul(192, fd.ops.reciprocal(rows))
-        fd.add_output(fd.ops.sum(fd.ops.reshape(t, fd.define_vector([rows, columns])), [1]))
+        fd.add_output(fd.ops.sum(fd.ops.reshape(t, [rows, columns]), [1]))
     x = np.arange(192, dtype=np.float32).reshape(4, 48)
     for count in (32, 1, 2):
         fd.validate([count, x], [x.reshape(count, -1).sum(1)])

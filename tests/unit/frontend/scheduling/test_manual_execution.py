@@ -188,3 +188,17 @@ def test_a_refused_bulk_copy_points_at_the_script():
         cache.split(0, 16).axis(1).parallelize(ParallelType.tma)
     with pytest.raises(ScheduleError, match=r"test_manual_execution.py:\d+.* must divide"):
         fd.manual_execute([X[0]])
+
+
+def test_an_output_is_laid_out_in_the_order_of_its_allocation_domain():
+    with FusionDefinition() as fd:
+        fd.add_output(y := fd.ops.neg(fd.define_tensor([4, 6], True)))
+        rows, columns = y.get_logical_domain()
+        y.reorder([1, 0])
+        assert y.get_allocation_domain() == [rows, columns]
+        y.set_allocation_domain(y.get_loop_domain(), True)
+        assert y.get_allocation_domain() == [columns, rows]
+    (result,) = fd.manual_validate([np.arange(24, dtype=np.float32).reshape(4, 6)])
+    assert result.strides == (4, 16)
+    assert fd.ke.is_programmatic_dependent_launch_enabled() is False
+    assert "griddepcontrol" not in fd.fusion.print_kernel()

@@ -56,7 +56,7 @@ def test_a_parallel_schedule_is_followed():
 def test_manual_execute_follows_a_serial_schedule():
     fd = row_sums(STRAYS["reorder"])
     fd.manual_validate([X])
-    assert "__launch_bounds__(1)" in fd.last_cuda_code()
+    assert "__launch_bounds__(1)" in fd.fusion.print_kernel()
 
 
 def test_a_stray_sched_op_in_a_file_is_set_aside_too():

@@ -1,54 +1,20 @@
-"""The ops that only older versions of nvFuser have."""
-
-from collections.abc import Sequence
-from typing import Any
+"""Batch normalization, as a composite of reductions and elementwise ops."""
 
 from fuser_mlir.domain.symbolic.expr import product
 from fuser_mlir.errors import FuserError
-from fuser_mlir.frontend.ops.composites import addcmul
-from fuser_mlir.frontend.ops.elementwise import add, cast, mul, neg, rsqrt, sub, truediv
+from fuser_mlir.frontend.ops.elementwise import add, cast, mul, rsqrt, sub, truediv
 from fuser_mlir.frontend.ops.reductions import var_mean
 from fuser_mlir.frontend.ops.shapes import broadcast
 from fuser_mlir.frontend.promotion import widened
 from fuser_mlir.frontend.recording import current, reports_errors
 from fuser_mlir.frontend.values import (
     Operand,
-    Size,
     TensorView,
-    Val,
-    as_int,
     as_tensor,
-    as_val,
     ir_value,
     shape_of,
     size_value,
 )
-
-
-@reports_errors
-def at(arg: Sequence[Size], index: int) -> Val:
-    """`arg[index]`, for a vector."""
-    if not -len(arg) <= as_int(index) < len(arg):
-        raise FuserError(f"index {index} is out of range for a vector of {len(arg)}")
-    return as_val(arg[index])
-
-
-@reports_errors
-def tensor_sizes(arg: TensorView) -> list[Val]:
-    """`shape(arg)`"""
-    return as_tensor(arg).shape()
-
-
-@reports_errors
-def add_alpha(a: Operand, b: Operand, alpha: Operand, /) -> Any:
-    """`a + alpha * b`"""
-    return addcmul(a, b, True, alpha)
-
-
-@reports_errors
-def sub_alpha(a: Operand, b: Operand, alpha: Operand, /) -> Any:
-    """`a - alpha * b`"""
-    return addcmul(a, b, True, neg(alpha))
 
 
 @reports_errors
