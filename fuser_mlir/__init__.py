@@ -4,26 +4,22 @@ from fuser_mlir import multidevice, pytorch_utils
 from fuser_mlir.errors import FuserError, ScheduleError
 from fuser_mlir.explanation import Explanation
 from fuser_mlir.frontend import ops
-from fuser_mlir.frontend.caches import LRUCache, LruFusionCache
+from fuser_mlir.frontend.builder.caches import LRUCache, LruFusionCache
+from fuser_mlir.frontend.builder.definition import FusionDefinition
+from fuser_mlir.frontend.builder.dtensors import execute_with_dtensors
 from fuser_mlir.frontend.data_type import DataType
-from fuser_mlir.frontend.definition import FusionDefinition
-from fuser_mlir.frontend.descriptors import compute_tensor_descriptor
-from fuser_mlir.frontend.dtensors import execute_with_dtensors
-from fuser_mlir.frontend.executor_cache import FusionExecutorCache
-from fuser_mlir.frontend.fusion import Fusion, FusionGuard
-from fuser_mlir.frontend.profiler import PythonProfiler
-from fuser_mlir.frontend.scheduling import idm, schedule
-from fuser_mlir.frontend.scheduling.enums import (
+from fuser_mlir.frontend.enums import (
     CacheOp,
     IdMappingMode,
     LoadStoreOpType,
     MemoryType,
     ParallelType,
 )
-from fuser_mlir.frontend.scheduling.handles import BroadcastOp, Expr, ReshapeOp, SqueezeOp
-from fuser_mlir.frontend.scheduling.iter_domain import IterDomain, Merge, Split, TensorDomain
-from fuser_mlir.frontend.scheduling.kernel_executor import KernelExecutor
-from fuser_mlir.frontend.scheduling.parameters import (
+from fuser_mlir.frontend.execution.executor_cache import FusionExecutorCache
+from fuser_mlir.frontend.execution.kernel_executor import KernelExecutor
+from fuser_mlir.frontend.execution.profiler import PythonProfiler
+from fuser_mlir.frontend.fusion.graph import Fusion, FusionGuard
+from fuser_mlir.frontend.fusion.parameters import (
     CompileParams,
     HeuristicParams,
     LaunchParams,
@@ -32,8 +28,12 @@ from fuser_mlir.frontend.scheduling.parameters import (
     ReductionParams,
     SchedulerType,
 )
+from fuser_mlir.frontend.scheduling import idm, schedule
 from fuser_mlir.frontend.tracing.jit import jit
-from fuser_mlir.frontend.values import TensorView, Val
+from fuser_mlir.frontend.values.descriptors import compute_tensor_descriptor
+from fuser_mlir.frontend.values.handles import BroadcastOp, Expr, ReshapeOp, SqueezeOp
+from fuser_mlir.frontend.values.iter_domain import IterDomain, Merge, Split, TensorDomain
+from fuser_mlir.frontend.values.val import TensorView, Val
 from fuser_mlir.frontend.version import version
 from fuser_mlir.multidevice import CommunicatorBackend
 

@@ -8,9 +8,9 @@ from enum import Enum
 from typing import Any
 
 from fuser_mlir.errors import FuserError
-from fuser_mlir.frontend.executor_cache import FusionExecutorCache
-from fuser_mlir.frontend.fusion import Fusion
-from fuser_mlir.frontend.meshes import Communicator, DeviceMesh, Sharding, shard_tensor
+from fuser_mlir.frontend.execution.executor_cache import FusionExecutorCache
+from fuser_mlir.frontend.fusion.graph import Fusion
+from fuser_mlir.frontend.values.meshes import Communicator, DeviceMesh, Sharding, shard_tensor
 
 __all__ = [
     "Communicator",

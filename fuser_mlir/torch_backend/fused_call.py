@@ -7,8 +7,8 @@ from typing import Any
 import torch
 
 from fuser_mlir.errors import FuserError
+from fuser_mlir.frontend.builder.definition import FusionDefinition
 from fuser_mlir.frontend.data_type import storage
-from fuser_mlir.frontend.definition import FusionDefinition
 from fuser_mlir.runtime.arrays.array_info import ArrayInfo, span_of
 from fuser_mlir.runtime.arrays.kinds import Argument
 from fuser_mlir.runtime.cuda.driver import gpu

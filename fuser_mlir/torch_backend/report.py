@@ -8,7 +8,7 @@ from torch.fx import Node
 
 from fuser_mlir.errors import FuserError, Location
 from fuser_mlir.explanation import Explanation
-from fuser_mlir.frontend.definition import FusionDefinition
+from fuser_mlir.frontend.builder.definition import FusionDefinition
 from fuser_mlir.torch_backend.fused_call import FusedCall
 from fuser_mlir.torch_backend.nodes import does_work, op_name, source_of
 

@@ -19,12 +19,16 @@ from fuser_mlir.dialects.fuser import (
 from fuser_mlir.domain.tables.dtypes import DType
 from fuser_mlir.errors import FuserError, Location
 from fuser_mlir.frontend import ops
+from fuser_mlir.frontend.builder.definition import FusionDefinition
 from fuser_mlir.frontend.data_type import DataType, storage
-from fuser_mlir.frontend.definition import FusionDefinition
-from fuser_mlir.frontend.descriptors import compute_tensor_descriptor, memory_order, strided_domain
-from fuser_mlir.frontend.promotion import widened
-from fuser_mlir.frontend.recording import attributed_to, current
-from fuser_mlir.frontend.values import (
+from fuser_mlir.frontend.recording.state import attributed_to, current
+from fuser_mlir.frontend.values.descriptors import (
+    compute_tensor_descriptor,
+    memory_order,
+    strided_domain,
+)
+from fuser_mlir.frontend.values.result_types import widened
+from fuser_mlir.frontend.values.val import (
     PYTHON_TYPES,
     TensorView,
     Val,

@@ -8,7 +8,7 @@ import pytest
 from fuser_mlir import FuserError, FusionDefinition, ops
 from fuser_mlir.dialects.text import parse_module
 from fuser_mlir.domain import limits
-from fuser_mlir.frontend import recording
+from fuser_mlir.frontend.recording import state as recording
 from fuser_mlir.runtime.cuda import nvrtc
 from fuser_mlir.runtime.execution import compiler
 from fuser_mlir.tools import opt

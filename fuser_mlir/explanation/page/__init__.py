@@ -10,8 +10,8 @@ from fuser_mlir.dialects.program import functions, main_function, read_sizes
 from fuser_mlir.explanation import wording
 from fuser_mlir.explanation.page.axis_trees import axis_trees
 from fuser_mlir.explanation.page.graph import segment_graph
-from fuser_mlir.explanation.page.history import pass_viewer, record_history
 from fuser_mlir.explanation.page.markup import Content, Markup, tag
+from fuser_mlir.explanation.page.pass_history import pass_viewer, record_history
 from fuser_mlir.explanation.page.segments import segment_card, tensor_chips
 from fuser_mlir.explanation.records import Findings, Kernel
 

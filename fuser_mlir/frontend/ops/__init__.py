@@ -1,13 +1,5 @@
 """The ops of a fusion, which users reach as `fuser_mlir.ops` and as `fd.ops`."""
 
-from fuser_mlir.frontend.compat.unsupported import (
-    cutlass_nvfp4_grouped_mm,
-    grouped_mm,
-    nv_block_quantize,
-    nv_grouped_block_quantize,
-    preprocess_grouped_matmul_input_sf,
-    scaled_mm,
-)
 from fuser_mlir.frontend.ops.composites import (
     addcmul,
     clamp,
@@ -130,6 +122,14 @@ from fuser_mlir.frontend.ops.shapes import (
     stride_order,
 )
 from fuser_mlir.frontend.ops.shapes import slice_ as slice
+from fuser_mlir.frontend.ops.unsupported import (
+    cutlass_nvfp4_grouped_mm,
+    grouped_mm,
+    nv_block_quantize,
+    nv_grouped_block_quantize,
+    preprocess_grouped_matmul_input_sf,
+    scaled_mm,
+)
 
 __all__ = [
     "abs",

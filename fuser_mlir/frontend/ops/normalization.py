@@ -5,9 +5,9 @@ from fuser_mlir.errors import FuserError
 from fuser_mlir.frontend.ops.elementwise import add, cast, mul, rsqrt, sub, truediv
 from fuser_mlir.frontend.ops.reductions import var_mean
 from fuser_mlir.frontend.ops.shapes import broadcast
-from fuser_mlir.frontend.promotion import widened
-from fuser_mlir.frontend.recording import current, reports_errors
-from fuser_mlir.frontend.values import (
+from fuser_mlir.frontend.recording.state import current, reports_errors
+from fuser_mlir.frontend.values.result_types import widened
+from fuser_mlir.frontend.values.val import (
     Operand,
     TensorView,
     as_tensor,

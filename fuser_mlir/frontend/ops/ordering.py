@@ -9,9 +9,9 @@ from fuser_mlir.domain.symbolic.expr import Expr
 from fuser_mlir.frontend.ops.elementwise import add, cast, fitted, maximum, minimum, mul
 from fuser_mlir.frontend.ops.indexing import take_along_axis
 from fuser_mlir.frontend.ops.shapes import broadcast, reshape, squeeze
-from fuser_mlir.frontend.promotion import widened
-from fuser_mlir.frontend.recording import reports_errors
-from fuser_mlir.frontend.values import (
+from fuser_mlir.frontend.recording.state import reports_errors
+from fuser_mlir.frontend.values.result_types import widened
+from fuser_mlir.frontend.values.val import (
     Operand,
     Size,
     TensorView,

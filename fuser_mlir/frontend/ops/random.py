@@ -20,9 +20,9 @@ from fuser_mlir.frontend.ops.elementwise import (
     sub,
     where,
 )
-from fuser_mlir.frontend.promotion import widened
-from fuser_mlir.frontend.recording import current, reports_errors
-from fuser_mlir.frontend.values import (
+from fuser_mlir.frontend.recording.state import current, reports_errors
+from fuser_mlir.frontend.values.result_types import widened
+from fuser_mlir.frontend.values.val import (
     Operand,
     Size,
     TensorView,

@@ -13,9 +13,9 @@ from fuser_mlir.frontend.data_type import DataType, category
 from fuser_mlir.frontend.ops.elementwise import add, cast, complex_, div, imag, real, set_
 from fuser_mlir.frontend.ops.factories import full
 from fuser_mlir.frontend.ops.shapes import broadcast
-from fuser_mlir.frontend.promotion import widened
-from fuser_mlir.frontend.recording import current, reports_errors
-from fuser_mlir.frontend.values import (
+from fuser_mlir.frontend.recording.state import current, reports_errors
+from fuser_mlir.frontend.values.result_types import widened
+from fuser_mlir.frontend.values.val import (
     TensorView,
     as_int,
     as_tensor,

@@ -9,14 +9,18 @@ from fuser_mlir.dialects.fuser.tensor_op import sized_axes
 from fuser_mlir.domain.symbolic.expr import ZERO, Expr, maximum, minimum, product
 from fuser_mlir.errors import FuserError
 from fuser_mlir.frontend.data_type import DataType, storage
-from fuser_mlir.frontend.descriptors import memory_order
 from fuser_mlir.frontend.ops.elementwise import cast, where
 from fuser_mlir.frontend.ops.factories import full
 from fuser_mlir.frontend.ops.strided_slices import every_nth
-from fuser_mlir.frontend.promotion import is_of_kind
-from fuser_mlir.frontend.recording import reports_errors
-from fuser_mlir.frontend.scalar_arithmetic import is_given_at_run_time, magnitude, or_if_minus_one
-from fuser_mlir.frontend.values import (
+from fuser_mlir.frontend.recording.state import reports_errors
+from fuser_mlir.frontend.values.descriptors import memory_order
+from fuser_mlir.frontend.values.result_types import is_of_kind
+from fuser_mlir.frontend.values.scalar_arithmetic import (
+    is_given_at_run_time,
+    magnitude,
+    or_if_minus_one,
+)
+from fuser_mlir.frontend.values.val import (
     Operand,
     Size,
     TensorView,

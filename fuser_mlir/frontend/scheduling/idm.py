@@ -7,12 +7,12 @@ from typing import TYPE_CHECKING
 from fuser_mlir.analysis.axis_graphs import AxisGraph, MappingMode, TensorAxis
 from fuser_mlir.analysis.fusion import Fusion
 from fuser_mlir.dialects.locations import schedule_error
-from fuser_mlir.frontend.recording import reports_errors
-from fuser_mlir.frontend.scheduling.enums import IdMappingMode, supported
-from fuser_mlir.frontend.scheduling.iter_domain import IterDomain
+from fuser_mlir.frontend.enums import IdMappingMode, supported
+from fuser_mlir.frontend.recording.state import reports_errors
+from fuser_mlir.frontend.values.iter_domain import IterDomain
 
 if TYPE_CHECKING:
-    from fuser_mlir.frontend import fusion as public
+    from fuser_mlir.frontend.fusion import graph as public
 
 __all__ = ["IdModel", "ValGraph"]
 

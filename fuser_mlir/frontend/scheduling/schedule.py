@@ -13,23 +13,23 @@ from xdsl.ir import SSAValue
 
 from fuser_mlir.analysis.fusion import Fusion
 from fuser_mlir.errors import ScheduleError
-from fuser_mlir.frontend.recording import current, reports_errors
-from fuser_mlir.frontend.scheduling import enums
-from fuser_mlir.frontend.scheduling.enums import ParallelType
-from fuser_mlir.frontend.scheduling.handles import Handles
-from fuser_mlir.frontend.scheduling.kernel_executor import WholeFusionExecutor, refusal_error
-from fuser_mlir.frontend.scheduling.parameters import (
+from fuser_mlir.frontend import enums
+from fuser_mlir.frontend.enums import ParallelType
+from fuser_mlir.frontend.execution.kernel_executor import WholeFusionExecutor, refusal_error
+from fuser_mlir.frontend.fusion.parameters import (
     HeuristicParams,
     PointwiseParams,
     ReductionParams,
     SchedulerType,
 )
-from fuser_mlir.frontend.values import TensorView, as_tensor
+from fuser_mlir.frontend.recording.state import current, reports_errors
+from fuser_mlir.frontend.values.handles import Handles
+from fuser_mlir.frontend.values.val import TensorView, as_tensor
 from fuser_mlir.rewrites import schedule as primitives
 from fuser_mlir.scheduling.common.scheduler import Refusal
 
 if TYPE_CHECKING:
-    from fuser_mlir.frontend import fusion as public
+    from fuser_mlir.frontend.fusion import graph as public
 
 __all__ = [
     "bounded_transform_backward",

@@ -10,8 +10,8 @@ from torch._prims_common import suggest_memory_format
 from torch.utils._pytree import tree_leaves
 
 from fuser_mlir.torch_backend.decompositions.convolutions import WITHOUT_BIAS
+from fuser_mlir.torch_backend.decompositions.custom import OWN, Decomposition
 from fuser_mlir.torch_backend.decompositions.foreach import PER_TENSOR
-from fuser_mlir.torch_backend.decompositions.own import OWN, Decomposition
 from fuser_mlir.torch_backend.decompositions.thresholds import THRESHOLDS
 from fuser_mlir.torch_backend.nodes import aten, has_data_dependent_form
 from fuser_mlir.torch_backend.padding import PADDED_PRODUCTS

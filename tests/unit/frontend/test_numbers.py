@@ -8,7 +8,7 @@ import pytest
 import torch
 
 from fuser_mlir import DataType, FuserError, FusionDefinition, jit, ops
-from fuser_mlir.frontend.tracing import example_call
+from fuser_mlir.frontend.recording import example_call
 from fuser_mlir.runtime.arrays.kinds import to_numpy
 from tests.support.defining import define
 from tests.support.libraries import each_library

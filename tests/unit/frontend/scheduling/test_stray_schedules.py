@@ -5,7 +5,7 @@ import pytest
 
 from fuser_mlir import FusionDefinition, MemoryType, ParallelType, multidevice
 from fuser_mlir.dialects.text import print_module
-from fuser_mlir.frontend.scheduling.automatic import module_to_execute
+from fuser_mlir.frontend.execution.schedule_choice import module_to_execute
 from tests.support.defining import normal, steps
 
 X = normal(64, 256)

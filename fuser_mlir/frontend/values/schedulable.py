@@ -15,16 +15,16 @@ from fuser_mlir.dialects.fuser import definition, domain_of, set_domain
 from fuser_mlir.dialects.locations import blame, schedule_error, set_location
 from fuser_mlir.domain.axes import iter_domain as axes
 from fuser_mlir.domain.axes.tensor_domain import dense
-from fuser_mlir.frontend.meshes import DeviceMesh
-from fuser_mlir.frontend.recording import current, reports_errors, user_location
-from fuser_mlir.frontend.scheduling import enums
-from fuser_mlir.frontend.scheduling.enums import CacheOp, LoadStoreOpType, MemoryType, ParallelType
-from fuser_mlir.frontend.scheduling.handles import Expr, Handle
-from fuser_mlir.frontend.scheduling.iter_domain import IterDomain, TensorDomain
+from fuser_mlir.frontend import enums
+from fuser_mlir.frontend.enums import CacheOp, LoadStoreOpType, MemoryType, ParallelType
+from fuser_mlir.frontend.recording.state import current, reports_errors, user_location
+from fuser_mlir.frontend.values.handles import Expr, Handle
+from fuser_mlir.frontend.values.iter_domain import IterDomain, TensorDomain
+from fuser_mlir.frontend.values.meshes import DeviceMesh
 from fuser_mlir.rewrites import schedule
 
 if TYPE_CHECKING:
-    from fuser_mlir.frontend.values import Size
+    from fuser_mlir.frontend.values.val import Size
 
 
 class Schedulable(Handle):
@@ -63,7 +63,7 @@ class Schedulable(Handle):
         self, axis: int, factor: Size, inner_split: bool = True, *, allocation: bool = False
     ) -> Self:
         """`factor` is the inner extent, or else the outer one. It need not divide."""
-        from fuser_mlir.frontend.values import size_of  # which is built on this module
+        from fuser_mlir.frontend.values.val import size_of  # which is built on this module
 
         at, by = operator.index(axis), size_of(factor)
         schedule.split(self._editable(), at, by, outer=not inner_split, allocation=allocation)

@@ -9,11 +9,11 @@ from fuser_mlir.analysis.fingerprint import fingerprint
 from fuser_mlir.dialects.fuser import TensorOp
 from fuser_mlir.dialects.text import print_module
 from fuser_mlir.errors import FuserError
-from fuser_mlir.frontend.recording import OPEN, Recording, reports_errors
-from fuser_mlir.frontend.scheduling.handles import Handles
-from fuser_mlir.frontend.scheduling.kernel_executor import scheduled_executor
-from fuser_mlir.frontend.scheduling.parameters import CompileParams
-from fuser_mlir.frontend.values import TensorView, Val, as_tensor, as_val, ir_value
+from fuser_mlir.frontend.execution.kernel_executor import scheduled_executor
+from fuser_mlir.frontend.fusion.parameters import CompileParams
+from fuser_mlir.frontend.recording.state import OPEN, Recording, reports_errors
+from fuser_mlir.frontend.values.handles import Handles
+from fuser_mlir.frontend.values.val import TensorView, Val, as_tensor, as_val, ir_value
 from fuser_mlir.lowering.cuda.printer import print_cuda
 from fuser_mlir.rewrites.patterns import erase_dead_ops
 from fuser_mlir.target.device import DEFAULT_DEVICE

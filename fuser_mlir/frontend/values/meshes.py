@@ -13,13 +13,13 @@ from fuser_mlir.domain.axes.mesh import Mesh
 from fuser_mlir.domain.axes.tensor_domain import DEVICE_TYPES
 from fuser_mlir.domain.devices import sharding as domain
 from fuser_mlir.errors import FuserError
-from fuser_mlir.frontend.recording import reports_errors
-from fuser_mlir.frontend.scheduling import enums
+from fuser_mlir.frontend import enums
+from fuser_mlir.frontend.recording.state import reports_errors
 from fuser_mlir.runtime.arrays.kinds import is_torch
 from fuser_mlir.runtime.distributed.job import Job
 
 if TYPE_CHECKING:
-    from fuser_mlir.frontend.values import TensorView
+    from fuser_mlir.frontend.values.val import TensorView
 
 
 class Communicator:

@@ -14,7 +14,7 @@ from fuser_mlir.domain.symbolic.facts import Facts
 from fuser_mlir.domain.tables.conversion import convert
 from fuser_mlir.domain.tables.dtypes import Category, DType, Number
 from fuser_mlir.domain.tables.op_table import ELEMENTWISE
-from fuser_mlir.frontend.recording import current
+from fuser_mlir.frontend.recording.state import current
 from fuser_mlir.reference.elementwise import evaluate_row
 
 _MAX_EXPONENT = 8

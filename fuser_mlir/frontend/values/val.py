@@ -26,8 +26,7 @@ from fuser_mlir.domain.tables.dtypes import Category, Number
 from fuser_mlir.domain.tables.value_sets import holds_all
 from fuser_mlir.errors import FuserError
 from fuser_mlir.frontend.data_type import DATA_TYPE_OF, DataType, category, storage
-from fuser_mlir.frontend.operators import Operators
-from fuser_mlir.frontend.recording import (
+from fuser_mlir.frontend.recording.state import (
     OPEN,
     current,
     is_own_code,
@@ -35,8 +34,9 @@ from fuser_mlir.frontend.recording import (
     reports_errors,
     user_location,
 )
-from fuser_mlir.frontend.scheduling.handles import Handle
-from fuser_mlir.frontend.scheduling.schedulable import Schedulable
+from fuser_mlir.frontend.values.handles import Handle
+from fuser_mlir.frontend.values.operator_methods import Operators
+from fuser_mlir.frontend.values.schedulable import Schedulable
 from fuser_mlir.runtime.arrays.kinds import kind_of
 from fuser_mlir.runtime.calls.range_checks import scalar_input
 
@@ -218,7 +218,9 @@ class TensorView(Val, Schedulable):
         return size_value(shape_of(self)[axis_of(dim, self.ndim)])
 
     def __getitem__(self, key: _Subscript | tuple[_Subscript, ...]) -> TensorView:
-        from fuser_mlir.frontend.subscripts import subscript  # which is built on this module
+        from fuser_mlir.frontend.operators.subscripts import (
+            subscript,  # which is built on this module
+        )
 
         return subscript(self, key)
 

@@ -14,17 +14,17 @@ from fuser_mlir.domain.tables.dtypes import DType, Number
 from fuser_mlir.errors import FuserError
 from fuser_mlir.explanation import Explanation
 from fuser_mlir.frontend import ops
-from fuser_mlir.frontend.compat.options import check_options
+from fuser_mlir.frontend.builder.manual_execution import ManualExecution
 from fuser_mlir.frontend.data_type import DATA_TYPE_OF, DataType, storage
-from fuser_mlir.frontend.descriptors import compute_tensor_descriptor, input_domain
-from fuser_mlir.frontend.executor_cache import FusionExecutorCache
-from fuser_mlir.frontend.fusion import Fusion, FusionGuard
-from fuser_mlir.frontend.inputs import flattened
-from fuser_mlir.frontend.python_source import function_source, input_source, script_source
-from fuser_mlir.frontend.recording import reports_errors, user_location
-from fuser_mlir.frontend.scheduling.kernel_executor import scheduled_executor
-from fuser_mlir.frontend.scheduling.manual_execution import ManualExecution
-from fuser_mlir.frontend.values import TensorView, Val, as_int, as_val
+from fuser_mlir.frontend.execution.executor_cache import FusionExecutorCache
+from fuser_mlir.frontend.execution.kernel_executor import scheduled_executor
+from fuser_mlir.frontend.execution.options import check_options
+from fuser_mlir.frontend.fusion.graph import Fusion, FusionGuard
+from fuser_mlir.frontend.fusion.inputs import flattened
+from fuser_mlir.frontend.fusion.python_source import function_source, input_source, script_source
+from fuser_mlir.frontend.recording.state import reports_errors, user_location
+from fuser_mlir.frontend.values.descriptors import compute_tensor_descriptor, input_domain
+from fuser_mlir.frontend.values.val import TensorView, Val, as_int, as_val
 from fuser_mlir.runtime.arrays.kinds import describe_array, is_torch
 from fuser_mlir.runtime.checks.sharded_validation import run_and_compare_shards
 from fuser_mlir.runtime.checks.validation import run_and_compare

@@ -10,17 +10,17 @@ from fuser_mlir.analysis.fusion import Fusion as Graph
 from fuser_mlir.dialects.text import print_module
 from fuser_mlir.errors import FuserError
 from fuser_mlir.explanation import Explanation, explain
-from fuser_mlir.frontend.compat.options import check_device_kind, check_options
-from fuser_mlir.frontend.inputs import flattened
-from fuser_mlir.frontend.meshes import Sharding
-from fuser_mlir.frontend.scheduling.automatic import module_to_execute
-from fuser_mlir.frontend.scheduling.kernel_executor import WholeFusionExecutor
+from fuser_mlir.frontend.execution.kernel_executor import WholeFusionExecutor
+from fuser_mlir.frontend.execution.options import check_device_kind, check_options
+from fuser_mlir.frontend.execution.schedule_choice import module_to_execute
+from fuser_mlir.frontend.fusion.inputs import flattened
+from fuser_mlir.frontend.values.meshes import Sharding
 from fuser_mlir.runtime.checks.index_check import IndexRangeCheck
 from fuser_mlir.runtime.execution.executor import Call, Executor
 from fuser_mlir.runtime.execution.sharded import ShardedExecutor, executor_for
 
 if TYPE_CHECKING:
-    from fuser_mlir.frontend.fusion import Fusion
+    from fuser_mlir.frontend.fusion.graph import Fusion
 
 
 class FusionExecutorCache:

@@ -43,13 +43,13 @@ from fuser_mlir.errors import FuserError, Location
 from fuser_mlir.runtime.calls.range_checks import RangeCheck
 
 if TYPE_CHECKING:
-    from fuser_mlir.frontend.tracing.example_call import ExampleCall
+    from fuser_mlir.frontend.recording.example_call import ExampleCall
 
 P = ParamSpec("P")
 R = TypeVar("R")
 Op = TypeVar("Op", bound=TensorOp)
 
-_PACKAGE = os.path.dirname(os.path.dirname(__file__)) + os.sep
+_PACKAGE = os.path.dirname(os.path.dirname(os.path.dirname(__file__))) + os.sep
 OPEN: ContextVar[Recording | None] = ContextVar("open_definition", default=None)
 _IN_CALL = ContextVar("builder_call", default="")
 """The name of the script's call that is under way."""

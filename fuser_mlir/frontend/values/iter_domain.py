@@ -10,14 +10,14 @@ from fuser_mlir.analysis.axis_graphs import TensorAxis, shown_root
 from fuser_mlir.dialects.fuser import domain_of
 from fuser_mlir.dialects.locations import schedule_error
 from fuser_mlir.domain.axes import iter_domain as axes
-from fuser_mlir.frontend.recording import reports_errors
-from fuser_mlir.frontend.scheduling import enums
-from fuser_mlir.frontend.scheduling.handles import Expr
+from fuser_mlir.frontend import enums
+from fuser_mlir.frontend.recording.state import reports_errors
+from fuser_mlir.frontend.values.handles import Expr
 from fuser_mlir.rewrites import schedule
 
 if TYPE_CHECKING:
-    from fuser_mlir.frontend.scheduling.schedulable import Schedulable
-    from fuser_mlir.frontend.values import Val
+    from fuser_mlir.frontend.values.schedulable import Schedulable
+    from fuser_mlir.frontend.values.val import Val
 
 
 class Split(Expr):
@@ -43,7 +43,7 @@ class IterDomain:
         self._tensor, self._axis, self._in_root = tensor, axis, in_root
 
     def extent(self) -> Val:
-        from fuser_mlir.frontend.values import size_value  # which is built on this module
+        from fuser_mlir.frontend.values.val import size_value  # which is built on this module
 
         return size_value(self._axis.extent)
 

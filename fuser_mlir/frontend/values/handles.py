@@ -69,7 +69,7 @@ class Handles:
 
     def view(self, value: SSAValue) -> Any:
         """The handle that the script has on a value, else a new one."""
-        from fuser_mlir.frontend.values import TensorView  # which is built on this module
+        from fuser_mlir.frontend.values.val import TensorView  # which is built on this module
 
         return self._by_value[value][0] if value in self._by_value else TensorView(value)
 

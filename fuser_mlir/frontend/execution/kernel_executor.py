@@ -13,14 +13,14 @@ from fuser_mlir.dialects.locations import schedule_error
 from fuser_mlir.dialects.program import SCHEDULER, USER, consult_sizes, main_function, scheduler_of
 from fuser_mlir.dialects.syntax.attributes import Word
 from fuser_mlir.errors import FuserError, ScheduleError
-from fuser_mlir.frontend.inputs import flattened
-from fuser_mlir.frontend.scheduling.handles import Handles
-from fuser_mlir.frontend.scheduling.parameters import (
+from fuser_mlir.frontend.fusion.inputs import flattened
+from fuser_mlir.frontend.fusion.parameters import (
     CompileParams,
     HeuristicParams,
     LaunchParams,
     SchedulerType,
 )
+from fuser_mlir.frontend.values.handles import Handles
 from fuser_mlir.pipeline import flatten, run_passes
 from fuser_mlir.runtime.execution.executor import Executor
 from fuser_mlir.runtime.execution.sharded import executor_for
@@ -31,7 +31,7 @@ from fuser_mlir.scheduling.segmentation.extraction import SegmentPass
 from fuser_mlir.target.device import Device
 
 if TYPE_CHECKING:
-    from fuser_mlir.frontend import fusion as public
+    from fuser_mlir.frontend.fusion import graph as public
 
 
 class WholeFusionExecutor(Executor):

@@ -8,7 +8,7 @@ from __future__ import annotations
 from typing import TYPE_CHECKING, Any, Self
 
 if TYPE_CHECKING:
-    from fuser_mlir.frontend.values import Operand
+    from fuser_mlir.frontend.values.val import Operand
 
 
 def _ops() -> Any:
@@ -18,9 +18,9 @@ def _ops() -> Any:
 
 
 def _meanings() -> Any:
-    from fuser_mlir.frontend import operator_meanings  # which is built on this module
+    from fuser_mlir.frontend.operators import arithmetic  # which is built on this module
 
-    return operator_meanings
+    return arithmetic
 
 
 class Operators:

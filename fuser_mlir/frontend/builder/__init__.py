@@ -1,0 +1,1 @@
+"""`FusionDefinition`, and the functions that take one."""

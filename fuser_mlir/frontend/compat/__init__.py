@@ -1,1 +1,0 @@
-"""nvFuser's older spellings and its quirks, translated into the builder's own calls."""

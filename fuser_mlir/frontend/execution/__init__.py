@@ -1,0 +1,1 @@
+"""The objects that compile and run a fusion."""

@@ -1,0 +1,1 @@
+"""A recorded fusion, and what derives from it alone."""

@@ -1,0 +1,1 @@
+"""What Python's operators and subscripts mean on scalars and tensors."""

@@ -1,0 +1,1 @@
+"""The open definition, which ops append to, and the script's calls that built it."""

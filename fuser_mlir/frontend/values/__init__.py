@@ -1,0 +1,1 @@
+"""The handles that a script holds on scalars, tensors and axes."""
