@@ -50,7 +50,9 @@ def cases(suites: Any, patterns: list[str]) -> Iterator[dict[str, Any]]:
         for name, workload in measures.SUITES.get(suite, {}).items():
             for shape in workload.shapes:
                 full_name = _full_name(name, shape)
-                if any(fnmatch(name, each) or fnmatch(full_name, each) for each in patterns):
+                if any(
+                    fnmatch(name, pattern) or fnmatch(full_name, pattern) for pattern in patterns
+                ):
                     yield {"suite": suite, "workload": name, "shape": shape}
 
 
@@ -99,8 +101,10 @@ class Run:
                 workers[backend] = Worker("eager", Path(folder), 5 * self._options.limit)
                 end.callback(workers[backend].stop)
 
-            def measure(what: Callable[..., measures.Figures], backend: str) -> dict[str, Any]:
-                return workers[backend].measure(what, model=model, backend=backend)
+            def measure(
+                measurement: Callable[..., measures.Figures], backend: str
+            ) -> dict[str, Any]:
+                return workers[backend].measure(measurement, model=model, backend=backend)
 
             with ThreadPoolExecutor(len(workers)) as threads:
                 firsts = threads.map(partial(measure, models.first_step), workers)

@@ -13,7 +13,7 @@ TOLERANCE = {torch.bfloat16: 4e-2, torch.float16: 5e-3, torch.float32: 1e-4}
 
 def as_tensors(outputs: Any) -> list[torch.Tensor]:
     listed = outputs if isinstance(outputs, tuple | list) else [outputs]
-    return [each if torch.is_tensor(each) else torch.from_dlpack(each) for each in listed]
+    return [output if torch.is_tensor(output) else torch.from_dlpack(output) for output in listed]
 
 
 def check(outputs: Sequence[torch.Tensor], workload: Workload, inputs: Sequence[Any]) -> None:

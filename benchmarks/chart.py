@@ -1,4 +1,4 @@
-"""A dot plot in SVG: a line for each case, and on it each system's time over the floor."""
+"""Draws a dot plot in SVG, which shows each system's time over the floor for each case."""
 
 import math
 from collections.abc import Sequence

@@ -1,4 +1,7 @@
-"""The host time of a repeated call with each library's arrays. It needs a GPU, CuPy and JAX."""
+"""Measures the host time of a repeated call with each library's arrays.
+
+It needs a GPU, CuPy and JAX.
+"""
 
 import math
 import os
@@ -14,8 +17,8 @@ from fuser_mlir import TensorView, jit, ops
 _ROUNDS, _SECONDS_A_ROUND = 7, 0.03
 
 
-class _Unknown:
-    """An array of which only DLPack is known."""
+class _DLPackOnly:
+    """Wraps an array so that it offers DLPack and nothing else."""
 
     def __init__(self, inner: Any) -> None:
         self._inner = inner
@@ -58,7 +61,7 @@ def main() -> None:
         "torch": lambda shape: torch.ones(shape, dtype=torch.float16, device="cuda"),
         "CuPy": lambda shape: cupy.ones(shape, "float16"),
         "JAX": lambda shape: jax.numpy.ones(shape, "float16"),
-        "Other DLPack": lambda shape: _Unknown(cupy.ones(shape, "float16")),
+        "Other DLPack": lambda shape: _DLPackOnly(cupy.ones(shape, "float16")),
     }
     calls: dict[Any, Callable[[], object]] = {}
     for name, make in makers.items():

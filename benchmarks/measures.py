@@ -1,4 +1,4 @@
-"""What is measured on the GPU. Each measure yields figures as it gets them, for one row."""
+"""Defines the measurements on the GPU. Each yields the figures of one row as it gets them."""
 
 from collections.abc import Iterator, Sequence
 from typing import Any
@@ -27,12 +27,12 @@ _ROTATED_BYTES = 400e6  # several times the L2 cache
 
 
 def nothing(system: System) -> Figures:
-    """It fails only if the system cannot start."""
+    """Measures nothing, so it fails only if the system cannot start."""
     yield {}
 
 
 def bandwidth(system: System) -> Figures:
-    """That of a 1 GiB device copy, which sets the floor."""
+    """Measures the bandwidth of a 1 GiB device copy, which sets the memory floor."""
     source = torch.empty(1 << 28, device="cuda").normal_()
     copy = device_time(Rotation(torch.clone, [[source]]))
     yield {"device": torch.cuda.get_device_name(), "gb_per_s": 2 * source.nbytes / copy.us / 1e3}
@@ -68,7 +68,7 @@ def call_overhead(system: System) -> Figures:
 
 
 def warm_start(system: System) -> Figures:
-    """For a new process, after another has measured `call_overhead` with the same disk cache."""
+    """Times a new process's first call, with the disk cache that `call_overhead` has filled."""
     inputs = _inputs(WORKLOADS["rmsnorm"], (8, 4096))
     _, outputs, seconds = _first_call(system, WORKLOADS["rmsnorm"], inputs)
     check(outputs, WORKLOADS["rmsnorm"], inputs)
@@ -76,7 +76,7 @@ def warm_start(system: System) -> Figures:
 
 
 def row_counts(system: System) -> Figures:
-    """The compiles for 1,000 row counts, log-spaced from 1 to 65,536, in one layer norm."""
+    """Counts the compiles of one layer norm for 1,000 row counts, log-spaced from 1 to 65,536."""
     x, weight, bias = _inputs(WORKLOADS["layernorm"], (65536, 4096))
     fd = layer_norm(system.api, 4096)
     fd.execute([x[:1], weight, bias])
@@ -89,7 +89,7 @@ def row_counts(system: System) -> Figures:
 
 
 def layer_norm(api: Any, width: int) -> Any:
-    """In bf16, for any number of rows."""
+    """Defines a layer norm in bf16, for any number of rows."""
     with api.FusionDefinition() as fd:
         ops, types = fd.ops, api.DataType
         x, weight, bias = (
@@ -110,7 +110,7 @@ def _inputs(workload: Workload, shape: Shape) -> list[torch.Tensor]:
 def _first_call(
     system: System, workload: Workload, inputs: Sequence[torch.Tensor]
 ) -> tuple[Call, list[torch.Tensor], float]:
-    """The compiled function, its results, and the seconds from defining it to having them."""
+    """Returns the compiled function, its results, and the seconds that both took."""
     system.forget()
     arguments = system.native(inputs)
     torch.cuda.synchronize()
@@ -121,7 +121,7 @@ def _first_call(
 
 
 def _extra_bytes(call: Call, inputs: Sequence[torch.Tensor]) -> int:
-    """The most device memory that a call holds beyond its results."""
+    """Returns the most device memory that a call holds beyond its results."""
     torch.cuda.reset_peak_memory_stats()
     outputs = call(*inputs)
     extra = torch.cuda.max_memory_allocated() - torch.cuda.memory_allocated()

@@ -1,4 +1,4 @@
-"""A training step of whole models, forward and backward in bf16 with random weights."""
+"""Times a training step of whole models, forward and backward in bf16 with random weights."""
 
 import time
 from collections.abc import Callable
@@ -60,7 +60,7 @@ def training_step(model: str, backend: str) -> Callable[[], torch.Tensor]:
 
 
 def first_step(system: System, model: str, backend: str) -> Figures:
-    """In a process that has compiled nothing, so loading the backend counts too."""
+    """Times the first step of a new process, which includes loading the backend."""
     step = training_step(model, backend)
     torch.cuda.synchronize()
     start = time.perf_counter()
@@ -72,7 +72,7 @@ def first_step(system: System, model: str, backend: str) -> Figures:
 
 
 def later_steps(system: System, model: str, backend: str) -> Figures:
-    """Wall time, so the host's share counts."""
+    """Times the later steps by the wall clock, so that the host's share counts."""
     step = training_step(model, backend)
     step().item()
     start = time.perf_counter()

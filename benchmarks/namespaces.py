@@ -1,4 +1,4 @@
-"""The small array namespace `m` that formulas are written in: on a builder, on torch and on JAX."""
+"""Implements `m`, the array namespace of the formulas, on a builder, on torch and on JAX."""
 
 from __future__ import annotations
 
@@ -16,7 +16,7 @@ Arrays = tuple[Array, ...]
 
 
 class Value:
-    """A builder's tensor with Python operators and a static shape."""
+    """Gives a builder's tensor Python's operators and a static shape."""
 
     def __init__(self, ops: Any, tensor: Any, shape: Sequence[int]) -> None:
         self.ops, self.tensor, self.shape = ops, tensor, tuple(shape)
@@ -46,8 +46,8 @@ class Value:
         return self.like(self.ops.neg(self.tensor))
 
 
-class Builder:
-    """The namespace on `fd.ops`. What it does not define is a unary op."""
+class BuilderNamespace:
+    """Implements the namespace on `fd.ops`. Any name that it does not define is a unary op."""
 
     def __init__(self, ops: Any, data_type: Any) -> None:
         self.ops, self.data_type = ops, data_type

@@ -1,4 +1,4 @@
-"""The rows of a results file. Of two rows for the same measurement, the later counts."""
+"""Reads the rows of a results file. Of two rows for the same measurement, the later counts."""
 
 import json
 import statistics
@@ -17,19 +17,19 @@ TITLES = {
     "eager": "eager",
 }
 BACKEND = "backend"
-"""fuser-mlir behind torch.compile. It is no peer, and has tables of its own."""
+"""This system is fuser-mlir behind torch.compile. It is not a peer, and has its own tables."""
 _IDENTITY = ("system", "measure", "suite", "workload", "shape", "graph", "ops")
 
 
 class Case(NamedTuple):
     name: str
     floor: float
-    """The microseconds that memory needs for the bytes that must move."""
+    """Returns the microseconds that memory needs for the bytes that must move."""
     rows: dict[str, Row]
 
     @property
     def times(self) -> dict[str, float]:
-        """Of the systems that got the right result."""
+        """Returns the times of the systems that got the right result."""
         return {system: row["us"] for system, row in self.rows.items() if "us" in row}
 
     @property
@@ -48,7 +48,7 @@ class Results:
         return [row for row in self._rows if row["measure"] == measure]
 
     def figures(self, measure: str, name: str) -> dict[str, Any]:
-        """One figure of a measure, by system."""
+        """Returns one figure of a measure, by system."""
         return {row["system"]: row[name] for row in self.rows(measure) if name in row}
 
     @property

@@ -1,4 +1,4 @@
-"""How compile time grows with the size of a fusion. It needs no GPU."""
+"""Measures how compile time grows with the size of a fusion. It needs no GPU."""
 
 import os
 import time
@@ -15,7 +15,7 @@ _SHAPE = (4096, 1024)
 
 
 def chain(x: TensorView, count: int) -> TensorView:
-    """Each pointwise op reads the one before."""
+    """Builds a chain in which each pointwise op reads the one before."""
     y = x
     for step in range(count // 3):
         y = ops.maximum(ops.add(ops.mul(y, 1 + 1 / (step + 2)), x), -1.0 - step)
@@ -23,7 +23,7 @@ def chain(x: TensorView, count: int) -> TensorView:
 
 
 def norms(x: TensorView, count: int) -> TensorView:
-    """A stack of residual RMS norms, no two alike."""
+    """Builds a stack of residual RMS norms, no two alike."""
     for layer in range(count // 8):
         square = ops.mul(ops.sum(ops.mul(x, x), [1], True), 1 / _SHAPE[1])
         x = ops.add(x, ops.mul(x, ops.rsqrt(ops.add(square, 1e-5 * (layer + 1)))))
@@ -31,7 +31,7 @@ def norms(x: TensorView, count: int) -> TensorView:
 
 
 def wide(x: TensorView, count: int) -> TensorView:
-    """Independent branches, summed in a tree."""
+    """Builds independent branches, summed in a tree."""
     level = [ops.relu(ops.add(x, branch / count)) for branch in range(count // 3)]
     while len(level) > 1:
         pairs = len(level) // 2
@@ -45,7 +45,7 @@ GRAPHS: dict[str, Callable[[TensorView, int], TensorView]] = {
 
 
 def compile_seconds(graph: str, count: int) -> float:
-    """The CPU time of all threads from defining about `count` ops to binaries for an H100."""
+    """Returns the CPU time to define about `count` ops and compile them for an H100."""
     x = np.empty(_SHAPE, np.float32)
     os.environ["FUSER_CACHE_DIR"] = ""
     start = time.process_time()

@@ -1,4 +1,4 @@
-"""The second suite: the headline fusions at other shapes and types, and ten other fusions."""
+"""Defines the second suite: the headline fusions at other shapes and types, and ten others."""
 
 from dataclasses import dataclass, replace
 from typing import Any
@@ -23,8 +23,8 @@ _CASTS = {torch.float32: "f32", torch.float16: "f16"}
 
 
 @dataclass(frozen=True)
-class _Storing:
-    """A namespace that casts to another type where a formula says bf16."""
+class _StorageTypeNamespace:
+    """This namespace casts to another type where a formula says bf16."""
 
     inner: Namespace
     dtype: torch.dtype
@@ -44,7 +44,7 @@ def retyped(name: str, dtype: torch.dtype, *shapes: Shape) -> Workload:
         return [x.to(dtype) if x.dtype is torch.bfloat16 else x for x in original.inputs(*shape)]
 
     def formula(m: Namespace, *arrays: Array) -> Any:
-        return original.formula(_Storing(m, dtype), *arrays)
+        return original.formula(_StorageTypeNamespace(m, dtype), *arrays)
 
     return replace(original, shapes=shapes, inputs=inputs, formula=formula)
 
@@ -67,7 +67,7 @@ def groupnorm_nhwc(m: Namespace, x: Array, w: Array, b: Array) -> Array:
 
 
 def batchnorm_nchw(m: Namespace, x: Array, w: Array, b: Array) -> Array:
-    w, b = (m.reshape(m.f32(each), [x.shape[1], 1]) for each in (w, b))
+    w, b = (m.reshape(m.f32(parameter), [x.shape[1], 1]) for parameter in (w, b))
     return m.bf16(standardize(m, m.f32(x), [0, 2]) * w + b)
 
 

@@ -1,4 +1,4 @@
-"""The systems that are compared, each with default settings and static shapes."""
+"""Defines the systems that are compared, each with default settings and static shapes."""
 
 import importlib
 from collections.abc import Callable, Sequence
@@ -14,18 +14,18 @@ Call = Callable[..., Any]
 
 
 class System:
-    """By itself, eager PyTorch."""
+    """Describes a system under test. This base class runs eager PyTorch."""
 
     module = "torch"
-    """What must be installed."""
+    """The system needs this module to be installed."""
     runs_on_torch = True
-    """Whether it uses torch's allocator and streams, which then can measure it."""
+    """If the system uses torch's allocator and streams, torch can measure it."""
 
     def __init__(self, turns: Turns) -> None:
         self.api, self.turns = importlib.import_module(self.module), turns
 
     def prepare(self, workload: Workload, inputs: Sequence[torch.Tensor]) -> Call:
-        """A function that has not been compiled yet."""
+        """Returns a function that has not been compiled yet."""
         return workload.pytorch
 
     def native(self, inputs: Sequence[torch.Tensor]) -> list[Any]:
@@ -47,8 +47,8 @@ class NvFuser(FuserMlir):
     module = "nvfuser_direct"
 
 
-class Backend(System):
-    """fuser-mlir behind torch.compile, which gets each workload as a PyTorch user writes it."""
+class TorchCompileBackend(System):
+    """Runs fuser-mlir behind torch.compile, on each workload as a PyTorch user writes it."""
 
     module = "fuser_mlir.torch_backend"
 
@@ -63,7 +63,7 @@ class Backend(System):
             return self.api.backend(graph, inputs)
 
 
-class Inductor(Backend):
+class Inductor(TorchCompileBackend):
     module = "triton"
 
     def __init__(self, turns: Turns) -> None:
@@ -71,7 +71,7 @@ class Inductor(Backend):
         importlib.import_module("torch._inductor.compile_fx")
 
     def _compile(self, graph: torch.fx.GraphModule, inputs: list[torch.Tensor]) -> Call:
-        """The default backend. It needs the GPU only later, to pick among its kernels."""
+        """Compiles with the default backend, which needs the GPU only later, to pick kernels."""
         with self.turns.lent():
             return torch._dynamo.lookup_backend("inductor")(graph, inputs)
 
@@ -96,7 +96,7 @@ class Xla(System):
 
 SYSTEMS: dict[str, type[System]] = {
     "fuser_mlir": FuserMlir,
-    "backend": Backend,
+    "backend": TorchCompileBackend,
     "nvfuser": NvFuser,
     "inductor": Inductor,
     "xla": Xla,

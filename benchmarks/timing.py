@@ -1,4 +1,4 @@
-"""The clocks: device activity through CUPTI, a CUDA graph's replay, and the host's time."""
+"""Times calls in three ways: device activity through CUPTI, a CUDA graph's replay, host time."""
 
 import statistics
 import time
@@ -19,7 +19,7 @@ _TRACE_ATTEMPTS = 3
 class DeviceTime(NamedTuple):
     us: float
     spread: float
-    """How much slower the slowest round is than the fastest."""
+    """Returns how much slower the slowest round is than the fastest."""
     launches: int
     """Kernels, memsets and copies in a call."""
 
@@ -45,7 +45,7 @@ class Rotation:
 
 
 def device_time(rotation: Rotation) -> DeviceTime:
-    """All device activity of a call, without the gaps: the median over rounds."""
+    """Returns the device time of a call, without the gaps, as the median over the rounds."""
     finished(rotation.run(len(rotation.results) + 1))
     for _ in range(_TRACE_ATTEMPTS):
         with profile(activities=[ProfilerActivity.CUDA]) as trace:
@@ -53,14 +53,19 @@ def device_time(rotation: Rotation) -> DeviceTime:
         durations = _device_durations(trace)
         launches, lost = divmod(len(durations), ROUNDS * CALLS)
         if launches and not lost:
-            each = launches * CALLS
-            rounds = [sum(durations[i * each : (i + 1) * each]) / CALLS for i in range(ROUNDS)]
+            per_round = launches * CALLS
+            rounds = [
+                sum(durations[i * per_round : (i + 1) * per_round]) / CALLS for i in range(ROUNDS)
+            ]
             return DeviceTime(statistics.median(rounds), max(rounds) / min(rounds) - 1, launches)
     raise RuntimeError("the trace lost events")
 
 
 def _device_durations(trace: Any) -> list[float]:
-    """In µs and in order. The raw events are read because `trace.events()` is slow."""
+    """Returns the durations in µs, in order.
+
+    It reads the raw events, as `trace.events()` is slow.
+    """
     spans = sorted(
         (event.start_ns(), event.duration_ns())
         for event in trace.profiler.kineto_results.events()
@@ -89,7 +94,7 @@ def replay_time(rotation: Rotation) -> float:
 
 
 def host_time(call: Call, arguments: Sequence[Any]) -> float:
-    """Wall microseconds per call, for inputs too small to keep the device busy."""
+    """Returns the wall microseconds per call, for inputs too small to keep the device busy."""
     outputs, rounds = finished(call(*arguments)), []
     for _ in range(ROUNDS):
         start = time.perf_counter()

@@ -1,4 +1,4 @@
-"""The bytes that each device sends in the tensor-parallel MLP, read off the compiled program.
+"""Counts the bytes that each device sends in the tensor-parallel MLP, from its compiled plan.
 
     python -m benchmarks.traffic
 
@@ -18,7 +18,7 @@ from fuser_mlir.target.device import DEFAULT_DEVICE
 TOKENS, HIDDEN = 2048, 8192
 _EXAMPLE = Path(__file__).parents[1] / "examples" / "tensor_parallel_mlp.py"
 _ROUNDS = {Collective.ALLGATHER: 1, Collective.REDUCE_SCATTER: 1, Collective.ALLREDUCE: 2}
-"""How often the data goes round a ring. Each time, a device sends all blocks but one."""
+"""The data goes round a ring this many times. Each time, a device sends all blocks but one."""
 
 
 def rows() -> Iterator[str]:

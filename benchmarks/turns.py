@@ -9,7 +9,10 @@ from pathlib import Path
 
 
 class Turns:
-    """File locks, which a crash releases. A process whose turn outlasts the limit is ended."""
+    """Shares the GPU through file locks, which a crash releases.
+
+    A process whose turn outlasts the limit is ended.
+    """
 
     def __init__(self, folder: Path, limit_seconds: float) -> None:
         self._queue, self._turn = (open(folder / name, "a") for name in ("queue", "turn"))
@@ -31,7 +34,7 @@ class Turns:
 
     @contextmanager
     def lent(self) -> Iterator[None]:
-        """Within a turn: lets the others have the GPU while this process only computes."""
+        """Lets the others use the GPU during this process's turn, while it needs only the CPU."""
         fcntl.flock(self._turn, fcntl.LOCK_UN)
         try:
             yield

@@ -1,4 +1,4 @@
-"""A system in a process of its own, which is replaced if a measure crashes, hangs or spoils it."""
+"""Runs a system in its own process, which is replaced if a measure crashes, hangs or spoils it."""
 
 import multiprocessing
 import os
@@ -25,7 +25,7 @@ class Worker:
         self._start()
 
     def measure(self, measure: Callable[..., Figures], **arguments: Any) -> dict[str, Any]:
-        """The figures that the measure got to and, under `failed`, what stopped it."""
+        """Returns the figures that the measure yielded and, under `failed`, what stopped it."""
         figures: dict[str, Any] = {}
         if not self._process.is_alive():
             self._start()
@@ -43,10 +43,10 @@ class Worker:
         self._process.join()
 
     def _start(self) -> None:
-        self._pipe, theirs = _SPAWN.Pipe()
-        self._process = _SPAWN.Process(target=_serve, args=(theirs, *self._settings))
+        self._pipe, child_pipe = _SPAWN.Pipe()
+        self._process = _SPAWN.Process(target=_serve, args=(child_pipe, *self._settings))
         self._process.start()
-        theirs.close()
+        child_pipe.close()
 
 
 def _serve(pipe: Connection, name: str, folder: Path, limit_seconds: float) -> None:

@@ -1,10 +1,10 @@
-"""The errors that users see, and the places in their source that those point at."""
+"""Defines the errors that users see, and the places in their source that those point at."""
 
 from typing import NamedTuple
 
 
 class Location(NamedTuple):
-    """A place in an `.mlir` file or in the Python script that built a fusion."""
+    """Names a place in an `.mlir` file or in the Python script that built a fusion."""
 
     file: str
     line: int
@@ -15,7 +15,7 @@ class Location(NamedTuple):
 
 
 class FuserError(RuntimeError):
-    """An invalid fusion, schedule or input. The process stays usable."""
+    """Reports an invalid fusion, schedule or input. The process stays usable."""
 
     def __init__(self, message: str, location: Location | None = None) -> None:
         super().__init__(message)
@@ -27,11 +27,11 @@ class FuserError(RuntimeError):
 
 
 class ScheduleError(FuserError):
-    """A schedule that cannot be applied, lowered or launched."""
+    """Reports a schedule that cannot be applied, lowered or launched."""
 
 
 class IndexSite(NamedTuple):
-    """The op, as the user spelled it, that takes indices from a tensor, and where it stands."""
+    """Identifies an op that takes indices from a tensor, by its spelling and its location."""
 
     op: str
     location: Location | None = None

@@ -1,4 +1,4 @@
-"""The passes by name, and the pipelines made of them. The builder and the tools use these alike."""
+"""Names the passes and groups them into pipelines, for the builder and the tools alike."""
 
 import re
 from collections.abc import Callable, Iterator, Sequence
@@ -64,7 +64,7 @@ class ConfigurePass(ModulePass):
 
 
 def _parse_sizes(text: str) -> dict[str, int]:
-    """`M=16384,N=4096`"""
+    """Parses sizes that are written as `M=16384,N=4096`."""
     sizes: dict[str, int] = {}
     for item in text.split(",") if text else ():
         if not (found := re.fullmatch(r"\s*(\w+)=(-?[0-9]{1,18})\s*", item)):
@@ -79,25 +79,25 @@ class Pipeline(ModulePass):
         raise NotImplementedError
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
-        for each in self.passes():
-            each.apply(ctx, op)
+        for pass_ in self.passes():
+            pass_.apply(ctx, op)
 
 
 @dataclass(frozen=True)
 class ShardPipeline(Pipeline):
-    """From a fusion with a device mesh to what one of the devices runs (rank=0)."""
+    """Turn a fusion with a device mesh into what one of the devices runs (rank=0)."""
 
     name = "shard"
 
     rank: int = 0
 
     def passes(self) -> Sequence[ModulePass]:
-        return [*(each() for each in GLOBAL_PASSES), LocalizePass(self.rank)]
+        return [*(pass_() for pass_ in GLOBAL_PASSES), LocalizePass(self.rank)]
 
 
 @dataclass(frozen=True)
 class PresegmentPipeline(Pipeline):
-    """All rewrites that come before segmentation. approximate=false keeps math accurate."""
+    """Run all rewrites that come before segmentation. approximate=false keeps math accurate."""
 
     name = "pre-segment"
 
@@ -109,7 +109,7 @@ class PresegmentPipeline(Pipeline):
 
 @dataclass(frozen=True)
 class LowerPipeline(Pipeline):
-    """From scheduled segments to gpu kernels."""
+    """Lower scheduled segments to gpu kernels."""
 
     name = "lower"
 
@@ -134,7 +134,7 @@ class LowerPipeline(Pipeline):
 
 @dataclass(frozen=True)
 class FuserPipeline(Pipeline):
-    """The whole compiler. It takes the options of configure, shard and pre-segment."""
+    """Run the whole compiler. It takes the options of configure, shard and pre-segment."""
 
     name = "fuser-pipeline"
 
@@ -164,16 +164,16 @@ def _with_members(root: ModulePass) -> Iterator[ModulePass]:
         yield from _with_members(member)
 
 
-PASSES = {each.name: type(each) for each in _with_members(FuserPipeline())}
+PASSES = {pass_.name: type(pass_) for pass_ in _with_members(FuserPipeline())}
 
 
 def flatten(passes: Sequence[ModulePass]) -> list[ModulePass]:
-    """The single passes that these amount to."""
+    """Expands each pipeline into the passes that it consists of."""
     return [p for root in passes for p in _with_members(root) if not isinstance(p, Pipeline)]
 
 
 PassWatcher = Callable[[str, ModuleOp], AbstractContextManager[object]]
-"""Given a pass's name and its module, a context for the pass to run in."""
+"""A watcher takes a pass's name and its module, and returns a context for the pass to run in."""
 _WATCHERS: ContextVar[tuple[PassWatcher, ...]] = ContextVar("pass_watchers", default=())
 
 
@@ -189,7 +189,7 @@ def watching_passes(watcher: PassWatcher) -> Iterator[None]:
 
 @contextmanager
 def pass_progress(title: str) -> Iterator[Task]:
-    """A task that names the pass under way."""
+    """Opens a progress task that shows the name of the running pass."""
     with progress(title) as task:
 
         def note(name: str, module: ModuleOp) -> AbstractContextManager[object]:
@@ -202,10 +202,10 @@ def pass_progress(title: str) -> Iterator[Task]:
 
 def run_passes(module: ModuleOp, passes: Sequence[ModulePass], verify: bool = False) -> None:
     context = Context()
-    for each in flatten(passes):
+    for pass_ in flatten(passes):
         with ExitStack() as watched:
             for watcher in _WATCHERS.get():
-                watched.enter_context(watcher(each.name, module))
-            each.apply(context, module)
+                watched.enter_context(watcher(pass_.name, module))
+            pass_.apply(context, module)
         if verify:
             verify_module(module)

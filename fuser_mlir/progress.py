@@ -1,4 +1,4 @@
-"""One line on a terminal that says what a long task is doing.
+"""Shows one line on a terminal that says what a long task is doing.
 
 Nothing is written unless standard error is a terminal and the task has lasted a while. All threads
 share the line. Child processes leave it to their parent.
@@ -15,13 +15,13 @@ from dataclasses import dataclass, field
 from typing import TextIO
 
 DELAY, _INTERVAL = 1.0, 0.1
-"""In seconds: before the line appears, and between its updates."""
+"""These are the seconds before the line appears, and between its updates."""
 _CLEAR = "\r\x1b[K"
 
 
 @dataclass(eq=False)
 class Task:
-    """Its owner may change `detail` and `done` at any time, which costs no output."""
+    """Describes work in progress. Changing `detail` or `done` is cheap, as it prints nothing."""
 
     title: str
     total: int = 0
@@ -75,7 +75,7 @@ class _Line:
                     self._draw()
 
     def _draw(self) -> None:
-        """The oldest task with those within it, and how many other threads are busy."""
+        """Draws the oldest task with its subtasks, and the number of other busy threads."""
         oldest, stream = self._tasks[0], sys.stderr
         text = " > ".join(str(task) for task in self._tasks if task.thread == oldest.thread)
         if others := len({task.thread for task in self._tasks}) - 1:
@@ -114,7 +114,7 @@ def progress(title: str, total: int = 0) -> Iterator[Task]:
 
 
 def say(*values: object, file: TextIO | None = None) -> None:
-    """`print`, for use within a task: the text does not run into the line."""
+    """Prints text during a task, without running into the progress line."""
     with _line.cleared():
         print(*values, file=file, flush=True)
 

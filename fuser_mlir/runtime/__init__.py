@@ -1,1 +1,1 @@
-"""Running compiled fusions on a GPU or on the simulator, and checking their results."""
+"""Runs compiled fusions on a GPU or on the simulator, and checks their results."""

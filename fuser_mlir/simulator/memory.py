@@ -149,7 +149,8 @@ class Memory:
         if low < 0 or high > self.size - lanes:
             bad_index = low if low < 0 else high + lanes - 1
             raise SimulationError(
-                f"element {bad_index} is out of bounds in {self.description} of {self.size} elements"
+                f"element {bad_index} is out of bounds in {self.description} "
+                f"of {self.size} elements"
             )
         if isinstance(base, int):
             count = threads.count if mask is None else int(np.count_nonzero(mask))

@@ -1,1 +1,1 @@
-"""The description of the GPU that a fusion is compiled for."""
+"""Describes the GPU that a fusion is compiled for."""

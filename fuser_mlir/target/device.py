@@ -1,4 +1,4 @@
-"""What the schedulers and the lowering know about a GPU."""
+"""Holds what the schedulers and the lowering know about a GPU."""
 
 from typing import NamedTuple
 
@@ -10,13 +10,13 @@ VECTOR_BYTES = 16
 
 class Device(NamedTuple):
     arch: int
-    """The compute capability, as in sm_90."""
+    """This is the compute capability, as in sm_90."""
     multiprocessors: int
     shared_bytes: int
-    """The most shared memory that a block may use."""
+    """A block may use this much shared memory."""
     max_cluster: int
     registers: int = 65536
-    """32-bit registers in a multiprocessor."""
+    """A multiprocessor has this many 32-bit registers."""
     resident_threads: int = 2048
     max_threads: int = 1024
 

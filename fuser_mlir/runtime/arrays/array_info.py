@@ -1,4 +1,4 @@
-"""Where an array's elements lie, whichever library it is from."""
+"""Describes where an array's elements lie, whichever library it is from."""
 
 from types import SimpleNamespace
 from typing import Any, NamedTuple
@@ -12,19 +12,19 @@ from fuser_mlir.domain.tables.dtypes import DType
 class ArrayInfo(NamedTuple):
     shape: tuple[int, ...]
     strides: tuple[int, ...]
-    """In elements."""
+    """The strides count elements, not bytes."""
     dtype: DType
     address: int
     cuda_device: int | None
 
     @property
     def nbytes(self) -> int:
-        """From the first element to the last."""
+        """Returns the bytes from the start of the first element to the end of the last."""
         return span_of(self.shape, self.strides) * self.dtype.itemsize
 
 
 def span_of(shape: tuple[int, ...], strides: tuple[int, ...]) -> int:
-    """How many elements lie between the first and the last, inclusive."""
+    """Returns how many elements lie between the first and the last, inclusive."""
     return 0 if 0 in shape else 1 + sum((n - 1) * s for n, s in zip(shape, strides, strict=True))
 
 
@@ -37,7 +37,7 @@ def row_major_strides(shape: tuple[int, ...]) -> tuple[int, ...]:
 
 
 def dense_order(shape: tuple[int, ...], strides: tuple[int, ...]) -> tuple[int, ...] | None:
-    """The axes, outermost in memory first, or `None` if elements are repeated or leave gaps."""
+    """Returns the axes, outermost in memory first, or `None` if elements repeat or leave gaps."""
     axes = range(len(shape))
     for order in (axes, sorted(axes, key=lambda axis: -strides[axis])):
         dense = row_major_strides(tuple(shape[axis] for axis in order))
@@ -52,7 +52,7 @@ def is_row_major(shape: tuple[int, ...], strides: tuple[int, ...]) -> bool:
 
 
 def raw_view(info: ArrayInfo, owner: object = None, is_writable: bool = False) -> NDArray[Any]:
-    """A NumPy array of raw bits at the same addresses. It keeps `owner` alive.
+    """Returns a NumPy array of raw bits at the same addresses. It keeps `owner` alive.
 
     If the addresses are a GPU's, it must never be read.
     """

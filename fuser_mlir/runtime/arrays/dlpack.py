@@ -1,4 +1,4 @@
-"""DLPack in both directions: borrowing any library's array, and lending our memory to any.
+"""Uses DLPack to borrow any library's arrays, and to lend our memory to any library.
 
 On a GPU, all that is borrowed or lent is ordered with CUDA's legacy default stream.
 """
@@ -48,7 +48,7 @@ _capsule_pointer = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c
 
 
 class Loan(NamedTuple):
-    """Memory that stays valid for as long as `owner` lives."""
+    """Describes memory that stays valid for as long as `owner` lives."""
 
     info: ArrayInfo
     owner: object
@@ -56,7 +56,10 @@ class Loan(NamedTuple):
 
 
 def borrow(array: Any) -> Loan:
-    """The capsule is the loan's owner. We never mark it as used, so it frees what it holds."""
+    """Returns a loan whose owner is the capsule.
+
+    The capsule is never marked as used, so it frees what it holds.
+    """
     try:
         device_type, index = array.__dlpack_device__()
         is_cuda = device_type in (_CUDA, _CUDA_MANAGED)
@@ -87,7 +90,7 @@ def borrow(array: Any) -> Loan:
 
 
 class DLPackArray:
-    """An output for an unknown library. Pass it to any `from_dlpack`, or to a fusion."""
+    """Holds an output for an unknown library. Pass it to any `from_dlpack`, or to a fusion."""
 
     def __init__(self, loan: Loan) -> None:
         self._loan = loan
@@ -132,7 +135,7 @@ class DLPackArray:
 
 
 def lend(loan: Loan, like: Any) -> Any:
-    """An array of `like`'s library if that follows the array API standard, else a `DLPackArray`."""
+    """Returns an array of `like`'s library, or a `DLPackArray` if that lacks the array API."""
     array = DLPackArray(loan)
     namespace = like.__array_namespace__() if hasattr(like, "__array_namespace__") else None
     if (from_dlpack := getattr(namespace, "from_dlpack", None)) is None:
@@ -146,7 +149,7 @@ def lend(loan: Loan, like: Any) -> Any:
 
 
 def _open(capsule: object) -> tuple[int, int]:
-    """The address of a capsule's DLTensor, and its flags."""
+    """Returns the address of a capsule's DLTensor, and its flags."""
     name = _capsule_name(capsule)
     address = _capsule_pointer(capsule, name)
     if name == b"dltensor":

@@ -1,4 +1,4 @@
-"""JAX's arrays, which are immutable, have no views, and are 64 bits wide only if that is on."""
+"""Handles JAX's arrays, which are immutable, have no views, and have 64 bits only if enabled."""
 
 import sys
 import weakref
@@ -13,21 +13,21 @@ from fuser_mlir.runtime.arrays.dlpack import borrow
 
 _WIDE = (DType.I64, DType.U64, DType.F64, DType.C128)
 _DESCRIBED: dict[int, tuple[ArrayInfo, object]] = {}
-"""For the id of each living array that was described, also the weak reference that watches it."""
+"""Maps the id of each live array to its description and the weak reference that watches it."""
 
 
 class StridedView(NamedTuple):
-    """A strided view of a JAX array's memory."""
+    """Describes a strided view of a JAX array's memory."""
 
     order: tuple[int, ...]
-    """That array's axes, outermost in memory first."""
+    """These are the underlying array's axes, outermost in memory first."""
     shape: tuple[int, ...]
     strides: tuple[int, ...]
     offset: int
 
 
 def describe_jax(array: Any) -> ArrayInfo:
-    """On a GPU it also makes the legacy default stream wait for the array. Once is enough."""
+    """Describes an array. On a GPU it also makes the legacy default stream wait for it, once."""
     if isinstance(array, sys.modules["jax"].core.Tracer):
         raise FuserError(
             "it is a JAX tracer, and a fusion runs only on concrete arrays: call it outside "
@@ -67,7 +67,7 @@ def read_view(jax: Any, array: Any, window: StridedView | None) -> Any:
 
 
 def write_view(jax: Any, values: Any, window: StridedView | None) -> Any:
-    """A new array that holds the values in the window, which starts at its first element."""
+    """Returns a new array that holds the values in the view, which starts at its first element."""
     if window is None:
         return values
     if (axes := dense_order(window.shape, window.strides)) is not None:

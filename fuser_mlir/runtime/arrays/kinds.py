@@ -1,4 +1,4 @@
-"""The arrays and numbers that callers pass. Only libraries that they imported are used."""
+"""Recognizes the arrays and numbers that callers pass, using only libraries that they imported."""
 
 import sys
 from enum import Enum
@@ -21,7 +21,7 @@ _HOST_ALIGNMENT = 64
 
 
 class ArrayKind(Enum):
-    """Whose arrays these are."""
+    """Names the library that an array belongs to."""
 
     NUMPY = "NumPy"
     TORCH = "torch"
@@ -31,7 +31,7 @@ class ArrayKind(Enum):
 
 
 class Argument(NamedTuple):
-    """An input as a signature sees it. A host array of rank 0 is both an array and a number."""
+    """Describes an input for a signature. A host array of rank 0 is both an array and a number."""
 
     array: ArrayInfo | None
     number: Number | None
@@ -128,7 +128,7 @@ def _describe_torch(value: Any) -> ArrayInfo:
 
 
 def to_numpy(value: Any) -> NDArray[Any]:
-    """A view if the value is in host memory, else a copy."""
+    """Returns a view if the value is in host memory, else a copy."""
     match kind_of(value):
         case ArrayKind.TORCH:
             return _torch_to_numpy(value)
@@ -145,7 +145,7 @@ def to_numpy(value: Any) -> NDArray[Any]:
 
 
 def download(info: ArrayInfo) -> NDArray[Any]:
-    """A host copy with the same strides, made in the order of the legacy default stream."""
+    """Returns a host copy with the same strides, made in the order of the legacy default stream."""
     assert info.cuda_device is not None
     if any(size > 1 and step < 0 for size, step in zip(info.shape, info.strides, strict=True)):
         raise FuserError("negative strides are not supported: copy the array")
@@ -165,14 +165,14 @@ def _torch_to_numpy(value: Any) -> NDArray[Any]:
 
 
 def to_torch(array: NDArray[Any]) -> Any:
-    """A CPU tensor that shares the array's memory."""
+    """Returns a CPU tensor that shares the array's memory."""
     dtype = DTYPE_BY_NUMPY[array.dtype]
     plain = array.view(f"i{dtype.itemsize}") if dtype.is_reduced_float else array
     return sys.modules["torch"].from_numpy(plain).view(torch_dtype(dtype))
 
 
 def flat_view(array: NDArray[Any]) -> NDArray[Any]:
-    """The memory from an array's first element to its last."""
+    """Returns the memory from an array's first element to its last."""
     span = span_of(array.shape, tuple(stride // array.itemsize for stride in array.strides))
     raw = array.view(f"V{array.itemsize}")
     return np.lib.stride_tricks.as_strided(raw, (span,), (array.itemsize,)).view(array.dtype)
@@ -181,7 +181,7 @@ def flat_view(array: NDArray[Any]) -> NDArray[Any]:
 def strided_view(
     array: NDArray[Any], shape: tuple[int, ...], strides: tuple[int, ...], offset: int
 ) -> NDArray[Any]:
-    """Another array in the same memory. `offset` counts from the first element."""
+    """Returns another array in the same memory. `offset` counts from the first element."""
     raw = flat_view(array)[offset:].view(f"u{array.itemsize}" if array.itemsize < 16 else "c16")
     steps = [stride * array.itemsize for stride in strides]
     return np.lib.stride_tricks.as_strided(raw, shape, steps).view(array.dtype)
@@ -195,7 +195,7 @@ def empty_strided(shape: tuple[int, ...], strides: tuple[int, ...], dtype: DType
 
 
 def _has_memory(tensor: Any) -> bool:
-    """Fake tensors, wrappers and tensors whose storage was freed have none."""
+    """Returns False for fake tensors, wrappers and tensors whose storage was freed."""
     try:
         return tensor.data_ptr() != 0
     except RuntimeError:

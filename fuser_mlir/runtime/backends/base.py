@@ -1,4 +1,4 @@
-"""What runs a plan, and a plan made ready for exact sizes."""
+"""Defines the base class of the backends, which turn a plan into a function for exact sizes."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
@@ -33,7 +33,7 @@ Run = Callable[[Sequence[Any]], list[Any]]
 
 
 class Backend(ABC):
-    """A device together with a kind of array that lives on it."""
+    """Runs plans on one device, with one kind of array."""
 
     name: str
     device: Device
@@ -59,7 +59,7 @@ class Backend(ABC):
     ) -> Action: ...
 
     def to_host(self, array: Any) -> Any:
-        """An array's values in NumPy, for the default `library_caller`."""
+        """Returns an array's values in NumPy, for the default `library_caller`."""
         raise NotImplementedError
 
     def fill(self, array: Any, values: Any) -> None:
@@ -78,7 +78,7 @@ class Backend(ABC):
         return call
 
     def as_bytes(self, array: Any, length: int, is_written: bool) -> Any:
-        """A torch tensor of the bytes of a dense array's `length` elements, for a collective."""
+        """Views a dense array's `length` elements as a torch tensor of bytes, for a collective."""
         raise FuserError("collectives need torch's CUDA tensors, or host arrays on the simulator")
 
     def communicator(self, step: Communicate, sizes: Mapping[str, int]) -> Action:
@@ -92,7 +92,7 @@ class Backend(ABC):
         return communicate
 
     def draw(self) -> tuple[int, int]:
-        """The seed and the offset for a random op."""
+        """Returns the seed and the offset for a random op."""
         return draw_on_host()
 
     def prepare(self, plan: Plan, sizes: Mapping[str, int]) -> Run:

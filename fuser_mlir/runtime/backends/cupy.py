@@ -1,4 +1,4 @@
-"""The backend for CuPy's arrays."""
+"""Runs plans on CuPy's arrays."""
 
 import sys
 from collections.abc import Callable
@@ -59,12 +59,12 @@ class CupyBackend(GpuBackend):
         def call(slots: Slots) -> None:
             outputs = function(*(slots[slot] for slot in step.operands))
             for number, slot in step.results:
-                made, wanted = self._cupy.asarray(outputs[number]), slots[slot]
-                fits = made.strides == wanted.strides and made.dtype == wanted.dtype
-                if fits and made.data.ptr % VECTOR_BYTES == 0:
-                    slots[slot] = made
+                result, buffer = self._cupy.asarray(outputs[number]), slots[slot]
+                fits = result.strides == buffer.strides and result.dtype == buffer.dtype
+                if fits and result.data.ptr % VECTOR_BYTES == 0:
+                    slots[slot] = result
                 else:
-                    wanted[...] = made.astype(wanted.dtype, copy=False)
+                    buffer[...] = result.astype(buffer.dtype, copy=False)
 
         return self._on_device(call)
 

@@ -1,4 +1,4 @@
-"""The backend for CUDA arrays of which nothing is known but that they speak DLPack.
+"""Runs plans on CUDA arrays that are known only through DLPack.
 
 The protocol cannot say which stream a library is using. So kernels run on the legacy default
 stream, which the producers make wait for the inputs, and which consumers wait for in turn.
@@ -82,7 +82,7 @@ class _Block:
 
 
 class _Pool:
-    """The driver's stream-ordered memory.
+    """Allocates from the driver's stream-ordered memory pool.
 
     A consumer may drop a block while its own kernels are still queued on a stream that we do not
     know. So a block that was shared is freed only behind all the work in the context.

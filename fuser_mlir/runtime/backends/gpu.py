@@ -1,4 +1,4 @@
-"""The base class of the backends that launch kernels on a GPU."""
+"""Defines the base class of the backends that launch kernels on a GPU."""
 
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
@@ -11,13 +11,13 @@ from fuser_mlir.runtime.cuda.launch import launcher
 
 class GpuBackend(Backend):
     address_of: Callable[[Any], int] | None = None
-    """For arrays that have no `data_ptr()` method."""
+    """Returns an array's address. It is set only for arrays that have no `data_ptr()` method."""
 
     def __init__(self, gpu: Gpu) -> None:
         self.gpu, self.name, self.device = gpu, gpu.name, gpu.device
 
     def stream_getter(self) -> Callable[[], int]:
-        """By default the legacy default stream."""
+        """Returns a function that gives the stream to launch on, by default the legacy stream."""
         return lambda: 0
 
     def launcher(

@@ -1,4 +1,4 @@
-"""Device memory from the driver itself, and the backend that runs host arrays in it."""
+"""Runs plans on host arrays, by copying them to and from memory that the driver allocates."""
 
 import copy
 import weakref
@@ -21,7 +21,7 @@ from fuser_mlir.target.device import VECTOR_BYTES
 
 
 class DeviceArray:
-    """Device memory with the strides, and the offset from alignment, of a host array."""
+    """Holds device memory with the strides, and the offset from alignment, of a host array."""
 
     def __init__(
         self,
@@ -38,7 +38,7 @@ class DeviceArray:
         weakref.finalize(self, _free, gpu, memory).atexit = False
         self._address = int(memory) + offset
         self.base: DeviceArray | None = None
-        """The array that a view keeps alive."""
+        """A view keeps this array alive."""
 
     @staticmethod
     def upload(gpu: Gpu, array: Any) -> "DeviceArray":

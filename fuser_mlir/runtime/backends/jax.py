@@ -1,4 +1,4 @@
-"""The backend for JAX's CUDA arrays. All its memory is XLA's.
+"""Runs plans on JAX's CUDA arrays. XLA allocates all the memory.
 
 XLA does not lend its stream, so kernels run on the legacy default stream, between two fences.
 DLPack makes our stream wait for each input and each fresh array. Then a *token*, an array that is
@@ -36,16 +36,16 @@ from fuser_mlir.runtime.library.with_jax import jax_functions
 from fuser_mlir.runtime.plans.plan import Allocate, LibraryCall, Plan, Release, View
 
 _ATTENTION_OPTIONS = slice(3, 6)
-"""The operands that must be Python numbers when JAX traces attention."""
+"""These operands must be Python numbers when JAX traces attention."""
 
 
 class _JaxBuffer(NamedTuple):
-    """A JAX array, or a window onto its memory."""
+    """Holds a JAX array, or a strided view of its memory."""
 
     address: int
     array: Any
     info: ArrayInfo
-    """Of the whole array."""
+    """This describes the whole array, even for a view."""
     window: StridedView | None = None
 
 
@@ -101,8 +101,8 @@ class JaxBackend(GpuBackend):
             wanted = tuple((n, slots[s].info.dtype, slots[s].window) for n, s in step.results)
             arrays = [x.array for x in operands if isinstance(x, _JaxBuffer)]
             with jax.enable_x64(True):
-                made = _library(jax)(self._token(), arrays, seed, step.function, forms, wanted)
-            for (_, slot), array in zip(step.results, made, strict=True):
+                results = _library(jax)(self._token(), arrays, seed, step.function, forms, wanted)
+            for (_, slot), array in zip(step.results, results, strict=True):
                 slots[slot] = self.adopt(array, slots[slot].window)
 
         return call
@@ -113,7 +113,9 @@ class JaxBackend(GpuBackend):
         fill_slots = super().prepare(replace(plan, steps=steps, outputs=every_slot), sizes)
         dtypes = {step.slot: step.dtype for step in steps if isinstance(step, Allocate)}
         views = {step.slot: step.source for step in steps if isinstance(step, View)}
-        made = [slot for slot in dict.fromkeys(plan.outputs) if slot in dtypes or slot in views]
+        new_slots = [
+            slot for slot in dict.fromkeys(plan.outputs) if slot in dtypes or slot in views
+        ]
         for slot, source in views.items():
             if source in dtypes:
                 dtypes[slot] = dtypes[source]
@@ -123,27 +125,27 @@ class JaxBackend(GpuBackend):
             refuse_narrowing(self._jax, output_types)
             try:
                 slots = fill_slots([x if isinstance(x, Number) else self.adopt(x) for x in inputs])
-                results = self._publish([slots[slot] for slot in made], slots, donate=True)
+                results = self._publish([slots[slot] for slot in new_slots], slots, donate=True)
             except BaseException:  # XLA has not been told what our queued kernels use
                 with self.gpu.current() as cuda:
                     checked(cuda.cuStreamSynchronize(0))
                 raise
             slots[: len(inputs)] = inputs
-            for slot, array in zip(made, results, strict=True):
+            for slot, array in zip(new_slots, results, strict=True):
                 slots[slot] = array
             return [slots[slot] for slot in plan.outputs]
 
         return run
 
     def _publish(self, wanted: list[_JaxBuffer], used: Slots, donate: bool = False) -> list[Any]:
-        """JAX arrays with the values that `wanted` will have once our kernels have run."""
+        """Returns JAX arrays with the values that `wanted` will have once our kernels have run."""
         donated = {id(x.array): x.array for x in wanted if donate and x.window is None}
         kept = {
             id(x.array): x.array
             for x in (*wanted, *used)
             if isinstance(x, _JaxBuffer) and id(x.array) not in donated
         }
-        positions = {key: at for at, key in enumerate((*donated, *kept))}
+        positions = {key: position for position, key in enumerate((*donated, *kept))}
         reads = tuple((positions[id(x.array)], x.window) for x in wanted)
         with self._jax.enable_x64(True):
             return _fence(self._jax)(self._token(), [*donated.values()], [*kept.values()], reads)
@@ -173,7 +175,7 @@ def _fence(jax: Any) -> Callable[..., list[Any]]:
     @partial(jax.jit, donate_argnums=1, static_argnums=3, keep_unused=True)
     def fuser_mlir_fence(token: Any, donated: Any, kept: Any, reads: Any) -> list[Any]:
         _, arrays = jax.lax.optimization_barrier((token, [*donated, *kept]))
-        return [read_view(jax, arrays[at], window) for at, window in reads]
+        return [read_view(jax, arrays[position], window) for position, window in reads]
 
     return fuser_mlir_fence
 

@@ -1,4 +1,4 @@
-"""The backend that runs kernels on the simulator, with NumPy arrays."""
+"""Runs plans on the simulator, with NumPy arrays."""
 
 import sys
 from collections.abc import Callable, Mapping, Sequence
@@ -64,8 +64,10 @@ class SimulatorBackend(Backend):
         assert ir is not None
         if kernel.is_cooperative:
             by_memory = device.shared_bytes // max(kernel.shared_bytes, 1)
-            each = min(device.resident_threads // kernel.threads, by_memory, _MAX_RESIDENT_BLOCKS)
-            kernel.check_resident(grid, each * device.multiprocessors)
+            per_multiprocessor = min(
+                device.resident_threads // kernel.threads, by_memory, _MAX_RESIDENT_BLOCKS
+            )
+            kernel.check_resident(grid, per_multiprocessor * device.multiprocessors)
         numbers = [sizes[name] for name in kernel.size_names]
 
         def action(values: Slots) -> None:
@@ -96,7 +98,7 @@ def _wrap(array: Any) -> SimulatedArray:
     )
 
 
-def _unwrap(what: str, output: Any) -> Any:
+def _unwrap(description: str, output: Any) -> Any:
     if not isinstance(output, SimulatedArray):
         return output
     array, written = output.array, output.buffer.written
@@ -104,5 +106,5 @@ def _unwrap(what: str, output: Any) -> Any:
         start = (array.ctypes.data - output.buffer.data.ctypes.data) // array.itemsize
         strides = [stride // array.itemsize for stride in array.strides]
         if not np.lib.stride_tricks.as_strided(written[start:], array.shape, strides).all():
-            raise SimulationError(f"some elements of {what} were never written")
+            raise SimulationError(f"some elements of {description} were never written")
     return array

@@ -1,4 +1,4 @@
-"""The backend for torch's CUDA tensors."""
+"""Runs plans on torch's CUDA tensors."""
 
 import sys
 from collections.abc import Callable
@@ -51,10 +51,10 @@ class TorchBackend(GpuBackend):
         def call(slots: Slots) -> None:
             outputs = call_with_torch(torch, function, [slots[slot] for slot in step.operands])
             for number, slot in step.results:
-                made, wanted = outputs[number], slots[slot]
-                fits = made.stride() == wanted.stride() and made.dtype == wanted.dtype
-                aligned = made.data_ptr() % VECTOR_BYTES == 0
-                slots[slot] = made if fits and aligned else wanted.copy_(made)
+                result, buffer = outputs[number], slots[slot]
+                fits = result.stride() == buffer.stride() and result.dtype == buffer.dtype
+                aligned = result.data_ptr() % VECTOR_BYTES == 0
+                slots[slot] = result if fits and aligned else buffer.copy_(result)
 
         return call
 

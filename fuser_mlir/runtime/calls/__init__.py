@@ -1,1 +1,1 @@
-"""What happens between a call's arguments and the plan that serves them."""
+"""Checks a call's arguments, picks their device, and adapts them to the backend."""

@@ -30,29 +30,33 @@ from fuser_mlir.runtime.plans.plan import Plan
 
 def with_plain_scalars(run: Run, plan: Plan, signature: Signature, sizes: Mapping[str, int]) -> Run:
     """Scalars may be NumPy's or host arrays of rank 0. `run` gets Python's, within their range."""
-    dtypes = {at: signature.types[at].dtype for at in signature.scalars}
+    dtypes = {position: signature.types[position].dtype for position in signature.scalars}
     ranges = [
-        (at, dtype.lowest, dtype.highest)
-        for at, dtype in dtypes.items()
+        (position, dtype.lowest, dtype.highest)
+        for position, dtype in dtypes.items()
         if dtype.category is Category.INTEGER
     ]
-    returned = [(position, slot) for position, slot in enumerate(plan.outputs) if slot in dtypes]
+    returned = [(number, slot) for number, slot in enumerate(plan.outputs) if slot in dtypes]
     names = signature.scalar_names()
     checks = [check for check in signature.checks if not check.value.symbols.isdisjoint(names)]
 
     def adapted(inputs: Sequence[Any]) -> list[Any]:
         plain: list[Any] = list(inputs)
-        for at in dtypes:
-            if type(plain[at]) not in PYTHON_NUMBERS:
-                plain[at] = describe_input(plain[at]).number
-        for at, lowest, highest in ranges:
-            if not lowest <= plain[at] <= highest:
-                raise FuserError(f"input {at}: {plain[at]} does not fit {dtypes[at].numpy}")
+        for position in dtypes:
+            if type(plain[position]) not in PYTHON_NUMBERS:
+                plain[position] = describe_input(plain[position]).number
+        for position, lowest, highest in ranges:
+            if not lowest <= plain[position] <= highest:
+                raise FuserError(
+                    f"input {position}: {plain[position]} does not fit {dtypes[position].numpy}"
+                )
         if checks:
-            run_checks(checks, {**sizes, **{name: plain[at] for name, at in names.items()}})
+            run_checks(
+                checks, {**sizes, **{name: plain[position] for name, position in names.items()}}
+            )
         outputs = run(plain)
-        for position, slot in returned:
-            outputs[position] = inputs[slot]
+        for number, slot in returned:
+            outputs[number] = inputs[slot]
         return outputs
 
     return adapted
@@ -62,14 +66,16 @@ def on_numpy_views(run: Run, plan: Plan, signature: Signature, kind: ArrayKind) 
     """Takes host arrays of any kind and returns those of one, where `run` works on NumPy's."""
 
     def adapted(inputs: Sequence[Any]) -> list[Any]:
-        arrays = [x if at in signature.scalars else to_numpy(x) for at, x in enumerate(inputs)]
+        arrays = [
+            x if position in signature.scalars else to_numpy(x) for position, x in enumerate(inputs)
+        ]
         outputs = run(arrays)
         is_new = [slot >= len(inputs) for slot in plan.outputs]
         if kind is ArrayKind.JAX:
             pairs = zip(outputs, is_new, strict=True)
             dtypes = (DTYPE_BY_NUMPY[x.dtype] if new else None for x, new in pairs)
             refuse_narrowing(sys.modules["jax"], dtypes)
-        tensors = (x for at, x in enumerate(inputs) if at not in signature.scalars)
+        tensors = (x for position, x in enumerate(inputs) if position not in signature.scalars)
         like = next((x for x in tensors if kind_of(x) is kind), None)
         return [
             _converted(output, kind, like) if new else inputs[slot]

@@ -1,4 +1,4 @@
-"""What two calls must have in common for one prepared run to serve both.
+"""Defines what two calls must have in common for one prepared run to serve both.
 
 The checks of the inputs are skipped for a key that has been seen, so a key holds all that they
 look at. The one exception is the range of an integer scalar, which is checked at each call.
@@ -19,19 +19,22 @@ Matcher = Callable[[Sequence[Any]], bool]
 
 
 def key_function(signature: Signature) -> KeyFunction:
-    """It takes the inputs and the requested device, and may raise if the inputs are invalid."""
+    """Returns a function from the inputs and the device to a key.
+
+    It may raise on invalid inputs.
+    """
     scalars, size_scalars = signature.scalars, signature.size_scalars
     if not scalars:
         return _tensors_key
-    tensors = [at for at in range(len(signature.types)) if at not in scalars]
+    tensors = [position for position in range(len(signature.types)) if position not in scalars]
 
     def key(inputs: Sequence[Any], device: object) -> Hashable:
-        found = [len(inputs), _tensors_key([inputs[at] for at in tensors], device)]
-        for at in scalars:
-            x = inputs[at]
+        found = [len(inputs), _tensors_key([inputs[position] for position in tensors], device)]
+        for position in scalars:
+            x = inputs[position]
             found.append(type(x) if type(x) in PYTHON_NUMBERS else (x.dtype, x.shape, x.device))
-        for at in size_scalars:
-            x = inputs[at]
+        for position in size_scalars:
+            x = inputs[position]
             found.append(x if type(x) in PYTHON_NUMBERS else x.item())
         return tuple(found)
 
@@ -39,24 +42,26 @@ def key_function(signature: Signature) -> KeyFunction:
 
 
 def matcher(signature: Signature, example: Sequence[Any]) -> Matcher:
-    """A test that passes only inputs with the example's key, several times faster than a key."""
-    tensors = [at for at in range(len(example)) if at not in signature.scalars]
-    kinds = {at: type(example[at]) for at in signature.scalars}
-    sizes = {at: example[at] for at in signature.size_scalars}
-    make = _TENSOR_MATCHERS.get(kind_of(example[tensors[0]]))
-    if make is None or not PYTHON_NUMBERS.issuperset(kinds.values()):
+    """Returns a test for inputs with the example's key, which is several times faster than a key."""
+    tensors = sorted(set(range(len(example))).difference(signature.scalars))
+    kinds = {position: type(example[position]) for position in signature.scalars}
+    sizes = {position: example[position] for position in signature.size_scalars}
+    make_matcher = _TENSOR_MATCHERS.get(kind_of(example[tensors[0]]))
+    if make_matcher is None or not PYTHON_NUMBERS.issuperset(kinds.values()):
         return never
-    count, same_tensors = len(example), make([example[at] for at in tensors])
+    count, same_tensors = len(example), make_matcher([example[position] for position in tensors])
     if not kinds:
         return same_tensors
 
     def matches(inputs: Sequence[Any]) -> bool:
         if len(inputs) != count:
             return False
-        for at, kind in kinds.items():
-            if type(inputs[at]) is not kind or (at in sizes and inputs[at] != sizes[at]):
+        for position, kind in kinds.items():
+            if type(inputs[position]) is not kind or (
+                position in sizes and inputs[position] != sizes[position]
+            ):
                 return False
-        return same_tensors([inputs[at] for at in tensors])
+        return same_tensors([inputs[position] for position in tensors])
 
     return matches
 
@@ -75,8 +80,8 @@ def _torch_matcher(example: Sequence[Any]) -> Matcher:
     def matches(tensors: Sequence[Any]) -> bool:
         if len(tensors) != count or not check(*tensors):
             return False
-        for at, offset in offsets:
-            address = tensors[at].data_ptr()
+        for position, offset in offsets:
+            address = tensors[position].data_ptr()
             if not address or address % VECTOR_BYTES != offset:
                 return False
         return True

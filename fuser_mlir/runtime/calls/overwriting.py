@@ -1,4 +1,4 @@
-"""What a call must see to when its fusion overwrites inputs."""
+"""Keeps a call correct when its fusion overwrites inputs that may share memory."""
 
 import sys
 from collections.abc import Callable, Sequence
@@ -18,33 +18,39 @@ from fuser_mlir.target.device import VECTOR_BYTES
 def with_exclusive_targets(
     run: Run, example: Sequence[Any], signature: Signature, targets: Sequence[int]
 ) -> Run:
-    """For inputs with the layouts of `example`. One that shares memory with a target is copied.
+    """Wraps `run` for inputs laid out as `example`, and copies any input that overlaps a target.
 
     It then keeps its old values, as it would if it had memory of its own. If the caller's program
     reads it after the write, and so expects the new values, the call is refused.
     """
-    tensors = [at for at in range(len(example)) if at not in signature.scalars]
-    layouts = {at: describe_array(example[at]) for at in tensors}
-    for at in targets:
-        _check_writable(at, example[at], layouts[at])
-    nbytes = {at: info.nbytes for at, info in layouts.items()}
-    uses_torch = all(is_torch(example[at]) for at in tensors)
-    may_be_read_only = [at for at in targets if kind_of(example[at]) is ArrayKind.DLPACK]
+    tensors = [position for position in range(len(example)) if position not in signature.scalars]
+    layouts = {position: describe_array(example[position]) for position in tensors}
+    for position in targets:
+        _check_writable(position, example[position], layouts[position])
+    nbytes = {position: info.nbytes for position, info in layouts.items()}
+    uses_torch = all(is_torch(example[position]) for position in tensors)
+    may_be_read_only = [
+        position for position in targets if kind_of(example[position]) is ArrayKind.DLPACK
+    ]
     address: Callable[[Any], int] = (
         sys.modules["torch"].Tensor.data_ptr if uses_torch else lambda x: describe_array(x).address
     )
 
     def adapted(inputs: Sequence[Any]) -> list[Any]:
         inputs, end = list(inputs), 0
-        for at in may_be_read_only:
-            _check_writable(at, inputs[at], layouts[at])
-        for start, at in sorted([(address(inputs[at]), at) for at in tensors]):
+        for position in may_be_read_only:
+            _check_writable(position, inputs[position], layouts[position])
+        for start, position in sorted(
+            [(address(inputs[position]), position) for position in tensors]
+        ):
             if start < end:
                 _separate(inputs, tensors, targets, signature)
                 break
-            end = start + nbytes[at]
+            end = start + nbytes[position]
         if uses_torch:  # autograd must notice if it has saved the old values
-            sys.modules["torch"].autograd.graph.increment_version([inputs[at] for at in targets])
+            sys.modules["torch"].autograd.graph.increment_version(
+                [inputs[position] for position in targets]
+            )
         return run(inputs)
 
     return adapted
@@ -54,16 +60,20 @@ def with_scalars_stored(run: Run, targets: Sequence[int]) -> Run:
     """Copies the last outputs of `run` into inputs that are host arrays of rank 0."""
 
     def adapted(inputs: Sequence[Any]) -> list[Any]:
-        places = {at: describe_array(x) for at, x in enumerate(inputs) if kind_of(x)}
-        on_host = {at: raw_view(info) for at, info in places.items() if info.cuda_device is None}
+        arrays = {position: describe_array(x) for position, x in enumerate(inputs) if kind_of(x)}
+        on_host = {
+            position: raw_view(info)
+            for position, info in arrays.items()
+            if info.cuda_device is None
+        }
         for target in targets:
-            _check_writable(target, inputs[target], places[target])
-            for at, place in on_host.items():
-                if at != target and np.shares_memory(place, on_host[target]):
-                    raise _shared(at, target)
+            _check_writable(target, inputs[target], arrays[target])
+            for position, host_array in on_host.items():
+                if position != target and np.shares_memory(host_array, on_host[target]):
+                    raise _overlap_error(position, target)
         outputs = run(inputs)
         for target in reversed(targets):
-            memory = raw_view(places[target], is_writable=True).view(places[target].dtype.numpy)
+            memory = raw_view(arrays[target], is_writable=True).view(arrays[target].dtype.numpy)
             memory[...] = to_numpy(outputs.pop())
             if is_torch(inputs[target]):
                 sys.modules["torch"].autograd.graph.increment_version(inputs[target])
@@ -72,7 +82,7 @@ def with_scalars_stored(run: Run, targets: Sequence[int]) -> Run:
     return adapted
 
 
-def _shared(position: int, target: int) -> FuserError:
+def _overlap_error(position: int, target: int) -> FuserError:
     return FuserError(f"input {position} shares memory with input {target}, which is overwritten")
 
 
@@ -99,23 +109,25 @@ def _why_not_writable(array: Any, info: ArrayInfo) -> str | None:
 def _separate(
     inputs: list[Any], tensors: Sequence[int], targets: Sequence[int], signature: Signature
 ) -> None:
-    places = {at: raw_view(describe_array(inputs[at])) for at in tensors}
-    for at in tensors:
-        shared = [t for t in targets if t != at and np.shares_memory(places[t], places[at])]
+    arrays = {position: raw_view(describe_array(inputs[position])) for position in tensors}
+    for position in tensors:
+        shared = [
+            t for t in targets if t != position and np.shares_memory(arrays[t], arrays[position])
+        ]
         if not shared:
             continue
-        can_be_copied = at not in targets and kind_of(inputs[at]) in (
+        can_be_copied = position not in targets and kind_of(inputs[position]) in (
             ArrayKind.NUMPY,
             ArrayKind.TORCH,
         )
         for target in shared:
-            if not can_be_copied or signature.is_read_after(at, target):
-                raise _shared(at, target)
-        inputs[at] = _copy(inputs[at])
+            if not can_be_copied or signature.is_read_after(position, target):
+                raise _overlap_error(position, target)
+        inputs[position] = _copy(inputs[position])
 
 
 def _copy(array: Any) -> Any:
-    """With the same strides and alignment, so that the same kernels serve."""
+    """Copies an array with the same strides and alignment, so that the same kernels serve."""
     info = describe_array(array)
     span, size = span_of(info.shape, info.strides), info.dtype.itemsize
     if is_torch(array):

@@ -32,7 +32,7 @@ _CUDA_BACKENDS = {
 class Placement(NamedTuple):
     backend: Backend
     host_kind: ArrayKind | None
-    """What the outputs become, if the backend works on NumPy arrays."""
+    """The outputs are converted to this kind, if the backend works on NumPy arrays."""
 
 
 def place(tensors: Sequence[tuple[Any, ArrayInfo]], requested: object) -> Placement:
@@ -61,7 +61,7 @@ def place(tensors: Sequence[tuple[Any, ArrayInfo]], requested: object) -> Placem
     kind, which = _default() if requested is None else _parse(requested)
     torch = sys.modules.get("torch")
     kinds = kinds or ([ArrayKind.TORCH] if torch else [])
-    results = next((each for each in kinds if each is not ArrayKind.NUMPY), ArrayKind.NUMPY)
+    results = next((other for other in kinds if other is not ArrayKind.NUMPY), ArrayKind.NUMPY)
     if kind == "simulator":
         return Placement(
             SimulatorBackend(device_named(which) if which else DEFAULT_DEVICE), results

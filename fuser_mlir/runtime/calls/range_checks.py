@@ -14,12 +14,12 @@ class RangeCheck(NamedTuple):
     low: int
     high: int
     problem: str
-    """The message, with `{}` where the value goes."""
+    """This is the message, with `{}` where the value goes."""
     location: Location
 
 
 def scalar_input(position: int) -> Expr:
-    """The symbol that stands, in a check, for an integer input that is passed by value."""
+    """Returns the symbol that stands, in a check, for an integer input that is passed by value."""
     return symbol(f"in{position}.value")
 
 

@@ -34,25 +34,29 @@ class Signature:
     def __init__(self, function: FuncOp) -> None:
         self.types = [type_of(argument) for argument in function.args]
         self._domains = [domain_of(argument) for argument in function.args]
-        self.scalars = [at for at, own in enumerate(self.types) if isinstance(own, ScalarType)]
-        """The positions of the inputs that are passed by value."""
+        self.scalars = [
+            position
+            for position, input_type in enumerate(self.types)
+            if isinstance(input_type, ScalarType)
+        ]
+        """These are the positions of the inputs that are passed by value."""
         used = used_symbols(function) if self.scalars else set()
         self._size_math = size_math(function)
         self._size_inputs = {
-            at: function.args[at]
-            for at in self.scalars
-            if function.args[at] in self._size_math.inputs
+            position: function.args[position]
+            for position in self.scalars
+            if function.args[position] in self._size_math.inputs
         }
         self.size_scalars = [
-            at
-            for at in self.scalars
-            if self.types[at].data.symbol in used or at in self._size_inputs
+            position
+            for position in self.scalars
+            if self.types[position].data.symbol in used or position in self._size_inputs
         ]
-        """Those of them that sizes depend on."""
+        """These are the positions of the scalar inputs that sizes depend on."""
         self.checks: Sequence[RangeCheck] = ()
-        """What the builder asks of a call's integers, beyond what the ops do."""
+        """The builder requires these of a call's integers, beyond what the ops require."""
         self.is_read_after: Callable[[int, int], bool] = lambda reader, target: False
-        """Whether the caller's program reads one input after it has overwritten another."""
+        """Tells whether the caller's program reads one input after it has overwritten another."""
 
     def check_count(self, count: int) -> None:
         if count != len(self.types):
@@ -61,13 +65,13 @@ class Signature:
     def bind(
         self, arguments: Sequence[Argument], known: Mapping[str, int] | None = None
     ) -> dict[str, int]:
-        """The value of each symbol: extents, named scalars, free strides and address alignments."""
+        """Returns the value of each symbol: extents, named scalars, free strides and alignments."""
         self.check_count(len(arguments))
         values = dict(known or {})
-        for own, (array, number) in zip(self.types, arguments, strict=True):
-            if own.data.symbol and isinstance(number, int):
-                values[own.data.symbol] = int(number)
-            for size, actual in zip(own.shape, array.shape if array else (), strict=False):
+        for input_type, (array, number) in zip(self.types, arguments, strict=True):
+            if input_type.data.symbol and isinstance(number, int):
+                values[input_type.data.symbol] = int(number)
+            for size, actual in zip(input_type.shape, array.shape if array else (), strict=False):
                 if size.name:
                     values.setdefault(size.name, actual)
         for check in (self._check_kind, self._check_layout):
@@ -77,40 +81,50 @@ class Signature:
                 except FuserError as error:
                     raise FuserError(f"input {position}: {error.message}") from None
         scalars: dict[SSAValue, Any] = {
-            value: convert(arguments[at].number or 0, self.types[at].dtype)
-            for at, value in self._size_inputs.items()
+            value: convert(arguments[position].number or 0, self.types[position].dtype)
+            for position, value in self._size_inputs.items()
         }
         compute_sizes(self._size_math, scalars, values)
         if self.checks:
-            numbers = {name: arguments[at].number for name, at in self.scalar_names().items()}
+            numbers = {
+                name: arguments[position].number for name, position in self.scalar_names().items()
+            }
             run_checks(
                 self.checks, values | {n: x for n, x in numbers.items() if isinstance(x, int)}
             )
         return values
 
     def scalar_names(self) -> dict[str, int]:
-        """The position of the input behind each symbol that a check may use for a scalar."""
-        declared = {name: at for at in self.scalars if (name := self.types[at].data.symbol)}
-        return declared | {scalar_input(at).text: at for at in self.scalars}
+        """Maps each symbol that a check may use for a scalar to the position of its input."""
+        declared = {
+            name: position
+            for position in self.scalars
+            if (name := self.types[position].data.symbol)
+        }
+        return declared | {scalar_input(position).text: position for position in self.scalars}
 
     def _check_kind(self, position: int, argument: Argument, values: dict[str, int]) -> None:
-        own, (array, number) = self.types[position], argument
-        if isinstance(own, ScalarType):
+        input_type, (array, number) = self.types[position], argument
+        if isinstance(input_type, ScalarType):
             if number is None:
                 raise FuserError("expected a scalar, not a tensor")
-            check_scalar(number, own.dtype)
+            check_scalar(number, input_type.dtype)
         elif array is None:
             raise FuserError(f"expected a tensor, not the scalar {number}")
-        elif array.dtype is not own.dtype:
-            raise FuserError(f"expected the dtype {own.dtype.numpy}, not {array.dtype.numpy}")
-        elif len(array.shape) != len(own.shape):
-            raise FuserError(f"expected rank {len(own.shape)}, not the shape {list(array.shape)}")
+        elif array.dtype is not input_type.dtype:
+            raise FuserError(
+                f"expected the dtype {input_type.dtype.numpy}, not {array.dtype.numpy}"
+            )
+        elif len(array.shape) != len(input_type.shape):
+            raise FuserError(
+                f"expected rank {len(input_type.shape)}, not the shape {list(array.shape)}"
+            )
 
     def _check_layout(self, position: int, argument: Argument, values: dict[str, int]) -> None:
-        own, domain, array = self.types[position], self._domains[position], argument.array
-        if array is None or isinstance(own, ScalarType):
+        input_type, domain, array = self.types[position], self._domains[position], argument.array
+        if array is None or isinstance(input_type, ScalarType):
             return
-        _check_shape(own, array, values)
+        _check_shape(input_type, array, values)
         values[address_symbol(position).text] = array.address % VECTOR_BYTES
         for axis, stride in _free_strides(domain, array).items():
             values[stride_symbol(position, axis).text] = stride
@@ -138,15 +152,18 @@ def check_scalar(number: Number, dtype: DType) -> None:
             raise FuserError(f"{number} does not fit {dtype.numpy}")
 
 
-def _check_shape(own: ValueType, array: ArrayInfo, values: dict[str, int]) -> None:
-    for axis, (size, actual) in enumerate(zip(own.shape, array.shape, strict=True)):
+def _check_shape(input_type: ValueType, array: ArrayInfo, values: dict[str, int]) -> None:
+    for axis, (size, actual) in enumerate(zip(input_type.shape, array.shape, strict=True)):
         if (expected := size.evaluate(values)) != actual:
             named = f" (that is, {size})" if size.terms else ""
             raise FuserError(f"axis {axis} must have the size {expected}{named}, not {actual}")
 
 
 def _free_strides(domain: TensorDomain, array: ArrayInfo) -> dict[int, int]:
-    """The strides of the axes flagged `f`. One of size 1 has no real stride, and gets what fits."""
+    """Returns the strides of the axes flagged `f`.
+
+    An axis of size 1 has no real stride, and gets one that fits.
+    """
     order = [
         (axis.position, flag)
         for axis, flag in zip(domain.memory_order, domain.contiguity, strict=True)

@@ -1,4 +1,4 @@
-"""The checked mode: before a fusion runs, a second one finds the range of each index tensor.
+"""Implements the checked mode, in which a second fusion first finds each index tensor's range.
 
 That one clamps its own indices and overwrites nothing, so an error leaves the device usable and the
 inputs untouched.
@@ -94,7 +94,7 @@ def _clamp_index(op: GatherOp | ScatterOp, lookup: _Lookup) -> None:
 
 
 def _extremes(index: SSAValue, before: Operation) -> list[SSAValue]:
-    """The lowest and the highest element. Those of an empty tensor pass any check."""
+    """Returns the lowest and the highest element. Those of an empty tensor pass any check."""
     wide = CastOp.make([index], DType.I64)
     axes = [Base(0, size, IterType.REDUCTION) for size in type_of(index).shape]
     ends = [ReduceOp.make([wide.result], None, axes, combiner=name) for name in ("min", "max")]

@@ -22,11 +22,12 @@ def run_and_compare_shards(
     run: Callable[[], list[Any]],
     expected: Sequence[Any] | None,
 ) -> tuple[list[Any], str | None]:
-    """As `run_and_compare`. The `expected` values are this rank's parts too."""
+    """Works as `run_and_compare` does. The `expected` values are this rank's shards too."""
     executor.signature.check_count(len(inputs))
     declared = executor.input_shardings
     before = [
-        x if at in executor.signature.scalars else to_numpy(x).copy() for at, x in enumerate(inputs)
+        x if position in executor.signature.scalars else to_numpy(x).copy()
+        for position, x in enumerate(inputs)
     ]
     with watch_draws() as draws:
         outputs = run()
@@ -34,22 +35,25 @@ def run_and_compare_shards(
     if expected is not None and len(expected) != len(outputs):
         return outputs, f"there are {len(outputs)} outputs and {len(expected)} reference values"
     targets = [function.args.index(update.target) for update in Fusion.of(function).updates]
-    results = [*map(_whole, outputs, shardings), *(_whole(inputs[t], declared[t]) for t in targets)]
-    wanted = None if expected is None else list(map(_whole, expected, shardings))
+    results = [
+        *map(_assemble, outputs, shardings),
+        *(_assemble(inputs[t], declared[t]) for t in targets),
+    ]
+    wanted = None if expected is None else list(map(_assemble, expected, shardings))
     assert executor.latest is not None
-    wholes, sizes = list(map(_whole, before, declared)), executor.latest.sizes
+    wholes, sizes = list(map(_assemble, before, declared)), executor.latest.sizes
     return outputs, find_mismatch(function, wholes, results, wanted, draws, sizes)
 
 
-def _whole(part: Any, sharding: Sharding | None) -> Any:
-    """Where there are replicas, this rank's own is the one that counts."""
+def _assemble(part: Any, sharding: Sharding | None) -> Any:
+    """Assembles a tensor from its shards. Of several replicas, it takes the one on this rank."""
     if sharding is None:
         return part
     job = Job.current()
     parts: list[Any] = [None] * job.size
     job.dist.all_gather_object(parts, to_numpy(part))
     first = parts[sharding.mesh.devices[0]]
-    shape = [size * sharding.parts(at) for at, size in enumerate(first.shape)]
+    shape = [size * sharding.parts(axis) for axis, size in enumerate(first.shape)]
     whole = np.empty(shape, first.dtype)
     for device in sorted(sharding.mesh.devices, key=lambda device: device == job.rank):
         whole[sharding.block(shape, device)] = parts[device]

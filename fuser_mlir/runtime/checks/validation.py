@@ -1,4 +1,4 @@
-"""Comparing a fusion's outputs with reference values."""
+"""Compares a fusion's outputs with reference values."""
 
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
@@ -30,22 +30,25 @@ def run_and_compare(
     run: Callable[[], list[Any]],
     expected: Sequence[Any] | None = None,
 ) -> tuple[list[Any], str | None]:
-    """The outputs of a run, and what is wrong with them or with the inputs that it overwrote."""
+    """Returns a run's outputs, and what is wrong with them or with the inputs that it overwrote."""
     targets = [function.args.index(update.target) for update in Fusion.of(function).updates]
-    before = [to_numpy(x).copy("K") if at in targets else x for at, x in enumerate(inputs)]
-    stated = (
-        [to_numpy(each).tobytes() for each in expected]
+    before = [
+        to_numpy(x).copy("K") if position in targets else x for position, x in enumerate(inputs)
+    ]
+    snapshots = (
+        [to_numpy(reference).tobytes() for reference in expected]
         if targets and expected is not None
         else None
     )
     with watch_draws() as draws:
         outputs = run()
-    if (
-        stated and expected is not None
-    ):  # a reference that the run overwrote would agree with any result
-        pairs = zip(expected, stated, strict=True)
-        expected = [each if to_numpy(each).tobytes() == old else None for each, old in pairs]
-    results = [*outputs, *(inputs[at] for at in targets)]
+    # A reference that the run overwrote would agree with any result.
+    if snapshots and expected is not None:
+        pairs = zip(expected, snapshots, strict=True)
+        expected = [
+            reference if to_numpy(reference).tobytes() == old else None for reference, old in pairs
+        ]
+    results = [*outputs, *(inputs[position] for position in targets)]
     return outputs, find_mismatch(function, before, results, expected, draws)
 
 
@@ -57,7 +60,7 @@ def find_mismatch(
     draws: Sequence[tuple[int, int]] = (),
     sizes: Mapping[str, int] | None = None,
 ) -> str | None:
-    """What is wrong with the outputs, if anything, against the evaluator where none is expected.
+    """Returns what is wrong with the outputs, if anything. The evaluator is the default reference.
 
     An element that differs from the `expected` one by more than a few units in its last place
     passes only if rounding explains both, that is, how far each lies from the evaluator's value.
@@ -75,12 +78,12 @@ def find_mismatch(
     if expected is not None and len(expected) != returned:
         return f"there are {returned} outputs and {len(expected)} reference values"
     pairs = zip_longest(() if expected is None else expected, exact)
-    wanted = [own if given is None else to_numpy(given) for given, own in pairs]
+    wanted = [evaluated if given is None else to_numpy(given) for given, evaluated in pairs]
     names = [f"output {n}" if n < returned else "an overwritten input" for n in range(len(exact))]
-    for name, got, want, own in zip(names, results, wanted, exact, strict=True):
-        if got.dtype != own.dtype:
-            return f"{name}: its type is {got.dtype}, not {own.dtype}"
-        for shape in (want.shape, own.shape):
+    for name, got, want, evaluated in zip(names, results, wanted, exact, strict=True):
+        if got.dtype != evaluated.dtype:
+            return f"{name}: its type is {got.dtype}, not {evaluated.dtype}"
+        for shape in (want.shape, evaluated.shape):
             if got.shape != shape:
                 return f"{name}: its shape is {list(got.shape)}, not {list(shape)}"
     suspects = [
@@ -106,7 +109,7 @@ def _unexplained(
     sample: Callable[[int], list[Array]],
     lenient: bool = False,
 ) -> list[Array]:
-    """The suspect elements whose distance from the exact ones is not a matter of rounding.
+    """Returns the suspect elements whose distance from the exact ones rounding does not explain.
 
     A float may be off by a few units in its last place. An element that is further off must be as
     sensitive in the evaluator, which `sample` runs again with random errors in each inexact op. So
@@ -114,8 +117,10 @@ def _unexplained(
     an integer may differ only where a last bit decides it.
     """
     excesses = [
-        _excess(value, own, own.dtype, _typical_magnitude(own) if lenient else 0.0)
-        for value, own in zip(values, exact, strict=True)
+        _excess(
+            value, evaluated, evaluated.dtype, _typical_magnitude(evaluated) if lenient else 0.0
+        )
+        for value, evaluated in zip(values, exact, strict=True)
     ]
     wrong = [flags & (excess > 0) for flags, excess in zip(suspects, excesses, strict=True)]
     for jitter in _JITTERS:
@@ -126,7 +131,7 @@ def _unexplained(
 
 
 def _explained(value: Array, exact: Array, excess: Array, sample: Array) -> Array:
-    """Where rounding errors moved the sample in the value's direction, and about as far."""
+    """Returns where rounding errors moved the sample in the value's direction, and about as far."""
     is_reached = _excess(value, sample, exact.dtype) <= 0
     if DTYPE_BY_NUMPY[exact.dtype].category < Category.FLOAT:
         return is_reached
@@ -137,7 +142,7 @@ def _explained(value: Array, exact: Array, excess: Array, sample: Array) -> Arra
 
 
 def _excess(value: Array, wanted: Array, kind: np.dtype[Any], floor: float = 0.0) -> Array:
-    """By how much each element's error exceeds a few units in the last place of the given type.
+    """Returns how far each element's error exceeds a few units in the type's last place.
 
     The units are counted on the wanted magnitude plus `floor`. A misplaced NaN or infinity, like
     any error in an integer, exceeds them by an infinite amount.
@@ -156,7 +161,7 @@ def _excess(value: Array, wanted: Array, kind: np.dtype[Any], floor: float = 0.0
 
 
 def _difference(first: Array, second: Array) -> Array:
-    """In double precision. It is zero between equal infinities, and between NaNs."""
+    """Subtracts in double precision. The result is zero for equal infinities, and for two NaNs."""
     if np.iscomplexobj(first) or np.iscomplexobj(second):
         parts = [_difference(part(first), part(second)) for part in (np.real, np.imag)]
         return np.stack(parts, -1).view(np.complex128)[..., 0]
@@ -167,7 +172,10 @@ def _difference(first: Array, second: Array) -> Array:
 
 
 def _finite_magnitude(values: Array) -> Array:
-    """The absolute value, or for a complex number that of its larger part, where it is finite."""
+    """Returns the absolute value where it is finite.
+
+    For a complex number, it takes the larger part.
+    """
     if np.iscomplexobj(values):
         return np.maximum(_finite_magnitude(np.real(values)), _finite_magnitude(np.imag(values)))
     return np.nan_to_num(np.abs(values.astype(np.float64)), posinf=0.0)

@@ -1,1 +1,1 @@
-"""NVRTC, the driver, and launches."""
+"""Compiles kernels with NVRTC, and loads and launches them through the CUDA driver."""

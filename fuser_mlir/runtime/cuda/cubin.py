@@ -8,7 +8,7 @@ from collections.abc import Iterator
 
 _INFO_SECTION = 0x70000000
 _SIZED = 4
-"""The format of an attribute that has data after its header."""
+"""An attribute of this format has data after its header."""
 _STACK_BYTES, _REGISTERS = 0x12, 0x2F
 
 
@@ -17,18 +17,18 @@ def registers(cubin: bytes) -> int:
 
 
 def stack_bytes(cubin: bytes) -> int:
-    """Of each thread: spilled registers, arrays that are indexed at run time, and calls."""
+    """Returns the stack bytes of a thread: spills, arrays indexed at run time, and calls."""
     return max(_values(cubin, _STACK_BYTES))
 
 
 def _values(cubin: bytes, wanted: int) -> Iterator[int]:
-    """The attribute of each function that has it."""
+    """Returns the attribute's value for each function that has it."""
     table, entry_bytes, entries = struct.unpack_from("<Q10xHH", cubin, 0x28)
     for entry in range(table, table + entries * entry_bytes, entry_bytes):
-        kind, at, length = struct.unpack_from("<4xI16xQQ", cubin, entry)
-        end = at + length
-        while kind == _INFO_SECTION and at < end:
-            form, attribute, size = struct.unpack_from("<BBH", cubin, at)
+        kind, offset, length = struct.unpack_from("<4xI16xQQ", cubin, entry)
+        end = offset + length
+        while kind == _INFO_SECTION and offset < end:
+            form, attribute, size = struct.unpack_from("<BBH", cubin, offset)
             if form == _SIZED and attribute == wanted:
-                yield struct.unpack_from("<8xI", cubin, at)[0]  # after the header and a symbol
-            at += 4 + size * (form == _SIZED)
+                yield struct.unpack_from("<8xI", cubin, offset)[0]  # after the header and a symbol
+            offset += 4 + size * (form == _SIZED)

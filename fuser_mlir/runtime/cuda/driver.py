@@ -1,4 +1,4 @@
-"""The CUDA driver: devices and loaded kernels. It is started only when a GPU is wanted."""
+"""Wraps the CUDA driver's devices and modules. The driver starts only when a GPU is wanted."""
 
 from __future__ import annotations
 
@@ -29,7 +29,7 @@ def library() -> ctypes.CDLL:
 
 
 def checked(result: tuple[Any, ...]) -> Any:
-    """The value of a driver call."""
+    """Returns the value of a driver call, or raises its error."""
     status, *values = result
     if status:
         raise FuserError(f"the CUDA driver reports {status.name}")
@@ -38,7 +38,7 @@ def checked(result: tuple[Any, ...]) -> Any:
 
 @cache
 def gpu_count() -> int:
-    """0 if there is no driver or no GPU. A driver that is there but broken is an error."""
+    """Returns 0 if there is no driver or no GPU. A driver that is there but broken is an error."""
     try:
         library()
     except OSError:
@@ -58,7 +58,7 @@ def gpu(index: int) -> Gpu:
 
 
 class Gpu:
-    """One device and its primary context, which frameworks use too."""
+    """Holds one device and its primary context, which frameworks use too."""
 
     def __init__(self, index: int) -> None:
         cuda = bindings()
@@ -133,10 +133,10 @@ class Gpu:
         return self._functions[key]
 
     def resident_blocks(self, kernel: KernelImage) -> int:
-        """How many of the kernel's blocks the device holds at once."""
+        """Returns how many of the kernel's blocks the device holds at once."""
         function = self.function(kernel)
         with self.current() as cuda:
-            each = cuda.cuOccupancyMaxActiveBlocksPerMultiprocessor(
+            per_multiprocessor = cuda.cuOccupancyMaxActiveBlocksPerMultiprocessor(
                 function, kernel.threads, kernel.shared_bytes
             )
-        return checked(each) * self.device.multiprocessors
+        return checked(per_multiprocessor) * self.device.multiprocessors

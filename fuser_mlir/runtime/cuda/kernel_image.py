@@ -31,15 +31,15 @@ class KernelImage:
     shared_bytes: int
     is_cooperative: bool
     scalars: tuple[DType | None, ...]
-    """For each argument before the sizes: its type if it is passed by value."""
+    """Each argument before the sizes has its type here if it is passed by value, else None."""
     size_names: tuple[str, ...]
     index_bits: int
     index_sites: tuple[IndexSite, ...]
-    """What a bad index is reported as, for each of the kernel's checks."""
+    """Each of the kernel's index checks reports a bad index as an error at its site."""
     ir: GpuKernel | None = field(default=None, compare=False)
-    """What the simulator runs."""
+    """The simulator runs this."""
     binary: Binary | None = field(default=None, compare=False, repr=False)
-    """What a GPU runs."""
+    """A GPU runs this."""
 
     @staticmethod
     def of(kernel: GpuKernel) -> KernelImage:

@@ -21,7 +21,7 @@ _CONFIG = struct.Struct("=7I4xQQI4x")
 _STREAM_OFFSET = 32
 _COOPERATIVE = ctypes.create_string_buffer(struct.pack("=I4xI", 2, 1), 72)  # a CUlaunchAttribute
 _CELL = 16
-"""The bytes set aside for each argument. A narrower one takes the first of them."""
+"""Each argument gets this many bytes. A narrower argument uses the first of them."""
 
 _FLOAT_FORMATS = {DType.F16: "=e", DType.F32: "=f", DType.F64: "=d"}
 
@@ -35,7 +35,7 @@ def launcher(
     address_of: Callable[[Any], int] | None = None,
     is_polled: bool = False,
 ) -> Callable[[list[Any]], None]:
-    """A function of a list whose `slots` hold the arguments: numbers and arrays.
+    """Returns a function that launches the kernel on the numbers and arrays in a list's `slots`.
 
     Without `address_of`, an array has a `data_ptr()` method.
     """
@@ -51,7 +51,7 @@ def launcher(
         + b"".join(struct.pack("=q8x", sizes[name]) for name in kernel.size_names)
     )
     count, first = len(kernel.scalars) + len(kernel.size_names), _CONFIG.size
-    cells = (ctypes.addressof(config) + first + _CELL * at for at in range(count))
+    cells = (ctypes.addressof(config) + first + _CELL * position for position in range(count))
     table = (ctypes.c_void_p * (count + 1))(*cells)
     formats = "".join(f"{_CELL}s" if dtype else "Q8x" for dtype in kernel.scalars)
     fill = struct.Struct(f"=QQI4x{formats}").pack_into
@@ -76,7 +76,7 @@ def launcher(
 
 
 def scalar_encoder(dtype: DType) -> Callable[[Number], bytes]:
-    """The bytes of `convert(number, dtype)`, without NumPy where that is possible."""
+    """Returns an encoder for `convert(number, dtype)`, which avoids NumPy where it can."""
 
     def general(number: Number) -> bytes:
         return convert(number, dtype).tobytes()

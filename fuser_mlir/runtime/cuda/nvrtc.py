@@ -51,7 +51,7 @@ def warm_up(arch: int) -> None:
 
 
 def identity() -> str:
-    """What a binary depends on besides its source and its target.
+    """Returns what a binary depends on besides its source and its target.
 
     Loading NVRTC takes as long as all the rest of a cached first call, so its package is asked.
     """
@@ -67,9 +67,9 @@ def _compile(source: str, options: list[str], product: str) -> tuple[bytes, str]
     nvrtc = _bindings()
     _, program = nvrtc.nvrtcCreateProgram(source.encode(), b"fusion.cu", 0, [], [])
 
-    def fetch(what: str) -> bytes:
-        buffer = bytearray(getattr(nvrtc, f"nvrtcGet{what}Size")(program)[1])
-        getattr(nvrtc, f"nvrtcGet{what}")(program, buffer)
+    def fetch(artifact: str) -> bytes:
+        buffer = bytearray(getattr(nvrtc, f"nvrtcGet{artifact}Size")(program)[1])
+        getattr(nvrtc, f"nvrtcGet{artifact}")(program, buffer)
         return bytes(buffer)
 
     try:

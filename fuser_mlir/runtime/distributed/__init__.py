@@ -1,1 +1,1 @@
-"""A job of several processes, and its collectives."""
+"""Connects the processes of a multi-device job, and runs its collectives."""

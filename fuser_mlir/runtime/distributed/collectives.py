@@ -15,7 +15,7 @@ from fuser_mlir.errors import FuserError
 from fuser_mlir.runtime.distributed.job import Job
 
 Buffer = Any
-"""A flat torch tensor, or `None` on the side of a collective that this device is not on."""
+"""A buffer is a flat torch tensor, or `None` if this device is not on that side of a collective."""
 
 _OPERATORS = {"add": "SUM", "mul": "PRODUCT", "max": "MAX", "min": "MIN"}
 _ON_BOOLS = {"add": "max", "max": "max", "mul": "min", "min": "min"}
@@ -24,7 +24,7 @@ _ON_BOOLS = {"add": "max", "max": "max", "mul": "min", "min": "min"}
 def prepare_collective(
     communication: Communication, dtype: DType, on_gpu: bool
 ) -> Callable[[Buffer, Buffer], None]:
-    """A function of this device's source and destination."""
+    """Returns a function that runs the collective on this device's source and destination."""
     job = Job.current()
     backend = job.backend_for(on_gpu)
     groups = [(team, job.group(team.members, backend)) for team in communication.teams()]
@@ -53,7 +53,10 @@ def prepare_collective(
 
 
 class _TeamCall:
-    """This device's part in one team. A group has its members in rising order; a mesh need not."""
+    """Runs this device's part in one team.
+
+    A process group has its members in rising order, but a mesh need not.
+    """
 
     def __init__(
         self, job: Job, team: Team, group: Any, communication: Communication, dtype: DType
@@ -78,7 +81,7 @@ class _TeamCall:
         self.operator = self.combiner and getattr(self.dist.ReduceOp, _OPERATORS[self.combiner])
 
     def run(self, source: Buffer, destination: Buffer) -> None:
-        """Both are bytes."""
+        """Runs the collective. Both buffers are tensors of bytes."""
         source, destination = source if self.sends else None, destination if self.receives else None
         if self.combiner is None:
             self.method(source, destination)
@@ -92,7 +95,10 @@ class _TeamCall:
             self.method(source, destination)
 
     def typed(self, buffer: Buffer) -> Buffer:
-        """As a type that both backends reduce. What is compared is compared as integers."""
+        """Views a buffer as a type that gloo and NCCL both reduce.
+
+        Values that are compared become integers.
+        """
         if buffer is None or self.dtype is DType.BOOL:
             return buffer
         as_integers = self.combiner in ("max", "min") or self.dtype is DType.U64
@@ -100,14 +106,17 @@ class _TeamCall:
         return buffer.view(getattr(self.torch, name))
 
     def flipped(self, bits: Buffer) -> Buffer:
-        """Between a value's bits and a signed integer with its order, in either direction."""
+        """Converts both ways between a value's bits and a signed integer with its order."""
         limits = self.torch.iinfo(bits.dtype)
         if not self.dtype.is_float:
             return bits ^ limits.min
         return bits ^ ((bits >> (limits.bits - 1)) & limits.max)
 
     def to_keys(self, bits: Buffer) -> Buffer:
-        """The backends' own max and min drop NaN. As a key it wins, and flips back to NaN."""
+        """Converts values to integer keys, as the backends' max and min drop NaN.
+
+        The key of a NaN wins, and converts back to NaN.
+        """
         keys, limits = self.flipped(bits), self.torch.iinfo(bits.dtype)
         if self.dtype.is_float:
             is_nan = bits.view(getattr(self.torch, self.dtype.numpy.name)).isnan()
@@ -115,7 +124,7 @@ class _TeamCall:
         return keys
 
     def blocks(self, whole: Buffer, owners: Sequence[int]) -> list[Buffer]:
-        """The block of each member of the group. One that has none gets a spare."""
+        """Returns the block of each member of the group. One that has none gets a spare."""
         blocks = dict(zip(owners, whole.view(len(owners), -1), strict=True))
         spare = blocks[owners[0]]
         return [blocks[m] if m in blocks else self.torch.empty_like(spare) for m in self.members]
@@ -183,7 +192,7 @@ class _TeamCall:
         )
 
     def send_recv(self, source: Buffer, destination: Buffer) -> None:
-        """As an all-to-all in which each has one partner, who may be itself."""
+        """Runs an all-to-all in which each device has one partner, which may be itself."""
         senders, receivers = self.team
         target = dict(zip(senders, receivers, strict=True)).get(self.rank)
         origin = dict(zip(receivers, senders, strict=True)).get(self.rank)

@@ -1,4 +1,4 @@
-"""The processes that run a sharded fusion together, as torch.distributed knows them."""
+"""Describes the processes that run a sharded fusion together, as torch.distributed knows them."""
 
 from __future__ import annotations
 
@@ -18,7 +18,10 @@ _current: Job | None = None
 
 
 class Job:
-    """One process for each device of a mesh. A device's number is the rank of its process."""
+    """A job has one process for each device of a mesh.
+
+    A device's number is the rank of its process.
+    """
 
     def __init__(self, torch: Any) -> None:
         self.torch, self.dist = torch, torch.distributed
@@ -56,7 +59,10 @@ class Job:
             )
 
     def exchange(self, members: tuple[int, ...], text: str) -> list[str]:
-        """What each member says. It goes through the job's store, so no stream waits for it."""
+        """Returns each member's message.
+
+        It goes through the job's store, so no stream waits for it.
+        """
         self._exchanges[members] += 1
         earlier, stem = (f"fuser-mlir/{members}/{self._exchanges[members] - n}" for n in (1, 0))
         store, keys = (
@@ -87,10 +93,10 @@ class Job:
         return self._groups[members, backend]
 
     def torch_mesh(self, mesh: Mesh, device_type: str) -> Any:
-        """Making one makes groups, so each is made once."""
+        """Returns torch's mesh. Creating a mesh creates process groups, so each is created once."""
         if (mesh, device_type) not in self._meshes:
-            made = self.dist.device_mesh.DeviceMesh(device_type, mesh.tolist())
-            self._meshes[mesh, device_type] = made
+            device_mesh = self.dist.device_mesh.DeviceMesh(device_type, mesh.tolist())
+            self._meshes[mesh, device_type] = device_mesh
         return self._meshes[mesh, device_type]
 
 

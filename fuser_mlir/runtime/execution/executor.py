@@ -30,7 +30,7 @@ _MAX_PREPARED = 1024
 
 
 class Call(NamedTuple):
-    """What a set of inputs resolves to."""
+    """Holds what a set of inputs resolves to: where they run, their plan and their sizes."""
 
     placement: Placement
     plan: Plan
@@ -39,7 +39,7 @@ class Call(NamedTuple):
 
 class _Prepared(NamedTuple):
     device: object
-    """What the caller asked for."""
+    """This is the `device` argument as the caller gave it."""
     matches: Matcher
     run: Run
     call: Call | None
@@ -74,7 +74,7 @@ class Executor:
         return self._find_run(inputs, device)(inputs)
 
     def matcher_of(self, inputs: Sequence[Any]) -> Matcher | None:
-        """The quick test for inputs of this form, if the latest call had it and left one."""
+        """Returns the latest call's quick test of its inputs, if these inputs pass it."""
         matches = self._recent.matches
         return matches if matches(inputs) else None
 

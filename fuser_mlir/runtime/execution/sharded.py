@@ -44,7 +44,7 @@ class ShardedSignature(Signature):
         for argument in function.args:
             check_even(argument, Sizes())
         self.shardings = [logical_sharding(argument) for argument in function.args]
-        self._shapes = [own.shape for own in self.types]
+        self._shapes = [input_type.shape for input_type in self.types]
         self.types = [local_type(argument) for argument in function.args]
         self._domains = [local_domain(domain_of(argument)) for argument in function.args]
 
@@ -55,11 +55,11 @@ class ShardedSignature(Signature):
         for sharding, shape, (array, _) in zip(
             self.shardings, self._shapes, arguments, strict=False
         ):
-            for at, (size, local) in enumerate(
+            for axis, (size, local) in enumerate(
                 zip(shape, array.shape if array else (), strict=False)
             ):
                 if sharding and size.name:
-                    sizes.setdefault(size.name, local * sharding.parts(at))
+                    sizes.setdefault(size.name, local * sharding.parts(axis))
         return super().bind(arguments, sizes)
 
     def _check_layout(self, position: int, argument: Argument, values: dict[str, int]) -> None:
@@ -102,7 +102,7 @@ class ShardedExecutor(Executor):
         job = Job.current()
         for mesh in self._meshes:
             job.check_mesh(mesh)
-        arrays = [x for at, x in enumerate(inputs) if at not in self.signature.scalars]
+        arrays = [x for position, x in enumerate(inputs) if position not in self.signature.scalars]
         if any(hasattr(array, "device_mesh") for array in arrays):
             raise FuserError("execute takes local shards: pass DTensors to execute_with_dtensors")
         if device is None and arrays and all(map(_is_on_host, arrays)):
@@ -111,7 +111,7 @@ class ShardedExecutor(Executor):
         return placement, {**sizes, DEVICE.text: job.rank}
 
     def latest_outputs(self) -> list[tuple[Sharding, tuple[int, ...]]]:
-        """The sharding and the global shape of each output of the latest run."""
+        """Returns the sharding and the global shape of each output of the latest run."""
         if self.latest is None:
             raise FuserError("the shardings of the outputs are known once the fusion has run")
         placement, plan, sizes = self.latest
@@ -132,7 +132,7 @@ class ShardedExecutor(Executor):
     def _prepare(self, call: Call) -> Run:
         run, count, rank = super()._prepare(call), self._output_count, Job.current().rank
         members = tuple(sorted({device for mesh in self._meshes for device in mesh.devices}))
-        sizes = [own.shape for own in self.signature.types]
+        sizes = [input_type.shape for input_type in self.signature.types]
         may_differ = rank in members and any(size.symbols for shape in sizes for size in shape)
         shapes = str([[size.evaluate(call.sizes) for size in shape] for shape in sizes])
 

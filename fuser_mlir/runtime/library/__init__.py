@@ -1,4 +1,4 @@
-"""The functions behind `host.library`, by name. Each returns all its outputs."""
+"""Provides what a host program calls besides kernels: library functions and random seeds."""
 
 from collections.abc import Mapping
 

@@ -1,4 +1,4 @@
-"""Where random ops get a seed and an offset if the fusion gives none.
+"""Gives random ops a seed and an offset if the fusion has none.
 
 After `torch.manual_seed(s)` the n-th draw is `(s, n)`. Without torch, `numpy.random.seed` decides.
 """
@@ -44,7 +44,7 @@ def refuse_capture(is_capturing: bool) -> None:
 
 
 def draw_on_gpu(generator: Any) -> State:
-    """From one of torch's CUDA generators, so that torch's own ops never use the same offset."""
+    """Draws from a CUDA generator of torch, so that torch's ops never use the same offset."""
     with _OFFSET_LOCK:
         offset = generator.get_offset()
         generator.set_offset(offset + _WORDS)

@@ -1,4 +1,4 @@
-"""The library functions for CuPy's arrays."""
+"""Implements the library functions for CuPy's arrays."""
 
 from collections.abc import Callable
 from typing import Any

@@ -1,4 +1,4 @@
-"""The library functions for JAX's arrays, to be traced."""
+"""Implements the library functions for JAX's arrays, to be traced."""
 
 from typing import Any
 

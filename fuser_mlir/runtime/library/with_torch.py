@@ -1,4 +1,4 @@
-"""The library functions for torch's tensors. The first argument of each is the torch module."""
+"""Implements the library functions for torch. The first argument of each is the torch module."""
 
 import math
 from collections.abc import Callable, Sequence
@@ -53,8 +53,8 @@ def _attention(
         return [output.reshape(*rows, -1), unpadded, seed, seed.new_zeros(())]
     if options.dropout_p and query.is_cuda:
         refuse_capture(torch.cuda.is_current_stream_capturing())
-    for at, number in enumerate(draw_on_host() if options.dropout_p else ()):
-        seed[at] = number
+    for position, number in enumerate(draw_on_host() if options.dropout_p else ()):
+        seed[position] = number
     query, key, value, bias = map(_widened, (query, key, value, bias))
     return [
         *attention.forward(_arrays(torch), options, query, key, value, bias, seed),
@@ -108,7 +108,7 @@ def _suits_flash(torch: Any, options: attention.Options, query: Any, key: Any, v
 
 
 def _suits_efficient(options: attention.Options, query: Any, key: Any, value: Any) -> bool:
-    """Not with dropout, whose mask the gradient would have to make in the same way."""
+    """This refuses dropout, because the gradient would have to make the same mask."""
     return (
         query.is_cuda
         and query.element_size() <= 4
@@ -119,7 +119,10 @@ def _suits_efficient(options: attention.Options, query: Any, key: Any, value: An
 
 
 def _aligned_bias(bias: Any, shape: Sequence[int]) -> Any:
-    """Rank 4, with each row on a multiple of 16 elements. Broadcast axes stay so."""
+    """Returns the bias at rank 4, with each row on a multiple of 16 elements.
+
+    Broadcast axes stay broadcast.
+    """
     if bias.dim() > 4:
         bias = bias.expand(*shape[:-3], -1, -1, -1).flatten(0, -4)
     keys = shape[-1]
@@ -128,7 +131,7 @@ def _aligned_bias(bias: Any, shape: Sequence[int]) -> Any:
 
 
 def _aligned(tensor: Any) -> Any:
-    """Rank 4, with rows that are contiguous and aligned."""
+    """Returns the tensor at rank 4, with rows that are contiguous and aligned."""
     tensor = tensor.flatten(0, -4)
     *outer, inner = tensor.stride()
     is_aligned = tensor.data_ptr() % 16 == 0 and all(step and step % 8 == 0 for step in outer)

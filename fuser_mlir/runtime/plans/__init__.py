@@ -1,1 +1,1 @@
-"""Compiled fusions as plain data, and their caches."""
+"""Represents compiled fusions as plain data, and caches them."""

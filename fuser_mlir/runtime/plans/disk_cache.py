@@ -38,7 +38,7 @@ _COMPILER = _compiler_digest()  # now, because the files may change while the pr
 
 
 def load(key: str, sizes: Mapping[str, int]) -> Plan | None:
-    """A plan that was stored under the key, and whose guards these sizes pass."""
+    """Returns a plan that was stored under the key, and whose guards these sizes pass."""
     with suppress(OSError):
         folder = _folder(key)
         for path in folder.glob("*.plan") if folder else ():
@@ -88,12 +88,12 @@ def _read(path: Path, sizes: Mapping[str, int]) -> Plan | None:
 
 
 def _checksum(folder: Path, content: bytes) -> bytes:
-    """It covers the key too, so a file is worthless in another key's folder."""
+    """The checksum covers the key too, so a file is invalid in another key's folder."""
     return _digest(folder.name.encode(), content).encode()
 
 
 def _evict(plans: Path) -> None:
-    """Over the limit, the quarter that was used longest ago goes."""
+    """If the cache is over its limit, deletes the quarter that was least recently used."""
     if len(os.listdir(plans)) > _MAX_KEYS:
         by_age = sorted(plans.glob(_KEY_PATTERN), key=os.path.getmtime)
         for folder in by_age[: -(_MAX_KEYS * 3 // 4)]:

@@ -1,4 +1,4 @@
-"""A compiled fusion as plain data: its guards, its kernels and its host program."""
+"""Represents a compiled fusion as plain data: its guards, its kernels and its host program."""
 
 from __future__ import annotations
 
@@ -47,7 +47,7 @@ class LibraryCall(NamedTuple):
     function: str
     operands: tuple[int, ...]
     results: tuple[tuple[int, int], ...]
-    """The number of each wanted output, and the allocated slot that receives it."""
+    """Each pair has the number of a wanted output and the allocated slot that receives it."""
 
 
 class Constant(NamedTuple):
@@ -65,9 +65,9 @@ class Draw(NamedTuple):
 class Communicate(NamedTuple):
     communication: Communication
     slots: tuple[int, ...]
-    """The source, if this device has one, and the destination."""
+    """These hold the source, if this device has one, and the destination."""
     lengths: tuple[Expr, ...]
-    """How many elements each stores."""
+    """Each of the buffers stores this many elements."""
     dtype: DType
 
 
@@ -86,7 +86,7 @@ class Plan:
     slot_count: int
     outputs: tuple[int, ...]
     updated: tuple[int, ...] = ()
-    """The inputs that are overwritten."""
+    """The plan overwrites the inputs at these positions."""
 
     @staticmethod
     def of(module: ModuleOp) -> Plan:
@@ -102,8 +102,10 @@ class Plan:
             slots.update({result: len(slots) + result.index for result in op.results})
             match op:
                 case host.AllocOp():
-                    own = op.tensor.type
-                    steps.append(Allocate(slots[op.tensor], own.shape, op.strides.data, own.dtype))
+                    tensor = op.tensor.type
+                    steps.append(
+                        Allocate(slots[op.tensor], tensor.shape, op.strides.data, tensor.dtype)
+                    )
                 case host.ViewOp():
                     window = op.tensor.type.shape, op.strides.data, op.offset.data
                     steps.append(View(slots[op.tensor], slots[op.source], *window))
@@ -148,7 +150,7 @@ class Plan:
         return replace(self, steps=tuple(steps))
 
     def accept(self, sizes: Mapping[str, int]) -> dict[str, int] | None:
-        """All the sizes that the steps need, if these pass the guards."""
+        """Returns all the sizes that the steps need, or None if the given ones fail a guard."""
         values = {
             **sizes,
             **{name: value.evaluate(sizes) for name, value in self.definitions.items()},

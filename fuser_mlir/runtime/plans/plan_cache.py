@@ -1,4 +1,4 @@
-"""One compile for equal definitions: plans are shared in the process and through the disk."""
+"""Compiles equal definitions once, by sharing plans within the process and through the disk."""
 
 from __future__ import annotations
 
@@ -29,7 +29,7 @@ class Target(NamedTuple):
 
 
 class _PlanList:
-    """The plans of one program for one target."""
+    """Holds the plans of one program for one target."""
 
     def __init__(self) -> None:
         self.plans: deque[Plan] = deque(maxlen=_MAX_PLANS)
@@ -47,7 +47,7 @@ _LOOKUP_LOCK = threading.Lock()
 def plan_for(
     cache_key: str, target: Target, sizes: Mapping[str, int], lower: Callable[[], ModuleOp]
 ) -> Plan:
-    """A plan that accepts the sizes. `cache_key` stands for all else that `lower` depends on.
+    """Returns a plan that accepts the sizes. `cache_key` stands for all else that `lower` uses.
 
     Failures are not kept, so each definition gets errors that point at its own lines.
     """
@@ -72,7 +72,7 @@ def forget_plans() -> None:
 
 
 def compile_plan(target: Target, sizes: Mapping[str, int], lower: Callable[[], ModuleOp]) -> Plan:
-    """Consults no cache of plans."""
+    """Compiles a plan without consulting any cache of plans."""
     if not target.is_simulated:
         nvrtc.warm_up(target.device.arch)
     with pass_progress("compiling") as task:

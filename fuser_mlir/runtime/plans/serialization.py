@@ -1,4 +1,4 @@
-"""Plans to JSON and back.
+"""Converts plans to JSON and back.
 
 A value that JSON lacks becomes a list of a tag and its parts. Named tuples, dataclasses and enums
 of this package are tagged with their names, so a new kind of step needs no code here. Decoding
@@ -22,7 +22,10 @@ _PACKAGE = "fuser_mlir."
 
 
 def dumps(value: object) -> bytes:
-    """One line. A dataclass that occurs several times, as a shared kernel does, is written once."""
+    """Returns one line of JSON.
+
+    A dataclass that occurs several times, as a shared kernel does, is written once.
+    """
     seen: dict[int, int] = {}
 
     def encode(value: Any) -> Any:

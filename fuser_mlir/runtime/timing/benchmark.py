@@ -38,14 +38,14 @@ from fuser_mlir.target.device import VECTOR_BYTES
 _ROUNDS = 7
 _COPY_BYTES = 256 << 20
 _BANDWIDTHS: dict[int, float] = {}
-"""Of each GPU. It is measured once, so that all explanations in a process have one floor."""
+"""Each GPU's bandwidth is measured once, so that all explanations in a process have one floor."""
 
 
 class Timings(NamedTuple):
     seconds: list[float]
-    """Of each launch and library call: the median over the rounds."""
+    """Each launch and library call has its median time over the rounds here."""
     bandwidth: float
-    """Bytes read and written in a second."""
+    """The device reads and writes this many bytes in a second."""
 
 
 def benchmark_launches(executor: Executor, call: Call, inputs: Sequence[Any]) -> Timings:
@@ -84,22 +84,22 @@ def benchmark_launches(executor: Executor, call: Call, inputs: Sequence[Any]) ->
 
 
 def benchmark_plan(plan: Plan, inputs: int, targets: Mapping[int, ArrayInfo], rounds: int) -> Plan:
-    """The steps several times over, with nothing returned, overwritten or drawn.
+    """Returns a plan that repeats the steps, but returns, overwrites and draws nothing.
 
     A `View` first moves each of the `targets` to spare memory, with its strides and alignment.
     """
-    first: list[Step] = []
+    setup: list[Step] = []
     for spare, (slot, info) in enumerate(targets.items(), plan.slot_count):
         offset = info.address % VECTOR_BYTES // info.dtype.itemsize
         length = expr(span_of(info.shape, info.strides) + offset)
         shape, strides = tuple(map(expr, info.shape)), tuple(map(expr, info.strides))
-        first.append(Allocate(spare, (length,), (ONE,), info.dtype))
-        first.append(View(slot, spare, shape, strides, expr(offset)))
-    each: list[Step] = []
+        setup.append(Allocate(spare, (length,), (ONE,), info.dtype))
+        setup.append(View(slot, spare, shape, strides, expr(offset)))
+    one_round: list[Step] = []
     for step in plan.steps:
-        each += [Constant(slot, "0") for slot in step] if isinstance(step, Draw) else [step]
-    each.append(Release(tuple(range(inputs, plan.slot_count))))
-    steps, slots = (*first, *each * rounds), plan.slot_count + len(targets)
+        one_round += [Constant(slot, "0") for slot in step] if isinstance(step, Draw) else [step]
+    one_round.append(Release(tuple(range(inputs, plan.slot_count))))
+    steps, slots = (*setup, *one_round * rounds), plan.slot_count + len(targets)
     return replace(plan, steps=steps, slot_count=slots, outputs=(), updated=())
 
 
@@ -115,7 +115,7 @@ class _LargeCopy:
         _copy(self._backend, start + self._bytes, start, self._bytes)
 
     def bandwidth(self) -> float:
-        """The best of the rounds, since whatever else uses the device can only slow them."""
+        """Returns the best of the rounds, as other users of the device can only slow them."""
         index = self._backend.gpu.index
         if index not in _BANDWIDTHS:
             clock = Clock(self._backend)

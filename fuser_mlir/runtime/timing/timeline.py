@@ -18,7 +18,7 @@ class Span(NamedTuple):
     step: Launch | LibraryCall
     start: float
     stop: float
-    """In seconds of the device's clock."""
+    """Both times are in seconds of the device's clock."""
     input_bytes: int
     output_bytes: int
 
@@ -32,14 +32,14 @@ class Timeline(NamedTuple):
 
 
 class Clock:
-    """Its marks are CUDA events on a GPU, and the host's time on the simulator."""
+    """Records points in time: CUDA events on a GPU, and the host's time on the simulator."""
 
     def __init__(self, backend: Backend) -> None:
         self._backend = backend if isinstance(backend, GpuBackend) else None
         self._marks: list[Any] = []
 
     def timing(self, step: Step, action: Action) -> Action:
-        """The step's action, between two marks if it is a launch or a library call."""
+        """Returns the step's action, between two marks if it is a launch or a library call."""
 
         def timed(slots: Slots) -> None:
             self.mark()
@@ -72,7 +72,7 @@ class Clock:
 def prepare_wrapped(
     executor: Executor, call: Call, inputs: Sequence[Any], wrap: Callable[[Step, Action], Action]
 ) -> Run:
-    """What the executor would run, with each step's action replaced by what `wrap` makes of it."""
+    """Prepares a run as the executor does, but passes each step's action through `wrap`."""
     backend, wrapped = call.placement.backend, copy.copy(call.placement.backend)
 
     def action(step: Step, sizes: Mapping[str, int]) -> Action:
@@ -97,7 +97,7 @@ def run_timed(executor: Executor, inputs: Sequence[Any], device: object) -> Time
 
 
 def stored_bytes(value: Any) -> int:
-    """Those of an array, without its expanded axes. A number has none."""
+    """Returns the bytes of an array, without its expanded axes. A number has none."""
     if (array := describe_input(value).array) is None:
         return 0
     sizes = (
@@ -107,7 +107,10 @@ def stored_bytes(value: Any) -> int:
 
 
 def _traffic(call: Call, inputs: Sequence[Any]) -> list[tuple[Any, int, int]]:
-    """The bytes that each step reads and writes. The first step to get a buffer writes it."""
+    """Returns the bytes that each step reads and writes.
+
+    The first step to get a buffer writes it.
+    """
     readable = dict(enumerate(map(stored_bytes, inputs)))
     unwritten: dict[int, int] = {}
     found = []
