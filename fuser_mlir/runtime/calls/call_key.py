@@ -42,8 +42,8 @@ def key_function(signature: Signature) -> KeyFunction:
 
 
 def matcher(signature: Signature, example: Sequence[Any]) -> Matcher:
-    """Returns a test for inputs with the example's key, which is several times faster than a key."""
-    tensors = sorted(set(range(len(example))).difference(signature.scalars))
+    """Returns a test for inputs with the example's key. It is several times faster than a key."""
+    tensors = [position for position in range(len(example)) if position not in signature.scalars]
     kinds = {position: type(example[position]) for position in signature.scalars}
     sizes = {position: example[position] for position in signature.size_scalars}
     make_matcher = _TENSOR_MATCHERS.get(kind_of(example[tensors[0]]))
