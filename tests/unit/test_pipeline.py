@@ -3,10 +3,7 @@
 No pass keeps state outside the IR: text is all that the next one needs.
 """
 
-import ml_dtypes
-import numpy as np
 import pytest
-import torch
 
 import fuser_mlir
 from benchmarks.workloads import WORKLOADS, build
@@ -15,25 +12,13 @@ from fuser_mlir.dialects.text import parse_module, print_module
 from fuser_mlir.lowering.cuda.printer import print_cuda
 from fuser_mlir.pipeline import FuserPipeline, flatten, run_passes
 from fuser_mlir.tools.pass_lists import parse_passes
+from tests.support.benchmark_inputs import stand_ins
 
 CASES = [
     pytest.param(workload, shape, id=f"{name}-{'x'.join(map(str, shape))}")
     for name, workload in WORKLOADS.items()
     for shape in workload.shapes
 ]
-DTYPES = {torch.bfloat16: ml_dtypes.bfloat16, torch.float32: np.float32, torch.int64: np.int64}
-
-
-def stand_ins(workload, shape):
-    """Arrays with the shapes and strides of the inputs, and no memory to read."""
-    with torch.device("meta"):
-        tensors = workload.inputs(*shape)
-    return [
-        np.lib.stride_tricks.as_strided(
-            np.empty(1, f"u{t.itemsize}"), t.shape, [s * t.itemsize for s in t.stride()]
-        ).view(DTYPES[t.dtype])
-        for t in tensors
-    ]
 
 
 @pytest.mark.parametrize(("workload", "shape"), CASES)
