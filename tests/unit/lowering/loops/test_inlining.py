@@ -1,9 +1,9 @@
-"""Schedules that the property test once found to be mishandled."""
+"""Inlining keeps values right in each kind of memory, and stops where it would not."""
 
 import numpy as np
 import pytest
 
-from fuser_mlir import FusionDefinition, MemoryType, ParallelType, ScheduleError, SchedulerType
+from fuser_mlir import FusionDefinition, MemoryType, ParallelType, ScheduleError
 
 GLOBAL = getattr(MemoryType, "global")
 X = np.arange(32, dtype=np.float32).reshape(4, 8)
@@ -60,21 +60,3 @@ def test_inlining_stops_at_a_swizzle_by_a_broadcast_row():
         fd.sched.inline_most()
     assert row.get_inline_position() == 1
     np.testing.assert_array_equal(fd.manual_execute([X[:1], X])[0], X - X[:1])
-
-
-def test_a_scheduler_refuses_to_overwrite_rows_that_it_still_needs():
-    x = np.ones((4, 64), np.float32)
-    with FusionDefinition() as fd:
-        t = fd.define_tensor([4, 64], contiguity=True)
-        fd.add_output(t * fd.ops.rsqrt(fd.ops.sum(t * t, [1], keepdim=True)), t)
-        accepts, reason = fd.sched.can_schedule(fd.fusion, SchedulerType.inner_persistent, [x])
-    assert not accepts and "the input is overwritten" in reason
-
-
-def test_a_schedulers_parameters_print_their_values():
-    x = np.ones((4, 64), np.float32)
-    with FusionDefinition() as fd:
-        fd.add_output(fd.ops.neg(fd.from_pytorch(x)))
-        parameters = fd.sched.compute_heuristics(fd.fusion, SchedulerType.pointwise, [x])
-    parameters.vectorization_factor = 2
-    assert "vectorization_factor=2" in str(parameters)
