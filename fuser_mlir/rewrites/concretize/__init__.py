@@ -9,7 +9,7 @@ from xdsl.ir import SSAValue
 from xdsl.passes import ModulePass
 
 from fuser_mlir.analysis.fusion import Fusion
-from fuser_mlir.dialects.fuser import ReshapeOp, TensorOp, domain_of, type_of
+from fuser_mlir.dialects.fuser import ReshapeOp, SliceOp, TensorOp, domain_of, type_of
 from fuser_mlir.dialects.locations import blame, schedule_error
 from fuser_mlir.dialects.program import consult_sizes, main_function, scheduler_of
 from fuser_mlir.domain.axes.iter_domain import Base, IterType, broadcast_axis
@@ -69,6 +69,9 @@ def _concretize_op(op: TensorOp, sizes: Sizes) -> None:
         if condition.relation != "==":  # these may be about sizes that are about to be forgotten
             sizes.require(condition, f"{op.name}: {problem}")
     replace_axes(op.result, axes)
+    if isinstance(op, SliceOp):  # a length that is now known to be 1 no longer follows its symbol
+        bounds = zip(op.start.data, op.stop.data, axes, strict=True)
+        op.update(stop=tuple(start + 1 if axis.stretches else stop for start, stop, axis in bounds))
     for condition, problem in op.requirements():
         sizes.require(condition, f"{op.name}: {problem}")
 

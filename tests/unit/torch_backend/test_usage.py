@@ -66,7 +66,7 @@ def test_a_compiled_model_with_a_report_can_be_copied_and_pickled():
         loaded_report.graphs[0].fusions[0].explain()
 
 
-@pytest.mark.skipif(DEVICE == "cuda", reason="only the simulator checks indices")
+@pytest.mark.skipif(DEVICE == "cuda", reason="on CUDA tensors it ends the use of the GPU")
 def test_an_error_in_a_fusion_names_the_models_line():
     def lookup(table, ids):
         return table.index_select(0, ids) * 2

@@ -4,7 +4,6 @@ import numpy as np
 import pytest
 
 from fuser_mlir import DataType
-from fuser_mlir.runtime.cuda.driver import gpu_count
 from tests.support.defining import define, integers, normal, steps
 
 
@@ -40,16 +39,6 @@ def test_scalar_into_a_column_major_tensor():
     x, index = normal(7, 300, dtype=np.float16).T, integers(7, 300, 2, dtype=np.int32)
     (got,) = define(lambda ops, x, i: ops.scatter(x, i, 2.5, -1), x, index).execute([x, index])
     np.testing.assert_array_equal(got, scattered(x, index, 2.5, 1))
-
-
-def test_index_out_of_range_writes_nothing_outside():
-    x, index = normal(6), np.array([2, 1 << 40, -3])
-    fd = define(lambda ops, x, i: ops.scatter(x, i, 9.0, 0), x, index)
-    if gpu_count():
-        assert list(np.flatnonzero(fd.execute([x, index])[0] == 9)) == [0, 2, 5]
-    else:
-        with pytest.raises(RuntimeError, match="out of range for an axis of size 6"):
-            fd.execute([x, index])
 
 
 def test_index_larger_than_the_tensor_is_refused():

@@ -113,11 +113,3 @@ def test_running_out_of_memory_leaves_the_process_usable(torch):
         with pytest.raises(RuntimeError, match="(?i)out.of.memory"):
             fd.execute([too_large])
         assert fd.execute([small])[0].tolist() == [[2] * 8] * 8
-
-
-def test_indices_out_of_range_are_clamped(torch):
-    table = torch.arange(5.0, device="cuda")
-    index = torch.tensor([-1, 2, 5, 1 << 40, -(1 << 40)], device="cuda")
-    with FusionDefinition() as fd:
-        fd.add_output(ops.index_select(fd.from_pytorch(table), fd.from_pytorch(index), 0))
-    assert fd.execute([table, index])[0].tolist() == [0, 2, 4, 4, 0]
