@@ -15,7 +15,7 @@ from fuser_mlir.errors import FuserError
 from fuser_mlir.runtime.distributed.job import Job
 
 Buffer = Any
-"""A buffer is a flat torch tensor, or `None` if this device is not on that side of a collective."""
+"""A buffer is a flat torch tensor, or `None` if this device is not on that side."""
 
 _OPERATORS = {"add": "SUM", "mul": "PRODUCT", "max": "MAX", "min": "MIN"}
 _ON_BOOLS = {"add": "max", "max": "max", "mul": "min", "min": "min"}

@@ -1,1 +1,1 @@
-"""The executors, which take a call from its inputs to a plan and run that plan."""
+"""Takes a call from its inputs to a plan, and runs that plan."""

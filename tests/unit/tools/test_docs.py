@@ -27,8 +27,8 @@ CHECKED_ELSEWHERE = {
     ("docs/domains.md", "mlir"): "docs/test_domains_page.py",
     ("docs/explain.md", "python"): "explanation/test_manual.py",
     ("docs/ir.md", "mlir"): "tools/test_docs.py",
-    ("docs/scheduling.md", "python"): "scheduling/test_tutorial.py",
-    ("docs/scheduling.md", "mlir"): "scheduling/test_tutorial.py",
+    ("docs/scheduling.md", "python"): "docs/test_scheduling_page.py",
+    ("docs/scheduling.md", "mlir"): "docs/test_scheduling_page.py",
 }
 
 
@@ -60,7 +60,7 @@ def test_no_example_escapes():
     assert pages_with("mlir") == []
     for (page, language), test in CHECKED_ELSEWHERE.items():
         assert blocks(page, language)
-        assert Path(page).name in (ROOT / "tests" / test).read_text("utf-8")
+        assert Path(page).name in (ROOT / "tests" / "unit" / test).read_text("utf-8")
 
 
 @pytest.mark.parametrize("page", pages_with("python"))
