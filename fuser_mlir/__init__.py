@@ -30,10 +30,10 @@ from fuser_mlir.frontend.fusion.parameters import (
 )
 from fuser_mlir.frontend.scheduling import idm, schedule
 from fuser_mlir.frontend.tracing.jit import jit
+from fuser_mlir.frontend.values import TensorView, Val
 from fuser_mlir.frontend.values.descriptors import compute_tensor_descriptor
 from fuser_mlir.frontend.values.handles import BroadcastOp, Expr, ReshapeOp, SqueezeOp
 from fuser_mlir.frontend.values.iter_domain import IterDomain, Merge, Split, TensorDomain
-from fuser_mlir.frontend.values.val import TensorView, Val
 from fuser_mlir.frontend.version import version
 from fuser_mlir.multidevice import CommunicatorBackend
 

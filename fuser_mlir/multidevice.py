@@ -7,10 +7,15 @@ from dataclasses import dataclass
 from enum import Enum
 from typing import Any
 
+from fuser_mlir.analysis.shardings import visible_sharding
+from fuser_mlir.dialects.fuser import domain_of
+from fuser_mlir.domain.axes.layout import axis_order
 from fuser_mlir.errors import FuserError
 from fuser_mlir.frontend.execution.executor_cache import FusionExecutorCache
 from fuser_mlir.frontend.fusion.graph import Fusion
-from fuser_mlir.frontend.values.meshes import Communicator, DeviceMesh, Sharding, shard_tensor
+from fuser_mlir.frontend.recording import reports_errors
+from fuser_mlir.frontend.values import TensorView
+from fuser_mlir.frontend.values.meshes import Communicator, DeviceMesh, Sharding, local_part
 
 __all__ = [
     "Communicator",
@@ -56,3 +61,15 @@ class MultiDeviceExecutor:
 
     def run(self, args: Sequence[Any]) -> list[Any]:
         return self._cache.execute(args)
+
+
+@reports_errors
+def shard_tensor(tensor: Any, tv: TensorView) -> Any:
+    """This rank's part of a whole tensor, in the layout that `tv` declares.
+
+    A rank outside the mesh gets the first device's part, of which only the shape matters.
+    """
+    if tensor.ndim != tv.ndim:
+        raise FuserError(f"the tensor has rank {tensor.ndim}, but the TensorView {tv.ndim}")
+    sharding = visible_sharding(tv._value)
+    return local_part(tensor, sharding, axis_order(domain_of(tv._value))) if sharding else tensor

@@ -9,7 +9,7 @@ from typing import Any, ParamSpec, TypeVar
 from fuser_mlir.domain.tables.dtypes import Number
 from fuser_mlir.frontend.data_type import DATA_TYPE_OF, DataType
 from fuser_mlir.frontend.execution.profiler import peak_bandwidth_gbs
-from fuser_mlir.frontend.values.val import PYTHON_TYPES, as_val
+from fuser_mlir.frontend.values import PYTHON_TYPES, as_val
 from fuser_mlir.runtime.cuda.driver import gpu, gpu_count
 
 __all__ = [

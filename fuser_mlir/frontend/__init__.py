@@ -1,1 +1,19 @@
-"""The Python builder API, spelled as nvFuser spells it."""
+"""The Python builder API, spelled as nvFuser spells it, and `jit`.
+
+Each folder imports only those above it in this list:
+
+    recording    the open definition, which ops append to
+    values       a script's handles on scalars, tensors and axes
+    ops          the functions that build ops
+    operators    Python's operators, in terms of those functions
+    fusion       a recorded fusion, its Python source and its manual schedule
+    execution    the objects that compile and run a fusion
+    scheduling   the modules `schedule` and `idm`
+    builder      `FusionDefinition`
+    tracing      `jit`
+"""
+
+from fuser_mlir.frontend.operators import OPERATORS
+from fuser_mlir.frontend.values.operator_methods import register_operators
+
+register_operators(OPERATORS)

@@ -21,14 +21,8 @@ from fuser_mlir.errors import FuserError, Location
 from fuser_mlir.frontend import ops
 from fuser_mlir.frontend.builder.definition import FusionDefinition
 from fuser_mlir.frontend.data_type import DataType, storage
-from fuser_mlir.frontend.recording.state import attributed_to, current
-from fuser_mlir.frontend.values.descriptors import (
-    compute_tensor_descriptor,
-    memory_order,
-    strided_domain,
-)
-from fuser_mlir.frontend.values.result_types import widened
-from fuser_mlir.frontend.values.val import (
+from fuser_mlir.frontend.recording import attributed_to, current
+from fuser_mlir.frontend.values import (
     PYTHON_TYPES,
     TensorView,
     Val,
@@ -37,6 +31,12 @@ from fuser_mlir.frontend.values.val import (
     shape_of,
     size_value,
 )
+from fuser_mlir.frontend.values.descriptors import (
+    compute_tensor_descriptor,
+    memory_order,
+    strided_domain,
+)
+from fuser_mlir.frontend.values.result_types import widened
 from fuser_mlir.torch_backend.nodes import (
     does_work,
     example,

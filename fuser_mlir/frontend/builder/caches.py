@@ -6,15 +6,13 @@ import functools
 import threading
 from collections import OrderedDict
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from fuser_mlir.errors import FuserError
+from fuser_mlir.frontend.builder.definition import FusionDefinition
 from fuser_mlir.frontend.execution.executor_cache import FusionExecutorCache
 from fuser_mlir.frontend.fusion.graph import Fusion
-from fuser_mlir.frontend.values.val import as_int
-
-if TYPE_CHECKING:
-    from fuser_mlir.frontend.builder.definition import FusionDefinition
+from fuser_mlir.frontend.values import as_int
 
 
 class LRUCache:

@@ -17,14 +17,14 @@ from fuser_mlir.frontend import ops
 from fuser_mlir.frontend.builder.manual_execution import ManualExecution
 from fuser_mlir.frontend.data_type import DATA_TYPE_OF, DataType, storage
 from fuser_mlir.frontend.execution.executor_cache import FusionExecutorCache
-from fuser_mlir.frontend.execution.kernel_executor import scheduled_executor
 from fuser_mlir.frontend.execution.options import check_options
 from fuser_mlir.frontend.fusion.graph import Fusion, FusionGuard
 from fuser_mlir.frontend.fusion.inputs import flattened
 from fuser_mlir.frontend.fusion.python_source import function_source, input_source, script_source
-from fuser_mlir.frontend.recording.state import reports_errors, user_location
+from fuser_mlir.frontend.fusion.single_kernel import scheduled_executor
+from fuser_mlir.frontend.recording import reports_errors, user_location
+from fuser_mlir.frontend.values import TensorView, Val, as_int, as_val
 from fuser_mlir.frontend.values.descriptors import compute_tensor_descriptor, input_domain
-from fuser_mlir.frontend.values.val import TensorView, Val, as_int, as_val
 from fuser_mlir.runtime.arrays.kinds import describe_array, is_torch
 from fuser_mlir.runtime.checks.sharded_validation import run_and_compare_shards
 from fuser_mlir.runtime.checks.validation import run_and_compare
@@ -43,7 +43,7 @@ class FusionDefinition(ManualExecution):
 
     def __init__(self, *, approximate: bool = True) -> None:
         self._fusion = Fusion(approximate=approximate)
-        self._recording, self._approximate = self._fusion._recording, approximate
+        self._recording = self._fusion._recording
         self._guard = FusionGuard(self._fusion)
 
     def __enter__(self) -> Self:
@@ -208,13 +208,13 @@ class FusionDefinition(ManualExecution):
     def repro_script_for(self, inputs: Sequence[Any] | None = None) -> str:
         """A script that builds the fusion and, given inputs, runs it on random ones like them."""
         random = None if inputs is None else input_source(inputs)
-        return script_source(repr(self), self._approximate, random)
+        return script_source(repr(self), self._recording.approximate, random)
 
     def last_repro_script(self) -> str:
         """`repro_script_for` the inputs of the latest `execute(..., save_repro_inputs=True)`."""
         if self._repro_inputs is None:
             raise AssertionError("no inputs are saved: call execute with save_repro_inputs=True")
-        return script_source(repr(self), self._approximate, self._repro_inputs)
+        return script_source(repr(self), self._recording.approximate, self._repro_inputs)
 
     def _compiled(self) -> FusionExecutorCache:
         if not hasattr(self, "fec"):
@@ -227,7 +227,7 @@ class FusionDefinition(ManualExecution):
         if hasattr(self, "fec"):
             return self.fec
         if hasattr(self, "ke") or self._recording.heuristics is not None:
-            return FusionExecutorCache._around(self.fusion, scheduled_executor(self.fusion))
+            return FusionExecutorCache._around(self.fusion, scheduled_executor(self._recording))
         return FusionExecutorCache(self.fusion)
 
     def _input_name(self) -> str:

@@ -9,7 +9,7 @@ from fuser_mlir.domain.axes.tensor_domain import DEVICE_TYPES
 from fuser_mlir.domain.devices.sharding import Sharding
 from fuser_mlir.errors import FuserError
 from fuser_mlir.frontend.builder.definition import FusionDefinition
-from fuser_mlir.frontend.recording.state import reports_errors
+from fuser_mlir.frontend.recording import reports_errors
 from fuser_mlir.runtime.distributed.job import Job
 from fuser_mlir.runtime.execution.sharded import ShardedExecutor
 

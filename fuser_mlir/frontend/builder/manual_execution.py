@@ -10,14 +10,12 @@ from fuser_mlir.analysis.fusion import Fusion
 from fuser_mlir.analysis.shardings import is_multi_device
 from fuser_mlir.errors import FuserError
 from fuser_mlir.frontend.execution.kernel_executor import KernelExecutor
+from fuser_mlir.frontend.fusion import graph as public
 from fuser_mlir.frontend.fusion.inputs import flattened
 from fuser_mlir.frontend.fusion.parameters import CompileParams, HeuristicParams
-from fuser_mlir.frontend.recording.state import Recording
+from fuser_mlir.frontend.recording import Recording
 from fuser_mlir.frontend.scheduling import schedule
 from fuser_mlir.runtime.checks.validation import run_and_compare
-
-if TYPE_CHECKING:
-    from fuser_mlir.frontend.fusion import graph as public
 
 
 class ManualExecution:

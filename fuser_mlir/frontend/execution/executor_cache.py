@@ -4,23 +4,21 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, Self
+from typing import Any, Self
 
 from fuser_mlir.analysis.fusion import Fusion as Graph
 from fuser_mlir.dialects.text import print_module
 from fuser_mlir.errors import FuserError
 from fuser_mlir.explanation import Explanation, explain
-from fuser_mlir.frontend.execution.kernel_executor import WholeFusionExecutor
 from fuser_mlir.frontend.execution.options import check_device_kind, check_options
 from fuser_mlir.frontend.execution.schedule_choice import module_to_execute
+from fuser_mlir.frontend.fusion.graph import Fusion
 from fuser_mlir.frontend.fusion.inputs import flattened
+from fuser_mlir.frontend.fusion.single_kernel import WholeFusionExecutor
 from fuser_mlir.frontend.values.meshes import Sharding
 from fuser_mlir.runtime.checks.index_check import IndexRangeCheck
 from fuser_mlir.runtime.execution.executor import Call, Executor
 from fuser_mlir.runtime.execution.sharded import ShardedExecutor, executor_for
-
-if TYPE_CHECKING:
-    from fuser_mlir.frontend.fusion.graph import Fusion
 
 
 class FusionExecutorCache:
@@ -30,7 +28,10 @@ class FusionExecutorCache:
         if not Graph.of(fusion._recording.function).outputs:
             raise NotImplementedError("the definition has no outputs")
         self._fusion = fusion
-        module, approximate = module_to_execute(fusion._recording.module), fusion._approximate
+        module, approximate = (
+            module_to_execute(fusion._recording.module),
+            fusion._recording.approximate,
+        )
         self._executor = executor_for(module, approximate)
         self._executor.signature.checks = tuple(fusion._recording.checks)
 

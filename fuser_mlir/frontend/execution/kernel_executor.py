@@ -1,18 +1,12 @@
-"""Compiles a fusion to one kernel: as a script scheduled it, or by a scheduler that it named."""
+"""`fd.ke`: runs a fusion as one kernel, and checks the launch that a script expects."""
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING, Any
+from collections.abc import Sequence
+from typing import Any
 
-from xdsl.dialects.builtin import ModuleOp
-
-from fuser_mlir.analysis.fusion import Fusion
-from fuser_mlir.dialects.fuser import SegmentSetOp, domain_of
-from fuser_mlir.dialects.locations import schedule_error
-from fuser_mlir.dialects.program import SCHEDULER, USER, consult_sizes, main_function, scheduler_of
-from fuser_mlir.dialects.syntax.attributes import Word
 from fuser_mlir.errors import FuserError, ScheduleError
+from fuser_mlir.frontend.fusion.graph import Fusion
 from fuser_mlir.frontend.fusion.inputs import flattened
 from fuser_mlir.frontend.fusion.parameters import (
     CompileParams,
@@ -20,82 +14,10 @@ from fuser_mlir.frontend.fusion.parameters import (
     LaunchParams,
     SchedulerType,
 )
-from fuser_mlir.frontend.values.handles import Handles
-from fuser_mlir.pipeline import flatten, run_passes
+from fuser_mlir.frontend.fusion.single_kernel import (
+    scheduled_executor,
+)
 from fuser_mlir.runtime.execution.executor import Executor
-from fuser_mlir.runtime.execution.sharded import executor_for
-from fuser_mlir.runtime.plans.plan_table import PlanTable
-from fuser_mlir.scheduling.common.scheduler import Candidate, Refusal, Scheduler
-from fuser_mlir.scheduling.schedulers.registry import SCHEDULERS, apply_scheduler
-from fuser_mlir.scheduling.segmentation.extraction import SegmentPass
-from fuser_mlir.target.device import Device
-
-if TYPE_CHECKING:
-    from fuser_mlir.frontend.fusion import graph as public
-
-
-class WholeFusionExecutor(Executor):
-    """Gives the whole fusion to one scheduler. Its `parameters`, if set, hold for all sizes."""
-
-    def __init__(self, fusion: public.Fusion, kind: SchedulerType, parameters: Any = None) -> None:
-        if not isinstance(kind, SchedulerType):
-            raise TypeError(f"expected a SchedulerType, not {kind!r}")
-        super().__init__(fusion._recording.module.clone(), fusion._approximate)
-        self._kind, self._parameters = kind, parameters
-        self.plans = PlanTable(self.lower, cache_key=None)  # the parameters can change the code
-        passes = flatten([self.compiler.pipeline])
-        cut = [each.name for each in passes].index(SegmentPass.name)
-        self._last_rewrite, self._lowering = passes[cut - 1].name, passes[cut:]
-
-    def choose(self, inputs: Sequence[Any], device: object = None) -> Any:
-        """The scheduler's parameters for these inputs, or its `Refusal`."""
-        placement, sizes = self.bind(flattened(inputs), device)
-        target = placement.backend.device
-        choice = self._choose(super().lower(target, sizes, self._last_rewrite), target)
-        if isinstance(choice, Refusal):
-            return choice
-        if Fusion.of(main_function(self.module)).updates:
-            try:  # only the lowering knows whether a write over an input comes too early
-                self.lower(target, sizes)
-            except ScheduleError as error:
-                return Refusal(error.message)
-        return choice[1]
-
-    def lower(
-        self, device: Device, sizes: Mapping[str, int], last_pass: str | None = None
-    ) -> ModuleOp:
-        module = super().lower(device, sizes, self._last_rewrite)
-        if isinstance(choice := self._choose(module, device), Refusal):
-            raise refusal_error(self._kind, choice)
-        scheduler, parameters = choice
-        with consult_sizes(module) as known:
-            parameters = self._parameters or parameters
-            apply_scheduler(main_function(module), scheduler, parameters, known, device)
-        run_passes(module, self._lowering)
-        return module
-
-    def _choose(self, module: ModuleOp, device: Device) -> tuple[Scheduler[Any], Any] | Refusal:
-        scheduler = next((each for each in SCHEDULERS if each.name == self._kind.name), None)
-        function = main_function(module)
-        fusion = Fusion.of(function)
-        if scheduler is None:
-            return Refusal(f"there is no separate {self._kind.name} scheduler")
-        if scheduler_of(function) is not None:
-            return Refusal("the fusion has a schedule already")
-        if not fusion.ops:
-            return Refusal("the fusion computes nothing")
-        if any(isinstance(op, SegmentSetOp) for op in fusion.ops):
-            return Refusal("a segment_set asks for more than one kernel")
-        with consult_sizes(module) as sizes:
-            candidate = Candidate(fusion, sizes, device)
-            if candidate.is_too_large():
-                return Refusal("the fusion is too large for one kernel")
-            choice = scheduler.choose(candidate)
-        return choice if isinstance(choice, Refusal) else (scheduler, choice)
-
-
-def refusal_error(kind: SchedulerType, refusal: Refusal) -> ScheduleError:
-    return ScheduleError(f"the {kind.name} scheduler refuses the fusion: {refusal.reason}")
 
 
 class KernelExecutor:
@@ -108,7 +30,7 @@ class KernelExecutor:
 
     def compile(
         self,
-        fusion: public.Fusion,
+        fusion: Fusion,
         args: Sequence[Any] = (),
         launch_constraints: LaunchParams | None = None,
         compile_params: CompileParams | None = None,
@@ -118,7 +40,7 @@ class KernelExecutor:
         chosen = fusion._recording.heuristics
         if scheduler_type not in (SchedulerType.none, chosen and chosen.scheduler_type):
             raise ScheduleError(f"the fusion was not given to the {scheduler_type.name} scheduler")
-        self._executor, self._choice = scheduled_executor(fusion), _choice(chosen)
+        self._executor, self._choice = scheduled_executor(fusion._recording), _choice(chosen)
         self._device = compile_params and compile_params.device
         if args:
             self._check(flattened(args), launch_constraints, compile_params)
@@ -162,15 +84,3 @@ class KernelExecutor:
 
 def _choice(chosen: HeuristicParams | None) -> object:
     return chosen and (chosen.scheduler_type, chosen._edited())
-
-
-def scheduled_executor(fusion: public.Fusion) -> Executor:
-    recording = fusion._recording
-    if (chosen := recording.heuristics) is not None:
-        return WholeFusionExecutor(fusion, chosen.scheduler_type, chosen._edited())
-    for view in Handles.of(recording.function.body.block).bulk_copies:
-        if not domain_of(view._value).is_bulk_copy:
-            raise schedule_error(view._value, "a tma copy needs an axis with ParallelType.tma")
-    module = recording.module.clone()
-    main_function(module).attributes.setdefault(SCHEDULER, Word(USER))
-    return executor_for(module, fusion._approximate)

@@ -9,11 +9,11 @@ from fuser_mlir.analysis.fingerprint import fingerprint
 from fuser_mlir.dialects.fuser import TensorOp
 from fuser_mlir.dialects.text import print_module
 from fuser_mlir.errors import FuserError
-from fuser_mlir.frontend.execution.kernel_executor import scheduled_executor
 from fuser_mlir.frontend.fusion.parameters import CompileParams
-from fuser_mlir.frontend.recording.state import OPEN, Recording, reports_errors
+from fuser_mlir.frontend.fusion.single_kernel import scheduled_executor
+from fuser_mlir.frontend.recording import OPEN, Recording, reports_errors
+from fuser_mlir.frontend.values import TensorView, Val, as_tensor, as_val, ir_value
 from fuser_mlir.frontend.values.handles import Handles
-from fuser_mlir.frontend.values.val import TensorView, Val, as_tensor, as_val, ir_value
 from fuser_mlir.lowering.cuda.printer import print_cuda
 from fuser_mlir.rewrites.patterns import erase_dead_ops
 from fuser_mlir.target.device import DEFAULT_DEVICE
@@ -23,7 +23,7 @@ class Fusion:
     """Two are equal if they have the same inputs, ops, constants, schedules and outputs."""
 
     def __init__(self, *, approximate: bool = True) -> None:
-        self._recording, self._approximate = Recording(), approximate
+        self._recording = Recording(approximate)
 
     def inputs(self) -> list[Val]:
         return list(map(self._handles.view, self._recording.function.args))
@@ -63,7 +63,7 @@ class Fusion:
         """The CUDA that `manual_execute` would run, for any sizes, on the default device."""
         if compile_params is not None:
             compile_params._check()
-        return print_cuda(scheduled_executor(self).lower(DEFAULT_DEVICE, {}))
+        return print_cuda(scheduled_executor(self._recording).lower(DEFAULT_DEVICE, {}))
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Fusion) and self._key() == other._key()
@@ -72,7 +72,7 @@ class Fusion:
         return hash(self._key())
 
     def _key(self) -> tuple[str, bool]:
-        return fingerprint(self._recording.module), self._approximate
+        return fingerprint(self._recording.module), self._recording.approximate
 
     @property
     def _handles(self) -> Handles:

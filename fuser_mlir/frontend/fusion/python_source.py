@@ -20,8 +20,8 @@ from fuser_mlir.errors import FuserError
 from fuser_mlir.frontend import ops
 from fuser_mlir.frontend.data_type import DataType
 from fuser_mlir.frontend.fusion.graph import Fusion
-from fuser_mlir.frontend.recording.state import BuilderCall
-from fuser_mlir.frontend.values.val import Val
+from fuser_mlir.frontend.recording import BuilderCall
+from fuser_mlir.frontend.values import Val
 from fuser_mlir.frontend.version import version
 from fuser_mlir.runtime.arrays.array_info import span_of
 from fuser_mlir.runtime.arrays.kinds import describe_input, to_numpy

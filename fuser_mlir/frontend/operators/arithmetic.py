@@ -13,9 +13,9 @@ from fuser_mlir.domain.tables.dtypes import Category
 from fuser_mlir.errors import FuserError
 from fuser_mlir.frontend import ops
 from fuser_mlir.frontend.data_type import DataType, category, storage
-from fuser_mlir.frontend.recording.state import current, user_location
+from fuser_mlir.frontend.recording import current, user_location
+from fuser_mlir.frontend.values import Val, as_val, size_of
 from fuser_mlir.frontend.values.scalar_arithmetic import is_nonzero
-from fuser_mlir.frontend.values.val import Val, as_val, size_of
 
 _BITWISE = {"and_": "bitwise_and", "or_": "bitwise_or", "xor": "bitwise_xor"}
 _SHIFTS = {"lshift": "bitwise_left_shift", "rshift": "bitwise_right_shift"}

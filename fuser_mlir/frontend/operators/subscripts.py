@@ -6,8 +6,8 @@ from fuser_mlir.domain.tables.dtypes import Category
 from fuser_mlir.errors import FuserError
 from fuser_mlir.frontend import ops
 from fuser_mlir.frontend.data_type import category
-from fuser_mlir.frontend.recording.state import user_location
-from fuser_mlir.frontend.values.val import Size, TensorView, Val, as_val, size_of
+from fuser_mlir.frontend.recording import user_location
+from fuser_mlir.frontend.values import Size, TensorView, Val, as_val, size_of
 
 
 def subscript(tensor: TensorView, key: Any) -> TensorView:

@@ -9,9 +9,9 @@ from fuser_mlir.errors import FuserError
 from fuser_mlir.frontend.data_type import DataType, category
 from fuser_mlir.frontend.ops import elementwise as e
 from fuser_mlir.frontend.ops.elementwise import cast, fitted, in_float, where
-from fuser_mlir.frontend.recording.state import is_traced, reports_errors
+from fuser_mlir.frontend.recording import is_traced, reports_errors
+from fuser_mlir.frontend.values import Operand, Val, as_scalar, as_val, check_fits
 from fuser_mlir.frontend.values.result_types import common_type, computation_type
-from fuser_mlir.frontend.values.val import Operand, Val, as_scalar, as_val, check_fits
 
 
 def _category(arg: Operand) -> Category:

@@ -16,15 +16,9 @@ from fuser_mlir.domain.tables.dtypes import Category, DType
 from fuser_mlir.domain.tables.op_table import ELEMENTWISE, Promotion
 from fuser_mlir.errors import FuserError
 from fuser_mlir.frontend.data_type import DATA_TYPE_OF, DataType, category, storage
-from fuser_mlir.frontend.recording.state import current, reports_errors, user_location
-from fuser_mlir.frontend.values.result_types import (
-    common_type,
-    computation_type,
-    is_number,
-    widened,
-)
-from fuser_mlir.frontend.values.scalar_arithmetic import fold, is_nonzero, symbolic
-from fuser_mlir.frontend.values.val import (
+from fuser_mlir.frontend.recording import current, reports_errors, user_location
+from fuser_mlir.frontend.recording.folding import fold
+from fuser_mlir.frontend.values import (
     Operand,
     TensorView,
     Val,
@@ -36,6 +30,13 @@ from fuser_mlir.frontend.values.val import (
     ir_value,
     size_value,
 )
+from fuser_mlir.frontend.values.result_types import (
+    common_type,
+    computation_type,
+    is_number,
+    widened,
+)
+from fuser_mlir.frontend.values.scalar_arithmetic import is_nonzero, symbolic
 
 
 def apply(

@@ -16,9 +16,9 @@ from fuser_mlir.frontend.ops.elementwise import (
 from fuser_mlir.frontend.ops.indexing import look_up
 from fuser_mlir.frontend.ops.reductions import max_, sum_
 from fuser_mlir.frontend.ops.shapes import broadcast
-from fuser_mlir.frontend.recording.state import reports_errors
+from fuser_mlir.frontend.recording import reports_errors
+from fuser_mlir.frontend.values import Operand, TensorView, as_tensor
 from fuser_mlir.frontend.values.result_types import widened
-from fuser_mlir.frontend.values.val import Operand, TensorView, as_tensor
 
 
 @reports_errors

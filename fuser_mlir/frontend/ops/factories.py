@@ -9,9 +9,8 @@ from fuser_mlir.domain.tables.dtypes import Category
 from fuser_mlir.errors import FuserError
 from fuser_mlir.frontend.data_type import DataType, category, storage
 from fuser_mlir.frontend.ops.elementwise import add, cast, fitted, mul
-from fuser_mlir.frontend.recording.state import reports_errors
-from fuser_mlir.frontend.values.result_types import is_of_kind, widened
-from fuser_mlir.frontend.values.val import (
+from fuser_mlir.frontend.recording import reports_errors
+from fuser_mlir.frontend.values import (
     Operand,
     Size,
     TensorView,
@@ -22,6 +21,7 @@ from fuser_mlir.frontend.values.val import (
     ir_value,
     size_of,
 )
+from fuser_mlir.frontend.values.result_types import is_of_kind, widened
 
 
 @reports_errors

@@ -7,9 +7,8 @@ from fuser_mlir.frontend.data_type import DataType
 from fuser_mlir.frontend.ops.elementwise import add, cast, ge, where
 from fuser_mlir.frontend.ops.factories import full, iota
 from fuser_mlir.frontend.ops.shapes import broadcast, slice_, squeeze
-from fuser_mlir.frontend.recording.state import current, reports_errors
-from fuser_mlir.frontend.values.scalar_arithmetic import magnitude
-from fuser_mlir.frontend.values.val import (
+from fuser_mlir.frontend.recording import current, reports_errors
+from fuser_mlir.frontend.values import (
     Operand,
     Size,
     TensorView,
@@ -23,6 +22,7 @@ from fuser_mlir.frontend.values.val import (
     size_of,
     size_value,
 )
+from fuser_mlir.frontend.values.scalar_arithmetic import magnitude
 
 
 def look_up(

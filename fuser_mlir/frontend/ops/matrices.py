@@ -16,8 +16,8 @@ from fuser_mlir.errors import FuserError
 from fuser_mlir.frontend.data_type import DataType
 from fuser_mlir.frontend.ops.elementwise import add, cast, where
 from fuser_mlir.frontend.ops.shapes import broadcast
-from fuser_mlir.frontend.recording.state import reports_errors
-from fuser_mlir.frontend.values.val import Operand, TensorView, as_tensor, as_val, emit, ir_value
+from fuser_mlir.frontend.recording import reports_errors
+from fuser_mlir.frontend.values import Operand, TensorView, as_tensor, as_val, emit, ir_value
 
 
 @reports_errors

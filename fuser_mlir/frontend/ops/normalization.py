@@ -5,9 +5,8 @@ from fuser_mlir.errors import FuserError
 from fuser_mlir.frontend.ops.elementwise import add, cast, mul, rsqrt, sub, truediv
 from fuser_mlir.frontend.ops.reductions import var_mean
 from fuser_mlir.frontend.ops.shapes import broadcast
-from fuser_mlir.frontend.recording.state import current, reports_errors
-from fuser_mlir.frontend.values.result_types import widened
-from fuser_mlir.frontend.values.val import (
+from fuser_mlir.frontend.recording import current, reports_errors
+from fuser_mlir.frontend.values import (
     Operand,
     TensorView,
     as_tensor,
@@ -15,6 +14,7 @@ from fuser_mlir.frontend.values.val import (
     shape_of,
     size_value,
 )
+from fuser_mlir.frontend.values.result_types import widened
 
 
 @reports_errors

@@ -9,9 +9,8 @@ from fuser_mlir.domain.symbolic.expr import Expr
 from fuser_mlir.frontend.ops.elementwise import add, cast, fitted, maximum, minimum, mul
 from fuser_mlir.frontend.ops.indexing import take_along_axis
 from fuser_mlir.frontend.ops.shapes import broadcast, reshape, squeeze
-from fuser_mlir.frontend.recording.state import reports_errors
-from fuser_mlir.frontend.values.result_types import widened
-from fuser_mlir.frontend.values.val import (
+from fuser_mlir.frontend.recording import reports_errors
+from fuser_mlir.frontend.values import (
     Operand,
     Size,
     TensorView,
@@ -22,6 +21,7 @@ from fuser_mlir.frontend.values.val import (
     shape_of,
     size_of,
 )
+from fuser_mlir.frontend.values.result_types import widened
 
 
 @reports_errors

@@ -20,9 +20,8 @@ from fuser_mlir.frontend.ops.elementwise import (
     sub,
     where,
 )
-from fuser_mlir.frontend.recording.state import current, reports_errors
-from fuser_mlir.frontend.values.result_types import widened
-from fuser_mlir.frontend.values.val import (
+from fuser_mlir.frontend.recording import current, reports_errors
+from fuser_mlir.frontend.values import (
     Operand,
     Size,
     TensorView,
@@ -32,6 +31,7 @@ from fuser_mlir.frontend.values.val import (
     ir_value,
     size_of,
 )
+from fuser_mlir.frontend.values.result_types import widened
 
 _MANTISSA_BITS = {DataType.Float: (24,), DataType.Double: (26, 27)}
 """How many bits each random word gives."""

@@ -13,9 +13,8 @@ from fuser_mlir.frontend.data_type import DataType, category
 from fuser_mlir.frontend.ops.elementwise import add, cast, complex_, div, imag, real, set_
 from fuser_mlir.frontend.ops.factories import full
 from fuser_mlir.frontend.ops.shapes import broadcast
-from fuser_mlir.frontend.recording.state import current, reports_errors
-from fuser_mlir.frontend.values.result_types import widened
-from fuser_mlir.frontend.values.val import (
+from fuser_mlir.frontend.recording import current, reports_errors
+from fuser_mlir.frontend.values import (
     TensorView,
     as_int,
     as_tensor,
@@ -24,6 +23,7 @@ from fuser_mlir.frontend.values.val import (
     shape_of,
     size_value,
 )
+from fuser_mlir.frontend.values.result_types import widened
 
 Dims = Sequence[int] | int | None
 

@@ -12,15 +12,8 @@ from fuser_mlir.frontend.data_type import DataType, storage
 from fuser_mlir.frontend.ops.elementwise import cast, where
 from fuser_mlir.frontend.ops.factories import full
 from fuser_mlir.frontend.ops.strided_slices import every_nth
-from fuser_mlir.frontend.recording.state import reports_errors
-from fuser_mlir.frontend.values.descriptors import memory_order
-from fuser_mlir.frontend.values.result_types import is_of_kind
-from fuser_mlir.frontend.values.scalar_arithmetic import (
-    is_given_at_run_time,
-    magnitude,
-    or_if_minus_one,
-)
-from fuser_mlir.frontend.values.val import (
+from fuser_mlir.frontend.recording import reports_errors
+from fuser_mlir.frontend.values import (
     Operand,
     Size,
     TensorView,
@@ -34,6 +27,13 @@ from fuser_mlir.frontend.values.val import (
     shape_of,
     size_of,
     size_value,
+)
+from fuser_mlir.frontend.values.descriptors import memory_order
+from fuser_mlir.frontend.values.result_types import is_of_kind
+from fuser_mlir.frontend.values.scalar_arithmetic import (
+    is_given_at_run_time,
+    magnitude,
+    or_if_minus_one,
 )
 
 

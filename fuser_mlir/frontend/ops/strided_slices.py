@@ -6,8 +6,8 @@ from fuser_mlir.dialects import fuser
 from fuser_mlir.dialects.fuser.tensor_op import sized_axes
 from fuser_mlir.domain.symbolic.expr import ONE, ZERO, Expr, ceildiv
 from fuser_mlir.errors import FuserError
-from fuser_mlir.frontend.recording.state import current
-from fuser_mlir.frontend.values.val import TensorView, as_val, emit, ir_value, shape_of
+from fuser_mlir.frontend.recording import current
+from fuser_mlir.frontend.values import TensorView, as_val, emit, ir_value, shape_of
 
 
 def every_nth(arg: TensorView, axis: int, step: Expr) -> TensorView:

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from typing import NoReturn
 
 from fuser_mlir.errors import FuserError
-from fuser_mlir.frontend.recording.state import reports_errors
+from fuser_mlir.frontend.recording import reports_errors
 
 
 def _unsupported(name: str) -> Callable[..., NoReturn]:

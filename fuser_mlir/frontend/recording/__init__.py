@@ -1,1 +1,17 @@
 """The open definition, which ops append to, and the script's calls that built it."""
+
+from fuser_mlir.frontend.recording.calls import reports_errors
+from fuser_mlir.frontend.recording.source_lines import attributed_to, user_location
+from fuser_mlir.frontend.recording.state import OPEN, Recording, current, is_traced
+from fuser_mlir.frontend.recording.tracer import BuilderCall
+
+__all__ = [
+    "OPEN",
+    "BuilderCall",
+    "Recording",
+    "attributed_to",
+    "current",
+    "is_traced",
+    "reports_errors",
+    "user_location",
+]

@@ -12,7 +12,7 @@ from fuser_mlir.dialects import fuser
 from fuser_mlir.domain.symbolic.expr import Expr
 from fuser_mlir.domain.tables.conversion import convert_number
 from fuser_mlir.domain.tables.dtypes import Number
-from fuser_mlir.frontend.values.scalar_arithmetic import fold
+from fuser_mlir.frontend.recording.folding import fold
 
 
 class ExampleCall:

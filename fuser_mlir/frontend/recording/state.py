@@ -2,15 +2,10 @@
 
 from __future__ import annotations
 
-import functools
-import os
-import re
-import sys
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager, nullcontext
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from contextvars import ContextVar
-from types import FrameType
-from typing import TYPE_CHECKING, Any, NamedTuple, ParamSpec, Protocol, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 from xdsl.dialects.builtin import ArrayAttr, DictionaryAttr, ModuleOp
 from xdsl.dialects.func import FuncOp, ReturnOp
@@ -40,54 +35,18 @@ from fuser_mlir.domain.symbolic.conditions import at_most
 from fuser_mlir.domain.symbolic.expr import Expr, IntLike, symbol
 from fuser_mlir.domain.tables.dtypes import DType
 from fuser_mlir.errors import FuserError, Location
+from fuser_mlir.frontend.recording.example_call import ExampleCall
+from fuser_mlir.frontend.recording.source_lines import (
+    user_location,
+)
+from fuser_mlir.frontend.recording.tracer import BuilderCall, Tracer
 from fuser_mlir.runtime.calls.range_checks import RangeCheck
 
-if TYPE_CHECKING:
-    from fuser_mlir.frontend.recording.example_call import ExampleCall
-
-P = ParamSpec("P")
-R = TypeVar("R")
 Op = TypeVar("Op", bound=TensorOp)
 
-_PACKAGE = os.path.dirname(os.path.dirname(os.path.dirname(__file__))) + os.sep
 OPEN: ContextVar[Recording | None] = ContextVar("open_definition", default=None)
-_IN_CALL = ContextVar("builder_call", default="")
+CURRENT_CALL = ContextVar("builder_call", default="")
 """The name of the script's call that is under way."""
-_SOURCE: ContextVar[Location | None] = ContextVar("source", default=None)
-
-
-class BuilderCall(NamedTuple):
-    """A call that the script made, as opposed to those that our own ops make."""
-
-    name: str
-    args: list[Any]
-    kwargs: dict[str, Any]
-    result: Any
-
-    @property
-    def arguments(self) -> list[Any]:
-        """All of them, with lists taken apart."""
-        return _items([*self.args, *self.kwargs.values()])
-
-    @property
-    def results(self) -> list[Any]:
-        return _items(self.result)
-
-
-class Tracer(Protocol):
-    """What `jit` adds to the builder while it traces a function."""
-
-    def adapted(self, name: str, op: Callable[P, R], /) -> Callable[P, R]:
-        """What runs when the function calls this op."""
-        ...
-
-    def note(self, call: BuilderCall, /) -> None:
-        """Learns of a call that the function has made."""
-        ...
-
-    def write(self, symbol: str, target: Any, value: Any, /) -> Any:
-        """An in-place operator, given the result of the plain one."""
-        ...
 
 
 class _Limit(NamedTuple):
@@ -101,11 +60,12 @@ class _Limit(NamedTuple):
 class Recording:
     """A fusion as it was defined. Compilation works on copies, so handles stay valid."""
 
-    def __init__(self, module: ModuleOp | None = None) -> None:
-        if module is None:
-            module = ModuleOp([function := FuncOp(UNNAMED, ((), ()))])
-            function.body.block.add_op(ReturnOp())
+    def __init__(self, approximate: bool) -> None:
+        module = ModuleOp([function := FuncOp(UNNAMED, ((), ()))])
+        function.body.block.add_op(ReturnOp())
         self.load(module)
+        self.approximate = approximate
+        """Whether values that reach only 16-bit outputs may use the hardware's approximations."""
         self.calls: list[BuilderCall] = []
         self._values = 0
         self._pending: list[Operation] = []
@@ -221,7 +181,7 @@ class Recording:
 
     def require(self, value: Expr, low: int, high: int, problem: str) -> None:
         """Refuses inputs for which the value is out of range. It fills the `{}` in `problem`."""
-        name = _IN_CALL.get()
+        name = CURRENT_CALL.get()
         problem = f"{name}: {problem}" if name else problem
         self.checks.append(RangeCheck(value, low, high, problem, user_location()))
 
@@ -278,70 +238,3 @@ def current() -> Recording:
 def is_traced() -> bool:
     """Whether the open definition is one that `jit` builds."""
     return (recording := OPEN.get()) is not None and recording.example is not None
-
-
-def is_own_code(frame: FrameType) -> bool:
-    return frame.f_code.co_filename.startswith(_PACKAGE)
-
-
-def user_location() -> Location:
-    """The innermost line of Python that is not ours."""
-    if source := _SOURCE.get():
-        return source
-    frame = sys._getframe(1)
-    while frame.f_back is not None and is_own_code(frame):
-        frame = frame.f_back
-    return Location(frame.f_code.co_filename, frame.f_lineno, 1)
-
-
-@contextmanager
-def attributed_to(source: Location | None) -> Iterator[None]:
-    """For a translator, whose ops stand for a line that is not running now."""
-    token = _SOURCE.set(source)
-    try:
-        yield
-    finally:
-        _SOURCE.reset(token)
-
-
-def reports_errors(function: Callable[P, R]) -> Callable[P, R]:
-    """Makes a builder function's errors name it and the line that called it.
-
-    A call that fails leaves no ops behind, and one that succeeds is noted for `repr`.
-    """
-    name = function.__name__.rstrip("_")
-
-    @functools.wraps(function)
-    def wrapper(*args: P.args, **kwargs: P.kwargs) -> R:
-        if _IN_CALL.get():
-            return function(*args, **kwargs)
-        recording, token = OPEN.get(), _IN_CALL.set(name)
-        tracer = recording.tracer if recording else None
-        try:
-            with recording.undone_on_error() if recording else nullcontext():
-                result = (tracer.adapted(name, function) if tracer else function)(*args, **kwargs)
-        except FuserError as error:
-            problem = re.sub(r"^fuser\.\w+: ", "", error.message)
-            error.message, error.location = f"{name}: {problem}", user_location()
-            raise
-        finally:
-            _IN_CALL.reset(token)
-        if recording is not None:
-            keywords = {key: _snapshot(value) for key, value in kwargs.items()}
-            call = BuilderCall(name, _snapshot([*args]), keywords, _snapshot(result))
-            recording.calls.append(call)
-            if tracer:
-                tracer.note(call)
-        return result
-
-    return wrapper
-
-
-def _items(value: Any) -> list[Any]:
-    is_list = isinstance(value, list | tuple)
-    return [each for item in value for each in _items(item)] if is_list else [value]
-
-
-def _snapshot(value: Any) -> Any:
-    """Scripts go on to change their lists."""
-    return list(map(_snapshot, value)) if isinstance(value, list) else value

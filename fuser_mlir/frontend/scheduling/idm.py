@@ -8,7 +8,7 @@ from fuser_mlir.analysis.axis_graphs import AxisGraph, MappingMode, TensorAxis
 from fuser_mlir.analysis.fusion import Fusion
 from fuser_mlir.dialects.locations import schedule_error
 from fuser_mlir.frontend.enums import IdMappingMode, supported
-from fuser_mlir.frontend.recording.state import reports_errors
+from fuser_mlir.frontend.recording import reports_errors
 from fuser_mlir.frontend.values.iter_domain import IterDomain
 
 if TYPE_CHECKING:

@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import operator
 from collections.abc import Collection, Iterable, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from xdsl.ir import SSAValue
 
@@ -15,21 +15,19 @@ from fuser_mlir.analysis.fusion import Fusion
 from fuser_mlir.errors import ScheduleError
 from fuser_mlir.frontend import enums
 from fuser_mlir.frontend.enums import ParallelType
-from fuser_mlir.frontend.execution.kernel_executor import WholeFusionExecutor, refusal_error
+from fuser_mlir.frontend.fusion import graph as public
 from fuser_mlir.frontend.fusion.parameters import (
     HeuristicParams,
     PointwiseParams,
     ReductionParams,
     SchedulerType,
 )
-from fuser_mlir.frontend.recording.state import current, reports_errors
+from fuser_mlir.frontend.fusion.single_kernel import WholeFusionExecutor, refusal_error
+from fuser_mlir.frontend.recording import current, reports_errors
+from fuser_mlir.frontend.values import TensorView, as_tensor
 from fuser_mlir.frontend.values.handles import Handles
-from fuser_mlir.frontend.values.val import TensorView, as_tensor
 from fuser_mlir.rewrites import schedule as primitives
 from fuser_mlir.scheduling.common.scheduler import Refusal
-
-if TYPE_CHECKING:
-    from fuser_mlir.frontend.fusion import graph as public
 
 __all__ = [
     "bounded_transform_backward",
@@ -123,7 +121,7 @@ def can_schedule(
     fusion: public.Fusion, scheduler_type: SchedulerType, inputs: Sequence[Any]
 ) -> tuple[bool, str]:
     """Whether the scheduler takes the whole fusion for these inputs, and if not, why."""
-    choice = WholeFusionExecutor(fusion, scheduler_type).choose(inputs)
+    choice = WholeFusionExecutor(fusion._recording, scheduler_type).choose(inputs)
     return (False, choice.reason) if isinstance(choice, Refusal) else (True, "")
 
 
@@ -137,7 +135,9 @@ def compute_heuristics(
     fusion: public.Fusion, scheduler_type: SchedulerType, inputs: Sequence[Any]
 ) -> HeuristicParams:
     """What the scheduler would choose for these inputs."""
-    if isinstance(choice := WholeFusionExecutor(fusion, scheduler_type).choose(inputs), Refusal):
+    if isinstance(
+        choice := WholeFusionExecutor(fusion._recording, scheduler_type).choose(inputs), Refusal
+    ):
         raise refusal_error(scheduler_type, choice)
     return _PARAMETER_CLASSES.get(scheduler_type, HeuristicParams)(scheduler_type, choice)
 

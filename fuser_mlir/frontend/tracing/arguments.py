@@ -9,13 +9,13 @@ from typing import Any
 import numpy as np
 
 from fuser_mlir.errors import FuserError
-from fuser_mlir.frontend.recording.state import user_location
+from fuser_mlir.frontend.recording import user_location
 from fuser_mlir.frontend.tracing.gradients import why_gradient_is_lost
 from fuser_mlir.frontend.tracing.trees import flatten, paths, rebuild
 from fuser_mlir.frontend.tracing.walk import is_immutable
 from fuser_mlir.frontend.tracing.weak_types import floats_of
+from fuser_mlir.frontend.values import Val
 from fuser_mlir.frontend.values.descriptors import compute_tensor_descriptor
-from fuser_mlir.frontend.values.val import Val
 from fuser_mlir.runtime.arrays.kinds import ArrayKind, describe_array, kind_of
 
 

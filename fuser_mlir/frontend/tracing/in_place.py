@@ -14,8 +14,8 @@ from fuser_mlir.dialects.fuser import ScalarType, UpdateOp, type_of
 from fuser_mlir.errors import FuserError, Location
 from fuser_mlir.frontend import ops
 from fuser_mlir.frontend.data_type import category
-from fuser_mlir.frontend.recording.state import BuilderCall, current, user_location
-from fuser_mlir.frontend.values.val import TensorView, ir_value, shape_of
+from fuser_mlir.frontend.recording import BuilderCall, current, user_location
+from fuser_mlir.frontend.values import TensorView, ir_value, shape_of
 
 _VIEWS = frozenset("broadcast broadcast_in_dim expand permute reshape select slice squeeze".split())
 

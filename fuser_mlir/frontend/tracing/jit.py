@@ -12,7 +12,7 @@ from typing import Any, NamedTuple, overload
 from fuser_mlir.errors import FuserError
 from fuser_mlir.explanation import Explanation
 from fuser_mlir.frontend.builder.definition import FusionDefinition
-from fuser_mlir.frontend.recording.state import OPEN, user_location
+from fuser_mlir.frontend.recording import OPEN, user_location
 from fuser_mlir.frontend.tracing import type_tests
 from fuser_mlir.frontend.tracing.arguments import Arguments
 from fuser_mlir.frontend.tracing.container_edits import apply_edits

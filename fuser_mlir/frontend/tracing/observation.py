@@ -17,7 +17,7 @@ from fuser_mlir.errors import Location
 from fuser_mlir.frontend.data_type import DataType
 from fuser_mlir.frontend.tracing import type_tests
 from fuser_mlir.frontend.tracing.native_code import is_pure
-from fuser_mlir.frontend.values.val import Val
+from fuser_mlir.frontend.values import Val
 from fuser_mlir.runtime.plans.gc_pause import without_garbage_collection
 
 _SEALED = ("fuser_mlir.", "xdsl.", "numpy.", "ml_dtypes.", "importlib.", "_frozen_importlib.")

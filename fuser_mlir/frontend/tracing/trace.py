@@ -10,8 +10,8 @@ from xdsl.dialects.builtin import StringAttr
 from fuser_mlir.errors import FuserError
 from fuser_mlir.frontend import ops
 from fuser_mlir.frontend.builder.definition import FusionDefinition
+from fuser_mlir.frontend.recording import BuilderCall, user_location
 from fuser_mlir.frontend.recording.example_call import ExampleCall
-from fuser_mlir.frontend.recording.state import BuilderCall, user_location
 from fuser_mlir.frontend.tracing.arguments import Arguments
 from fuser_mlir.frontend.tracing.container_edits import Snapshot
 from fuser_mlir.frontend.tracing.in_place import Writes
@@ -19,7 +19,7 @@ from fuser_mlir.frontend.tracing.observation import Observation
 from fuser_mlir.frontend.tracing.trees import flatten, rebuild
 from fuser_mlir.frontend.tracing.walk import is_immutable
 from fuser_mlir.frontend.tracing.weak_types import WeakTypes
-from fuser_mlir.frontend.values.val import PYTHON_TYPES, TensorView, Val, shape_of
+from fuser_mlir.frontend.values import PYTHON_TYPES, TensorView, Val, shape_of
 from fuser_mlir.runtime.arrays.kinds import ArrayKind, kind_of
 from fuser_mlir.runtime.calls.overwriting import with_scalars_stored
 

@@ -16,9 +16,9 @@ from typing import Any
 from fuser_mlir.domain.tables.dtypes import Category
 from fuser_mlir.frontend import ops
 from fuser_mlir.frontend.data_type import DataType, category
-from fuser_mlir.frontend.recording.state import BuilderCall
+from fuser_mlir.frontend.recording import BuilderCall
 from fuser_mlir.frontend.tracing.trees import flatten, rebuild
-from fuser_mlir.frontend.values.val import TensorView, Val
+from fuser_mlir.frontend.values import TensorView, Val
 from fuser_mlir.runtime.arrays.kinds import ArrayKind
 
 _NARROWED = {DataType.Double: DataType.Float, DataType.ComplexDouble: DataType.ComplexFloat}

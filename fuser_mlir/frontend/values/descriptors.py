@@ -6,7 +6,7 @@ from fuser_mlir.domain.axes.iter_domain import Base, broadcast_axis
 from fuser_mlir.domain.axes.tensor_domain import TensorDomain
 from fuser_mlir.domain.symbolic.expr import Expr, expr, symbol
 from fuser_mlir.errors import FuserError
-from fuser_mlir.frontend.values.val import as_int
+from fuser_mlir.frontend.values.argument_checks import as_int
 
 Flags = list[bool | None]
 

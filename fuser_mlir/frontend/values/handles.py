@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
-from typing import Any
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any, ClassVar
 from weakref import WeakValueDictionary
 
 from xdsl.ir import Block, SSAValue
@@ -55,6 +55,9 @@ _EXPRS: dict[type, type[Expr]] = {
 class Handles:
     """The handles on the values of one definition. It lives as long as any of them."""
 
+    tensor_class: ClassVar[Callable[[SSAValue], Handle]]
+    """This is `TensorView`. It derives from `Handle`, so its own module fills this in."""
+
     def __init__(self) -> None:
         self._by_value: dict[SSAValue, list[Handle]] = {}
         self.bulk_copies: list[Handle] = []
@@ -69,9 +72,7 @@ class Handles:
 
     def view(self, value: SSAValue) -> Any:
         """The handle that the script has on a value, else a new one."""
-        from fuser_mlir.frontend.values.val import TensorView  # which is built on this module
-
-        return self._by_value[value][0] if value in self._by_value else TensorView(value)
+        return self._by_value[value][0] if value in self._by_value else Handles.tensor_class(value)
 
     def move(self, old: Iterable[SSAValue], new: Iterable[SSAValue]) -> None:
         """Points the handles on some values at those that took their places."""

@@ -2,22 +2,21 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
+import operator
+from collections.abc import Iterable
+from functools import cached_property
 
 from xdsl.ir import SSAValue
 
 from fuser_mlir.analysis.axis_graphs import TensorAxis, shown_root
 from fuser_mlir.dialects.fuser import domain_of
-from fuser_mlir.dialects.locations import schedule_error
+from fuser_mlir.dialects.locations import blame, schedule_error
 from fuser_mlir.domain.axes import iter_domain as axes
 from fuser_mlir.frontend import enums
-from fuser_mlir.frontend.recording.state import reports_errors
-from fuser_mlir.frontend.values.handles import Expr
+from fuser_mlir.frontend.recording import current, reports_errors
+from fuser_mlir.frontend.values.handles import Expr, Handle
+from fuser_mlir.frontend.values.val import Val, size_value
 from fuser_mlir.rewrites import schedule
-
-if TYPE_CHECKING:
-    from fuser_mlir.frontend.values.schedulable import Schedulable
-    from fuser_mlir.frontend.values.val import Val
 
 
 class Split(Expr):
@@ -39,12 +38,10 @@ class Merge(Expr):
 class IterDomain:
     """One axis of one tensor. With `in_root`, it lies between the root and the logical domain."""
 
-    def __init__(self, tensor: Schedulable, axis: axes.IterDomain, in_root: bool) -> None:
+    def __init__(self, tensor: HasDomains, axis: axes.IterDomain, in_root: bool) -> None:
         self._tensor, self._axis, self._in_root = tensor, axis, in_root
 
     def extent(self) -> Val:
-        from fuser_mlir.frontend.values.val import size_value  # which is built on this module
-
         return size_value(self._axis.extent)
 
     def is_reduction(self) -> bool:
@@ -102,10 +99,58 @@ class IterDomain:
 class TensorDomain:
     """A tensor's domains, which print as `logical [...] loop [...] allocation [...]`."""
 
-    def __init__(self, tensor: Schedulable) -> None:
+    def __init__(self, tensor: HasDomains) -> None:
         self._tensor = tensor
 
     def __repr__(self) -> str:
         domain = domain_of(self._tensor._value)
         named = {"logical": domain.logical, "loop": domain.loop, "allocation": domain.allocation}
         return " ".join(f"{n} {domain.show(axes)}" for n, axes in named.items() if axes is not None)
+
+
+class HasDomains(Handle):
+    """The methods of `TensorView` that read its domains."""
+
+    @reports_errors
+    def axis(self, index: int) -> IterDomain:
+        with blame(self._value):
+            return self.get_loop_domain()[domain_of(self._value).position(operator.index(index))]
+
+    def domain(self) -> TensorDomain:
+        return TensorDomain(self)
+
+    def get_loop_domain(self) -> list[IterDomain]:
+        return self._axes(domain_of(self._value).loop)
+
+    def get_logical_domain(self) -> list[IterDomain]:
+        return self._axes(domain_of(self._value).logical)
+
+    def get_allocation_domain(self) -> list[IterDomain]:
+        return self._axes(domain_of(self._value).memory_order)
+
+    def get_root_domain(self) -> list[IterDomain]:
+        """The axes that line up with the producer's. Without a root, they are the logical ones."""
+        root = shown_root(self._value)
+        return self._axes(root.axes, in_root=True) if root else self.get_logical_domain()
+
+    def get_inline_position(self) -> int:
+        return domain_of(self._value).inline
+
+    def has_root(self) -> bool:
+        return shown_root(self._value) is not None
+
+    def _editable(self) -> SSAValue:
+        """Only an open definition may change, because what it has compiled is dropped on entry."""
+        current().check_own(self._value)
+        return self._value
+
+    @cached_property
+    def _known_axes(self) -> dict[tuple[axes.IterDomain, bool], IterDomain]:
+        return {}
+
+    def _axes(self, own: Iterable[axes.IterDomain], in_root: bool = False) -> list[IterDomain]:
+        """One handle for each axis. What the root domain ends in are the logical axes."""
+        root = shown_root(self._value) if in_root else None
+        ends = dict(zip(root.logical, domain_of(self._value).logical, strict=True)) if root else {}
+        keys = [(ends[axis], False) if axis in ends else (axis, in_root) for axis in own]
+        return [self._known_axes.setdefault(key, IterDomain(self, *key)) for key in keys]

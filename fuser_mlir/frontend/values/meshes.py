@@ -4,22 +4,16 @@ from __future__ import annotations
 
 import operator
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-from fuser_mlir.analysis.shardings import visible_sharding
-from fuser_mlir.dialects.fuser import domain_of
-from fuser_mlir.domain.axes.layout import axis_order
 from fuser_mlir.domain.axes.mesh import Mesh
 from fuser_mlir.domain.axes.tensor_domain import DEVICE_TYPES
 from fuser_mlir.domain.devices import sharding as domain
 from fuser_mlir.errors import FuserError
 from fuser_mlir.frontend import enums
-from fuser_mlir.frontend.recording.state import reports_errors
+from fuser_mlir.frontend.recording import reports_errors
 from fuser_mlir.runtime.arrays.kinds import is_torch
 from fuser_mlir.runtime.distributed.job import Job
-
-if TYPE_CHECKING:
-    from fuser_mlir.frontend.values.val import TensorView
 
 
 class Communicator:
@@ -68,7 +62,7 @@ class DeviceMesh:
         if not -tensor.ndim <= operator.index(axis) < tensor.ndim:
             raise FuserError(f"axis {axis} is out of range for rank {tensor.ndim}")
         axes = (DEVICE_TYPES[0] if at == axis % tensor.ndim else None for at in range(tensor.ndim))
-        return _local_part(tensor, domain.Sharding(self._mesh, tuple(axes)))
+        return local_part(tensor, domain.Sharding(self._mesh, tuple(axes)))
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, DeviceMesh) and self._mesh == other._mesh
@@ -99,19 +93,7 @@ class Sharding:
         return f"Sharding({self._sharding})"
 
 
-@reports_errors
-def shard_tensor(tensor: Any, tv: TensorView) -> Any:
-    """This rank's part of a whole tensor, in the layout that `tv` declares.
-
-    A rank outside the mesh gets the first device's part, of which only the shape matters.
-    """
-    if tensor.ndim != tv.ndim:
-        raise FuserError(f"the tensor has rank {tensor.ndim}, but the TensorView {tv.ndim}")
-    sharding = visible_sharding(tv._value)
-    return _local_part(tensor, sharding, axis_order(domain_of(tv._value))) if sharding else tensor
-
-
-def _local_part(tensor: Any, sharding: domain.Sharding, order: Sequence[int] = ()) -> Any:
+def local_part(tensor: Any, sharding: domain.Sharding, order: Sequence[int] = ()) -> Any:
     """A dense copy of the block, with its axes in the memory `order`."""
     if not any(sharding.axes):
         return tensor

@@ -1,26 +1,26 @@
-"""Python's operators on scalars and tensors.
+"""The special methods behind Python's operators on scalars and tensors.
 
-They mean what they mean on NumPy's arrays, and between scalars what they mean on Python's numbers.
+An operator builds ops, and the ops are written in terms of the handles that have these methods.
+So the methods only look their operator up in a table, which `frontend/operators/` supplies.
 """
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any, Self
+from collections.abc import Callable, Mapping
+from typing import Any, Self
 
-if TYPE_CHECKING:
-    from fuser_mlir.frontend.values.val import Operand
+from fuser_mlir.domain.tables.dtypes import Number
 
-
-def _ops() -> Any:
-    from fuser_mlir.frontend import ops  # which is built on this module
-
-    return ops
+_IMPLEMENTATIONS: dict[str, Callable[..., Any]] = {}
 
 
-def _meanings() -> Any:
-    from fuser_mlir.frontend.operators import arithmetic  # which is built on this module
+def register_operators(implementations: Mapping[str, Callable[..., Any]]) -> None:
+    """Registers a function for each operator, under its name in Python's `operator` module."""
+    _IMPLEMENTATIONS.update(implementations)
 
-    return arithmetic
+
+def apply_operator(name: str, *operands: object) -> Any:
+    return _IMPLEMENTATIONS[name](*operands)
 
 
 class Operators:
@@ -30,106 +30,106 @@ class Operators:
         return self
 
     def __neg__(self) -> Self:
-        return _meanings().negative(self)
+        return apply_operator("neg", self)
 
     def __abs__(self) -> Self:
-        return _ops().abs(self)
+        return apply_operator("abs", self)
 
     def __invert__(self) -> Self:
-        return _ops().bitwise_not(self)
+        return apply_operator("invert", self)
 
-    def __lt__(self, other: Operand) -> Any:
-        return _ops().lt(self, other)
+    def __lt__(self, other: Operators | Number) -> Any:
+        return apply_operator("lt", self, other)
 
-    def __le__(self, other: Operand) -> Any:
-        return _ops().le(self, other)
+    def __le__(self, other: Operators | Number) -> Any:
+        return apply_operator("le", self, other)
 
-    def __gt__(self, other: Operand) -> Any:
-        return _ops().gt(self, other)
+    def __gt__(self, other: Operators | Number) -> Any:
+        return apply_operator("gt", self, other)
 
-    def __ge__(self, other: Operand) -> Any:
-        return _ops().ge(self, other)
+    def __ge__(self, other: Operators | Number) -> Any:
+        return apply_operator("ge", self, other)
 
-    def __add__(self, other: Operand) -> Any:
-        return _meanings().binary("add", self, other)
+    def __add__(self, other: Operators | Number) -> Any:
+        return apply_operator("add", self, other)
 
-    def __radd__(self, other: Operand) -> Any:
-        return _meanings().binary("add", other, self)
+    def __radd__(self, other: Operators | Number) -> Any:
+        return apply_operator("add", other, self)
 
-    def __sub__(self, other: Operand) -> Any:
-        return _meanings().binary("sub", self, other)
+    def __sub__(self, other: Operators | Number) -> Any:
+        return apply_operator("sub", self, other)
 
-    def __rsub__(self, other: Operand) -> Any:
-        return _meanings().binary("sub", other, self)
+    def __rsub__(self, other: Operators | Number) -> Any:
+        return apply_operator("sub", other, self)
 
-    def __mul__(self, other: Operand) -> Any:
-        return _meanings().binary("mul", self, other)
+    def __mul__(self, other: Operators | Number) -> Any:
+        return apply_operator("mul", self, other)
 
-    def __rmul__(self, other: Operand) -> Any:
-        return _meanings().binary("mul", other, self)
+    def __rmul__(self, other: Operators | Number) -> Any:
+        return apply_operator("mul", other, self)
 
-    def __truediv__(self, other: Operand) -> Any:
-        return _meanings().binary("truediv", self, other)
+    def __truediv__(self, other: Operators | Number) -> Any:
+        return apply_operator("truediv", self, other)
 
-    def __rtruediv__(self, other: Operand) -> Any:
-        return _meanings().binary("truediv", other, self)
+    def __rtruediv__(self, other: Operators | Number) -> Any:
+        return apply_operator("truediv", other, self)
 
-    def __floordiv__(self, other: Operand) -> Any:
-        return _meanings().binary("floordiv", self, other)
+    def __floordiv__(self, other: Operators | Number) -> Any:
+        return apply_operator("floordiv", self, other)
 
-    def __rfloordiv__(self, other: Operand) -> Any:
-        return _meanings().binary("floordiv", other, self)
+    def __rfloordiv__(self, other: Operators | Number) -> Any:
+        return apply_operator("floordiv", other, self)
 
-    def __mod__(self, other: Operand) -> Any:
-        return _meanings().binary("mod", self, other)
+    def __mod__(self, other: Operators | Number) -> Any:
+        return apply_operator("mod", self, other)
 
-    def __rmod__(self, other: Operand) -> Any:
-        return _meanings().binary("mod", other, self)
+    def __rmod__(self, other: Operators | Number) -> Any:
+        return apply_operator("mod", other, self)
 
-    def __divmod__(self, other: Operand) -> tuple[Any, Any]:
+    def __divmod__(self, other: Operators | Number) -> tuple[Any, Any]:
         return self // other, self % other
 
-    def __rdivmod__(self, other: Operand) -> tuple[Any, Any]:
+    def __rdivmod__(self, other: Operators | Number) -> tuple[Any, Any]:
         return self.__rfloordiv__(other), self.__rmod__(other)
 
-    def __pow__(self, other: Operand) -> Any:
-        return _meanings().binary("pow", self, other)
+    def __pow__(self, other: Operators | Number) -> Any:
+        return apply_operator("pow", self, other)
 
-    def __rpow__(self, other: Operand) -> Any:
-        return _meanings().binary("pow", other, self)
+    def __rpow__(self, other: Operators | Number) -> Any:
+        return apply_operator("pow", other, self)
 
-    def __matmul__(self, other: Operand) -> Any:
-        return _ops().matmul(self, other)
+    def __matmul__(self, other: Operators | Number) -> Any:
+        return apply_operator("matmul", self, other)
 
-    def __rmatmul__(self, other: Operand) -> Any:
-        return _ops().matmul(other, self)
+    def __rmatmul__(self, other: Operators | Number) -> Any:
+        return apply_operator("matmul", other, self)
 
-    def __and__(self, other: Operand) -> Any:
-        return _meanings().binary("and_", self, other)
+    def __and__(self, other: Operators | Number) -> Any:
+        return apply_operator("and_", self, other)
 
-    def __rand__(self, other: Operand) -> Any:
-        return _meanings().binary("and_", other, self)
+    def __rand__(self, other: Operators | Number) -> Any:
+        return apply_operator("and_", other, self)
 
-    def __or__(self, other: Operand) -> Any:
-        return _meanings().binary("or_", self, other)
+    def __or__(self, other: Operators | Number) -> Any:
+        return apply_operator("or_", self, other)
 
-    def __ror__(self, other: Operand) -> Any:
-        return _meanings().binary("or_", other, self)
+    def __ror__(self, other: Operators | Number) -> Any:
+        return apply_operator("or_", other, self)
 
-    def __xor__(self, other: Operand) -> Any:
-        return _meanings().binary("xor", self, other)
+    def __xor__(self, other: Operators | Number) -> Any:
+        return apply_operator("xor", self, other)
 
-    def __rxor__(self, other: Operand) -> Any:
-        return _meanings().binary("xor", other, self)
+    def __rxor__(self, other: Operators | Number) -> Any:
+        return apply_operator("xor", other, self)
 
-    def __lshift__(self, other: Operand) -> Any:
-        return _meanings().binary("lshift", self, other)
+    def __lshift__(self, other: Operators | Number) -> Any:
+        return apply_operator("lshift", self, other)
 
-    def __rlshift__(self, other: Operand) -> Any:
-        return _meanings().binary("lshift", other, self)
+    def __rlshift__(self, other: Operators | Number) -> Any:
+        return apply_operator("lshift", other, self)
 
-    def __rshift__(self, other: Operand) -> Any:
-        return _meanings().binary("rshift", self, other)
+    def __rshift__(self, other: Operators | Number) -> Any:
+        return apply_operator("rshift", self, other)
 
-    def __rrshift__(self, other: Operand) -> Any:
-        return _meanings().binary("rshift", other, self)
+    def __rrshift__(self, other: Operators | Number) -> Any:
+        return apply_operator("rshift", other, self)

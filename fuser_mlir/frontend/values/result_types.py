@@ -7,7 +7,7 @@ from fuser_mlir.domain.tables.conversion import convert_number
 from fuser_mlir.domain.tables.dtypes import Category, DType
 from fuser_mlir.domain.tables.op_table import Promotion
 from fuser_mlir.frontend.data_type import DATA_TYPE_OF, DataType, category, storage
-from fuser_mlir.frontend.recording.state import is_traced
+from fuser_mlir.frontend.recording import is_traced
 from fuser_mlir.frontend.values.val import Val, shape_of
 
 

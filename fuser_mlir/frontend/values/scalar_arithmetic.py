@@ -6,34 +6,13 @@ A symbolic integer can serve as a size. A bool is 0 or 1.
 import operator
 from collections.abc import Callable, Sequence
 
-import numpy as np
-
 from fuser_mlir.domain.symbolic.conditions import at_most
 from fuser_mlir.domain.symbolic.expr import ONE, ZERO, Expr, maximum, minimum, product, symbol
 from fuser_mlir.domain.symbolic.facts import Facts
-from fuser_mlir.domain.tables.conversion import convert
-from fuser_mlir.domain.tables.dtypes import Category, DType, Number
-from fuser_mlir.domain.tables.op_table import ELEMENTWISE
-from fuser_mlir.frontend.recording.state import current
-from fuser_mlir.reference.elementwise import evaluate_row
+from fuser_mlir.domain.tables.dtypes import Category, DType
+from fuser_mlir.frontend.recording import current
 
 _MAX_EXPONENT = 8
-
-
-def fold(name: str, numbers: Sequence[Number], dtype: DType) -> Number:
-    """A row of the op table on constants."""
-    row = ELEMENTWISE[name]
-    with np.errstate(all="ignore"):
-        result = evaluate_row(row, [convert(_within_64_bits(n), dtype) for n in numbers])
-    result = convert(result, row.result_dtype(dtype))
-    return float(result) if row.result_dtype(dtype).is_float else result.item()
-
-
-def _within_64_bits(number: Number) -> Number:
-    """A wider integer can only be an operand of an op on floats."""
-    return (
-        float(number) if isinstance(number, int) and not -(1 << 63) <= number < 1 << 64 else number
-    )
 
 
 def symbolic(name: str, sizes: Sequence[Expr], dtype: DType) -> Expr | None:

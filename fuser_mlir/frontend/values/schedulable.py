@@ -1,70 +1,36 @@
-"""The methods of `TensorView` that read and change its schedule."""
+"""The methods of `TensorView` that change its schedule."""
 
 from __future__ import annotations
 
 import operator
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from functools import cached_property
-from typing import TYPE_CHECKING, Self
+from typing import Self
 
 from xdsl.ir import SSAValue
 
-from fuser_mlir.analysis.axis_graphs import shown_root
 from fuser_mlir.dialects.fuser import definition, domain_of, set_domain
-from fuser_mlir.dialects.locations import blame, schedule_error, set_location
-from fuser_mlir.domain.axes import iter_domain as axes
+from fuser_mlir.dialects.locations import schedule_error, set_location
 from fuser_mlir.domain.axes.tensor_domain import dense
 from fuser_mlir.frontend import enums
 from fuser_mlir.frontend.enums import CacheOp, LoadStoreOpType, MemoryType, ParallelType
-from fuser_mlir.frontend.recording.state import current, reports_errors, user_location
-from fuser_mlir.frontend.values.handles import Expr, Handle
-from fuser_mlir.frontend.values.iter_domain import IterDomain, TensorDomain
+from fuser_mlir.frontend.recording import reports_errors, user_location
+from fuser_mlir.frontend.values.emission import size_of
+from fuser_mlir.frontend.values.handles import Expr
+from fuser_mlir.frontend.values.iter_domain import HasDomains, IterDomain
 from fuser_mlir.frontend.values.meshes import DeviceMesh
+from fuser_mlir.frontend.values.val import Size
 from fuser_mlir.rewrites import schedule
 
-if TYPE_CHECKING:
-    from fuser_mlir.frontend.values.val import Size
 
-
-class Schedulable(Handle):
+class Schedulable(HasDomains):
     """Axis numbers refer to the loop domain or, with `allocation=True`, the allocation domain."""
-
-    @reports_errors
-    def axis(self, index: int) -> IterDomain:
-        with blame(self._value):
-            return self.get_loop_domain()[domain_of(self._value).position(operator.index(index))]
-
-    def domain(self) -> TensorDomain:
-        return TensorDomain(self)
-
-    def get_loop_domain(self) -> list[IterDomain]:
-        return self._axes(domain_of(self._value).loop)
-
-    def get_logical_domain(self) -> list[IterDomain]:
-        return self._axes(domain_of(self._value).logical)
-
-    def get_allocation_domain(self) -> list[IterDomain]:
-        return self._axes(domain_of(self._value).memory_order)
-
-    def get_root_domain(self) -> list[IterDomain]:
-        """The axes that line up with the producer's. Without a root, they are the logical ones."""
-        root = shown_root(self._value)
-        return self._axes(root.axes, in_root=True) if root else self.get_logical_domain()
-
-    def get_inline_position(self) -> int:
-        return domain_of(self._value).inline
-
-    def has_root(self) -> bool:
-        return shown_root(self._value) is not None
 
     @reports_errors
     def split(
         self, axis: int, factor: Size, inner_split: bool = True, *, allocation: bool = False
     ) -> Self:
         """`factor` is the inner extent, or else the outer one. It need not divide."""
-        from fuser_mlir.frontend.values.val import size_of  # which is built on this module
-
         at, by = operator.index(axis), size_of(factor)
         schedule.split(self._editable(), at, by, outer=not inner_split, allocation=allocation)
         return self
@@ -193,21 +159,5 @@ class Schedulable(Handle):
             raise TypeError(f"expected a DeviceMesh, not {mesh!r}")
         set_domain(self._editable(), replace(domain_of(self._value), mesh=mesh._mesh))
 
-    def _editable(self) -> SSAValue:
-        """Only an open definition may change, because what it has compiled is dropped on entry."""
-        current().check_own(self._value)
-        return self._value
-
     def _like(self, value: SSAValue) -> Self:
         return type(self)(value, self._data_type)  # pyright: ignore
-
-    @cached_property
-    def _known_axes(self) -> dict[tuple[axes.IterDomain, bool], IterDomain]:
-        return {}
-
-    def _axes(self, own: Iterable[axes.IterDomain], in_root: bool = False) -> list[IterDomain]:
-        """One handle for each axis. What the root domain ends in are the logical axes."""
-        root = shown_root(self._value) if in_root else None
-        ends = dict(zip(root.logical, domain_of(self._value).logical, strict=True)) if root else {}
-        keys = [(ends[axis], False) if axis in ends else (axis, in_root) for axis in own]
-        return [self._known_axes.setdefault(key, IterDomain(self, *key)) for key in keys]

@@ -5,7 +5,7 @@ from typing import Any
 
 from fuser_mlir.errors import FuserError
 from fuser_mlir.frontend import ops
-from fuser_mlir.frontend.values.val import TensorView
+from fuser_mlir.frontend.values import TensorView
 from fuser_mlir.torch_backend.nodes import aten
 from fuser_mlir.torch_backend.rules.table import Kind, Site, rule
 

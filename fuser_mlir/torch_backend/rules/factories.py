@@ -5,7 +5,7 @@ from typing import Any
 from fuser_mlir.domain.tables.dtypes import Category
 from fuser_mlir.frontend import ops
 from fuser_mlir.frontend.data_type import DataType, category
-from fuser_mlir.frontend.values.val import as_val
+from fuser_mlir.frontend.values import as_val
 from fuser_mlir.torch_backend.nodes import aten, prims
 from fuser_mlir.torch_backend.rules.table import Site, rule
 

@@ -10,7 +10,7 @@ from fuser_mlir.errors import FuserError
 from fuser_mlir.frontend import ops
 from fuser_mlir.frontend.data_type import DataType
 from fuser_mlir.frontend.ops.indexing import cropped_to, look_up
-from fuser_mlir.frontend.values.val import TensorView
+from fuser_mlir.frontend.values import TensorView
 from fuser_mlir.torch_backend.nodes import aten
 from fuser_mlir.torch_backend.rules.movement import along
 from fuser_mlir.torch_backend.rules.table import Site, rule

@@ -6,7 +6,7 @@ from typing import Any
 
 from fuser_mlir.frontend import ops
 from fuser_mlir.frontend.data_type import DataType
-from fuser_mlir.frontend.values.val import TensorView, shape_of
+from fuser_mlir.frontend.values import TensorView, shape_of
 from fuser_mlir.torch_backend.nodes import aten, prims
 from fuser_mlir.torch_backend.rules.table import Site, rule
 

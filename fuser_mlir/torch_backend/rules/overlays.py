@@ -6,7 +6,7 @@ from typing import Any
 from fuser_mlir.errors import FuserError
 from fuser_mlir.frontend import ops
 from fuser_mlir.frontend.data_type import DataType
-from fuser_mlir.frontend.values.val import TensorView, as_val, shape_of
+from fuser_mlir.frontend.values import TensorView, as_val, shape_of
 from fuser_mlir.torch_backend.nodes import aten
 from fuser_mlir.torch_backend.rules.indexing import checked
 from fuser_mlir.torch_backend.rules.movement import positions

@@ -9,7 +9,7 @@ from fuser_mlir.domain.tables.dtypes import Category
 from fuser_mlir.errors import FuserError
 from fuser_mlir.frontend import ops
 from fuser_mlir.frontend.data_type import DataType, category
-from fuser_mlir.frontend.values.val import as_val
+from fuser_mlir.frontend.values import as_val
 from fuser_mlir.torch_backend.nodes import aten, is_decisive, plain_number, prims
 from fuser_mlir.torch_backend.rules.table import DATA_TYPES, Kind, Site, rule
 

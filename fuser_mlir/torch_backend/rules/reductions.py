@@ -5,8 +5,8 @@ from typing import Any
 
 from fuser_mlir.frontend import ops
 from fuser_mlir.frontend.data_type import DataType
+from fuser_mlir.frontend.values import TensorView
 from fuser_mlir.frontend.values.result_types import widened
-from fuser_mlir.frontend.values.val import TensorView
 from fuser_mlir.torch_backend.nodes import aten, prims
 from fuser_mlir.torch_backend.rules.movement import positions
 from fuser_mlir.torch_backend.rules.table import Kind, Site, rule

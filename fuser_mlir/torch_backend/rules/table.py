@@ -14,8 +14,8 @@ from torch.fx import Node
 
 from fuser_mlir.frontend import ops
 from fuser_mlir.frontend.data_type import DataType
+from fuser_mlir.frontend.values import Val, as_val, size_value
 from fuser_mlir.frontend.values.result_types import widened
-from fuser_mlir.frontend.values.val import Val, as_val, size_value
 from fuser_mlir.torch_backend.nodes import example, tensors
 from fuser_mlir.torch_backend.symbols import size_expr
 

@@ -1,0 +1,39 @@
+"""Finds the line of the user's script that an op or an error is attributed to."""
+
+from __future__ import annotations
+
+import os
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from types import FrameType
+
+from fuser_mlir.errors import Location
+
+_PACKAGE = os.path.dirname(os.path.dirname(os.path.dirname(__file__))) + os.sep
+_SOURCE: ContextVar[Location | None] = ContextVar("source", default=None)
+
+
+def is_own_code(frame: FrameType) -> bool:
+    return frame.f_code.co_filename.startswith(_PACKAGE)
+
+
+def user_location() -> Location:
+    """The innermost line of Python that is not ours."""
+    if source := _SOURCE.get():
+        return source
+    frame = sys._getframe(1)
+    while frame.f_back is not None and is_own_code(frame):
+        frame = frame.f_back
+    return Location(frame.f_code.co_filename, frame.f_lineno, 1)
+
+
+@contextmanager
+def attributed_to(source: Location | None) -> Iterator[None]:
+    """For a translator, whose ops stand for a line that is not running now."""
+    token = _SOURCE.set(source)
+    try:
+        yield
+    finally:
+        _SOURCE.reset(token)

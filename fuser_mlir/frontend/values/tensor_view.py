@@ -1,0 +1,133 @@
+"""`TensorView`: a script's handle on a tensor."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Callable
+from types import EllipsisType
+from typing import TYPE_CHECKING, Any, NoReturn, SupportsIndex
+
+from xdsl.ir import SSAValue
+
+from fuser_mlir.dialects.fuser import TensorOp, type_of
+from fuser_mlir.frontend.data_type import DATA_TYPE_OF, DataType
+from fuser_mlir.frontend.recording import current, is_traced, reports_errors, user_location
+from fuser_mlir.frontend.values.argument_checks import axis_of, wrong_type
+from fuser_mlir.frontend.values.handles import Handles
+from fuser_mlir.frontend.values.operator_methods import apply_operator
+from fuser_mlir.frontend.values.schedulable import Schedulable
+from fuser_mlir.frontend.values.val import Operand, Val, shape_of, size_value
+
+_Subscript = SupportsIndex | slice | EllipsisType | None
+
+
+class _Shape(list[Val]):
+    """`tensor.shape`. It mixes with tuples as NumPy's does, and can be called as nvFuser's is."""
+
+    def __call__(self) -> list[Val]:
+        return list(self)
+
+    def __getitem__(self, key: Any) -> Any:  # pyright: ignore[reportIncompatibleMethodOverride]
+        found = super().__getitem__(key)
+        return _Shape(found) if isinstance(key, slice) else found
+
+    def __add__(self, other: Any) -> _Shape:  # pyright: ignore[reportIncompatibleMethodOverride]
+        return _Shape([*self, *other])
+
+    def __radd__(self, other: Any) -> _Shape:
+        return _Shape([*other, *self])
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, list | tuple) and list(self) == list(other)
+
+    def __ne__(self, other: object) -> bool:
+        return not self == other
+
+
+def _in_place(symbol: str, plain: Callable[[Any, Any], Any]) -> Callable[[Any, Operand], Any]:
+    """An operator such as `+=`. Outside `jit` it makes a new tensor, as it does in nvFuser."""
+
+    def method(self: TensorView, other: Operand) -> TensorView:
+        value, tracer = plain(self, other), current().tracer
+        return value if tracer is None else tracer.write(symbol, self, value)
+
+    return method
+
+
+class TensorView(Val, Schedulable):
+    _is_weak = False
+
+    __iadd__ = _in_place("+", operator.add)
+    __isub__ = _in_place("-", operator.sub)
+    __imul__ = _in_place("*", operator.mul)
+    __itruediv__ = _in_place("/", operator.truediv)
+    __ifloordiv__ = _in_place("//", operator.floordiv)
+    __imod__ = _in_place("%", operator.mod)
+    __ipow__ = _in_place("**", operator.pow)
+    __imatmul__ = _in_place("@", operator.matmul)
+    __iand__ = _in_place("&", operator.and_)
+    __ior__ = _in_place("|", operator.or_)
+    __ixor__ = _in_place("^", operator.xor)
+    __ilshift__ = _in_place("<<", operator.lshift)
+    __irshift__ = _in_place(">>", operator.rshift)
+
+    def __init__(self, value: SSAValue, data_type: DataType | None = None) -> None:
+        super().__init__(data_type or DATA_TYPE_OF[type_of(value).dtype], value)
+
+    def is_tensor(self) -> bool:
+        return True
+
+    @property
+    def ndim(self) -> int:
+        return len(shape_of(self))
+
+    @property
+    @reports_errors
+    def shape(self) -> _Shape:
+        return _Shape(size_value(size) for size in shape_of(self))
+
+    @reports_errors
+    def size(self, dim: int) -> Val:
+        return size_value(shape_of(self)[axis_of(dim, self.ndim)])
+
+    def __getitem__(self, key: _Subscript | tuple[_Subscript, ...]) -> TensorView:
+        return apply_operator("getitem", self, key)
+
+    def __setitem__(self, key: object, value: object) -> NoReturn:
+        raise TypeError(
+            f"{user_location()}: a part of a tensor cannot be assigned to: build the whole with "
+            "ops.where, ops.cat or ops.scatter"
+        )
+
+    def __pos__(self) -> TensorView:  # pyright: ignore[reportIncompatibleMethodOverride]
+        """In `jit` it is a copy, which an in-place operator on this tensor does not change."""
+        return apply_operator("pos", self) if is_traced() else self
+
+    def _become(self, other: TensorView) -> None:
+        """Stands for another value from now on."""
+        self._data_type, self._value, self._is_weak = other.dtype, other._value, other._is_weak
+
+    def __iter__(self) -> NoReturn:
+        raise TypeError(f"{user_location()}: a tensor cannot be iterated over: index it instead")
+
+    if not TYPE_CHECKING:  # a type checker would take it to mean that every attribute exists
+
+        def __getattr__(self, name: str) -> NoReturn:
+            raise AttributeError(
+                f"a tensor of a fusion has no attribute {name!r}: its ops are functions, such as "
+                "ops.sum(x, 0), ops.cast(x, DataType.Half) and ops.permute(x, [1, 0])"
+            )
+
+
+Handles.tensor_class = TensorView
+
+
+def as_tensor(operand: Any) -> TensorView:
+    if not isinstance(operand, TensorView):
+        raise wrong_type("a tensor", operand)
+    return operand
+
+
+def emit(op: TensorOp, data_type: DataType | None = None) -> TensorView:
+    """Appends an op to the open definition."""
+    return TensorView(current().add(op).result, data_type)
