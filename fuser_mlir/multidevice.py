@@ -1,5 +1,7 @@
-"""Several devices. Every process runs the same script: definitions use global shapes, and `execute`
-takes and returns this process's shards.
+"""Runs a fusion on several devices.
+
+Every process runs the same script: definitions use global shapes, and `execute` takes and returns
+this process's shards.
 """
 
 from collections.abc import Sequence
@@ -38,8 +40,10 @@ class CommunicatorBackend(Enum):
 
 @dataclass(slots=True)
 class MultiDeviceExecutorParams:
-    """nvFuser's options. All but the first change nothing: torch's allocator always caches, and no
-    axis is spread over streams.
+    """Holds nvFuser's options.
+
+    All but the first change nothing: torch's allocator always caches, and no axis is spread over
+    streams.
     """
 
     backend_type: CommunicatorBackend = CommunicatorBackend.nccl
@@ -65,7 +69,7 @@ class MultiDeviceExecutor:
 
 @reports_errors
 def shard_tensor(tensor: Any, tv: TensorView) -> Any:
-    """This rank's part of a whole tensor, in the layout that `tv` declares.
+    """Returns this rank's part of a whole tensor, in the layout that `tv` declares.
 
     A rank outside the mesh gets the first device's part, of which only the shape matters.
     """

@@ -1,4 +1,7 @@
-"""nvFuser's helpers for scripts that use torch. Importing this loads neither torch nor CUDA."""
+"""Offers nvFuser's helpers for scripts that use torch.
+
+Importing it loads neither torch nor CUDA.
+"""
 
 import functools
 import gc
@@ -23,9 +26,11 @@ P = ParamSpec("P")
 R = TypeVar("R")
 
 DEVICE_PROPERTIES: dict[str, Any] | None
-"""Facts about GPU 0, or `None` without one. They are read on first use."""
+"""This has facts about GPU 0, or is `None` without one. They are read on first use."""
 
-_TORCH_TYPES = {f"torch.{dtype.numpy.name}": own for dtype, own in DATA_TYPE_OF.items()} | {
+_TORCH_TYPES = {
+    f"torch.{dtype.numpy.name}": data_type for dtype, data_type in DATA_TYPE_OF.items()
+} | {
     "torch.float8_e8m0fnu": DataType.Float8_e8m0fnu,
     "torch.float4_e2m1fn_x2": DataType.Float4_e2m1fn_x2,
 }
@@ -45,7 +50,7 @@ _ATTRIBUTES = {
 
 
 def torch_dtype_to_nvfuser_dtype(dtype: Any) -> DataType:
-    """For torch's dtypes and Python's number types. Any other raises `KeyError`."""
+    """Converts one of torch's dtypes or Python's number types. Any other raises `KeyError`."""
     return PYTHON_TYPES[dtype] if isinstance(dtype, type) else _TORCH_TYPES[repr(dtype)]
 
 

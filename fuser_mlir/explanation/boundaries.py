@@ -1,4 +1,4 @@
-"""Why two segments are not one.
+"""Finds out why two segments are not one.
 
 The segmenter keeps no reasons, which would cost every compile. It stops when no two connected
 groups can merge, so putting its questions to two finished segments gets the answer that it got.
@@ -41,42 +41,46 @@ class Obstacle(NamedTuple):
 
 
 class Segmentation:
-    """A fusion and its segments, which are known by their positions in the order of execution."""
+    """Holds a fusion and its segments, which are numbered in the order of execution."""
 
     def __init__(
         self, whole: Fusion, segments: Sequence[Fusion], sizes: Sizes, device: Device
     ) -> None:
         self._whole, self._segments, self._sizes, self._device = whole, segments, sizes, device
-        self._position = {op: at for at, op in enumerate(whole.ops)}
-        writers = {value: at for at, each in enumerate(segments) for value in each.outputs}
+        self._position = {op: number for number, op in enumerate(whole.ops)}
+        writers = {
+            value: number for number, other in enumerate(segments) for value in other.outputs
+        }
         self._readers: dict[SSAValue, list[int]] = {}
         self.crossing: dict[tuple[int, int], list[SSAValue]] = {}
-        """For a producer and a consumer, the tensors that pass between them."""
-        for at, segment in enumerate(segments):
+        """This maps a producer and a consumer to the tensors that pass between them."""
+        for number, segment in enumerate(segments):
             for value in segment.inputs:
-                self._readers.setdefault(value, []).append(at)
+                self._readers.setdefault(value, []).append(number)
                 if value in writers:
-                    self.crossing.setdefault((writers[value], at), []).append(value)
+                    self.crossing.setdefault((writers[value], number), []).append(value)
         collectives = [
-            at for at in range(len(segments)) if isinstance(self._standalone(at), CollectiveOp)
+            number
+            for number in range(len(segments))
+            if isinstance(self._standalone(number), CollectiveOp)
         ]
         self._consumers: list[set[int]] = [set() for _ in segments]
         for producer, consumer in (*self.crossing, *pairwise(collectives)):
             self._consumers[producer].add(consumer)
         self._later: list[set[int]] = [set() for _ in segments]
-        """All that depend on a segment, directly or not."""
-        for at, consumers in reversed(list(enumerate(self._consumers))):
-            self._later[at] = consumers.union(*(self._later[each] for each in consumers))
+        """For each segment, this has all the segments that depend on it, directly or not."""
+        for number, consumers in reversed(list(enumerate(self._consumers))):
+            self._later[number] = consumers.union(*(self._later[other] for other in consumers))
 
     def pairs(self) -> list[tuple[int, int]]:
-        """Those that one might expect to be a single kernel.
+        """Returns the pairs of segments that a user might expect to be a single kernel.
 
         They are connected, or run one after the other, or read the same tensor independently.
         """
         siblings = (
             (a, b)
             for value, readers in self._readers.items()
-            for a, b in pairwise(at for at in readers if not self._standalone(at))
+            for a, b in pairwise(number for number in readers if not self._standalone(number))
             if _has_several_elements(value) and b not in self._later[a]
         )
         found = {*self.crossing, *pairwise(range(len(self._segments))), *siblings}
@@ -86,14 +90,16 @@ class Segmentation:
         return next(self._obstacles(first, second))
 
     def _obstacles(self, first: int, second: int) -> Iterator[Obstacle]:
-        """Those that no other segmentation would remove come first."""
+        """Yields the obstacles to a merge, first those that no other segmentation would remove."""
         crossing = self.crossing.get((first, second), [])
         for value in crossing:
             if isinstance(op := value.owner, SegmentSetOp):
                 yield Obstacle("segment_set", f"the {mention(op)} asks for it")
         for op in filter(None, map(self._standalone, (first, second))):
             yield _standalone_obstacle(op)
-        if detour := [at for at in sorted(self._consumers[first]) if second in self._later[at]]:
+        if detour := [
+            number for number in sorted(self._consumers[first]) if second in self._later[number]
+        ]:
             yield Obstacle(
                 "cycle",
                 f"segment {detour[0]} needs segment {first} and must run before segment {second}, "
@@ -116,28 +122,30 @@ class Segmentation:
             "tensor, the segmenter tries to join only a few",
         )
 
-    def _standalone(self, at: int) -> TensorOp | None:
-        ops = self._segments[at].output_ops
+    def _standalone(self, number: int) -> TensorOp | None:
+        ops = self._segments[number].output_ops
         return next((op for op in ops if isinstance(op, StandaloneOp)), None)
 
     def _merged(self, *pair: int) -> Fusion:
-        ops = {op for at in pair for op in self._segments[at].ops}
+        ops = {op for number in pair for op in self._segments[number].ops}
         outputs = [
             value
             for op in sorted(ops, key=self._position.__getitem__)
             for value in op.results
-            if any(value in self._segments[at].outputs for at in pair)
+            if any(value in self._segments[number].outputs for number in pair)
             and (value in self._whole.outputs or set(self._readers.get(value, ())) - set(pair))
         ]
         return Fusion(sorted(ops, key=self._position.__getitem__), outputs)
 
     def _update_problem(self, first: int, second: int, merged: Candidate) -> str | None:
-        updates, own = self._whole.updates, merged.fusion.updates
-        start = updates.index(own[0])
-        subject = f"the {mention(own[0])} overwrites {describe(own[0].target)}"
+        updates, merged_updates = self._whole.updates, merged.fusion.updates
+        start = updates.index(merged_updates[0])
+        subject = (
+            f"the {mention(merged_updates[0])} overwrites {describe(merged_updates[0].target)}"
+        )
         if others := (self._consumers[first] | self._consumers[second]) - {first, second}:
             return f"{subject}, which must wait until segment {min(others)} has run"
-        if updates[start : start + len(own)] != own:
+        if updates[start : start + len(merged_updates)] != merged_updates:
             return f"{subject}, and another update lies between the two in the fusion's order"
         for earlier in updates[:start]:
             if merged.fusion.uses(earlier.target):

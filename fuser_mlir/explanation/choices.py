@@ -1,4 +1,4 @@
-"""The schedulers' answers, in the terms of the fusion's author."""
+"""Puts the schedulers' answers in the terms of the fusion's author."""
 
 import dataclasses
 from typing import Any, NamedTuple
@@ -10,7 +10,7 @@ from fuser_mlir.scheduling.schedulers.registry import ask_schedulers
 
 class Choice(NamedTuple):
     scheduler: str | None
-    """`None` if all refuse."""
+    """This is `None` if all schedulers refuse."""
     parameters: Any
     refusals: dict[str, str]
 

@@ -29,7 +29,7 @@ from fuser_mlir.errors import Location
 from fuser_mlir.explanation import traffic
 from fuser_mlir.explanation.boundaries import Segmentation
 from fuser_mlir.explanation.choices import Choice, choice_for
-from fuser_mlir.explanation.records import Boundary, Kernel, Segment, Tensor
+from fuser_mlir.explanation.records import Boundary, KernelReport, Segment, Tensor
 from fuser_mlir.explanation.result import Explanation
 from fuser_mlir.explanation.sources import name_tensors, source_lines
 from fuser_mlir.pipeline import watching_passes
@@ -51,16 +51,16 @@ _WORK_OPS = host.LaunchOp | host.LibraryOp | host.CollectiveOp
 class _Work(NamedTuple):
     step: _WORK
     first_written: list[SSAValue]
-    """The allocations that no step before it has used."""
+    """These are the allocations that no step before it has used."""
     seconds: float | None
 
 
-class _Witness:
-    """Watches one compile."""
+class _PassObserver:
+    """Records what the passes decide during one compile."""
 
     unsegmented: ModuleOp
     segments: list[Fusion]
-    """Of `unsegmented`, where they still share their ops and tensors."""
+    """These are parts of `unsegmented`, where they still share their ops and tensors."""
     choices: list[Choice]
     module: ModuleOp
 
@@ -72,11 +72,14 @@ class _Witness:
             name_tensors(main_function(self.unsegmented))
             self.segments = find_segments(self.unsegmented)
         elif name == AutoSchedulePass.name:
-            self._ask(module)
+            self._ask_schedulers(module)
         yield
 
-    def _ask(self, module: ModuleOp) -> None:
-        """Also numbers the calls by their locations, which what replaces them inherits."""
+    def _ask_schedulers(self, module: ModuleOp) -> None:
+        """Records each scheduler's answer for each segment.
+
+        It also stores a call's number as its location, which the ops that replace the call inherit.
+        """
         sizes, device, answers = read_sizes(module), device_of(module), {}
         for function in functions(module):
             if function.sym_visibility is not None:
@@ -103,22 +106,25 @@ def _lower_with_names(executor: Executor, device: Device, sizes: _Sizes) -> Modu
 def explain(
     executor: Executor, inputs: Sequence[Any], device: object = None, parameters: object = None
 ) -> Explanation:
-    """`parameters` are those of the scheduler that a script has named, if it has."""
+    """Explains one call of an executor.
+
+    `parameters` are those of the scheduler that a script has named, if it has.
+    """
     placement, given = executor.bind(inputs, device)
-    backend, witness = placement.backend, _Witness()
+    backend, observer = placement.backend, _PassObserver()
     lower = partial(_lower_with_names, executor, backend.device, given)
-    with watching_passes(witness.watch):  # for a GPU in any case: NVRTC tells the registers
+    with watching_passes(observer.watch):  # for a GPU in any case: NVRTC tells the registers
         plan = compile_plan(Target(backend.device, is_simulated=False), given, lower)
     sizes = plan.accept(given)
     assert sizes is not None
     timings = None
     # Collectives would wait for ranks that may not be asking.
-    if isinstance(backend, GpuBackend) and witness.segments and not executor.takes_shards:
+    if isinstance(backend, GpuBackend) and observer.segments and not executor.takes_shards:
         timings = benchmark_launches(executor, Call(placement, plan, sizes), inputs)
-    work = _work_by_segment(plan, witness, timings and timings.seconds)
+    work = _work_by_segment(plan, observer, timings and timings.seconds)
     if parameters is not None:
-        witness.choices = [choice._replace(parameters=parameters) for choice in witness.choices]
-    main = main_function(witness.unsegmented)
+        observer.choices = [choice._replace(parameters=parameters) for choice in observer.choices]
+    main = main_function(observer.unsegmented)
     returned, whole = main.get_return_op(), Fusion.of(main)
     assert returned is not None
     return Explanation(
@@ -128,10 +134,10 @@ def explain(
         inputs=tuple(_tensor(value, sizes) for value in main.args),
         outputs=tuple(_tensor(value, sizes) for value in returned.operands),
         segments=tuple(
-            _segment(*each, sizes, backend.device.arch)
-            for each in zip(witness.segments, witness.choices, work, strict=True)
+            _segment(*parts, sizes, backend.device.arch)
+            for parts in zip(observer.segments, observer.choices, work, strict=True)
         ),
-        boundaries=tuple(_boundaries(witness, sizes)),
+        boundaries=tuple(_boundaries(observer, sizes)),
         floor_bytes=traffic.floor_bytes(whole, sizes),
         bandwidth=timings and timings.bandwidth,
         lower=lower,
@@ -139,11 +145,11 @@ def explain(
 
 
 def _work_by_segment(
-    plan: Plan, witness: _Witness, seconds: Sequence[float] | None
+    plan: Plan, observer: _PassObserver, seconds: Sequence[float] | None
 ) -> list[list[_Work]]:
     steps = [step for step in plan.steps if isinstance(step, _WORK)]
-    ops = [op for op in main_function(witness.module).walk() if isinstance(op, _WORK_OPS)]
-    found: list[list[_Work]] = [[] for _ in witness.segments]
+    ops = [op for op in main_function(observer.module).walk() if isinstance(op, _WORK_OPS)]
+    found: list[list[_Work]] = [[] for _ in observer.segments]
     used: set[SSAValue] = set()
     for step, op, time in zip(steps, ops, seconds or [None] * len(steps), strict=True):
         place = location_of(op)
@@ -158,9 +164,9 @@ def _segment(
     fusion: Fusion, choice: Choice, work: Sequence[_Work], sizes: _Sizes, arch: int
 ) -> Segment:
     assert choice.scheduler is not None
-    allocated = [value for each in work for value in each.first_written]
+    allocated = [value for item in work for value in item.first_written]
     fresh = [value for value in fusion.outputs if not isinstance(value.owner, UpdateOp)]
-    times = [each.seconds for each in work if each.seconds is not None]
+    times = [item.seconds for item in work if item.seconds is not None]
     return Segment(
         scheduler=choice.scheduler,
         parameters=choice.settings,
@@ -184,9 +190,9 @@ def _segment(
     )
 
 
-def _kernel(launch: Launch, seconds: float | None, sizes: _Sizes, arch: int) -> Kernel:
+def _kernel(launch: Launch, seconds: float | None, sizes: _Sizes, arch: int) -> KernelReport:
     image, binary = launch.kernel, launch.kernel.compiled(arch)
-    return Kernel(
+    return KernelReport(
         name=image.name,
         grid=image.grid_for(sizes),
         block=image.block,
@@ -199,10 +205,10 @@ def _kernel(launch: Launch, seconds: float | None, sizes: _Sizes, arch: int) -> 
     )
 
 
-def _boundaries(witness: _Witness, sizes: _Sizes) -> Iterator[Boundary]:
-    module = witness.unsegmented
+def _boundaries(observer: _PassObserver, sizes: _Sizes) -> Iterator[Boundary]:
+    module = observer.unsegmented
     whole = Fusion.of(main_function(module))
-    segmentation = Segmentation(whole, witness.segments, read_sizes(module), device_of(module))
+    segmentation = Segmentation(whole, observer.segments, read_sizes(module), device_of(module))
     for pair in segmentation.pairs():
         tensors = tuple(_tensor(value, sizes) for value in segmentation.crossing.get(pair, ()))
         cause, reason, refusals = segmentation.obstacle(*pair)
@@ -210,8 +216,8 @@ def _boundaries(witness: _Witness, sizes: _Sizes) -> Iterator[Boundary]:
 
 
 def _tensor(value: SSAValue, sizes: _Sizes, count: int | None = None) -> Tensor:
-    own = type_of(value)
+    value_type = type_of(value)
     name = describe(value.owner.target if isinstance(value.owner, UpdateOp) else value)
-    shape = tuple(size.evaluate(sizes) for size in own.shape)
+    shape = tuple(size.evaluate(sizes) for size in value_type.shape)
     count = traffic.stored_bytes(value, sizes) if count is None else count
-    return Tensor(name, str(own.dtype), shape, count)
+    return Tensor(name, str(value_type.dtype), shape, count)

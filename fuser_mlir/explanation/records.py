@@ -1,4 +1,4 @@
-"""The parts of an explanation. They are plain data, and hold no IR."""
+"""Defines the parts of an explanation. They are plain data, and hold no IR."""
 
 from dataclasses import dataclass
 
@@ -9,12 +9,12 @@ class Tensor:
     dtype: str
     shape: tuple[int, ...]
     bytes: int
-    """Those that are read or written, which for a slice or a lookup are not all that it holds."""
+    """These are the bytes read or written. A slice or a lookup reads only some."""
 
 
 @dataclass(frozen=True)
 class SourceLine:
-    """The ops of a segment that come from one line. `file` is empty if no line is known."""
+    """Lists the ops of a segment that come from one line. `file` is empty if no line is known."""
 
     file: str
     line: int
@@ -23,14 +23,14 @@ class SourceLine:
 
 
 @dataclass(frozen=True)
-class Kernel:
+class KernelReport:
     name: str
     grid: tuple[int, ...]
     block: tuple[int, ...]
     cluster: int
     registers: int
     local_bytes: int
-    """Of each thread, for spilled registers and the stack."""
+    """Each thread has this much local memory, for spilled registers and the stack."""
     shared_bytes: int
     seconds: float | None
     cuda: str
@@ -41,17 +41,17 @@ class Segment:
     scheduler: str
     parameters: dict[str, int | bool]
     refusals: dict[str, str]
-    """The reason of each scheduler that was asked before it."""
+    """This has the reason of each scheduler that was asked earlier, and refused."""
     summary: tuple[str, ...]
-    """Its distinct ops, the most telling first."""
+    """These are its distinct ops, the most telling first."""
     lines: tuple[SourceLine, ...]
     reads: tuple[Tensor, ...]
     writes: tuple[Tensor, ...]
     scratch_bytes: int
-    """Of the partial results that it writes and reads back."""
-    kernels: tuple[Kernel, ...]
+    """This is the size of the partial results that it writes and reads back."""
+    kernels: tuple[KernelReport, ...]
     calls: tuple[str, ...]
-    """The library functions or collectives that run in place of a kernel."""
+    """These are the library functions or collectives that run in place of a kernel."""
     seconds: float | None
 
     @property
@@ -61,16 +61,16 @@ class Segment:
 
 @dataclass(frozen=True)
 class Boundary:
-    """Why the segments with the numbers `first` and `second` are not one."""
+    """Tells why the segments with the numbers `first` and `second` are not one."""
 
     first: int
     second: int
     tensors: tuple[Tensor, ...]
-    """What the second reads of the first."""
+    """These are the tensors that the second segment reads from the first."""
     cause: str
     reason: str
     refusals: dict[str, str]
-    """If the cause is `schedulers`: why each would not take both sides together."""
+    """If the cause is `schedulers`, this tells why each would not take both sides together."""
 
 
 @dataclass(frozen=True)
@@ -83,9 +83,9 @@ class Findings:
     segments: tuple[Segment, ...]
     boundaries: tuple[Boundary, ...]
     floor_bytes: int
-    """What must move however the fusion is divided: its inputs once, and its outputs once."""
+    """This much must move however the fusion is divided: its inputs once, and its outputs once."""
     bandwidth: float | None
-    """Of a large copy on the GPU, in bytes a second. It is `None` if nothing was timed."""
+    """This is the speed of a large copy on the GPU in bytes a second, or `None` if untimed."""
 
     @property
     def bytes_moved(self) -> int:
@@ -93,11 +93,11 @@ class Findings:
 
     @property
     def seconds(self) -> float | None:
-        return sum(each.seconds or 0.0 for each in self.segments) if self.bandwidth else None
+        return sum(segment.seconds or 0.0 for segment in self.segments) if self.bandwidth else None
 
     @property
     def floor_share(self) -> float | None:
-        """The time that `floor_bytes` take at `bandwidth`, over the time measured."""
+        """Returns the time that `floor_bytes` take at `bandwidth`, over the time measured."""
         if not (self.bandwidth and self.seconds):
             return None
         return self.floor_bytes / self.bandwidth / self.seconds

@@ -1,4 +1,4 @@
-"""What `fd.explain` returns."""
+"""Defines the class that `fd.explain` returns."""
 
 from collections.abc import Callable
 from dataclasses import InitVar, dataclass
@@ -12,7 +12,7 @@ from fuser_mlir.explanation.text import as_text
 
 @dataclass(frozen=True, repr=False)
 class Explanation(Findings):
-    """How a fusion runs for some inputs, and why. It prints as text."""
+    """Tells how a fusion runs for some inputs, and why. It prints as text."""
 
     lower: InitVar[Callable[[], ModuleOp]]
 
@@ -23,5 +23,5 @@ class Explanation(Findings):
         return as_text(self)
 
     def to_html(self) -> str:
-        """One self-contained page, which adds the axis transforms, each pass's IR and the CUDA."""
+        """Returns a self-contained page, which adds the transforms, each pass's IR and the CUDA."""
         return as_page(self, vars(self)["_lower"])

@@ -1,4 +1,4 @@
-"""Ops and tensors in their author's terms: by the lines that they were written on."""
+"""Names ops and tensors by the lines that their author wrote them on."""
 
 import linecache
 import os
@@ -16,7 +16,7 @@ from fuser_mlir.explanation.records import SourceLine
 
 
 def source_lines(ops: Iterable[TensorOp]) -> tuple[SourceLine, ...]:
-    """Constants are left out."""
+    """Groups ops, other than constants, by the line that they were written on."""
     grouped: dict[tuple[str, int], list[str]] = {}
     for op in ops:
         if not isinstance(op, ConstantOp):
@@ -37,18 +37,18 @@ def _text(file: str, line: int) -> str:
 
 
 def name_tensors(function: FuncOp) -> None:
-    """Names those that passes made, or that a file only numbered: `%in0`, `%scatter1`."""
+    """Names the tensors that passes made, or that a file only numbered: `%in0`, `%scatter1`."""
     counts: Counter[str] = Counter()
     for argument in function.args:
         argument.name_hint = argument.name_hint or f"in{argument.index}"
     for op in Fusion.of(function).ops:
-        for result in (each for each in op.results if not each.name_hint):
+        for result in (value for value in op.results if not value.name_hint):
             result.name_hint = f"{label(op)}{counts[label(op)]}"
             counts[label(op)] += 1
 
 
 def mention(op: TensorOp) -> str:
-    """`sum at model.py:12`"""
+    """Names an op with its line, as in `sum at model.py:12`."""
     place = location_of(op)
     return label(op) + (f" at {os.path.basename(place.file)}:{place.line}" if place else "")
 

@@ -1,4 +1,4 @@
-"""An explanation as text for a terminal."""
+"""Prints an explanation as text for a terminal."""
 
 import itertools
 import textwrap
@@ -12,7 +12,7 @@ _WIDTH, _MAX_OPS_WIDTH, _MAX_SOURCE_WIDTH = 88, 32, 72
 
 
 def as_text(findings: Findings) -> str:
-    """The segments in order, each after the boundaries that separate it from earlier ones."""
+    """Lists the segments in order, each after its boundaries with earlier ones."""
     lines = list(_summary(findings))
     for number, segment in enumerate(findings.segments):
         for boundary in findings.boundaries:
@@ -27,7 +27,7 @@ def as_text(findings: Findings) -> str:
 
 
 def as_brief(findings: Findings) -> str:
-    """Just the device, the sizes and the kernels."""
+    """Returns just the device, the sizes and the kernels."""
     lines, numbers = [f"device: {findings.device}"], itertools.count()
     if findings.sizes:
         lines.append("sizes: " + ", ".join(f"{name}={n}" for name, n in findings.sizes.items()))
@@ -43,7 +43,7 @@ def as_brief(findings: Findings) -> str:
 
 
 def _summary(findings: Findings) -> Iterator[str]:
-    yield f"{findings.name} on {findings.device}: {wording.census(findings)}"
+    yield f"{findings.name} on {findings.device}: {wording.segment_counts(findings)}"
     yield from _field("inputs", _tensors(findings.inputs))
     if not findings.segments:
         yield f"  {wording.NO_KERNEL}"
@@ -82,7 +82,8 @@ def _segment(number: int, segment: Segment, bandwidth: float | None) -> Iterator
 
 def _boundary(boundary: Boundary) -> Iterator[str]:
     if boundary.tensors:
-        yield f"boundary {boundary.first} -> {boundary.second}: {wording.carried(boundary)}"
+        tensors = wording.crossing_tensors(boundary)
+        yield f"boundary {boundary.first} -> {boundary.second}: {tensors}"
     else:
         yield f"boundary {boundary.first} | {boundary.second}: no tensor crosses it"
     yield from _field("because", [boundary.reason])
@@ -90,8 +91,8 @@ def _boundary(boundary: Boundary) -> Iterator[str]:
 
 
 def _field(name: str, lines: Iterable[str]) -> Iterator[str]:
-    for at, line in enumerate(filter(None, lines)):
-        yield f"  {'' if at else name:<8} {line}"
+    for number, line in enumerate(filter(None, lines)):
+        yield f"  {'' if number else name:<8} {line}"
 
 
 def _source(lines: Sequence[SourceLine]) -> Iterator[str]:
@@ -109,7 +110,7 @@ def _tensors(tensors: Sequence[Tensor]) -> Iterator[str]:
         [(t.name, wording.tensor_type(t), wording.size(t.bytes)) for t in tensors[:_MAX_TENSORS]]
     )
     if rest := tensors[_MAX_TENSORS:]:
-        yield f"and {len(rest)} more, of {wording.size(sum(each.bytes for each in rest))}"
+        yield f"and {len(rest)} more, of {wording.size(sum(tensor.bytes for tensor in rest))}"
 
 
 def _refusals(refusals: Mapping[str, str]) -> list[str]:

@@ -1,4 +1,4 @@
-"""The bytes that a computation must read and write, for sizes that are known."""
+"""Counts the bytes that a computation must read and write, for sizes that are known."""
 
 from collections import Counter
 from collections.abc import Iterable, Mapping
@@ -19,23 +19,32 @@ _Sizes = Mapping[str, int]
 
 
 def stored_bytes(value: SSAValue, sizes: _Sizes) -> int:
-    """Without expanded axes. A scalar is passed by value, and has none."""
-    own = type_of(value)
-    return 0 if isinstance(own, ScalarType) else _elements(value, sizes) * own.dtype.itemsize
+    """Returns a tensor's size in memory.
+
+    Expanded axes take none, and a scalar is passed by value.
+    """
+    value_type = type_of(value)
+    return (
+        0
+        if isinstance(value_type, ScalarType)
+        else _elements(value, sizes) * value_type.dtype.itemsize
+    )
 
 
 def bytes_read(fusion: Fusion, sizes: _Sizes) -> dict[SSAValue, int]:
-    """For each input tensor, at most how much of it the outputs depend on.
+    """Returns, for each input tensor, at most how many of its bytes the outputs depend on.
 
     Only a reduction or a standalone op needs more elements of an operand than its result has. So a
     slice or a lookup in a table counts for its own size.
     """
     needed: Counter[SSAValue] = Counter({v: _elements(v, sizes) for v in fusion.outputs})
     for op in reversed(fusion.ops):
-        own = min(sum(needed[result] for result in op.results), _elements(op.result, sizes))
-        needs_all = own and isinstance(op, ReduceOp | StandaloneOp)
+        result_elements = min(
+            sum(needed[result] for result in op.results), _elements(op.result, sizes)
+        )
+        needs_all = result_elements and isinstance(op, ReduceOp | StandaloneOp)
         for operand in op.operands[:1] if isinstance(op, UpdateOp) else op.operands:
-            needed[operand] += _elements(operand, sizes) if needs_all else own
+            needed[operand] += _elements(operand, sizes) if needs_all else result_elements
     return {
         value: min(needed[value] * type_of(value).dtype.itemsize, stored_bytes(value, sizes))
         for value in fusion.inputs

@@ -1,11 +1,18 @@
-"""The phrases that the text and the page have in common."""
+"""Supplies the phrases that the text and the page have in common."""
 
 import os
 from collections import Counter
 from collections.abc import Iterable, Mapping
 
 from fuser_mlir.dialects.program import USER
-from fuser_mlir.explanation.records import Boundary, Findings, Kernel, Segment, SourceLine, Tensor
+from fuser_mlir.explanation.records import (
+    Boundary,
+    Findings,
+    KernelReport,
+    Segment,
+    SourceLine,
+    Tensor,
+)
 from fuser_mlir.scheduling.schedulers.standalone import LibraryScheduler
 
 NO_KERNEL = "No kernel runs: each output is an input, a view of one, or empty."
@@ -40,7 +47,7 @@ def share(fraction: float) -> str:
 
 
 def printable(text: str) -> str:
-    """A user's text without the characters that would steer a terminal or hide other text."""
+    """Escapes the characters in a user's text that would steer a terminal or hide other text."""
     if text.isprintable():
         return text
     return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)
@@ -50,7 +57,7 @@ def tensor_type(tensor: Tensor) -> str:
     return f"{tensor.dtype}{list(tensor.shape)}"
 
 
-def carried(boundary: Boundary) -> str:
+def crossing_tensors(boundary: Boundary) -> str:
     names = [tensor.name for tensor in boundary.tensors]
     listed = ", ".join(names) if len(names) < 5 else count(len(names), "tensor")
     return f"{listed} ({size(sum(tensor.bytes for tensor in boundary.tensors))})"
@@ -64,7 +71,7 @@ def op_list(labels: Iterable[str]) -> str:
     return ", ".join(f"{n} x {name}" if n > 1 else name for name, n in Counter(labels).items())
 
 
-def census(findings: Findings) -> str:
+def segment_counts(findings: Findings) -> str:
     kernels = sum(len(segment.kernels) for segment in findings.segments)
     calls = Counter(
         "library call" if segment.scheduler == LibraryScheduler.name else "collective"
@@ -79,7 +86,7 @@ def scheduling(segment: Segment) -> str:
     return "a manual schedule" if segment.scheduler == USER else segment.scheduler
 
 
-def launch_facts(kernel: Kernel) -> list[str]:
+def launch_facts(kernel: KernelReport) -> list[str]:
     facts = [f"grid {kernel.grid}", f"block {kernel.block}"]
     facts += [f"cluster {kernel.cluster}"] * (kernel.cluster > 1)
     spills = f"{kernel.local_bytes} B of spills and stack" if kernel.local_bytes else "no spills"
@@ -87,7 +94,10 @@ def launch_facts(kernel: Kernel) -> list[str]:
 
 
 def speed(segment: Segment, bandwidth: float | None) -> str | None:
-    """A segment's own floor counts the tensors on its boundaries, but no partial results."""
+    """Words a segment's time and bandwidth.
+
+    A segment's own floor counts the tensors on its boundaries, but no partial results.
+    """
     if not (segment.seconds and bandwidth):
         return None
     achieved = (segment.bytes_moved - 2 * segment.scratch_bytes) / segment.seconds
@@ -97,7 +107,7 @@ def speed(segment: Segment, bandwidth: float | None) -> str | None:
 
 
 def grouped(refusals: Mapping[str, str]) -> list[tuple[str, str]]:
-    """Schedulers and their reason. Those that give the same one share an entry."""
+    """Pairs schedulers with their reason. Those that give the same one share an entry."""
     names: dict[str, list[str]] = {}
     for scheduler, reason in refusals.items():
         names.setdefault(reason, []).append(scheduler)

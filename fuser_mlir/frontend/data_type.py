@@ -1,4 +1,4 @@
-"""The builder's element types."""
+"""Defines the builder's element types, and their counterparts in the IR."""
 
 from enum import Enum
 from typing import Any
@@ -10,7 +10,10 @@ from fuser_mlir.errors import FuserError
 
 
 class DataType(Enum):
-    """`Int` has 64 bits. `Index` is the type of extents, and `Null` means "not given"."""
+    """Names the element types, as nvFuser spells them.
+
+    `Int` has 64 bits. `Index` is the type of extents, and `Null` means "not given".
+    """
 
     Double = "Double"
     Float = "Float"
@@ -34,7 +37,7 @@ class DataType(Enum):
         return f"DataType.{self.name}"
 
     def __eq__(self, other: object) -> bool:
-        """It also equals the same type as NumPy, CuPy, JAX or torch spell it."""
+        """A type also equals the same type as NumPy, CuPy, JAX or torch spell it."""
         if isinstance(other, DataType):
             return self is other
         if (name := library_type_name(other)) is None:
@@ -45,7 +48,7 @@ class DataType(Enum):
         return hash(self._name_)
 
     def __call__(self) -> "DataType":
-        """So that `tensor.dtype` is an attribute as in NumPy, and a method as in nvFuser."""
+        """Lets `tensor.dtype` be an attribute as in NumPy, and a method as in nvFuser."""
         return self
 
 
@@ -68,7 +71,7 @@ DATA_TYPE_OF = {dtype: data_type for data_type, dtype in _STORAGE.items()}
 
 
 def library_type_name(value: Any) -> str | None:
-    """The name that NumPy gives an array library's element type, or `None` for anything else."""
+    """Returns NumPy's name for any array library's element type, or else `None`."""
     if (type(value).__module__, type(value).__name__) == ("torch", "dtype"):
         return str(value).removeprefix("torch.")
     if not isinstance(value, np.dtype | type | str):
@@ -81,7 +84,7 @@ def library_type_name(value: Any) -> str | None:
 
 
 def storage(data_type: DataType) -> DType:
-    """The element type in the IR."""
+    """Returns the element type in the IR."""
     if not isinstance(data_type, DataType):
         raise TypeError(f"expected a DataType, such as DataType.Half, not {data_type!r}")
     if data_type is DataType.Null:

@@ -1,4 +1,4 @@
-"""The enums of the scheduling API, and what their members mean to the compiler."""
+"""Defines the enums of the scheduling API, and what their members mean to the compiler."""
 
 from collections.abc import Mapping
 from enum import Enum
@@ -54,7 +54,7 @@ class IdMappingMode(Enum):
 
 
 def supported(member: E, kind: type[E], meanings: Mapping[object, T]) -> T:
-    """What a member means, by its value. One with no meaning here is refused by name."""
+    """Looks up what an enum's member means to the compiler, and refuses an unsupported one."""
     if not isinstance(member, kind):
         raise TypeError(f"expected a {kind.__name__}, not {member!r}")
     if member.value not in meanings:
@@ -78,5 +78,5 @@ def is_bulk(member: LoadStoreOpType) -> bool:
 
 
 def check_cache_op(member: CacheOp) -> None:
-    """Loads are cached at all levels."""
+    """Refuses a cache hint, since generated loads are always cached at all levels."""
     supported(member, CacheOp, dict.fromkeys((CacheOp.unspecified.value, CacheOp.all_levels.value)))

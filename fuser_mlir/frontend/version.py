@@ -1,4 +1,4 @@
-"""The package's version, as a string that compares as a version."""
+"""Gives the package's version as a string that compares as a version."""
 
 import operator
 import re

@@ -1,4 +1,4 @@
-"""What the tools share: files, and failing with a message instead of a traceback."""
+"""Reads and writes the tools' files, and turns a failure into a message instead of a traceback."""
 
 import io
 import os
@@ -19,7 +19,7 @@ from fuser_mlir.errors import FuserError
 
 
 def read_text(file: str) -> tuple[str, str]:
-    """The text of a file or, for `-`, of standard input, and its name for messages."""
+    """Returns the text of a file or, for `-`, of standard input, and its name for messages."""
     name = "<stdin>" if file == "-" else file
     with nullcontext(sys.stdin.buffer) if file == "-" else open(file, "rb") as stream:
         data = stream.read(MAX_FILE_BYTES + 1)
@@ -33,7 +33,7 @@ def read_text(file: str) -> tuple[str, str]:
 
 
 def write_file(path: Path, text: str) -> None:
-    """A regular file is replaced at once, so that it is never half written."""
+    """Replaces a regular file atomically, so that it is never half written."""
     try:
         if path.exists() and not path.is_file():
             path.write_text(text, "utf-8")
@@ -55,7 +55,7 @@ def load_module(text: str, name: str) -> ModuleOp:
 
 
 def run_command(program: str, command: Callable[[], int], failure: int = 1) -> int:
-    """The command's exit status, or `failure` after a one-line message."""
+    """Returns the command's exit status, or `failure` after a one-line message."""
     try:
         status = command()
         sys.stdout.flush()  # a full disk must not go unnoticed until the interpreter exits

@@ -1,4 +1,4 @@
-"""Inputs for `fuser-run`: made up, or read from `.npy` files."""
+"""Makes random inputs for `fuser-run`, or reads them from `.npy` files."""
 
 import math
 from collections.abc import Mapping, Sequence
@@ -28,38 +28,43 @@ from fuser_mlir.runtime.arrays.kinds import empty_strided, flat_view
 
 _INTEGER_RANGE = 100
 _SAVED_AS_BYTES = (DType.BF16, DType.F8E4M3, DType.F8E5M2)
-"""The types that the .npy format has no name for."""
+"""These are the types that the .npy format has no name for."""
 
 
 def random_inputs(function: FuncOp, sizes: Mapping[str, int], seed: int) -> list[Any]:
-    """Normal floats and small integers, in range where they index, in the declared layouts."""
+    """Returns normal floats and small integers in the declared layouts. Indices are in range."""
     rng, fusion = np.random.default_rng(seed), Fusion.of(function)
     inputs: list[Any] = []
     for argument in function.args:
-        own = type_of(argument)
-        shape = [size.evaluate(sizes) for size in own.shape]
+        value_type = type_of(argument)
+        shape = [size.evaluate(sizes) for size in value_type.shape]
         if min(shape, default=0) < 0 or math.prod(shape) >= 1 << 48:
             raise FuserError(f"input {argument.index} cannot have the shape {shape}")
         array = _empty(argument, shape, sizes)
         memory = flat_view(array)
-        if own.dtype.is_float:
-            memory[:] = convert(rng.standard_normal(len(memory), np.float32), own.dtype)
-        elif own.dtype.is_complex:
+        if value_type.dtype.is_float:
+            memory[:] = convert(rng.standard_normal(len(memory), np.float32), value_type.dtype)
+        elif value_type.dtype.is_complex:
             memory[:] = rng.standard_normal(2 * len(memory)).view(np.complex128)
         else:
             limit = (
-                2 if own.dtype.category is Category.BOOL else _index_limit(argument, fusion, sizes)
+                2
+                if value_type.dtype.category is Category.BOOL
+                else _index_limit(argument, fusion, sizes)
             )
             memory[:] = rng.integers(0, max(limit, 1), len(memory))
-        if isinstance(own, ScalarType):
-            inputs.append(sizes[own.data.symbol] if own.data.symbol else array.item())
+        if isinstance(value_type, ScalarType):
+            inputs.append(sizes[value_type.data.symbol] if value_type.data.symbol else array.item())
         else:
             inputs.append(array)
     return inputs
 
 
 def load_inputs(function: FuncOp, files: Sequence[str]) -> list[Any]:
-    """One file for each input. A file has no strides, so the data is put in the declared layout."""
+    """Reads one file for each input.
+
+    A file has no strides, so the data gets the declared layout.
+    """
     if len(files) != len(function.args):
         raise FuserError(
             f"the fusion takes {len(function.args)} input(s), but got {len(files)} file(s)"
@@ -67,15 +72,17 @@ def load_inputs(function: FuncOp, files: Sequence[str]) -> list[Any]:
     arrays = load_arrays(files, function.args)
     sizes: dict[str, int] = {}
     for argument, array in zip(function.args, arrays, strict=True):
-        own = type_of(argument)
-        if array.dtype != own.dtype.numpy or array.ndim != len(own.shape):
+        value_type = type_of(argument)
+        if array.dtype != value_type.dtype.numpy or array.ndim != len(value_type.shape):
             held = f"{array.dtype} of shape {list(array.shape)}"
             raise FuserError(
-                f"{files[argument.index]} holds {held}, but {describe(argument)} is a {own}"
+                f"{files[argument.index]} holds {held}, but {describe(argument)} is a {value_type}"
             )
-        if own.data.symbol:
-            sizes[own.data.symbol] = array.item()
-        sizes = {e.name: n for e, n in zip(own.shape, array.shape, strict=True) if e.name} | sizes
+        if value_type.data.symbol:
+            sizes[value_type.data.symbol] = array.item()
+        sizes = {
+            e.name: n for e, n in zip(value_type.shape, array.shape, strict=True) if e.name
+        } | sizes
     return [_laid_out(*given, sizes) for given in zip(function.args, arrays, files, strict=True)]
 
 

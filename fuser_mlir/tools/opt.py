@@ -81,7 +81,7 @@ def _parser() -> argparse.ArgumentParser:
 
 
 def _run(options: argparse.Namespace) -> int:
-    passes = flatten([each for text in options.passes for each in parse_passes(text)])
+    passes = flatten([pass_ for text in options.passes for pass_ in parse_passes(text)])
     text, name = read_text(options.file)
     results: list[str] = []
 
@@ -89,10 +89,10 @@ def _run(options: argparse.Namespace) -> int:
         module = load_module(part, name)
         in_part = blame(module) if options.split_input_file else nullcontext()
         with in_part, pass_progress("compiling"):
-            for each in passes:
-                run_passes(module, [each], verify=True)
+            for pass_ in passes:
+                run_passes(module, [pass_], verify=True)
                 if options.print_after_all:
-                    say(f"// after {each.name}\n{print_module(module)}", file=sys.stderr)
+                    say(f"// after {pass_.name}\n{print_module(module)}", file=sys.stderr)
         results.append(_emit(module, options.target))
         return 0
 

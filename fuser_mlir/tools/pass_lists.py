@@ -10,7 +10,7 @@ from fuser_mlir.pipeline import PASSES
 
 
 def parse_passes(text: str) -> list[ModulePass]:
-    """`name,name{option=value option=value},...`"""
+    """Parses a list of the form `name,name{option=value option=value},...`."""
     item = r"\s*([\w-]+)\s*(?:\{([^{}]*)\})?\s*"
     if not re.fullmatch(f"{item}(,{item})*", text):
         raise FuserError(f"malformed pass list {text!r}: expected name,name{{option=value}},...")
@@ -33,7 +33,7 @@ def _make_pass(name: str, options: str) -> ModulePass:
 
 
 def _option_value(text: str, default: object, subject: str) -> object:
-    """An option has the type of its default."""
+    """Parses an option's value, which has the type of its default."""
     if isinstance(default, bool):
         if text not in ("true", "false"):
             raise FuserError(f"{subject} is true or false, not {text!r}")

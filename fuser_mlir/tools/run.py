@@ -77,7 +77,7 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 
 def _report_path(text: str) -> Path:
-    """With its name forgotten, the option would take that of an input, and overwrite it."""
+    """Refuses an input's name, which `--report` would overwrite if its own were forgotten."""
     if (path := Path(text)).suffix in (".mlir", ".npy"):
         raise argparse.ArgumentTypeError(
             f"{text} is not the name of a page: give one like out.html"

@@ -1,4 +1,4 @@
-"""The dialects and passes as an xDSL plug-in, which `xdsl-opt` finds through an entry point.
+"""Offers the dialects and passes as a plug-in, which `xdsl-opt` finds through an entry point.
 
 A name that two plug-ins register stops `xdsl-opt` for all, so each pass gets the prefix `fuser-`.
 """
@@ -20,19 +20,21 @@ def _prefixed(name: str) -> str:
     return "fuser-" + name.removeprefix("fuser-")
 
 
-def _exported(own: type[ModulePass]) -> type[ModulePass]:
+def _exported(pass_class: type[ModulePass]) -> type[ModulePass]:
     @dataclass(frozen=True)
-    class Exported(own):
-        name = _prefixed(own.name)
+    class Exported(pass_class):
+        name = _prefixed(pass_class.name)
 
         def apply(self, ctx: Context, op: ModuleOp) -> None:
             verify_source(op)  # our passes rely on more than xDSL's driver checks
-            own.apply(self, ctx, op)
+            pass_class.apply(self, ctx, op)
 
     return Exported
 
 
 UNIVERSE = Universe(
     all_dialects={dialect.name: lambda dialect=dialect: dialect for dialect in OWN_DIALECTS},
-    all_passes={_prefixed(name): partial(_exported, own) for name, own in PASSES.items()},
+    all_passes={
+        _prefixed(name): partial(_exported, pass_class) for name, pass_class in PASSES.items()
+    },
 )

@@ -1,4 +1,4 @@
-"""`torch.compile(model, backend="fuser_mlir")`. Importing this package imports torch."""
+"""Implements `torch.compile(model, backend="fuser_mlir")`. Importing this package imports torch."""
 
 try:
     from torch import __version__ as _version

@@ -1,4 +1,4 @@
-"""The graphs that a graph calls: the branches of `cond`, loops' bodies and nested regions."""
+"""Compiles the graphs that a graph calls: branches of `cond`, loop bodies and nested regions."""
 
 from collections.abc import Callable
 from functools import partial
@@ -10,7 +10,7 @@ from torch.fx import Graph, GraphModule, Node
 from fuser_mlir.torch_backend.nodes import op_name
 
 _CALLERS = ("cond", "while_loop", "while_loop_stack_output", "invoke_subgraph")
-"""These only call their graphs. Others, such as flex attention, trace or vectorize theirs."""
+"""These ops only call their graphs. Others, such as flex attention, trace or vectorize theirs."""
 
 Boxed = Callable[[list[Any]], Any]
 
@@ -18,7 +18,7 @@ Boxed = Callable[[list[Any]], Any]
 def compile_bodies(
     module: GraphModule, graph: Graph, compile_: Callable[[GraphModule], Boxed]
 ) -> tuple[dict[str, Any], list[Node]]:
-    """The attributes that a graph reads, with its bodies compiled, and the calls of those."""
+    """Returns the attributes that a graph reads, with its bodies compiled, and their callers."""
     users: dict[str, list[Node]] = {}
     for node in graph.find_nodes(op="get_attr"):
         users.setdefault(str(node.target), []).extend(node.users)

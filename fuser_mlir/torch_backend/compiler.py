@@ -36,7 +36,7 @@ from fuser_mlir.torch_backend.symbols import bind_symbols
 from fuser_mlir.torch_backend.translation import Region
 
 _THREADS = 3
-"""Enough for NVRTC to keep up with lowering. More would delay the fusions that are called first."""
+"""This many threads let NVRTC keep up with lowering. More would delay the first fusions."""
 
 
 @dataclass(frozen=True)
@@ -53,11 +53,11 @@ def backend(
     options: Mapping[str, Any] | None = None,
     mode: str | None = None,
 ) -> Callable[..., Any]:
-    """What `backend="fuser_mlir"` names. The options are `approximate` and `report`."""
+    """Compiles a graph for `backend="fuser_mlir"`. The options are `approximate` and `report`."""
     chosen = _read_options(options or {}, mode)
     seed_bodies(module)
     mark_writes(module)
-    state = {at for at, value in enumerate(example_inputs) if _is_state(value)}
+    state = {position for position, value in enumerate(example_inputs) if _is_state(value)}
     trace = aot_autograd(
         fw_compiler=partial(_compile, "forward", chosen),
         bw_compiler=partial(_compile, "backward", chosen),
@@ -88,7 +88,7 @@ def _read_options(options: Mapping[str, Any], mode: str | None) -> _Options:
 
 
 def _is_state(value: object) -> bool:
-    """Whether an input is a buffer or data, which a program may overwrite at any time."""
+    """Returns whether an input is a buffer or data, which a program may overwrite at any time."""
     return isinstance(value, Tensor) and not (value.requires_grad or isinstance(value, Parameter))
 
 
@@ -117,13 +117,13 @@ def _compile(
     calls: dict[int, FusedCall] = {}
     # Only a fusion's first call waits for its thread, and repeats a compile that failed there.
     threads = ThreadPoolExecutor(_THREADS, "fuser-mlir")
-    for at, step in enumerate(steps):
+    for position, step in enumerate(steps):
         if isinstance(step, Region):
             if (key := structure_of(step)) not in distinct:
                 distinct[key] = FusedCall(step, f"fusion{len(distinct)}", options.approximate)
                 if step.device.type == "cuda":
                     threads.submit(distinct[key].compilation())
-            calls[at] = distinct[key]
+            calls[position] = distinct[key]
     threads.shutdown(wait=False)
 
     host = host_function(attributes, graph, steps, calls)
@@ -133,7 +133,10 @@ def _compile(
 
 
 def _decline_donated_buffers() -> None:
-    """No fusion overwrites a saved tensor, so torch need not forbid `retain_graph`."""
+    """Tells AOTAutograd that no saved tensor is donated.
+
+    No fusion overwrites a saved tensor, so torch need not forbid `retain_graph`.
+    """
     context = TracingContext.try_get()
     if context and context.fw_metadata and context.fw_metadata.bw_donated_idxs:
         context.fw_metadata.bw_donated_idxs.clear()

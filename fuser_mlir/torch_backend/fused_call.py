@@ -1,4 +1,4 @@
-"""A region at run time: a function from torch's tensors to torch's tensors."""
+"""Runs a region as a function from torch's tensors to torch's tensors."""
 
 import operator
 from collections.abc import Callable, Sequence
@@ -15,13 +15,16 @@ from fuser_mlir.runtime.cuda.driver import gpu
 from fuser_mlir.runtime.execution.executor import Executor
 from fuser_mlir.runtime.plans.plan_cache import Target
 from fuser_mlir.target.device import VECTOR_BYTES
-from fuser_mlir.torch_backend.nodes import example, hint, traced_form
-from fuser_mlir.torch_backend.rules import DATA_TYPES
+from fuser_mlir.torch_backend.dtypes import DATA_TYPES
+from fuser_mlir.torch_backend.nodes import example, hint, traced_shape_and_strides
 from fuser_mlir.torch_backend.translation import Layout, Region, define, input_layouts
 
 
 class FusedCall:
-    """It is defined for the strides that were traced, and again should torch deliver others."""
+    """Runs a region.
+
+    It defines a fusion for the traced strides, and another if torch passes others.
+    """
 
     def __init__(self, region: Region, name: str, approximate: bool) -> None:
         self.region, self.__name__, self._approximate = region, name, approximate
@@ -34,7 +37,7 @@ class FusedCall:
         try:
             return executor.run(inputs)
         except FuserError as error:
-            plain = list(map(_in_memory, inputs))
+            plain = list(map(_materialized, inputs))
             self._executor = other = self._executor_of(self._define(plain))
             if other is executor and all(map(operator.is_, plain, inputs)):
                 error.location = error.location or self.region.source
@@ -42,14 +45,14 @@ class FusedCall:
         return other.run(plain)
 
     def compilation(self) -> Callable[[], object]:
-        """A job for another thread, which compiles for the traced sizes on the region's GPU."""
+        """Returns a job that compiles for the traced sizes and GPU, to run on another thread."""
         arguments = [_describe(example(node), self.region.device) for node in self.region.inputs]
         target = Target(gpu(self.region.device.index).device, is_simulated=False)
         executor = self._executor
         return lambda: executor.plans.find_or_compile(target, executor.signature.bind(arguments))
 
-    def made_up_inputs(self) -> list[Any]:
-        return [_make_up(example(node)) for node in self.region.inputs]
+    def sample_inputs(self) -> list[Any]:
+        return [_sample_like(example(node)) for node in self.region.inputs]
 
     def _define(self, inputs: Sequence[Any]) -> FusionDefinition:
         layouts = input_layouts(self.region, inputs)
@@ -62,8 +65,8 @@ class FusedCall:
         return definition._compiled()._executor
 
 
-def _in_memory(value: Any) -> Any:
-    """Autograd passes on gradients that are zero without any storage, or lazily negated."""
+def _materialized(value: Any) -> Any:
+    """Materializes a gradient that autograd passes as a zero without storage, or lazily negated."""
     if not isinstance(value, torch.Tensor):
         return value
     if value._is_zerotensor():
@@ -71,11 +74,11 @@ def _in_memory(value: Any) -> Any:
     return value.resolve_neg()
 
 
-def _make_up(value: Any) -> Any:
-    """Floats are 1, and integers 0, which is in range as an index."""
+def _sample_like(value: Any) -> Any:
+    """Makes an input like an example. Floats are 1, and integers 0, which is a valid index."""
     if not isinstance(value, torch.Tensor):
         return hint(value) if isinstance(value, torch.SymInt | int) else value.node.pytype(1)
-    shape, strides = traced_form(value)
+    shape, strides = traced_shape_and_strides(value)
     offset, fill = hint(value.storage_offset()) % VECTOR_BYTES, int(value.is_floating_point())
     memory = torch.full(
         [offset + span_of(shape, strides)], fill, dtype=value.dtype, device=value.device
@@ -88,7 +91,7 @@ def _describe(value: Any, device: torch.device) -> Argument:
         return Argument(None, hint(value))
     if not isinstance(value, torch.Tensor) or value.device != device:
         return Argument(None, False)  # a run-time number, which shapes no code
-    shape, strides = traced_form(value)
+    shape, strides = traced_shape_and_strides(value)
     address = hint(value.storage_offset()) * value.element_size()
     dtype = storage(DATA_TYPES[value.dtype])
     return Argument(ArrayInfo(shape, strides, dtype, address, device.index), None)

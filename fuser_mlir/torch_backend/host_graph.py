@@ -19,7 +19,7 @@ _METHODS = {
     aten.addmm.default: "addmm",
     aten.bmm.default: "bmm",
 }
-"""The commonest calls, which take microseconds less as methods of a tensor."""
+"""These are the commonest calls, which take microseconds less as methods of a tensor."""
 
 
 def host_function(
@@ -28,7 +28,9 @@ def host_function(
     steps: Sequence[Step],
     calls: Mapping[int, Callable[..., Any]],
 ) -> GraphModule:
-    """`calls` has the function for each region, by its place among the steps.
+    """Builds the function that runs the steps.
+
+    `calls` has the function for each region, by its place among the steps.
 
     The result takes a list of inputs and empties it, so that each is freed after its last use.
     """
@@ -36,17 +38,19 @@ def host_function(
     boxed = graph.placeholder("inputs")
     inputs = traced.find_nodes(op="placeholder")
     copies = {
-        node: graph.create_node("call_function", operator.getitem, (boxed, at), name=node.name)
-        for at, node in enumerate(inputs)
+        node: graph.create_node("call_function", operator.getitem, (boxed, index), name=node.name)
+        for index, node in enumerate(inputs)
     }
     graph.call_method("clear", (boxed,))
 
     def copy(node: Node) -> Node:
-        """A view is taken where it is first needed."""
+        """Copies a node after its missing operands, so that a view is taken at its first use."""
         stack = [node]
         while node not in copies:
             last = stack[-1]
-            if missing := next((each for each in last.all_input_nodes if each not in copies), None):
+            if missing := next(
+                (source for source in last.all_input_nodes if source not in copies), None
+            ):
                 stack.append(missing)
                 continue
             op, target = last.op, last.target
@@ -56,11 +60,11 @@ def host_function(
             copies[stack.pop()] = graph.create_node(op, target, args, kwargs, last.name)
         return copies[node]
 
-    for at, step in enumerate(steps):
+    for index, step in enumerate(steps):
         if not isinstance(step, Region):
             copy(step)
             continue
-        results = graph.call_function(calls[at], tuple(map(copy, step.inputs)))
+        results = graph.call_function(calls[index], tuple(map(copy, step.inputs)))
         for position, node in enumerate(step.outputs):
             item = (results, position)
             copies[node] = graph.create_node(

@@ -1,4 +1,4 @@
-"""What an FX node says about itself: its example value, what it aliases and where it came from."""
+"""Answers questions about an FX node: its example value, what it aliases and where it came from."""
 
 import math
 import operator
@@ -27,7 +27,7 @@ READ_STORAGE = (
     aten.view.dtype,
     aten.view_as_complex.default,
 )
-"""The ops that can tell how their first argument lies in its storage."""
+"""These are the ops that can tell how their first argument lies in its storage."""
 
 _LIBRARY_CALLS = """
     mm bmm addmm addbmm baddbmm mv addmv dot vdot _addmm_activation _int_mm _scaled_mm _grouped_mm
@@ -39,42 +39,48 @@ _TORCH = os.path.dirname(torch.__file__) + os.sep
 
 
 def example(argument: Any) -> Any:
-    """The fake tensor or symbolic number that a node stands for. Anything else is itself."""
+    """Returns the fake tensor or symbolic number that a node stands for.
+
+    Anything else is itself.
+    """
     return argument.meta.get("val") if isinstance(argument, Node) else argument
 
 
 def plain_number(value: Any) -> Any:
-    """A number of the same Python type as a symbolic one. Anything else is itself."""
+    """Returns a number of the same Python type as a symbolic one. Anything else is itself."""
     return value.node.pytype() if isinstance(value, torch.types.py_sym_types) else value
 
 
 def tensors(node: Node) -> list[torch.Tensor]:
-    """The examples of a node's tensor results."""
+    """Returns the examples of a node's tensor results."""
     value = example(node)
     values = value if isinstance(value, tuple | list) else [value]
-    return [each for each in values if isinstance(each, torch.Tensor)]
+    return [result for result in values if isinstance(result, torch.Tensor)]
 
 
 def hint(size: Any) -> int:
-    """A size as it was when the graph was traced. One that depends on data counts as 1."""
+    """Returns a size as it was when the graph was traced. One that depends on data counts as 1."""
     if isinstance(size, int):
         return size
     return 1 if size.node.hint is None else int(size.node.hint)
 
 
-def traced_form(tensor: torch.Tensor) -> tuple[tuple[int, ...], tuple[int, ...]]:
-    """The shape and the strides, as they were when the graph was traced."""
+def traced_shape_and_strides(tensor: torch.Tensor) -> tuple[tuple[int, ...], tuple[int, ...]]:
+    """Returns the shape and the strides, as they were when the graph was traced."""
     return tuple(map(hint, tensor.shape)), tuple(map(hint, tensor.stride()))
 
 
-def has_data_dependent_form(tensor: torch.Tensor) -> bool:
-    """Whether a size or a stride depends on the data. The offset may, as a loop's rows do."""
+def has_data_dependent_shape(tensor: torch.Tensor) -> bool:
+    """Returns whether a size or a stride depends on the data.
+
+    The offset may, as a loop's rows do.
+    """
     return has_free_unbacked_symbols((*tensor.shape, *tensor.stride()))
 
 
 def elements(node: Node) -> int:
-    """How many distinct elements a node's largest result has."""
-    counts = (math.prod(compress(*traced_form(tensor))) for tensor in tensors(node))
+    """Returns how many distinct elements a node's largest result has."""
+    counts = (math.prod(compress(*traced_shape_and_strides(tensor))) for tensor in tensors(node))
     return max([1, *counts])
 
 
@@ -83,7 +89,7 @@ def nbytes(node: Node) -> int:
 
 
 def is_view(node: Node) -> bool:
-    """Whether a node's result shares the storage of its first argument."""
+    """Returns whether a node's result shares the storage of its first argument."""
     if node.target is operator.getitem:
         return isinstance(node.args[0], Node) and is_view(node.args[0])
     return isinstance(node.target, OpOverload) and (
@@ -92,20 +98,20 @@ def is_view(node: Node) -> bool:
 
 
 def operand(node: Node) -> Node:
-    """The first argument, which is a node."""
+    """Returns the first argument, which is a node."""
     assert isinstance(node.args[0], Node)
     return node.args[0]
 
 
 def storage_of(node: Node) -> Node:
-    """The node whose result a chain of views looks at."""
+    """Returns the node whose result a chain of views looks at."""
     while is_view(node):
         node = operand(node)
     return node
 
 
 def readers(node: Node) -> Iterator[Node]:
-    """The users of a value and of its views."""
+    """Returns the users of a value and of its views."""
     stack = [node]
     while stack:
         for user in stack.pop().users:
@@ -115,7 +121,10 @@ def readers(node: Node) -> Iterator[Node]:
 
 
 def write_view(target: torch.Tensor, source: torch.Tensor, view: Any, *where: Any) -> torch.Tensor:
-    """An op that ATen lacks: it returns the whole target, so that its later readers follow it."""
+    """Copies into a view.
+
+    It returns the whole target, so that later readers are ordered after it.
+    """
     view(target, *where).copy_(source)
     return target
 
@@ -126,27 +135,28 @@ def is_mutation(node: Node) -> bool:
 
 
 def written(node: Node) -> list[Node]:
-    """The arguments that a call overwrites."""
+    """Returns the arguments that a call overwrites."""
     if not is_mutation(node):
         return []
     if not isinstance(node.target, OpOverload):
         return [operand(node)]
     found: list[Node] = []
-    for at, formal in enumerate(node.target._schema.arguments):
+    for position, formal in enumerate(node.target._schema.arguments):
         if formal.alias_info and formal.alias_info.is_write:
             map_arg(
-                node.args[at] if at < len(node.args) else node.kwargs.get(formal.name), found.append
+                node.args[position] if position < len(node.args) else node.kwargs.get(formal.name),
+                found.append,
             )
     return found
 
 
 def does_work(node: Node) -> bool:
-    """Whether a call runs a kernel, unlike a view or arithmetic on sizes."""
+    """Returns whether a call runs a kernel, unlike a view or arithmetic on sizes."""
     return bool(tensors(node)) and not is_view(node) and node.target is not operator.getitem
 
 
 def op_name(node: Node) -> str:
-    """That of a custom op that writes in place is in the first argument of a wrapper."""
+    """Returns the name of a node's op. A custom op that writes in place is found in its wrapper."""
     target = node.target
     if getattr(target, "__name__", "").startswith("auto_functionalized"):
         target = node.args[0]
@@ -154,13 +164,13 @@ def op_name(node: Node) -> str:
 
 
 def is_library_call(node: Node) -> bool:
-    """Whether it is one of ATen's matrix products, convolutions or attention ops."""
+    """Returns whether it is one of ATen's matrix products, convolutions or attention ops."""
     namespace, _, name = op_name(node).rpartition(".")[0].partition(".")
     return namespace == "aten" and (name in _LIBRARY_CALLS or name.startswith(_ATTENTION))
 
 
 def is_checkpointed(node: Node) -> bool:
-    """Whether a checkpoint asks the backward pass to compute a value again."""
+    """Returns whether a checkpoint asks the backward pass to compute a value again."""
     policies = CheckpointPolicy.MUST_RECOMPUTE, CheckpointPolicy.PREFER_RECOMPUTE
     return node.meta.get("recompute") in policies
 
@@ -176,7 +186,7 @@ def is_decisive(node: Node) -> bool:
 
 
 def source_of(node: Node) -> Location | None:
-    """The innermost line of the model that is not torch's own."""
+    """Returns the innermost line of the model that is not torch's own."""
     frames = _FRAME.findall(node.meta.get("stack_trace") or "")
     file, line = next((f for f in reversed(frames) if not f[0].startswith(_TORCH)), (None, 0))
     return None if file is None else Location(file, int(line), 1)

@@ -18,7 +18,7 @@ from fuser_mlir.errors import FuserError
 from fuser_mlir.frontend import ops
 from fuser_mlir.frontend.data_type import storage
 from fuser_mlir.torch_backend.nodes import aten, example, is_decisive, plain_number, prims
-from fuser_mlir.torch_backend.rules import RULES, Kind, Site
+from fuser_mlir.torch_backend.rules import RULES, CallSite, RuleKind
 
 _COMPARISONS = {aten.eq, aten.ne, aten.lt, aten.le, aten.gt, aten.ge}
 _SUMS = {aten.add, aten.sub, aten.rsub}
@@ -26,10 +26,10 @@ _PRODUCTS = {aten.mul, aten.div, aten.true_divide}
 _WRAPPING = _COMPARISONS | _SUMS | {aten.mul, aten.bitwise_and, aten.bitwise_or, aten.bitwise_xor}
 
 
-def as_eager_reads(
+def convert_operands(
     node: Node, args: Sequence[Any], kwargs: Mapping[str, Any]
 ) -> tuple[list[Any], dict[str, Any]]:
-    """Takes and returns the builder's values for a node's arguments."""
+    """Converts the builder's values for a node's arguments to the types that its kernel reads."""
     if not isinstance(op := node.target, OpOverload):
         return list(args), dict(kwargs)
     formals = [formal.name for formal in op._schema.arguments]
@@ -41,12 +41,17 @@ def as_eager_reads(
 
 
 def _read(node: Node, op: OpOverload, name: str, given: Any, value: Any) -> Any:
-    """`given` is the argument as torch sees it, and `value` as the builder does."""
-    site = Site(node)
+    """Converts one operand.
+
+    `given` is the argument as torch sees it, and `value` as the builder does.
+    """
+    site = CallSite(node)
     if not _is_operand(op, name, given):
         return value
     if not isinstance(given, torch.Tensor) and (dtype := _integer_type(site, op)):
-        return _fitted(given, value, dtype, op.overloadpacket in _WRAPPING and name != "alpha")
+        return _checked_number(
+            given, value, dtype, op.overloadpacket in _WRAPPING and name != "alpha"
+        )
     if not is_decisive(node) or not _rounds(site, op, name, given):
         return value
     if isinstance(value, int | float):
@@ -64,15 +69,15 @@ def _is_operand(op: OpOverload, name: str, given: Any) -> bool:
     return is_number and kinds in (["Tensor"], ["number"], ["Optional[number]"])
 
 
-def _integer_type(site: Site, op: OpOverload) -> torch.dtype | None:
+def _integer_type(site: CallSite, op: OpOverload) -> torch.dtype | None:
     """Returns the type that an op computes in, if that is an integer type."""
     dtype = site.result.dtype
     if op.overloadpacket in _COMPARISONS:
-        dtype = torch.result_type(*(plain_number(site.argument(at)) for at in (0, 1)))
+        dtype = torch.result_type(*(plain_number(site.argument(position)) for position in (0, 1)))
     return dtype if dtype in (torch.int32, torch.int64) else None
 
 
-def _fitted(given: Any, value: Any, dtype: torch.dtype, wraps: bool) -> Any:
+def _checked_number(given: Any, value: Any, dtype: torch.dtype, wraps: bool) -> Any:
     """Refuses a number that the type cannot hold, so that torch runs the op, and mostly raises.
 
     For a run-time integer, torch guards on the outcome.
@@ -93,11 +98,11 @@ def _fitted(given: Any, value: Any, dtype: torch.dtype, wraps: bool) -> Any:
     return value
 
 
-def _rounds(site: Site, op: OpOverload, name: str, given: Any) -> bool:
+def _rounds(site: CallSite, op: OpOverload, name: str, given: Any) -> bool:
     """Returns whether a kernel for 16-bit floats rounds an operand, or takes it in f32."""
     packet, is_tensor = op.overloadpacket, isinstance(given, torch.Tensor)
     is_elementwise = torch.Tag.pointwise in op.tags or packet in _SUMS
-    if not is_elementwise or RULES[op].kind is not Kind.PLAIN:
+    if not is_elementwise or RULES[op].kind is not RuleKind.PLAIN:
         return False
     if packet is prims.convert_element_type or (is_tensor and given.dtype is site.result.dtype):
         return False

@@ -16,18 +16,21 @@ from torch.utils._python_dispatch import is_traceable_wrapper_subclass
 
 from fuser_mlir.runtime.arrays.array_info import span_of
 
-_REMEMBERED = 64
+_MAX_CACHED_PLACEMENTS = 64
 """This many placements are remembered. An allocator soon hands out the same addresses again."""
 
 
 def guard_overlaps(
     compiled: Callable[..., Any], module: GraphModule, examples: Sequence[Any]
 ) -> Callable[..., Any]:
-    """`module` is the graph from Dynamo, which AOTAutograd has just turned into `compiled`."""
+    """Wraps a compiled graph in a check of its inputs' overlaps.
+
+    `module` is the graph from Dynamo, which AOTAutograd has just turned into `compiled`.
+    """
     context = TracingContext.try_get()
     described = context.fw_metadata.input_info if context and context.fw_metadata else []
-    written = {at for at, each in enumerate(described) if each.mutates_data}
-    watched = [at for at, value in enumerate(examples) if _has_an_address(value)]
+    written = {position for position, info in enumerate(described) if info.mutates_data}
+    watched = [position for position, value in enumerate(examples) if _has_an_address(value)]
     if not written or len(watched) < 2:
         return compiled
     if len(described) == len(examples):
@@ -35,22 +38,24 @@ def guard_overlaps(
     else:  # AOTAutograd has merged views of one storage, and has fixed their places within it
         overlaps = partial(_overlaps, watched, range(len(examples)), _span_of_storage)
     inputs = [node for node in module.graph.nodes if node.op == "placeholder"]
-    resized = [at for at in watched if has_free_symbols(inputs[at].meta["example_value"])]
+    resized = [
+        position for position in watched if has_free_symbols(inputs[position].meta["example_value"])
+    ]
     traced = overlaps(examples)
     is_known_to_torch = all(group.shares_storage for group in traced)
-    apart: set[Hashable] = set()
+    known_disjoint: set[Hashable] = set()
 
     def call(*arguments: Any) -> Any:
-        placement: list[Hashable] = [arguments[at].data_ptr() for at in watched]
-        for at in resized:
-            placement += arguments[at].shape, arguments[at].stride()
-        if (key := tuple(placement)) not in apart:
+        placement: list[Hashable] = [arguments[position].data_ptr() for position in watched]
+        for position in resized:
+            placement += arguments[position].shape, arguments[position].stride()
+        if (key := tuple(placement)) not in known_disjoint:
             if not is_known_to_torch or overlaps(arguments) != traced:
                 return module(*arguments)
-            if len(apart) >= _REMEMBERED:
-                apart.clear()
+            if len(known_disjoint) >= _MAX_CACHED_PLACEMENTS:
+                known_disjoint.clear()
             if not traced:
-                apart.add(key)
+                known_disjoint.add(key)
         return compiled(*arguments)
 
     return call
@@ -65,12 +70,12 @@ def _has_an_address(value: object) -> bool:
 
 
 class _Group(NamedTuple):
-    """Inputs whose memory overlaps."""
+    """Describes inputs whose memory overlaps."""
 
     positions: tuple[int, ...]
     places: tuple[Hashable, ...]
     shares_storage: bool
-    """Otherwise torch takes them for unrelated."""
+    """Unless they share a storage, torch takes the inputs for unrelated."""
 
 
 def _overlaps(
@@ -82,17 +87,19 @@ def _overlaps(
     """Returns the groups among the watched arguments in which one is written to."""
     groups: list[list[int]] = []
     reached = 0
-    for start, length, at in sorted((*span(arguments[at]), at) for at in watched):
+    for start, length, position in sorted(
+        (*span(arguments[position]), position) for position in watched
+    ):
         if not length:
             continue
         if start >= reached:
             groups.append([])
-        groups[-1].append(at)
+        groups[-1].append(position)
         reached = max(reached, start + length)
     found: set[_Group] = set()
     for group in groups:
-        if len(group) > 1 and any(at in written for at in group):
-            views = [arguments[at] for at in group]
+        if len(group) > 1 and any(position in written for position in group):
+            views = [arguments[position] for position in group]
             places = tuple((x.storage_offset(), x.shape, x.stride()) for x in views)
             shares_storage = len({x.untyped_storage()._cdata for x in views}) == 1
             found.add(_Group(tuple(group), places, shares_storage))

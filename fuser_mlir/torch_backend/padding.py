@@ -14,30 +14,33 @@ from torch.fx import Graph, Node
 from fuser_mlir.torch_backend.nodes import aten, example, hint, operand
 
 _ALIGNMENT = 8
-_SHORTEST, _LEAST_WORK = 128, 1 << 30
+_MIN_EXTENT, _MIN_MULTIPLICATIONS = 128, 1 << 30
 """Below these extents and multiplications, the copies cost more than they save."""
 
 
 def mm(a: Tensor, b: Tensor) -> Any:
-    return _padded_product(None, a, b) if _pays(a, b) else NotImplemented
+    return _padded_product(None, a, b) if _is_profitable(a, b) else NotImplemented
 
 
 def addmm(bias: Tensor, a: Tensor, b: Tensor, **scales: Any) -> Any:
     is_plain = not scales and bias.shape == b.shape[1:]
-    return _padded_product(bias, a, b) if is_plain and _pays(a, b) else NotImplemented
+    return _padded_product(bias, a, b) if is_plain and _is_profitable(a, b) else NotImplemented
 
 
 PADDED_PRODUCTS: dict[Any, Callable[..., Any]] = {aten.mm.default: mm, aten.addmm.default: addmm}
 
 
-def _pays(a: Tensor, b: Tensor) -> bool:
+def _is_profitable(a: Tensor, b: Tensor) -> bool:
     m, k, n = map(hint, (*a.shape, b.size(1)))
-    is_large = min(m, k, n) >= _SHORTEST and m * k * n >= _LEAST_WORK
-    return a.is_cuda and a.element_size() == 2 and is_large and any(_shortfalls(a, b))
+    is_large = min(m, k, n) >= _MIN_EXTENT and m * k * n >= _MIN_MULTIPLICATIONS
+    return a.is_cuda and a.element_size() == 2 and is_large and any(_padding_amounts(a, b))
 
 
-def _shortfalls(a: Tensor, b: Tensor) -> tuple[int, int, int]:
-    """What M, K and N lack. The result is row-major, so M matters only if `a` is not."""
+def _padding_amounts(a: Tensor, b: Tensor) -> tuple[int, int, int]:
+    """Returns the padding of M, K and N.
+
+    The result is row-major, so M matters only if `a` is not.
+    """
     m, k, n = (-size % _ALIGNMENT if isinstance(size, int) else 0 for size in (*a.shape, b.size(1)))
     return m * _is_transposed(a), k * (not _is_transposed(a) or _is_transposed(b)), n
 
@@ -47,7 +50,7 @@ def _is_transposed(matrix: Tensor) -> bool:
 
 
 def _padded_product(bias: Tensor | None, a: Tensor, b: Tensor) -> Tensor:
-    m, k, n = _shortfalls(a, b)
+    m, k, n = _padding_amounts(a, b)
     operands = _pad(a, m, k), _pad(b, k, n)
     if bias is None:
         product = torch.mm(*operands)
@@ -58,7 +61,7 @@ def _padded_product(bias: Tensor | None, a: Tensor, b: Tensor) -> Tensor:
 
 
 def _pad(matrix: Tensor, rows: int, columns: int) -> Tensor:
-    """It keeps the order in memory, so a matrix and its transpose share one padded copy."""
+    """Pads a matrix in its memory order, so that it and its transpose share one padded copy."""
     if not rows and not columns:
         return matrix
     if _is_transposed(matrix):
@@ -67,7 +70,7 @@ def _pad(matrix: Tensor, rows: int, columns: int) -> Tensor:
 
 
 def sum_padded_columns(graph: Graph) -> None:
-    """A bias's gradient sums the padded copy, which the same kernel can then write in vectors."""
+    """Makes a bias's gradient sum the padded copy, which one kernel can then write in vectors."""
     for pad in graph.find_nodes(op="call_function", target=aten.constant_pad_nd.default):
         matrix, widths = operand(pad), pad.args[1]
         is_ours = widths in [[0, n, 0, 0] for n in range(_ALIGNMENT)] and example(pad).ndim == 2

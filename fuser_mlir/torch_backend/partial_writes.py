@@ -24,7 +24,7 @@ _VIEW_WRITTEN = {
 
 
 def write_parts_in_place(graph: Graph) -> None:
-    position = {node: at for at, node in enumerate(graph.nodes)}
+    position = {node: index for index, node in enumerate(graph.nodes)}
     returned = set(map(storage_of, graph.output_node().all_input_nodes))
     for copy in graph.find_nodes(op="call_function", target=aten.copy_.default):
         target, new = copy.args[:2]
@@ -34,7 +34,7 @@ def write_parts_in_place(graph: Graph) -> None:
             or target.op != "placeholder"
             or operand(new) is not target
             or new in returned
-            or any(storage_of(each) is target for each in _later_arguments(new))
+            or any(storage_of(argument) is target for argument in _later_arguments(new))
             or any(position[n] > position[new] for n in readers(target) if n is not copy)
         ):
             continue

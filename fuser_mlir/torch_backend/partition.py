@@ -37,12 +37,15 @@ from fuser_mlir.torch_backend.symbols import guard_unit_sizes
 def partition(
     state: Container[int], joint: GraphModule, inputs: Any, *, num_fwd_outputs: int, **settings: Any
 ) -> tuple[GraphModule, GraphModule]:
-    """`state` has the positions of the inputs that are neither parameters nor need a gradient."""
+    """Returns the forward and the backward graph.
+
+    `state` has the positions of the inputs that are neither parameters nor need a gradient.
+    """
     graph = joint.graph
     guard_unit_sizes(graph)
     forward = _forward_nodes(graph, num_fwd_outputs)
     rerun = (n for n in graph.nodes if n not in forward or is_checkpointed(n))
-    read_later = {each for node in rerun if tensors(node) for each in node.all_input_nodes}
+    read_later = {source for node in rerun if tensors(node) for source in node.all_input_nodes}
     changing = changing_inputs(joint, read_later, state)
     keep_explicit_copies(graph, forward)
     simplify(graph)
@@ -92,7 +95,7 @@ def _compared_values(joint: Graph, forward: Container[Node]) -> dict[str, set[st
     compared: dict[str, set[str]] = {}
     sources: dict[Node, set[Node] | None] = {}  # None for what depends on a gradient
     for node in joint.nodes:
-        parts = [sources[each] for each in node.all_input_nodes]
+        parts = [sources[source] for source in node.all_input_nodes]
         if node.op == "placeholder":
             sources[node] = None if "tangents" in node.name else set()
         elif node in forward and not is_view(node):
@@ -104,31 +107,35 @@ def _compared_values(joint: Graph, forward: Container[Node]) -> dict[str, set[st
             found = set[Node]().union(*filter(None, parts))
             sources[node] = None if None in parts else found
             if compares_tensors(node):
-                for each in found:
-                    each.meta["is_compared"] = True
-                compared[node.name] = {each.name for each in found}
+                for source in found:
+                    source.meta["is_compared"] = True
+                compared[node.name] = {source.name for source in found}
     return compared
 
 
 def _recomputed_beside_saved(backward: Graph, compared: Mapping[str, set[str]]) -> set[str]:
     """Returns the recomputed floats that are compared with a saved one, such as their maximum."""
     recomputed = {name for name, node in by_origin(backward).items() if node.op != "placeholder"}
-    mixed = (names for at, names in compared.items() if at in recomputed and names - recomputed)
+    mixed = (
+        names
+        for comparison, names in compared.items()
+        if comparison in recomputed and names - recomputed
+    )
     return set[str]().union(*mixed) & recomputed
 
 
 def _save_instead(saved: SavedValues, origins: Container[str]) -> None:
     """Has the backward pass receive these values, where it would compute them again."""
-    firsts = by_origin(saved.forward.graph)
-    for name, second in by_origin(saved.backward.graph).items():
-        if name not in origins or second.op == "placeholder":
+    forward_nodes = by_origin(saved.forward.graph)
+    for name, recomputed in by_origin(saved.backward.graph).items():
+        if name not in origins or recomputed.op == "placeholder":
             continue
-        if isinstance(example(second), torch.Tensor):
-            second.replace_all_uses_with(saved.add(firsts[name]))
+        if isinstance(example(recomputed), torch.Tensor):
+            recomputed.replace_all_uses_with(saved.add(forward_nodes[name]))
             continue
-        for item in list(second.users):
+        for item in list(recomputed.users):
             if isinstance(example(item), torch.Tensor):
-                item.replace_all_uses_with(saved.add(_same_item(firsts[name], item)))
+                item.replace_all_uses_with(saved.add(_same_item(forward_nodes[name], item)))
     saved.drop_unused()
 
 

@@ -33,7 +33,7 @@ _SEEDS = 1 << 62
 class _Forks(threading.local):
     def __init__(self) -> None:
         self.states: list[dict[torch.Generator, torch.Tensor]] = []
-        """For each open fork, the states to go back to."""
+        """For each open fork, this has the generator states to restore."""
 
 
 _forks = _Forks()
@@ -42,7 +42,7 @@ _forks = _Forks()
 @torch.library.custom_op("fuser_mlir::fork_generators", mutates_args=())
 def _fork_generators(seed: torch.Tensor, gpus: list[int]) -> torch.Tensor:
     """Seeds the generators of the CPU and of these GPUs, and draws a seed for the fusions."""
-    generators = [torch.default_generator, *(torch.cuda.default_generators[at] for at in gpus)]
+    generators = [torch.default_generator, *(torch.cuda.default_generators[gpu] for gpu in gpus)]
     _forks.states.append({generator: generator.get_state() for generator in generators})
     for generator in generators:
         generator.manual_seed(int(seed))
@@ -80,8 +80,8 @@ def seed_bodies(module: GraphModule, is_body: bool = False) -> None:
             node.args = node.args[2:]
         else:
             continue
-        for each in (module, *bodies):
-            each.recompile()
+        for changed in (module, *bodies):
+            changed.recompile()
 
 
 def _seed_cond(call: Node, *branches: GraphModule) -> None:
@@ -120,10 +120,10 @@ def _new_seeds(*shape: Any) -> torch.Tensor:
     return torch.randint(_SEEDS, shape, device="cpu")
 
 
-def _extend(call: Node, at: int, operand: Node) -> int:
+def _extend(call: Node, position: int, operand: Node) -> int:
     """Appends an operand to the list that is a call's argument, and returns its position there."""
-    operands: Any = call.args[at]
-    call.update_arg(at, type(operands)([*operands, operand]))
+    operands: Any = call.args[position]
+    call.update_arg(position, type(operands)([*operands, operand]))
     return len(operands)
 
 
@@ -178,5 +178,5 @@ def _draws(body: GraphModule) -> bool:
     with fake_mode, fake_mode.shape_env.ignore_fresh_unbacked_symbols(), torch.no_grad():
         with _DrawWatcher() as watcher:
             body(*(node.meta["example_value"] for node in _inputs(body)))
-    inner = (each for node in body.graph.nodes for each in bodies_of(body, node))
+    inner = (nested for node in body.graph.nodes for nested in bodies_of(body, node))
     return watcher.has_drawn or any(map(_draws, inner))

@@ -1,4 +1,4 @@
-"""Which calls draw random values."""
+"""Finds the calls that draw random values."""
 
 from collections.abc import Mapping, Sequence
 from operator import attrgetter
@@ -14,7 +14,7 @@ from fuser_mlir.torch_backend.nodes import example
 
 _TORCH_NAMESPACES = ("aten", "prim", "prims", "_c10d_functional", "_dtensor")
 _REPLAYS = {"run_with_rng_state": 1, "graphsafe_run_with_rng_state": 0}
-"""The calls with which torch repeats a random op in a checkpoint, and the op's position in each."""
+"""torch repeats a random op in a checkpoint with these calls. Each has the op at this position."""
 
 
 def may_draw(op: object, args: Sequence[Any], kwargs: Mapping[str, Any]) -> bool:
@@ -39,12 +39,12 @@ def is_random(module: GraphModule, node: Node) -> bool:
     if isinstance(node.target, OpOverload):
         return may_draw(node.target, node.args, node.kwargs)
     return any(
-        is_random(body, each) for body in bodies_of(module, node) for each in body.graph.nodes
+        is_random(body, inner) for body in bodies_of(module, node) for inner in body.graph.nodes
     )
 
 
 def bodies_of(module: GraphModule, node: Node) -> list[GraphModule]:
-    names = [str(each.target) for each in node.all_input_nodes if each.op == "get_attr"]
+    names = [str(source.target) for source in node.all_input_nodes if source.op == "get_attr"]
     values = [attrgetter(name)(module) for name in names]
     return [value for value in values if isinstance(value, GraphModule)]
 
@@ -52,8 +52,8 @@ def bodies_of(module: GraphModule, node: Node) -> list[GraphModule]:
 def describe_replays(graph: Graph) -> None:
     """Gives torch's replays of random ops the example values that it leaves out."""
     for node in graph.nodes:
-        at = _REPLAYS.get(getattr(node.target, "__name__", ""))
-        if at is not None and "val" not in node.meta:
-            (op, *args), kwargs = map_arg((node.args[at:], node.kwargs), example)
+        position = _REPLAYS.get(getattr(node.target, "__name__", ""))
+        if position is not None and "val" not in node.meta:
+            (op, *args), kwargs = map_arg((node.args[position:], node.kwargs), example)
             with detect_fake_mode():  # pyright: ignore[reportOptionalContextManager]
                 node.meta["val"] = op(*args, **{k: kwargs[k] for k in kwargs if k != "rng_state"})

@@ -29,7 +29,7 @@ from fuser_mlir.torch_backend.nodes import (
     written,
 )
 from fuser_mlir.torch_backend.rounding import is_compared
-from fuser_mlir.torch_backend.rules import RULES, Kind
+from fuser_mlir.torch_backend.rules import RULES, RuleKind
 from fuser_mlir.torch_backend.symbols import is_size, size_expr, symbols_of
 from fuser_mlir.torch_backend.translation import Region
 
@@ -37,42 +37,42 @@ Step = Node | Region
 
 _MAX_RECOMPUTED = 16
 _LOOKAHEAD = 4
-"""In calls of torch. With no limit, layers that share a mask would all be recomputed at once."""
+"""This counts calls of torch. Without it, layers that share a mask would be recomputed at once."""
 _MAX_HELD = 4
 """A value is computed at once if it keeps this many times its size alive, as a running sum does."""
 
 
 def plan_steps(graph: Graph, refused: Container[Node], symbols: Mapping[str, Node]) -> list[Step]:
-    """The steps in an order in which they can run, without the views that they need."""
+    """Returns the steps in an order in which they can run, without the views that they need."""
     return list(_Planner(graph, refused, symbols).steps())
 
 
 def _operands(node: Node) -> list[Node]:
-    """A fusion computes its sizes from symbols, and so waits for no other size."""
-    return [each for each in node.all_input_nodes if not is_size(each)]
+    """Returns the inputs of a node but for sizes, which a fusion computes from symbols."""
+    return [source for source in node.all_input_nodes if not is_size(source)]
 
 
 class _Planner:
     def __init__(self, graph: Graph, refused: Container[Node], symbols: Mapping[str, Node]) -> None:
         self.symbols = symbols
-        self.position = {node: at for at, node in enumerate(graph.nodes)}
+        self.position = {node: index for index, node in enumerate(graph.nodes)}
         self.fusible = {n for n in graph.nodes if n.op == "call_function" and n not in refused}
         self.pending = {node for node in self.fusible if not is_view(node)}
-        """What has to be computed yet, or again."""
+        """These nodes have yet to be computed, or must be computed again."""
         self.earliest: dict[Node, int] = {}
-        """The position of the last call of torch that a node depends on."""
-        for node, at in self.position.items():
-            waits = (self.earliest[each] for each in _operands(node))
-            self.earliest[node] = max(waits, default=-1) if node in self.fusible else at
-        self.calls = [at for n, at in self.position.items() if n in refused and does_work(n)]
+        """This has the position of the last call of torch that each node depends on."""
+        for node, index in self.position.items():
+            waits = (self.earliest[source] for source in _operands(node))
+            self.earliest[node] = max(waits, default=-1) if node in self.fusible else index
+        self.calls = [index for n, index in self.position.items() if n in refused and does_work(n)]
         self.updates = [node for node in graph.nodes if node in self.pending and is_mutation(node)]
         self.overwritten = {storage_of(operand(node)) for node in self.updates}
         self.returned = set(map(self._base, graph.output_node().all_input_nodes))
         self.roots = {
-            self._base(each)
+            self._base(source)
             for node in graph.nodes
             if node not in self.fusible
-            for each in node.all_input_nodes
+            for source in node.all_input_nodes
         }.union(*(self._read_before(n) for n in graph.nodes if n in refused))
 
     def steps(self) -> Iterator[Step]:
@@ -83,7 +83,9 @@ class _Planner:
                 needed = [*map(self._base, node.all_input_nodes), *self._read_before(node)]
                 yield from self._compute(sorted(needed, key=self.position.__getitem__), now)
                 if does_work(node):
-                    self.roots.update(costly := [n for n in passed if self._holds_much(n, now)])
+                    self.roots.update(
+                        costly := [n for n in passed if self._keeps_much_alive(n, now)]
+                    )
                     yield from self._compute(costly, now)
                     passed.clear()
                 yield node
@@ -109,22 +111,22 @@ class _Planner:
         return (user for user in readers(node) if not (user in self.fusible and is_view(user)))
 
     def _is_read_from(self, value: Node, now: int) -> bool:
-        """Whether the call at this position reads a value, or anything later still has to."""
+        """Returns whether the call at this position, or anything later, has yet to read a value."""
         return any(
             self.position[reader] >= now and (reader in self.pending or reader not in self.fusible)
             for reader in self._readers(value)
         )
 
-    def _holds_much(self, node: Node, now: int) -> bool:
+    def _keeps_much_alive(self, node: Node, now: int) -> bool:
         if node not in self.pending or _is_tuple(node) or not self._is_read_from(node, now):
             return False
         cone = self._cone(node)
-        sources = {storage_of(each) for member in cone for each in _operands(member)} - cone
+        sources = {storage_of(source) for member in cone for source in _operands(member)} - cone
         held = (s for s in sources if s.op == "call_function" and not self._is_read_from(s, now))
         return sum(map(nbytes, held)) >= _MAX_HELD * nbytes(node) > 0
 
     def _read_before(self, mutation: Node) -> set[Node]:
-        """For a mutation in torch, the values that come from the old contents and outlive it.
+        """Returns the values that derive from what a mutation in torch overwrites, and outlive it.
 
         The fusions' own updates come last, so what they write outlives it too.
         """
@@ -142,7 +144,7 @@ class _Planner:
         }
 
     def _cone(self, root: Node, known: Container[Node] = ()) -> set[Node]:
-        """The pending nodes that a root is computed from, and all results of their tuples."""
+        """Returns the pending nodes that a root depends on, and all results of their tuples."""
         cone, stack = set[Node](), [root]
         while stack:
             node = stack.pop()
@@ -165,7 +167,7 @@ class _Planner:
         return members
 
     def _roots_after(self, value: Node, now: int, searched: dict[Node, float]) -> Iterator[Node]:
-        """The roots that are ready and that come from a value without much outgrowing it.
+        """Returns the roots that are ready and that come from a value without much outgrowing it.
 
         Whatever reads an input must go along with that input's update, whatever its size.
         `searched` has the largest limit on sizes under which each node was visited.
@@ -183,7 +185,10 @@ class _Planner:
                             yield reader
 
     def _is_due(self, root: Node, now: int) -> bool:
-        """What the graph returns stays in memory to its end anyway, so it may come early."""
+        """Returns whether a root may be computed now.
+
+        One that the graph returns stays in memory to the end anyway, so it may come early.
+        """
         ahead = bisect_left(self.calls, self.position[root]) - bisect_left(self.calls, now)
         return not is_mutation(root) and (root in self.returned or ahead <= _LOOKAHEAD)
 
@@ -198,23 +203,25 @@ class _Planner:
                     outputs.insert(0, node)
         nodes = sorted(members | self._views(members), key=self.position.__getitem__)
         inside = set(nodes)
-        inputs = dict.fromkeys(each for n in nodes for each in _operands(n) if each not in inside)
+        inputs = dict.fromkeys(
+            source for n in nodes for source in _operands(n) if source not in inside
+        )
         sizes, result = self._size_inputs(nodes, inputs), tensors(nodes[-1])[0]
         is_placed = any(t.device == result.device for node in inputs for t in tensors(node))
         return Region(
-            nodes, [*inputs, *sizes, *([] if is_placed else [_token(nodes[-1])])], outputs
+            nodes, [*inputs, *sizes, *([] if is_placed else [_device_token(nodes[-1])])], outputs
         )
 
     def _is_cheap(self, node: Node, members: set[Node]) -> bool:
-        """Whether computing a value again moves fewer bytes than writing and reading it."""
+        """Returns whether computing a value again moves fewer bytes than writing and reading it."""
         if is_compared(node):
             return False
         cone, sources, stack = set[Node](), set[Node](), [node]
         while stack and len(cone) <= _MAX_RECOMPUTED:
-            if RULES[(each := stack.pop()).target].kind in (Kind.COSTLY, Kind.RANDOM):
+            if RULES[(member := stack.pop()).target].kind in (RuleKind.COSTLY, RuleKind.RANDOM):
                 return _is_widened(node)
-            cone.add(each)
-            for source in _operands(each):
+            cone.add(member)
+            for source in _operands(member):
                 base = self._base(source)
                 if base not in members or base in self.roots:
                     sources.add(source)
@@ -223,10 +230,10 @@ class _Planner:
         return _is_widened(node) or not stack and sum(map(nbytes, sources)) < 2 * nbytes(node)
 
     def _views(self, members: set[Node]) -> set[Node]:
-        """The views of members, and those in which an input is read in more than one way."""
+        """Returns the views of members, and those that read one input in several ways."""
         chains: dict[Node, list[list[Node]]] = {}
-        for each in {each for node in members for each in _operands(node)}:
-            chain = [each]
+        for source in {source for node in members for source in _operands(node)}:
+            chain = [source]
             while chain[0] in self.fusible and is_view(chain[0]):
                 chain.insert(0, operand(chain[0]))
             chains.setdefault(chain[0], []).append(chain)
@@ -242,8 +249,8 @@ class _Planner:
         return [self.symbols[name] for name in sorted(needed) if name not in given]
 
 
-def _token(user: Node) -> Node:
-    """An input that only tells a fusion without other tensors where to run."""
+def _device_token(user: Node) -> Node:
+    """Returns an input that only tells a fusion without other tensors where to run."""
     result = tensors(user)[0]
     with user.graph.inserting_before(user):
         options = {"dtype": result.dtype, "device": result.device}
@@ -257,10 +264,10 @@ def _is_tuple(node: Node) -> bool:
 
 
 def _is_widened(node: Node) -> bool:
-    """Whether a value only restates a narrower one, which is better to store."""
+    """Returns whether a value only restates a narrower one, which is better to store."""
     operands = _operands(node)
     return (
-        RULES[node.target].kind is Kind.PLAIN
+        RULES[node.target].kind is RuleKind.PLAIN
         and len(operands) == 1
         and not _is_tuple(operands[0])
         and 0 < nbytes(operands[0]) < nbytes(node)

@@ -1,4 +1,4 @@
-"""What became of each graph: its fusions, and what stayed in torch and why."""
+"""Reports what became of each graph: its fusions, and what stayed in torch and why."""
 
 from collections import Counter
 from collections.abc import Mapping, Sequence
@@ -15,7 +15,7 @@ from fuser_mlir.torch_backend.nodes import does_work, op_name, source_of
 
 @dataclass(frozen=True)
 class Fused:
-    """A fusion. Equal regions, as in a model's layers, share one."""
+    """Describes a fusion. Equal regions, as in a model's layers, share one."""
 
     name: str
     calls: int
@@ -28,11 +28,11 @@ class Fused:
         return self._live_call().definition
 
     def explain(self) -> Explanation:
-        """For made-up inputs of the sizes that were traced."""
-        return self.definition.explain(self._live_call().made_up_inputs())
+        """Explains the fusion for sample inputs of the sizes that were traced."""
+        return self.definition.explain(self._live_call().sample_inputs())
 
     def __reduce__(self) -> tuple[object, ...]:
-        """A compiled model is pickled with its options, and a traced graph cannot be."""
+        """Drops the traced graph, which cannot be pickled along with a compiled model's options."""
         return Fused, (self.name, self.calls, self.ops, self.source, None)
 
     def _live_call(self) -> FusedCall:
@@ -43,7 +43,7 @@ class Fused:
 
 @dataclass(frozen=True)
 class Left:
-    """The calls of one op that stayed in torch for one reason. The source is the first one's."""
+    """Counts the calls of an op that stayed in torch for one reason. The source is the first's."""
 
     op: str
     calls: int
@@ -54,17 +54,17 @@ class Left:
 @dataclass(frozen=True)
 class CompiledGraph:
     kind: str
-    """`forward`, `backward`, `inference`, or `body` for a graph that another one calls."""
+    """This is `forward`, `backward`, `inference`, or `body` for a graph that another one calls."""
     fusions: list[Fused]
     left: list[Left]
     """Views and arithmetic on sizes run no kernel, and are not listed."""
     code: str
-    """The Python that calls the fusions and torch."""
+    """This is the Python that calls the fusions and torch."""
 
 
 @dataclass(eq=False)
 class Report:
-    """Pass it as `options={"report": report}`. It gains an entry whenever a graph is compiled."""
+    """Gains an entry whenever a graph is compiled. Pass it as `options={"report": report}`."""
 
     graphs: list[CompiledGraph] = field(default_factory=list)
 
@@ -91,7 +91,7 @@ def summarize(
 
 
 def _text(graph: CompiledGraph) -> str:
-    fused, left = (sum(each.calls for each in part) for part in (graph.fusions, graph.left))
+    fused, left = (sum(entry.calls for entry in part) for part in (graph.fusions, graph.left))
     lines = [f"{graph.kind} graph: {fused} call(s) of fusions, {left} left to torch"]
     for fusion in graph.fusions:
         names = ", ".join(dict.fromkeys(op.split(".")[1] for op in fusion.ops))

@@ -1,4 +1,4 @@
-"""Where a fusion rounds to 16 bits as eager mode does, instead of carrying on in f32.
+"""Decides where a fusion rounds to 16 bits as eager mode does, instead of carrying on in f32.
 
 It does so at explicit casts, at its outputs, and wherever the model writes in place. It also does
 so in all that leads to a decision without passing through a library call. A decision is a
@@ -14,6 +14,7 @@ import torch
 from torch._ops import OpOverload
 from torch.fx import Graph, GraphModule, Node
 
+from fuser_mlir.torch_backend.dtypes import math_dtype
 from fuser_mlir.torch_backend.nodes import (
     aten,
     example,
@@ -24,7 +25,7 @@ from fuser_mlir.torch_backend.nodes import (
     readers,
     tensors,
 )
-from fuser_mlir.torch_backend.rules import RULES, Kind
+from fuser_mlir.torch_backend.rules import RULES, RuleKind
 
 _COMPARISONS = {op.Tensor for op in (aten.eq, aten.ne, aten.lt, aten.le, aten.gt, aten.ge)} | {
     aten._cdist_backward.default,
@@ -44,8 +45,8 @@ _IN_PLACE = "fuser_mlir_in_place"
 
 def mark_writes(module: GraphModule) -> None:
     """Marks the in-place ops in a graph from Dynamo. Their functional forms inherit the mark."""
-    for each in module.modules():
-        for node in each.graph.nodes if isinstance(each, GraphModule) else ():
+    for submodule in module.modules():
+        for node in submodule.graph.nodes if isinstance(submodule, GraphModule) else ():
             if _writes_in_place(node):
                 node.meta["custom"] = {**node.meta.get("custom", {}), _IN_PLACE: True}
 
@@ -83,19 +84,22 @@ def mark_roundings(graph: Graph, refused: Container[Node]) -> None:
 
 
 _STORES = (aten.copy.default, aten.slice_scatter.default, aten.select_scatter.default)
-"""The functional forms of an assignment. Later readers of the source see what was stored."""
+"""These are the functional forms of an assignment.
+
+Later readers of the source see what was stored.
+"""
 
 
 def _is_narrow(node: Node) -> bool:
-    return any(tensor.dtype in (torch.float16, torch.bfloat16) for tensor in tensors(node))
+    return any(math_dtype(tensor.dtype) is not tensor.dtype for tensor in tensors(node))
 
 
 def _decides(node: Node, stays_in_torch: bool) -> bool:
     target = node.target
     if target is operator.getitem or not (results := tensors(node)):
         return target is aten._local_scalar_dense.default
-    if target in RULES and RULES[target].kind in (Kind.DECIDES, Kind.RANDOM):
-        return RULES[target].kind is Kind.DECIDES
+    if target in RULES and RULES[target].kind in (RuleKind.DISCONTINUOUS, RuleKind.RANDOM):
+        return RULES[target].kind is RuleKind.DISCONTINUOUS
     if any(not result.is_floating_point() or result.element_size() == 1 for result in results):
         return not results[0].is_complex()
     if not isinstance(target, OpOverload) or target.namespace not in ("aten", "prims"):

@@ -48,9 +48,9 @@ class SavedValues:
             if node.op == "call_function" and not node.users and not node.is_impure(False):
                 self.backward.graph.erase_node(node)
         outputs = self._outputs()
-        for at, (_, received) in reversed(list(enumerate(self, self._results))):
+        for position, (_, received) in reversed(list(enumerate(self, self._results))):
             if not received.users:
-                del outputs[at]
+                del outputs[position]
                 self.backward.graph.erase_node(received)
         self.forward.graph.output_node().args = (tuple(outputs),)
 

@@ -16,7 +16,7 @@ from torch.fx.node import has_side_effect
 from fuser_mlir.errors import FuserError
 from fuser_mlir.torch_backend.nodes import aten, is_checkpointed, op_name, source_of, tensors
 from fuser_mlir.torch_backend.random_bodies import FORK
-from fuser_mlir.torch_backend.rules import RULES, Kind
+from fuser_mlir.torch_backend.rules import RULES, RuleKind
 from fuser_mlir.torch_backend.saved_values import SavedValues, by_origin
 from fuser_mlir.torch_backend.support import refusals
 from fuser_mlir.torch_backend.symbols import input_symbols
@@ -77,16 +77,16 @@ def share_seeds(saved: SavedValues) -> None:
     """Gives each draw that both passes make the same seed and offset in both."""
     for module in (saved.forward, saved.backward):
         _reveal(module.graph.nodes)
-    firsts = by_origin(saved.forward.graph)
+    forward_nodes = by_origin(saved.forward.graph)
     seeds: dict[torch.device, Node] = {}
     received: dict[Node, Node] = {}
-    for number, (name, second) in enumerate(by_origin(saved.backward.graph).items()):
-        if second.op == "call_function" and second.meta.get("is_fused_draw"):
-            seed = _seed_for(firsts[name], seeds)
+    for number, (name, repeated) in enumerate(by_origin(saved.backward.graph).items()):
+        if repeated.op == "call_function" and repeated.meta.get("is_fused_draw"):
+            seed = _seed_for(forward_nodes[name], seeds)
             if seed not in received:
                 received[seed] = saved.add(seed)
-            _mark(firsts[name], seed, number)
-            _mark(second, received[seed], number)
+            _mark(forward_nodes[name], seed, number)
+            _mark(repeated, received[seed], number)
 
 
 def _reveal(nodes: Iterable[Node]) -> None:
@@ -96,7 +96,7 @@ def _reveal(nodes: Iterable[Node]) -> None:
 
 
 def _is_draw(node: Node) -> bool:
-    return node.target in RULES and RULES[node.target].kind is Kind.RANDOM
+    return node.target in RULES and RULES[node.target].kind is RuleKind.RANDOM
 
 
 def _seed_for(draw: Node, seeds: dict[torch.device, Node]) -> Node:

@@ -37,7 +37,9 @@ _COPIES = (aten.clone.default, aten._to_copy.default)
 
 def simplify(graph: Graph) -> None:
     returned = graph.output_node().all_input_nodes
-    mutated = (each for node in graph.nodes if is_mutation(node) for each in node.all_input_nodes)
+    mutated = (
+        source for node in graph.nodes if is_mutation(node) for source in node.all_input_nodes
+    )
     reinterpreted = (operand(node) for node in graph.nodes if node.target in READ_STORAGE)
     observed = set(map(storage_of, [*returned, *mutated, *reinterpreted]))
     known: dict[Hashable, Node] = {}
@@ -65,7 +67,10 @@ def _skip_inner_view(node: Node) -> None:
 
 
 def _changes_nothing(node: Node, observed: Container[Node]) -> bool:
-    """A copy matters if the caller or an op sees its storage, or if its source is overwritten."""
+    """Returns whether a view or a copy can be dropped.
+
+    A copy matters if the caller or an op sees its storage, or if its source is overwritten.
+    """
     if node.target not in (*_VIEWS, *_COPIES) or "recompute" in node.meta:
         return False
     if node.target in _COPIES and (node in observed or storage_of(operand(node)) in observed):
@@ -86,7 +91,7 @@ def _placement(tensor: torch.Tensor) -> tuple[Any, ...]:
 
 
 def _value_key(node: Node, observed: Container[Node]) -> Hashable:
-    """What nodes that may stand for one another share, if the node is of that kind."""
+    """Returns a key that equal nodes share, or `None` if the node must not be merged."""
     if is_size(node):  # asking a tensor for its size would force the tensor into memory
         return None if has_free_unbacked_symbols(example(node)) else str(example(node))
     target = node.target

@@ -19,7 +19,7 @@ from fuser_mlir.torch_backend.nodes import (
     op_name,
     operand,
     storage_of,
-    traced_form,
+    traced_shape_and_strides,
     written,
 )
 from fuser_mlir.torch_backend.saved_values import SavedValues
@@ -42,7 +42,7 @@ def changing_inputs(joint: GraphModule, read_later: set[Node], state: Container[
     effects = joint.graph.output_node().meta.get("desc") or ()
     written_outside = [e.mutated_input for e in effects if isinstance(e, InputMutationAOTOutput)]
     reread = {_owner(joint, node) for node in read_later}
-    names = {storage_of(each).name for node in joint.graph.nodes for each in written(node)}
+    names = {storage_of(target).name for node in joint.graph.nodes for target in written(node)}
     for node in joint.graph.find_nodes(op="placeholder"):
         role = node.meta.get("desc")
         is_state = isinstance(role, PlainAOTInput) and role.idx in state
@@ -66,7 +66,7 @@ def save_snapshots(saved: SavedValues, changing: Container[str]) -> None:
 def _copy(value: Node) -> Node:
     """Copies a value with its strides, before anything overwrites it."""
     tensor, graph = example(value), value.graph
-    is_dense = traced_form(tensor.clone()) == traced_form(tensor)
+    is_dense = traced_shape_and_strides(tensor.clone()) == traced_shape_and_strides(tensor)
     copy = aten.clone.default if is_dense else clone_preserve_strides
     last_input = [node for node in graph.nodes if node.op == "placeholder"][-1]
     with graph.inserting_after(max(value, last_input)):

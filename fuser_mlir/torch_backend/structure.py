@@ -1,4 +1,4 @@
-"""A key that two regions share if they translate alike, as the layers of a model do."""
+"""Computes a key that two regions share if they translate alike, as the layers of a model do."""
 
 from collections.abc import Hashable
 
@@ -11,7 +11,7 @@ from fuser_mlir.torch_backend.translation import Region
 
 
 def structure_of(region: Region) -> Hashable:
-    names = {node: f"%{at}" for at, node in enumerate([*region.inputs, *region.nodes])}
+    names = {node: f"%{number}" for number, node in enumerate([*region.inputs, *region.nodes])}
 
     def name(node: Node) -> str:
         return str(example(node)) if is_size(node) else names[node]

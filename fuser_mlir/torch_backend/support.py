@@ -1,4 +1,4 @@
-"""Which nodes can go into a fusion, and why the others cannot."""
+"""Decides which nodes can go into a fusion, and tells why the others cannot."""
 
 import math
 import operator
@@ -9,10 +9,11 @@ from torch.fx import Graph, Node
 
 from fuser_mlir.errors import FuserError
 from fuser_mlir.runtime.arrays.array_info import span_of
+from fuser_mlir.torch_backend.dtypes import DATA_TYPES
 from fuser_mlir.torch_backend.nodes import (
     READ_STORAGE,
     example,
-    has_data_dependent_form,
+    has_data_dependent_shape,
     hint,
     is_library_call,
     is_mutation,
@@ -20,9 +21,9 @@ from fuser_mlir.torch_backend.nodes import (
     operand,
     readers,
     tensors,
-    traced_form,
+    traced_shape_and_strides,
 )
-from fuser_mlir.torch_backend.rules import DATA_TYPES, RULES
+from fuser_mlir.torch_backend.rules import RULES
 from fuser_mlir.torch_backend.rules.factories import ALLOCATIONS
 from fuser_mlir.torch_backend.structure import structure_of
 from fuser_mlir.torch_backend.symbols import is_size, symbols_of
@@ -32,7 +33,7 @@ from fuser_mlir.torch_backend.translation import Region, define, input_layouts
 def refusals(
     graph: Graph, symbols: Container[str], among: Iterable[Node] | None = None
 ) -> dict[Node, str]:
-    """The calls that stay in torch, each with its reason. `symbols` are the known sizes."""
+    """Returns the calls that stay in torch, each with its reason. `symbols` are the known sizes."""
     on_gpu = any(tensor.is_cuda for node in graph.nodes for tensor in tensors(node))
     mutates = any(is_mutation(node) and node.target not in RULES for node in graph.nodes)
     trials: dict[object, str | None] = {}
@@ -42,29 +43,31 @@ def refusals(
             continue
         if node.target is operator.getitem:
             reason = found.get(operand(node), None if operand(node).target in RULES else "")
-        elif not (reason := _by_inspection(node, symbols, on_gpu, mutates)):
-            inputs = [each for each in node.all_input_nodes if not is_size(each)]
+        elif not (reason := _static_refusal(node, symbols, on_gpu, mutates)):
+            inputs = [source for source in node.all_input_nodes if not is_size(source)]
             region = Region([node], inputs, [])
             if (key := structure_of(region)) not in trials:
-                trials[key] = _by_trial(region)
+                trials[key] = _builder_refusal(region)
             reason = trials[key]
         if reason is not None:
             found[node] = reason
     return found
 
 
-def _by_inspection(node: Node, symbols: Container[str], on_gpu: bool, mutates: bool) -> str | None:
+def _static_refusal(node: Node, symbols: Container[str], on_gpu: bool, mutates: bool) -> str | None:
     if node.target not in RULES and is_mutation(node):
         return "it writes in place"
     if is_library_call(node):
         return "a library call"
-    involved = [tensor for each in (node, *node.all_input_nodes) for tensor in tensors(each)]
+    involved = [
+        tensor for neighbour in (node, *node.all_input_nodes) for tensor in tensors(neighbour)
+    ]
     for tensor in involved:
         if tensor.dtype not in DATA_TYPES:
             return f"fusions have no {tensor.dtype}"
         if tensor.layout is not torch.strided or tensor.is_neg():
             return "a tensor is sparse or lazily negated"
-        if has_data_dependent_form(tensor):
+        if has_data_dependent_shape(tensor):
             return "a size depends on the data"
     if node.target not in RULES or not tensors(node):
         return "no rule translates it"
@@ -96,9 +99,12 @@ def _only_feeds_rules(node: Node) -> bool:
 
 
 def _has_gaps(node: Node) -> bool:
-    """Scatters and copies keep the strides and the offset of their target. A fusion does not."""
+    """Returns whether a result is not dense in its storage.
+
+    Scatters and copies keep the strides and the offset of their target. A fusion does not.
+    """
     for tensor in tensors(node):
-        shape, strides = traced_form(tensor)
+        shape, strides = traced_shape_and_strides(tensor)
         is_packed = span_of(shape, strides) == math.prod(shape)
         if all(shape) and (not is_packed or hint(tensor.storage_offset())):
             return True
@@ -106,15 +112,15 @@ def _has_gaps(node: Node) -> bool:
 
 
 def _shows_storage(node: Node) -> bool:
-    """Whether the caller or an op can tell how a result lies in its storage."""
-    heirs = [user for user in node.users if user.args and user.args[0] is node]
+    """Returns whether the caller or an op can tell how a result lies in its storage."""
+    derived = [user for user in node.users if user.args and user.args[0] is node]
     return any(user.op == "output" for user in node.users) or any(
         user.target in READ_STORAGE or ((is_view(user) or _has_gaps(user)) and _shows_storage(user))
-        for user in heirs
+        for user in derived
     )
 
 
-def _by_trial(region: Region) -> str | None:
+def _builder_refusal(region: Region) -> str | None:
     """Builds the node alone, so that the builder's own checks decide."""
     try:
         define(region, input_layouts(region, [example(node) for node in region.inputs]))

@@ -1,4 +1,4 @@
-"""torch's symbolic sizes as ours."""
+"""Converts torch's symbolic sizes to the compiler's symbolic integers."""
 
 from collections.abc import Iterator, Mapping
 from functools import reduce
@@ -15,7 +15,7 @@ from fuser_mlir.torch_backend.nodes import aten, example, tensors
 
 
 def size_expr(size: Any) -> Expr:
-    """An int or a `SymInt`. Symbols keep their names."""
+    """Converts an int or a `SymInt`. Symbols keep their names."""
     if _is_derived_one(size):
         return expr(1)
     try:
@@ -25,7 +25,7 @@ def size_expr(size: Any) -> Expr:
 
 
 def _is_derived_one(size: Any) -> bool:
-    """Whether a size such as `s // 3` is 1, which broadcasts. If so, torch guards on that.
+    """Returns whether a size such as `s // 3` is 1, which broadcasts. If so, torch guards on that.
 
     A plain symbol never is, because torch traces anew with the number 1 in its place.
     """
@@ -34,7 +34,7 @@ def _is_derived_one(size: Any) -> bool:
 
 
 def guard_unit_sizes(joint: Graph) -> None:
-    """Adds those guards for the backward graph, which is compiled too late to add its own."""
+    """Guards on sizes of 1 for the backward graph, which compiles too late to do so itself."""
     for node in joint.nodes:
         for size in _sizes(node):
             _is_derived_one(size)
@@ -69,24 +69,28 @@ def is_size(node: Node) -> bool:
 
 
 def symbols_of(node: Node) -> set[str]:
-    """The symbols in the shapes of a node's results and operands, and in its size arguments."""
+    """Returns the symbols in a node's size arguments, and in its tensors' shapes."""
     return {name for size in _sizes(node) for name in size_expr(size).symbols}
 
 
 def _sizes(node: Node) -> Iterator[torch.SymInt]:
-    for each in (node, *node.all_input_nodes):
-        sizes = [example(each)] if is_size(each) else [n for t in tensors(each) for n in t.shape]
+    for neighbour in (node, *node.all_input_nodes):
+        sizes = (
+            [example(neighbour)]
+            if is_size(neighbour)
+            else [n for t in tensors(neighbour) for n in t.shape]
+        )
         yield from (size for size in sizes if isinstance(size, torch.SymInt))
 
 
 def input_symbols(graph: Graph) -> set[str]:
-    """The symbols that the inputs give."""
+    """Returns the symbols that the inputs give."""
     sizes = (size for node in graph.find_nodes(op="placeholder") for size in _sizes(node))
     return set(filter(None, map(_name, sizes)))
 
 
 def bind_symbols(graph: Graph) -> Mapping[str, Node]:
-    """For each symbol that the inputs give, a node that holds its value. Some are added."""
+    """Returns a node for each symbol that the inputs give, and adds any that is missing."""
     inputs = graph.find_nodes(op="placeholder")
     bound = {name: node for node in inputs if is_size(node) and (name := _name(example(node)))}
     for node in inputs:

@@ -1,4 +1,4 @@
-"""From a region of an FX graph to a `FusionDefinition`."""
+"""Translates a region of an FX graph into a `FusionDefinition`."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
@@ -36,7 +36,8 @@ from fuser_mlir.frontend.values.descriptors import (
     memory_order,
     strided_domain,
 )
-from fuser_mlir.frontend.values.result_types import widened
+from fuser_mlir.frontend.values.result_types import for_math
+from fuser_mlir.torch_backend.dtypes import DATA_TYPES
 from fuser_mlir.torch_backend.nodes import (
     does_work,
     example,
@@ -46,10 +47,10 @@ from fuser_mlir.torch_backend.nodes import (
     operand,
     source_of,
     tensors,
-    traced_form,
+    traced_shape_and_strides,
 )
-from fuser_mlir.torch_backend.operands import as_eager_reads
-from fuser_mlir.torch_backend.rules import DATA_TYPES, RULES, Site
+from fuser_mlir.torch_backend.operands import convert_operands
+from fuser_mlir.torch_backend.rules import RULES, CallSite
 from fuser_mlir.torch_backend.symbols import is_size, size_expr
 
 
@@ -57,9 +58,9 @@ class Region(NamedTuple):
     """Nodes that run as one fusion."""
 
     nodes: Sequence[Node]
-    """In the graph's order."""
+    """These are in the graph's order."""
     inputs: Sequence[Node]
-    """Tensors, run-time numbers, and the symbols that no tensor's shape gives."""
+    """These are tensors, run-time numbers, and the symbols that no tensor's shape gives."""
     outputs: Sequence[Node]
 
     @property
@@ -68,27 +69,27 @@ class Region(NamedTuple):
 
     @property
     def source(self) -> Location | None:
-        """The model's line for the last op that has one."""
+        """Returns the model's line for the last op that has one."""
         return next(filter(None, map(source_of, filter(does_work, reversed(self.nodes)))), None)
 
 
 Layout = tuple[tuple[bool | None, ...], tuple[int, ...]]
-"""A tensor's contiguity and stride order."""
+"""A layout is a tensor's contiguity and its stride order."""
 
 
 def input_layouts(region: Region, inputs: Sequence[Any]) -> dict[Node, Layout]:
-    """Those of the tensors among a region's inputs, which may be fake or real."""
+    """Returns the layouts of the tensors among a region's inputs, which may be fake or real."""
     pairs = zip(region.inputs, inputs, strict=True)
     return {node: _layout_of(value, example(node).shape) for node, value in pairs if tensors(node)}
 
 
 def _layout_of(value: torch.Tensor, shape: Sequence[Any]) -> Layout:
-    """`shape` has the sizes as they are declared."""
-    sizes, strides = traced_form(value)
+    """Returns the layout of a tensor. `shape` has the sizes as they are declared."""
+    sizes, strides = traced_shape_and_strides(value)
     flags, order = compute_tensor_descriptor(sizes, strides)
-    for at, axis in enumerate(memory_order(order, len(sizes))):
-        if flags[at] is None and sizes[axis] == 1 and size_expr(shape[axis]) != 1:
-            flags[at] = False  # it will not stay 1
+    for position, axis in enumerate(memory_order(order, len(sizes))):
+        if flags[position] is None and sizes[axis] == 1 and size_expr(shape[axis]) != 1:
+            flags[position] = False  # it will not stay 1
     return tuple(flags), tuple(order)
 
 
@@ -105,14 +106,16 @@ def define(
 
         for node in region.nodes:
             with attributed_to(source_of(node)):
-                args, kwargs = as_eager_reads(node, *map_arg((node.args, node.kwargs), value_of))
-                value = RULES[node.target].build(Site(node), *args, **kwargs)
+                args, kwargs = convert_operands(node, *map_arg((node.args, node.kwargs), value_of))
+                value = RULES[node.target].build(CallSite(node), *args, **kwargs)
                 if isinstance(example(node), torch.Tensor):
-                    value = _conformed(value, node, is_rounded(node) or node in region.outputs)
+                    value = _match_traced_result(
+                        value, node, is_rounded(node) or node in region.outputs
+                    )
                 if is_mutation(node):
                     fd.add_output(value, values[operand(node)])
                 elif node in region.outputs:
-                    outputs[node] = _laid_out(value, example(node), list(outputs.values()))
+                    outputs[node] = _with_layout(value, example(node), list(outputs.values()))
                 values[node] = value
         for node in region.outputs:
             fd.add_output(outputs[node])
@@ -125,23 +128,23 @@ def _input(node: Node, layout: Layout | None, device: torch.device) -> Val:
         argument = recording.add_input(ScalarType.of(DType.I64, size_expr(value).name))
         return Val(DataType.Int, argument)
     if layout is None:
-        own = PYTHON_TYPES[value.node.pytype if hasattr(value, "node") else type(value)]
-        return Val(own, recording.add_input(ScalarType.of(storage(own))))
-    own = DATA_TYPES[value.dtype]
+        data_type = PYTHON_TYPES[value.node.pytype if hasattr(value, "node") else type(value)]
+        return Val(data_type, recording.add_input(ScalarType.of(storage(data_type))))
+    data_type = DATA_TYPES[value.dtype]
     if value.device != device:  # a CPU tensor of rank 0, which goes by value
-        return TensorView(recording.add_input(ScalarType.of(storage(own))), own)
+        return TensorView(recording.add_input(ScalarType.of(storage(data_type))), data_type)
     domain = strided_domain([size_expr(size) for size in value.shape], *layout)
-    argument = recording.add_input(TensorType.of(domain.logical, storage(own)))
+    argument = recording.add_input(TensorType.of(domain.logical, storage(data_type)))
     set_domain(argument, domain)
-    return TensorView(argument, own)
+    return TensorView(argument, data_type)
 
 
-def _conformed(value: Val, node: Node, rounds: bool) -> TensorView:
-    """A rule's result, with the type and the shape that torch gives it."""
-    site = Site(node)
+def _match_traced_result(value: Val, node: Node, rounds: bool) -> TensorView:
+    """Returns a rule's result, with the type and the shape that torch gives it."""
+    site = CallSite(node)
     if not isinstance(value, TensorView):
         value = ops.full(site.shape, value, value.dtype())
-    if rounds or value.dtype() is not widened(site.dtype):
+    if rounds or value.dtype() is not for_math(site.dtype):
         value = as_tensor(ops.cast(value, site.dtype))
     wanted = tuple(map(size_expr, site.result.shape))
     if len(wanted) != value.ndim or any(
@@ -152,8 +155,8 @@ def _conformed(value: Val, node: Node, rounds: bool) -> TensorView:
     return value
 
 
-def _laid_out(value: TensorView, like: torch.Tensor, others: Sequence[TensorView]) -> TensorView:
-    """The value in storage of its own, with its axes in the order of `like`'s."""
+def _with_layout(value: TensorView, like: torch.Tensor, others: Sequence[TensorView]) -> TensorView:
+    """Returns the value in storage of its own, with its axes in the order of `like`'s."""
     result, order = ir_value(value), _axis_order(like)
     if (
         isinstance(result.owner, CastOp | ElementwiseOp)
@@ -164,10 +167,15 @@ def _laid_out(value: TensorView, like: torch.Tensor, others: Sequence[TensorView
         domain = domain_of(result)
         set_domain(result, domain.with_allocation([domain.logical[axis] for axis in order]))
         return value
-    return ops.stride_order(value, [value.ndim - 1 - order.index(at) for at in range(value.ndim)])
+    return ops.stride_order(value, [value.ndim - 1 - order.index(dim) for dim in range(value.ndim)])
 
 
 def _axis_order(tensor: torch.Tensor) -> list[int]:
-    """The axes, outermost first. Dense in this order, even those of size 1 get their strides."""
-    keys = [(-stride, size == 1) for size, stride in zip(*traced_form(tensor), strict=True)]
+    """Returns the axes, outermost first.
+
+    Dense in this order, even those of size 1 get their strides.
+    """
+    keys = [
+        (-stride, size == 1) for size, stride in zip(*traced_shape_and_strides(tensor), strict=True)
+    ]
     return sorted(range(tensor.ndim), key=keys.__getitem__)

@@ -1,4 +1,4 @@
-"""An explanation as one HTML page, which loads nothing."""
+"""Prints an explanation as one HTML page, which loads nothing."""
 
 from collections.abc import Callable, Iterator, Mapping
 from importlib import resources
@@ -13,13 +13,13 @@ from fuser_mlir.explanation.page.graph import segment_graph
 from fuser_mlir.explanation.page.markup import Content, Markup, tag
 from fuser_mlir.explanation.page.pass_history import pass_viewer, record_history
 from fuser_mlir.explanation.page.segments import segment_card, tensor_chips
-from fuser_mlir.explanation.records import Findings, Kernel
+from fuser_mlir.explanation.records import Findings, KernelReport
 
 _POLICY = "default-src 'none'; style-src 'unsafe-inline'; script-src 'unsafe-inline'"
 
 
 def as_page(findings: Findings, lower: Callable[[], ModuleOp]) -> str:
-    """It is all ASCII, so it may be saved in any encoding."""
+    """Returns the page. It is all ASCII, so it may be saved in any encoding."""
     history = record_history(lower)
     kernels = {k.cuda: k for segment in findings.segments for k in segment.kernels}
     listings = {source: number for number, source in enumerate(kernels)}
@@ -62,7 +62,7 @@ def _asset(name: str) -> Markup:
 
 def _summary(findings: Findings) -> Iterator[Content]:
     yield tag("h1", findings.name)
-    yield tag("p.subtitle", f"{wording.census(findings)} on {findings.device}")
+    yield tag("p.subtitle", f"{wording.segment_counts(findings)} on {findings.device}")
     inputs, outputs = tensor_chips(findings.inputs), tensor_chips(findings.outputs)
     yield tag("p.signature", inputs, " → " if outputs else None, outputs)
     if findings.segments:
@@ -92,7 +92,10 @@ def _legend(findings: Findings) -> Markup:
 
 
 def _trees(scheduled: ModuleOp) -> Iterator[Content]:
-    """For each segment. Equal segments are one function, which is drawn once."""
+    """Yields the axis trees of each segment.
+
+    Equal segments are one function, which is drawn once.
+    """
     known = read_sizes(scheduled)
     sizes = known.example | {n: v.evaluate(known.example) for n, v in known.definitions.items()}
     segments = {function.sym_name: function for function in functions(scheduled)}
@@ -106,11 +109,11 @@ def _trees(scheduled: ModuleOp) -> Iterator[Content]:
             yield tag("p.note", "The same as in ", link, ".")
 
 
-def _cuda(kernel: Kernel, listings: Mapping[str, int], findings: Findings) -> Markup:
+def _cuda(kernel: KernelReport, listings: Mapping[str, int], findings: Findings) -> Markup:
     users = [
         str(number)
         for number, segment in enumerate(findings.segments)
-        if any(each.cuda == kernel.cuda for each in segment.kernels)
+        if any(other.cuda == kernel.cuda for other in segment.kernels)
     ]
     where = f"segment{'s' * (len(users) > 1)} {', '.join(users)}"
     return tag(

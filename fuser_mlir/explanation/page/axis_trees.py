@@ -1,4 +1,4 @@
-"""Pictures of how each tensor's loops derive from its logical axes."""
+"""Draws how each tensor's loops derive from its logical axes."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from itertools import pairwise
@@ -30,7 +30,10 @@ _KEY = "i64 is an ordinary axis of extent 64, r64 a reduced one and b1 a broadca
 
 
 def axis_trees(segment: FuncOp, sizes: _Sizes) -> Markup:
-    """Tensors whose pictures would be the same share one. Those with no transforms get a line."""
+    """Draws the transforms of a segment's tensors.
+
+    Tensors whose pictures would be the same share one. Those with no transforms get a line.
+    """
     results = (result for op in Fusion.of(segment).ops for result in op.results)
     pictured: dict[Markup, list[SSAValue]] = {}
     plain: dict[Markup, list[SSAValue]] = {}
@@ -94,17 +97,20 @@ def _axis_list(
 
 
 def _tree(leaves: Sequence[IterDomain], parallel: _Parallel, sizes: _Sizes) -> Markup:
-    """Each transform is a labelled joint, with its inputs above it and its results below."""
-    courses = lay_out(leaves)
+    """Draws a tree of transforms.
+
+    Each transform is a labelled joint, with its inputs above it and its results below.
+    """
+    columns = lay_out(leaves)
 
     def centre(axis: IterDomain, row: int) -> _Point:
-        return courses[axis][row] * _COLUMN, row * _ROW
+        return columns[axis][row] * _COLUMN, row * _ROW
 
     edges: list[Markup] = []
     nodes: list[Markup] = []
     joints: dict[_Point, str] = {}
-    for axis, course in courses.items():
-        first, last = min(course), max(course)
+    for axis, by_row in columns.items():
+        first, last = min(by_row), max(by_row)
         if axis in leaves:
             nodes.append(_node(axis, *centre(axis, last), parallel, sizes))
         if axis not in leaves or not axis.inputs:
@@ -118,7 +124,7 @@ def _tree(leaves: Sequence[IterDomain], parallel: _Parallel, sizes: _Sizes) -> M
                 edges.append(_edge(source, (x, y), (x, y + _HEIGHT / 2), joint))
             x, y = centre(axis, first)
             edges.append(_edge(axis, (joint[0], joint[1] + 4), (x, y - _HEIGHT / 2), (x, y)))
-    places = [centre(axis, row) for axis, course in courses.items() for row in course]
+    places = [centre(axis, row) for axis, by_row in columns.items() for row in by_row]
     left, right = (f(x for x, _ in places) for f in (min, max))
     width, height = right - left + _COLUMN, max(y for _, y in places) + 2 * _HEIGHT
     return tag(
@@ -133,7 +139,10 @@ def _tree(leaves: Sequence[IterDomain], parallel: _Parallel, sizes: _Sizes) -> M
 
 
 def _edge(axis: IterDomain, *points: _Point) -> Markup:
-    """Until it meets another, each logical axis has a colour, so that crossings can be followed."""
+    """Draws an edge.
+
+    Until it meets another, each logical axis has a colour, so that crossings can be followed.
+    """
     origin, *others = bases([axis])
     curve = "M{:.0f} {:.0f}".format(*points[0])
     for (x0, y0), (x1, y1) in pairwise(points):

@@ -1,4 +1,4 @@
-"""The segment graph: a row for each segment, in the order in which they run.
+"""Draws the segment graph, with a row for each segment in the order in which they run.
 
 An edge between neighbours goes straight down. The others run in lanes on the left.
 """
@@ -10,7 +10,7 @@ from fuser_mlir.explanation.page.markup import Content, Markup, tag
 from fuser_mlir.explanation.records import Boundary, Findings, Segment, Tensor
 
 _NODE, _GAP = 56, 34
-"""Heights in pixels, which the style sheet takes from here."""
+"""These are heights in pixels, which the style sheet takes from here."""
 _LANE, _MAX_GUTTER = 14, 112
 
 
@@ -77,7 +77,10 @@ def _identity(boundary: Boundary) -> dict[str, str]:
 
 
 def _lanes(edges: Sequence[Boundary], segments: int) -> Markup:
-    """The edges from one segment share a lane, and short lanes lie innermost."""
+    """Draws the edges between segments that are not neighbours.
+
+    The edges from one segment share a lane, and short lanes lie innermost.
+    """
     reach = {edge.first: edge.second for edge in sorted(edges, key=lambda edge: edge.second)}
     lane: dict[int, int] = {}
     for first in sorted(reach, key=lambda first: reach[first] - first):
@@ -98,7 +101,10 @@ def _lanes(edges: Sequence[Boundary], segments: int) -> Markup:
         )
         return tag(
             f"a.edge.{edge.cause}",
-            tag("title", f"{edge.first} → {edge.second}, {wording.carried(edge)}: {edge.reason}"),
+            tag(
+                "title",
+                f"{edge.first} → {edge.second}, {wording.crossing_tensors(edge)}: {edge.reason}",
+            ),
             tag("path", d=line),
             tag("path.head", d=f"M{width:.1f} {bottom:.0f}l-7-3.5v7z"),
             **_identity(edge),

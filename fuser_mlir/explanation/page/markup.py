@@ -1,4 +1,4 @@
-"""HTML in which every string is text, unless it came from `tag`."""
+"""Builds HTML in which every string is escaped, unless it came from `tag`."""
 
 from collections.abc import Iterable
 from html import escape
@@ -9,14 +9,17 @@ _VOID = {"meta", "input"}
 
 
 class Markup(str):
-    """Finished HTML."""
+    """Marks a string as finished HTML, which is not escaped again."""
 
 
 Content = str | int | None | Iterable["Content"]
 
 
 def tag(selector: str, /, *content: Content, **attributes: str | float | bool | None) -> Markup:
-    """`tag("a.link.big", "text", href="#top")`. In an attribute's name, `_` stands for `-`."""
+    """Builds an element, as in `tag("a.link.big", "text", href="#top")`.
+
+    In an attribute's name, `_` stands for `-`.
+    """
     name, *classes = selector.split(".")
     written = "".join(
         f' {key.replace("_", "-")}="{"" if value is True else escape(_plain(value))}"'

@@ -1,4 +1,4 @@
-"""The IR after each pass, and what each pass changed."""
+"""Shows the IR after each pass, and what each pass changed."""
 
 import re
 from collections.abc import Callable, Iterator, Sequence
@@ -17,13 +17,13 @@ from fuser_mlir.scheduling.schedulers.registry import AutoSchedulePass
 _START = "as written"
 
 
-class History(NamedTuple):
+class PassHistory(NamedTuple):
     stages: list[tuple[str, str]]
-    """The name of each pass and the text that it leaves, after that of the fusion as written."""
+    """This has the name of each pass and the IR after it, starting with the fusion as written."""
     scheduled: ModuleOp
 
 
-def record_history(lower: Callable[[], ModuleOp]) -> History:
+def record_history(lower: Callable[[], ModuleOp]) -> PassHistory:
     stages: list[tuple[str, str]] = []
     scheduled: list[ModuleOp] = []
 
@@ -38,11 +38,14 @@ def record_history(lower: Callable[[], ModuleOp]) -> History:
 
     with pass_progress("writing the report"), watching_passes(watch):
         lower()
-    return History(stages, *scheduled)
+    return PassHistory(stages, *scheduled)
 
 
 def pass_viewer(stages: Sequence[tuple[str, str]]) -> Markup:
-    """A list of the passes, and a listing for each that changed the IR. The script shows one."""
+    """Returns a list of the passes, and a listing for each that changed the IR.
+
+    The script shows one.
+    """
     entries, listings = [_entry(0, _START, None)], [_listing(0, *stages[0], None)]
     for number, ((_, before), (name, after)) in enumerate(pairwise(stages), 1):
         if before == after:
@@ -55,20 +58,25 @@ def pass_viewer(stages: Sequence[tuple[str, str]]) -> Markup:
 
 
 _Change = tuple[int, int, int, int]
-"""The range of lines that went, and the range that came."""
+"""A change has the range of lines that were removed, and the range that were added."""
 
 
 def _changes(before: str, after: str) -> list[_Change]:
-    """Values are numbered anew after each pass, which is no change."""
+    """Returns the differences between two listings, apart from the new numbers that values get."""
     old, new = (re.sub(r"%\d+|(?<=\w)_\d+\b", "", text).splitlines() for text in (before, after))
     return [
-        each[1:] for each in SequenceMatcher(None, old, new).get_opcodes() if each[0] != "equal"
+        opcode[1:]
+        for opcode in SequenceMatcher(None, old, new).get_opcodes()
+        if opcode[0] != "equal"
     ]
 
 
 def _entry(number: int, name: str, changes: Sequence[_Change] | None) -> Markup:
-    gone, came = (sum(c[at + 1] - c[at] for c in changes or ()) for at in (0, 2))
-    counts = [tag("ins", f"+{came}") if came else None, tag("del", f"−{gone}") if gone else None]
+    removed, added = (sum(c[start + 1] - c[start] for c in changes or ()) for start in (0, 2))
+    counts = [
+        tag("ins", f"+{added}") if added else None,
+        tag("del", f"−{removed}") if removed else None,
+    ]
     return tag("a", tag("span", name), counts, href=f"#pass-{number}")
 
 

@@ -1,19 +1,21 @@
-"""A card for each segment."""
+"""Draws a card for each segment."""
 
 from collections.abc import Iterator, Mapping, Sequence
 
 from fuser_mlir.explanation import wording
 from fuser_mlir.explanation.page.graph import scheduler_badge
 from fuser_mlir.explanation.page.markup import Content, Markup, tag
-from fuser_mlir.explanation.records import Boundary, Findings, Kernel, Segment, Tensor
+from fuser_mlir.explanation.records import Boundary, Findings, KernelReport, Segment, Tensor
 
 
 def segment_card(
     number: int, findings: Findings, trees: Content, listings: Mapping[str, int]
 ) -> Markup:
-    """`listings` numbers the distinct CUDA sources."""
+    """Returns the card of one segment. `listings` numbers the distinct CUDA sources."""
     segment = findings.segments[number]
-    boundaries = [_boundary(each) for each in findings.boundaries if each.second == number]
+    boundaries = [
+        _boundary(boundary) for boundary in findings.boundaries if boundary.second == number
+    ]
     scratch = f"{wording.size(segment.scratch_bytes)} of partial results, written and read back"
     fields = {
         "Boundaries": boundaries,
@@ -42,7 +44,11 @@ def segment_card(
 
 def _boundary(boundary: Boundary) -> Markup:
     other = tag("a", f"segment {boundary.first}", href=f"#segment-{boundary.first}")
-    lead = (f"{wording.carried(boundary)} from ", other) if boundary.tensors else ("Beside ", other)
+    lead = (
+        (f"{wording.crossing_tensors(boundary)} from ", other)
+        if boundary.tensors
+        else ("Beside ", other)
+    )
     return tag(
         f"div.boundary.{boundary.cause}",
         tag("p", tag("span.cause", boundary.cause), tag("span.lead", lead)),
@@ -90,7 +96,7 @@ def _refusals(refusals: Mapping[str, str]) -> Markup | None:
     return tag("ul.refusals", items) if items else None
 
 
-def _kernel(kernel: Kernel, listing: int) -> Markup:
+def _kernel(kernel: KernelReport, listing: int) -> Markup:
     facts = wording.launch_facts(kernel)
     facts += [wording.duration(kernel.seconds)] if kernel.seconds else []
     return tag(

@@ -1,4 +1,4 @@
-"""Where the axes of a tree of transforms stand: in rows by their depth, with few crossings."""
+"""Places the axes of a tree of transforms in rows by their depth, with few crossings."""
 
 from collections import Counter
 from collections.abc import Sequence
@@ -6,12 +6,15 @@ from statistics import fmean
 
 from fuser_mlir.domain.axes.iter_domain import IterDomain, Split, bases, history
 
-Course = dict[int, float]
-"""For each row from that which makes an axis to that which consumes it, its column."""
+ColumnByRow = dict[int, float]
+"""This has an axis's column in each row, from the row that makes it to the row that consumes it."""
 
 
-def lay_out(leaves: Sequence[IterDomain]) -> dict[IterDomain, Course]:
-    """Leaves run on to the last row, where they stand in the order of their derivation."""
+def lay_out(leaves: Sequence[IterDomain]) -> dict[IterDomain, ColumnByRow]:
+    """Places each axis.
+
+    Leaves run on to the last row, where they stand in the order of their derivation.
+    """
     level: dict[IterDomain, int] = {}
     children: dict[IterDomain, list[IterDomain]] = {}
     for axis in history(leaves):
@@ -19,27 +22,27 @@ def lay_out(leaves: Sequence[IterDomain]) -> dict[IterDomain, Course]:
         for source in axis.inputs:
             children[source].append(axis)
     order, bottom = _depth_first(leaves, children), max(level.values())
-    courses: dict[IterDomain, Course] = {axis: {} for axis in order}
+    columns: dict[IterDomain, ColumnByRow] = {axis: {} for axis in order}
     origins = {axis: frozenset(bases([axis])) for axis in order if not children[axis]}
-    kin, column = Counter(origins.values()), 0.0
+    leaf_counts, column = Counter(origins.values()), 0.0
     for axis, origin in origins.items():  # a leaf gets room for the logical axes that it merges
-        room = max(len(origin) / kin[origin], 1.0)
-        courses[axis][bottom], column = column + room / 2, column + room
+        room = max(len(origin) / leaf_counts[origin], 1.0)
+        columns[axis][bottom], column = column + room / 2, column + room
     for row in reversed(range(bottom)):
         wanted: dict[IterDomain, float] = {}
-        for axis in (each for each in order if level[each] <= row):
-            successors = [each for each in children[axis] if level[each] == row + 1] or [axis]
-            if row + 1 in courses[successors[0]]:
-                wanted[axis] = fmean(courses[each][row + 1] for each in successors)
+        for axis in (other for other in order if level[other] <= row):
+            successors = [other for other in children[axis] if level[other] == row + 1] or [axis]
+            if row + 1 in columns[successors[0]]:
+                wanted[axis] = fmean(columns[other][row + 1] for other in successors)
         for axis, place in _spread(wanted, in_order=row == 0).items():
-            courses[axis][row] = place
-    return courses
+            columns[axis][row] = place
+    return columns
 
 
 def _depth_first(
     leaves: Sequence[IterDomain], children: dict[IterDomain, list[IterDomain]]
 ) -> list[IterDomain]:
-    """Outer axes come before inner ones."""
+    """Orders the axes depth first, with outer axes before inner ones."""
     order: dict[IterDomain, None] = {}
     origins = sorted(bases(leaves), key=lambda axis: -axis.position)
     pending: list[IterDomain] = [*origins]
@@ -51,7 +54,10 @@ def _depth_first(
 
 
 def _spread(wanted: dict[IterDomain, float], in_order: bool) -> dict[IterDomain, float]:
-    """At least a column apart. Axes that crowd each other move as a block, around its centre."""
+    """Moves axes at least a column apart.
+
+    Those that crowd each other move as a block, around its centre.
+    """
     row = list(wanted) if in_order else sorted(wanted, key=wanted.__getitem__)
     blocks: list[list[float]] = []
     for number, axis in enumerate(row):

@@ -1,4 +1,4 @@
-"""Caches of definitions. Beneath them, equal definitions share their compiled kernels anyway."""
+"""Caches definitions as nvFuser does. Even without these, equal definitions share their kernels."""
 
 from __future__ import annotations
 
@@ -16,7 +16,7 @@ from fuser_mlir.frontend.values import as_int
 
 
 class LRUCache:
-    """One executor for each distinct fusion. When it is full, the least recently used one goes."""
+    """Keeps an executor for each distinct fusion, and evicts the least recently used one."""
 
     def __init__(self, max_fusions: int) -> None:
         if as_int(max_fusions) < 1:

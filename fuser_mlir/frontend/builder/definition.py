@@ -1,4 +1,4 @@
-"""`FusionDefinition`: defining a fusion, and running it."""
+"""`FusionDefinition` defines a fusion and runs it."""
 
 from __future__ import annotations
 
@@ -56,7 +56,7 @@ class FusionDefinition(ManualExecution):
         self._guard.__exit__()
 
     def __repr__(self) -> str:
-        """The source of a function `nvfuser_fusion(fd)` that builds the same fusion."""
+        """Returns the source of a function `nvfuser_fusion(fd)` that builds the same fusion."""
         return function_source(self.fusion, FusionDefinition)
 
     @property
@@ -93,7 +93,7 @@ class FusionDefinition(ManualExecution):
         strides: Sequence[int] | None = None,
         static_sizes: bool = False,
     ) -> TensorView:
-        """An input, from a `shape` where -1 is a run-time size, or from `sizes` and `strides`."""
+        """Defines an input by `sizes` and `strides`, or by a `shape` with -1 for run-time sizes."""
         if shape is None and sizes is not None and strides is not None:
             contiguity, stride_order = compute_tensor_descriptor(sizes, strides)
             shape = [size if static_sizes or size == 1 else -1 for size in sizes]
@@ -111,7 +111,7 @@ class FusionDefinition(ManualExecution):
         return TensorView(argument, dtype)
 
     def from_pytorch(self, tensor: Any, static_sizes: bool = False) -> TensorView:
-        """An input like the given array, which may be of any library."""
+        """Defines an input like the given array, which may be of any library."""
         if is_torch(tensor) and tensor.device.type not in ("cpu", "cuda"):
             raise ValueError(f"from_pytorch: a tensor on {tensor.device} is not supported")
         try:
@@ -130,7 +130,7 @@ class FusionDefinition(ManualExecution):
     def define_scalar(
         self, value: Number | DataType | None = None, dtype: DataType | None = None
     ) -> Val:
-        """A constant or, given no value, a run-time input."""
+        """Defines a constant or, given no value, a run-time input."""
         if isinstance(value, DataType):
             value, dtype = None, value
         if dtype is DataType.UInt64 and isinstance(value, int) and value >> 63 == 1:
@@ -199,19 +199,19 @@ class FusionDefinition(ManualExecution):
         return outputs
 
     def explain(self, inputs: Sequence[Any], *, device: object = None) -> Explanation:
-        """How the fusion runs for these inputs, and why. On a GPU it is timed as well.
+        """Explains how the fusion runs for these inputs, and why. On a GPU it is timed as well.
 
         Neither the inputs nor the random number generator change.
         """
         return self._cache_to_explain()._explain(inputs, device)
 
     def repro_script_for(self, inputs: Sequence[Any] | None = None) -> str:
-        """A script that builds the fusion and, given inputs, runs it on random ones like them."""
+        """Returns a script that builds the fusion and runs it on random inputs like these."""
         random = None if inputs is None else input_source(inputs)
         return script_source(repr(self), self._recording.approximate, random)
 
     def last_repro_script(self) -> str:
-        """`repro_script_for` the inputs of the latest `execute(..., save_repro_inputs=True)`."""
+        """Returns a script for the inputs of the latest `execute(..., save_repro_inputs=True)`."""
         if self._repro_inputs is None:
             raise AssertionError("no inputs are saved: call execute with save_repro_inputs=True")
         return script_source(repr(self), self._recording.approximate, self._repro_inputs)
@@ -223,11 +223,16 @@ class FusionDefinition(ManualExecution):
         return self.fec
 
     def _cache_to_explain(self) -> FusionExecutorCache:
-        """A definition that has not run stays free to use either `execute` or `manual_execute`."""
+        """Returns the cache that would run the fusion, without storing a new one in `fec`.
+
+        A definition that has not run stays free to use either `execute` or `manual_execute`.
+        """
         if hasattr(self, "fec"):
             return self.fec
         if hasattr(self, "ke") or self._recording.heuristics is not None:
-            return FusionExecutorCache._around(self.fusion, scheduled_executor(self._recording))
+            return FusionExecutorCache._from_executor(
+                self.fusion, scheduled_executor(self._recording)
+            )
         return FusionExecutorCache(self.fusion)
 
     def _input_name(self) -> str:

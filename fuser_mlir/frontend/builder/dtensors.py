@@ -1,4 +1,4 @@
-"""Running a sharded fusion on torch's DTensors."""
+"""Runs a sharded fusion on torch's DTensors."""
 
 import importlib
 from collections.abc import Sequence
@@ -22,18 +22,21 @@ def execute_with_dtensors(fd: FusionDefinition, in_dtensors: Sequence[Any]) -> l
         raise FuserError("no tensor of the definition has a device mesh")
     executor.signature.check_count(len(in_dtensors))
     inputs, meshes = list(in_dtensors), {}
-    for at, (value, declared) in enumerate(zip(inputs, executor.input_shardings, strict=True)):
+    for position, (value, declared) in enumerate(
+        zip(inputs, executor.input_shardings, strict=True)
+    ):
         if isinstance(value, dtensor.DTensor):
             mesh = Mesh.of(value.device_mesh.mesh.tolist())
             expected = _placements(dtensor, declared or Sharding(mesh, ()))
             if (declared and declared.mesh != mesh) or list(value.placements) != expected:
                 raise FuserError(
-                    f"input {at} has the placements {list(value.placements)} on the mesh {mesh}, "
-                    f"but the definition has {expected} on {declared.mesh if declared else mesh}"
+                    f"input {position} has the placements {list(value.placements)} on the mesh "
+                    f"{mesh}, but the definition has {expected} on "
+                    f"{declared.mesh if declared else mesh}"
                 )
             if declared and value.ndim == len(declared.axes):
                 declared.block(value.shape, mesh.devices[0])  # DTensors may be uneven: this refuses
-            inputs[at], meshes[mesh] = value.to_local(), value.device_mesh
+            inputs[position], meshes[mesh] = value.to_local(), value.device_mesh
     outputs = []
     for local, (sharding, shape) in zip(fd.execute(inputs), executor.latest_outputs(), strict=True):
         mesh = meshes.get(sharding.mesh) or job.torch_mesh(sharding.mesh, local.device.type)
@@ -50,7 +53,7 @@ def execute_with_dtensors(fd: FusionDefinition, in_dtensors: Sequence[Any]) -> l
 
 
 def _placements(dtensor: Any, sharding: Sharding) -> list[Any]:
-    """One for each mesh axis, from the first."""
+    """Returns the DTensor placement for each mesh axis, from the first."""
     kinds = reversed(DEVICE_TYPES[: len(sharding.mesh.shape)])
     positions = map(sharding.position, kinds)
-    return [dtensor.Replicate() if at is None else dtensor.Shard(at) for at in positions]
+    return [dtensor.Replicate() if axis is None else dtensor.Shard(axis) for axis in positions]

@@ -1,4 +1,4 @@
-"""The methods of `FusionDefinition` that run a manual schedule."""
+"""Supplies the methods of `FusionDefinition` that run a manual schedule."""
 
 from __future__ import annotations
 
@@ -60,7 +60,7 @@ class ManualExecution:
         *,
         device: object = None,
     ) -> list[Any]:
-        """`manual_execute`, compared as `validate` compares."""
+        """Calls `manual_execute`, and compares the outputs as `validate` does."""
         if is_multi_device(self._recording.function):
             raise FuserError("a fusion with a device mesh is checked by validate")
         outputs, problem = run_and_compare(

@@ -1,4 +1,4 @@
-"""`fd.fec`: a definition's compiled forms, and what can be asked about them."""
+"""`fd.fec` compiles a definition for each kind of input, and answers questions about the result."""
 
 from __future__ import annotations
 
@@ -36,7 +36,7 @@ class FusionExecutorCache:
         self._executor.signature.checks = tuple(fusion._recording.checks)
 
     @classmethod
-    def _around(cls, fusion: Fusion, executor: Executor) -> Self:
+    def _from_executor(cls, fusion: Fusion, executor: Executor) -> Self:
         cache = cls.__new__(cls)
         cache._fusion, cache._executor = fusion, executor
         return cache
@@ -89,7 +89,10 @@ class FusionExecutorCache:
         return self._executor.plans.find(placement.backend.target, sizes) is not None
 
     def get_output_shardings(self) -> list[Sharding]:
-        """How the latest run spread each output over devices. Without a mesh the list is empty."""
+        """Returns how the latest run spread each output over devices.
+
+        Without a mesh the list is empty.
+        """
         if not isinstance(self._executor, ShardedExecutor):
             return []
         return [Sharding(sharding) for sharding, _ in self._executor.latest_outputs()]
@@ -97,13 +100,16 @@ class FusionExecutorCache:
     def get_cuda_kernel(
         self, inputs: Sequence[Any], intrinsic_code: bool = False, device: object = None
     ) -> str:
-        """The source of each kernel that these inputs launch. It is always complete in itself."""
+        """Returns the source of each kernel that these inputs launch.
+
+        It is always complete in itself.
+        """
         return _cuda(self._executor.resolve(flattened(inputs), device))
 
     def get_scheduled_ir(
         self, inputs: Sequence[Any], tensor_transforms: bool = False, device: object = None
     ) -> str:
-        """The segments with their schedules, whose transforms the IR always shows."""
+        """Returns the segments with their schedules, whose transforms the IR always shows."""
         placement, sizes = self._executor.bind(flattened(inputs), device)
         return print_module(self._executor.lower(placement.backend.device, sizes, "auto-schedule"))
 

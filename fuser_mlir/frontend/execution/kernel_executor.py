@@ -1,4 +1,4 @@
-"""`fd.ke`: runs a fusion as one kernel, and checks the launch that a script expects."""
+"""`fd.ke` runs a fusion as one kernel, and checks the launch that a script expects."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""What `execute` accepts because nvFuser does.
+"""Checks the options that `execute` accepts because nvFuser does.
 
 nvFuser's options choose among implementations of the same math, so here they change nothing.
 """

@@ -1,4 +1,4 @@
-"""`PythonProfiler`: where the time of a call goes."""
+"""`PythonProfiler` measures where the time of a call goes."""
 
 import itertools
 from collections.abc import Sequence
@@ -19,7 +19,10 @@ _NUMBERS = itertools.count()
 
 @dataclass(frozen=True)
 class KernelProfile:
-    """A launch, or a library call, whose scheduler is `expr_eval` and which has no geometry."""
+    """Describes one launch or library call.
+
+    The latter has the scheduler `expr_eval` and no grid.
+    """
 
     name: str
     scheduler: str
@@ -28,7 +31,7 @@ class KernelProfile:
     stream: int
     time_ms: float
     compile_time_ms: float
-    """An even share of the call's."""
+    """This is an even share of the compile time of the whole call."""
     input_bytes: int
     output_bytes: int
     effective_bandwidth_gbs: float
@@ -37,20 +40,20 @@ class KernelProfile:
     block_str: str = ""
     cluster_str: str = ""
     shared_mem_str: str = ""
-    """The bytes of dynamic and of static shared memory."""
+    """This is the bytes of dynamic and of static shared memory."""
     registers: int = 0
 
 
 @dataclass(frozen=True)
 class FusionProfile:
     fusion_id: int
-    """The same for all calls of one compiled definition. Numbers start at 0."""
+    """All calls of one compiled definition have the same number. Numbers start at 0."""
     segments: int
     kernel_time_ms: float
     host_time_ms: float
     compile_time_ms: float
     cuda_evt_time_ms: float
-    """From the start of the first kernel to the end of the last."""
+    """This is the time from the start of the first kernel to the end of the last."""
     input_bytes: int
     output_bytes: int
     effective_bandwidth_gbs: float
@@ -82,9 +85,9 @@ class PythonProfiler:
 
     def _run(self, executor: Executor, inputs: Sequence[Any], device: object) -> list[Any]:
         timeline = run_timed(executor, inputs, device)
-        kernels = [_kernel_profile(timeline, *each) for each in enumerate(timeline.spans)]
+        kernels = [_kernel_profile(timeline, *pair) for pair in enumerate(timeline.spans)]
         milliseconds = sum(kernel.time_ms for kernel in kernels)
-        read, written = (sum(map(stored_bytes, each)) for each in (inputs, timeline.outputs))
+        read, written = (sum(map(stored_bytes, arrays)) for arrays in (inputs, timeline.outputs))
         if executor not in _FUSION_IDS:
             _FUSION_IDS[executor] = next(_NUMBERS)
         self._profile = FusionProfile(
@@ -103,7 +106,7 @@ class PythonProfiler:
 
 
 def peak_bandwidth_gbs(memory_clock_khz: int, bus_bits: int) -> float:
-    """Memory moves data on both edges of its clock."""
+    """Returns the peak bandwidth of a memory that moves data on both edges of its clock."""
     return 2 * memory_clock_khz * 1e3 * bus_bits / 8 / 1e9
 
 

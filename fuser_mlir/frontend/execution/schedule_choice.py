@@ -20,7 +20,7 @@ from fuser_mlir.rewrites.apply_schedule import ApplySchedulePass
 
 
 def module_to_execute(module: ModuleOp) -> ModuleOp:
-    """A copy of the module, with its manual schedule only if `execute` follows that."""
+    """Returns a copy of the module, with its manual schedule only if `execute` follows that."""
     module = module.clone()
     function = main_function(module)
     if scheduler_of(function) is not None:
@@ -40,7 +40,7 @@ def module_to_execute(module: ModuleOp) -> ModuleOp:
 
 
 def _unscheduled(domain: TensorDomain, is_output: bool) -> TensorDomain:
-    """What a caller can observe stays: the sharding, and the layout of an output."""
+    """Drops a schedule but for what a caller can observe: the sharding, and an output's layout."""
     local = without_sharding(domain)
     plain = replace(TensorDomain.of(local.logical), root=local.root)
     if is_output:

@@ -1,4 +1,4 @@
-"""`fd.fusion`: a definition's graph, apart from the means to run it."""
+"""`fd.fusion` is a definition's graph, apart from the means to run it."""
 
 from __future__ import annotations
 
@@ -20,7 +20,10 @@ from fuser_mlir.target.device import DEFAULT_DEVICE
 
 
 class Fusion:
-    """Two are equal if they have the same inputs, ops, constants, schedules and outputs."""
+    """Holds the graph of a definition.
+
+    Two are equal if they have the same inputs, ops, constants, schedules and outputs.
+    """
 
     def __init__(self, *, approximate: bool = True) -> None:
         self._recording = Recording(approximate)
@@ -32,7 +35,7 @@ class Fusion:
         return list(map(self._handles.view, self._recording.returned.operands))
 
     def vals(self) -> list[Val]:
-        """The inputs, then the result of each op."""
+        """Returns the inputs, and then the result of each op."""
         ops = (op for op in self._recording.function.body.block.ops if isinstance(op, TensorOp))
         return self.inputs() + [self._handles.view(result) for op in ops for result in op.results]
 
@@ -53,14 +56,14 @@ class Fusion:
         self._recording.overwrite(ir_value(target), ir_value(output, target.dtype))
 
     def print_math(self, from_outputs_only: bool = True) -> str:
-        """The IR, by default without the ops that no output needs."""
+        """Returns the IR, by default without the ops that no output needs."""
         module = self._recording.module.clone()
         if from_outputs_only:
             erase_dead_ops(module)
         return print_module(module)
 
     def print_kernel(self, compile_params: CompileParams | None = None) -> str:
-        """The CUDA that `manual_execute` would run, for any sizes, on the default device."""
+        """Returns the CUDA that `manual_execute` would run for any sizes on the default device."""
         if compile_params is not None:
             compile_params._check()
         return print_cuda(scheduled_executor(self._recording).lower(DEFAULT_DEVICE, {}))

@@ -11,7 +11,7 @@ _VECTORS = (list, tuple)
 
 
 def flattened(inputs: Sequence[Any]) -> Sequence[Any]:
-    """A list or tuple among the inputs is a vector of scalars."""
+    """Expands each list or tuple among the inputs, which stands for a vector of scalars."""
     if not isinstance(inputs, _VECTORS) and kind_of(inputs):  # its rows would pass for the inputs
         raise TypeError("the inputs go in a list, even if there is just one")
     for value in inputs:

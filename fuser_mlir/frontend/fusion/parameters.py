@@ -1,4 +1,4 @@
-"""The automatic schedulers by name, and the parameters that a script may edit."""
+"""Names the automatic schedulers, and holds the parameters that a script may edit."""
 
 from __future__ import annotations
 
@@ -30,7 +30,7 @@ setattr(SchedulerType, "__entries", {member.name: (member, None) for member in S
 
 @dataclass(slots=True)
 class LaunchParams:
-    """What a launch must look like. The schedule decides that; -1 accepts anything."""
+    """States the block and grid sizes that a script expects. The value -1 accepts any size."""
 
     bdimx: int = -1
     bdimy: int = -1
@@ -64,7 +64,7 @@ class CompileParams:
 
 
 class HeuristicParams:
-    """A scheduler's choices for a fusion. `compute_heuristics` makes them."""
+    """Holds a scheduler's choices for a fusion, as `compute_heuristics` returns them."""
 
     def __init__(self, scheduler_type: SchedulerType, chosen: Any) -> None:
         vars(self).update(
@@ -84,7 +84,7 @@ class HeuristicParams:
         return f"{type(self).__name__}({fields})"
 
     def _edited(self) -> Any:
-        """The scheduler's own parameters, with the script's changes."""
+        """Returns the scheduler's own parameters, with the script's changes."""
         return vars(self)["_chosen"]
 
     scheduler_type: SchedulerType
@@ -93,15 +93,18 @@ class HeuristicParams:
 
 
 class ReductionParams(HeuristicParams):
-    """The choices of a reduction or a persistent scheduler. They have no fields to edit."""
+    """Holds the choices of a reduction or a persistent scheduler. It has no fields to edit."""
 
 
 class MatmulParams(HeuristicParams):
-    """Scripts import the name. Matrix products are library calls, which have no parameters."""
+    """Scripts import this name. Matrix products are library calls, which have no parameters."""
 
 
 class PointwiseParams(HeuristicParams):
-    """The elements of a vector, and the vectors of a thread, may be edited."""
+    """Holds the pointwise scheduler's choices.
+
+    The vector width and the unroll factor may be edited.
+    """
 
     vectorization_factor: int
     unroll_factor_inner: int

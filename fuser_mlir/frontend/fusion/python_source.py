@@ -1,4 +1,4 @@
-"""A definition as Python source, and whole scripts that run it on random inputs.
+"""Prints a definition as Python source, and as a whole script that runs it on random inputs.
 
 The source repeats the calls that built the definition, so it needs no code for any one op. If those
 calls do not rebuild it (it was parsed, or scheduled), the source holds its IR instead.
@@ -31,7 +31,10 @@ _METHODS = ("define_tensor", "define_scalar", "define_vector", "add_output")
 
 
 def function_source(fusion: Fusion, new_definition: Callable[[], Any]) -> str:
-    """`new_definition` makes an empty `FusionDefinition`, to try the source on."""
+    """Returns the source of a function that rebuilds the fusion.
+
+    `new_definition` makes an empty `FusionDefinition`, on which the source is tried.
+    """
     try:
         source = _function(_Transcript(fusion._recording.calls).lines)
         scope = {"FusionDefinition": new_definition, "DataType": DataType}
@@ -47,7 +50,7 @@ def function_source(fusion: Fusion, new_definition: Callable[[], Any]) -> str:
 
 
 def input_source(inputs: Sequence[Any]) -> list[str]:
-    """For each input, an expression for a random one like it."""
+    """Returns, for each input, a Python expression for a random one like it."""
     return [
         f"[{', '.join(input_source(x))}]" if isinstance(x, list | tuple) else _random_like(x)
         for x in inputs
@@ -65,7 +68,13 @@ def script_source(function: str, approximate: bool, inputs: Sequence[str] | None
         f"    {_FUNCTION}(fd)",
     ]
     if inputs is not None:
-        lines += ["", "inputs = [", *(f"    {each}," for each in inputs), "]", "fd.execute(inputs)"]
+        lines += [
+            "",
+            "inputs = [",
+            *(f"    {expression}," for expression in inputs),
+            "]",
+            "fd.execute(inputs)",
+        ]
     return "\n".join(lines) + "\n"
 
 
@@ -106,7 +115,7 @@ class _Transcript:
 
 
 def _number(value: Any) -> str:
-    """Exact, and in terms of builtins alone."""
+    """Spells a number exactly, with Python's builtins alone."""
     number = value.item() if isinstance(value, np.generic) else value
     if isinstance(number, complex):
         return f"complex({_number(number.real)}, {_number(number.imag)})"

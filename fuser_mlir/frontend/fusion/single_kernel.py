@@ -39,11 +39,11 @@ class WholeFusionExecutor(Executor):
         self._kind, self._parameters = kind, parameters
         self.plans = PlanTable(self.lower, cache_key=None)  # the parameters can change the code
         passes = flatten([self.compiler.pipeline])
-        cut = [each.name for each in passes].index(SegmentPass.name)
+        cut = [pass_.name for pass_ in passes].index(SegmentPass.name)
         self._last_rewrite, self._lowering = passes[cut - 1].name, passes[cut:]
 
     def choose(self, inputs: Sequence[Any], device: object = None) -> Any:
-        """The scheduler's parameters for these inputs, or its `Refusal`."""
+        """Returns the scheduler's parameters for these inputs, or its `Refusal`."""
         placement, sizes = self.bind(flattened(inputs), device)
         target = placement.backend.device
         choice = self._choose(super().lower(target, sizes, self._last_rewrite), target)
@@ -70,7 +70,7 @@ class WholeFusionExecutor(Executor):
         return module
 
     def _choose(self, module: ModuleOp, device: Device) -> tuple[Scheduler[Any], Any] | Refusal:
-        scheduler = next((each for each in SCHEDULERS if each.name == self._kind.name), None)
+        scheduler = next((known for known in SCHEDULERS if known.name == self._kind.name), None)
         function = main_function(module)
         fusion = Fusion.of(function)
         if scheduler is None:

@@ -1,4 +1,4 @@
-"""The ops behind Python's arithmetic operators.
+"""Builds the ops behind Python's arithmetic operators.
 
 Between integer scalars an operator means what it does in Python, whose integers have no limit,
 while the ops wrap at 64 bits. Where the two would differ, `jit` takes the operands' values from the
@@ -20,35 +20,35 @@ from fuser_mlir.frontend.values.scalar_arithmetic import is_nonzero
 _BITWISE = {"and_": "bitwise_and", "or_": "bitwise_or", "xor": "bitwise_xor"}
 _SHIFTS = {"lshift": "bitwise_left_shift", "rshift": "bitwise_right_shift"}
 _OPS = {"mod": "remainder", **_SHIFTS, **_BITWISE}
-"""The ops that are not named as their operators are."""
+"""These are the ops that are not named as their operators are."""
 _LIMIT = 1 << 63
 _SMALL = 1 << 12
 """An extent times a factor below this is taken to fit 64 bits."""
 
 
 def negative(value: Val) -> Any:
-    is_integer_scalar = _is_whole(value) and not value.is_tensor()
+    is_integer_scalar = _is_integral(value) and not value.is_tensor()
     return binary("sub", 0, value) if is_integer_scalar else ops.neg(value)
 
 
 def binary(name: str, a: Any, b: Any) -> Any:
-    """The operator that has this name in Python's `operator` module."""
+    """Applies the operator that has this name in Python's `operator` module."""
     left, right = as_val(a), as_val(b)
-    are_whole = _is_whole(left) and _is_whole(right)
-    is_inverse_power = name == "pow" and _is_negative(right, may_ask=are_whole)
+    are_integral = _is_integral(left) and _is_integral(right)
+    is_inverse_power = name == "pow" and _is_negative(right, may_ask=are_integral)
     if left.is_tensor() or right.is_tensor():
-        if is_inverse_power and are_whole:
+        if is_inverse_power and are_integral:
             problem = "an integer tensor has no negative powers: cast it to a float type"
             raise FuserError(problem, user_location())
         return _build(name, a, b)
     if is_inverse_power or name in ("truediv", "floordiv", "mod"):
         _refuse_zero(left if is_inverse_power else right)
-    if not are_whole:
+    if not are_integral:
         return _build(name, a, b)
     if is_inverse_power or name == "truediv":
         return _build(name, ops.mul(a, 1.0), b)
     if name not in _BITWISE and left.dtype is right.dtype is DataType.Bool:
-        a, b = (ops.cast(each, DataType.Int) for each in (a, b))  # as in `(m > 1) + (n > 1)`
+        a, b = (ops.cast(operand, DataType.Int) for operand in (a, b))  # as in `(m > 1) + (n > 1)`
     if (result := _within_64_bits(name, a, b)) is not None:
         return result
     return as_val(getattr(operator, name)(int(left), int(right)))
@@ -59,7 +59,10 @@ def _build(name: str, a: Any, b: Any) -> Any:
 
 
 def _floor_divide(a: Any, b: Any) -> Any:
-    """The quotient that goes with `remainder`. `floor(a / b)` is not, if the division rounds up."""
+    """Returns the quotient that matches `remainder`.
+
+    `floor(a / b)` would be wrong wherever the division rounds up.
+    """
     rest, quotient = ops.fmod(a, b), ops.div(a, b)
     is_too_high = ops.ne(ops.remainder(a, b), rest)
     if category(quotient.dtype) is not Category.FLOAT:
@@ -69,9 +72,11 @@ def _floor_divide(a: Any, b: Any) -> Any:
 
 
 def _within_64_bits(name: str, a: Any, b: Any) -> Val | None:
-    """The op on two integer scalars, or `None` if Python has to compute it from their values."""
+    """Builds the op on two integer scalars, or returns `None` if Python has to compute it."""
     left, right = as_val(a), as_val(b)
-    constants = [each._constant for each in (left, right) if isinstance(each._constant, int)]
+    constants = [
+        operand._constant for operand in (left, right) if isinstance(operand._constant, int)
+    ]
     if len(constants) == 2:
         exact = getattr(operator, name)(*constants)
         fits = all(-_LIMIT <= number < _LIMIT for number in (*constants, exact))
@@ -102,7 +107,7 @@ def _within_64_bits(name: str, a: Any, b: Any) -> Val | None:
 def _refuse_zero(divisor: Val) -> None:
     if divisor._constant is not None:
         is_allowed = divisor._constant != 0
-    elif _is_whole(divisor):
+    elif _is_integral(divisor):
         is_allowed = _holds(is_nonzero(_as_size(divisor)), 1, 1, "a scalar is divided by zero")
     else:
         is_allowed = True  # a run-time float gives an infinity or a NaN
@@ -111,7 +116,10 @@ def _refuse_zero(divisor: Val) -> None:
 
 
 def _holds(value: Expr, low: int, high: int, problem: str) -> bool:
-    """Whether the value is in range. If that is not known yet, it becomes a check of each call."""
+    """Returns whether the value is in range.
+
+    If that is not known yet, it becomes a check of each call.
+    """
     if value.constant is not None:
         return low <= value.constant <= high
     recording = current()
@@ -122,7 +130,7 @@ def _holds(value: Expr, low: int, high: int, problem: str) -> bool:
 
 
 def _is_small(size: Expr) -> bool:
-    """Whether it is a plain sum of extents, which cannot overflow."""
+    """Returns whether a size is a plain sum of extents, which cannot overflow."""
     extents = size.symbols - current().scalar_symbols
     return abs(size.offset) < _LIMIT // 2 and all(
         len(atoms) == 1 and atoms[0].text in extents and abs(factor) < _SMALL
@@ -134,12 +142,15 @@ def _as_size(value: Val) -> Expr:
     return size_of(ops.cast(value, DataType.Int) if value.dtype is DataType.Bool else value)
 
 
-def _is_whole(value: Val) -> bool:
+def _is_integral(value: Val) -> bool:
     return category(value.dtype) <= Category.INTEGER
 
 
 def _is_negative(exponent: Val, may_ask: bool) -> bool:
-    """With `may_ask`, the call that `jit` traces answers for an exponent that is no constant."""
+    """Returns whether an exponent is known to be negative.
+
+    With `may_ask`, the call that `jit` traces answers for an exponent that is no constant.
+    """
     if isinstance(exponent._constant, int | float):
         return exponent._constant < 0
     return may_ask and not exponent.is_tensor() and bool(ops.lt(exponent, 0)._number())

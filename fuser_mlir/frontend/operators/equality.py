@@ -1,4 +1,4 @@
-"""`==` and `!=`, which compare elements in `jit` and must also compare handles outside it."""
+"""`==` and `!=` compare elements in `jit`, and must also compare handles outside it."""
 
 from typing import Any
 
@@ -21,7 +21,7 @@ def compare(name: str, a: Val, b: object) -> Any:
 
 
 class _LazyEquality(Val):
-    """The result of `a == b` or `a != b` outside `jit`, which becomes an op when an op reads it.
+    """Stands for `a == b` or `a != b` outside `jit`, and becomes an op when an op reads it.
 
     As a truth value it tells whether they are one handle, since scripts look handles up in lists.
     """

@@ -1,4 +1,4 @@
-"""`tensor[...]`: NumPy's basic indexing, in terms of the builder's ops."""
+"""Translates `tensor[...]`, which is NumPy's basic indexing, into the builder's ops."""
 
 from typing import Any
 
@@ -12,15 +12,15 @@ from fuser_mlir.frontend.values import Size, TensorView, Val, as_val, size_of
 
 def subscript(tensor: TensorView, key: Any) -> TensorView:
     entries = _one_for_each_axis(key if isinstance(key, tuple) else (key,), tensor.ndim)
-    old = [entry for entry in entries if entry is not None]
-    if any(isinstance(entry, slice) and not _is_whole(entry) for entry in old):
+    indexed = [entry for entry in entries if entry is not None]
+    if any(isinstance(entry, slice) and not _is_full_slice(entry) for entry in indexed):
         bounds = [
             _bounds(entry if isinstance(entry, slice) else slice(None), size)
-            for entry, size in zip(old, tensor.shape, strict=True)
+            for entry, size in zip(indexed, tensor.shape, strict=True)
         ]
         starts, stops, steps = zip(*bounds, strict=True)
         tensor = ops.slice(tensor, starts, stops, steps)
-    for axis, entry in reversed(list(enumerate(old))):
+    for axis, entry in reversed(list(enumerate(indexed))):
         if not isinstance(entry, slice):
             tensor = ops.select(tensor, _integer(entry), axis)
     is_new = [entry is None for entry in entries if entry is None or isinstance(entry, slice)]
@@ -28,8 +28,8 @@ def subscript(tensor: TensorView, key: Any) -> TensorView:
 
 
 def _one_for_each_axis(entries: tuple[Any, ...], rank: int) -> list[Any]:
-    """Without an ellipsis, and with `None` for each new axis."""
-    gaps = [at for at, entry in enumerate(entries) if entry is ...]
+    """Expands the ellipsis, so that each axis has an entry. `None` still marks a new axis."""
+    gaps = [position for position, entry in enumerate(entries) if entry is ...]
     if len(gaps) > 1:
         raise _error("there can be only one ellipsis")
     count = sum(entry is not None and entry is not ... for entry in entries)
@@ -39,20 +39,23 @@ def _one_for_each_axis(entries: tuple[Any, ...], rank: int) -> list[Any]:
     return [*entries[:gap], *[slice(None)] * (rank - count), *entries[gap + 1 :]]
 
 
-def _is_whole(entry: slice) -> bool:
+def _is_full_slice(entry: slice) -> bool:
     return entry.start is None and entry.stop is None and entry.step is None
 
 
 def _bounds(entry: slice, size: Val) -> tuple[Size, Size, Size]:
-    """`ops.slice` clips them, and counts from the end if a run-time bound is negative."""
+    """Returns the start, the stop and the step of a slice.
 
-    def from_the_front(given: Any, default: Size) -> Size:
+    `ops.slice` clips them, and counts from the end if a run-time bound is negative.
+    """
+
+    def wrap_negative(given: Any, default: Size) -> Size:
         if given is None:
             return default
         bound = _integer(given)
         return ops.maximum(size + bound, 0) if _is_negative(bound) else bound
 
-    start, stop = from_the_front(entry.start, 0), from_the_front(entry.stop, size)
+    start, stop = wrap_negative(entry.start, 0), wrap_negative(entry.stop, size)
     if ((size_of(stop) - size_of(start)).constant or 0) < 0:
         # The slice is empty, unless the stop counts from the end and the start does not.
         stop = ops.where(ops.lt(stop, 0), ops.maximum(size + stop, 0), start)

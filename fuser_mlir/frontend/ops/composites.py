@@ -1,4 +1,4 @@
-"""Elementwise ops that are made of others."""
+"""These elementwise ops are composed of others."""
 
 import math
 from typing import Any
@@ -8,7 +8,7 @@ from fuser_mlir.domain.tables.op_table import Promotion
 from fuser_mlir.errors import FuserError
 from fuser_mlir.frontend.data_type import DataType, category
 from fuser_mlir.frontend.ops import elementwise as e
-from fuser_mlir.frontend.ops.elementwise import cast, fitted, in_float, where
+from fuser_mlir.frontend.ops.elementwise import cast, checked_cast, in_math_type, where
 from fuser_mlir.frontend.recording import is_traced, reports_errors
 from fuser_mlir.frontend.values import Operand, Val, as_scalar, as_val, check_fits
 from fuser_mlir.frontend.values.result_types import common_type, computation_type
@@ -19,12 +19,12 @@ def _category(arg: Operand) -> Category:
 
 
 def _promoted(*operands: Operand) -> list[Val]:
-    data_type = computation_type([as_val(each) for each in operands], Promotion.ARITHMETIC)
-    return [fitted(each, data_type) for each in operands]
+    data_type = computation_type([as_val(operand) for operand in operands], Promotion.ARITHMETIC)
+    return [checked_cast(operand, data_type) for operand in operands]
 
 
-def _beside(arg: Operand, *scalars: Val) -> Val:
-    """The operand of an op that casts its scalars to that operand's type.
+def _promoted_by_scalars(arg: Operand, *scalars: Val) -> Val:
+    """Prepares the operand of an op that casts its scalars to that operand's type.
 
     In `jit` a scalar of a higher kind promotes the operand instead, as it does in NumPy and torch.
     """
@@ -34,27 +34,27 @@ def _beside(arg: Operand, *scalars: Val) -> Val:
 
 @reports_errors
 def relu(arg: Operand, /) -> Any:
-    """NaN passes through."""
-    return in_float(arg, lambda x: e.maximum(x, cast(0, x.dtype)))
+    """Returns `max(arg, 0)`. NaN passes through."""
+    return in_math_type(arg, lambda x: e.maximum(x, cast(0, x.dtype)))
 
 
 @reports_errors
 def silu(arg: Operand, /) -> Any:
-    """`arg * sigmoid(arg)`"""
+    """Returns `arg * sigmoid(arg)`"""
     if is_traced() and _category(arg) < Category.FLOAT:
         arg = cast(arg, DataType.Float)
-    return in_float(arg, lambda x: e.mul(x, e.sigmoid(x)))
+    return in_math_type(arg, lambda x: e.mul(x, e.sigmoid(x)))
 
 
 @reports_errors
 def frac(arg: Operand, /) -> Any:
-    """`arg - trunc(arg)`"""
-    return in_float(arg, lambda x: e.sub(x, e.trunc(x)))
+    """Returns `arg - trunc(arg)`"""
+    return in_math_type(arg, lambda x: e.sub(x, e.trunc(x)))
 
 
 @reports_errors
 def sign(arg: Operand, /) -> Any:
-    """-1, 0 or 1, and 0 for NaN. For a complex number, `arg / abs(arg)` or 0."""
+    """Returns -1, 0 or 1, and 0 for NaN. For a complex number, `arg / abs(arg)` or 0."""
     if _category(arg) is Category.COMPLEX:
         return where(e.eq(arg, 0), 0, e.div(arg, e.abs_(arg)))
     return cast(e.sub(cast(e.gt(arg, 0), DataType.Int32), e.lt(arg, 0)), as_val(arg).dtype)
@@ -62,7 +62,7 @@ def sign(arg: Operand, /) -> Any:
 
 @reports_errors
 def clamp(arg: Operand, low: Operand | None = None, high: Operand | None = None, /) -> Any:
-    """The bounds are scalars or `None`. `high` wins if they cross."""
+    """Limits `arg` to the bounds, which are scalars or `None`. `high` wins if they cross."""
 
     bounds = {
         name: as_scalar(bound, "a bound")
@@ -72,24 +72,30 @@ def clamp(arg: Operand, low: Operand | None = None, high: Operand | None = None,
 
     def clamped(x: Val) -> Val:
         for name, bound in bounds.items():
-            own = bound if category(bound.dtype) is category(x.dtype) else cast(bound, x.dtype)
-            x = e.apply(name, [x, e.as_bound(own, name, x.dtype)], x.dtype)
+            typed_bound = (
+                bound if category(bound.dtype) is category(x.dtype) else cast(bound, x.dtype)
+            )
+            x = e.apply(name, [x, e.as_bound(typed_bound, name, x.dtype)], x.dtype)
         return x
 
-    return in_float(_beside(arg, *bounds.values()), clamped) if bounds else e.set_(arg)
+    return (
+        in_math_type(_promoted_by_scalars(arg, *bounds.values()), clamped)
+        if bounds
+        else e.set_(arg)
+    )
 
 
 @reports_errors
 def threshold(arg: Operand, limit: Operand, value: Operand, /) -> Any:
-    """The scalar `value` where `arg <= limit`, else `arg`."""
-    arg = _beside(arg, as_scalar(value, "the value"))
-    low = fitted(value, arg.dtype)
+    """Returns the scalar `value` where `arg <= limit`, else `arg`."""
+    arg = _promoted_by_scalars(arg, as_scalar(value, "the value"))
+    low = checked_cast(value, arg.dtype)
     return where(e.le(arg, as_scalar(limit, "the limit")), low, arg)
 
 
 @reports_errors
 def mod(a: Operand, b: Operand, /) -> Any:
-    """`fmod`, for integers only."""
+    """Returns `fmod(a, b)`, for integers only."""
     if max(_category(a), _category(b)) is not Category.INTEGER:
         raise FuserError("is defined only for integers: use fmod or remainder")
     return e.fmod(a, b)
@@ -97,10 +103,10 @@ def mod(a: Operand, b: Operand, /) -> Any:
 
 @reports_errors
 def remainder(a: Operand, b: Operand, /) -> Any:
-    """The remainder with the divisor's sign."""
+    """Returns the remainder with the divisor's sign."""
     values = [as_val(a), as_val(b)]
     data_type = computation_type(values, Promotion.ARITHMETIC)
-    if data_type is DataType.Int32 and not all(check_fits(each, data_type) for each in values):
+    if data_type is DataType.Int32 and not all(check_fits(value, data_type) for value in values):
         return cast(remainder(cast(a, DataType.Int), cast(b, DataType.Int)), data_type)
     a, b = _promoted(a, b)
     rest = e.fmod(a, b)
@@ -110,7 +116,7 @@ def remainder(a: Operand, b: Operand, /) -> Any:
 
 @reports_errors
 def lerp(start: Operand, end: Operand, weight: Operand, /) -> Any:
-    """`start + weight * (end - start)`, exact at the weights 0 and 1."""
+    """Returns `start + weight * (end - start)`, exact at the weights 0 and 1."""
     start, end, weight = _promoted(start, end, weight)
     span = e.sub(end, start)
     from_start = e.add(start, e.mul(weight, span))
@@ -120,10 +126,10 @@ def lerp(start: Operand, end: Operand, weight: Operand, /) -> Any:
 
 @reports_errors
 def addcmul(a: Operand, b: Operand, c: Operand, scale: Operand, /) -> Any:
-    """`a + scale * b * c`. The scalar `scale` is cast to the type of the others."""
+    """Returns `a + scale * b * c`. The scalar `scale` is cast to the type of the others."""
     factor = as_scalar(scale, "scale")
-    a, b, c = (_beside(each, factor) for each in _promoted(a, b, c))
-    return e.add(a, e.mul(e.mul(fitted(factor, a.dtype), b), c))
+    a, b, c = (_promoted_by_scalars(operand, factor) for operand in _promoted(a, b, c))
+    return e.add(a, e.mul(e.mul(checked_cast(factor, a.dtype), b), c))
 
 
 @reports_errors
@@ -148,7 +154,7 @@ def isnan(arg: Operand, /) -> Any:
 
 @reports_errors
 def isinf(arg: Operand, /) -> Any:
-    """For a complex number, whether either part is."""
+    """Returns whether a value is infinite. A complex number is if either part is."""
     if _category(arg) is Category.COMPLEX:
         return e.bitwise_or(isinf(e.real(arg)), isinf(e.imag(arg)))
     return e.eq(e.abs_(arg), math.inf)
@@ -156,7 +162,7 @@ def isinf(arg: Operand, /) -> Any:
 
 @reports_errors
 def isfinite(arg: Operand, /) -> Any:
-    """For a complex number, whether both parts are."""
+    """Returns whether a value is finite. A complex number is if both parts are."""
     if _category(arg) is Category.COMPLEX:
         return e.bitwise_and(isfinite(e.real(arg)), isfinite(e.imag(arg)))
     return e.lt(e.abs_(arg), math.inf)
@@ -174,5 +180,5 @@ def isneginf(arg: Operand, /) -> Any:
 
 @reports_errors
 def isreal(arg: Operand, /) -> Any:
-    """Whether the imaginary part is zero or absent."""
+    """Returns whether the imaginary part is zero or absent."""
     return e.eq(e.imag(cast(arg, DataType.ComplexDouble)), 0)

@@ -1,4 +1,4 @@
-"""The rows of the op table as builder ops, and the casts and copies."""
+"""Turns the rows of the op table into builder ops, and defines the casts and the copies."""
 
 import inspect
 import math
@@ -33,8 +33,8 @@ from fuser_mlir.frontend.values import (
 from fuser_mlir.frontend.values.result_types import (
     common_type,
     computation_type,
+    for_math,
     is_number,
-    widened,
 )
 from fuser_mlir.frontend.values.scalar_arithmetic import is_nonzero, symbolic
 
@@ -42,7 +42,7 @@ from fuser_mlir.frontend.values.scalar_arithmetic import is_nonzero, symbolic
 def apply(
     name: str, operands: Sequence[Val], data_type: DataType, condition: Val | None = None
 ) -> Any:
-    """A row of the op table, computed in the given type.
+    """Builds the op for a row of the op table, computed in the given type.
 
     Constants are folded, and arithmetic on sizes stays symbolic so that it can serve as a size.
     """
@@ -51,28 +51,28 @@ def apply(
         raise FuserError(f"is not defined for {data_type}")
     result = row.result_dtype(dtype)
     result_type = data_type if result is dtype else DATA_TYPE_OF[result]
-    are_checked = [check_fits(each, data_type) for each in operands]
+    are_checked = [check_fits(operand, data_type) for operand in operands]
     if not all(are_checked) and dtype is DType.I32:
         wide = apply(name, operands, DataType.Int, condition)  # so that only the result wraps
         return cast(wide, result_type)
     conditions = [] if condition is None else [condition]
-    everything = [*conditions, *operands]
-    constants = [each._constant for each in everything if each._constant is not None]
-    if len(constants) == len(everything):
+    all_operands = [*conditions, *operands]
+    constants = [operand._constant for operand in all_operands if operand._constant is not None]
+    if len(constants) == len(all_operands):
         return Val(result_type, constant=fold(name, constants, dtype))
-    sizes = [each._size for each in everything if each._size is not None]
-    size = symbolic(name, sizes, dtype) if len(sizes) == len(everything) else None
-    if size is not None and all(each._value is None for each in everything):
+    sizes = [operand._size for operand in all_operands if operand._size is not None]
+    size = symbolic(name, sizes, dtype) if len(sizes) == len(all_operands) else None
+    if size is not None and all(operand._value is None for operand in all_operands):
         return size_value(size, result_type)
-    values = [*map(ir_value, conditions), *(cast_value(each, data_type) for each in operands)]
-    value = current().add(ELEMENTWISE_OPS[name].make(aligned(values))).result
+    values = [*map(ir_value, conditions), *(cast_value(operand, data_type) for operand in operands)]
+    value = current().add(ELEMENTWISE_OPS[name].make(_broadcast_to_same_rank(values))).result
     if size is not None:
         return Val(result_type, value, size=size)
-    return _tensor_or_scalar(everything, value, result_type)
+    return _tensor_or_scalar(all_operands, value, result_type)
 
 
-def aligned(values: Sequence[SSAValue]) -> list[SSAValue]:
-    """Operands of lower rank get leading broadcast axes. Those of rank 0 need none."""
+def _broadcast_to_same_rank(values: Sequence[SSAValue]) -> list[SSAValue]:
+    """Gives operands of lower rank leading broadcast axes. Those of rank 0 need none."""
     ranks = [len(type_of(value).visible) for value in values]
     missing = [tuple(range(max(ranks) - rank)) if rank else () for rank in ranks]
     return [
@@ -82,7 +82,7 @@ def aligned(values: Sequence[SSAValue]) -> list[SSAValue]:
 
 
 def _tensor_or_scalar(operands: Sequence[Val], value: SSAValue, data_type: DataType) -> Any:
-    """A tensor if any operand is one, else a scalar."""
+    """Returns a tensor if any operand is one, else a scalar."""
     is_tensor = any(operand.is_tensor() for operand in operands)
     return TensorView(value, data_type) if is_tensor else Val(data_type, value)
 
@@ -96,7 +96,9 @@ def table_op(
     public_name: str | None = None,
     build: Callable[[str, list[Val]], Any] | None = None,
 ) -> Callable[..., Any]:
-    """The op for a row. It copies an operand whose category is among the `unchanged`.
+    """Makes the builder function for a row of the op table.
+
+    It only copies an operand whose category is among the `unchanged`.
 
     `build` takes the place of promoting the operands and applying the row.
     """
@@ -112,7 +114,9 @@ def table_op(
         return set_(*values) if category(data_type) in unchanged else apply(name, values, data_type)
 
     names = ["arg"] if row.arity == 1 else ["a", "b"]
-    parameters = [inspect.Parameter(each, inspect.Parameter.POSITIONAL_ONLY) for each in names]
+    parameters = [
+        inspect.Parameter(parameter, inspect.Parameter.POSITIONAL_ONLY) for parameter in names
+    ]
     op.__dict__["__signature__"] = inspect.Signature(parameters)
     op.__name__ = op.__qualname__ = public_name or name
     op.__doc__ = doc
@@ -121,11 +125,11 @@ def table_op(
 
 def _extremum(name: str, operands: list[Val]) -> Any:
     data_type = computation_type(operands, Promotion.ARITHMETIC)
-    return apply(name, [as_bound(each, name, data_type) for each in operands], data_type)
+    return apply(name, [as_bound(operand, name, data_type) for operand in operands], data_type)
 
 
 def as_bound(bound: Val, name: str, data_type: DataType) -> Val:
-    """An operand of `minimum` or `maximum`. One that can never win need not fit the type."""
+    """Clamps a constant bound that could never win to the range of the type."""
     if category(data_type) is not Category.INTEGER or not isinstance(bound._constant, int):
         return bound
     dtype = storage(data_type)
@@ -139,24 +143,26 @@ def _comparison(name: str, operands: list[Val]) -> Any:
     if category(common) is Category.INTEGER:
         return _compare_integers(name, operands)
     if storage(common).is_reduced_float:
-        operands = [_rounded(each, common) if is_number(each) else each for each in operands]
-    return apply(name, operands, widened(common))
+        operands = [
+            _rounded(operand, common) if is_number(operand) else operand for operand in operands
+        ]
+    return apply(name, operands, for_math(common))
 
 
 def _compare_integers(name: str, operands: list[Val]) -> Any:
-    """The outcome is exact, whatever the types of the two integers."""
+    """Compares two integers exactly, whatever their types."""
     compare: Callable[..., bool] = getattr(operator, name)
-    if not (unknown := [each for each in operands if each._constant is None]):
-        return Val(DataType.Bool, constant=compare(*(each._constant for each in operands)))
-    signed = [each for each in unknown if each.dtype in _SIGNED]
-    if signed and any(each.dtype is DataType.UInt64 for each in unknown):
-        if_negative = compare(*(-1 if each is signed[0] else 0 for each in operands))
-        unsigned = [cast(each, DataType.UInt64) for each in operands]
+    if not (unknown := [operand for operand in operands if operand._constant is None]):
+        return Val(DataType.Bool, constant=compare(*(operand._constant for operand in operands)))
+    signed = [operand for operand in unknown if operand.dtype in _SIGNED]
+    if signed and any(operand.dtype is DataType.UInt64 for operand in unknown):
+        if_negative = compare(*(-1 if operand is signed[0] else 0 for operand in operands))
+        unsigned = [cast(operand, DataType.UInt64) for operand in operands]
         return where(lt(signed[0], 0), if_negative, apply(name, unsigned, DataType.UInt64))
-    wide_enough = [Val(each.dtype) for each in unknown if each.dtype is not DataType.Bool]
+    wide_enough = [Val(operand.dtype) for operand in unknown if operand.dtype is not DataType.Bool]
     data_type = common_type(wide_enough or [Val(DataType.Int)])
     lowest, highest = storage(data_type).lowest, storage(data_type).highest
-    numbers = [int((each._constant or 0).real) for each in operands]
+    numbers = [int((operand._constant or 0).real) for operand in operands]
     if all(lowest <= number <= highest for number in numbers):
         return apply(name, operands, data_type)
     # The constant is beyond the type, so every value of the type compares with it as 0 does.
@@ -166,16 +172,16 @@ def _compare_integers(name: str, operands: list[Val]) -> Any:
 
 
 def _rounded(number: Val, data_type: DataType) -> Val:
-    """A number as a reduced float holds it. Beyond that type's range it stays as it is."""
+    """Rounds a number to an 8-bit or 16-bit float type, unless it lies beyond that type's range."""
     limits = ml_dtypes.finfo(storage(data_type).numpy)
     largest = float(limits.max)
     overflows_at = largest + math.ldexp(1.0, math.frexp(largest)[1] - limits.nmant - 2)
     is_in_range = lt(abs_(cast(number, DataType.Double)), overflows_at)
-    rounded = cast(cast(number, data_type), DataType.Float)
-    return where(is_in_range, rounded, cast(number, DataType.Float))
+    rounded = cast(cast(number, data_type), for_math(data_type))
+    return where(is_in_range, rounded, cast(number, for_math(data_type)))
 
 
-_WHOLE = (Category.BOOL, Category.INTEGER)
+_INTEGRAL = (Category.BOOL, Category.INTEGER)
 _SIGNED = (DataType.Int32, DataType.Int, DataType.Index)
 
 exp, exp2, expm1, sqrt, rsqrt = map(table_op, "exp exp2 expm1 sqrt rsqrt".split())
@@ -188,18 +194,18 @@ neg, add, sub, mul = map(table_op, "neg add sub mul".split())
 eq, ne, lt, le, gt, ge = (table_op(name, build=_comparison) for name in "eq ne lt le gt ge".split())
 bitwise_not, bitwise_and = map(table_op, ["bitwise_not", "bitwise_and"])
 bitwise_or, bitwise_xor = map(table_op, ["bitwise_or", "bitwise_xor"])
-ceil, floor, trunc = (table_op(name, unchanged=_WHOLE) for name in ("ceil", "floor", "trunc"))
-round_ = table_op("round", "Ties go to the even neighbour.", unchanged=_WHOLE)
-abs_ = table_op("abs", "That of a complex number is real.", unchanged=[Category.BOOL])
-real = table_op("real", "A real operand is copied.", unchanged=[*_WHOLE, Category.FLOAT])
+ceil, floor, trunc = (table_op(name, unchanged=_INTEGRAL) for name in ("ceil", "floor", "trunc"))
+round_ = table_op("round", "Ties go to the even neighbour.", unchanged=_INTEGRAL)
+abs_ = table_op("abs", "The result for a complex number is real.", unchanged=[Category.BOOL])
+real = table_op("real", "A real operand is copied.", unchanged=[*_INTEGRAL, Category.FLOAT])
 imag = table_op("imag", "The operand must be complex.")
 div = table_op("div", "On integers it truncates toward zero, and a zero divisor gives 0.")
 truediv = table_op("div", "Integers become Float.", rule=Promotion.FLOAT, public_name="truediv")
-fmod = table_op("fmod", "The remainder with the dividend's sign.")
+fmod = table_op("fmod", "Returns the remainder with the dividend's sign.")
 pow_ = table_op("pow", "A negative integer exponent gives 0, except for the bases 1 and -1.")
 minimum = table_op("minimum", "NaN in either operand gives NaN.", build=_extremum)
 maximum = table_op("maximum", "NaN in either operand gives NaN.", build=_extremum)
-gcd = table_op("gcd", "It is not negative.")
+gcd = table_op("gcd", "The result is never negative.")
 bitwise_left_shift = table_op("bitwise_left_shift", "A count outside the width gives 0.")
 bitwise_right_shift = table_op("bitwise_right_shift", "Shifts in the sign.")
 logical_right_shift = table_op("logical_right_shift", "Shifts in zeros.")
@@ -219,35 +225,35 @@ def cast(arg: Operand, dtype: DataType) -> Any:
                 value, dtype
             )  # it is no value of any integer type, so it has none to wrap in
         return Val(dtype, constant=convert_number(value._constant, storage(dtype)))
-    if value._size is None or target not in _WHOLE:
+    if value._size is None or target not in _INTEGRAL:
         return _tensor_or_scalar([value], cast_value(value, dtype), dtype)
     is_test = target is Category.BOOL and value.dtype is not dtype
     size = is_nonzero(value._size) if is_test else value._size
     return Val(dtype, None if value._value is None else cast_value(value, dtype), size=size)
 
 
-def fitted(arg: Operand, dtype: DataType) -> Any:
-    """A cast of a fill or a bound, which refuses an integer that would wrap."""
+def checked_cast(arg: Operand, dtype: DataType) -> Any:
+    """Casts a fill value or a bound, and refuses an integer that would wrap."""
     check_fits(as_val(arg), dtype)
     return cast(arg, dtype)
 
 
 @reports_errors
 def set_(arg: Operand, /) -> Any:
-    """A copy."""
+    """Returns a copy."""
     value = as_val(arg)
     return emit(CopyOp.make([ir_value(value)]), value.dtype) if value.is_tensor() else value
 
 
 @reports_errors
 def segment_set(arg: TensorView, /) -> TensorView:
-    """A copy whose consumers run in a later kernel."""
+    """Returns a copy whose consumers run in a later kernel."""
     return emit(SegmentSetOp.make([ir_value(as_tensor(arg))]), arg.dtype)
 
 
 @reports_errors
 def where(condition: Operand, a: Operand, b: Operand, /) -> Any:
-    """`a` where the Bool `condition` holds, else `b`."""
+    """Returns `a` where the Bool `condition` holds, else `b`."""
     test, choices = as_val(condition), [as_val(a), as_val(b)]
     if test.dtype is not DataType.Bool:
         raise FuserError(f"the condition must be DataType.Bool, not {test.dtype}")
@@ -256,16 +262,16 @@ def where(condition: Operand, a: Operand, b: Operand, /) -> Any:
 
 @reports_errors
 def signbit(arg: Operand, /) -> Any:
-    """Whether the sign is negative, as it is in -0.0."""
+    """Returns whether the sign is negative, as it is in -0.0."""
     value = as_val(arg)
-    if category(value.dtype) in _WHOLE:
+    if category(value.dtype) in _INTEGRAL:
         return lt(value, 0)
-    return apply("signbit", [value], widened(value.dtype))
+    return apply("signbit", [value], for_math(value.dtype))
 
 
 @reports_errors
 def nextafter(a: Operand, b: Operand, /) -> Any:
-    """The operands must promote to Float or Double."""
+    """Returns the next float after `a` toward `b`. The operands must promote to Float or Double."""
     values = [as_val(a), as_val(b)]
     if (data_type := common_type(values)) not in (DataType.Float, DataType.Double):
         raise FuserError(f"is not defined for {data_type}")
@@ -274,17 +280,17 @@ def nextafter(a: Operand, b: Operand, /) -> Any:
 
 @reports_errors
 def complex_(real: Operand, imag: Operand, /) -> Any:
-    """The parts are floats of one type. A scalar takes the type of a tensor."""
+    """Makes a complex number from two floats of one type. A scalar takes the type of a tensor."""
     first, second = as_val(real), as_val(imag)
     common = common_type([first, second])
     if is_number(first) != is_number(second) and category(common) is Category.FLOAT:
         first, second = (cast(x, common) if is_number(x) else x for x in (first, second))
     if first.dtype is not second.dtype:
         raise FuserError(f"the parts must have one type, not {first.dtype} and {second.dtype}")
-    return apply("complex", [first, second], widened(first.dtype))
+    return apply("complex", [first, second], for_math(first.dtype))
 
 
-def in_float(arg: Operand, compute: Callable[[Any], Any]) -> Any:
-    """For ops that keep their operand's type: a reduced float goes through Float."""
+def in_math_type(arg: Operand, compute: Callable[[Any], Any]) -> Any:
+    """Computes in the operand's math type, and casts the result back to the operand's own type."""
     data_type = as_val(arg).dtype
-    return cast(compute(cast(arg, widened(data_type))), data_type)
+    return cast(compute(cast(arg, for_math(data_type))), data_type)

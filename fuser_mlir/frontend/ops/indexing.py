@@ -1,4 +1,4 @@
-"""Ops that read or write a tensor at the positions in another, or keep a part of it."""
+"""These ops read or write a tensor at the positions in another, or keep a part of it."""
 
 from fuser_mlir.dialects.fuser import GatherOp, ScatterOp
 from fuser_mlir.domain.symbolic.expr import maximum, minimum
@@ -25,10 +25,10 @@ from fuser_mlir.frontend.values import (
 from fuser_mlir.frontend.values.scalar_arithmetic import magnitude
 
 
-def look_up(
+def emit_gather(
     arg: TensorView, index: TensorView, dim: int, caller: str, wrap: bool = False
 ) -> TensorView:
-    """A gather whose bad indices are reported as those of the op `caller`."""
+    """Emits a gather whose bad indices are reported as those of the op `caller`."""
     values = [ir_value(as_tensor(arg)), ir_value(as_tensor(index))]
     axis, site = axis_of(dim, arg.ndim), IndexSite(caller)
     return emit(GatherOp.make(values, axis=axis, wrap=wrap, site=site), arg.dtype)
@@ -36,18 +36,24 @@ def look_up(
 
 @reports_errors
 def take_along_axis(arg: TensorView, index: TensorView, dim: int) -> TensorView:
-    """As `gather`, but the other axes match or broadcast. A negative index counts from the end."""
-    return look_up(arg, index, dim, "take_along_axis", wrap=True)
+    """Gathers along `dim`, where the other axes match or broadcast.
+
+    A negative index counts from the end.
+    """
+    return emit_gather(arg, index, dim, "take_along_axis", wrap=True)
 
 
 @reports_errors
 def gather(arg: TensorView, index: TensorView, dim: int) -> TensorView:
-    """The result has the shape of `index`, which may be smaller than `arg` along the other axes."""
-    return look_up(cropped_to(index, arg, dim), index, dim, "gather")
+    """Gathers along `dim`.
+
+    The result has the shape of `index`, which may be smaller than `arg` along the other axes.
+    """
+    return emit_gather(cropped_to(index, arg, dim), index, dim, "gather")
 
 
 def cropped_to(index: TensorView, arg: TensorView, dim: int) -> TensorView:
-    """The part of `arg` that has the index's sizes along all axes but `dim`."""
+    """Returns the part of `arg` that has the index's sizes along all axes but `dim`."""
     if as_tensor(arg).ndim != as_tensor(index).ndim:
         raise FuserError(f"the index must have the tensor's rank {arg.ndim}, not {index.ndim}")
     axis = axis_of(dim, arg.ndim)
@@ -66,7 +72,10 @@ def cropped_to(index: TensorView, arg: TensorView, dim: int) -> TensorView:
 
 @reports_errors
 def index_select(arg: TensorView, index: TensorView, dim: int) -> TensorView:
-    """`index` has rank 0 or 1, or is a broadcast along all other axes."""
+    """Selects positions along `dim`.
+
+    `index` has rank 0 or 1, or is a broadcast along all other axes.
+    """
     axis = axis_of(dim, as_tensor(arg).ndim)
     if as_tensor(index).ndim <= 1 and index.ndim != arg.ndim:
         index = broadcast(index, [d != axis or not index.ndim for d in range(arg.ndim)])
@@ -74,16 +83,19 @@ def index_select(arg: TensorView, index: TensorView, dim: int) -> TensorView:
         size != 1 for d, size in enumerate(shape_of(index)) if d != axis
     ):
         raise FuserError("the index must have rank 0 or 1, or be a broadcast along all other axes")
-    return look_up(arg, index, axis, "index_select")
+    return emit_gather(arg, index, axis, "index_select")
 
 
 @reports_errors
 def select(arg: TensorView, index: Size, dim: int) -> TensorView:
-    """The elements at one position along `dim`, without that axis. -1 is the last position."""
+    """Returns the elements at one position along `dim`, without that axis.
+
+    -1 is the last position.
+    """
     axis, position = axis_of(dim, as_tensor(arg).ndim), as_scalar(index, "index")
     if position._size is None:
         place = full([1] * arg.ndim, position, position.dtype)
-        return squeeze(look_up(arg, place, axis, "select", wrap=True), [axis])
+        return squeeze(emit_gather(arg, place, axis, "select", wrap=True), [axis])
     given, extent = position._size, shape_of(arg)[axis]
     problem = f"select: the index must lie within axis {axis}"
     current().note_limit(given, -extent, extent - 1, problem)
@@ -96,7 +108,10 @@ def select(arg: TensorView, index: Size, dim: int) -> TensorView:
 
 @reports_errors
 def scatter(arg: TensorView, index: TensorView, src: Operand, dim: int) -> TensorView:
-    """A copy of `arg` with `src` written at `index` along `dim`. Of duplicates the last wins."""
+    """Returns a copy of `arg` with `src` written at `index` along `dim`.
+
+    Of duplicates the last wins.
+    """
     axis, values = axis_of(dim, as_tensor(arg).ndim), as_val(src)
     operands = [ir_value(arg), ir_value(as_tensor(index))]
     operands.append(ir_value(values, None if values.is_tensor() else arg.dtype))

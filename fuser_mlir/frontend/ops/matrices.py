@@ -1,4 +1,4 @@
-"""Matrix products and attention, which run as calls of the arrays' own library."""
+"""Defines matrix products and attention, which run as calls of the arrays' own library."""
 
 import math
 from collections.abc import Sequence
@@ -22,13 +22,13 @@ from fuser_mlir.frontend.values import Operand, TensorView, as_tensor, as_val, e
 
 @reports_errors
 def matmul(arg1: TensorView, arg2: TensorView) -> TensorView:
-    """The matrix product, with the shapes of `torch.matmul`."""
+    """Returns the matrix product, with the shapes of `torch.matmul`."""
     return emit(MatmulOp.make(_tensors(arg1, arg2)))
 
 
 @reports_errors
 def linear(arg1: TensorView, arg2: TensorView, bias: TensorView | None = None) -> TensorView:
-    """`arg1 @ arg2.T + bias`."""
+    """Returns `arg1 @ arg2.T + bias`."""
     return emit(LinearOp.make(_tensors(arg1, arg2, *([] if bias is None else [bias]))))
 
 
@@ -43,7 +43,7 @@ def sdpfa_fwd(
     is_causal: Operand | None = None,
     scale: Operand | None = None,
 ) -> tuple[TensorView, ...]:
-    """Attends where `mask` is true. Gives the output, logsumexp and the dropout's state."""
+    """Attends where `mask` is true. Returns the output, logsumexp and the dropout's state."""
     operands = [*_tensors(query, key, value), *_options(dropout_p, is_causal, scale)]
     if mask is not None:
         if as_tensor(mask).dtype is not DataType.Bool:
@@ -72,7 +72,7 @@ def sdpfa_bwd(
     philox_offset: TensorView,
     scale: Operand | None = None,
 ) -> tuple[TensorView, ...]:
-    """The gradients of the query, the key and the value."""
+    """Returns the gradients of the query, the key and the value."""
     operands = [*_tensors(query, key, value), *_options(dropout_p, is_causal, scale)]
     operands += _tensors(grad_output, output, logsumexp)
     operands += [ir_value(as_tensor(part), DataType.Int) for part in (philox_seed, philox_offset)]

@@ -1,4 +1,4 @@
-"""Batch normalization, as a composite of reductions and elementwise ops."""
+"""Composes batch normalization of reductions and elementwise ops."""
 
 from fuser_mlir.domain.symbolic.expr import product
 from fuser_mlir.errors import FuserError
@@ -14,7 +14,7 @@ from fuser_mlir.frontend.values import (
     shape_of,
     size_value,
 )
-from fuser_mlir.frontend.values.result_types import widened
+from fuser_mlir.frontend.values.result_types import for_math
 
 
 @reports_errors
@@ -29,7 +29,7 @@ def batch_norm(
     training: bool,
     channels_last: bool = False,
 ) -> tuple[TensorView, TensorView, TensorView]:
-    """`(output, mean, inverse std)`. Training updates the running statistics in place."""
+    """Returns `(output, mean, inverse std)`. Training updates the running statistics in place."""
     if as_tensor(arg).ndim < 2:
         raise FuserError(f"needs a rank of 2 or more, not {arg.ndim}")
     if (running_mean is None) != (running_var is None):
@@ -45,7 +45,7 @@ def batch_norm(
         _update(running_mean, mean, momentum)
         _update(running_var, unbiased, momentum)
     else:
-        variance, mean = running_var, cast(running_mean, widened(running_mean.dtype))
+        variance, mean = running_var, cast(running_mean, for_math(running_mean.dtype))
     scale = rsqrt(add(variance, eps))
     output = arg
     for apply, values in ((sub, mean), (mul, scale), (mul, weight), (add, bias)):

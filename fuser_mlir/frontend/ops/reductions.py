@@ -1,4 +1,4 @@
-"""Reductions."""
+"""These ops reduce a tensor along some of its axes."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -23,7 +23,7 @@ from fuser_mlir.frontend.values import (
     shape_of,
     size_value,
 )
-from fuser_mlir.frontend.values.result_types import widened
+from fuser_mlir.frontend.values.result_types import for_math
 
 Dims = Sequence[int] | int | None
 
@@ -38,7 +38,7 @@ def _reduced_axes(arg: TensorView, dims: Dims) -> tuple[int, ...]:
 
 
 def _reduce(combiner: str, arg: TensorView, axes: Sequence[int]) -> list[TensorView]:
-    value = ir_value(arg, widened(arg.dtype))
+    value = ir_value(arg, for_math(arg.dtype))
     logical = [
         Base(dim, axis.size, IterType.REDUCTION) if dim in axes else axis
         for dim, axis in enumerate(type_of(value).visible)
@@ -46,16 +46,18 @@ def _reduce(combiner: str, arg: TensorView, axes: Sequence[int]) -> list[TensorV
     op = current().add(
         ReduceOp.make([value], None, logical, COMBINERS[combiner].width, combiner=combiner)
     )
-    return [TensorView(result, widened(arg.dtype)) for result in op.results]
+    return [TensorView(result, for_math(arg.dtype)) for result in op.results]
 
 
-def _kept(result: TensorView, arg: TensorView, axes: Sequence[int], keepdim: bool) -> TensorView:
+def _with_keepdim(
+    result: TensorView, arg: TensorView, axes: Sequence[int], keepdim: bool
+) -> TensorView:
     return (
         broadcast(result, [dim in axes for dim in range(arg.ndim)]) if keepdim and axes else result
     )
 
 
-def _plain(name: str, combiner: str, doc: str) -> Any:
+def _simple_reduction(name: str, combiner: str, doc: str) -> Any:
     def op(
         arg: TensorView,
         dims: Dims = None,
@@ -81,21 +83,29 @@ def _plain(name: str, combiner: str, doc: str) -> Any:
         elif category(arg.dtype) < Category.FLOAT:
             arg = cast(arg, DataType.Int)
         result = cast(_reduce(combiner, arg, axes)[0], arg.dtype) if axes else set_(arg)
-        return _kept(result, arg, axes, keepdim)
+        return _with_keepdim(result, arg, axes, keepdim)
 
     op.__name__ = op.__qualname__ = name
     op.__doc__ = doc
     return reports_errors(op)
 
 
-sum_ = _plain("sum", "add", "Bools and integers give Int. A `dtype` casts the operand first.")
-prod = _plain("prod", "mul", "Bools and integers give Int. A `dtype` casts the operand first.")
-max_ = _plain("max", "max", "NaN propagates. An empty axis gives the type's lowest value.")
-min_ = _plain("min", "min", "NaN propagates. An empty axis gives the type's highest value.")
+sum_ = _simple_reduction(
+    "sum", "add", "Bools and integers give Int. A `dtype` casts the operand first."
+)
+prod = _simple_reduction(
+    "prod", "mul", "Bools and integers give Int. A `dtype` casts the operand first."
+)
+max_ = _simple_reduction(
+    "max", "max", "NaN propagates. An empty axis gives the type's lowest value."
+)
+min_ = _simple_reduction(
+    "min", "min", "NaN propagates. An empty axis gives the type's highest value."
+)
 
 
 def _moments(arg: TensorView, axes: Sequence[int]) -> tuple[TensorView, TensorView]:
-    """The mean, and the sum of the squared distances from it."""
+    """Returns the mean, and the sum of the squared distances from it."""
     if category(arg.dtype) is Category.COMPLEX:
         means, squares = zip(*(_moments(part(arg), axes) for part in (real, imag)), strict=True)
         return complex_(*means), add(*squares)
@@ -115,26 +125,29 @@ def _count(arg: TensorView, axes: Sequence[int]) -> Expr:
 def var_mean(
     arg: TensorView, dims: Sequence[int], correction: int = 1, keepdim: bool = False
 ) -> tuple[TensorView, TensorView]:
-    """`(variance, mean)`. The variance is real, and its divisor is `max(N - correction, 0)`."""
+    """Returns `(variance, mean)`.
+
+    The variance is real, and its divisor is `max(N - correction, 0)`.
+    """
     axes = _reduced_axes(arg, dims)
     if as_int(correction) < 0:
         raise FuserError("correction must not be negative")
     mean, squares = _moments(arg, axes)
     variance = div(squares, size_value(maximum(_count(arg, axes) - as_int(correction), 0)))
-    return _kept(variance, arg, axes, keepdim), _kept(mean, arg, axes, keepdim)
+    return _with_keepdim(variance, arg, axes, keepdim), _with_keepdim(mean, arg, axes, keepdim)
 
 
 @reports_errors
 def var(
     arg: TensorView, dims: Sequence[int], correction: int = 1, keepdim: bool = False
 ) -> TensorView:
-    """The first result of `var_mean`."""
+    """Returns the first result of `var_mean`."""
     return var_mean(arg, dims, correction, keepdim)[0]
 
 
 @reports_errors
 def welford(arg: TensorView, dims: Sequence[int]) -> tuple[TensorView, TensorView, TensorView]:
-    """`(mean, sum of squared deviations, count)`. The count has the type Index."""
+    """Returns `(mean, sum of squared deviations, count)`. The count has the type Index."""
     axes = _reduced_axes(arg, dims)
     mean, squares = _moments(arg, axes)
     return mean, squares, full(mean.shape(), size_value(_count(arg, axes)), DataType.Index)

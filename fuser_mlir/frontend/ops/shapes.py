@@ -1,4 +1,4 @@
-"""Ops that change the shape of a tensor or move its elements."""
+"""These ops change the shape of a tensor or move its elements."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -52,19 +52,19 @@ def _per_axis(arg: TensorView, name: str, values: Sequence[object]) -> None:
 
 @reports_errors
 def size(arg: TensorView, dim: int) -> Val:
-    """An Index scalar. An expanded axis reports its full size."""
+    """Returns an Index scalar. An expanded axis reports its full size."""
     return as_tensor(arg).size(dim)
 
 
 @reports_errors
 def shape(arg: TensorView) -> list[Val]:
-    """The `size` of each axis."""
+    """Returns the `size` of each axis."""
     return as_tensor(arg).shape()
 
 
 @reports_errors
 def broadcast(arg: TensorView, is_broadcast_dim: Sequence[bool]) -> TensorView:
-    """One flag for each axis of the result. `True` inserts an axis of size 1."""
+    """Takes one flag for each axis of the result. `True` inserts an axis of size 1."""
     _per_axis(arg, "is_broadcast_dim, less its True flags,", [f for f in is_broadcast_dim if not f])
     axes = tuple(position for position, flag in enumerate(is_broadcast_dim) if flag)
     return _view(fuser.BroadcastOp, arg, axes=axes) if axes else _view(fuser.CopyOp, arg)
@@ -85,7 +85,10 @@ def expand(arg: TensorView, shape: Sequence[Size]) -> TensorView:
 def broadcast_in_dim(
     arg: TensorView, shape: Sequence[Size], broadcast_dims: Sequence[int]
 ) -> TensorView:
-    """`broadcast_dims` are the places of the existing axes. It never transposes."""
+    """Inserts axes, and expands to `shape`.
+
+    `broadcast_dims` are the places of the existing axes. It never transposes.
+    """
     _per_axis(arg, "broadcast_dims", broadcast_dims)
     kept = axes_of(broadcast_dims, len(shape))
     wide = broadcast(arg, [position not in kept for position in range(len(shape))])
@@ -111,7 +114,7 @@ def permute(arg: TensorView, dims: Sequence[int]) -> TensorView:
 
 @reports_errors
 def reshape(arg: TensorView, new_shape: Sequence[Size]) -> TensorView:
-    """The elements in row-major order, whatever the strides. One size may be -1.
+    """Keeps the elements in row-major order, whatever the strides. One size may be -1.
 
     A size that is computed in floats at run time is truncated, as in nvFuser.
     """
@@ -149,7 +152,7 @@ def slice_(
             raise FuserError(
                 f"axis {dim}: constant bounds need 0 <= start <= end, not {start} and {stop}"
             )
-        start, stop = _from_the_front(start, extent), _from_the_front(stop, extent)
+        start, stop = _wrap_negative(start, extent), _wrap_negative(stop, extent)
         stops[dim] = minimum(stop, extent)
         # The new extent names the old one just once, so that slices of slices stay small.
         starts[dim] = start if start == 0 else stops[dim] - maximum(stops[dim] - start, 0)
@@ -159,8 +162,8 @@ def slice_(
     return result
 
 
-def _from_the_front(bound: Expr, extent: Expr) -> Expr:
-    """As in PyTorch, a negative bound counts from the end."""
+def _wrap_negative(bound: Expr, extent: Expr) -> Expr:
+    """Adds the extent to a negative bound, which counts from the end as in PyTorch."""
     if bound == extent or bound.constant is not None:
         return bound
     if (shortfall := (extent - bound).constant) is not None and shortfall <= 1:
@@ -171,7 +174,7 @@ def _from_the_front(bound: Expr, extent: Expr) -> Expr:
 
 @reports_errors
 def pad(arg: TensorView, pad_widths: Sequence[Size], value: Operand | None = None) -> TensorView:
-    """`(before, after)` pairs from the last axis back. Negative widths crop."""
+    """Pads by `(before, after)` pairs, from the last axis back. Negative widths crop."""
     rank = as_tensor(arg).ndim
     if len(pad_widths) % 2 or len(pad_widths) > 2 * rank:
         raise FuserError(
@@ -188,7 +191,10 @@ def pad(arg: TensorView, pad_widths: Sequence[Size], value: Operand | None = Non
 
 @reports_errors
 def cat(tensors: Sequence[TensorView], dim: int = 0, manual_padding: bool = False) -> TensorView:
-    """With `manual_padding`, the pieces are `pad` results of the full size, and are overlaid."""
+    """Concatenates along `dim`.
+
+    With `manual_padding`, the pieces are `pad` results of the full size, and are overlaid.
+    """
     if isinstance(tensors, TensorView):
         raise TypeError("cat takes the tensors in a list, as in cat([a, b], dim)")
     if not tensors:
@@ -217,7 +223,7 @@ def _overlay(pieces: Sequence[TensorView], axis: int) -> TensorView:
 
 @reports_errors
 def stride_order(arg: TensorView, stride_order: Sequence[int]) -> TensorView:
-    """A copy that, as an output, is dense in the given order."""
+    """Returns a copy that, as an output, is dense in the given order."""
     axes = type_of(ir_value(as_tensor(arg))).visible
     if stride_order and any(axis.expanded is not None for axis in axes):
         arg = where(full(arg.shape(), True, DataType.Bool), arg, arg)  # a copy would stay expanded

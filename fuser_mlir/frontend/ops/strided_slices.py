@@ -1,4 +1,4 @@
-"""Every n-th element along an axis, from ops that have no step."""
+"""Composes a slice with a step of ops that have no step."""
 
 from xdsl.ir import SSAValue
 

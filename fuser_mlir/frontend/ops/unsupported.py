@@ -1,4 +1,4 @@
-"""nvFuser's ops for block-scaled and grouped matrix products, which fuser-mlir refuses by name."""
+"""Refuses nvFuser's ops for block-scaled and grouped matrix products by name."""
 
 from collections.abc import Callable
 from typing import NoReturn
@@ -9,7 +9,7 @@ from fuser_mlir.frontend.recording import reports_errors
 
 def _unsupported(name: str) -> Callable[..., NoReturn]:
     def op(*args: object, **kwargs: object) -> NoReturn:
-        """Unsupported."""
+        """Raises an error, since fuser-mlir does not support this op."""
         raise FuserError(
             "is unsupported: fuser-mlir has no block-scaled or grouped matrix products"
         )

@@ -1,4 +1,4 @@
-"""The decorator that wraps each builder call that a script makes."""
+"""Wraps each builder call that a script makes, to locate its errors and to record it."""
 
 from __future__ import annotations
 
@@ -51,5 +51,5 @@ def reports_errors(function: Callable[P, R]) -> Callable[P, R]:
 
 
 def _snapshot(value: Any) -> Any:
-    """Scripts go on to change their lists."""
+    """Copies the lists in a call's arguments or results, which a script may change later."""
     return list(map(_snapshot, value)) if isinstance(value, list) else value

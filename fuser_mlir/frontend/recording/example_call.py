@@ -1,4 +1,4 @@
-"""The call that a `jit` function is being traced for, which can tell it a scalar's value.
+"""Answers a traced function's questions about scalars from the call that it is traced for.
 
 Each answer becomes a guard: the definition serves only calls that would get the same answers.
 """
@@ -21,7 +21,7 @@ class ExampleCall:
         self._definitions: dict[str, Expr] = {}
         self.size_guards: dict[Expr, int] = {}
         self.number_guards: dict[int, str] = {}
-        """The text of some inputs, as it tells -0.0 from 0.0 and equates NaNs."""
+        """This holds some scalar inputs as text, which tells -0.0 from 0.0 and makes NaNs equal."""
         self.range_guards: dict[tuple[Expr, int, int], bool] = {}
         self._numbers: dict[SSAValue, Number | None] = {}
 
@@ -41,19 +41,22 @@ class ExampleCall:
         return answer
 
     def number(self, value: SSAValue) -> Number | None:
-        """`None` if it depends on an array's elements. Each value is computed just once."""
+        """Evaluates a scalar, or returns `None` if it depends on an array's elements.
+
+        Each value is computed just once.
+        """
         pending = [value]
         while pending:
             op = pending[-1].owner
             operands = op.operands if isinstance(op, fuser.CastOp | fuser.ElementwiseOp) else ()
-            if missing := [each for each in operands if each not in self._numbers]:
+            if missing := [operand for operand in operands if operand not in self._numbers]:
                 pending += missing
             elif (ready := pending.pop()) not in self._numbers:
                 self._numbers[ready] = self._compute(ready)
         return self._numbers[value]
 
     def _compute(self, value: SSAValue) -> Number | None:
-        """From its operands, which are known by now."""
+        """Evaluates one value, whose operands are known by now."""
         op, dtype = value.owner, fuser.type_of(value).dtype
         if isinstance(value, BlockArgument):
             if not isinstance(given := self._inputs[value.index], Number):
@@ -83,7 +86,7 @@ class ExampleCall:
             sizes[name] = size.evaluate(sizes)
         return (
             all(size.evaluate(sizes) == n for size, n in self.size_guards.items())
-            and all(repr(inputs[at]) == text for at, text in self.number_guards.items())
+            and all(repr(inputs[position]) == text for position, text in self.number_guards.items())
             and all(
                 (low <= size.evaluate(sizes) <= high) == answer
                 for (size, low, high), answer in self.range_guards.items()
@@ -91,5 +94,5 @@ class ExampleCall:
         )
 
     def close(self) -> None:
-        """Lets go of the arrays."""
+        """Releases the example's arrays."""
         self._inputs = ()

@@ -1,4 +1,4 @@
-"""Constant folding: evaluates a row of the op table on Python's numbers."""
+"""Folds constants, by evaluating a row of the op table on Python's numbers."""
 
 from collections.abc import Sequence
 
@@ -11,7 +11,7 @@ from fuser_mlir.reference.elementwise import evaluate_row
 
 
 def fold(name: str, numbers: Sequence[Number], dtype: DType) -> Number:
-    """A row of the op table on constants."""
+    """Evaluates the op with this name on constants, in the given type."""
     row = ELEMENTWISE[name]
     with np.errstate(all="ignore"):
         result = evaluate_row(row, [convert(_within_64_bits(n), dtype) for n in numbers])
@@ -20,7 +20,7 @@ def fold(name: str, numbers: Sequence[Number], dtype: DType) -> Number:
 
 
 def _within_64_bits(number: Number) -> Number:
-    """A wider integer can only be an operand of an op on floats."""
+    """Converts an integer of over 64 bits to a float, since only an op on floats can take one."""
     return (
         float(number) if isinstance(number, int) and not -(1 << 63) <= number < 1 << 64 else number
     )

@@ -15,23 +15,23 @@ _PACKAGE = os.path.dirname(os.path.dirname(os.path.dirname(__file__))) + os.sep
 _SOURCE: ContextVar[Location | None] = ContextVar("source", default=None)
 
 
-def is_own_code(frame: FrameType) -> bool:
+def is_package_code(frame: FrameType) -> bool:
     return frame.f_code.co_filename.startswith(_PACKAGE)
 
 
 def user_location() -> Location:
-    """The innermost line of Python that is not ours."""
+    """Returns the innermost line of Python that is not ours."""
     if source := _SOURCE.get():
         return source
     frame = sys._getframe(1)
-    while frame.f_back is not None and is_own_code(frame):
+    while frame.f_back is not None and is_package_code(frame):
         frame = frame.f_back
     return Location(frame.f_code.co_filename, frame.f_lineno, 1)
 
 
 @contextmanager
 def attributed_to(source: Location | None) -> Iterator[None]:
-    """For a translator, whose ops stand for a line that is not running now."""
+    """Attributes the ops that are built within to a line that is not running, for a translator."""
     token = _SOURCE.set(source)
     try:
         yield

@@ -1,4 +1,4 @@
-"""The definition that is open, which ops append to."""
+"""Holds the definition that is open, which ops append to."""
 
 from __future__ import annotations
 
@@ -46,7 +46,7 @@ Op = TypeVar("Op", bound=TensorOp)
 
 OPEN: ContextVar[Recording | None] = ContextVar("open_definition", default=None)
 CURRENT_CALL = ContextVar("builder_call", default="")
-"""The name of the script's call that is under way."""
+"""This is the name of the script's call that is under way."""
 
 
 class _Limit(NamedTuple):
@@ -58,24 +58,24 @@ class _Limit(NamedTuple):
 
 
 class Recording:
-    """A fusion as it was defined. Compilation works on copies, so handles stay valid."""
+    """Holds a fusion as it was defined. Compilation works on copies, so handles stay valid."""
 
     def __init__(self, approximate: bool) -> None:
         module = ModuleOp([function := FuncOp(UNNAMED, ((), ()))])
         function.body.block.add_op(ReturnOp())
         self.load(module)
         self.approximate = approximate
-        """Whether values that reach only 16-bit outputs may use the hardware's approximations."""
+        """If this is true, values that reach only 16-bit outputs may be approximated."""
         self.calls: list[BuilderCall] = []
         self._values = 0
         self._pending: list[Operation] = []
-        """The ops of the call that is under way."""
+        """These are the ops of the call that is under way."""
         self.heuristics: Any = None
-        """The choices of the scheduler that the script named, if it did."""
+        """This is the choices of the scheduler that the script named, if it did."""
         self.example: ExampleCall | None = None
-        """While `jit` traces a function."""
+        """While `jit` traces a function, this is the call that it is traced for."""
         self.tracer: Tracer | None = None
-        """Likewise."""
+        """While `jit` traces a function, this follows each builder call."""
         self.checks: list[RangeCheck] = []
         self._stored_in: dict[SSAValue, SSAValue] = {}
         self._limits: list[_Limit] = []
@@ -88,7 +88,7 @@ class Recording:
         self._named_count = len(named_sizes(self.function))
         self._long_sizes: dict[Expr, NameSizeOp] = {}
         self.signed_sizes: set[str] = named_sizes(self.function)
-        """The named sizes that may be negative."""
+        """These are the named sizes that may be negative."""
 
     @property
     def is_empty(self) -> bool:
@@ -101,16 +101,16 @@ class Recording:
 
     @property
     def scalar_symbols(self) -> set[str]:
-        """The symbols of the integer inputs. Unlike extents, they may be negative."""
+        """Returns the symbols of the integer inputs. Unlike extents, they may be negative."""
         return {name for value in self.function.args if (name := type_of(value).data.symbol)}
 
     def add(self, op: Op) -> Op:
         for operand in op.operands:
-            self.check_own(operand)
+            self.check_ownership(operand)
         if self._values >= MAX_OPS:
             raise FuserError(f"the limit is {MAX_OPS} tensors in one definition")
         if any(map(_is_long, op.type.logical)):
-            self._shorten_extents(op)
+            self._abbreviate_extents(op)
         self.function.body.block.insert_op_before(op, self.returned)
         self._pending.append(op)
         set_location(op, user_location())
@@ -126,8 +126,8 @@ class Recording:
             self.signed_sizes.add(op.symbol.data)
         return op
 
-    def shortened(self, size: Expr, may_be_negative: bool = True) -> Expr:
-        """A long size gives way to a name.
+    def abbreviate(self, size: Expr, may_be_negative: bool = True) -> Expr:
+        """Replaces a long size expression by a symbol that the host evaluates.
 
         A size often mentions an earlier one twice, as that of `x[1:] + x[:-1]` does. Written out,
         it would double in length at each step of a loop.
@@ -142,28 +142,31 @@ class Recording:
                 self.example.define(op.symbol.data, size)
         return symbol(op.symbol.data)
 
-    def _shorten_extents(self, op: TensorOp) -> None:
+    def _abbreviate_extents(self, op: TensorOp) -> None:
         axes = [
-            Base(0, self.shortened(axis.size, False), axis.kind) if _is_long(axis) else axis
+            Base(0, self.abbreviate(axis.size, False), axis.kind) if _is_long(axis) else axis
             for axis in op.type.logical
         ]
         for result in op.results:
             Rewriter.replace_value_with_new_type(result, TensorType.of(axes, op.type.dtype))
 
-    def add_input(self, own: ValueType) -> SSAValue:
+    def add_input(self, value_type: ValueType) -> SSAValue:
         block = self.function.body.block
-        argument = block.insert_arg(own, len(block.args))
+        argument = block.insert_arg(value_type, len(block.args))
         if self.function.arg_attrs is not None:
             self.function.arg_attrs = ArrayAttr([*self.function.arg_attrs, DictionaryAttr({})])
         self._name(argument)
         return argument
 
     def add_output(self, value: SSAValue) -> None:
-        self.check_own(value)
+        self.check_ownership(value)
         self.returned.operands = [*self.returned.operands, self._stored_in.get(value, value)]
 
     def overwrite(self, target: SSAValue, value: SSAValue) -> None:
-        """If the value is also an output, before or after, the input is returned in its place."""
+        """Writes a value over an input.
+
+        If the value is also an output, before or after, the input is returned in its place.
+        """
         self.add(UpdateOp.make([value, target]))
         old, new = type_of(target), type_of(value)
         if definition(value) and list(map(may_stretch, old.visible)) == list(
@@ -173,7 +176,7 @@ class Recording:
             self.returned.operands = [self._stored_in.get(v, v) for v in self.returned.operands]
 
     def draw(self) -> list[SSAValue]:
-        """A seed and an offset from the caller's generator."""
+        """Returns a seed and an offset that are drawn from the caller's generator at run time."""
         op = DrawOp.of((), [ScalarType.of(DType.I64)] * 2)
         self.function.body.block.insert_op_before(op, self.returned)
         self._pending.append(op)
@@ -186,7 +189,7 @@ class Recording:
         self.checks.append(RangeCheck(value, low, high, problem, user_location()))
 
     def note_limit(self, value: Expr, low: IntLike, high: IntLike, problem: str) -> None:
-        """Words, in the script's terms, a limit that the ops behind a call enforce in theirs."""
+        """Notes a limit that the ops behind a call enforce, so that `reword` can name the call."""
         self._limits.append(_Limit(value, low, high, problem, user_location()))
 
     def reword(self, error: FuserError, sizes: Mapping[str, int]) -> None:
@@ -201,7 +204,7 @@ class Recording:
 
     @contextmanager
     def undone_on_error(self) -> Iterator[None]:
-        """Takes back the ops of a call that fails halfway."""
+        """Rolls back the ops of a call that fails halfway."""
         self._pending, values, checks = [], self._values, len(self.checks)
         try:
             yield
@@ -214,7 +217,7 @@ class Recording:
             del self.checks[checks:]
             raise
 
-    def check_own(self, value: SSAValue) -> None:
+    def check_ownership(self, value: SSAValue) -> None:
         block, owner = self.function.body.block, value.owner
         if owner is not block and owner.parent is not block:
             raise FuserError("the value belongs to another definition")
@@ -225,7 +228,10 @@ class Recording:
 
 
 def _is_long(axis: Base) -> bool:
-    """Only a symbolic axis has an extent that its op worked out. Any other was passed on."""
+    """Returns whether an op has computed a long expression for this extent.
+
+    Only a symbolic axis has an extent that its op worked out. Any other was passed on.
+    """
     return axis.kind is IterType.SYMBOLIC and len(axis.size.text) >= LONG_SIZE
 
 
@@ -236,5 +242,5 @@ def current() -> Recording:
 
 
 def is_traced() -> bool:
-    """Whether the open definition is one that `jit` builds."""
+    """Returns whether the open definition is one that `jit` builds."""
     return (recording := OPEN.get()) is not None and recording.example is not None

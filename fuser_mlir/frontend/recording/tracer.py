@@ -1,4 +1,4 @@
-"""The record of one builder call, and the hooks through which `jit` follows such calls."""
+"""Defines the record of one builder call, and the hooks through which `jit` follows such calls."""
 
 from __future__ import annotations
 
@@ -10,7 +10,10 @@ R = TypeVar("R")
 
 
 class BuilderCall(NamedTuple):
-    """A call that the script made, as opposed to those that our own ops make."""
+    """Records a call that the script made.
+
+    The calls that ops make of each other are not recorded.
+    """
 
     name: str
     args: list[Any]
@@ -19,7 +22,7 @@ class BuilderCall(NamedTuple):
 
     @property
     def arguments(self) -> list[Any]:
-        """All of them, with lists taken apart."""
+        """Returns the positional and the keyword arguments, with lists flattened."""
         return _flat_items([*self.args, *self.kwargs.values()])
 
     @property
@@ -28,21 +31,21 @@ class BuilderCall(NamedTuple):
 
 
 class Tracer(Protocol):
-    """What `jit` adds to the builder while it traces a function."""
+    """Lists the hooks that `jit` adds to the builder while it traces a function."""
 
     def adapted(self, name: str, op: Callable[P, R], /) -> Callable[P, R]:
-        """What runs when the function calls this op."""
+        """Returns the function to run when the traced function calls this op."""
         ...
 
     def note(self, call: BuilderCall, /) -> None:
-        """Learns of a call that the function has made."""
+        """Receives each call that the traced function has made."""
         ...
 
     def write(self, symbol: str, target: Any, value: Any, /) -> Any:
-        """An in-place operator, given the result of the plain one."""
+        """Applies an in-place operator, given the result of the plain one."""
         ...
 
 
 def _flat_items(value: Any) -> list[Any]:
     is_list = isinstance(value, list | tuple)
-    return [each for item in value for each in _flat_items(item)] if is_list else [value]
+    return [leaf for item in value for leaf in _flat_items(item)] if is_list else [value]

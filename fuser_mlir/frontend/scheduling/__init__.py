@@ -1,1 +1,1 @@
-"""Manual scheduling from Python, with nvFuser's names. Each call edits the recorded IR at once."""
+"""Offers nvFuser's modules `schedule` and `idm`. Each primitive edits the recorded IR at once."""

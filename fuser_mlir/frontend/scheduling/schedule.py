@@ -1,4 +1,4 @@
-"""`fd.sched`: the primitives that work on many tensors, and the automatic schedulers by name.
+"""`fd.sched` has the primitives that work on many tensors, and runs a scheduler by its name.
 
 An empty selection means every tensor.
 """
@@ -120,7 +120,7 @@ def warp_specialize(
 def can_schedule(
     fusion: public.Fusion, scheduler_type: SchedulerType, inputs: Sequence[Any]
 ) -> tuple[bool, str]:
-    """Whether the scheduler takes the whole fusion for these inputs, and if not, why."""
+    """Returns whether the scheduler takes the whole fusion for these inputs, and if not, why."""
     choice = WholeFusionExecutor(fusion._recording, scheduler_type).choose(inputs)
     return (False, choice.reason) if isinstance(choice, Refusal) else (True, "")
 
@@ -134,7 +134,7 @@ def find_compatible_schedulers(fusion: public.Fusion, inputs: Sequence[Any]) -> 
 def compute_heuristics(
     fusion: public.Fusion, scheduler_type: SchedulerType, inputs: Sequence[Any]
 ) -> HeuristicParams:
-    """What the scheduler would choose for these inputs."""
+    """Returns what the scheduler would choose for these inputs."""
     if isinstance(
         choice := WholeFusionExecutor(fusion._recording, scheduler_type).choose(inputs), Refusal
     ):
@@ -162,7 +162,7 @@ def schedule(
 
 
 def _tensors_with_axes() -> list[TensorView]:
-    """The tensors of the open definition that have axes, inputs first."""
+    """Returns the tensors of the open definition that have axes, inputs first."""
     block = current().function.body.block
     values = (*block.args, *(r for op in Fusion.of(current().function).ops for r in op.results))
     views = map(Handles.of(block).view, values)

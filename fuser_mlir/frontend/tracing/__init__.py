@@ -1,1 +1,1 @@
-"""`jit`: a definition from a plain function of tensors."""
+"""`jit` builds a definition by tracing a plain function of tensors."""

@@ -13,7 +13,7 @@ from fuser_mlir.frontend.recording import user_location
 from fuser_mlir.frontend.tracing.gradients import why_gradient_is_lost
 from fuser_mlir.frontend.tracing.trees import flatten, paths, rebuild
 from fuser_mlir.frontend.tracing.walk import is_immutable
-from fuser_mlir.frontend.tracing.weak_types import floats_of
+from fuser_mlir.frontend.tracing.weak_types import default_float_of
 from fuser_mlir.frontend.values import Val
 from fuser_mlir.frontend.values.descriptors import compute_tensor_descriptor
 from fuser_mlir.runtime.arrays.kinds import ArrayKind, describe_array, kind_of
@@ -26,48 +26,50 @@ class Arguments:
         self._function, self.leaves = function, []
         self.tree = flatten((args, kwargs), self.leaves)
         self.positions: list[int] = []
-        """Of the leaves that are inputs."""
+        """These are the positions of the leaves that are inputs of the fusion."""
         self.inputs: list[Any] = []
         self.shapes: dict[int, tuple[int, ...]] = {}
-        """Of the inputs that are arrays."""
+        """This has the shape of each input that is an array, by its position among the inputs."""
         self.objects: list[object] = []
-        """The leaves that are no inputs, and may change."""
+        """These are the leaves that are neither inputs nor immutable."""
         self._kinds: list[ArrayKind] = []
-        forms = []
+        signatures = []
         for position, leaf in enumerate(self.leaves):
             try:
-                forms.append(self._take(position, leaf))
+                signatures.append(self._classify(position, leaf))
             except FuserError as error:
                 message = f"argument {self.name(position)}: {error.message}"
                 raise FuserError(message, user_location()) from None
-        self.floats = floats_of(self._kinds)
-        self.form = self.tree, tuple(forms), self.floats
-        """Calls of one form get one definition, unless the function asks for a scalar's value."""
+        self.floats = default_float_of(self._kinds)
+        self.signature = self.tree, tuple(signatures), self.floats
+        """Calls with one signature share a definition, unless it depends on a scalar's value."""
 
     def name(self, position: int) -> str:
         args, kwargs = rebuild(self.tree, iter(self.leaves))
         parameters = inspect.signature(self._function).parameters.values()
         named = [p.name for p in parameters if p.kind <= p.POSITIONAL_OR_KEYWORD]
-        given = [(named[at] if at < len(named) else str(at), x) for at, x in enumerate(args)]
+        given = [
+            (named[index] if index < len(named) else str(index), x) for index, x in enumerate(args)
+        ]
         found = (paths(flatten(x, []), name) for name, x in [*given, *kwargs.items()])
-        return [path for each in found for path in each][position]
+        return [path for leaf_paths in found for path in leaf_paths][position]
 
     def refuse_gradients(self) -> None:
         for position, value in zip(self.positions, self.inputs, strict=True):
             if problem := why_gradient_is_lost(value):
                 raise FuserError(f"argument {self.name(position)}: {problem}", user_location())
 
-    def _take(self, position: int, leaf: Any) -> Hashable:
+    def _classify(self, position: int, leaf: Any) -> Hashable:
         if kind := kind_of(leaf):
             self._kinds.append(kind)
             if kind is ArrayKind.TORCH:
                 _check_is_plain(leaf)
             shape, strides, dtype, _, device = describe_array(leaf)
             self.shapes[len(self.inputs)] = shape
-            form = kind, dtype, _layout(shape, strides), not shape and device is None
+            signature = kind, dtype, _layout(shape, strides), not shape and device is None
         elif isinstance(leaf, float | complex | np.inexact):
             leaf = complex(leaf) if isinstance(leaf, complex | np.complexfloating) else float(leaf)
-            form = type(leaf)
+            signature = type(leaf)
         elif isinstance(leaf, Val):
             raise FuserError("it is a value of a definition, among arrays or after that has ended")
         elif is_immutable(leaf):
@@ -76,7 +78,7 @@ class Arguments:
             return self.objects.append(leaf)
         self.positions.append(position)
         self.inputs.append(leaf)
-        return form
+        return signature
 
 
 def _check_is_plain(tensor: Any) -> None:
@@ -97,6 +99,6 @@ def _check_is_plain(tensor: Any) -> None:
 
 @lru_cache(maxsize=4096)
 def _layout(shape: tuple[int, ...], strides: tuple[int, ...]) -> Hashable:
-    """All that `from_pytorch` keeps of a shape and its strides."""
+    """Returns what `from_pytorch` keeps of a shape and its strides."""
     contiguity, order = compute_tensor_descriptor(shape, strides)
     return tuple(size == 1 for size in shape), tuple(contiguity), tuple(order)

@@ -1,4 +1,4 @@
-"""The names that a function's bytecode reads."""
+"""Finds the names that a function's bytecode reads."""
 
 import dis
 from collections.abc import Sequence
@@ -15,43 +15,54 @@ _SHUFFLES = ("COPY", "SWAP", "EXTENDED_ARG")
 _CONSTANT_LOADS = ("LOAD_CONST", "LOAD_SMALL_INT")
 
 
-class Names(NamedTuple):
+class BytecodeNames(NamedTuple):
     globals: dict[str, None]
     cells: dict[str, None]
     modules: dict[str, None]
     attributes: dict[str, None]
-    """With the strings that could be passed to `getattr`."""
+    """These include the string constants that could be passed to `getattr`."""
     codes: dict[CodeType, None]
-    """The code itself, and that of the functions that it defines."""
+    """These are the code itself, and that of the functions that it defines."""
 
 
 @lru_cache(maxsize=4096)
-def names_read_by(code: CodeType, ignored: tuple[str, ...] = ()) -> Names:
-    """With those of the functions that it defines.
+def names_read_by(code: CodeType, ignored: tuple[str, ...] = ()) -> BytecodeNames:
+    """Returns the names that some code reads, with those of the functions that it defines.
 
     A load does not count if one of the `ignored` attributes is all that is taken from it.
     """
-    names = Names({}, {}, {}, {}, {code: None})
-    steps = [step for step in dis.get_instructions(code) if step.opname not in _SHUFFLES]
-    for at, step in enumerate(steps):
-        if step.opname == "IMPORT_NAME":
-            names.modules.update(dict.fromkeys([step.argval, step.argval.partition(".")[0]]))
-        elif _only_adds_to_it(steps[at + 1 : at + _LOOKAHEAD]):
+    names = BytecodeNames({}, {}, {}, {}, {code: None})
+    instructions = [
+        instruction
+        for instruction in dis.get_instructions(code)
+        if instruction.opname not in _SHUFFLES
+    ]
+    for position, instruction in enumerate(instructions):
+        if instruction.opname == "IMPORT_NAME":
+            names.modules.update(
+                dict.fromkeys([instruction.argval, instruction.argval.partition(".")[0]])
+            )
+        elif _only_adds_to_it(instructions[position + 1 : position + _LOOKAHEAD]):
             continue
-        elif any(s.opname == "LOAD_ATTR" and s.argval in ignored for s in steps[at + 1 : at + 2]):
+        elif any(
+            s.opname == "LOAD_ATTR" and s.argval in ignored
+            for s in instructions[position + 1 : position + 2]
+        ):
             continue
-        elif step.opname in _ATTRIBUTE_LOADS:
-            names.attributes[step.argval] = None
-        elif step.opname.startswith("LOAD") and step.opcode in dis.hasname:
-            names.globals[step.argval] = None
-            if step.argval == "vars" or (step.argval == "getattr" and _computes_name(steps[at:])):
+        elif instruction.opname in _ATTRIBUTE_LOADS:
+            names.attributes[instruction.argval] = None
+        elif instruction.opname.startswith("LOAD") and instruction.opcode in dis.hasname:
+            names.globals[instruction.argval] = None
+            if instruction.argval == "vars" or (
+                instruction.argval == "getattr" and _computes_name(instructions[position:])
+            ):
                 names.attributes[EVERY_ATTRIBUTE] = None
-        elif step.opname.startswith("LOAD") and step.opname.endswith("DEREF"):
-            names.cells[step.argval] = None
+        elif instruction.opname.startswith("LOAD") and instruction.opname.endswith("DEREF"):
+            names.cells[instruction.argval] = None
     for constant in code.co_consts:
         if isinstance(constant, CodeType):
-            for own, inner in zip(names, names_read_by(constant, ignored), strict=True):
-                own.update(inner)  # pyright: ignore
+            for outer, inner in zip(names, names_read_by(constant, ignored), strict=True):
+                outer.update(inner)  # pyright: ignore
         for word in constant if isinstance(constant, tuple) else [constant]:
             if isinstance(word, str) and word.isidentifier():
                 names.attributes[word] = None
@@ -59,7 +70,7 @@ def names_read_by(code: CodeType, ignored: tuple[str, ...] = ()) -> Names:
 
 
 def _computes_name(call: Sequence[dis.Instruction]) -> bool:
-    """Whether a `getattr` is anything but `getattr(a.b, "name", ...)`."""
+    """Returns whether a `getattr` is anything but `getattr(a.b, "name", ...)`."""
     name = next((step for step in call[2:] if step.opname not in _ATTRIBUTE_LOADS), call[0])
     after = call[call.index(name) + 1 :]
     is_whole = bool(after) and after[0].opname in ("PRECALL", "CALL", *_CONSTANT_LOADS)
@@ -67,7 +78,7 @@ def _computes_name(call: Sequence[dis.Instruction]) -> bool:
 
 
 def _only_adds_to_it(following: Sequence[dis.Instruction]) -> bool:
-    """Whether a load is that of `log.append(...)`, `count += 1` or `counts["calls"] += 1`."""
+    """Recognizes the load in `log.append(...)`, `count += 1` or `counts["calls"] += 1`."""
     if following and following[0].opname in _ATTRIBUTE_LOADS:
         return following[0].argval == "append" and _result_is_dropped(following)
     words = [
@@ -80,7 +91,7 @@ def _only_adds_to_it(following: Sequence[dis.Instruction]) -> bool:
 
 
 def _result_is_dropped(call: Sequence[dis.Instruction]) -> bool:
-    """Whether the method that is loaded first is called as a statement, or before an `or`."""
+    """Returns whether the first method loaded is called as a statement, or before an `or`."""
     depth = 0
     for step, after in pairwise(call):
         depth += dis.stack_effect(step.opcode, step.arg, jump=False)

@@ -22,7 +22,7 @@ def why_gradient_is_lost(value: Any) -> str | None:
 
 
 def gradient_test(example: Sequence[Any]) -> Callable[[], bool] | None:
-    """A quick test of whether inputs that match the example could lose a gradient now.
+    """Returns a quick test of whether inputs that match the example could lose a gradient now.
 
     Inputs match only if the same ones require a gradient. Without torch tensors it is `None`.
     """

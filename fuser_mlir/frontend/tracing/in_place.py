@@ -1,4 +1,4 @@
-"""`x += y` in a traced function, which changes a tensor as it changes an array in NumPy or torch.
+"""Makes `x += y` in a traced function change a tensor as it changes an array in NumPy or torch.
 
 Values in the IR never change. The handle is pointed at the new value instead, so every name for it
 sees that, and the last value of an argument is written over the caller's array. A view is another
@@ -21,55 +21,57 @@ _VIEWS = frozenset("broadcast broadcast_in_dim expand permute reshape select sli
 
 
 @dataclass
-class _Memory:
-    """What a tensor and its views would share as arrays."""
+class _Storage:
+    """Stands for the memory that a tensor and its views would share if they were arrays."""
 
     owner: TensorView
     position: int | None = None
-    """Among the inputs, if it is an argument's."""
+    """This is its position among the inputs, if it is an argument's memory."""
     writes: int = 0
     written_at: Location | None = None
 
 
 @dataclass
-class _Use:
-    """A handle on some memory, and the number of writes that its value reflects."""
+class _Alias:
+    """Pairs a handle with its storage, and with the number of writes that its value reflects."""
 
     handle: TensorView
-    memory: _Memory
+    memory: _Storage
     writes: int
 
 
 class WriteOrder(NamedTuple):
-    """Where the reads of the arguments lie among the writes, which matters if they share memory."""
+    """Tells how the arguments' reads and writes are ordered, which matters if they share memory."""
 
     targets: tuple[int, ...]
-    """The arguments that are written, in the order of their first writes."""
+    """These are the arguments that are written, in the order of their first writes."""
     seen: tuple[int, ...]
-    """For each input, how many of those had been written at its last read."""
+    """For each input, this counts the targets that had been written at its last read."""
 
     def is_read_after(self, reader: int, target: int) -> bool:
         return reader < len(self.seen) and target in self.targets[: self.seen[reader]]
 
 
-class Writes:
+class InPlaceWrites:
     """Follows the in-place operators of one trace."""
 
     def __init__(self, arguments: dict[int, TensorView], immutable: set[int]) -> None:
         """`immutable` has the positions of the arrays that no one can write to, as JAX's are."""
         self._arguments, self._immutable = arguments, immutable
-        self._inputs = {at: ir_value(handle) for at, handle in arguments.items()}
-        self._uses = {id(x): _Use(x, _Memory(x, at), 0) for at, x in arguments.items()}
+        self._inputs = {position: ir_value(handle) for position, handle in arguments.items()}
+        self._aliases = {
+            id(x): _Alias(x, _Storage(x, position), 0) for position, x in arguments.items()
+        }
         self._written: dict[int, None] = {}
         self._first_writes_seen: dict[int, int] = {}
-        """For each argument, how many arguments had been written when it was last read."""
+        """For each argument, this counts the arguments that had been written at its last read."""
 
     @property
     def order(self) -> WriteOrder:
         counts = self._first_writes_seen
         return WriteOrder(
             tuple(self._written),
-            tuple(counts.get(at, 0) for at in range(max(counts, default=-1) + 1)),
+            tuple(counts.get(position, 0) for position in range(max(counts, default=-1) + 1)),
         )
 
     def note(self, call: BuilderCall) -> None:
@@ -79,27 +81,27 @@ class Writes:
         tensors = [x for x in call.arguments if isinstance(x, TensorView)]
         for tensor in tensors:
             self.read(tensor)
-        if call.name in _VIEWS and id(view := call.result) not in self._uses:
-            memory = self._use(tensors[0]).memory
-            self._uses[id(view)] = _Use(view, memory, memory.writes)
+        if call.name in _VIEWS and id(view := call.result) not in self._aliases:
+            memory = self._alias_of(tensors[0]).memory
+            self._aliases[id(view)] = _Alias(view, memory, memory.writes)
 
     def read(self, tensor: TensorView) -> None:
-        if (use := self._uses.get(id(tensor))) is None:
+        if (alias := self._aliases.get(id(tensor))) is None:
             return
-        if use.writes != use.memory.writes:
+        if alias.writes != alias.memory.writes:
             raise FuserError(
                 f"this tensor shares memory with one that was changed in place at "
-                f"{use.memory.written_at}, and cannot see that change: take views after it, or "
+                f"{alias.memory.written_at}, and cannot see that change: take views after it, or "
                 "write `a = a + b` there",
                 user_location(),
             )
-        if use.memory.position is not None:
-            self._first_writes_seen[use.memory.position] = len(self._written)
+        if alias.memory.position is not None:
+            self._first_writes_seen[alias.memory.position] = len(self._written)
 
     def write(self, symbol: str, target: TensorView, value: TensorView) -> TensorView:
-        """`target symbol= ...`, given the result of the plain operator."""
-        use = self._use(target)
-        memory = use.memory
+        """Applies `target symbol= ...`, given the result of the plain operator."""
+        alias = self._alias_of(target)
+        memory = alias.memory
         if memory.position in self._immutable or len(self._immutable) == len(self._arguments) > 0:
             return value
         if problem := _why_not_writable(target, value, memory):
@@ -107,19 +109,22 @@ class Writes:
             raise FuserError(f"{symbol}=: {problem}: {advice}", user_location())
         if not target._is_weak and value.dtype is not target.dtype:
             value = ops.cast(value, target.dtype)
-        target._become(value)
-        use.writes = memory.writes = memory.writes + 1
+        target._rebind(value)
+        alias.writes = memory.writes = memory.writes + 1
         memory.written_at = user_location()
         if memory.position is not None:
             self._written[memory.position] = None
         return target
 
     def returned(self, tensor: TensorView) -> TensorView:
-        """What stands for a tensor among the outputs. A written argument is the caller's array."""
+        """Returns what stands for a tensor among the outputs.
+
+        A written argument is the caller's array.
+        """
         self.read(tensor)
-        use, value = self._uses.get(id(tensor)), ir_value(tensor)
-        if use and use.memory.position in self._written and tensor is use.memory.owner:
-            return TensorView(self._inputs[use.memory.position], tensor.dtype)
+        alias, value = self._aliases.get(id(tensor)), ir_value(tensor)
+        if alias and alias.memory.position in self._written and tensor is alias.memory.owner:
+            return TensorView(self._inputs[alias.memory.position], tensor.dtype)
         is_old_copy = isinstance(value, BlockArgument) and value.index in self._written
         return ops.set(tensor) if is_old_copy else tensor
 
@@ -129,20 +134,24 @@ class Writes:
         A kernel cannot write to a host array of rank 0, which is passed by value. The values of
         those become the last outputs instead, and their positions are returned.
         """
-        by_value = [at for at in self._written if isinstance(self._inputs[at].type, ScalarType)]
-        for at in self._written:
-            value = ir_value(self._arguments[at])
-            if at in by_value:
+        by_value = [
+            position
+            for position in self._written
+            if isinstance(self._inputs[position].type, ScalarType)
+        ]
+        for position in self._written:
+            value = ir_value(self._arguments[position])
+            if position in by_value:
                 current().add_output(value)
             else:
-                current().add(UpdateOp.make([value, self._inputs[at]]))
+                current().add(UpdateOp.make([value, self._inputs[position]]))
         return by_value
 
-    def _use(self, tensor: TensorView) -> _Use:
-        return self._uses.setdefault(id(tensor), _Use(tensor, _Memory(tensor), 0))
+    def _alias_of(self, tensor: TensorView) -> _Alias:
+        return self._aliases.setdefault(id(tensor), _Alias(tensor, _Storage(tensor), 0))
 
 
-def _why_not_writable(target: TensorView, value: TensorView, memory: _Memory) -> str | None:
+def _why_not_writable(target: TensorView, value: TensorView, memory: _Storage) -> str | None:
     if memory.position is not None and target is not memory.owner:
         return "a view of an argument cannot be written to, only the whole argument"
     if memory.position is not None and _is_expanded(ir_value(target)):

@@ -1,4 +1,4 @@
-"""The decorator, and the cache of the definitions that it has built."""
+"""Defines the `jit` decorator, and the cache of the definitions that it has traced."""
 
 from __future__ import annotations
 
@@ -17,23 +17,23 @@ from fuser_mlir.frontend.tracing import type_tests
 from fuser_mlir.frontend.tracing.arguments import Arguments
 from fuser_mlir.frontend.tracing.container_edits import apply_edits
 from fuser_mlir.frontend.tracing.gradients import gradient_test
-from fuser_mlir.frontend.tracing.surroundings import State, Surroundings
+from fuser_mlir.frontend.tracing.surroundings import Captures, State
 from fuser_mlir.frontend.tracing.trace import Trace
 from fuser_mlir.frontend.tracing.trees import flatten
 from fuser_mlir.frontend.tracing.walk import is_immutable
 from fuser_mlir.runtime.arrays.kinds import kind_of
 from fuser_mlir.runtime.calls.call_key import Matcher
 
-_MAX_FORMS, _MAX_TRACES_OF_A_FORM, _MAX_SHORTCUTS = 256, 64, 8
+_MAX_SIGNATURES, _MAX_TRACES_PER_SIGNATURE, _MAX_FAST_PATHS = 256, 64, 8
 
 
-class _Shortcut(NamedTuple):
+class _FastPath(NamedTuple):
     """Recognizes a repeat of a call on a GPU, if that had no containers among its arguments."""
 
     length: int
     keywords: tuple[str, ...]
     positions: list[int]
-    """Of the inputs among the arguments."""
+    """These are the positions of the inputs among the arguments."""
     matches: Matcher
     may_lose_gradient: Callable[[], bool] | None
     constants: list[tuple[int, object]]
@@ -43,32 +43,36 @@ class _Shortcut(NamedTuple):
 
 
 class JitFunction:
-    """What `jit` returns."""
+    """Wraps a function of tensors so that it takes arrays. `jit` returns one."""
 
     def __init__(self, function: Callable[..., Any], approximate: bool) -> None:
         functools.update_wrapper(self, function, updated=())
         self._function, self._approximate = function, approximate
-        self._surroundings = Surroundings(function)
+        self._captures = Captures(function)
         self._traces: dict[Hashable, tuple[Trace, ...]] = {}
         self._programs: dict[Hashable, Trace] = {}
-        """A function that runs again and builds the same compiles nothing."""
-        self._shortcuts: tuple[_Shortcut, ...] = ()
+        """This has the traces by their program, so that an equal new trace compiles nothing."""
+        self._fast_paths: tuple[_FastPath, ...] = ()
         self._lock = threading.RLock()
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         if OPEN.get() is not None and not _has_arrays(args, kwargs):
             return self._function(*args, **kwargs)
         values, names = ((*args, *kwargs.values()), tuple(kwargs)) if kwargs else (args, ())
-        for shortcut in self._shortcuts:
-            length, keywords, positions, matches, loses, constants, objects, state, trace = shortcut
+        for fast_path in self._fast_paths:
+            length, keywords, positions, matches, loses, constants, objects, state, trace = (
+                fast_path
+            )
             if len(values) != length or names != keywords:
                 continue
-            inputs = [values[at] for at in positions] if constants or objects else values
+            inputs = [values[index] for index in positions] if constants or objects else values
             if not matches(inputs) or (loses and loses()):
                 continue
-            if constants and not all(_is_same(values[at], each) for at, each in constants):
+            if constants and not all(
+                _is_same(values[index], constant) for index, constant in constants
+            ):
                 continue
-            now = self._surroundings.state(objects and [values[at] for at in objects])
+            now = self._captures.state(objects and [values[index] for index in objects])
             if now is state or now == state:
                 try:
                     return trace.results(trace.execute(inputs))
@@ -78,12 +82,12 @@ class JitFunction:
         return self._call(args, kwargs)
 
     def definition_for(self, /, *args: Any, **kwargs: Any) -> tuple[FusionDefinition, list[Any]]:
-        """The definition that a call with these arguments runs, and the inputs that it passes."""
+        """Returns the definition that such a call runs, and the inputs that it passes."""
         arguments = Arguments(self._function, args, kwargs)
         return self._trace(arguments)[0].definition, arguments.inputs
 
     def explain(self, /, *args: Any, **kwargs: Any) -> Explanation:
-        """How a call with these arguments runs, and why."""
+        """Explains how a call with these arguments runs, and why."""
         definition, inputs = self.definition_for(*args, **kwargs)
         return definition.explain(inputs)
 
@@ -91,7 +95,7 @@ class JitFunction:
         return self if instance is None else _BoundJitFunction(self, instance)
 
     def __reduce__(self) -> Any:
-        """By name, as a function is pickled and copied."""
+        """Pickles and copies it by name, as a plain function is."""
         return vars(self)["__qualname__"]
 
     def _call(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
@@ -103,7 +107,7 @@ class JitFunction:
         except FuserError as error:
             _name_arguments(error, arguments)
             raise
-        self._remember(arguments, (*args, *kwargs.values()), tuple(kwargs), trace, state)
+        self._add_fast_path(arguments, (*args, *kwargs.values()), tuple(kwargs), trace, state)
         if not trace.edits_containers:
             return trace.results(outputs)
         result, edits = trace.results(outputs)
@@ -111,37 +115,37 @@ class JitFunction:
         return result
 
     def _trace(self, arguments: Arguments) -> tuple[Trace, Hashable]:
-        """A trace for the arguments, and the state of the surroundings that it serves, if any."""
+        """Returns a trace for the arguments, and the captured state that it holds for, if any."""
         with self._lock:
-            state = self._surroundings.state(arguments.objects)
-            traces = self._traces.get(key := (state, arguments.form), ())
+            state = self._captures.state(arguments.objects)
+            traces = self._traces.get(key := (state, arguments.signature), ())
             for trace in traces:
                 if trace.serves(arguments):
                     return trace, state
             trace = Trace(self._function, arguments, self._approximate)
-            read = self._surroundings.read_by(trace.observation.codes, arguments.objects)
+            read = self._captures.read_by(trace.observation.codes, arguments.objects)
             if (lookup := trace.observation.type_lookup) and read.has_only_library_types():
                 raise type_tests.mismatch(lookup)
             trace.compile(self._programs.get(trace.program))
-            _keep(self._programs, trace.program, trace)
+            _store_bounded(self._programs, trace.program, trace)
             if read.is_opaque or not self._is_repeatable(trace, state, arguments):
                 return trace, None
-            _keep(self._traces, key, (trace, *traces)[:_MAX_TRACES_OF_A_FORM])
+            _store_bounded(self._traces, key, (trace, *traces)[:_MAX_TRACES_PER_SIGNATURE])
             return trace, state
 
     def _is_repeatable(self, trace: Trace, before: State, arguments: Arguments) -> bool:
-        """Whether the function would build the same again, as long as the state stays the same.
+        """Returns whether the function would build the same again in the same state.
 
         One that changes what it reads must run again to do so again.
         """
-        seen, surroundings = trace.observation, self._surroundings
+        seen, captures = trace.observation, self._captures
         return (
             seen.is_complete
-            and surroundings.follow(seen.codes, arguments.objects)
-            and surroundings.state(arguments.objects) == before
+            and captures.follow(seen.codes, arguments.objects)
+            and captures.state(arguments.objects) == before
         )
 
-    def _remember(
+    def _add_fast_path(
         self,
         arguments: Arguments,
         values: tuple[Any, ...],
@@ -155,16 +159,16 @@ class JitFunction:
             return
         if matches := trace.definition.fec._executor.matcher_of(arguments.inputs):
             positions = arguments.positions
-            others = [(at, x) for at, x in enumerate(values) if at not in positions]
-            constants = [(at, x) for at, x in others if is_immutable(x)]
-            objects = [at for at, x in others if not is_immutable(x)]
+            others = [(index, x) for index, x in enumerate(values) if index not in positions]
+            constants = [(index, x) for index, x in others if is_immutable(x)]
+            objects = [index for index, x in others if not is_immutable(x)]
             loses = gradient_test(arguments.inputs)
-            if loses and loses():  # the shortcut would not be taken
+            if loses and loses():  # the fast path would not be taken
                 return
-            new = _Shortcut(
+            new = _FastPath(
                 len(values), keywords, positions, matches, loses, constants, objects, state, trace
             )
-            self._shortcuts = (new, *self._shortcuts)[:_MAX_SHORTCUTS]
+            self._fast_paths = (new, *self._fast_paths)[:_MAX_FAST_PATHS]
 
 
 class _BoundJitFunction(JitFunction):
@@ -202,9 +206,9 @@ def jit(function: Callable[..., Any] | None = None, /, *, approximate: bool = Tr
     return JitFunction(function, approximate)
 
 
-def _keep(cache: dict[Hashable, Any], key: Hashable, value: object) -> None:
+def _store_bounded(cache: dict[Hashable, Any], key: Hashable, value: object) -> None:
     cache[key] = value
-    if len(cache) > _MAX_FORMS:
+    if len(cache) > _MAX_SIGNATURES:
         del cache[next(iter(cache))]
 
 

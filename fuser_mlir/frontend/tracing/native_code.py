@@ -1,4 +1,4 @@
-"""What is known of compiled functions and objects, whose code and fields Python cannot read.
+"""Lists what is known of compiled functions and objects, which Python cannot look into.
 
 Whatever is not listed here is assumed to read, or to hold, state that can change unseen.
 """
@@ -13,10 +13,10 @@ _PURE_MODULES = frozenset(
     _heapq _struct _string _sre re _contextvars _thread _warnings _weakref _typing unicodedata
     numpy""".split()
 )
-"""The results of their functions and methods follow from the arguments."""
+"""The results of these modules' functions and methods follow from the arguments."""
 _IMPURE_FUNCTIONS = frozenset("open input eval exec globals get_ident fromfile".split())
 _TRANSPARENT_MODULES = frozenset({"operator", "_abc", "_thread", "numpy", "types"})
-"""Their objects do not change, or only in ways that attributes show."""
+"""These modules' objects do not change, or only in ways that attributes show."""
 _TRANSPARENT_TYPES = frozenset(
     """object dict list tuple set frozenset deque OrderedDict defaultdict mappingproxy ContextVar
     bytearray array int float complex str bytes _lru_cache_wrapper _tuplegetter method_descriptor
@@ -27,7 +27,7 @@ _TORCH_CONSTANTS = frozenset({"dtype", "device", "layout", "memory_format"})
 
 
 def is_pure(function: BuiltinFunctionType) -> bool:
-    """Whether a compiled function or method reads nothing but its arguments and its object."""
+    """Returns whether a compiled function reads nothing but its arguments and its object."""
     module, owner = function.__module__, function.__self__
     if module is None and isinstance(owner, ModuleType):
         module = owner.__name__
@@ -43,14 +43,14 @@ def is_pure(function: BuiltinFunctionType) -> bool:
 
 @lru_cache(maxsize=1024)
 def is_type_constant(kind: type) -> bool:
-    """Whether its objects are a library's constants, as `torch.float32` is."""
+    """Returns whether a class's objects are a library's constants, as `torch.float32` is."""
     is_torchs = kind.__module__ == "torch" and kind.__name__ in _TORCH_CONSTANTS
     return is_torchs or kind.__module__ == "numpy.dtypes"
 
 
 @lru_cache(maxsize=1024)
 def has_hidden_state(kind: type) -> bool:
-    """Whether its objects can change with no change in their attributes, as a file does."""
+    """Returns whether a class's objects can change with no change in their attributes."""
     return any(map(_hides_state, kind.__mro__))
 
 
@@ -67,5 +67,5 @@ def _hides_state(kind: type) -> bool:
 
 
 def is_random_module(module: ModuleType) -> bool:
-    """Whether it draws from a generator in compiled code, whose calls Python does not report."""
+    """Returns whether a module draws random values in calls that Python does not report."""
     return module in (sys.modules.get("numpy.random"), sys.modules.get("cupy.random"))

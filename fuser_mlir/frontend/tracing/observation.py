@@ -20,30 +20,50 @@ from fuser_mlir.frontend.tracing.native_code import is_pure
 from fuser_mlir.frontend.values import Val
 from fuser_mlir.runtime.plans.gc_pause import without_garbage_collection
 
-_SEALED = ("fuser_mlir.", "xdsl.", "numpy.", "ml_dtypes.", "importlib.", "_frozen_importlib.")
-_SEALED += ("warnings.", "torch.overrides.", "torch._tensor.", "jax._src.numpy.scalar_types.")
+_TRUSTED_MODULES = (
+    "fuser_mlir.",
+    "xdsl.",
+    "numpy.",
+    "ml_dtypes.",
+    "importlib.",
+    "_frozen_importlib.",
+)
+_TRUSTED_MODULES += (
+    "warnings.",
+    "torch.overrides.",
+    "torch._tensor.",
+    "jax._src.numpy.scalar_types.",
+)
 """What these modules do is pure, or only gives output, or is seen in another way."""
-_SEALED_FUNCTIONS = {
+_TRUSTED_FUNCTIONS = {
     "logging.": "getLogger debug info warning error critical log".split(),
-    "torch.nn.modules.module.": ["__getattr__"],  # which the surroundings imitate
+    "torch.nn.modules.module.": ["__getattr__"],  # which `ObjectWalk` imitates
 }
-_UNSEALED = ("numpy.random.", "numpy.lib._npyio_impl.", "numpy._core.memmap.")
-_RELAYS = ("fuser_mlir.frontend.tracing.jit.", "abc.", "contextlib.", "enum.", "functools.")
-_RELAYS += ("typing.", "dataclasses.", "copy.", "re.")
+_IMPURE_MODULES = ("numpy.random.", "numpy.lib._npyio_impl.", "numpy._core.memmap.")
+_PASS_THROUGH_MODULES = (
+    "fuser_mlir.frontend.tracing.jit.",
+    "abc.",
+    "contextlib.",
+    "enum.",
+    "functools.",
+)
+_PASS_THROUGH_MODULES += ("typing.", "dataclasses.", "copy.", "re.")
 """These read nothing of their own, but may call code that does."""
-_TENSOR_FORM = frozenset("shape dtype ndim device is_cuda size dim numel __len__ __hash__".split())
-"""What the state of the surroundings holds of a tensor."""
+_TENSOR_METADATA = frozenset(
+    "shape dtype ndim device is_cuda size dim numel __len__ __hash__".split()
+)
+"""These attributes of a torch tensor are covered by the captured state."""
 _DTYPE_GETTER = vars(Val)["dtype"].fget.__code__
 
 
 class Observation:
     def __init__(self) -> None:
         self.codes: dict[CodeType, dict[str, Any]] = {}
-        """The Python code that ran, each with its globals, in the order of the first calls."""
+        """This maps the Python code that ran to its globals, in the order of the first calls."""
         self.is_complete = True
-        """Whether all that the function read, it read through that code."""
+        """This is true if the function read everything through that code."""
         self.type_lookup: Location | None = None
-        """Where it asked whether a set or a dict has a `DataType`."""
+        """This is the line where the function asked whether a set or a dict has a `DataType`."""
         self._is_in_get = False
         self._callers: set[int] = {id(Observation.run.__code__)}
 
@@ -75,7 +95,9 @@ class Observation:
                 self._on_call(frame, caller)
         elif event != "return" and id(frame.f_code) in self._callers:
             self._is_in_get = event == "c_call" and argument.__name__ == "get"
-            if frame.f_code in self.codes and not (is_pure(argument) or _is_tensors(argument)):
+            if frame.f_code in self.codes and not (
+                is_pure(argument) or _is_tensor_method(argument)
+            ):
                 self.is_complete = False
 
     def _on_call(self, frame: FrameType, caller: FrameType) -> None:
@@ -86,17 +108,20 @@ class Observation:
         elif code is _DTYPE_GETTER:
             if type_tests.is_identity_test(caller):
                 raise type_tests.mismatch(type_tests.location_of(caller))
-        elif module.startswith(_RELAYS):
+        elif module.startswith(_PASS_THROUGH_MODULES):
             self._callers.add(id(code))
-        elif module.startswith(_UNSEALED):
+        elif module.startswith(_IMPURE_MODULES):
             self.is_complete = False
-        elif not (module.startswith(_SEALED) or code.co_name in _SEALED_FUNCTIONS.get(module, ())):
+        elif not (
+            module.startswith(_TRUSTED_MODULES)
+            or code.co_name in _TRUSTED_FUNCTIONS.get(module, ())
+        ):
             self._callers.add(id(code))
             self.codes.setdefault(code, frame.f_globals)
 
 
-def _is_tensors(method: Any) -> bool:
-    """Whether it is a method of a torch tensor, which the watcher of tensors judges."""
+def _is_tensor_method(method: Any) -> bool:
+    """Returns whether a method is a torch tensor's, so that the tensor watcher judges it."""
     return method.__qualname__.partition(".")[0] in ("Tensor", "TensorBase", "Parameter", "Size")
 
 
@@ -111,7 +136,7 @@ def _tensor_watcher(torch: Any) -> Callable[[Observation], Any]:
             self, op: Any, types: Any, args: Any = (), kwargs: Any = None
         ) -> Any:
             named = op.__self__ if getattr(op, "__name__", None) == "__get__" else op
-            if getattr(named, "__name__", None) not in _TENSOR_FORM:
+            if getattr(named, "__name__", None) not in _TENSOR_METADATA:
                 self._observation.is_complete = False
             return op(*args, **(kwargs or {}))
 

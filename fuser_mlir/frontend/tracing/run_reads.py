@@ -1,4 +1,4 @@
-"""What one run of a traced function can have read, and whether any of that was opaque."""
+"""Finds what one run of a traced function can have read, and whether any of that was opaque."""
 
 from collections.abc import Collection, Hashable, Sequence
 from types import BuiltinFunctionType, CodeType, FunctionType, ModuleType
@@ -7,18 +7,18 @@ from typing import Any
 import numpy as np
 
 from fuser_mlir.frontend.data_type import DataType, library_type_name
-from fuser_mlir.frontend.tracing.code_names import Names, names_read_by
+from fuser_mlir.frontend.tracing.code_names import BytecodeNames, names_read_by
 from fuser_mlir.frontend.tracing.native_code import has_hidden_state, is_pure, is_random_module
-from fuser_mlir.frontend.tracing.walk import IMPLICIT_NAMES, Walk
+from fuser_mlir.frontend.tracing.walk import IMPLICIT_NAMES, ObjectWalk
 from fuser_mlir.runtime.arrays.kinds import ArrayKind, kind_of
 
-_ARRAY_FORM = ("shape", "ndim", "dtype")
+_ARRAY_METADATA = ("shape", "ndim", "dtype")
 
 
-class RunReads(Walk):
-    """A walk that follows only the code that ran.
+class RunReads(ObjectWalk):
+    """Walks the captured objects, but follows only the code that ran.
 
-    So an object's other methods do not count, and nor does an array of which only the form is read.
+    So an object's other methods do not count, and nor does an array of which only metadata is read.
     """
 
     _reads_values_whole = False
@@ -27,32 +27,32 @@ class RunReads(Walk):
         names = (name for code in ran for name in self._names_in(code).attributes)
         super().__init__((*IMPLICIT_NAMES, *dict.fromkeys(names)), package, ran)
         self.is_opaque = False
-        """Whether it met something that can change while the state stays the same."""
+        """This is true if the walk met something that can change while the state stays the same."""
         self._met: list[object] = []
         self.freeze(tuple(roots))
 
     def has_only_library_types(self) -> bool:
-        """Whether it met an array library's element types, and no `DataType`."""
-        modules = [vars(each) for each in self._met if issubclass(type(each), ModuleType)]
+        """Returns whether the walk met an array library's element types, and no `DataType`."""
+        modules = [vars(value) for value in self._met if issubclass(type(value), ModuleType)]
         met = [*self._met, *(members.get(name) for members in modules for name in self.known)]
-        if any(each is DataType or type(each) is DataType for each in met):
+        if any(value is DataType or type(value) is DataType for value in met):
             return False
-        return any(library_type_name(each) for each in met if type(each) is not str)
+        return any(library_type_name(value) for value in met if type(value) is not str)
 
-    def _names_in(self, code: CodeType) -> Names:
-        return names_read_by(code, _ARRAY_FORM)
+    def _names_in(self, code: CodeType) -> BytecodeNames:
+        return names_read_by(code, _ARRAY_METADATA)
 
-    def _open(self, value: Any) -> tuple[Hashable, Sequence[Any]]:
+    def _expand(self, value: Any) -> tuple[Hashable, Sequence[Any]]:
         if type(value) is FunctionType and value.__code__ not in self._ran:
             return None, [getattr(value, "__wrapped__", None)]
-        own, parts = super()._open(value)
+        key, parts = super()._expand(value)
         self.is_opaque |= _is_opaque(value)
         self._met += parts
-        return own, parts
+        return key, parts
 
-    def _open_object(self, value: Any) -> tuple[Hashable, Sequence[Any]]:
+    def _expand_object(self, value: Any) -> tuple[Hashable, Sequence[Any]]:
         self.is_opaque |= has_hidden_state(type(value))
-        return super()._open_object(value)
+        return super()._expand_object(value)
 
 
 def _is_opaque(value: Any) -> bool:

@@ -1,4 +1,4 @@
-"""What a traced function can read besides its tensors, as a state that can be compared.
+"""Freezes what a traced function can read besides its tensors into a state that can be compared.
 
 The state covers the function's own code, and the code of other packages that ran while it was
 traced. Some things have no state that can be read: a generator, a file, the elements of a CuPy
@@ -13,22 +13,22 @@ from typing import Any
 
 from fuser_mlir.frontend.tracing.code_names import names_read_by
 from fuser_mlir.frontend.tracing.run_reads import RunReads
-from fuser_mlir.frontend.tracing.walk import IMPLICIT_NAMES, LooseCode, Read, Walk
+from fuser_mlir.frontend.tracing.walk import IMPLICIT_NAMES, DetachedCode, ObjectWalk, Read
 
 _MAX_LIBRARY_CODE = 24
-"""To watch what more functions of other packages read would cost as much as to run them."""
+"""Watching more functions of other packages than this would cost as much as tracing again."""
 
 
-class Surroundings:
+class Captures:
     def __init__(self, function: Callable[..., Any]) -> None:
         self._function, self._names = function, IMPLICIT_NAMES
         self._package = str(getattr(function, "__module__", "")).partition(".")[0]
         self._latest: tuple[State | None, list[Read] | None] = None, None
         self._library_code: dict[CodeType, dict[str, Any] | None] = {}
-        """Code of other packages that ran. It has its globals if its function is not in reach."""
+        """This has other packages' code that ran, with its globals if no function is in reach."""
 
     def follow(self, ran: Mapping[CodeType, dict[str, Any]], objects: Sequence[object]) -> bool:
-        """From now on also watches what this code reads. The result is false if it cannot."""
+        """Adds what this code reads to the state from now on. Returns false if it cannot."""
         walk, _ = self._walk(objects)
         covered = {inner for code in walk.codes for inner in names_read_by(code).codes}
         added: dict[CodeType, dict[str, Any] | None] = {}
@@ -49,11 +49,11 @@ class Surroundings:
     def read_by(
         self, ran: Mapping[CodeType, dict[str, Any]], objects: Sequence[object]
     ) -> RunReads:
-        code = (LooseCode(*pair) for pair in ran.items())
+        code = (DetachedCode(*pair) for pair in ran.items())
         return RunReads(self._package, ran, [self._function, *objects, *code])
 
     def _quick_state(self) -> State | None:
-        """The latest state without objects, if a look at some variables shows that it holds."""
+        """Returns the latest state without objects, if the variables that it read are unchanged."""
         state, reads = self._latest
         if reads is None:
             return None
@@ -66,7 +66,7 @@ class Surroundings:
         return state
 
     def state(self, objects: Sequence[object]) -> State:
-        """`objects` are the arguments that may have attributes."""
+        """Returns the current state. `objects` are the arguments that may have attributes."""
         if not objects and (state := self._quick_state()):
             return state
         followed = self._library_code
@@ -75,10 +75,14 @@ class Surroundings:
             self._latest = state, walk.reads
         return state
 
-    def _walk(self, objects: Sequence[object]) -> tuple[Walk, State]:
-        code = [LooseCode(each, scope) for each, scope in self._library_code.items() if scope]
+    def _walk(self, objects: Sequence[object]) -> tuple[ObjectWalk, State]:
+        code = [
+            DetachedCode(code_object, scope)
+            for code_object, scope in self._library_code.items()
+            if scope
+        ]
         while True:
-            walk = Walk(self._names, self._package, self._library_code)
+            walk = ObjectWalk(self._names, self._package, self._library_code)
             items = tuple(map(walk.freeze, (self._function, *code, *objects)))
             if len(walk.names) == len(walk.known):
                 return walk, State(items)
@@ -86,7 +90,7 @@ class Surroundings:
 
 
 class State:
-    """The surroundings at one time. It is hashed only once."""
+    """Holds the captured values at one time. It is hashed only once."""
 
     def __init__(self, items: Hashable) -> None:
         self._items, self._hash = items, hash(items)

@@ -14,7 +14,7 @@ from fuser_mlir.frontend.recording import BuilderCall, user_location
 from fuser_mlir.frontend.recording.example_call import ExampleCall
 from fuser_mlir.frontend.tracing.arguments import Arguments
 from fuser_mlir.frontend.tracing.container_edits import Snapshot
-from fuser_mlir.frontend.tracing.in_place import Writes
+from fuser_mlir.frontend.tracing.in_place import InPlaceWrites
 from fuser_mlir.frontend.tracing.observation import Observation
 from fuser_mlir.frontend.tracing.trees import flatten, rebuild
 from fuser_mlir.frontend.tracing.walk import is_immutable
@@ -25,12 +25,14 @@ from fuser_mlir.runtime.calls.overwriting import with_scalars_stored
 
 
 class _ArrayRules:
-    """The tracer that makes tensors behave as the caller's arrays would."""
+    """This tracer makes tensors behave as the caller's arrays would."""
 
     def __init__(self, arguments: Arguments, handles: Sequence[Val]) -> None:
-        tensors = {at: x for at, x in enumerate(handles) if isinstance(x, TensorView)}
-        immutable = {at for at in tensors if kind_of(arguments.inputs[at]) is ArrayKind.JAX}
-        self.writes = Writes(tensors, immutable)
+        tensors = {position: x for position, x in enumerate(handles) if isinstance(x, TensorView)}
+        immutable = {
+            position for position in tensors if kind_of(arguments.inputs[position]) is ArrayKind.JAX
+        }
+        self.writes = InPlaceWrites(tensors, immutable)
         self.weak_types = WeakTypes(arguments.floats, tensors.values())
         self.adapted, self.write = self.weak_types.adapted, self.writes.write
 
@@ -49,7 +51,7 @@ class _ArrayRules:
 class Trace:
     execute: Callable[[Sequence[Any]], list[Any]]
     edits_containers: bool
-    """If so, its results are a pair: what the function returned, and its `container_edits`."""
+    """If this is true, the results are a pair: what the function returned, and its edits."""
 
     def __init__(
         self, function: Callable[..., Any], arguments: Arguments, approximate: bool
@@ -79,10 +81,13 @@ class Trace:
         self.program: Hashable = fd.fusion._key(), tuple(recording.checks), self._write_order
         """Traces that have the same can share one compiled definition."""
 
-    def compile(self, twin: Trace | None) -> None:
-        """Makes `execute` work. `twin` is an earlier trace of the same program."""
-        if twin is not None:
-            self.definition, self.execute = twin.definition, twin.execute
+    def compile(self, equivalent: Trace | None) -> None:
+        """Sets `execute`.
+
+        `equivalent` is an earlier trace of the same program, whose kernels it shares.
+        """
+        if equivalent is not None:
+            self.definition, self.execute = equivalent.definition, equivalent.execute
             return
         compiled = self.definition._compiled()
         compiled._executor.signature.is_read_after = self._write_order.is_read_after
@@ -95,13 +100,13 @@ class Trace:
         return bool(self._example.number_guards)
 
     def serves(self, arguments: Arguments) -> bool:
-        """For arguments of the form that it was traced for."""
+        """Returns whether the guards hold for arguments with the signature that was traced."""
         if not self._example.has_guards:
             return True
         return self._example.agrees(arguments.inputs, self._sizes(arguments))
 
     def results(self, outputs: list[Any]) -> Any:
-        """The outputs, in the containers that the function returned."""
+        """Returns the outputs, in the containers that the function returned."""
         if self._tree is None and not self._constants:
             return outputs[0]
         for position, constant in self._constants:
@@ -112,25 +117,27 @@ class Trace:
         fd = self.definition
         handles = [
             fd.from_pytorch(x)
-            if at in arguments.shapes
+            if position in arguments.shapes
             else fd.define_scalar(PYTHON_TYPES[type(x)])
-            for at, x in enumerate(arguments.inputs)
+            for position, x in enumerate(arguments.inputs)
         ]
         self._extents = [
-            (size.name, at, axis)
-            for at, handle in enumerate(handles)
+            (size.name, position, axis)
+            for position, handle in enumerate(handles)
             for axis, size in enumerate(shape_of(handle))
             if size.name
         ]
         return handles
 
     def _sizes(self, arguments: Arguments) -> dict[str, int]:
-        return {name: arguments.shapes[at][axis] for name, at, axis in self._extents}
+        return {name: arguments.shapes[position][axis] for name, position, axis in self._extents}
 
     def _return(self, result: Any, rules: _ArrayRules) -> None:
         leaves: list[Any] = []
         self._tree = flatten(result, leaves)
-        self._constants = [(at, x) for at, x in enumerate(leaves) if not isinstance(x, Val)]
+        self._constants = [
+            (position, x) for position, x in enumerate(leaves) if not isinstance(x, Val)
+        ]
         for _, constant in self._constants:
             if not is_immutable(constant):
                 verb = "returns or stores" if self.edits_containers else "returns"

@@ -4,7 +4,7 @@ from collections.abc import Hashable, Iterator
 from typing import Any
 
 Tree = tuple[type, tuple[tuple[type, Hashable], ...] | None, tuple["Tree", ...]] | None
-"""A container's class, a dict's keys with their classes, and the items. `None` is a leaf."""
+"""A tree has a container's class, a dict's typed keys, and the subtrees. `None` is a leaf."""
 
 
 def flatten(value: Any, leaves: list[Any]) -> Tree:
@@ -29,7 +29,7 @@ def rebuild(tree: Tree, leaves: Iterator[Any]) -> Any:
 
 
 def paths(tree: Tree, prefix: str) -> list[str]:
-    """How Python spells each leaf."""
+    """Returns how Python spells each leaf."""
     if tree is None:
         return [prefix]
     _, keys, children = tree

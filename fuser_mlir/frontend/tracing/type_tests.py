@@ -1,4 +1,4 @@
-"""Finds the tests of a tensor's `dtype` that would be false without a word.
+"""Finds the tests of a tensor's `dtype` that would silently be false.
 
 A `DataType` equals torch's or NumPy's spelling of the same type. It cannot also be that object, or
 have the hashes of them all, so `is` and lookups in sets and dicts never match.
@@ -31,7 +31,7 @@ def is_membership_test(frame: FrameType) -> bool:
 
 
 def is_identity_test(frame: FrameType) -> bool:
-    """Whether the `dtype` that the frame is loading is followed by `is torch.float32` or such."""
+    """Returns whether the `dtype` being loaded is followed by `is torch.float32` or such."""
     if not (names := _identity_tests(frame.f_code).get(frame.f_lasti)):
         return False
     value = {**frame.f_globals, **frame.f_locals}.get(names[0])
@@ -42,7 +42,7 @@ def is_identity_test(frame: FrameType) -> bool:
 
 @lru_cache(maxsize=1024)
 def _identity_tests(code: CodeType) -> dict[int, list[str]]:
-    """For each `.dtype is a.b.c` in the code, the offset of its load and the names after `is`."""
+    """Maps the offset of the load in each `.dtype is a.b.c` to the names after `is`."""
     tests: dict[int, list[str]] = {}
     offset, names = None, []
     for step in dis.get_instructions(code):

@@ -30,7 +30,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from fuser_mlir.frontend.tracing.code_names import EVERY_ATTRIBUTE, Names, names_read_by
+from fuser_mlir.frontend.tracing.code_names import EVERY_ATTRIBUTE, BytecodeNames, names_read_by
 from fuser_mlir.frontend.tracing.native_code import (
     has_hidden_state,
     is_type_constant,
@@ -40,7 +40,7 @@ from fuser_mlir.runtime.arrays.kinds import ArrayKind, kind_of
 _LIBRARIES = sys.stdlib_module_names | {"fuser_mlir", "numpy", "ml_dtypes", "torch", "cupy", "jax"}
 _PLAIN = frozenset({type(None), bool, int, str, bytes, range, type(...), CodeType})
 IMPLICIT_NAMES = ("__wrapped__", "forward")
-"""What libraries call on a user's behalf. So does Python with all of a class's special methods."""
+"""Libraries call these on a user's behalf, as Python does a class's special methods."""
 _WRAPPERS: dict[type, tuple[str, ...]] = {
     MethodType: ("__func__", "__self__"),
     partial: ("func", "args", "keywords"),
@@ -59,15 +59,15 @@ def is_immutable(value: object) -> bool:
     return type(value) in _PLAIN or isinstance(value, float | complex | np.generic | Enum)
 
 
-class LooseCode(NamedTuple):
-    """Code that ran, although no function that has it was found in the surroundings."""
+class DetachedCode(NamedTuple):
+    """Stands for code that ran, although no captured function has it."""
 
     code: CodeType
     scope: dict[str, Any]
 
 
 class _Identity:
-    """Equals another while both stand for one living object."""
+    """Compares by an object's identity, without keeping the object alive."""
 
     def __init__(self, value: object) -> None:
         self._id, self._reference = id(value), weakref.ref(value)
@@ -79,8 +79,11 @@ class _Identity:
         return isinstance(other, _Identity) and self._reference() is other._reference() is not None
 
 
-class Walk:
-    """`known` are the attributes to read. Of other packages' code it reads only what `ran`."""
+class ObjectWalk:
+    """Walks the captured objects.
+
+    It reads the attributes that are `known`, and follows other packages' code only if that `ran`.
+    """
 
     _reads_values_whole = True
 
@@ -88,14 +91,14 @@ class Walk:
         self.known, self.names, self._package = known, dict.fromkeys(known), package
         self._ran = ran
         self.reads: list[Read] | None = []
-        """`None` once something was met that can change while the variables stay the same."""
+        """These are the variables read, or `None` if something else can change while they stay."""
         self.codes: list[CodeType] = []
         self.library_functions: dict[CodeType, None] = {}
-        """The code of the functions that were met, but not read."""
+        """This has the code of the functions that the walk met but did not follow."""
         self._seen: dict[int, tuple[int, object]] = {}
 
     def freeze(self, root: object) -> Hashable:
-        """A flat list, as objects can be linked to any depth."""
+        """Flattens all that `root` reaches into a tuple. Chains can be too long for recursion."""
         frozen: list[Hashable] = []
         pending = [root]
         while pending:
@@ -109,13 +112,13 @@ class Walk:
                 frozen.append(self._seen[id(value)][0])
             else:
                 self._seen[id(value)] = len(self._seen), value
-                own, parts = self._open(value)
-                frozen.append((kind, own, len(parts)))
+                key, parts = self._expand(value)
+                frozen.append((kind, key, len(parts)))
                 pending += parts
         return tuple(frozen)
 
-    def _open(self, value: Any) -> tuple[Hashable, Sequence[Any]]:
-        """What tells a value from others with the same parts, and its parts."""
+    def _expand(self, value: Any) -> tuple[Hashable, Sequence[Any]]:
+        """Returns a key that tells a value from others with the same parts, and those parts."""
         kind = type(value)
         if kind is tuple or kind is frozenset:
             return None, list(value)
@@ -123,7 +126,7 @@ class Walk:
             if self._is_followed(value.__globals__.get("__name__")) or value.__code__ in self._ran:
                 return None, self._read_by(value)
             self.library_functions[value.__code__] = None
-        if kind is LooseCode:
+        if kind is DetachedCode:
             return value.code, list(map(self._note, self._globals_read_by(*value)))
         if kind is FunctionType or kind.__module__.startswith("fuser_mlir."):
             return _identity(value), [getattr(value, "__wrapped__", None)]
@@ -146,7 +149,7 @@ class Walk:
                 *value.__bases__,
                 *(part for pair in members if self._may_be_used(*pair) for part in pair),
             ]
-        return self._open_array(value) if kind_of(value) else self._open_object(value)
+        return self._expand_array(value) if kind_of(value) else self._expand_object(value)
 
     def _read_from_module(self, module: ModuleType) -> Sequence[Any]:
         members = vars(module)
@@ -161,17 +164,17 @@ class Walk:
         return [self._note(partial(members.get, name, _MISSING)) for name in names]
 
     def _read_from_class(self, kind: type) -> Sequence[Any]:
-        """The data, but not the code, in a class of another package."""
+        """Returns the data, but not the code, in a class of another package."""
         if kind.__module__.partition(".")[0] in _LIBRARIES:
             return ()
         members = vars(kind)
         names = [name for name in self.known if name in members and _may_change(members[name])]
         return [*kind.__bases__, *(self._note(partial(members.get, name)) for name in names)]
 
-    def _open_array(self, array: Any) -> tuple[Hashable, Sequence[Any]]:
-        """An array can enter a definition only through the numbers that Python reads from it."""
-        kind, own = kind_of(array), getattr(array, "__dict__", {})
-        attributes = [own[name] for name in self.known if name in own] if own else []
+    def _expand_array(self, array: Any) -> tuple[Hashable, Sequence[Any]]:
+        """Expands an array, which can enter a definition only through numbers that Python reads."""
+        kind, fields = kind_of(array), getattr(array, "__dict__", {})
+        attributes = [fields[name] for name in self.known if name in fields] if fields else []
         if kind is ArrayKind.NUMPY:
             return (array.dtype, array.shape, np.asarray(array).tobytes()), attributes
         if kind is ArrayKind.TORCH:
@@ -180,7 +183,7 @@ class Walk:
         identity = _Identity(array) if type(array).__weakrefoffset__ else id(array)
         return identity, [array.shape, array.dtype] if kind is ArrayKind.CUPY else attributes
 
-    def _open_object(self, value: Any) -> tuple[Hashable, Sequence[Any]]:
+    def _expand_object(self, value: Any) -> tuple[Hashable, Sequence[Any]]:
         kind = type(value)
         parts: list[Any] = [kind]
         if has_hidden_state(kind):
@@ -193,12 +196,14 @@ class Walk:
             parts.append(value.get(_MISSING))
         elif issubclass(kind, list | tuple | set | deque):
             parts += list(value)
-        own = vars(value) if kind.__dictoffset__ or issubclass(kind, threading.local) else {}
+        fields = vars(value) if kind.__dictoffset__ or issubclass(kind, threading.local) else {}
         has_value = _defines_equality(kind)  # then `==` may read all of it
         is_read_whole = (has_value and self._reads_values_whole) or EVERY_ATTRIBUTE in self.names
         # A `__getattr__` mostly looks in the object's dicts, as that of torch's modules does.
-        inner = [x for x in own.values() if type(x) is dict] if hasattr(kind, "__getattr__") else []
-        for table in (own, *inner):
+        inner = (
+            [x for x in fields.values() if type(x) is dict] if hasattr(kind, "__getattr__") else []
+        )
+        for table in (fields, *inner):
             for name in list(table) if is_read_whole else filter(table.__contains__, self.known):
                 parts += name, table[name]
         for slot in _slots(kind):
@@ -215,7 +220,7 @@ class Walk:
             return callable(member) and name != "__init__"
         return name in self.names or EVERY_ATTRIBUTE in self.names
 
-    def _names_in(self, code: CodeType) -> Names:
+    def _names_in(self, code: CodeType) -> BytecodeNames:
         return names_read_by(code)
 
     def _globals_read_by(self, code: CodeType, scope: dict[str, Any]) -> list[Callable[[], object]]:
@@ -259,12 +264,12 @@ class Walk:
 
 
 def _identity(value: object) -> Hashable:
-    """It keeps the value alive only if that cannot be helped."""
+    """Returns a key for an object's identity, as a weak reference if the object allows one."""
     return _Identity(value) if type(value).__weakrefoffset__ else value
 
 
 def _may_change(member: object) -> bool:
-    """Whether a member of a library's module or class is data, or a module that may hold some."""
+    """Returns whether a library's member is data, or a module that may hold some."""
     kind = type(member)
     return not (callable(member) or hasattr(kind, "__get__") or is_type_constant(kind))
 

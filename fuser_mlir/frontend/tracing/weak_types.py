@@ -25,29 +25,33 @@ _NARROWED = {DataType.Double: DataType.Float, DataType.ComplexDouble: DataType.C
 _NEED_ONE_TYPE = frozenset({"cat", "linear", "matmul", "scatter", "sdpfa_fwd"})
 
 
-class Floats(Enum):
-    """What the caller's library makes of Python's floats."""
+class DefaultFloat(Enum):
+    """Names the type that the caller's array library gives to Python's floats."""
 
     DOUBLE = auto()
     FLOAT = auto()
     ONLY_FLOAT = auto()  # it cannot hold a Double at all
 
 
-def floats_of(kinds: Container[ArrayKind]) -> Floats:
+def default_float_of(kinds: Container[ArrayKind]) -> DefaultFloat:
     if ArrayKind.JAX in kinds:
-        return Floats.DOUBLE if sys.modules["jax"].config.jax_enable_x64 else Floats.ONLY_FLOAT
-    return Floats.FLOAT if ArrayKind.TORCH in kinds else Floats.DOUBLE
+        return (
+            DefaultFloat.DOUBLE
+            if sys.modules["jax"].config.jax_enable_x64
+            else DefaultFloat.ONLY_FLOAT
+        )
+    return DefaultFloat.FLOAT if ArrayKind.TORCH in kinds else DefaultFloat.DOUBLE
 
 
 class WeakTypes:
-    def __init__(self, floats: Floats, arguments: Iterable[TensorView]) -> None:
+    def __init__(self, floats: DefaultFloat, arguments: Iterable[TensorView]) -> None:
         has_double = any(argument.dtype in _NARROWED for argument in arguments)
-        self._floats = Floats.DOUBLE if has_double else floats
+        self._floats = DefaultFloat.DOUBLE if has_double else floats
         self._from_integers: set[object] = set()
-        """The weak values that hold integer tensors' elements, which Float could round."""
+        """These weak values hold integer tensors' elements, which Float could round."""
 
     def adapted(self, name: str, op: Callable[..., Any]) -> Callable[..., Any]:
-        """An op that does not promote gets its weak tensors in the type of its other floats."""
+        """Wraps an op that does not promote, so that weak tensors take its other floats' type."""
         return partial(_call_with_one_type, op) if name in _NEED_ONE_TYPE else op
 
     def note(self, call: BuilderCall) -> None:
@@ -64,11 +68,11 @@ class WeakTypes:
                 self._from_integers.add(result._value)
 
     def output_type(self, output: Val) -> DataType:
-        """The type in which a value is returned."""
-        if not output._is_weak or self._floats is Floats.DOUBLE:
+        """Returns the type in which a value is returned."""
+        if not output._is_weak or self._floats is DefaultFloat.DOUBLE:
             return output.dtype
         is_float_enough = isinstance(output, TensorView) and not self._has_integers(output)
-        if is_float_enough or self._floats is Floats.ONLY_FLOAT:
+        if is_float_enough or self._floats is DefaultFloat.ONLY_FLOAT:
             return _NARROWED.get(output.dtype, output.dtype)
         return output.dtype
 
@@ -80,7 +84,9 @@ def _call_with_one_type(op: Callable[..., Any], /, *args: Any, **kwargs: Any) ->
     leaves: list[Any] = []
     tree = flatten((args, kwargs), leaves)
     strong = (x.dtype for x in leaves if isinstance(x, TensorView) and not x._is_weak)
-    if dtype := next((each for each in strong if category(each) is Category.FLOAT), None):
+    if dtype := next(
+        (candidate for candidate in strong if category(candidate) is Category.FLOAT), None
+    ):
         is_weak = [
             isinstance(x, TensorView) and x._is_weak and x.dtype is DataType.Double for x in leaves
         ]

@@ -48,7 +48,7 @@ def wrong_type(expected: str, operand: Any) -> TypeError:
 
 
 def axis_of(dim: Any, rank: int) -> int:
-    """An axis argument, where negative numbers count from the end."""
+    """Normalizes an axis argument, where negative numbers count from the end."""
     if not -rank <= as_int(dim) < rank:
         raise FuserError(f"axis {dim} is out of range for rank {rank}")
     return as_int(dim) % rank

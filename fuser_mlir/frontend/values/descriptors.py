@@ -1,4 +1,4 @@
-"""Describing an input: its shape, its contiguity and the order of its strides."""
+"""Describes an input by its shape, its contiguity and the order of its strides."""
 
 from collections.abc import Sequence
 
@@ -14,7 +14,7 @@ Flags = list[bool | None]
 def compute_tensor_descriptor(
     sizes: Sequence[int], strides: Sequence[int]
 ) -> tuple[Flags, list[int]]:
-    """The contiguity, in memory order, and the rank of each axis's stride, where 0 is innermost."""
+    """Returns the contiguity in memory order, and each axis's stride rank. 0 is innermost."""
     sizes, strides = list(map(as_int, sizes)), list(map(as_int, strides))
     if min(sizes, default=0) < 0:
         raise FuserError(f"sizes {sizes} has a negative entry")
@@ -37,7 +37,7 @@ def compute_tensor_descriptor(
 
 
 def memory_order(stride_order: Sequence[int], rank: int) -> list[int]:
-    """The axes, outermost first. An empty `stride_order` is row-major."""
+    """Returns the axes, outermost first. An empty `stride_order` is row-major."""
     ranks = [as_int(entry) for entry in stride_order] or list(reversed(range(rank)))
     ranks = [entry + rank if entry < 0 else entry for entry in ranks]
     if sorted(ranks) != list(range(rank)):
@@ -51,7 +51,7 @@ def input_domain(
     contiguity: bool | Sequence[bool | None],
     stride_order: Sequence[int],
 ) -> TensorDomain:
-    """Run-time extents get symbols made from `name`."""
+    """Returns the domain of an input. Run-time extents get symbols that are made from `name`."""
     sizes = [as_int(size) for size in shape]
     order = memory_order(stride_order, len(sizes))
     if any(size < -1 for size in sizes):

@@ -21,7 +21,7 @@ from fuser_mlir.runtime.calls.range_checks import scalar_input
 
 
 def size_of(size: Any) -> Expr:
-    """A size argument as a symbolic integer."""
+    """Returns a size argument as a symbolic integer."""
     if not isinstance(size, Val):
         return expr(as_int(size))
     if size.is_tensor() or category(size.dtype) is not Category.INTEGER:
@@ -38,8 +38,8 @@ def check_fits(operand: Val, data_type: DataType) -> bool:
 
     The result is false if there is no telling, because the value lies in a tensor's memory.
     """
-    own, dtype = storage(operand.dtype), storage(data_type)
-    if own.category is not Category.INTEGER or dtype.category is not Category.INTEGER:
+    source_dtype, dtype = storage(operand.dtype), storage(data_type)
+    if source_dtype.category is not Category.INTEGER or dtype.category is not Category.INTEGER:
         return True
     problem = f"the integer {{}} does not fit {data_type}"
     problem += ": cast the tensor to DataType.Int" if data_type is DataType.Int32 else ""
@@ -47,7 +47,7 @@ def check_fits(operand: Val, data_type: DataType) -> bool:
         if not dtype.lowest <= number <= dtype.highest:
             bits = number.bit_length()
             raise FuserError(problem.format(number if bits <= 128 else f"of {bits} bits"))
-    elif not holds_all(dtype, own):
+    elif not holds_all(dtype, source_dtype):
         if isinstance(value := operand._value, BlockArgument) and isinstance(
             value.type, ScalarType
         ):
@@ -61,13 +61,16 @@ def check_fits(operand: Val, data_type: DataType) -> bool:
 
 
 def ir_value(operand: Val, data_type: DataType | None = None) -> SSAValue:
-    """The operand in the IR, converted to a type if one is given. A scalar must fit that type."""
+    """Returns the operand in the IR, converted to a type if one is given.
+
+    A scalar must fit that type.
+    """
     check_fits(operand, data_type or operand.dtype)
     return cast_value(operand, data_type or operand.dtype)
 
 
 def cast_value(operand: Val, data_type: DataType) -> SSAValue:
-    """The operand in the IR, cast to a type. Integers wrap."""
+    """Returns the operand in the IR, cast to a type. Integers wrap."""
     dtype = storage(data_type)
     if operand._constant is not None:
         number = convert_number(operand._constant, dtype)

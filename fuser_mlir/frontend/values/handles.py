@@ -15,7 +15,7 @@ _TABLES: WeakValueDictionary[Block | None, Handles] = WeakValueDictionary()
 
 
 class Expr:
-    """An op between tensors, or a transform between axes."""
+    """Shows a script an op between tensors, or a transform between axes."""
 
     def __init__(self, inputs: Sequence[Any], outputs: Sequence[Any]) -> None:
         self._inputs, self._outputs = list(inputs), list(outputs)
@@ -34,15 +34,15 @@ class Expr:
 
 
 class BroadcastOp(Expr):
-    """The definition of a tensor that gains broadcast axes."""
+    """This op defines a tensor that gains broadcast axes."""
 
 
 class SqueezeOp(Expr):
-    """The definition of a tensor that loses broadcast axes."""
+    """This op defines a tensor that loses broadcast axes."""
 
 
 class ReshapeOp(Expr):
-    """The definition of a reshaped tensor."""
+    """This op defines a reshaped tensor."""
 
 
 _EXPRS: dict[type, type[Expr]] = {
@@ -53,7 +53,7 @@ _EXPRS: dict[type, type[Expr]] = {
 
 
 class Handles:
-    """The handles on the values of one definition. It lives as long as any of them."""
+    """Maps the values of one definition to the handles on them. It lives as long as any handle."""
 
     tensor_class: ClassVar[Callable[[SSAValue], Handle]]
     """This is `TensorView`. It derives from `Handle`, so its own module fills this in."""
@@ -61,7 +61,7 @@ class Handles:
     def __init__(self) -> None:
         self._by_value: dict[SSAValue, list[Handle]] = {}
         self.bulk_copies: list[Handle] = []
-        """The caches that the script asked to be bulk copies."""
+        """These are the caches that the script asked to be bulk copies."""
 
     @staticmethod
     def of(block: Block | None) -> Handles:
@@ -71,7 +71,7 @@ class Handles:
         self._by_value.setdefault(value, []).append(handle)
 
     def view(self, value: SSAValue) -> Any:
-        """The handle that the script has on a value, else a new one."""
+        """Returns the handle that the script has on a value, or else a new one."""
         return self._by_value[value][0] if value in self._by_value else Handles.tensor_class(value)
 
     def move(self, old: Iterable[SSAValue], new: Iterable[SSAValue]) -> None:
@@ -83,7 +83,7 @@ class Handles:
 
 
 class Handle:
-    """A script's reference to a value. A constant has none in the IR until an op uses it."""
+    """Refers to a value on a script's behalf. A constant has none in the IR until an op uses it."""
 
     _value: Any
     _handles: Handles
@@ -95,12 +95,12 @@ class Handle:
             self._handles.add(value, self)
 
     def definition(self) -> Expr | None:
-        """The op that computes it; `None` for an input or a constant."""
+        """Returns the op that computes the value, or `None` for an input or a constant."""
         op = None if self._value is None else fuser.definition(self._value)
         return None if op is None else self._expr(op)
 
     def uses(self) -> list[Expr]:
-        """The ops that read it, in program order."""
+        """Returns the ops that read it, in program order."""
         users = set() if self._value is None else {use.operation for use in self._value.uses}
         block = next((user.parent for user in users), None)
         ops = block.ops if block else ()

@@ -1,4 +1,4 @@
-"""Axes and their transforms, as a script sees them."""
+"""Shows a script the axes of its tensors, and their transforms."""
 
 from __future__ import annotations
 
@@ -36,7 +36,10 @@ class Merge(Expr):
 
 
 class IterDomain:
-    """One axis of one tensor. With `in_root`, it lies between the root and the logical domain."""
+    """Refers to one axis of one tensor.
+
+    With `in_root`, it lies between the root and the logical domain.
+    """
 
     def __init__(self, tensor: HasDomains, axis: axes.IterDomain, in_root: bool) -> None:
         self._tensor, self._axis, self._in_root = tensor, axis, in_root
@@ -62,19 +65,19 @@ class IterDomain:
         schedule.parallelize(tensor, loop.index(self._axis), enums.parallel_type(parallel_type))
 
     def definition(self) -> Expr | None:
-        """The transform that made this axis, if any did."""
+        """Returns the transform that made this axis, if any did."""
         axis, in_root = self._axis, self._in_root
         if isinstance(axis, axes.Base) and not in_root:
             root = shown_root(self._tensor._value)
             axis, in_root = root and root.logical[axis.position], True
         if axis is None or not axis.inputs:
             return None
-        made = axis.parts if isinstance(axis, axes.Split) else (axis,)
+        outputs = axis.parts if isinstance(axis, axes.Split) else (axis,)
         kind = {axes.Split: Split, axes.Merge: Merge}.get(type(axis), Expr)
-        return kind(self._tensor._axes(axis.inputs, in_root), self._tensor._axes(made, in_root))
+        return kind(self._tensor._axes(axis.inputs, in_root), self._tensor._axes(outputs, in_root))
 
     def uses(self) -> list[Expr]:
-        """The transforms that take this axis, on the way to any of its tensor's domains."""
+        """Returns the transforms that take this axis, on the way to any of its tensor's domains."""
         tensor, found = self._tensor, dict[Expr, None]()
         domains = tensor.get_logical_domain, tensor.get_loop_domain, tensor.get_allocation_domain
         pending = [axis for domain in domains for axis in domain()]
@@ -97,7 +100,7 @@ class IterDomain:
 
 
 class TensorDomain:
-    """A tensor's domains, which print as `logical [...] loop [...] allocation [...]`."""
+    """Prints a tensor's domains as `logical [...] loop [...] allocation [...]`."""
 
     def __init__(self, tensor: HasDomains) -> None:
         self._tensor = tensor
@@ -109,7 +112,7 @@ class TensorDomain:
 
 
 class HasDomains(Handle):
-    """The methods of `TensorView` that read its domains."""
+    """Supplies the methods of `TensorView` that read its domains."""
 
     @reports_errors
     def axis(self, index: int) -> IterDomain:
@@ -129,7 +132,10 @@ class HasDomains(Handle):
         return self._axes(domain_of(self._value).memory_order)
 
     def get_root_domain(self) -> list[IterDomain]:
-        """The axes that line up with the producer's. Without a root, they are the logical ones."""
+        """Returns the axes that line up with the producer's.
+
+        Without a root, they are the logical ones.
+        """
         root = shown_root(self._value)
         return self._axes(root.axes, in_root=True) if root else self.get_logical_domain()
 
@@ -140,17 +146,20 @@ class HasDomains(Handle):
         return shown_root(self._value) is not None
 
     def _editable(self) -> SSAValue:
-        """Only an open definition may change, because what it has compiled is dropped on entry."""
-        current().check_own(self._value)
+        """Returns the value for a primitive to change.
+
+        Only an open definition may change, because what it has compiled is dropped on entry.
+        """
+        current().check_ownership(self._value)
         return self._value
 
     @cached_property
     def _known_axes(self) -> dict[tuple[axes.IterDomain, bool], IterDomain]:
         return {}
 
-    def _axes(self, own: Iterable[axes.IterDomain], in_root: bool = False) -> list[IterDomain]:
-        """One handle for each axis. What the root domain ends in are the logical axes."""
+    def _axes(self, terms: Iterable[axes.IterDomain], in_root: bool = False) -> list[IterDomain]:
+        """Returns the unique handle on each axis. The root transforms end in the logical axes."""
         root = shown_root(self._value) if in_root else None
         ends = dict(zip(root.logical, domain_of(self._value).logical, strict=True)) if root else {}
-        keys = [(ends[axis], False) if axis in ends else (axis, in_root) for axis in own]
+        keys = [(ends[axis], False) if axis in ends else (axis, in_root) for axis in terms]
         return [self._known_axes.setdefault(key, IterDomain(self, *key)) for key in keys]

@@ -1,4 +1,4 @@
-"""The job, its meshes, and each process's part of a tensor, as scripts see them."""
+"""Shows a script the job, its meshes, and each process's part of a tensor."""
 
 from __future__ import annotations
 
@@ -17,7 +17,7 @@ from fuser_mlir.runtime.distributed.job import Job
 
 
 class Communicator:
-    """The job that this process is part of. A process group that the script made is reused."""
+    """Describes the job that this process is part of. It reuses a script's own process group."""
 
     def __init__(self) -> None:
         self._job = Job.current()
@@ -43,7 +43,7 @@ class Communicator:
 
 
 class DeviceMesh:
-    """Ranks in an array of 1 to 3 axes. From the last, they are `mesh_x`, `mesh_y` and `mesh_z`."""
+    """Arranges ranks along 1 to 3 axes. From the last, they are `mesh_x`, `mesh_y` and `mesh_z`."""
 
     def __init__(self, devices: Any) -> None:
         self._mesh = Mesh.of(devices.tolist() if is_torch(devices) else devices)
@@ -58,10 +58,12 @@ class DeviceMesh:
 
     @reports_errors
     def shard_tensor(self, tensor: Any, axis: int) -> Any:
-        """This rank's part of a whole tensor whose `axis` is spread over `mesh_x`."""
+        """Returns this rank's part of a whole tensor whose `axis` is spread over `mesh_x`."""
         if not -tensor.ndim <= operator.index(axis) < tensor.ndim:
             raise FuserError(f"axis {axis} is out of range for rank {tensor.ndim}")
-        axes = (DEVICE_TYPES[0] if at == axis % tensor.ndim else None for at in range(tensor.ndim))
+        axes = (
+            DEVICE_TYPES[0] if dim == axis % tensor.ndim else None for dim in range(tensor.ndim)
+        )
         return local_part(tensor, domain.Sharding(self._mesh, tuple(axes)))
 
     def __eq__(self, other: object) -> bool:
@@ -75,7 +77,7 @@ class DeviceMesh:
 
 
 class Sharding:
-    """How an output is spread over devices."""
+    """Tells how an output is spread over devices."""
 
     def __init__(self, sharding: domain.Sharding) -> None:
         self._sharding = sharding
@@ -85,7 +87,7 @@ class Sharding:
         return DeviceMesh(self._sharding.mesh.tolist())
 
     def axis_sharded_on(self, parallel_type: enums.ParallelType) -> int:
-        """The tensor's axis that is spread over this mesh axis, or -1 if it is replicated."""
+        """Returns the axis that is spread over this mesh axis, or -1 for a replicated tensor."""
         position = self._sharding.position(enums.parallel_type(parallel_type))
         return -1 if position is None else position
 
@@ -94,15 +96,15 @@ class Sharding:
 
 
 def local_part(tensor: Any, sharding: domain.Sharding, order: Sequence[int] = ()) -> Any:
-    """A dense copy of the block, with its axes in the memory `order`."""
+    """Returns a dense copy of the block, with its axes in the memory `order`."""
     if not any(sharding.axes):
         return tensor
     job, mesh = Job.current(), sharding.mesh
     job.check_mesh(mesh)
     device = job.rank if job.rank in mesh.devices else mesh.devices[0]
     part, order = tensor[sharding.block(tensor.shape, device)], list(order or range(tensor.ndim))
-    back = [order.index(at) for at in range(tensor.ndim)]
+    inverse = [order.index(dim) for dim in range(tensor.ndim)]
     if is_torch(part):
         dense = part.permute(order).clone(memory_format=job.torch.contiguous_format)
-        return dense.permute(back)
-    return part.transpose(order).copy().transpose(back)
+        return dense.permute(inverse)
+    return part.transpose(order).copy().transpose(inverse)

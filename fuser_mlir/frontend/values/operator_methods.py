@@ -1,4 +1,4 @@
-"""The special methods behind Python's operators on scalars and tensors.
+"""Defines the special methods behind Python's operators on scalars and tensors.
 
 An operator builds ops, and the ops are written in terms of the handles that have these methods.
 So the methods only look their operator up in a table, which `frontend/operators/` supplies.

@@ -1,4 +1,4 @@
-"""The type that an op computes in, given its operands."""
+"""Promotes the types of an op's operands to the type that it computes in."""
 
 from collections.abc import Sequence
 from functools import reduce
@@ -12,12 +12,16 @@ from fuser_mlir.frontend.values.val import Val, shape_of
 
 
 def is_number(operand: Val) -> bool:
-    """Whether it takes its precision from the tensors beside it, as a Python number does."""
+    """Returns whether an operand takes its precision from its neighbours, as a number does."""
     return not operand.is_tensor() or operand._is_weak
 
 
 def common_type(operands: Sequence[Val]) -> DataType:
-    """Tensors with axes decide. Rank 0, then scalars, overrule them only by a higher category."""
+    """Returns the promoted type of the operands.
+
+    Tensors with axes decide it. Tensors of rank 0, and then scalars, overrule them only by a higher
+    category.
+    """
     classes: list[list[DataType]] = [[], [], []]
     for operand in operands:
         classes[2 if is_number(operand) else 0 if shape_of(operand) else 1].append(operand.dtype)
@@ -30,22 +34,23 @@ def computation_type(operands: Sequence[Val], rule: Promotion) -> DataType:
     if rule is Promotion.KEEP:
         return common
     if rule is not Promotion.FLOAT or category(common) >= Category.FLOAT:
-        return widened(common)
+        return for_math(common)
     are_python_numbers = is_traced() and not any(operand.is_tensor() for operand in operands)
     return DataType.Double if are_python_numbers else DataType.Float
 
 
 def is_of_kind(scalar: Val, data_type: DataType) -> bool:
-    """Whether a scalar is of the type's kind or a lower one, or a constant that the type holds."""
+    """Returns whether a scalar is of no higher kind than the type, or a constant it holds."""
     if category(scalar.dtype) <= category(data_type):
         return True
     number = scalar._constant
     return number is not None and convert_number(number, storage(data_type)) == number
 
 
-def widened(data_type: DataType) -> DataType:
-    """Float in place of a reduced float."""
-    return DataType.Float if storage(data_type).is_reduced_float else data_type
+def for_math(data_type: DataType) -> DataType:
+    """Returns the type that arithmetic on this type happens in, as `DType.for_math` decides."""
+    dtype = storage(data_type)
+    return data_type if dtype.for_math is dtype else DATA_TYPE_OF[dtype.for_math]
 
 
 def _wider(first: DataType, second: DataType) -> DataType:

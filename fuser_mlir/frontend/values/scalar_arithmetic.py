@@ -1,4 +1,4 @@
-"""What is known of a scalar op's result before any kernel runs: a constant, or a symbolic integer.
+"""Keeps arithmetic on integer scalars symbolic, so that its result is known before any kernel runs.
 
 A symbolic integer can serve as a size. A bool is 0 or 1.
 """
@@ -16,14 +16,14 @@ _MAX_EXPONENT = 8
 
 
 def symbolic(name: str, sizes: Sequence[Expr], dtype: DType) -> Expr | None:
-    """A row of the op table on symbolic integers, if they can express it."""
+    """Evaluates the op with this name on symbolic integers, or returns `None` if it cannot."""
     rows = {Category.INTEGER: _ON_SIZES, Category.BOOL: _ON_BOOLS}.get(dtype.category, {})
     result = rows[name](*sizes) if name in rows else None
     return result if result is not None and abs(result.offset) < 1 << 63 else None
 
 
 def or_if_minus_one(size: Expr, otherwise: Expr) -> Expr:
-    """A size argument where -1 stands for `otherwise`, also if it comes at run time."""
+    """Resolves a size argument where -1 stands for `otherwise`, also if it comes at run time."""
     if size == -1:
         return otherwise
     if not is_given_at_run_time(size):
@@ -60,7 +60,10 @@ def is_nonzero(value: Expr) -> Expr:
 
 
 def _toward_zero(divide: Callable[[Expr, Expr], Expr], a: Expr, b: Expr) -> Expr:
-    """Symbolic division rounds down and needs a positive divisor, so it gets the magnitudes."""
+    """Divides with truncation toward zero.
+
+    Symbolic division rounds down and needs a positive divisor, so it gets the magnitudes.
+    """
     divisor = b if _is_nonnegative(b) else maximum(magnitude(b), 1)
     return divide(_positive_part(a), divisor) - divide(_positive_part(-a), divisor)
 

@@ -1,4 +1,4 @@
-"""The methods of `TensorView` that change its schedule."""
+"""Supplies the methods of `TensorView` that change its schedule."""
 
 from __future__ import annotations
 
@@ -30,9 +30,14 @@ class Schedulable(HasDomains):
     def split(
         self, axis: int, factor: Size, inner_split: bool = True, *, allocation: bool = False
     ) -> Self:
-        """`factor` is the inner extent, or else the outer one. It need not divide."""
-        at, by = operator.index(axis), size_of(factor)
-        schedule.split(self._editable(), at, by, outer=not inner_split, allocation=allocation)
+        """Splits an axis in two.
+
+        `factor` is the inner extent, or else the outer one. It need not divide.
+        """
+        position, extent = operator.index(axis), size_of(factor)
+        schedule.split(
+            self._editable(), position, extent, outer=not inner_split, allocation=allocation
+        )
         return self
 
     @reports_errors
@@ -45,7 +50,7 @@ class Schedulable(HasDomains):
 
     @reports_errors
     def merge(self, axis_o: int, axis_i: int | None = None, *, allocation: bool = False) -> Self:
-        """By default `axis_i` is the axis after `axis_o`."""
+        """Merges two axes. By default `axis_i` is the axis after `axis_o`."""
         outer = operator.index(axis_o)
         if axis_i is None and outer == -1:
             raise schedule_error(self._value, "no axis comes after the last")
@@ -76,7 +81,7 @@ class Schedulable(HasDomains):
 
     @reports_errors
     def rfactor(self, axes: Sequence[int]) -> Self:
-        """A new producer that reduces the loop `axes`. This tensor reduces the rest."""
+        """Returns a new producer that reduces the loop `axes`. This tensor reduces the rest."""
         tensor = self._editable()
         op = definition(tensor)
         old: list[SSAValue] = list(op.results) if op else []
@@ -93,7 +98,7 @@ class Schedulable(HasDomains):
         propagate_allocation_domain: bool = True,
         cached_uses: Sequence[Expr] = (),
     ) -> Self:
-        """A copy that the `cached_uses`, by default all, read instead of this tensor."""
+        """Returns a copy that the `cached_uses`, by default all, read instead of this tensor."""
         enums.check_cache_op(cache_op)
         is_bulk = enums.is_bulk(op_type)
         users = [use.output(0)._value.owner for use in cached_uses]
@@ -109,25 +114,25 @@ class Schedulable(HasDomains):
 
     @reports_errors
     def cache_before(self, op_type: LoadStoreOpType = LoadStoreOpType.set) -> Self:
-        """A new tensor that takes over the computation, and of which this one becomes a copy."""
+        """Returns a new tensor that takes over the computation. This one becomes its copy."""
         is_bulk = enums.is_bulk(op_type)
         cache, _ = schedule.cache_before(self._editable())
         caches = list(cache.owner.results)  # pyright: ignore[reportAttributeAccessIssue]
-        copies = [next(iter(each.uses)).operation.results[0] for each in caches]
-        for each, copy in zip(caches, copies, strict=True):
-            copy.name_hint, each.name_hint = each.name_hint, f"{each.name_hint}_cache"
+        copies = [next(iter(cached.uses)).operation.results[0] for cached in caches]
+        for cached, copy in zip(caches, copies, strict=True):
+            copy.name_hint, cached.name_hint = cached.name_hint, f"{cached.name_hint}_cache"
         self._handles.move(caches, copies)
         self._handles.bulk_copies += [self] * is_bulk
         return self._like(cache)
 
     @reports_errors
     def cache_fork(self) -> Self:
-        """A copy that is returned in place of this output, which its consumers keep reading."""
+        """Makes a copy the output in place of this tensor, which its consumers keep reading."""
         return self._like(schedule.cache_fork(self._editable()))
 
     @reports_errors
     def circular_buffer(self, depth: int) -> None:
-        """Fetches this cache `depth - 1` iterations ahead in its innermost inlined serial loop."""
+        """Prefetches `depth - 1` iterations ahead in this cache's innermost inlined serial loop."""
         schedule.circular_buffer(self._editable(), operator.index(depth))
 
     @reports_errors
@@ -143,7 +148,7 @@ class Schedulable(HasDomains):
     def set_allocation_domain(
         self, new_allocation_domain: Sequence[IterDomain], new_contiguity: bool
     ) -> None:
-        """The order of the axes in memory, outermost first."""
+        """Sets the order of the axes in memory, outermost first."""
         tensor = self._editable()
         if not all(isinstance(axis, IterDomain) for axis in new_allocation_domain):
             raise TypeError("an allocation domain is a list of IterDomains")
@@ -154,7 +159,10 @@ class Schedulable(HasDomains):
 
     @reports_errors
     def set_device_mesh(self, mesh: DeviceMesh) -> None:
-        """The devices that hold the tensor: each all of it, unless an axis is on a mesh axis."""
+        """Sets the devices that hold the tensor.
+
+        Each has all of it, unless an axis is on a mesh axis.
+        """
         if not isinstance(mesh, DeviceMesh):
             raise TypeError(f"expected a DeviceMesh, not {mesh!r}")
         set_domain(self._editable(), replace(domain_of(self._value), mesh=mesh._mesh))

@@ -1,4 +1,4 @@
-"""`TensorView`: a script's handle on a tensor."""
+"""`TensorView` is a script's handle on a tensor."""
 
 from __future__ import annotations
 
@@ -22,7 +22,10 @@ _Subscript = SupportsIndex | slice | EllipsisType | None
 
 
 class _Shape(list[Val]):
-    """`tensor.shape`. It mixes with tuples as NumPy's does, and can be called as nvFuser's is."""
+    """`tensor.shape` is such a list.
+
+    It mixes with tuples as in NumPy, and is callable as in nvFuser.
+    """
 
     def __call__(self) -> list[Val]:
         return list(self)
@@ -45,7 +48,10 @@ class _Shape(list[Val]):
 
 
 def _in_place(symbol: str, plain: Callable[[Any, Any], Any]) -> Callable[[Any, Operand], Any]:
-    """An operator such as `+=`. Outside `jit` it makes a new tensor, as it does in nvFuser."""
+    """Makes the method for an operator such as `+=`.
+
+    Outside `jit` it returns a new tensor, as it does in nvFuser.
+    """
 
     def method(self: TensorView, other: Operand) -> TensorView:
         value, tracer = plain(self, other), current().tracer
@@ -100,11 +106,11 @@ class TensorView(Val, Schedulable):
         )
 
     def __pos__(self) -> TensorView:  # pyright: ignore[reportIncompatibleMethodOverride]
-        """In `jit` it is a copy, which an in-place operator on this tensor does not change."""
+        """In `jit`, this is a copy, which an in-place operator on the tensor does not change."""
         return apply_operator("pos", self) if is_traced() else self
 
-    def _become(self, other: TensorView) -> None:
-        """Stands for another value from now on."""
+    def _rebind(self, other: TensorView) -> None:
+        """Makes this handle stand for another value from now on."""
         self._data_type, self._value, self._is_weak = other.dtype, other._value, other._is_weak
 
     def __iter__(self) -> NoReturn:

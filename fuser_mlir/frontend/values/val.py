@@ -1,4 +1,4 @@
-"""`Val`: a script's handle on a scalar, and the base class of its handles on tensors."""
+"""`Val` is a script's handle on a scalar, and the base class of its handles on tensors."""
 
 from __future__ import annotations
 
@@ -16,7 +16,7 @@ from fuser_mlir.domain.tables.dtypes import Number
 from fuser_mlir.errors import FuserError
 from fuser_mlir.frontend.data_type import DataType, category
 from fuser_mlir.frontend.recording import OPEN, current, is_traced, user_location
-from fuser_mlir.frontend.recording.source_lines import is_own_code
+from fuser_mlir.frontend.recording.source_lines import is_package_code
 from fuser_mlir.frontend.values.handles import Handle
 from fuser_mlir.frontend.values.operator_methods import Operators, apply_operator
 
@@ -29,10 +29,10 @@ PYTHON_TYPES = {
 
 
 class Val(Handle, Operators):
-    """A scalar: a constant, a symbolic integer, or a value in the IR."""
+    """Refers to a scalar, which is a constant, a symbolic integer, or a value in the IR."""
 
     _is_weak = True
-    """Whether a Double has that type only because Python's floats do, as `weak_types` explains."""
+    """This is true if a Double has that type only because Python's floats do: see `weak_types`."""
 
     def __init__(
         self,
@@ -42,7 +42,7 @@ class Val(Handle, Operators):
         size: Expr | None = None,
     ) -> None:
         if size is not None and (recording := OPEN.get()):
-            size = recording.shortened(size)
+            size = recording.abbreviate(size)
         self._data_type, self._value, self._constant = data_type, value, constant
         self._size = expr(int(constant)) if isinstance(constant, int) else size
         self._track()
@@ -54,7 +54,7 @@ class Val(Handle, Operators):
     @property
     def __class__(self) -> type:  # pyright: ignore
         """To `isinstance` in a traced function, a scalar is also the number that it stands for."""
-        if self.is_tensor() or not is_traced() or is_own_code(sys._getframe(1)):
+        if self.is_tensor() or not is_traced() or is_package_code(sys._getframe(1)):
             return type(self)
         return list(PYTHON_TYPES)[category(self.dtype)]
 
@@ -71,7 +71,7 @@ class Val(Handle, Operators):
         return apply_operator("ne", self, other)
 
     def __hash__(self) -> int:
-        """In `jit`, that of its value if it has one, so that a size finds its entry in a dict."""
+        """In `jit`, a known value hashes as its number, so that a size can be a dict's key."""
         number = self._number() if is_traced() else None
         return id(self) if number is None else hash(number)
 
@@ -106,18 +106,18 @@ class Val(Handle, Operators):
         return format(self)
 
     def __format__(self, spec: str) -> str:
-        """In `jit`, as its value if it has one, so that a size can be part of a key."""
+        """In `jit`, a known value prints as its number, so that a size can be part of a key."""
         number = self._number() if is_traced() else None
         return format(repr(self) if number is None else number, spec)
 
     def _number(self) -> Number | None:
-        """Its value, if that is a constant or follows from the call that `jit` is tracing."""
+        """Returns the value, if it is a constant or follows from the call that `jit` is tracing."""
         example = (recording := OPEN.get()) and recording.example
         if self._constant is not None or example is None or self.is_tensor():
             return self._constant
         if self._value is None:
             return None if self._size is None else example.size(self._size)
-        current().check_own(self._value)
+        current().check_ownership(self._value)
         return example.number(self._value)
 
     def _required_number(self) -> Any:

@@ -1,4 +1,4 @@
-"""The ops that AOTAutograd takes apart while it traces: by torch's decompositions, or by ours."""
+"""Chooses the ops that AOTAutograd decomposes while it traces, by torch's rules or by ours."""
 
 from functools import cache, partial
 from typing import Any
@@ -10,12 +10,12 @@ from torch._prims_common import suggest_memory_format
 from torch.utils._pytree import tree_leaves
 
 from fuser_mlir.torch_backend.decompositions.convolutions import WITHOUT_BIAS
-from fuser_mlir.torch_backend.decompositions.custom import OWN, Decomposition
+from fuser_mlir.torch_backend.decompositions.custom import CUSTOM, Decomposition
 from fuser_mlir.torch_backend.decompositions.foreach import PER_TENSOR
 from fuser_mlir.torch_backend.decompositions.thresholds import THRESHOLDS
-from fuser_mlir.torch_backend.nodes import aten, has_data_dependent_form
+from fuser_mlir.torch_backend.dtypes import DATA_TYPES
+from fuser_mlir.torch_backend.nodes import aten, has_data_dependent_shape
 from fuser_mlir.torch_backend.padding import PADDED_PRODUCTS
-from fuser_mlir.torch_backend.rules import DATA_TYPES
 
 _ACTIVATIONS = """
     celu elu elu_backward gelu gelu_backward glu glu_backward hardshrink hardsigmoid
@@ -45,7 +45,7 @@ _BATCH_NORMS = """
     cudnn_batch_norm
 """
 _WITH_RESERVE = "batch_norm_backward cudnn_batch_norm_backward"
-"""They take a tensor of bytes from cuDNN, which their decompositions ignore."""
+"""These ops take a reserve tensor of bytes from cuDNN, which their decompositions ignore."""
 _MOVEMENT = """
     diag_embed linspace pixel_shuffle pixel_unshuffle reflection_pad1d reflection_pad2d
     reflection_pad3d replication_pad1d replication_pad2d replication_pad3d rot90
@@ -57,30 +57,32 @@ _MOVEMENT = """
 def decompositions() -> dict[Any, Decomposition]:
     table = _from_torch(_ACTIVATIONS, _POINTWISE, _LOSSES, _REDUCTIONS, _MOVEMENT)
     table |= {op: partial(_in_memory_format, f) for op, f in _from_torch(_BATCH_NORMS).items()}
-    table |= OWN | THRESHOLDS | PER_TENSOR | PADDED_PRODUCTS | WITHOUT_BIAS
+    table |= CUSTOM | THRESHOLDS | PER_TENSOR | PADDED_PRODUCTS | WITHOUT_BIAS
     checked = {op: partial(_if_fusible, function) for op, function in table.items()}
     return checked | _from_torch(_WITH_RESERVE)
 
 
 def _from_torch(*lists: str) -> dict[Any, Decomposition]:
-    """An op that this release of torch lacks is in no graph."""
+    """Returns torch's decompositions of the ops named, but for those that this release lacks."""
     names = [name for names in lists for name in names.split() if hasattr(aten, name)]
     return get_decompositions([getattr(aten, name) for name in names])
 
 
 def _if_fusible(function: Decomposition, *args: Any, **kwargs: Any) -> Any:
-    """An op on tensors that no fusion takes stays whole, or torch would run its parts."""
-    for each in tree_leaves((args, kwargs)):
-        is_tensor = isinstance(each, Tensor)
-        if is_tensor and (each.layout is not torch.strided or has_data_dependent_form(each)):
+    """Decomposes an op only if fusions take its tensors. Otherwise torch would run each part."""
+    for argument in tree_leaves((args, kwargs)):
+        is_tensor = isinstance(argument, Tensor)
+        if is_tensor and (
+            argument.layout is not torch.strided or has_data_dependent_shape(argument)
+        ):
             return NotImplemented
-        dtype = each.dtype if is_tensor else each
+        dtype = argument.dtype if is_tensor else argument
         if isinstance(dtype, torch.dtype) and dtype not in DATA_TYPES:
             return NotImplemented
     return function(*args, **kwargs)
 
 
 def _in_memory_format(function: Decomposition, x: Tensor, *args: Any, **kwargs: Any) -> Any:
-    """On a CPU, torch's kernel gives a contiguous or channels-last result for any strides."""
+    """Decomposes a batch norm, whose CPU kernel gives a contiguous or channels-last result."""
     x = x.contiguous(memory_format=suggest_memory_format(x)) if x.is_cpu else x
     return function(x, *args, **kwargs)

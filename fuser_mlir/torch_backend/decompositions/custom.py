@@ -1,4 +1,4 @@
-"""Decompositions that torch lacks, or where its own would be slower or unlike its kernel."""
+"""Decomposes the ops for which torch has no decomposition, a slow one, or one unlike its kernel."""
 
 from collections.abc import Callable, Sequence
 from functools import partial
@@ -11,17 +11,18 @@ from torch._inductor import inductor_prims
 from torch._prims_common import suggest_memory_format
 from torch.fx.experimental.symbolic_shapes import statically_known_true
 
+from fuser_mlir.torch_backend.dtypes import math_dtype
 from fuser_mlir.torch_backend.nodes import aten
 from fuser_mlir.torch_backend.rules import RULES
 
 Decomposition = Callable[..., Any]
 
-OWN: dict[Any, Decomposition] = {}
+CUSTOM: dict[Any, Decomposition] = {}
 
 
 def _decomposes(*targets: Any) -> Callable[[Decomposition], Decomposition]:
     def register(function: Decomposition) -> Decomposition:
-        OWN.update(dict.fromkeys(targets, function))
+        CUSTOM.update(dict.fromkeys(targets, function))
         return function
 
     return register
@@ -29,7 +30,7 @@ def _decomposes(*targets: Any) -> Callable[[Decomposition], Decomposition]:
 
 @_decomposes(inductor_prims.fma)
 def fma(a: Tensor, b: Tensor, c: Tensor) -> Tensor:
-    """Dynamo turns an optimizer's `addcmul_` and `add_(alpha=)` into this."""
+    """Decomposes the op that Dynamo makes of an optimizer's `addcmul_` and `add_(alpha=)`."""
     return a * b + c
 
 
@@ -40,14 +41,14 @@ def detach(x: Tensor) -> Tensor:
 
 @_decomposes(aten.split_with_sizes.default, aten.unsafe_split_with_sizes.default)
 def split_with_sizes(x: Tensor, sizes: Sequence[Any], dim: int = 0) -> list[Tensor]:
-    starts = [sum(sizes[:at]) for at in range(len(sizes) + 1)]
-    return [aten.slice(x, dim, starts[at], starts[at + 1]) for at in range(len(sizes))]
+    starts = [sum(sizes[:piece]) for piece in range(len(sizes) + 1)]
+    return [aten.slice(x, dim, starts[piece], starts[piece + 1]) for piece in range(len(sizes))]
 
 
 @_decomposes(aten.split.Tensor, aten.unsafe_split.Tensor)
 def split(x: Tensor, size: Any, dim: int = 0) -> list[Tensor]:
     count = max(int((x.size(dim) + size - 1) // size), 1) if size else 1
-    return [aten.slice(x, dim, at * size, (at + 1) * size) for at in range(count)]
+    return [aten.slice(x, dim, piece * size, (piece + 1) * size) for piece in range(count)]
 
 
 @_decomposes(aten.cat.default)
@@ -84,7 +85,7 @@ def log_sigmoid(x: Tensor) -> Any:
 
 
 def _in_order_of_operands(op: Any, a: Any, b: Any, *args: Any, **kwargs: Any) -> Any:
-    """The first operand decides the strides, where torch's tracing lets the second."""
+    """Lets the first operand decide the strides, as eager mode does. Tracing lets the second."""
     if all(isinstance(x, Tensor) for x in (a, b)) and not (a.is_contiguous() and b.is_contiguous()):
         result = op(a.contiguous(), b.contiguous(), *args, **kwargs)
         if not result.ndim:
@@ -106,7 +107,7 @@ for _op in (
 
 @_decomposes(aten._unsafe_index_put.default)
 def add_at(x: Tensor, indices: Sequence[Any], values: Tensor, accumulate: bool = False) -> Any:
-    """For the gradient of an upsampling, where torch would sort the indices, which is slow."""
+    """Turns the gradient of an upsampling into `index_add`, since torch would sort the indices."""
     first = sum(index is None for index in indices)
     given = indices[first:]
     if not accumulate or len(indices) != x.ndim or any(index is None for index in given):
@@ -163,7 +164,7 @@ def _all_but(dim: int, x: Tensor) -> list[int]:
 def weight_norm(v: Tensor, g: Tensor, dim: int = 0) -> Any:
     if v.ndim < 2:
         return NotImplemented
-    wide = torch.promote_types(v.dtype, torch.float32)
+    wide = math_dtype(v.dtype)
     norms = torch.linalg.vector_norm(v, 2, _all_but(dim, v), keepdim=True, dtype=wide)
     return (v * (g / norms)).to(v.dtype), norms
 

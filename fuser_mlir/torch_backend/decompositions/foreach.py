@@ -27,21 +27,23 @@ _OPS: dict[str, Callable[..., Tensor]] = {
 }
 
 
-def _each(op: Callable[..., Tensor], *args: Any, **kwargs: Any) -> list[Tensor]:
-    """An argument that is no list goes to every call."""
-    count = next(len(each) for each in args if isinstance(each, Sequence))
-    lists = [each if isinstance(each, Sequence) else [each] * count for each in args]
+def _per_tensor(op: Callable[..., Tensor], *args: Any, **kwargs: Any) -> list[Tensor]:
+    """Applies an op to each row of its lists. An argument that is no list goes to every call."""
+    count = next(len(argument) for argument in args if isinstance(argument, Sequence))
+    lists = [
+        argument if isinstance(argument, Sequence) else [argument] * count for argument in args
+    ]
     return [op(*row, **kwargs) for row in zip(*lists, strict=True)]
 
 
 def _overloads(name: str) -> list[Any]:
-    """All that are functional, but those that read their factors from a tensor on the host."""
+    """Returns the functional overloads, but for those that read factors from a host tensor."""
     packet = getattr(aten, f"_foreach_{name}")
     names = set(packet.overloads()) - ({"Tensor"} if name.startswith("addc") else set())
-    overloads = [getattr(packet, each) for each in sorted(names)]
+    overloads = [getattr(packet, overload) for overload in sorted(names)]
     return [op for op in overloads if not op._schema.is_mutable]
 
 
 PER_TENSOR: dict[Any, Callable[..., Any]] = {
-    overload: partial(_each, op) for name, op in _OPS.items() for overload in _overloads(name)
+    overload: partial(_per_tensor, op) for name, op in _OPS.items() for overload in _overloads(name)
 }

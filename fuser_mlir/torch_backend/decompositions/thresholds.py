@@ -1,4 +1,4 @@
-"""Ops that compare with a bound which a 16-bit float may not hold.
+"""Decomposes the ops that compare with a bound which a 16-bit float may not hold.
 
 bfloat16 rounds 0.7 to 0.6992. Whether that element lies at the bound 0.7 depends on whether the
 kernel rounds the bound too, and torch's decompositions do not always follow its kernels.
@@ -10,22 +10,23 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from fuser_mlir.torch_backend.dtypes import math_dtype
 from fuser_mlir.torch_backend.nodes import aten
 
 
-def _widened(x: Tensor) -> Tensor:
-    return x.float() if x.dtype in (torch.float16, torch.bfloat16) else x
+def _in_math_type(x: Tensor) -> Tensor:
+    return x.to(math_dtype(x.dtype))
 
 
 def hardtanh_backward(grad: Tensor, x: Tensor, low: float, high: float) -> Tensor:
     """The kernels compare in f32."""
-    wide = _widened(x)
+    wide = _in_math_type(x)
     return torch.where((wide <= low) | (wide >= high), 0, grad)
 
 
 def _is_below(x: Tensor, bound: float) -> Tensor:
-    """The GPU's kernel rounds the bound, and the CPU's does not."""
-    return (_widened(x) if x.is_cpu and bound != 0 else x) <= bound
+    """Tests for `x <= bound`. The GPU's kernel rounds the bound, and the CPU's does not."""
+    return (_in_math_type(x) if x.is_cpu and bound != 0 else x) <= bound
 
 
 def threshold(x: Tensor, bound: float, value: float) -> Any:
@@ -45,8 +46,8 @@ def shrink_backward(grad: Tensor, x: Tensor, bound: float) -> Tensor:
 
 def logit_backward(grad: Tensor, x: Tensor, eps: float | None = None) -> Tensor:
     """The kernels compare in f32, and NaN lies within their bounds."""
-    wide, low = _widened(x), eps or 0.0
-    slope = _widened(grad) / (wide * (1 - wide))
+    wide, low = _in_math_type(x), eps or 0.0
+    slope = _in_math_type(grad) / (wide * (1 - wide))
     outside = torch.nan if eps is None else 0
     return torch.where((wide < low) | (wide > 1 - low), outside, slope).to(x.dtype)
 

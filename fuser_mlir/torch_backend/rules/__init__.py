@@ -1,4 +1,4 @@
-"""What each ATen op means in the builder's ops. Importing a module fills the table."""
+"""Translates each ATen op into the builder's ops. Importing a module fills the table of rules."""
 
 from fuser_mlir.torch_backend.rules import (  # noqa: F401
     division,
@@ -11,6 +11,6 @@ from fuser_mlir.torch_backend.rules import (  # noqa: F401
     reductions,
     special,
 )
-from fuser_mlir.torch_backend.rules.table import DATA_TYPES, RULES, Kind, Site
+from fuser_mlir.torch_backend.rules.table import RULES, CallSite, RuleKind
 
-__all__ = ["DATA_TYPES", "RULES", "Kind", "Site"]
+__all__ = ["RULES", "CallSite", "RuleKind"]

@@ -1,4 +1,4 @@
-"""Ops that read a tensor at the positions in another.
+"""Translates the ops that read a tensor at the positions in another.
 
 A bad index is reported as one of the op that the model called, before any decomposition.
 """
@@ -9,21 +9,21 @@ from typing import Any
 from fuser_mlir.errors import FuserError
 from fuser_mlir.frontend import ops
 from fuser_mlir.frontend.data_type import DataType
-from fuser_mlir.frontend.ops.indexing import cropped_to, look_up
+from fuser_mlir.frontend.ops.indexing import cropped_to, emit_gather
 from fuser_mlir.frontend.values import TensorView
 from fuser_mlir.torch_backend.nodes import aten
 from fuser_mlir.torch_backend.rules.movement import along
-from fuser_mlir.torch_backend.rules.table import Site, rule
+from fuser_mlir.torch_backend.rules.table import CallSite, rule
 
 
-def _caller(site: Site) -> str:
+def _caller(site: CallSite) -> str:
     return str(site.node.meta.get("original_aten", site.node.target)).removesuffix(".default")
 
 
-def checked(site: Site, index: TensorView, size: Any, wrap: bool = False) -> TensorView:
-    """The index, counted from the front. Looking it up in 0, 1, 2, ... checks its range."""
+def checked(site: CallSite, index: TensorView, size: Any, wrap: bool = False) -> TensorView:
+    """Returns the index with negative values wrapped. A gather from an iota checks its range."""
     spread = _with_an_axis(index)
-    found = look_up(along(ops.iota(size), 0, spread.ndim), spread, 0, _caller(site), wrap)
+    found = emit_gather(along(ops.iota(size), 0, spread.ndim), spread, 0, _caller(site), wrap)
     return found if index.ndim else ops.squeeze(found, [0])
 
 
@@ -33,27 +33,27 @@ def _with_an_axis(x: TensorView) -> TensorView:
 
 @rule(aten.gather.default)
 def gather(
-    site: Site, x: TensorView, dim: int, index: TensorView, *, sparse_grad: bool = False
+    site: CallSite, x: TensorView, dim: int, index: TensorView, *, sparse_grad: bool = False
 ) -> Any:
     x, index = _with_an_axis(x), _with_an_axis(index)
-    taken = look_up(cropped_to(index, x, dim), index, dim, _caller(site))
+    taken = emit_gather(cropped_to(index, x, dim), index, dim, _caller(site))
     return taken if site.result.ndim else ops.squeeze(taken, [0])
 
 
 @rule(aten.index_select.default)
-def index_select(site: Site, x: TensorView, dim: int, index: TensorView) -> Any:
+def index_select(site: CallSite, x: TensorView, dim: int, index: TensorView) -> Any:
     x = _with_an_axis(x)
-    taken = look_up(x, along(_with_an_axis(index), dim, x.ndim), dim, _caller(site))
+    taken = emit_gather(x, along(_with_an_axis(index), dim, x.ndim), dim, _caller(site))
     return taken if site.result.ndim else ops.squeeze(taken, [0])
 
 
 @rule(aten.embedding)
-def embedding(site: Site, table: TensorView, index: TensorView, *of_gradient: Any) -> Any:
+def embedding(site: CallSite, table: TensorView, index: TensorView, *of_gradient: Any) -> Any:
     return _rows(site, table, [index], 0)
 
 
 @rule(aten.index.Tensor, aten._unsafe_index.Tensor)
-def index(site: Site, x: TensorView, indices: Sequence[TensorView | None]) -> Any:
+def index(site: CallSite, x: TensorView, indices: Sequence[TensorView | None]) -> Any:
     """Indexed axes that are not neighbours go to the front."""
     given = {axis: index for axis, index in enumerate(indices) if index is not None}
     if any(index.dtype() is DataType.Bool for index in given.values()):
@@ -65,9 +65,12 @@ def index(site: Site, x: TensorView, indices: Sequence[TensorView | None]) -> An
 
 
 def _rows(
-    site: Site, x: TensorView, indices: Sequence[TensorView], first: int, wrap: bool = False
+    site: CallSite, x: TensorView, indices: Sequence[TensorView], first: int, wrap: bool = False
 ) -> TensorView:
-    """The axes from `first` on, one for each index, give way to the indices' common shape."""
+    """Gathers with one index for each axis from `first` on.
+
+    The indices' common shape replaces those axes.
+    """
     shape, after, flat = x.shape(), x.ndim - first - len(indices), indices[0]
     if len(indices) > 1:  # a flat index can be in range although a part of it is not
         flat, count = checked(site, flat, shape[first], wrap), shape[first]
@@ -78,5 +81,5 @@ def _rows(
     extra = max(flat.ndim, 1) - 1
     table = ops.broadcast(x, [False] * first + [True] * extra + [False] * (after + 1))
     place = [True] * first + ([False] * flat.ndim or [True]) + [True] * after
-    taken = look_up(table, ops.broadcast(flat, place), first + extra, _caller(site), wrap)
+    taken = emit_gather(table, ops.broadcast(flat, place), first + extra, _caller(site), wrap)
     return taken if flat.ndim else ops.squeeze(taken, [first])

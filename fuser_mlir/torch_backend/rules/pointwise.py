@@ -1,4 +1,4 @@
-"""Elementwise ops. Each computes in the type that torch gives its result, widened to 32 bits."""
+"""Translates elementwise ops. Each computes in the math type of the result that torch gives it."""
 
 from collections.abc import Callable
 from typing import Any
@@ -10,15 +10,16 @@ from fuser_mlir.errors import FuserError
 from fuser_mlir.frontend import ops
 from fuser_mlir.frontend.data_type import DataType, category
 from fuser_mlir.frontend.values import as_val
+from fuser_mlir.torch_backend.dtypes import DATA_TYPES
 from fuser_mlir.torch_backend.nodes import aten, is_decisive, plain_number, prims
-from fuser_mlir.torch_backend.rules.table import DATA_TYPES, Kind, Site, rule
+from fuser_mlir.torch_backend.rules.table import CallSite, RuleKind, rule
 
-_SMOOTH = """
+_CONTINUOUS = """
     abs acos acosh asin asinh atan atan2 atanh cos cosh erf erfc erfinv exp exp2 expm1 lgamma log
     log10 log1p log2 maximum minimum mul neg reciprocal relu rsqrt sigmoid sin sinh sqrt tan tanh
     bitwise_and bitwise_left_shift bitwise_not bitwise_or bitwise_right_shift bitwise_xor gcd
 """.split()
-_STEPPED = "ceil floor sign trunc".split()
+_STEP_FUNCTIONS = "ceil floor sign trunc".split()
 _COMPARISONS = "eq ne lt le gt ge".split()
 _TESTS = "isinf isnan isneginf isposinf logical_and logical_not logical_or signbit".split()
 
@@ -32,30 +33,32 @@ def _in_own_types(op: Callable[..., Any]) -> Callable[..., Any]:
 
 
 def _in_common_type(op: Callable[..., Any]) -> Callable[..., Any]:
-    def compare(site: Site, a: Any, b: Any) -> Any:
-        common = DATA_TYPES[torch.result_type(*(plain_number(site.argument(at)) for at in (0, 1)))]
+    def compare(site: CallSite, a: Any, b: Any) -> Any:
+        common = DATA_TYPES[
+            torch.result_type(*(plain_number(site.argument(position)) for position in (0, 1)))
+        ]
         return op(ops.cast(a, common), ops.cast(b, common))
 
     return compare
 
 
-for _name in _SMOOTH:
+for _name in _CONTINUOUS:
     rule(getattr(aten, _name))(_in_result_type(getattr(ops, _name)))
-for _name in _STEPPED:
-    rule(getattr(aten, _name), kind=Kind.DECIDES)(_in_result_type(getattr(ops, _name)))
+for _name in _STEP_FUNCTIONS:
+    rule(getattr(aten, _name), kind=RuleKind.DISCONTINUOUS)(_in_result_type(getattr(ops, _name)))
 for _name in _COMPARISONS:
-    rule(getattr(aten, _name), kind=Kind.DECIDES)(_in_common_type(getattr(ops, _name)))
+    rule(getattr(aten, _name), kind=RuleKind.DISCONTINUOUS)(_in_common_type(getattr(ops, _name)))
 for _name in _TESTS:
-    rule(getattr(aten, _name), kind=Kind.DECIDES)(_in_own_types(getattr(ops, _name)))
-rule(aten.round.default, kind=Kind.DECIDES)(_in_result_type(ops.round))
+    rule(getattr(aten, _name), kind=RuleKind.DISCONTINUOUS)(_in_own_types(getattr(ops, _name)))
+rule(aten.round.default, kind=RuleKind.DISCONTINUOUS)(_in_result_type(ops.round))
 rule(aten.lerp)(_in_result_type(ops.lerp))
-rule(aten.sgn, kind=Kind.DECIDES)(_in_result_type(ops.sign))
+rule(aten.sgn, kind=RuleKind.DISCONTINUOUS)(_in_result_type(ops.sign))
 rule(aten.__lshift__)(_in_result_type(ops.bitwise_left_shift))
 rule(aten.__rshift__)(_in_result_type(ops.bitwise_right_shift))
 
 
 @rule(aten.pow)
-def power(site: Site, base: Any, exponent: Any) -> Any:
+def power(site: CallSite, base: Any, exponent: Any) -> Any:
     """torch takes a root for the numbers 0.5 and -0.5, which is not `pow` at -0 and -inf."""
     if isinstance(exponent, int) and exponent < 0 and not site.result.is_floating_point():
         raise FuserError("it raises integers to a negative power")
@@ -69,43 +72,43 @@ def power(site: Site, base: Any, exponent: Any) -> Any:
     return ops.pow(*site.promoted(base, exponent))
 
 
-def _scaled(site: Site, value: Any, alpha: Any) -> Any:
+def _scaled(site: CallSite, value: Any, alpha: Any) -> Any:
     value, factor = site.promoted(value, alpha)
     return value if isinstance(alpha, int | float) and alpha == 1 else ops.mul(value, factor)
 
 
 @rule(aten.add.Tensor, aten.add.Scalar)
-def add(site: Site, a: Any, b: Any, alpha: Any = 1) -> Any:
+def add(site: CallSite, a: Any, b: Any, alpha: Any = 1) -> Any:
     return ops.add(*site.promoted(a), _scaled(site, b, alpha))
 
 
 @rule(aten.sub.Tensor, aten.sub.Scalar)
-def sub(site: Site, a: Any, b: Any, alpha: Any = 1) -> Any:
+def sub(site: CallSite, a: Any, b: Any, alpha: Any = 1) -> Any:
     return ops.sub(*site.promoted(a), _scaled(site, b, alpha))
 
 
 @rule(aten.rsub.Tensor, aten.rsub.Scalar)
-def rsub(site: Site, a: Any, b: Any, alpha: Any = 1) -> Any:
+def rsub(site: CallSite, a: Any, b: Any, alpha: Any = 1) -> Any:
     return sub(site, b, a, alpha)
 
 
-@rule(aten.logical_xor, kind=Kind.DECIDES)
-def logical_xor(site: Site, a: Any, b: Any) -> Any:
+@rule(aten.logical_xor, kind=RuleKind.DISCONTINUOUS)
+def logical_xor(site: CallSite, a: Any, b: Any) -> Any:
     return ops.bitwise_xor(*site.promoted(a, b))
 
 
 @rule(aten.where.self, aten.where.Scalar, aten.where.ScalarSelf, aten.where.ScalarOther)
-def where(site: Site, condition: Any, a: Any, b: Any) -> Any:
-    return ops.where(condition, *site.alike(a, b))
+def where(site: CallSite, condition: Any, a: Any, b: Any) -> Any:
+    return ops.where(condition, *site.in_common_type(a, b))
 
 
 @rule(aten.masked_fill)
-def masked_fill(site: Site, x: Any, mask: Any, value: Any) -> Any:
+def masked_fill(site: CallSite, x: Any, mask: Any, value: Any) -> Any:
     return where(site, mask, value, x)
 
 
 @rule(aten.clamp)
-def clamp(site: Site, x: Any, min: Any = None, max: Any = None) -> Any:
+def clamp(site: CallSite, x: Any, min: Any = None, max: Any = None) -> Any:
     """A result at a bound is that bound in the result's type, also for the ops that follow."""
     (x,) = site.promoted(x)
     for limit, bound in ((ops.maximum, min), (ops.minimum, max)):
@@ -116,32 +119,32 @@ def clamp(site: Site, x: Any, min: Any = None, max: Any = None) -> Any:
 
 
 @rule(aten.clamp_min)
-def clamp_min(site: Site, x: Any, min: Any) -> Any:
+def clamp_min(site: CallSite, x: Any, min: Any) -> Any:
     return clamp(site, x, min, None)
 
 
 @rule(aten.clamp_max)
-def clamp_max(site: Site, x: Any, max: Any) -> Any:
+def clamp_max(site: CallSite, x: Any, max: Any) -> Any:
     return clamp(site, x, None, max)
 
 
 @rule(aten.silu)
-def silu(site: Site, x: Any) -> Any:
+def silu(site: CallSite, x: Any) -> Any:
     return ops.silu(*site.promoted(x))
 
 
 @rule(aten.clone, aten.lift_fresh_copy)
-def clone(site: Site, x: Any, *, memory_format: Any = None) -> Any:
+def clone(site: CallSite, x: Any, *, memory_format: Any = None) -> Any:
     return x
 
 
 @rule(aten._to_copy, prims.convert_element_type)
-def convert(site: Site, x: Any, dtype: Any = None, **options: Any) -> Any:
+def convert(site: CallSite, x: Any, dtype: Any = None, **options: Any) -> Any:
     if category(site.dtype) is Category.FLOAT and as_val(x).dtype() is DataType.Double:
         x = ops.cast(x, site.math_type)  # as torch does, though it rounds twice
     return ops.cast(x, site.dtype)
 
 
 @rule(aten.copy.default, aten.copy_.default)
-def copy(site: Site, target: Any, source: Any, non_blocking: bool = False) -> Any:
+def copy(site: CallSite, target: Any, source: Any, non_blocking: bool = False) -> Any:
     return ops.expand(convert(site, source), site.shape)

@@ -1,4 +1,4 @@
-"""Random ops. Their values follow torch's generator, but are not those that eager mode draws."""
+"""Translates random ops. Their values follow torch's generator, but differ from eager mode's."""
 
 from typing import Any
 
@@ -6,7 +6,7 @@ from fuser_mlir.errors import FuserError
 from fuser_mlir.frontend import ops
 from fuser_mlir.frontend.data_type import DataType
 from fuser_mlir.torch_backend.nodes import aten
-from fuser_mlir.torch_backend.rules.table import Kind, Site, rule
+from fuser_mlir.torch_backend.rules.table import CallSite, RuleKind, rule
 
 
 def _state(seed: Any = None, offset: Any = None, generator: Any = None, **options: Any) -> Any:
@@ -15,39 +15,39 @@ def _state(seed: Any = None, offset: Any = None, generator: Any = None, **option
     return {"rng_seed": seed, "rng_offset": offset}
 
 
-@rule(aten.rand.default, aten.rand_like.default, kind=Kind.RANDOM)
-def rand(site: Site, shape: Any, **options: Any) -> Any:
+@rule(aten.rand.default, aten.rand_like.default, kind=RuleKind.RANDOM)
+def rand(site: CallSite, shape: Any, **options: Any) -> Any:
     return ops.uniform(0.0, 1.0, site.shape, dtype=site.dtype, **_state(**options))
 
 
-@rule(aten.randn.default, aten.randn_like.default, kind=Kind.RANDOM)
-def randn(site: Site, shape: Any, **options: Any) -> Any:
+@rule(aten.randn.default, aten.randn_like.default, kind=RuleKind.RANDOM)
+def randn(site: CallSite, shape: Any, **options: Any) -> Any:
     return ops.normal(0.0, 1.0, site.shape, dtype=site.dtype, **_state(**options))
 
 
-@rule(aten.uniform.default, kind=Kind.RANDOM)
-def uniform(site: Site, like: Any, low: float = 0.0, high: float = 1.0, **options: Any) -> Any:
+@rule(aten.uniform.default, kind=RuleKind.RANDOM)
+def uniform(site: CallSite, like: Any, low: float = 0.0, high: float = 1.0, **options: Any) -> Any:
     return ops.uniform(low, high, site.shape, dtype=site.dtype, **_state(**options))
 
 
-@rule(aten.normal_functional.default, kind=Kind.RANDOM)
-def normal(site: Site, like: Any, mean: float = 0.0, std: float = 1.0, **options: Any) -> Any:
+@rule(aten.normal_functional.default, kind=RuleKind.RANDOM)
+def normal(site: CallSite, like: Any, mean: float = 0.0, std: float = 1.0, **options: Any) -> Any:
     return ops.normal(mean, std, site.shape, dtype=site.dtype, **_state(**options))
 
 
-@rule(aten.bernoulli.p, aten.bernoulli.Tensor, kind=Kind.RANDOM)
-def bernoulli(site: Site, like: Any, p: Any = 0.5, **options: Any) -> Any:
+@rule(aten.bernoulli.p, aten.bernoulli.Tensor, kind=RuleKind.RANDOM)
+def bernoulli(site: CallSite, like: Any, p: Any = 0.5, **options: Any) -> Any:
     sample = ops.uniform(0.0, 1.0, site.shape, **_state(**options))
     return ops.lt(sample, ops.cast(p, DataType.Float))
 
 
-@rule(aten.bernoulli.default, kind=Kind.RANDOM)
-def bernoulli_of(site: Site, p: Any, **options: Any) -> Any:
+@rule(aten.bernoulli.default, kind=RuleKind.RANDOM)
+def bernoulli_of(site: CallSite, p: Any, **options: Any) -> Any:
     return bernoulli(site, p, p, **options)
 
 
-@rule(aten.native_dropout, kind=Kind.RANDOM)
-def dropout(site: Site, x: Any, p: float, train: bool | None, **options: Any) -> Any:
+@rule(aten.native_dropout, kind=RuleKind.RANDOM)
+def dropout(site: CallSite, x: Any, p: float, train: bool | None, **options: Any) -> Any:
     p = 0.0 if train is False else p
     is_kept = bernoulli(site, x, 1 - p, **options)
     x, factor = site.promoted(x, 0 if p == 1 else 1 / (1 - p))

@@ -1,4 +1,4 @@
-"""Reductions and scans."""
+"""Translates reductions and scans."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -6,16 +6,16 @@ from typing import Any
 from fuser_mlir.frontend import ops
 from fuser_mlir.frontend.data_type import DataType
 from fuser_mlir.frontend.values import TensorView
-from fuser_mlir.frontend.values.result_types import widened
+from fuser_mlir.frontend.values.result_types import for_math
 from fuser_mlir.torch_backend.nodes import aten, prims
 from fuser_mlir.torch_backend.rules.movement import positions
-from fuser_mlir.torch_backend.rules.table import Kind, Site, rule
+from fuser_mlir.torch_backend.rules.table import CallSite, RuleKind, rule
 
 Dims = Sequence[int] | int | None
 
 
 def _axes(x: TensorView, dims: Dims) -> list[int] | None:
-    """No axes mean all. A tensor of rank 0 may name the axis 0."""
+    """Lists the axes to reduce. An empty list means all, and a tensor of rank 0 may name axis 0."""
     listed = [dims] if isinstance(dims, int) else list(dims or range(x.ndim))
     return listed if x.ndim else None
 
@@ -27,49 +27,60 @@ def _count(x: TensorView, dims: Dims) -> Any:
     return count
 
 
-def _converted(site: Site, x: TensorView) -> TensorView:
-    """A `dtype` converts each element first."""
+def _converted(site: CallSite, x: TensorView) -> TensorView:
+    """Casts the operand if the reduction has a `dtype`, which converts each element first."""
     return x if site.argument(0).dtype == site.result.dtype else ops.cast(x, site.dtype)
 
 
-@rule(aten.sum.default, aten.sum.dim_IntList, prims.sum, kind=Kind.COSTLY)
-def sum_(site: Site, x: TensorView, dims: Dims = None, keepdim: bool = False, **types: Any) -> Any:
+@rule(aten.sum.default, aten.sum.dim_IntList, prims.sum, kind=RuleKind.COSTLY)
+def sum_(
+    site: CallSite, x: TensorView, dims: Dims = None, keepdim: bool = False, **types: Any
+) -> Any:
     return ops.sum(_converted(site, x), _axes(x, dims), keepdim, site.math_type)
 
 
-@rule(aten.prod.default, aten.prod.dim_int, prims.prod, kind=Kind.COSTLY)
-def prod(site: Site, x: TensorView, dims: Dims = None, keepdim: bool = False, **types: Any) -> Any:
+@rule(aten.prod.default, aten.prod.dim_int, prims.prod, kind=RuleKind.COSTLY)
+def prod(
+    site: CallSite, x: TensorView, dims: Dims = None, keepdim: bool = False, **types: Any
+) -> Any:
     return ops.prod(_converted(site, x), _axes(x, dims), keepdim, site.math_type)
 
 
-@rule(aten.mean.default, aten.mean.dim, kind=Kind.COSTLY)
-def mean(site: Site, x: TensorView, dims: Dims = None, keepdim: bool = False, **types: Any) -> Any:
+@rule(aten.mean.default, aten.mean.dim, kind=RuleKind.COSTLY)
+def mean(
+    site: CallSite, x: TensorView, dims: Dims = None, keepdim: bool = False, **types: Any
+) -> Any:
     return ops.div(*site.promoted(sum_(site, x, dims, keepdim), _count(x, dims)))
 
 
-@rule(aten.amax.default, aten.max.default, kind=Kind.COSTLY)
-def amax(site: Site, x: TensorView, dims: Dims = None, keepdim: bool = False) -> Any:
+@rule(aten.amax.default, aten.max.default, kind=RuleKind.COSTLY)
+def amax(site: CallSite, x: TensorView, dims: Dims = None, keepdim: bool = False) -> Any:
     return ops.max(*site.promoted(x), _axes(x, dims), keepdim)
 
 
-@rule(aten.amin.default, aten.min.default, kind=Kind.COSTLY)
-def amin(site: Site, x: TensorView, dims: Dims = None, keepdim: bool = False) -> Any:
+@rule(aten.amin.default, aten.min.default, kind=RuleKind.COSTLY)
+def amin(site: CallSite, x: TensorView, dims: Dims = None, keepdim: bool = False) -> Any:
     return ops.min(*site.promoted(x), _axes(x, dims), keepdim)
 
 
-@rule(aten.any.default, aten.any.dim, aten.any.dims, kind=Kind.COSTLY)
-def any_(site: Site, x: TensorView, dims: Dims = None, keepdim: bool = False) -> Any:
+@rule(aten.any.default, aten.any.dim, aten.any.dims, kind=RuleKind.COSTLY)
+def any_(site: CallSite, x: TensorView, dims: Dims = None, keepdim: bool = False) -> Any:
     return ops.cast(x, DataType.Bool) if dims == [] else amax(site, x, dims, keepdim)
 
 
-@rule(aten.all.default, aten.all.dim, aten.all.dims, kind=Kind.COSTLY)
-def all_(site: Site, x: TensorView, dims: Dims = None, keepdim: bool = False) -> Any:
+@rule(aten.all.default, aten.all.dim, aten.all.dims, kind=RuleKind.COSTLY)
+def all_(site: CallSite, x: TensorView, dims: Dims = None, keepdim: bool = False) -> Any:
     return ops.cast(x, DataType.Bool) if dims == [] else amin(site, x, dims, keepdim)
 
 
-@rule(aten.var_mean.correction, kind=Kind.COSTLY)
+@rule(aten.var_mean.correction, kind=RuleKind.COSTLY)
 def var_mean(
-    site: Site, x: TensorView, dims: Dims = None, *, correction: Any = None, keepdim: bool = False
+    site: CallSite,
+    x: TensorView,
+    dims: Dims = None,
+    *,
+    correction: Any = None,
+    keepdim: bool = False,
 ) -> Any:
     x, axes = *site.promoted(x), _axes(x, dims) or [0]
     correction = 1 if correction is None else correction
@@ -80,49 +91,49 @@ def var_mean(
     return ops.div(ops.mul(variance, count), ops.maximum(ops.sub(count, correction), 0)), average
 
 
-@rule(aten.var.correction, kind=Kind.COSTLY)
-def var(site: Site, x: TensorView, dims: Dims = None, **options: Any) -> Any:
+@rule(aten.var.correction, kind=RuleKind.COSTLY)
+def var(site: CallSite, x: TensorView, dims: Dims = None, **options: Any) -> Any:
     return var_mean(site, x, dims, **options)[0]
 
 
 def _with_index(extremum: Any, x: TensorView, dim: int | None, keepdim: bool) -> Any:
-    """The extremum and its first place, where NaN beats any number."""
+    """Returns the extremum and its first position, where NaN beats any number."""
     if dim is None or not x.ndim:
         kept = [True] * x.ndim * keepdim
         results = _with_index(extremum, ops.reshape(x, [_count(x, None)]), 0, False)
         return [ops.broadcast(result, kept) for result in results]
-    x = ops.cast(x, widened(x.dtype()))
+    x = ops.cast(x, for_math(x.dtype()))
     best = extremum(x, [dim], keepdim=True)
     is_best = ops.bitwise_or(ops.eq(x, best), ops.isnan(x))
     first = ops.min(ops.where(is_best, positions(x, dim), x.size(dim)), [dim], keepdim)
     return best if keepdim else ops.squeeze(best, [dim]), first
 
 
-@rule(aten.max.dim, kind=Kind.COSTLY)
-def max_with_index(site: Site, x: TensorView, dim: int, keepdim: bool = False) -> Any:
+@rule(aten.max.dim, kind=RuleKind.COSTLY)
+def max_with_index(site: CallSite, x: TensorView, dim: int, keepdim: bool = False) -> Any:
     return _with_index(ops.max, x, dim, keepdim)
 
 
-@rule(aten.min.dim, kind=Kind.COSTLY)
-def min_with_index(site: Site, x: TensorView, dim: int, keepdim: bool = False) -> Any:
+@rule(aten.min.dim, kind=RuleKind.COSTLY)
+def min_with_index(site: CallSite, x: TensorView, dim: int, keepdim: bool = False) -> Any:
     return _with_index(ops.min, x, dim, keepdim)
 
 
-@rule(aten.argmax.default, kind=Kind.COSTLY)
-def argmax(site: Site, x: TensorView, dim: int | None = None, keepdim: bool = False) -> Any:
+@rule(aten.argmax.default, kind=RuleKind.COSTLY)
+def argmax(site: CallSite, x: TensorView, dim: int | None = None, keepdim: bool = False) -> Any:
     return _with_index(ops.max, x, dim, keepdim)[1]
 
 
-@rule(aten.argmin.default, kind=Kind.COSTLY)
-def argmin(site: Site, x: TensorView, dim: int | None = None, keepdim: bool = False) -> Any:
+@rule(aten.argmin.default, kind=RuleKind.COSTLY)
+def argmin(site: CallSite, x: TensorView, dim: int | None = None, keepdim: bool = False) -> Any:
     return _with_index(ops.min, x, dim, keepdim)[1]
 
 
-@rule(aten.cumsum.default, kind=Kind.COSTLY)
-def cumsum(site: Site, x: TensorView, dim: int, **types: Any) -> Any:
+@rule(aten.cumsum.default, kind=RuleKind.COSTLY)
+def cumsum(site: CallSite, x: TensorView, dim: int, **types: Any) -> Any:
     return ops.cumsum(_converted(site, x), dim) if x.ndim else x
 
 
-@rule(aten.cumprod.default, kind=Kind.COSTLY)
-def cumprod(site: Site, x: TensorView, dim: int, **types: Any) -> Any:
+@rule(aten.cumprod.default, kind=RuleKind.COSTLY)
+def cumprod(site: CallSite, x: TensorView, dim: int, **types: Any) -> Any:
     return ops.cumprod(_converted(site, x), dim) if x.ndim else x

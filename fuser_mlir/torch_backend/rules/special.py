@@ -1,11 +1,11 @@
-"""Elementwise functions that the builder lacks, and that torch does not decompose into ATen's."""
+"""Translates elementwise functions that the builder lacks, and that torch does not decompose."""
 
 import math
 from typing import Any
 
 from fuser_mlir.frontend import ops
 from fuser_mlir.torch_backend.nodes import aten
-from fuser_mlir.torch_backend.rules.table import Kind, Site, rule
+from fuser_mlir.torch_backend.rules.table import CallSite, RuleKind, rule
 
 
 def _ignoring_nan(pick: Any, a: Any, b: Any) -> Any:
@@ -13,24 +13,24 @@ def _ignoring_nan(pick: Any, a: Any, b: Any) -> Any:
 
 
 @rule(aten.fmax)
-def fmax(site: Site, a: Any, b: Any) -> Any:
+def fmax(site: CallSite, a: Any, b: Any) -> Any:
     return _ignoring_nan(ops.maximum, *site.promoted(a, b))
 
 
 @rule(aten.fmin)
-def fmin(site: Site, a: Any, b: Any) -> Any:
+def fmin(site: CallSite, a: Any, b: Any) -> Any:
     return _ignoring_nan(ops.minimum, *site.promoted(a, b))
 
 
 @rule(aten.copysign.Tensor, aten.copysign.Scalar)
-def copysign(site: Site, a: Any, b: Any) -> Any:
+def copysign(site: CallSite, a: Any, b: Any) -> Any:
     a, b = site.promoted(a, b)
     return ops.where(ops.signbit(b), ops.neg(ops.abs(a)), ops.abs(a))
 
 
 @rule(aten.hypot)
-def hypot(site: Site, a: Any, b: Any) -> Any:
-    """Scaled, so that no square overflows. Infinity beats NaN."""
+def hypot(site: CallSite, a: Any, b: Any) -> Any:
+    """Scales the operands, so that no square overflows. Infinity beats NaN."""
     a, b = map(ops.abs, site.promoted(a, b))
     larger, smaller = ops.maximum(a, b), ops.minimum(a, b)
     ratio = ops.where(ops.eq(larger, 0), 0, ops.div(smaller, larger))
@@ -38,23 +38,23 @@ def hypot(site: Site, a: Any, b: Any) -> Any:
     return ops.where(ops.bitwise_or(ops.isinf(a), ops.isinf(b)), math.inf, length)
 
 
-@rule(aten.nextafter, kind=Kind.DECIDES)
-def nextafter(site: Site, a: Any, b: Any) -> Any:
+@rule(aten.nextafter, kind=RuleKind.DISCONTINUOUS)
+def nextafter(site: CallSite, a: Any, b: Any) -> Any:
     return ops.nextafter(ops.cast(a, site.dtype), ops.cast(b, site.dtype))
 
 
-@rule(aten.angle, kind=Kind.DECIDES)
-def angle(site: Site, x: Any) -> Any:
+@rule(aten.angle, kind=RuleKind.DISCONTINUOUS)
+def angle(site: CallSite, x: Any) -> Any:
     (x,) = site.promoted(x)
     return ops.where(ops.isnan(x), x, ops.where(ops.lt(x, 0), *site.promoted(math.pi, 0)))
 
 
 @rule(aten.lcm)
-def lcm(site: Site, a: Any, b: Any) -> Any:
+def lcm(site: CallSite, a: Any, b: Any) -> Any:
     a, b = site.promoted(a, b)
     return ops.abs(ops.mul(ops.div(a, ops.gcd(a, b)), b))
 
 
 @rule(aten.special_ndtri)
-def ndtri(site: Site, p: Any) -> Any:
+def ndtri(site: CallSite, p: Any) -> Any:
     return ops.mul(ops.erfcinv(ops.mul(*site.promoted(p, 2))), -math.sqrt(2))

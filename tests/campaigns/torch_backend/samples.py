@@ -55,7 +55,7 @@ def draw(op, seed, device):
         is_index = not tensors[-1].is_floating_point()
         tensors[-1] = tensors[-1].to(torch.int32 if is_index else rng.choice(_DTYPES))
     calls = [tensors, [_grown(x) for x in tensors]] if "dynamic" in twists else [tensors]
-    for name, twist in (("special", _with_special_values), ("layout", _laid_out)):
+    for name, twist in (("special", _with_special_values), ("layout", _with_layout)):
         if name in twists:
             seeds = [rng.random() for _ in tensors]
             calls = [list(map(twist, call, map(random.Random, seeds))) for call in calls]
@@ -105,7 +105,7 @@ def _with_special_values(x, rng):
     return flat.view(x.shape)
 
 
-def _laid_out(x, rng):
+def _with_layout(x, rng):
     kind = rng.choice(["permuted", "channels last", "gaps", "expanded"])
     if not x.ndim or not x.numel():
         return x

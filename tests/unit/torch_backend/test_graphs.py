@@ -268,7 +268,7 @@ def test_a_bias_and_an_upsampling_around_a_convolution(mode):
 
 
 def test_a_padded_layer_sums_its_padded_gradient(monkeypatch):
-    monkeypatch.setattr(padding, "_pays", lambda a, b: any(padding._shortfalls(a, b)))
+    monkeypatch.setattr(padding, "_is_profitable", lambda a, b: any(padding._padding_amounts(a, b)))
     inputs = [randn(*shape, requires_grad=True) for shape in ((8, 8), (11, 8), (11,))]
     labels = torch.tensor([0, 10, -100, 3] * 2, device=DEVICE)
 
