@@ -15,9 +15,9 @@ from fuser_mlir.frontend.builder.definition import FusionDefinition
 from fuser_mlir.frontend.recording import OPEN, user_location
 from fuser_mlir.frontend.tracing import type_tests
 from fuser_mlir.frontend.tracing.arguments import Arguments
+from fuser_mlir.frontend.tracing.captures import Captures, State
 from fuser_mlir.frontend.tracing.container_edits import apply_edits
 from fuser_mlir.frontend.tracing.gradients import gradient_test
-from fuser_mlir.frontend.tracing.surroundings import Captures, State
 from fuser_mlir.frontend.tracing.trace import Trace
 from fuser_mlir.frontend.tracing.trees import flatten
 from fuser_mlir.frontend.tracing.walk import is_immutable

@@ -60,7 +60,7 @@ def test_it_prints_as_text():
     assert json.loads(json.dumps(dataclasses.asdict(found)))["floor_bytes"] == 2 * X.nbytes
     assert re.match(r"fusion on .*: 1 segment, 1 kernel\n", str(found))
     assert "transpose, pointwise: it has a reduction\n" in str(found)
-    assert re.search(r"test_facts\.py:\d+ +div +return ops\.div\(x, total\)\n", str(found))
+    assert re.search(r"test_gathering\.py:\d+ +div +return ops\.div\(x, total\)\n", str(found))
     assert ("of the memory floor" in str(found)) == bool(gpu_count())
 
 

@@ -220,6 +220,6 @@ def test_a_hash_wraps_its_constants_within_a_fusion():
 @pytest.mark.parametrize("divide", [torch.floor_divide, torch.remainder, torch.fmod])
 def test_integers_on_the_cpu_are_not_divided_by_zero(divide):
     fast, x = compiled(lambda a, b: divide(a, b - 1)), torch.tensor([7, 8])
-    with pytest.raises(RuntimeError, match=r"ZeroDivisionError.*test_numbers\.py"):
+    with pytest.raises(RuntimeError, match=r"ZeroDivisionError.*test_numerics\.py"):
         fast(x, torch.tensor([3, 1]))
     assert fast(x, x).equal(divide(x, x - 1))
