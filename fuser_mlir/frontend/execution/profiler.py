@@ -40,7 +40,7 @@ class KernelProfile:
     block_str: str = ""
     cluster_str: str = ""
     shared_mem_str: str = ""
-    """This is the bytes of dynamic and of static shared memory."""
+    """This lists the bytes of dynamic and of static shared memory."""
     registers: int = 0
 
 

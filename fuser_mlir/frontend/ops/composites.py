@@ -34,13 +34,13 @@ def _promoted_by_scalars(arg: Operand, *scalars: Val) -> Val:
 
 @reports_errors
 def relu(arg: Operand, /) -> Any:
-    """Returns `max(arg, 0)`. NaN passes through."""
+    """Returns `maximum(arg, 0)`. NaN passes through."""
     return in_math_type(arg, lambda x: e.maximum(x, cast(0, x.dtype)))
 
 
 @reports_errors
 def silu(arg: Operand, /) -> Any:
-    """Returns `arg * sigmoid(arg)`"""
+    """Returns `arg * sigmoid(arg)`."""
     if is_traced() and _category(arg) < Category.FLOAT:
         arg = cast(arg, DataType.Float)
     return in_math_type(arg, lambda x: e.mul(x, e.sigmoid(x)))
@@ -48,7 +48,7 @@ def silu(arg: Operand, /) -> Any:
 
 @reports_errors
 def frac(arg: Operand, /) -> Any:
-    """Returns `arg - trunc(arg)`"""
+    """Returns `arg - trunc(arg)`."""
     return in_math_type(arg, lambda x: e.sub(x, e.trunc(x)))
 
 

@@ -71,7 +71,7 @@ class Recording:
         self._pending: list[Operation] = []
         """These are the ops of the call that is under way."""
         self.heuristics: Any = None
-        """This is the choices of the scheduler that the script named, if it did."""
+        """These are the choices of the scheduler that the script named, if it did."""
         self.example: ExampleCall | None = None
         """While `jit` traces a function, this is the call that it is traced for."""
         self.tracer: Tracer | None = None

@@ -22,7 +22,7 @@ class BytecodeNames(NamedTuple):
     attributes: dict[str, None]
     """These include the string constants that could be passed to `getattr`."""
     codes: dict[CodeType, None]
-    """These are the code itself, and that of the functions that it defines."""
+    """This has the code itself, and that of the functions that it defines."""
 
 
 @lru_cache(maxsize=4096)
