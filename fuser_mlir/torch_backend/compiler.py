@@ -17,6 +17,7 @@ from torch.nn import Parameter
 from fuser_mlir.errors import FuserError
 from fuser_mlir.runtime.plans.gc_pause import without_garbage_collection
 from fuser_mlir.torch_backend.bodies import compile_bodies
+from fuser_mlir.torch_backend.classes import check_classes
 from fuser_mlir.torch_backend.decompositions import decompositions
 from fuser_mlir.torch_backend.divisors import check_divisors
 from fuser_mlir.torch_backend.fused_call import FusedCall
@@ -56,6 +57,7 @@ def backend(
     """Compiles a graph for `backend="fuser_mlir"`. The options are `approximate` and `report`."""
     chosen = _read_options(options or {}, mode)
     seed_bodies(module)
+    check_classes(module)
     mark_writes(module)
     state = {position for position, value in enumerate(example_inputs) if _is_state(value)}
     trace = aot_autograd(

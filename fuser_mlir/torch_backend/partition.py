@@ -59,7 +59,8 @@ def partition(
             node.meta.setdefault("recompute", CheckpointPolicy.MUST_SAVE)
     drawn = {node.name for node in forward if is_random(joint, node)}
     drawn -= hide_draws(graph, drawn)
-    with config.patch(cse=False):
+    # The generators that torch makes for graph-safe replays do not follow `manual_seed`.
+    with config.patch(cse=False, graphsafe_rng_functionalization=False):
         passes = min_cut_rematerialization_partition(
             joint, inputs, num_fwd_outputs=num_fwd_outputs, **settings
         )

@@ -2,10 +2,11 @@
 
 from collections.abc import Hashable
 
+import torch
 from torch.fx import Node
 from torch.fx.node import map_arg
 
-from fuser_mlir.torch_backend.nodes import example, is_decisive, is_rounded, tensors
+from fuser_mlir.torch_backend.nodes import example, is_decisive, is_rounded, source_of, tensors
 from fuser_mlir.torch_backend.symbols import is_size
 from fuser_mlir.torch_backend.translation import Region
 
@@ -18,7 +19,14 @@ def structure_of(region: Region) -> Hashable:
 
     calls = ((n.target, repr(map_arg((n.args, n.kwargs), name))) for n in region.nodes)
     roundings = ((is_rounded(node), is_decisive(node)) for node in region.nodes)
-    return *map(_type, names), *calls, *roundings, *map(name, region.outputs)
+    lines = (source_of(node) for node in region.nodes if _takes_integers(node))
+    return *map(_type, names), *calls, *roundings, *lines, *map(name, region.outputs)
+
+
+def _takes_integers(node: Node) -> bool:
+    """Returns whether an operand may hold indices. A kernel names the line of a bad one."""
+    dtypes = {tensor.dtype for operand in node.all_input_nodes for tensor in tensors(operand)}
+    return not dtypes.isdisjoint((torch.int32, torch.int64))
 
 
 def _type(node: Node) -> str:

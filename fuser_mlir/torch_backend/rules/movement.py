@@ -73,7 +73,7 @@ def _bound(index: Any, size: Any) -> Any:
 
 @rule(aten.select.int)
 def select(site: CallSite, x: TensorView, dim: int, index: Any) -> Any:
-    return ops.select(x, wrap_negative(index, x.size(dim)), dim)
+    return ops.select(x, index, dim)
 
 
 @rule(aten.cat.default)

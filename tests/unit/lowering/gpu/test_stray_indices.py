@@ -143,6 +143,19 @@ def test_the_backend_refuses_just_the_indices_that_eager_refuses(name):
             torch.testing.assert_close(fast(x, index), expected)
 
 
+def test_equal_regions_of_a_model_report_their_own_lines():
+    def model(x, i, j):
+        first = x.index_select(0, i) + 1
+        y = first @ x
+        return y.index_select(0, j) + 1
+
+    fast, x, good = torch.compile(model, backend="fuser_mlir"), torch.eye(3), torch.arange(3)
+    for offset, indices in ((1, (good + 1, good)), (3, (good, good + 1))):
+        with pytest.raises(FuserError) as raised:
+            fast(x, *indices)
+        assert raised.value.location.line == model.__code__.co_firstlineno + offset
+
+
 ON_THE_DEVICE = {
     "jit": ("take_along_axis", "pick(x, index)"),
     "backend": ("aten.embedding", "torch.compile(embed, backend='fuser_mlir')(x, index)"),
