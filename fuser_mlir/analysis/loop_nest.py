@@ -5,12 +5,14 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
+from fuser_mlir.analysis.axis_mapping.axis_graph import AxisGraph, TensorAxis
+from fuser_mlir.analysis.axis_mapping.modes import MappingMode
+from fuser_mlir.analysis.fusion import Fusion
 from fuser_mlir.analysis.loop_promotion import PromotionConflict, SameExtent, promote
-from fuser_mlir.analysis.stages import Read, Stage
+from fuser_mlir.analysis.stages import Read, Stage, find_stages
 from fuser_mlir.dialects.fuser import describe
 from fuser_mlir.dialects.locations import schedule_error
-from fuser_mlir.domain.axes.canonical import without_broadcasts
-from fuser_mlir.domain.axes.iter_domain import IterDomain, Swizzle, history
+from fuser_mlir.domain.axes.iter_domain import IterDomain
 from fuser_mlir.domain.axes.tensor_domain import LAUNCH_TYPES, ParallelType
 from fuser_mlir.domain.symbolic.expr import ONE, Expr
 from fuser_mlir.errors import ScheduleError
@@ -40,8 +42,7 @@ def inline_obstacle(stage: Stage, position: int) -> str | None:
         return f"it is a {kind.value} axis"
     for consumer, read in stage.consumers:
         name, loop = describe(consumer.op.result), consumer.domain.loop
-        theirs = loop[position] if position < len(loop) else None
-        if theirs is None or not _walk_alike(axis, consumer, theirs, read):
+        if (theirs := _matching_axis(axis, position, consumer, read)) is None:
             return f"it does not match the loop domain {consumer.domain.show(loop)} of {name}"
         other = consumer.domain.parallel_type(theirs)
         if other in _INNERMOST or (kind != other and {kind, other} <= set(LAUNCH_TYPES)):
@@ -49,14 +50,28 @@ def inline_obstacle(stage: Stage, position: int) -> str | None:
     return None
 
 
-def _walk_alike(axis: IterDomain, consumer: Stage, theirs: IterDomain, read: Read) -> bool:
-    """A swizzle by a row that the producer lacks has no counterpart there, yet moves its reads."""
-    for step in history([theirs]):
-        if isinstance(step, Swizzle) and not step.row.is_broadcast:
-            source, row = (consumer.carry(each, read) for each in (step.source, step.row))
-            if row.is_broadcast and not source.is_broadcast:
-                return False
-    return without_broadcasts(consumer.carry(theirs, read)) == without_broadcasts(axis)
+def loop_graph(fusion: Fusion) -> AxisGraph:
+    """Groups the loop axes that inlining ties to one loop."""
+    graph = AxisGraph(MappingMode.LOOP)
+    # A consumer without loops of its own is evaluated in the shared loop too.
+    for stage in (*find_stages(fusion), *find_stages(fusion, set(fusion.ops))):
+        for position, axis in enumerate(stage.domain.loop[: stage.domain.inline]):
+            for consumer, read in stage.consumers:
+                if (theirs := _matching_axis(axis, position, consumer, read)) is not None:
+                    graph.join(
+                        TensorAxis(stage.op.result, axis), TensorAxis(consumer.op.result, theirs)
+                    )
+    return graph
+
+
+def _matching_axis(
+    axis: IterDomain, position: int, consumer: Stage, read: Read
+) -> IterDomain | None:
+    """Returns the consumer's loop axis at a position, if it is mapped to the producer's axis."""
+    loop = consumer.domain.loop
+    if position < len(loop) and read.mapping.maps(loop[position], axis, MappingMode.PERMISSIVE):
+        return loop[position]
+    return None
 
 
 class NestBuilder:

@@ -29,7 +29,7 @@ def promote(producer: Stage, position: int, same: SameExtent) -> bool:
     for consumer, read in producer.consumers:
         while True:
             own, theirs = producer.domain.loop[position], consumer.domain.loop[position]
-            carried = consumer.carry(theirs, read)
+            carried = read.mapping.carry(theirs)
             if own.is_broadcast or canonical(own) == canonical(carried):
                 break
             if change := _missing(own, own, carried, same):

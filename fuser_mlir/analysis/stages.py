@@ -12,24 +12,23 @@ from typing import NamedTuple
 
 from xdsl.ir import SSAValue
 
-from fuser_mlir.analysis.axis_maps import Crossing, crossing, lines_up
+from fuser_mlir.analysis.axis_mapping.read_map import Axes, ReadMap, read_through
 from fuser_mlir.analysis.fusion import Fusion
 from fuser_mlir.dialects.fuser import ReduceOp, TensorOp, domain_of
-from fuser_mlir.domain.axes.canonical import canonical
-from fuser_mlir.domain.axes.iter_domain import IterDomain, substitution
 from fuser_mlir.domain.axes.tensor_domain import TensorDomain
-from fuser_mlir.domain.memo import by_identity
-
-Axes = tuple[IterDomain, ...]
 
 
 class Read(NamedTuple):
-    """A stage's access to an input or to another stage, by way of the op `user`."""
+    """A read is a stage's access to an input or to another stage, by way of the op `user`."""
 
     source: SSAValue
     user: TensorOp
-    axes: tuple[IterDomain, ...]
-    """For each logical axis of the reader, the axis of the source that its index walks over."""
+    mapping: ReadMap
+
+    @property
+    def axes(self) -> Axes:
+        """For each logical axis of the reader, this has the source's axis with the same index."""
+        return self.mapping.source
 
 
 @dataclass(eq=False)
@@ -45,17 +44,6 @@ class Stage:
     @property
     def feeds_bulk_copy(self) -> bool:
         return any(consumer.domain.is_bulk_copy for consumer, _ in self.consumers)
-
-    def carry(self, axis: IterDomain, read: Read) -> IterDomain:
-        """One of this stage's axes as an axis of what it reads."""
-        return _carry(axis, self.domain.logical, read.axes)
-
-
-@by_identity
-def _carry(axis: IterDomain, old: Axes, new: Axes) -> IterDomain:
-    carried = substitution(dict(zip(old, new, strict=True)))(axis)
-    assert carried is not None
-    return carried
 
 
 def find_stages(
@@ -73,7 +61,7 @@ def find_stages(
     outputs = set(fusion.output_ops)
     stages: list[Stage] = []
     readable: dict[object, Stage] = {}
-    move = cache(_move)  # stages that recompute the same ops retrace them
+    move = cache(read_through)  # stages that recompute the same ops retrace them
     for op in fusion.ops:
         stored = op in also or isinstance(op, ReduceOp) or _is_scheduled(op)
         if stored or op in outputs:
@@ -87,17 +75,6 @@ def find_stages(
 
 def _is_scheduled(op: TensorOp) -> bool:
     return op.domain is not None and domain_of(op.result).is_scheduled
-
-
-def _move(op: TensorOp, operand: int, axes: Axes) -> Axes:
-    """Axes of an op's result as axes of an operand."""
-    return axes if lines_up(op, operand) else _read_across(crossing(op, operand), *axes)
-
-
-@by_identity
-def _read_across(way: Crossing, *axes: IterDomain) -> Axes:
-    rebuild = substitution(way.read)
-    return tuple(canonical(rebuild(axis) or axis) for axis in axes)
 
 
 def _trace_reads(
@@ -119,8 +96,9 @@ def _trace_reads(
                 if (source, moved) not in seen:
                     seen.add((source, moved))
                     pending.append((source, moved))
-            elif (read := Read(operand, op, moved)) not in seen:
-                seen.add(read)
+            elif (operand, op, moved) not in seen:
+                seen.add((operand, op, moved))
+                read = Read(operand, op, ReadMap(stage.domain.logical, moved))
                 stage.reads.append(read)
                 if source is not None:
                     stage.producers.append((stages[source], read))

@@ -3,7 +3,7 @@
 import pytest
 
 from fuser_mlir import FuserError
-from fuser_mlir.analysis.axis_maps import crossing
+from fuser_mlir.analysis.axis_mapping.operand_map import operand_map
 from fuser_mlir.analysis.fusion import Fusion
 from fuser_mlir.analysis.verification import verify_module
 from fuser_mlir.dialects.program import main_function
@@ -37,9 +37,9 @@ def test_equal_splits_that_divide_and_may_not_stay_apart():
 
 def test_an_op_that_changes_is_mapped_anew():
     permute = Fusion.of(main_function(parse_module(TEXT))).ops[0]
-    assert [axis.position for axis in crossing(permute, 0).read.values()] == [1, 0]
+    assert [axis.position for axis in operand_map(permute, 0).read.values()] == [1, 0]
     permute.update(order=(0, 1))
-    assert [axis.position for axis in crossing(permute, 0).read.values()] == [0, 1]
+    assert [axis.position for axis in operand_map(permute, 0).read.values()] == [0, 1]
 
 
 def test_an_op_that_changes_is_verified_anew():

@@ -56,6 +56,11 @@ class IterDomain(metaclass=_Shared):
         """These are the axes that the transform looks at, whether or not it consumes them."""
         return self.inputs
 
+    @property
+    def parameters(self) -> tuple[object, ...]:
+        """These tell the transform from others of its kind on the same `arguments`."""
+        return tuple(value for value in self._identity[2] if not isinstance(value, IterDomain))
+
     def with_inputs(self, *inputs: IterDomain) -> IterDomain:
         """Applies the same transform to other axes."""
         raise NotImplementedError

@@ -4,8 +4,10 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
-from fuser_mlir.analysis.axis_graphs import AxisGraph, MappingMode, TensorAxis
+from fuser_mlir.analysis.axis_mapping.axis_graph import AxisGraph, TensorAxis, axis_graph
+from fuser_mlir.analysis.axis_mapping.modes import MappingMode
 from fuser_mlir.analysis.fusion import Fusion
+from fuser_mlir.analysis.loop_nest import loop_graph
 from fuser_mlir.dialects.locations import schedule_error
 from fuser_mlir.frontend.enums import IdMappingMode, supported
 from fuser_mlir.frontend.recording import reports_errors
@@ -25,7 +27,8 @@ class ValGraph:
 
     def map_vals(self, val0: IterDomain, val1: IterDomain) -> None:
         """Joins the groups of two axes, and those of equal transforms of them."""
-        self._graph.map(_node(val0), _node(val1))
+        self._graph.join(_node(val0), _node(val1))
+        self._graph.close()
 
     def disjoint_val_sets(self) -> ValGraph:
         return self
@@ -54,10 +57,12 @@ class IdModel:
             self._refuse_self_mapping()
 
     def maybe_build_graph(self, mode: IdMappingMode) -> ValGraph:
-        own = supported(mode, IdMappingMode, {each.value: each for each in MappingMode})
-        if own not in self._graphs:
-            self._graphs[own] = ValGraph(AxisGraph.of(Fusion.of(self._function), own))
-        return self._graphs[own]
+        chosen = supported(mode, IdMappingMode, {known.value: known for known in MappingMode})
+        if chosen not in self._graphs:
+            fusion = Fusion.of(self._function)
+            graph = loop_graph(fusion) if chosen is MappingMode.LOOP else axis_graph(fusion, chosen)
+            self._graphs[chosen] = ValGraph(graph)
+        return self._graphs[chosen]
 
     def _refuse_self_mapping(self) -> None:
         exact, fusion = (

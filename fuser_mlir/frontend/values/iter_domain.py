@@ -8,7 +8,7 @@ from functools import cached_property
 
 from xdsl.ir import SSAValue
 
-from fuser_mlir.analysis.axis_graphs import TensorAxis, shown_root
+from fuser_mlir.analysis.axis_mapping.axis_graph import TensorAxis, shown_root
 from fuser_mlir.dialects.fuser import domain_of
 from fuser_mlir.dialects.locations import blame, schedule_error
 from fuser_mlir.domain.axes import iter_domain as axes

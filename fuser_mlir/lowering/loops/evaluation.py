@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from xdsl.ir import SSAValue
 
-from fuser_mlir.analysis.axis_maps import lines_up
+from fuser_mlir.analysis.axis_mapping.operand_map import lines_up
 from fuser_mlir.dialects import fuser, loop
 from fuser_mlir.dialects.fuser import TensorOp
 from fuser_mlir.dialects.locations import index_site, schedule_error

@@ -6,7 +6,7 @@ from functools import cached_property
 
 from xdsl.ir import SSAValue
 
-from fuser_mlir.analysis.axis_graphs import AxisGraph, MappingMode, TensorAxis
+from fuser_mlir.analysis.axis_mapping.modes import MappingMode, find_axis
 from fuser_mlir.analysis.stages import Stage
 from fuser_mlir.dialects.fuser import describe
 from fuser_mlir.dialects.locations import schedule_error
@@ -103,17 +103,14 @@ class Storage:
     def _match_allocation(self) -> dict[IterDomain, Expr]:
         """Gives each counter to its loop axis in the allocation domain, or to one mapped to it."""
         tensor, domain = self.stage.op.result, self.stage.domain
-        graph = AxisGraph.within(tensor, domain, MappingMode.ALMOST_EXACT)
         layout = dict.fromkeys(_stored(domain.memory_order), ZERO)
         for position, counter in self.counters.items():
             axis = domain.loop[position]
             if counter == 0 or not _stored([axis]):
                 continue
             free = [stored for stored, index in layout.items() if index == 0]
-            group = graph.group(TensorAxis(tensor, axis))
-            mapped = [stored for stored in free if graph.group(TensorAxis(tensor, stored)) == group]
-            if mapped:
-                layout[axis if axis in mapped else mapped[0]] = counter
+            if (found := find_axis(free, axis, MappingMode.ALMOST_EXACT)) is not None:
+                layout[free[found]] = counter
             elif position < domain.inline and counter not in map(HARDWARE_IDS.get, THREAD_TYPES):
                 raise schedule_error(
                     tensor,

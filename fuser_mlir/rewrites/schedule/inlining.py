@@ -5,6 +5,7 @@ from dataclasses import replace
 
 from xdsl.ir import SSAValue
 
+from fuser_mlir.analysis.axis_mapping.modes import MappingMode, find_axis
 from fuser_mlir.analysis.equal_extents import equal_extents
 from fuser_mlir.analysis.fusion import Fusion
 from fuser_mlir.analysis.loop_nest import NestBuilder, inline_obstacle, inline_refusal
@@ -15,7 +16,7 @@ from fuser_mlir.domain.axes.iter_domain import Merge, history
 from fuser_mlir.domain.axes.tensor_domain import MemoryType, ParallelType
 from fuser_mlir.domain.symbolic.expr import Expr
 from fuser_mlir.errors import ScheduleError
-from fuser_mlir.rewrites.schedule.propagation import find_axis, followers, prefix_length
+from fuser_mlir.rewrites.schedule.propagation import followers, prefix_length
 
 
 def inline(positions: Mapping[SSAValue, int], best_effort: bool = False) -> None:
@@ -59,7 +60,7 @@ def inline_at(
     for tensor, axes in followers(reference, selected):
         domain, matched = domain_of(tensor), 0
         for axis in axes[:count]:
-            if axis is not None and find_axis(domain, axis) != matched:
+            if axis is not None and find_axis(domain.loop, axis, MappingMode.PERMISSIVE) != matched:
                 break
             matched += axis is not None
         positions[tensor] = matched
@@ -104,7 +105,7 @@ def _deepen(
 def _is_promoted(stage: Stage) -> bool:
     """Whether a loop that it shares also runs over a broadcast."""
     carried = (
-        consumer.carry(axis, read)
+        read.mapping.carry(axis)
         for consumer, read in stage.consumers
         for axis in consumer.domain.loop[: stage.domain.inline]
     )

@@ -5,11 +5,12 @@ from dataclasses import replace
 
 from xdsl.ir import SSAValue
 
-from fuser_mlir.analysis.counterparts import Counterparts, counterparts
+from fuser_mlir.analysis.axis_mapping.modes import MappingMode, find_axis
+from fuser_mlir.analysis.axis_mapping.spanning_tree import Counterparts, counterparts
 from fuser_mlir.analysis.fusion import Fusion
 from fuser_mlir.dialects.fuser import definition, domain_of, set_domain
 from fuser_mlir.dialects.locations import blame, schedule_error
-from fuser_mlir.domain.axes.canonical import canonical, without_broadcasts
+from fuser_mlir.domain.axes.canonical import canonical
 from fuser_mlir.domain.axes.iter_domain import IterDomain, Merge, history
 from fuser_mlir.domain.axes.replay import adopt_loop
 from fuser_mlir.domain.axes.tensor_domain import ParallelType, TensorDomain
@@ -41,7 +42,7 @@ def parallelize_like(
         domain = domain_of(tensor)
         for kind, axis in zip(wanted, axes, strict=False):
             if kind is not ParallelType.SERIAL and (not kinds or kind in kinds):
-                if (at := find_axis(domain, axis)) is not None:
+                if (at := find_axis(domain.loop, axis, MappingMode.PERMISSIVE)) is not None:
                     domain = domain.parallelize(at, kind)
         set_domain(tensor, domain)
 
@@ -74,17 +75,6 @@ def prefix_length(reference: SSAValue, position: int) -> int:
     if not -rank - 1 <= position <= rank:
         raise schedule_error(reference, f"position {position} is outside its {rank} loop axes")
     return position % (rank + 1)
-
-
-def find_axis(domain: TensorDomain, axis: IterDomain | None) -> int | None:
-    """The position of the loop axis that is `axis`, or is permissively mapped to it."""
-    if axis is None:
-        return None
-    if axis in domain.loop:
-        return domain.loop.index(axis)
-    wanted = without_broadcasts(axis)
-    matches = (at for at, own in enumerate(domain.loop) if without_broadcasts(own) == wanted)
-    return None if wanted is None else next(matches, None)
 
 
 def _replayed(domain: TensorDomain, axes: Counterparts, count: int) -> TensorDomain:

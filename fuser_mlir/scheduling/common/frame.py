@@ -11,7 +11,7 @@ from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from fuser_mlir.analysis.counterparts import counterparts
+from fuser_mlir.analysis.axis_mapping.spanning_tree import counterparts
 from fuser_mlir.analysis.fusion import Fusion
 from fuser_mlir.analysis.stages import Stage
 from fuser_mlir.dialects.fuser import (
@@ -118,7 +118,7 @@ def find_frame(
                 return Refusal(f"{name} and {first} reduce different axes")
         for producer, read in stage.producers:
             theirs = frame.axes[producer].row if producer in frame.axes else None
-            if own_row and theirs and canonical(stage.carry(own_row, read)) != canonical(theirs):
+            if own_row and theirs and canonical(read.mapping.carry(own_row)) != canonical(theirs):
                 return Refusal(f"{name} reads other rows of {describe(producer.op.result)}")
     return frame
 

@@ -78,7 +78,7 @@ def _in_step(stage: Stage, walk: Walk, read: Read) -> Walk | None:
     """Maps a walk to a read's source, if that has each axis in full or is constant along it."""
     found: list[IterDomain | None] = []
     for stage_axis in walk:
-        axis = stage_axis and canonical(stage.carry(stage_axis, read))
+        axis = stage_axis and canonical(read.mapping.carry(stage_axis))
         if stage_axis and axis and not axis.is_broadcast and not is_whole(axis, stage_axis.extent):
             return None
         found.append(None if axis is None or axis.is_broadcast else axis)

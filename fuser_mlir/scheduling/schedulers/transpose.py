@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from xdsl.ir import SSAValue
 
-from fuser_mlir.analysis.counterparts import counterparts
+from fuser_mlir.analysis.axis_mapping.spanning_tree import counterparts
 from fuser_mlir.analysis.stages import Read, Stage
 from fuser_mlir.dialects.fuser import TensorOp, type_of
 from fuser_mlir.domain.axes.iter_domain import Base, Merge, Split, bases, history, merge_all

@@ -6,7 +6,7 @@ from itertools import count
 
 from xdsl.ir import SSAValue
 
-from fuser_mlir.analysis.axis_maps import crossing, lines_up
+from fuser_mlir.analysis.axis_mapping.operand_map import lines_up, operand_map
 from fuser_mlir.analysis.fusion import Fusion
 from fuser_mlir.dialects.fuser import type_of
 from fuser_mlir.domain.axes.iter_domain import AxisMap, IterDomain, substitute
@@ -47,7 +47,7 @@ def counterparts(
 def _edges(
     fusion: Fusion, value: SSAValue, done: dict[SSAValue, Counterparts]
 ) -> Iterator[tuple[SSAValue, AxisMap | None, bool]]:
-    """Neighbours, with the map onto their axes (`None` if they are the same) and if it resizes."""
+    """Yields each neighbour, the map onto its axes unless they are equal, and if it resizes."""
     steps = [(op, i, op.result) for op, i in fusion.uses(value)]
     if op := fusion.definition(value):
         yield from ((sibling, None, False) for sibling in op.results if sibling not in done)
@@ -58,5 +58,6 @@ def _edges(
         if lines_up(op, position):
             yield neighbour, None, False
         else:
-            way = crossing(op, position)
-            yield neighbour, way.to_result if neighbour.owner is op else way.to_operand, way.resizes
+            maps = operand_map(op, position)
+            mapping = maps.to_result if neighbour.owner is op else maps.to_operand
+            yield neighbour, mapping, maps.resizes
