@@ -1,1 +1,1 @@
-"""Facts about a fusion. Nothing here changes the IR."""
+"""These analyses find facts about a fusion. Nothing here changes the IR."""

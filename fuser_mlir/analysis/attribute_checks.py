@@ -24,7 +24,7 @@ ON_ARGUMENT: Kinds = {DOMAIN: DomainAttr}
 
 
 def verify_attributes(attributes: Mapping[str, Attribute], kinds: Kinds) -> None:
-    """Those of other dialects are not ours to judge."""
+    """Checks the `fuser.` attributes among these. Those of other dialects are left alone."""
     for name, attribute in attributes.items():
         if not name.startswith("fuser."):
             continue

@@ -1,4 +1,4 @@
-"""Which size symbols the ops of a fusion require to be equal to something else."""
+"""Finds the size symbols that the ops of a fusion require to be equal to something else."""
 
 from collections import defaultdict
 
@@ -8,7 +8,7 @@ from fuser_mlir.domain.symbolic.expr import Expr, symbol
 
 
 def equal_extents(fusion: Fusion) -> dict[str, Expr]:
-    """A substitution after which extents that must be equal look equal.
+    """Returns a substitution after which extents that must be equal look equal.
 
     A constant wins over a symbol, and an earlier input's symbol over a later one's.
     """
@@ -27,7 +27,7 @@ def equal_extents(fusion: Fusion) -> dict[str, Expr]:
                 if value is not None and all(factor > 0 for _, factor in value.terms):
                     for other in {name, *dependents.pop(name, ())}:
                         known[other] = known.get(other, value).substitute({name: value})
-                        for each in value.symbols:
-                            dependents[each].add(other)
+                        for dependency in value.symbols:
+                            dependents[dependency].add(other)
                     break
     return known

@@ -1,4 +1,4 @@
-"""The ways in which an op's work divides among devices.
+"""Finds the ways in which an op's work divides among devices.
 
 Along a *factor*, block k of the result depends only on block k of the operands' axes. An op that is
 not known here has no factors, so every device computes all of it.
@@ -43,9 +43,9 @@ _ACROSS_DEVICES = ("add", "mul", "max", "min", "welford")
 
 class Factor(NamedTuple):
     result: int
-    """A logical axis. If it is a reduction, each block gives a partial result."""
+    """This is a logical axis. If it is a reduction, each block gives a partial result."""
     operands: tuple[int | None, ...]
-    """For each operand a visible axis, or `None` if every block needs all of the operand."""
+    """Each operand has a visible axis here, or `None` if every block needs all of the operand."""
 
 
 def factors(op: TensorOp) -> list[Factor]:
@@ -54,9 +54,9 @@ def factors(op: TensorOp) -> list[Factor]:
     roots = [op.root(position).logical for position in range(len(op.operands))]
     found: list[Factor] = []
     for axis in op.type.logical:
-        made = [root[axis.position] for root in roots]
-        sources = [_leading_source(op, axis, each) if each else None for each in made]
-        if _is_whole(op, axis) or sources.count(None) != made.count(None):
+        terms = [root[axis.position] for root in roots]
+        sources = [_leading_source(op, axis, term) if term else None for term in terms]
+        if _is_whole(op, axis) or sources.count(None) != terms.count(None):
             continue
         operands = (
             None if source is None or _stretches(op, position, source) else source.position
@@ -67,7 +67,7 @@ def factors(op: TensorOp) -> list[Factor]:
 
 
 def _is_whole(op: TensorOp, axis: Base) -> bool:
-    """Whether the op treats a result axis as a whole, however the operands line up with it."""
+    """Returns whether the op needs a result axis whole, however the operands line up with it."""
     if isinstance(op, AlongAxisOp):
         return axis.position == op.axis.data
     if isinstance(op, ResizeOp) and axis.size != op.operand_type().shape[axis.position]:
@@ -86,16 +86,16 @@ def _is_whole(op: TensorOp, axis: Base) -> bool:
     return axis.stretches
 
 
-def _leading_source(op: TensorOp, axis: Base, made: IterDomain) -> Base | None:
-    """The operand's axis whose blocks are those of a result axis that derives as `made`."""
+def _leading_source(op: TensorOp, axis: Base, term: IterDomain) -> Base | None:
+    """Returns the operand's axis that has the blocks of a result axis which derives as `term`."""
     is_reshape = isinstance(op, fuser.ReshapeOp)
-    match made:
+    match term:
         case Base():
-            return made
+            return term
         case Merge() if is_reshape:
-            return _leading_source(op, axis, made.outer)
+            return _leading_source(op, axis, term.outer)
         case Split(is_inner=False) if is_reshape or axis in device_axes(domain_of(op.result)):
-            return _leading_source(op, axis, made.source)
+            return _leading_source(op, axis, term.source)
     return None
 
 

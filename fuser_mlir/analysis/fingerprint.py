@@ -1,4 +1,4 @@
-"""A digest of what IR means, which is the same in every process."""
+"""Computes a digest of what IR means, which is the same in every process."""
 
 import hashlib
 
@@ -9,7 +9,7 @@ from fuser_mlir.dialects.syntax.attributes import Payload
 
 
 def fingerprint(root: Operation) -> str:
-    """Locations do not count, nor do the names of values, of `root` and of public functions."""
+    """Hashes an op, without locations or the names of values, `root` and public functions."""
     numbers: dict[SSAValue, int] = {}
     texts: dict[int, str] = {}
     parts: list[object] = []

@@ -1,4 +1,4 @@
-"""A set of tensor ops seen as one computation."""
+"""Views a set of tensor ops as one computation."""
 
 from __future__ import annotations
 
@@ -13,7 +13,7 @@ from fuser_mlir.dialects.fuser import ReduceOp, TensorOp, UpdateOp
 
 
 class Fusion:
-    """A whole function, or a candidate for a segment. `ops` are in topological order."""
+    """This is a whole function, or a candidate for a segment. `ops` are in topological order."""
 
     def __init__(self, ops: Sequence[TensorOp], outputs: Sequence[SSAValue]) -> None:
         self.ops = list(ops)
@@ -33,7 +33,7 @@ class Fusion:
         return Fusion.of(function_of(value))
 
     def definition(self, value: SSAValue) -> TensorOp | None:
-        """The op that computes a tensor; `None` for an input of this fusion."""
+        """Returns the op that computes a tensor, or `None` for an input of this subgraph."""
         owner = value.owner
         return owner if isinstance(owner, TensorOp) and owner in self._members else None
 
@@ -55,7 +55,7 @@ class Fusion:
         return list(dict.fromkeys(op for value in self.outputs if (op := self.definition(value))))
 
     def uses(self, value: SSAValue) -> list[tuple[TensorOp, int]]:
-        """The consumers and their operand positions, in program order."""
+        """Returns the consumers and their operand positions, in program order."""
         return self._uses.get(value, [])
 
     @cached_property

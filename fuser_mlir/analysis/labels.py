@@ -1,4 +1,4 @@
-"""What to call ops, kernels and fusions where people read of them: in profilers and reports."""
+"""Names ops, kernels and fusions for the people who read of them in profilers and reports."""
 
 import re
 from collections import defaultdict
@@ -24,18 +24,18 @@ from fuser_mlir.dialects.program import functions, main_function
 from fuser_mlir.domain.tables.op_table import Result
 
 UNNAMED = "fusion"
-"""The function's name in a fusion that was given none."""
+"""This is the function's name in a fusion that was given none."""
 
 _REDUCTIONS = {"add": "sum", "mul": "prod", "welford": "var_mean"}
 _ARITHMETIC = {"add", "sub", "mul", "div", "fma", "neg", "reciprocal"}
 _SILENT = {"fuser.constant", "fuser.size", "fuser.name_size", "fuser.broadcast", "fuser.update"}
 _MAX_WORDS, _MAX_PREFIX = 3, 48
 _MOVES = 6
-"""The rank from which ops only move or convert their elements."""
+"""From this rank on, ops only move or convert their elements."""
 
 
 def label(op: TensorOp) -> str:
-    """An op as the builder calls it."""
+    """Returns the builder's name for an op."""
     if isinstance(op, ReduceOp | ScanOp):
         word = _REDUCTIONS.get(op.combiner.data, op.combiner.data)
         return word if isinstance(op, ReduceOp) else f"cum{word}"
@@ -45,7 +45,7 @@ def label(op: TensorOp) -> str:
 
 
 def telling_labels(ops: Iterable[TensorOp]) -> list[str]:
-    """Distinct labels, starting with those that best tell these ops from others.
+    """Returns distinct labels, starting with those that best tell these ops from others.
 
     Casts and views are named only where nothing else happens.
     """
@@ -71,7 +71,7 @@ def fusion_name(module: ModuleOp) -> str:
 
 
 def kernel_prefix(module: ModuleOp) -> str:
-    """What of the fusion's name can start a C identifier. It is empty if the fusion has none."""
+    """Turns the fusion's name into the start of a C identifier. It is empty if there is no name."""
     name = fusion_name(module)
     prefix = "_".join(re.findall("[A-Za-z0-9]+", name))[:_MAX_PREFIX].rstrip("_")
     return "" if name == UNNAMED else f"f{prefix}" if prefix[:1].isdigit() else prefix
@@ -86,7 +86,7 @@ class KernelNames:
         self._numbers: dict[str, Iterator[int]] = defaultdict(count)
 
     def new(self, scheduler: str, ops: Iterable[TensorOp], launch: int) -> str:
-        """The fusion's name, the scheduler, the most telling ops, and a number."""
+        """Joins the fusion's name, the scheduler, the most telling ops, and a number."""
         words = [scheduler]
         for word in telling_labels(ops):
             if len(words) <= _MAX_WORDS and f"_{word}_" not in f"_{'_'.join(words)}_":

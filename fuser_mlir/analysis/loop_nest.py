@@ -1,4 +1,4 @@
-"""The tree of loops that a kernel's stages form, and the rules of inlining."""
+"""Builds the tree of loops that a kernel's stages form, and holds the rules of inlining."""
 
 from __future__ import annotations
 
@@ -23,7 +23,7 @@ _MAX_PROMOTION_ROUNDS = 64
 
 @dataclass(eq=False)
 class Loop:
-    """The loop over axis `depth` of each of `stages`."""
+    """This is the loop over axis `depth` of each of `stages`."""
 
     depth: int
     extent: Expr
@@ -33,7 +33,7 @@ class Loop:
 
 
 def inline_obstacle(stage: Stage, position: int) -> str | None:
-    """Why a stage cannot share its loop at `position` with its consumers, judging by them alone."""
+    """Says why a stage cannot share its loop at `position` with its consumers, if it cannot."""
     axis = stage.domain.loop[position]
     kind = stage.domain.parallel_type(axis)
     if axis.is_reduction:
@@ -131,13 +131,13 @@ class NestBuilder:
                 raise inline_refusal(
                     group[0], depth, f"it would run over {extent} and {axis.extent}"
                 )
-            extent, own = axis.extent, stage.domain.parallel_type(axis)
-            if own != kind and {own, kind} <= set(LAUNCH_TYPES):
+            extent, bound = axis.extent, stage.domain.parallel_type(axis)
+            if bound != kind and {bound, kind} <= set(LAUNCH_TYPES):
                 raise inline_refusal(
-                    group[0], depth, f"it would be both {kind.value} and {own.value}"
+                    group[0], depth, f"it would be both {kind.value} and {bound.value}"
                 )
-            if own is not ParallelType.SERIAL and kind not in LAUNCH_TYPES:
-                kind = own
+            if bound is not ParallelType.SERIAL and kind not in LAUNCH_TYPES:
+                kind = bound
         return Loop(depth, ONE if extent is None else extent, kind, list(group), [])
 
 
@@ -146,7 +146,7 @@ def _is_asynchronous(stage: Stage) -> bool:
 
 
 def _groups(stages: Sequence[Stage], depth: int) -> list[list[Stage]]:
-    """The stages that inlining ties to one loop at this depth."""
+    """Groups the stages that inlining ties to one loop at this depth."""
     group_of = {stage: [stage] for stage in stages}
     for stage in stages:
         for consumer, _ in stage.consumers if stage.domain.inline > depth else ():
@@ -161,7 +161,7 @@ def _groups(stages: Sequence[Stage], depth: int) -> list[list[Stage]]:
 
 
 def _levels(groups: list[list[Stage]], depth: int) -> list[list[list[Stage]]]:
-    """The groups in rounds, each after all that it reads from."""
+    """Sorts the groups into levels, each after all the levels that it reads from."""
     number = {stage: n for n, group in enumerate(groups) for stage in group}
     waiting = {
         n: {

@@ -1,4 +1,4 @@
-"""Loop promotion: giving inlined broadcasts the extents that their loops really have.
+"""Loop promotion gives inlined broadcasts the extents that their loops really have.
 
 If `[i4, b1]` is merged, split by 8 and inlined into `[i4, i6]` scheduled alike, the shared loop
 runs 3 times and not once. The producer's broadcast becomes a phantom of extent 6, along which its
@@ -28,15 +28,18 @@ def promote(producer: Stage, position: int, same: SameExtent) -> bool:
     changed = False
     for consumer, read in producer.consumers:
         while True:
-            own, theirs = producer.domain.loop[position], consumer.domain.loop[position]
-            carried = read.mapping.carry(theirs)
-            if own.is_broadcast or canonical(own) == canonical(carried):
+            producer_axis, consumer_axis = (
+                producer.domain.loop[position],
+                consumer.domain.loop[position],
+            )
+            carried = read.mapping.carry(consumer_axis)
+            if producer_axis.is_broadcast or canonical(producer_axis) == canonical(carried):
                 break
-            if change := _missing(own, own, carried, same):
+            if change := _missing(producer_axis, producer_axis, carried, same):
                 _apply(producer, change)
-            elif change := _missing(theirs, carried, own, same):
+            elif change := _missing(consumer_axis, carried, producer_axis, same):
                 _apply(consumer, change)
-            elif same(own.extent, theirs.extent):
+            elif same(producer_axis.extent, consumer_axis.extent):
                 break
             else:
                 raise PromotionConflict
@@ -56,7 +59,7 @@ def _apply(stage: Stage, change: Change) -> None:
 def _missing(
     axis: IterDomain, has: IterDomain, wanted: IterDomain, same: SameExtent
 ) -> Change | None:
-    """One replacement in `axis` that adds a phantom of `wanted`.
+    """Finds one replacement in `axis` that adds a phantom of `wanted`.
 
     `has` is `axis` in the terms of `wanted`'s tensor, and has the same structure at the top.
     """
@@ -95,7 +98,7 @@ def _parts_agree(first: Merge, second: Merge) -> bool:
 
 
 def _repeats_on(axis: IterDomain, side: int, extent: Expr, same: SameExtent) -> bool:
-    """Whether an outermost run of merges already repeats `axis` that often, on that side."""
+    """Returns whether the outermost merges already repeat `axis` that often, on that side."""
     while isinstance(axis, Merge) and any(source.is_broadcast for source in axis.inputs):
         if axis.inputs[side].is_broadcast and same(axis.inputs[side].extent, extent):
             return True

@@ -1,4 +1,4 @@
-"""The sizes that a fusion computes from its scalars, and the ops that compute them."""
+"""Finds the sizes that a fusion computes from its scalars, and the ops that compute them."""
 
 from xdsl.dialects.func import FuncOp
 
@@ -13,7 +13,7 @@ def named_sizes(function: FuncOp) -> set[str]:
 
 
 def size_math(function: FuncOp) -> Fusion:
-    """Each `fuser.name_size`, and all that it depends on."""
+    """Returns each `fuser.name_size`, and all that it depends on."""
     needed: set[object] = set()
     ops: list[TensorOp] = []
     for op in reversed(function.body.block.ops):

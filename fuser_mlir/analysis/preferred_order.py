@@ -1,4 +1,4 @@
-"""The memory order that each tensor inherits from the inputs that it depends on."""
+"""Finds the memory order that each tensor inherits from the inputs that it depends on."""
 
 from collections.abc import Iterator
 from itertools import pairwise
@@ -13,7 +13,7 @@ from fuser_mlir.domain.axes.layout import axis_order
 from fuser_mlir.domain.axes.tensor_domain import TensorDomain
 
 Order = tuple[int, ...]
-"""Positions of visible axes, outermost first. It leaves out axes that no input has a say on."""
+"""An order lists visible axes, outermost first. It omits those that no input has a say on."""
 
 _FOLLOWERS = (
     fuser.ElementwiseOp,
@@ -25,11 +25,11 @@ _FOLLOWERS = (
     fuser.CatOp,
     fuser.ReduceOp,
 )
-"""The ops that are cheapest when they write in the order in which they read."""
+"""These ops are cheapest when they write in the order in which they read."""
 
 
 def preferred_allocations(fusion: Fusion) -> Iterator[tuple[TensorOp, tuple[Base, ...]]]:
-    """The ops that declare no layout and prefer another than row-major, with its axes.
+    """Yields each op without a layout that prefers another order than row-major, and that order.
 
     The operand that orders the most axes decides. Where such operands disagree, row-major does.
     """
@@ -42,7 +42,9 @@ def preferred_allocations(fusion: Fusion) -> Iterator[tuple[TensorOp, tuple[Base
         if domain.allocation is not None:
             order = _declared(domain)
         elif isinstance(op, _FOLLOWERS):
-            offers = {_carried(op, at, orders[value]) for at, value in enumerate(op.operands)}
+            offers = {
+                _carried(op, position, orders[value]) for position, value in enumerate(op.operands)
+            }
             most = max(map(len, offers))
             order, *rivals = (offer for offer in offers if len(offer) == most)
             if rivals:
@@ -57,14 +59,16 @@ def _is_row_major(order: Order) -> bool:
 
 
 def _declared(domain: TensorDomain) -> Order:
-    return tuple(at for at in axis_order(domain) if not domain.visible[at].is_broadcast)
+    return tuple(
+        position for position in axis_order(domain) if not domain.visible[position].is_broadcast
+    )
 
 
 def _carried(op: TensorOp, operand: int, order: Order) -> Order:
-    """An operand's order as one of the result. A reshape that mixes it up leaves row-major."""
+    """Carries an operand's order to the result. A reshape that mixes it up leaves row-major."""
     if not order:
         return ()
-    depth = {position: at for at, position in enumerate(order)}
+    depth = {position: rank for rank, position in enumerate(order)}
 
     def depths(axis: IterDomain | None) -> list[int]:
         match axis:
@@ -77,11 +81,11 @@ def _carried(op: TensorOp, operand: int, order: Order) -> Order:
         return []
 
     pairs = zip(op.type.logical, op.root(operand).logical, strict=True)
-    visible = [(axis, made) for axis, made in pairs if not axis.is_reduction]
+    visible = [(axis, term) for axis, term in pairs if not axis.is_reduction]
     runs = {
         position: run
-        for position, (axis, made) in enumerate(visible)
-        if not axis.is_broadcast and (run := depths(made))
+        for position, (axis, term) in enumerate(visible)
+        if not axis.is_broadcast and (run := depths(term))
     }
     if any(inner != outer + 1 for run in runs.values() for outer, inner in pairwise(run)):
         return tuple(runs)
@@ -91,5 +95,8 @@ def _carried(op: TensorOp, operand: int, order: Order) -> Order:
 def _arranged(tensor: SSAValue, order: Order) -> tuple[Base, ...]:
     """The ordered axes trade places among themselves. The others stay where they are."""
     visible = type_of(tensor).visible
-    moved = {visible[slot]: visible[at] for slot, at in zip(sorted(order), order, strict=True)}
+    moved = {
+        visible[slot]: visible[position]
+        for slot, position in zip(sorted(order), order, strict=True)
+    }
     return tuple(moved.get(axis, axis) for axis in type_of(tensor).logical)

@@ -9,7 +9,7 @@ from fuser_mlir.domain.symbolic.expr import Expr
 
 
 class Repeat(NamedTuple):
-    """A broadcast axis at `position`, expanded to `times`, and merged into `axis` of the source.
+    """A repeat adds a broadcast at `position`, expands it to `times`, and merges it into `axis`.
 
     With the new axis outside, `ab` becomes `abab`. With it inside, `ab` becomes `aabb`.
     """
@@ -20,7 +20,7 @@ class Repeat(NamedTuple):
 
 
 def find_repeat(value: SSAValue) -> tuple[SSAValue, Repeat] | None:
-    """The source and how it is repeated."""
+    """Returns the source and how it is repeated, if the value is such a repetition."""
     if not isinstance(reshape := value.owner, ReshapeOp):
         return None
     if not isinstance(expand := reshape.operands[0].owner, ExpandOp):
@@ -28,7 +28,7 @@ def find_repeat(value: SSAValue) -> tuple[SSAValue, Repeat] | None:
     if not isinstance(broadcast := expand.operands[0].owner, BroadcastOp):
         return None
     source, wide = broadcast.operands[0], expand.type.visible
-    expanded = [at for at, axis in enumerate(wide) if axis.expanded is not None]
+    expanded = [index for index, axis in enumerate(wide) if axis.expanded is not None]
     if len(expanded) != 1 or tuple(expanded) != broadcast.axes.data:
         return None
     (position,), old = expanded, type_of(source).visible

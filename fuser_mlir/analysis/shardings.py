@@ -1,4 +1,4 @@
-"""How the tensors of a fusion are sharded, and how each op's work is divided as a result."""
+"""Finds how the tensors of a fusion are sharded, and how each op's work is divided as a result."""
 
 from __future__ import annotations
 
@@ -30,20 +30,20 @@ from fuser_mlir.domain.symbolic.sizes import Sizes
 
 
 def tensors(function: FuncOp) -> Iterator[SSAValue]:
-    """The inputs, and each op's first result, which stands for its siblings."""
+    """Yields the inputs, and each op's first result, which stands for its siblings."""
     yield from function.args
     yield from (op.result for op in function.body.block.ops if isinstance(op, TensorOp))
 
 
 def is_multi_device(function: FuncOp) -> bool:
-    """Whether any tensor has a mesh or a DID axis."""
+    """Returns whether any tensor has a mesh or a DID axis."""
     ops = (op for op in function.body.block.ops if isinstance(op, TensorOp) and op.domain)
     values = (*(function.args if function.arg_attrs else ()), *(op.result for op in ops))
     return any(domain.mesh or device_axes(domain) for domain in map(domain_of, values))
 
 
 def logical_sharding(value: SSAValue) -> Sharding | None:
-    """Over all logical axes. A scalar that every device computes for itself has none."""
+    """Returns the sharding of all logical axes. A scalar that each device computes has none."""
     with blame(value):
         return sharding_of(domain_of(value))
 
@@ -54,19 +54,23 @@ def visible_sharding(value: SSAValue) -> Sharding | None:
 
 
 def held(value: SSAValue) -> Sharding | None:
-    """Which elements a consumer finds on each device."""
+    """Returns the sharding that says which elements a consumer finds on each device."""
     sharding = visible_sharding(value)
     return sharding and sharding.stored(type_of(value).visible)
 
 
 def local_type(value: SSAValue) -> ValueType:
-    """The type of one device's part."""
-    own, sharding = type_of(value), logical_sharding(value)
-    return TensorType.of(sharding.local_axes(own.logical), own.dtype) if sharding else own
+    """Returns the type of one device's part."""
+    value_type, sharding = type_of(value), logical_sharding(value)
+    return (
+        TensorType.of(sharding.local_axes(value_type.logical), value_type.dtype)
+        if sharding
+        else value_type
+    )
 
 
 class Division(NamedTuple):
-    """Where an op is computed: a mesh, and the mesh axis that divides each of some factors."""
+    """A division says where an op runs: on which mesh, and with which factors on its axes."""
 
     op: TensorOp
     mesh: Mesh
@@ -78,19 +82,23 @@ class Division(NamedTuple):
 
         An update happens where its target is.
         """
-        shardings = {at: own for at, v in enumerate(op.operands) if (own := held(v)) is not None}
-        order = sorted(shardings, key=lambda at: -sum(map(bool, shardings[at].axes)))
+        shardings = {
+            position: found
+            for position, v in enumerate(op.operands)
+            if (found := held(v)) is not None
+        }
+        order = sorted(shardings, key=lambda position: -sum(map(bool, shardings[position].axes)))
         if isinstance(op, UpdateOp):
-            order = [at for at in order if op.operands[at] is op.target]
+            order = [position for position in order if op.operands[position] is op.target]
         elif isinstance(op, ContractionOp):
-            order.sort(key=lambda at: at != 1)
+            order.sort(key=lambda position: position != 1)
         if not order:
             return None
-        division, own = Division(op, shardings[order[0]].mesh, {}), factors(op)
-        for at in order:
-            for factor in own if shardings[at].mesh == division.mesh else ():
-                if (axis := factor.operands[at]) is not None:
-                    division._offer(factor, shardings[at].axes[axis])
+        division, found = Division(op, shardings[order[0]].mesh, {}), factors(op)
+        for position in order:
+            for factor in found if shardings[position].mesh == division.mesh else ():
+                if (axis := factor.operands[position]) is not None:
+                    division._offer(factor, shardings[position].axes[axis])
         return division
 
     @staticmethod
@@ -110,17 +118,17 @@ class Division(NamedTuple):
 
     @property
     def contracted(self) -> list[Factor]:
-        """The factors along which devices get partial results."""
+        """Along these factors, devices get partial results."""
         return [factor for factor in self.kinds if self.op.type.logical[factor.result].is_reduction]
 
     def operand(self, position: int) -> Sharding:
-        """The part of an operand that each device reads."""
+        """Returns the part of an operand that each device reads."""
         kinds = {factor.operands[position]: kind for factor, kind in self.kinds.items()}
         rank = len(self.op.operand_type(position).visible)
         return Sharding(self.mesh, tuple(map(kinds.get, range(rank))))
 
     def result(self) -> Sharding:
-        """The part of the result that each device computes, over all logical axes."""
+        """Returns the part of the result that each device computes, over all logical axes."""
         kinds = {factor.result: kind for factor, kind in self.kinds.items()}
         return Sharding(self.mesh, tuple(map(kinds.get, range(len(self.op.type.logical)))))
 
@@ -134,15 +142,19 @@ class Division(NamedTuple):
             if (kind := result.axes[factor.result]) is None:
                 continue
             parts = self.mesh.shape[mesh_axis(kind)]
-            places = [(at, axis) for at, axis in enumerate(factor.operands) if axis is not None]
-            extents = (self.op.operand_type(at).shape[axis] for at, axis in places)
+            places = [
+                (position, axis)
+                for position, axis in enumerate(factor.operands)
+                if axis is not None
+            ]
+            extents = (self.op.operand_type(position).shape[axis] for position, axis in places)
             if all(sizes.holds(equal(extent % parts, 0), if_unknown=True) for extent in extents):
                 self._offer(factor, kind)
         return self
 
 
 def communication_of(op: TensorOp) -> Communication | None:
-    """The collective that an op of a decomposed fusion is, if it is one."""
+    """Returns the collective that an op of a decomposed fusion is, if it is one."""
     if not isinstance(op, CopyOp | ReduceOp):
         return None
     source, result, destination = held(op.operands[0]), logical_sharding(op.result), held(op.result)

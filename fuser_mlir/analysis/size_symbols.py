@@ -1,4 +1,4 @@
-"""Which run-time sizes a fusion gives values to, and which it mentions."""
+"""Finds which run-time sizes a fusion gives values to, and which it mentions."""
 
 from collections.abc import Mapping
 
@@ -20,14 +20,14 @@ from fuser_mlir.errors import FuserError
 
 
 def bound_symbols(function: FuncOp) -> set[str]:
-    """The sizes that a call's arguments give values to."""
+    """Returns the sizes that a call's arguments give values to."""
     types = [type_of(argument) for argument in function.args]
     names = [size.name for t in types for size in t.shape] + [t.data.symbol for t in types]
     return {name for name in names if name} | named_sizes(function)
 
 
 def used_symbols(function: FuncOp) -> set[str]:
-    """The sizes that a function's types and ops mention."""
+    """Returns the sizes that a function's types and ops mention."""
     ops = function.body.block.ops
     return set[str]().union(
         *map(type_symbols, function.body.block.arg_types), *map(op_symbols, ops)
@@ -35,7 +35,7 @@ def used_symbols(function: FuncOp) -> set[str]:
 
 
 def stride_symbols(function: FuncOp) -> set[str]:
-    """The strides that a call gives values to: those of the input axes flagged `f`."""
+    """Returns the strides that a call gives values to: those of the input axes flagged `f`."""
     return {
         stride_symbol(argument.index, axis.position).text
         for argument in function.args
@@ -46,8 +46,8 @@ def stride_symbols(function: FuncOp) -> set[str]:
 
 
 @by_identity
-def type_symbols(own: Attribute) -> set[str]:
-    axes = own.logical if isinstance(own, ValueType) else ()
+def type_symbols(value_type: Attribute) -> set[str]:
+    axes = value_type.logical if isinstance(value_type, ValueType) else ()
     return {name for axis in axes for name in axis.size.symbols}
 
 

@@ -1,4 +1,6 @@
-"""Stages: the tensors that own loops and storage, and what each of them reads.
+"""Stages are the tensors that own loops and storage.
+
+This finds them, and what each one reads.
 
 Any other tensor is evaluated where it is needed, at the coordinates that it is needed at.
 """
@@ -39,7 +41,7 @@ class Stage:
     producers: list[tuple[Stage, Read]] = field(default_factory=list)
     consumers: list[tuple[Stage, Read]] = field(default_factory=list)
     work: int = 0
-    """How many ops it evaluates for each element."""
+    """The stage evaluates this many ops for each element."""
 
     @property
     def feeds_bulk_copy(self) -> bool:
@@ -53,7 +55,7 @@ def find_stages(
     fork_outputs: bool = False,
     work_limit: int | None = None,
 ) -> list[Stage]:
-    """Reductions, outputs, scheduled tensors and `also`, in topological order.
+    """Returns the reductions, outputs, scheduled tensors and `also`, in topological order.
 
     With `fork_outputs`, consumers recompute an output, as they will after `cache_fork`. Once the
     stages do more than `work_limit` between them, their reads are left incomplete.

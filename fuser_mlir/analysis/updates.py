@@ -24,11 +24,11 @@ from fuser_mlir.domain.axes.tensor_domain import LAUNCH_TYPES, MemoryType
 class Sources(NamedTuple):
     inputs: set[SSAValue]
     moved: set[SSAValue]
-    """Those of them that are read at other coordinates than the result's. A write would race."""
+    """These inputs are read at other coordinates than the result's, so a write would race."""
 
 
 def sources(last: TensorOp) -> Sources:
-    """The inputs behind an op, short of the ops that surely run in an earlier kernel."""
+    """Finds the inputs behind an op, stopping at ops that surely run in an earlier kernel."""
     start = last.operands[0] if isinstance(last, UpdateOp) else last.result
     pending, seen = [(start, True)], set[tuple[SSAValue, bool]]()
     while pending:
@@ -58,13 +58,13 @@ def check_update(update: UpdateOp, stages: Sequence[Stage]) -> None:
 
 def _saves(stage: Stage, writer: Stage, stages: Sequence[Stage]) -> bool:
     """Tells whether each thread first copies into registers the elements that it alone writes."""
-    own, written = stage.domain, writer.domain
-    bound = {kind for each in stages for kind in each.domain.parallel.values()}
+    domain, written = stage.domain, writer.domain
+    bound = {kind for other in stages for kind in other.domain.parallel.values()}
     return (
         isinstance(stage.op, CopyOp)
         and stage.op.operands[0] is writer.op.operands[1]
-        and (own.memory, own.inline) == (MemoryType.LOCAL, 0)
-        and (own.loop, own.parallel) == (written.loop, written.parallel)
+        and (domain.memory, domain.inline) == (MemoryType.LOCAL, 0)
+        and (domain.loop, domain.parallel) == (written.loop, written.parallel)
         and bound.intersection(LAUNCH_TYPES) <= set(written.parallel.values())
     )
 

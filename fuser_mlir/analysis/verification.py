@@ -1,4 +1,4 @@
-"""Verification of a module, with each failure pointing at its op."""
+"""Verifies a module, and points each failure at its op."""
 
 from xdsl.dialects import gpu
 from xdsl.dialects.builtin import ModuleOp
@@ -48,7 +48,7 @@ _PLAIN_DIALECTS = ("arith.", "math.", "complex.", "memref.", "vector.", "loop.",
 
 
 def verify_module(module: ModuleOp) -> None:
-    """xDSL's checks op by op, and those that it leaves out: dominance, domains and size symbols."""
+    """Runs xDSL's checks on each op, and those it leaves out: dominance, domains and sizes."""
     _verify_op(module, set())
     with blame(module):
         verify_attributes(module.attributes, ON_MODULE)
@@ -71,7 +71,7 @@ def verify_module(module: ModuleOp) -> None:
 
 
 def verify_source(module: ModuleOp) -> None:
-    """For a module that was read from text, whose `fuser.sizes` may hold a slip."""
+    """Verifies a module that was read from text, whose `fuser.sizes` may hold a mistake."""
     verify_module(module)
     sizes = read_sizes(module)
     if sizes.guards or not sizes.example:  # with guards, passes may have settled or renamed sizes
@@ -116,7 +116,7 @@ def _verify_block(block: Block, outer: set[SSAValue]) -> None:
 
 
 def _is_fusion(function: FuncOp) -> bool:
-    """Whether it works on tensors, as all do but the kernels, which have a launch geometry."""
+    """Returns whether a function works on tensors. Only kernels do not, and have a geometry."""
     return LAUNCH not in function.attributes
 
 
@@ -159,7 +159,9 @@ def _verify_fusion(function: FuncOp, symbols: set[str]) -> None:
 
 def _verify_references(module: ModuleOp) -> None:
     """Each call and each launch names a function that exists."""
-    kernels = [op for each in module.ops if isinstance(each, gpu.ModuleOp) for op in each.body.ops]
+    kernels = [
+        op for holder in module.ops if isinstance(holder, gpu.ModuleOp) for op in holder.body.ops
+    ]
     defined = (op for op in (*module.ops, *kernels) if isinstance(op, FuncOp | gpu.FuncOp))
     names = {function.sym_name.data for function in defined}
     for op in (op for function in functions(module) for op in function.body.ops):

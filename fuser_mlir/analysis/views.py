@@ -1,4 +1,4 @@
-"""Which outputs are only another way to look at a tensor that is in memory anyway."""
+"""Finds the outputs that are only strided views of a tensor that is in memory anyway."""
 
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -13,15 +13,15 @@ from fuser_mlir.domain.symbolic.expr import ZERO, Expr
 from fuser_mlir.domain.symbolic.sizes import Sizes, stride_symbol
 
 
-class Window(NamedTuple):
-    """Where a tensor's elements lie, counted from the first element of its source."""
+class StridedView(NamedTuple):
+    """This says where a view's elements lie, counted from the first element of its source."""
 
     strides: tuple[Expr, ...]
     offset: Expr = ZERO
 
 
 def view_chain(value: SSAValue) -> tuple[SSAValue, list[ViewOp]]:
-    """The tensor behind the view ops that end in `value`, and those ops in program order."""
+    """Returns the tensor behind the view ops that end in `value`, and those ops in order."""
     ops: list[ViewOp] = []
     while isinstance(value.owner, ViewOp):
         ops.append(value.owner)
@@ -29,23 +29,28 @@ def view_chain(value: SSAValue) -> tuple[SSAValue, list[ViewOp]]:
     return value, ops[::-1]
 
 
-def window(source: SSAValue, ops: Sequence[ViewOp], sizes: Sizes) -> Window | None:
-    """The result of `ops` within the memory of `source`, if strides can describe it."""
+def strided_view(source: SSAValue, ops: Sequence[ViewOp], sizes: Sizes) -> StridedView | None:
+    """Locates the result of `ops` in the memory of `source`, if strides can describe it."""
     if isinstance(source, BlockArgument):
-        strides = layout.strides(domain_of(source), lambda at, _: stride_symbol(source.index, at))
+        strides = layout.strides(
+            domain_of(source), lambda axis, _: stride_symbol(source.index, axis)
+        )
     else:
         strides = layout.strides(domain_of(source))
-    found: Window | None = Window(strides)
+    found: StridedView | None = StridedView(strides)
     for op in ops:
         found = found and _through(op, found, sizes)
     return found
 
 
-def _through(op: ViewOp, operand: Window, sizes: Sizes) -> Window | None:
+def _through(op: ViewOp, operand: StridedView, sizes: Sizes) -> StridedView | None:
     root, offset = op.root(0), operand.offset
     lined_up = zip(root.axes, op.operand_type().visible, operand.strides, strict=True)
     step: dict[IterDomain | None, Expr] = {None: ZERO}
-    step |= {axis: ZERO if own.is_broadcast else stride for axis, own, stride in lined_up}
+    step |= {
+        axis: ZERO if operand_axis.is_broadcast else stride
+        for axis, operand_axis, stride in lined_up
+    }
     for axis in history(axis for axis in root.logical if axis is not None):
         match axis:
             case Resize():
@@ -58,4 +63,4 @@ def _through(op: ViewOp, operand: Window, sizes: Sizes) -> Window | None:
                 is_one_run = equal(step[axis.outer], step[axis] * axis.inner.extent)
                 if not sizes.holds(is_one_run, if_unknown=False):
                     return None
-    return Window(tuple(step[axis] for axis in root.logical), offset)
+    return StridedView(tuple(step[axis] for axis in root.logical), offset)

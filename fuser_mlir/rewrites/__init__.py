@@ -1,1 +1,1 @@
-"""Rewrites of the `fuser` dialect."""
+"""These passes and primitives rewrite the `fuser` dialect."""

@@ -33,15 +33,15 @@ class ApplyPrimitive(RewritePattern):
         try:
             for operand in op.operands:
                 type_of(operand)
-            made = _apply(op)
+            created = _apply(op)
         except FuserError as error:
             error.location = location_of(op)
             raise
-        if made is not None:
-            made.name_hint = op.results[0].name_hint or made.name_hint
-            if isinstance(op, sched.CacheAfterOp) and (copy := definition(made)):
+        if created is not None:
+            created.name_hint = op.results[0].name_hint or created.name_hint
+            if isinstance(op, sched.CacheAfterOp) and (copy := definition(created)):
                 copy.location = op.location
-        rewriter.replace(op, [], [] if made is None else [made])
+        rewriter.replace(op, [], [] if created is None else [created])
 
 
 def _apply(op: sched.SchedOp) -> SSAValue | None:
@@ -74,7 +74,9 @@ def _apply(op: sched.SchedOp) -> SSAValue | None:
         case sched.InlineMostOp():
             function = op.parent_op()
             assert isinstance(function, FuncOp)
-            schedule.inline_most(op.selected or [each.result for each in Fusion.of(function).ops])
+            schedule.inline_most(
+                op.selected or [member.result for member in Fusion.of(function).ops]
+            )
     return None
 
 
@@ -146,7 +148,7 @@ class ApplySchedulePass(ModulePass):
         )
         for update in Fusion.of(function).updates:
             _follow_value(update)
-        tensors = (each.result for each in Fusion.of(function).ops if each.domain)
+        tensors = (member.result for member in Fusion.of(function).ops if member.domain)
         domains = (without_sharding(domain_of(tensor)) for tensor in tensors)
         if scheduler_of(function) is None and any(domain.is_scheduled for domain in domains):
             function.attributes[SCHEDULER] = Word(USER)

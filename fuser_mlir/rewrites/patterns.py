@@ -1,4 +1,4 @@
-"""Writing and running pattern rewrites on tensor ops."""
+"""This is the framework for writing and running pattern rewrites on tensor ops."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -35,7 +35,7 @@ from fuser_mlir.domain.tables.dtypes import DType, Number
 
 
 class Rewrite:
-    """What a rule builds its replacement with. New ops go before the matched one."""
+    """A rule builds its replacement with this. New ops go before the matched one."""
 
     def __init__(self, op: TensorOp, rewriter: PatternRewriter) -> None:
         self.op, self.rewriter = op, rewriter
@@ -54,10 +54,14 @@ class Rewrite:
         dtype: DType | None = None,
         **changes: object,
     ) -> SSAValue:
-        """The same op on other operands. What is not given stays, but for the domain."""
-        own = TensorType.of(op.type.logical if logical is None else logical, dtype or op.type.dtype)
+        """Builds the same op on other operands. What is not given stays, but for the domain."""
+        result_type = TensorType.of(
+            op.type.logical if logical is None else logical, dtype or op.type.dtype
+        )
         new = type(op).create(
-            operands=operands, result_types=[own] * len(op.results), properties=dict(op.properties)
+            operands=operands,
+            result_types=[result_type] * len(op.results),
+            properties=dict(op.properties),
         )
         new.update(domain=None, **changes)
         return self.insert(new)
@@ -66,7 +70,7 @@ class Rewrite:
         return self.insert(ConstantOp.make((), dtype, value=Literal.spell(value)))
 
     def apply(self, name: str, *operands: SSAValue | Number, approx: bool = False) -> SSAValue:
-        """An elementwise op. Numbers become constants of the last tensor's type."""
+        """Builds an elementwise op. Numbers become constants of the last tensor's type."""
         dtype = type_of([v for v in operands if isinstance(v, SSAValue)][-1]).dtype
         values = [v if isinstance(v, SSAValue) else self.constant(v, dtype) for v in operands]
         return self.insert(ELEMENTWISE_OPS[name].make(values, approx=approx))
@@ -78,7 +82,9 @@ Rule = Callable[[TensorOp, Rewrite], SSAValue | Sequence[SSAValue] | None]
 
 @dataclass(frozen=True)
 class RulePattern(RewritePattern):
-    """Rules as an xDSL pattern. The first that matches replaces the op.
+    """Wraps rules as an xDSL pattern.
+
+    The first rule that matches replaces the op.
 
     A rule need not think of layouts or of aliasing. A replacement that it built inherits the op's
     domains. One that was there before is copied, unless it can stand in as it is.
@@ -116,7 +122,7 @@ def _replace(rewrite: Rewrite, replacements: Sequence[SSAValue]) -> None:
 
 
 def _can_stand_in(new: SSAValue, old: SSAValue) -> bool:
-    """Whether no layout is lost, and no output comes to share the storage of another tensor."""
+    """Returns whether no layout is lost, and no output comes to alias another tensor."""
     if has_domain(old):
         return False
     is_spare = isinstance(new.owner, TensorOp) and not has_domain(new) and not is_output(new)
@@ -124,7 +130,7 @@ def _can_stand_in(new: SSAValue, old: SSAValue) -> bool:
 
 
 def apply_rules(function: FuncOp, rules: Sequence[Rule]) -> None:
-    """Until none matches."""
+    """Applies the rules until none matches."""
     if PatternRewriteWalker(RulePattern(rules)).rewrite_region(function.body):
         erase_dead_ops(function)
         function.update_function_type()
@@ -153,22 +159,22 @@ def _is_dead(op: Operation) -> bool:
 
 
 def is_output(value: SSAValue) -> bool:
-    """Whether anything but a tensor op sees it."""
+    """Returns whether anything but a tensor op uses the value."""
     return not all(isinstance(use.operation, TensorOp) for use in value.uses)
 
 
 def has_domain(value: SSAValue) -> bool:
-    """Whether its op declares a layout, a sharding or a schedule."""
+    """Returns whether the value's op declares a layout, a sharding or a schedule."""
     return isinstance(value.owner, TensorOp) and value.owner.domain is not None
 
 
 def is_private(value: SSAValue) -> bool:
-    """Whether one op alone sees a result, and nothing is declared about it, so that it may go."""
+    """Returns whether a result has one user and no declared domain, so that it may be removed."""
     return value.has_one_use() and not is_output(value) and not has_domain(value)
 
 
 def elementwise(value: SSAValue, name: str) -> ElementwiseOp | None:
-    """The op that defines a value, if it is that row of the op table."""
+    """Returns the op that defines a value, if it is that row of the op table."""
     op = value.owner
     return op if isinstance(op, ElementwiseOp) and op.ROW.name == name else None
 

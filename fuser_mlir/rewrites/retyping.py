@@ -1,4 +1,4 @@
-"""Changing the axes and sizes of tensors in place."""
+"""Changes the axes and sizes of tensors in place."""
 
 from collections.abc import Callable, Mapping, Sequence
 from functools import cache
@@ -51,17 +51,19 @@ def map_sizes(function: FuncOp, replace: Callable[[Expr], Expr]) -> None:
             case Index():
                 return Index(replace(attribute.data))
             case Indices():
-                return Indices(each(attribute.data))
+                return Indices(replace_all(attribute.data))
             case DomainAttr(data=clauses):
-                steps = tuple(step._replace(numbers=each(step.numbers)) for step in clauses.steps)
+                steps = tuple(
+                    step._replace(numbers=replace_all(step.numbers)) for step in clauses.steps
+                )
                 return DomainAttr(
-                    clauses._replace(root=clauses.root and each(clauses.root), steps=steps)
+                    clauses._replace(root=clauses.root and replace_all(clauses.root), steps=steps)
                 )
             case TensorType():
                 return TensorType.of(list(map(axis, attribute.logical)), attribute.dtype)
         return attribute
 
-    def each(numbers: Sequence[Expr]) -> tuple[Expr, ...]:
+    def replace_all(numbers: Sequence[Expr]) -> tuple[Expr, ...]:
         return tuple(map(replace, numbers))
 
     def axis(old: Base) -> Base:

@@ -34,7 +34,7 @@ def share_targets(module: ModuleOp, user: type[host.HostOp], reference: str) -> 
 
 
 def _alike(lengths: dict[SymbolRefAttr, int]) -> Sequence[SymbolRefAttr]:
-    """Those as long as another: the rest need no closer look."""
+    """Returns the functions that are as long as another. The rest need no closer look."""
     counts = Counter(lengths.values())
     return [name for name, length in lengths.items() if counts[length] > 1]
 

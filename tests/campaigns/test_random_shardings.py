@@ -12,7 +12,7 @@ from fuser_mlir.dialects.program import main_function
 from fuser_mlir.domain.axes.mesh import Mesh
 from fuser_mlir.domain.axes.tensor_domain import DEVICE_TYPES
 from fuser_mlir.domain.devices.sharding import Sharding, mesh_axis
-from fuser_mlir.rewrites.sharding.editing import shard
+from fuser_mlir.rewrites.sharding.tensor_edits import shard
 from fuser_mlir.runtime.checks.validation import find_mismatch
 from tests.campaigns.fusions.steps import random_graph
 from tests.support.devices import run_on_devices

@@ -1,4 +1,4 @@
-"""The rule for how axes correspond across one op.
+"""This is the one rule for how axes correspond across an op.
 
     logical axes of the result  --derivation-->  root axes  --alignment-->  axes of the operand
 

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from xdsl.ir import BlockArgument, SSAValue
 
-from fuser_mlir.analysis.views import view_chain, window
+from fuser_mlir.analysis.views import strided_view, view_chain
 from fuser_mlir.dialects import host
 from fuser_mlir.dialects.fuser import ConstantOp, LibraryOp, ScalarType
 from fuser_mlir.lowering.host.segment_program import SegmentProgram
@@ -38,5 +38,5 @@ def _without_kernel(program: SegmentProgram, operand: SSAValue) -> host.HostOp |
     if (memory := program.on_host.get(source)) is None:
         return None
     is_input = isinstance(memory, BlockArgument)  # only these have strides that the caller chooses
-    found = window(memory if is_input else source, views, program.sizes)
+    found = strided_view(memory if is_input else source, views, program.sizes)
     return found and host.ViewOp.of([memory], [operand.type], **found._asdict())

@@ -1,4 +1,4 @@
-"""Concretization: settling, for the sizes at hand, what the definition left open."""
+"""Concretization settles, for the sizes at hand, what the definition left open."""
 
 from dataclasses import dataclass
 

@@ -1,4 +1,4 @@
-"""Decisions that simplify extents: the branch that a clamp takes, and the plan of a reshape."""
+"""Simplifies extents by deciding the branch that a clamp takes, and the plan of a reshape."""
 
 from collections.abc import Iterator
 from functools import cache
@@ -68,11 +68,11 @@ def line_up_reshape(op: ReshapeOp, function: FuncOp, sizes: Sizes) -> None:
 
 
 def _grouping(op: ReshapeOp, function: FuncOp, sizes: Sizes) -> dict[str, Expr] | None:
-    """An input's extent as a multiple of the constant number of groups that it is divided into.
+    """Writes an input's extent as a multiple of the constant number of groups that divide it.
 
     A reshape of `[N, C, H]` to `[N, 4, C * H / 4]` and back hides that the groups divide `C` alone.
     """
-    old, new = ([n for n in own.shape if n != 1] for own in (op.operand_type(), op.type))
+    old, new = ([n for n in side.shape if n != 1] for side in (op.operand_type(), op.type))
     extents = {size for argument in function.args for size in type_of(argument).shape}
     for extent, groups in zip(old[:-1], new[:-1], strict=False):
         if extent == groups:
@@ -80,15 +80,15 @@ def _grouping(op: ReshapeOp, function: FuncOp, sizes: Sizes) -> dict[str, Expr] 
         if not (extent.name and extent in extents and groups.constant and sizes.knows(extent)):
             break
         if sizes.holds(equal(extent % groups, 0)) and sizes.holds(at_most(2 * groups, extent)):
-            each = sizes.define(extent // groups)
-            sizes.holds(at_most(2, each))
-            return {extent.text: groups * each}
+            group_size = sizes.define(extent // groups)
+            sizes.holds(at_most(2, group_size))
+            return {extent.text: groups * group_size}
         break
     return None
 
 
 def _alignments(op: ReshapeOp, sizes: Sizes) -> Iterator[dict[str, Expr]]:
-    old, new = ([n for n in own.shape if n != 1] for own in (op.operand_type(), op.type))
+    old, new = ([n for n in side.shape if n != 1] for side in (op.operand_type(), op.type))
     if 0 in old or not all(map(sizes.knows, (*old, *new))):
         return
     for direction in (1, -1):
@@ -104,7 +104,7 @@ def _running_products(extents: list[Expr]) -> list[Expr]:
 
 
 def _solve(left: Expr, right: Expr) -> dict[str, Expr] | None:
-    """The value of the one symbol that `left` is linear in, at which it equals `right`."""
+    """Solves `left == right` for the one symbol that `left` is linear in."""
     if len(left.symbols) != 1 or not left.symbols.isdisjoint(right.symbols):
         return None
     (name,) = left.symbols

@@ -1,4 +1,4 @@
-"""Ops that turn out to have nothing to do, once their axes are settled."""
+"""Removes the ops that turn out to have nothing to do, once their axes are settled."""
 
 from xdsl.dialects.func import FuncOp
 from xdsl.ir import SSAValue
@@ -22,7 +22,11 @@ def reduction_of_broadcast(op: TensorOp, rewrite: Rewrite) -> list[SSAValue] | N
     if not isinstance(op, ReduceOp) or len(op.operands) > 1 or op.domain is not None:
         return None
     pairs = enumerate(zip(op.operand_type().visible, op.type.logical, strict=True))
-    axes = tuple(at for at, (own, made) in pairs if made.is_reduction and may_stretch(own))
+    axes = tuple(
+        position
+        for position, (source, result) in pairs
+        if result.is_reduction and may_stretch(source)
+    )
     rest = [axis for axis in op.type.logical if axis.position not in axes]
     reduces_more = any(axis.is_reduction for axis in rest)
     if not axes or not (reduces_more or len(op.results) == 1):
@@ -38,7 +42,7 @@ def reduction_of_broadcast(op: TensorOp, rewrite: Rewrite) -> list[SSAValue] | N
 
 
 def identity_view(op: TensorOp, rewrite: Rewrite) -> SSAValue | None:
-    """An expand that expands nothing, a reshape to the same axes, or a slice of everything.
+    """Removes an expand of nothing, a reshape to the same axes, or a slice of everything.
 
     As an output it stays, since a view shares the storage of its source and a copy would not.
     """

@@ -1,4 +1,4 @@
-"""The passes that run before segmentation, each in the file of its name."""
+"""These passes run before segmentation. Each is in the file of its name."""
 
 from xdsl.passes import ModulePass
 

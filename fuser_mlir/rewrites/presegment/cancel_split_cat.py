@@ -25,7 +25,7 @@ from fuser_mlir.domain.symbolic.expr import Expr, product, total
 from fuser_mlir.rewrites.patterns import Rewrite, RulesPass
 
 Step = tuple[TensorOp, list[Base]]
-"""What was done to the first piece, and the axes that it gives when done to the whole."""
+"""A step is what was done to the first piece, with the axes that it gives on the whole."""
 
 
 def split_then_cat(op: TensorOp, rewrite: Rewrite) -> SSAValue | None:
@@ -37,7 +37,7 @@ def split_then_cat(op: TensorOp, rewrite: Rewrite) -> SSAValue | None:
         steps.append((first := ops[0], axes))
         if isinstance(first, SliceOp):
             return _redo(steps, ops, axis, rewrite)
-        pieces = [_tensor_operands(each)[0] for each in ops]
+        pieces = [_tensor_operands(producer)[0] for producer in ops]
         if (axis := _operand_axis(first, pieces, axis)) is None:
             return None
         axes = list(type_of(pieces[0]).visible)
@@ -46,7 +46,7 @@ def split_then_cat(op: TensorOp, rewrite: Rewrite) -> SSAValue | None:
 
 
 def _alike_producers(pieces: Sequence[SSAValue]) -> list[TensorOp]:
-    """The ops that define the pieces, if they are slices or all do the same to one tensor."""
+    """Returns the ops that define the pieces, if they are slices or all do the same thing."""
     ops = [piece.owner for piece in pieces if isinstance(piece.owner, TensorOp)]
     kinds = ElementwiseOp | CastOp | CopyOp | PermuteOp | ReshapeOp | SliceOp
     if len(ops) < len(pieces) or not all(isinstance(op, kinds) and not op.domain for op in ops):
@@ -57,7 +57,7 @@ def _alike_producers(pieces: Sequence[SSAValue]) -> list[TensorOp]:
 
 
 def _action(op: TensorOp) -> object:
-    """What an op does, whichever tensor it does it to."""
+    """Returns a key for what an op does, whichever tensor it does it to."""
     if isinstance(op, SliceOp):
         return op.operands[0]
     scalars = tuple(None if type_of(value).visible else value for value in op.operands)
@@ -74,20 +74,28 @@ def _has_expanded_axis(op: TensorOp) -> bool:
 
 
 def _operand_axis(op: TensorOp, pieces: Sequence[SSAValue], axis: int) -> int | None:
-    """The axis along which joining the operands is the same as joining the results."""
+    """Returns the axis along which joining the operands is the same as joining the results."""
     shapes = [type_of(piece).shape for piece in pieces]
     candidates = [op.order.data[axis] if isinstance(op, PermuteOp) else axis]
     if isinstance(op, ReshapeOp):  # only as the outer part of what is merged or split
         outside = product(op.type.shape[:axis])
-        candidates = [at for at in range(len(shapes[0])) if product(shapes[0][:at]) == outside]
-    agree = (at for at in candidates[::-1] if len({_without(s, at) for s in shapes}) == 1)
+        candidates = [
+            position
+            for position in range(len(shapes[0]))
+            if product(shapes[0][:position]) == outside
+        ]
+    agree = (
+        position
+        for position in candidates[::-1]
+        if len({_without(s, position) for s in shapes}) == 1
+    )
     return next(agree, None)
 
 
 def _redo(
     steps: list[Step], slices: Sequence[TensorOp], axis: int, rewrite: Rewrite
 ) -> SSAValue | None:
-    """The steps on one slice that spans them all, if they follow each other along the axis."""
+    """Applies the steps to one slice that spans them all, if they are adjacent along the axis."""
     bounds = [(op.start.data, op.stop.data) for op in slices if isinstance(op, SliceOp)]
     if len({(_without(start, axis), _without(stop, axis)) for start, stop in bounds}) > 1:
         return None

@@ -1,4 +1,4 @@
-"""A scatter without a race, whose result fuses with what follows.
+"""Rewrites a scatter so that it has no race, and its result fuses with what follows.
 
     winner = scatter(full(-1), index, position along the axis) combiner max
     result = where(winner >= 0, gather(values, winner), old)
@@ -39,14 +39,16 @@ def gather_from_winners(op: TensorOp, rewrite: Rewrite) -> SSAValue | None:
     if not isinstance(op, ScatterOp) or op.combiner is not None:
         return None
     (old, index, values), axis = op.operands, op.axis.data
-    own = [TensorType.of(op.type.logical, DType.I32)]
-    winner = rewrite.insert(FullOp.of([rewrite.constant(-1, DType.I32)], own))
+    winner_types = [TensorType.of(op.type.logical, DType.I32)]
+    winner = rewrite.insert(FullOp.of([rewrite.constant(-1, DType.I32)], winner_types))
     if 0 in op.loop_shape:
         values = old
     else:
         operands = [winner, index, _positions(op, rewrite)]
         site = op.site and op.site.data
-        winner = rewrite.insert(ScatterOp.of(operands, own, axis=axis, combiner="max", site=site))
+        winner = rewrite.insert(
+            ScatterOp.of(operands, winner_types, axis=axis, combiner="max", site=site)
+        )
         if type_of(values).visible:
             operands = [_resized_values(op, rewrite), rewrite.apply("maximum", winner, 0)]
             values = rewrite.insert(GatherOp.make(operands, axis=axis))
@@ -54,7 +56,7 @@ def gather_from_winners(op: TensorOp, rewrite: Rewrite) -> SSAValue | None:
 
 
 def _positions(op: ScatterOp, rewrite: Rewrite) -> SSAValue:
-    """Each element of the index tensor's own position along the axis."""
+    """Builds a tensor that gives each element of the index tensor its position along the axis."""
     shape, axis = op.loop_shape, op.axis.data
     along = broadcast_axis(0) if shape[axis] == 1 else Base(0, shape[axis])
     count = rewrite.insert(IotaOp.of((), [TensorType.of([along], DType.I64)]))
@@ -67,19 +69,19 @@ def _positions(op: ScatterOp, rewrite: Rewrite) -> SSAValue:
 
 
 def _resized_values(op: ScatterOp, rewrite: Rewrite) -> SSAValue:
-    """The values, padded or cropped to the result's size along the other axes."""
+    """Pads or crops the values to the result's size along the other axes."""
     values, dtype = op.operands[2], op.type.dtype
     old = type_of(values).visible
     new = [
-        own if wanted.position == op.axis.data or own.size == wanted.size else wanted
-        for own, wanted in zip(old, op.type.logical, strict=True)
+        current if wanted.position == op.axis.data or current.size == wanted.size else wanted
+        for current, wanted in zip(old, op.type.logical, strict=True)
     ]
     if tuple(new) == old:
         return values
     after = tuple(a.size - b.size for a, b in zip(new, old, strict=True))
     operands = [values, rewrite.constant(dtype.numpy.type(0).item(), dtype)]
-    own = [TensorType.of(new, dtype)]
-    return rewrite.insert(PadOp.of(operands, own, before=(ZERO,) * len(old), after=after))
+    types = [TensorType.of(new, dtype)]
+    return rewrite.insert(PadOp.of(operands, types, before=(ZERO,) * len(old), after=after))
 
 
 @dataclass(frozen=True)
@@ -91,9 +93,9 @@ class ChooseScatterWinnersPass(RulesPass):
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
         with consult_sizes(op) as sizes:
-            for each in Fusion.of(main_function(op)).ops:
-                if isinstance(each, ScatterOp) and each.combiner is None:
-                    with blame(each):
-                        fits = less(each.loop_shape[each.axis.data], 1 << 31)
+            for scatter in Fusion.of(main_function(op)).ops:
+                if isinstance(scatter, ScatterOp) and scatter.combiner is None:
+                    with blame(scatter):
+                        fits = less(scatter.loop_shape[scatter.axis.data], 1 << 31)
                         sizes.require(fits, "scatter: the index is too long along the axis")
         super().apply(ctx, op)

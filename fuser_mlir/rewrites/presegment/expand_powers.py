@@ -1,4 +1,4 @@
-"""A power with a common constant exponent, as a few instructions instead of a call of `pow`."""
+"""Expands a power with a common constant exponent into a few ops, instead of a call of `pow`."""
 
 from dataclasses import dataclass
 from math import inf
@@ -10,7 +10,7 @@ from fuser_mlir.rewrites.patterns import Rewrite, RulesPass, constant_of, elemen
 
 
 def small_whole_power(op: TensorOp, rewrite: Rewrite) -> SSAValue | None:
-    """x¹ to x⁴ as products. Reduced floats would round at each step."""
+    """Expands x¹ to x⁴ into products, except in reduced floats, which would round at each step."""
     exponent = _exponent(op)
     if exponent == 1 and op.operand_type().visible == op.type.visible:
         return op.operands[0]

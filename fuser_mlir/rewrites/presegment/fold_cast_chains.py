@@ -18,7 +18,7 @@ from fuser_mlir.rewrites.patterns import Rewrite, RulesPass, is_private
 
 
 def can_skip(a: DType, b: DType, c: DType) -> bool:
-    """Whether casting from a to c gives the same as going by way of b, for every value."""
+    """Returns whether casting from a to c gives the same as going by way of b, for every value."""
     if a.category is c.category is Category.INTEGER:
         if b.category is Category.INTEGER:
             return holds_all(b, a) or c.itemsize <= b.itemsize  # both wrap
@@ -68,7 +68,10 @@ def _private_producer(op: TensorOp) -> TensorOp | None:
 
 
 def _is_meta(op: TensorOp) -> bool:
-    """Not a copy between devices. Not a broadcast either, which would hide a matmul's operands."""
+    """Returns whether casts may cross the op.
+
+    They do not cross a copy between devices, nor a broadcast, which would hide a matmul's operands.
+    """
     if isinstance(op, CopyOp):
         new, old = domain_of(op.result), domain_of(op.operands[0])
         return new.mesh == old.mesh and not new.parallel and not old.parallel

@@ -38,8 +38,10 @@ def sum_of_one_hot(op: TensorOp, rewrite: Rewrite) -> SSAValue | None:
     if not choice or not test or not op.type.dtype.is_float:
         return None
     _, value, rest = choice.operands
-    places, label = sorted(test.operands, key=lambda each: not _counts(each, axis))
-    shape = tuple(1 if at == axis else size for at, size in enumerate(type_of(terms).shape))
+    places, label = sorted(test.operands, key=lambda operand: not _counts(operand, axis))
+    shape = tuple(
+        1 if position == axis else size for position, size in enumerate(type_of(terms).shape)
+    )
     if not (_counts(places, axis) and _is_zero(rest) and type_of(label).shape == shape):
         return None
     if type_of(value).shape and type_of(value).shape[axis] != 1:
@@ -55,7 +57,7 @@ def sum_of_one_hot(op: TensorOp, rewrite: Rewrite) -> SSAValue | None:
 
 
 def _counts(value: SSAValue, axis: int) -> bool:
-    """Whether it is 0, 1, 2, ... along that axis alone."""
+    """Returns whether the value counts 0, 1, 2, ... along that axis alone."""
     op = value.owner
     return (
         isinstance(op, BroadcastOp)

@@ -1,4 +1,4 @@
-"""A maximum and the sum of exponentials shifted by it, as one reduction.
+"""Fuses a maximum and the sum of exponentials shifted by it into one reduction.
 
     m = max(x)                         m, s = max_sum_exp(x)
     s = sum(exp(x - broadcast(m)))  ->
@@ -42,24 +42,24 @@ def shifted_sum_of_exp(op: TensorOp, rewrite: Rewrite) -> SSAValue | None:
 
 
 def _reduced_terms(reduction: ReduceOp) -> tuple[SSAValue, set[int]]:
-    """What is reduced, and along which of its axes. Those of size 1 have become a squeeze."""
+    """Returns what is reduced, and along which axes. Those of size 1 have become a squeeze."""
     terms, logical = reduction.operands[0], reduction.type.logical
     if not isinstance(squeeze := terms.owner, SqueezeOp):
         return terms, {axis.position for axis in logical if axis.is_reduction}
     ones = set(squeeze.axes.data)
-    others = [at for at in range(len(logical) + len(ones)) if at not in ones]
+    others = [position for position in range(len(logical) + len(ones)) if position not in ones]
     return squeeze.operands[0], ones | {others[a.position] for a in logical if a.is_reduction}
 
 
 def _elements(value: SSAValue) -> SSAValue:
-    """The tensor that holds the same elements in the same order, but for broadcast axes."""
+    """Returns the tensor with the same elements in the same order, but for broadcast axes."""
     while isinstance(op := value.owner, BroadcastOp | SqueezeOp):
         value = op.operands[0]
     return value
 
 
 def _unbroadcast(value: SSAValue, reduction: ReduceOp, reduced: set[int]) -> object:
-    """The op behind a broadcast that puts the reduced axes back where they were."""
+    """Returns the op behind a broadcast that puts the reduced axes back where they were."""
     op = value.owner
     if isinstance(op, ExpandOp):
         op = op.operands[0].owner

@@ -10,7 +10,7 @@ from fuser_mlir.rewrites.patterns import Rewrite, RulesPass, elementwise
 
 
 def multiply_add(op: TensorOp, rewrite: Rewrite) -> SSAValue | None:
-    """a * b ± c in one rounding, if nothing else sees the product: a * b - a * b must stay 0."""
+    """Rounds a * b ± c once, if nothing else uses the product: a * b - a * b must stay 0."""
     if not isinstance(op, ElementwiseOp) or op.ROW.name not in ("add", "sub"):
         return None
     if op.type.dtype not in (DType.F32, DType.F64):

@@ -43,7 +43,7 @@ def pick_first(op: TensorOp, rewrite: Rewrite) -> SSAValue | None:
 
 
 def _row_math(rows: SSAValue, axis: int) -> set[object]:
-    """The elementwise ops that vary along the axis. Empty if they are many, or any is expanded."""
+    """Returns the elementwise ops that vary along the axis, or none if many or any is expanded."""
     found, pending = set[object](), [rows]
     while pending:
         value = pending.pop()

@@ -34,6 +34,6 @@ class InferLayoutsPass(ModulePass):
     def apply(self, ctx: Context, op: ModuleOp) -> None:
         for function in unscheduled_functions(op):
             fusion = Fusion.of(function)
-            views = (each for each in function.body.block.ops if isinstance(each, host.ViewOp))
+            views = (step for step in function.body.block.ops if isinstance(step, host.ViewOp))
             viewed = {view.source.owner for view in views}  # strides into these are settled
             infer_layouts(fusion, set(fusion.ops) - viewed)

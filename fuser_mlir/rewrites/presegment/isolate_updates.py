@@ -56,10 +56,10 @@ def _isolate(update: UpdateOp) -> None:
 
 
 def _walk_like_target(update: UpdateOp) -> None:
-    own, layout = domain_of(update.result), domain_of(update.target).allocation
+    domain, layout = domain_of(update.result), domain_of(update.target).allocation
     if layout is not None:
-        order = [own.logical[axis.position] for axis in bases(layout)]
-        set_domain(update.result, own.with_allocation(order))
+        order = [domain.logical[axis.position] for axis in bases(layout)]
+        set_domain(update.result, domain.with_allocation(order))
 
 
 @dataclass(frozen=True)

@@ -1,4 +1,4 @@
-"""Value numbering. It runs before scheduling, which adds copies on purpose."""
+"""Merges equal ops by value numbering. It runs before scheduling, which adds copies on purpose."""
 
 from dataclasses import dataclass
 
@@ -27,12 +27,12 @@ class MergeDuplicatesPass(ModulePass):
             fusion = Fusion.of(function)
             outputs = set(fusion.output_ops)  # distinct outputs keep distinct storage
             first: dict[object, TensorOp] = {}
-            for each in fusion.ops:
-                operands = (frozenset if each.name in _COMMUTATIVE else tuple)(each.operands)
-                parameters = frozenset(p for p in each.properties.items() if p[0] != "site")
-                key = (each.name, operands, parameters, each.type)
-                earlier = first.setdefault(key, each)
-                if earlier is not each and not {earlier, each} <= outputs:
-                    if each in outputs:
+            for current in fusion.ops:
+                operands = (frozenset if current.name in _COMMUTATIVE else tuple)(current.operands)
+                parameters = frozenset(p for p in current.properties.items() if p[0] != "site")
+                key = (current.name, operands, parameters, current.type)
+                earlier = first.setdefault(key, current)
+                if earlier is not current and not {earlier, current} <= outputs:
+                    if current in outputs:
                         outputs.add(earlier)
-                    Rewriter.replace_op(each, [], earlier.results)
+                    Rewriter.replace_op(current, [], earlier.results)

@@ -49,7 +49,7 @@ def below_slice(op: TensorOp, rewrite: Rewrite) -> SSAValue | None:
 def _unrepeated(op: TensorOp, source: SSAValue, axis: int) -> list[Base] | None:
     axes = list(op.type.logical)
     axes[axis] = type_of(source).visible[axis]
-    return None if any(each.expanded is not None for each in axes) else axes
+    return None if any(result_axis.expanded is not None for result_axis in axes) else axes
 
 
 @dataclass(frozen=True)

@@ -21,7 +21,7 @@ from xdsl.passes import ModulePass
 from xdsl.rewriter import InsertPoint, Rewriter
 
 from fuser_mlir.analysis.fusion import Fusion
-from fuser_mlir.analysis.views import Window, view_chain, window
+from fuser_mlir.analysis.views import StridedView, strided_view, view_chain
 from fuser_mlir.dialects import host
 from fuser_mlir.dialects.fuser import (
     CopyOp,
@@ -59,8 +59,8 @@ def store_computed_outputs_whole(function: FuncOp) -> None:
             and _is_expanded(output)
         ):
             axes = [
-                axis if axis.expanded is None else Base(at, axis.size, IterType.ITERATION)
-                for at, axis in enumerate(type_of(output).visible)
+                axis if axis.expanded is None else Base(position, axis.size, IterType.ITERATION)
+                for position, axis in enumerate(type_of(output).visible)
             ]
             copy = CopyOp.of([output], [TensorType.of(axes, type_of(output).dtype)])
             copy.location = op.location
@@ -92,7 +92,7 @@ def prepare_aliases(function: FuncOp, sizes: Sizes) -> None:
     infer_layouts(fusion, {source.owner for source, _ in chains.values()})
     views: dict[SSAValue, SSAValue] = {}
     for output, (source, ops) in chains.items():
-        if (found := window(source, ops, sizes)) and _fits_declared(output, found, sizes):
+        if (found := strided_view(source, ops, sizes)) and _fits_declared(output, found, sizes):
             view = host.ViewOp.of([source], [output.type], **found._asdict())
             view.location, view.tensor.name_hint = ops[-1].location, output.name_hint
             Rewriter.insert_op(view, InsertPoint.before(returned))
@@ -102,13 +102,13 @@ def prepare_aliases(function: FuncOp, sizes: Sizes) -> None:
 
 
 def _is_viewable(value: SSAValue) -> bool:
-    """Whether it is a tensor in the memory of one device, and not an empty one."""
+    """Returns whether the value is a non-empty tensor in the memory of one device."""
     domain = domain_of(value)
     is_local = isinstance(value.type, TensorType) and not domain.is_scheduled and not domain.mesh
     return is_local and 0 not in type_of(value).shape
 
 
-def _fits_declared(output: SSAValue, found: Window, sizes: Sizes) -> bool:
+def _fits_declared(output: SSAValue, found: StridedView, sizes: Sizes) -> bool:
     domain = domain_of(output)
     if domain.allocation is None:
         return True

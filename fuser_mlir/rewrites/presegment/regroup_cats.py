@@ -36,7 +36,7 @@ def nested_cats(op: TensorOp, rewrite: Rewrite) -> SSAValue | None:
 
 
 def _is_inner(value: SSAValue) -> bool:
-    """Whether a concatenation serves only as a piece of another along the same axis."""
+    """Returns whether a concatenation serves only as a piece of another along the same axis."""
     if not isinstance(value.owner, CatOp) or not is_private(value):
         return False
     user = value.get_user_of_unique_use()

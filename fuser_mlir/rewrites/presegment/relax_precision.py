@@ -40,7 +40,7 @@ def mark_approximate(fusion: Fusion) -> None:
 
 
 def one_plus_tanh(op: TensorOp, rewrite: Rewrite) -> SSAValue | None:
-    """1 + tanh(z) = 2 sigmoid(2z), which takes two fast instructions and does not cancel."""
+    """Uses 1 + tanh(z) = 2 sigmoid(2z), which takes two fast instructions and does not cancel."""
     if not elementwise(op.result, "add"):
         return None
     for one, other in (op.operands, op.operands[::-1]):

@@ -14,7 +14,7 @@ from fuser_mlir.rewrites.patterns import Rewrite, RulesPass, has_domain, is_outp
 
 
 def plain_copy(op: TensorOp, rewrite: Rewrite) -> SSAValue | None:
-    """It changes neither the layout nor the sharding, and no caller sees its storage."""
+    """Removes a copy that changes neither layout nor sharding, and whose storage no caller sees."""
     if not isinstance(op, CopyOp) or op.domain is not None or is_output(op.result):
         return None
     source = domain_of(op.operands[0])
@@ -31,7 +31,9 @@ def compose(op: TensorOp, rewrite: Rewrite) -> SSAValue | None:
     old, new = type_of(source).visible, op.type.logical
     if old == new:
         return source
-    if (added := _extra_axes(new, old)) and all(new[at].expanded is None for at in added):
+    if (added := _extra_axes(new, old)) and all(
+        new[position].expanded is None for position in added
+    ):
         return rewrite.insert(BroadcastOp.make([source], axes=added))
     if dropped := _extra_axes(old, new):
         return rewrite.insert(SqueezeOp.make([source], axes=dropped))
@@ -39,7 +41,7 @@ def compose(op: TensorOp, rewrite: Rewrite) -> SSAValue | None:
 
 
 def _extra_axes(longer: Sequence[Base], shorter: Sequence[Base]) -> tuple[int, ...]:
-    """The broadcasts without which one list is the other; none if there is no such choice."""
+    """Returns the broadcasts whose removal turns the longer list into the shorter, if any do."""
     pending, extra = list(shorter), list[int]()
     for position, axis in enumerate(longer):
         if pending and pending[0].at(0) == axis.at(0):

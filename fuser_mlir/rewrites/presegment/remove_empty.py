@@ -31,8 +31,8 @@ def is_empty(value: SSAValue) -> bool:
 
 
 def empty_result(op: TensorOp, rewrite: Rewrite) -> Sequence[SSAValue] | None:
-    made = op.operands[0].owner if isinstance(op, ExpandOp) else op
-    if isinstance(made, FullOp) or not is_empty(op.result):
+    source = op.operands[0].owner if isinstance(op, ExpandOp) else op
+    if isinstance(source, FullOp) or not is_empty(op.result):
         return None
     return [_filled(op, op.type.dtype.numpy.type(0).item(), rewrite) for _ in op.results]
 

@@ -23,7 +23,7 @@ from fuser_mlir.rewrites.patterns import Rewrite, RulesPass
 
 
 def repeated(source: SSAValue, repeat: Repeat, rewrite: Rewrite) -> SSAValue:
-    """The source repeated to the type of the op that is being rewritten."""
+    """Repeats the source up to the type of the op that is being rewritten."""
     axes, dtype = list(type_of(source).visible), type_of(source).dtype
     axes.insert(repeat.position, broadcast_axis(0, repeat.times))
     wide = rewrite.insert(BroadcastOp.make([source], axes=(repeat.position,)))
@@ -34,8 +34,8 @@ def repeated(source: SSAValue, repeat: Repeat, rewrite: Rewrite) -> SSAValue:
 def cat_of_copies(op: TensorOp, rewrite: Rewrite) -> SSAValue | None:
     if not isinstance(op, CatOp) or len(op.operands) < 2 or len(set(op.operands)) > 1:
         return None
-    axis, own = op.axis.data, op.operand_type().visible
-    if own[axis].size == 1 or any(each.expanded is not None for each in own):
+    axis, axes = op.axis.data, op.operand_type().visible
+    if axes[axis].size == 1 or any(source_axis.expanded is not None for source_axis in axes):
         return None  # the view would have a broadcast where the cat has a real axis
     return repeated(op.operands[0], Repeat(axis, axis, expr(len(op.operands))), rewrite)
 

@@ -1,4 +1,4 @@
-"""A histogram without its one-hot matrix.
+"""Computes a histogram without its one-hot matrix.
 
     sum(scatter(zeros [m, n], index [m, 1], values, axis 1), axis 0)
 
@@ -41,10 +41,10 @@ def sum_of_one_hot_rows(op: TensorOp, rewrite: Rewrite) -> SSAValue | None:
     )
     if type_of(values).dtype is not dtype:
         values = rewrite.insert(CastOp.make([values], dtype))
-    own = [TensorType.of(op.type.visible, dtype)]
-    zeros = rewrite.insert(FullOp.of([rewrite.constant(0, dtype)], own))
+    result_types = [TensorType.of(op.type.visible, dtype)]
+    zeros = rewrite.insert(FullOp.of([rewrite.constant(0, dtype)], result_types))
     operands, site = [zeros, index, values], scatter.site and scatter.site.data
-    return rewrite.insert(ScatterOp.of(operands, own, axis=0, combiner="add", site=site))
+    return rewrite.insert(ScatterOp.of(operands, result_types, axis=0, combiner="add", site=site))
 
 
 def _is_one_hot(scatter: ScatterOp) -> bool:

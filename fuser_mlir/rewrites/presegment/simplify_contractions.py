@@ -34,24 +34,20 @@ def one_term(op: TensorOp, rewrite: Rewrite) -> SSAValue | None:
 def no_terms(op: TensorOp, rewrite: Rewrite) -> SSAValue | None:
     if not isinstance(op, ContractionOp) or op.type.logical[-1].size != 0:
         return None
-    zero = rewrite.constant(0.0, _working_type(op))
-    zeros = FullOp.of([zero], [TensorType.of(op.type.visible, _working_type(op))])
+    zero = rewrite.constant(0.0, op.type.dtype.for_math)
+    zeros = FullOp.of([zero], [TensorType.of(op.type.visible, op.type.dtype.for_math)])
     return _finished(op, rewrite.insert(zeros), rewrite)
 
 
-def _working_type(op: ContractionOp) -> DType:
-    return DType.F32 if op.type.dtype.is_reduced_float else op.type.dtype
-
-
 def _lined_up(op: ContractionOp, position: int, rewrite: Rewrite) -> SSAValue:
-    """An operand with the axes of the result, less the contracted one."""
+    """Gives an operand the axes of the result, without the contracted one."""
     value, places, rank = op.operands[position], op.places(position), len(op.type.visible)
     if rank in places:
         value = rewrite.insert(SqueezeOp.make([value], axes=(places.index(rank),)))
         places.remove(rank)
     if missing := tuple(place for place in range(rank) if place not in places):
         value = rewrite.insert(BroadcastOp.make([value], axes=missing))
-    return _cast(value, _working_type(op), rewrite)
+    return _cast(value, op.type.dtype.for_math, rewrite)
 
 
 def _finished(op: ContractionOp, value: SSAValue, rewrite: Rewrite) -> SSAValue:

@@ -1,4 +1,4 @@
-"""One name for extents that must be equal, so that later passes can see that they are."""
+"""Gives extents that must be equal one name, so that later passes can see that they are."""
 
 from dataclasses import dataclass
 

@@ -1,4 +1,4 @@
-"""The schedule primitives. Users, `sched` ops and the automatic schedulers all call these."""
+"""These are the schedule primitives. Users, `sched` ops and the schedulers all call them."""
 
 from fuser_mlir.rewrites.schedule.caching import cache_after, cache_before, cache_fork
 from fuser_mlir.rewrites.schedule.inlining import inline, inline_at, inline_most

@@ -1,4 +1,4 @@
-"""The primitives that put a copy next to a tensor."""
+"""These primitives put a copy next to a tensor."""
 
 from collections.abc import Collection
 from dataclasses import replace
@@ -15,7 +15,7 @@ from fuser_mlir.domain.axes.tensor_domain import MemoryType, TensorDomain, dense
 
 
 def cache_after(tensor: SSAValue, consumers: Collection[Operation] = ()) -> SSAValue:
-    """A copy in registers that the consumers, by default all, read instead of the tensor.
+    """Makes a copy in registers that the consumers, by default all, read instead of the tensor.
 
     It inherits the tensor's memory order but not its loop transforms.
     """
@@ -48,7 +48,7 @@ def cache_before(tensor: SSAValue) -> tuple[SSAValue, SSAValue]:
 
 
 def cache_fork(tensor: SSAValue) -> SSAValue:
-    """A copy that is returned in place of an output. Other consumers keep reading the tensor."""
+    """Makes a copy that is returned in place of an output. Consumers keep reading the tensor."""
     returns = [use for use in tensor.uses if isinstance(use.operation, ReturnOp)]
     if not returns:
         raise schedule_error(tensor, "cache_fork needs an output")

@@ -1,4 +1,4 @@
-"""The primitives that let tensors share loops with their consumers."""
+"""These primitives let tensors share loops with their consumers."""
 
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
@@ -65,13 +65,13 @@ def inline_at(
             matched += axis is not None
         positions[tensor] = matched
     if not best_effort:  # a reduction's own reduced axes are no error: they are not its consumers'
-        positions = {t: min(at, _first_reduction(t)) for t, at in positions.items()}
+        positions = {t: min(position, _first_reduction(t)) for t, position in positions.items()}
     inline(positions, best_effort)
 
 
 def _first_reduction(tensor: SSAValue) -> int:
     loop = domain_of(tensor).loop
-    return next((at for at, axis in enumerate(loop) if axis.is_reduction), len(loop))
+    return next((position for position, axis in enumerate(loop) if axis.is_reduction), len(loop))
 
 
 def _deepen(
@@ -103,7 +103,7 @@ def _deepen(
 
 
 def _is_promoted(stage: Stage) -> bool:
-    """Whether a loop that it shares also runs over a broadcast."""
+    """Returns whether a loop that the stage shares also runs over a broadcast."""
     carried = (
         read.mapping.carry(axis)
         for consumer, read in stage.consumers

@@ -1,4 +1,4 @@
-"""The primitives that make other tensors follow a reference."""
+"""These primitives make other tensors follow a reference."""
 
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import replace
@@ -42,13 +42,13 @@ def parallelize_like(
         domain = domain_of(tensor)
         for kind, axis in zip(wanted, axes, strict=False):
             if kind is not ParallelType.SERIAL and (not kinds or kind in kinds):
-                if (at := find_axis(domain.loop, axis, MappingMode.PERMISSIVE)) is not None:
-                    domain = domain.parallelize(at, kind)
+                if (found := find_axis(domain.loop, axis, MappingMode.PERMISSIVE)) is not None:
+                    domain = domain.parallelize(found, kind)
         set_domain(tensor, domain)
 
 
 def producers_up_to(reference: SSAValue, boundary: Collection[SSAValue]) -> list[SSAValue]:
-    """The tensors that the reference is computed from, short of the boundary and all behind it."""
+    """Returns the tensors that the reference is computed from, stopping before the boundary."""
     needed, found = {reference}, []
     for op in reversed(Fusion.around(reference).ops):
         if not needed.isdisjoint(op.results) and set(boundary).isdisjoint(op.results):
@@ -60,7 +60,7 @@ def producers_up_to(reference: SSAValue, boundary: Collection[SSAValue]) -> list
 def followers(
     reference: SSAValue, selected: Collection[SSAValue]
 ) -> Iterator[tuple[SSAValue, Counterparts]]:
-    """The selected tensors, bar the reference and inputs, with counterparts of its loop axes."""
+    """Yields the selected tensors, bar the reference and inputs, with its axes' counterparts."""
     fusion = Fusion.around(reference)
     found = counterparts(fusion, reference, domain_of(reference).loop)
     chosen = {definition(tensor) for tensor in selected} if selected else set(fusion.ops)
@@ -70,7 +70,7 @@ def followers(
 
 
 def prefix_length(reference: SSAValue, position: int) -> int:
-    """A position between loop axes, where -1 is after the last."""
+    """Checks a position between loop axes, where -1 is after the last."""
     rank = len(domain_of(reference).loop)
     if not -rank - 1 <= position <= rank:
         raise schedule_error(reference, f"position {position} is outside its {rank} loop axes")
@@ -78,10 +78,10 @@ def prefix_length(reference: SSAValue, position: int) -> int:
 
 
 def _replayed(domain: TensorDomain, axes: Counterparts, count: int) -> TensorDomain:
-    own = {canonical(axis): axis for axis in domain.loop if not axis.is_broadcast}
+    existing = {canonical(axis): axis for axis in domain.loop if not axis.is_broadcast}
     matched = [axis for axis in axes[:count] if axis is not None]
-    if all(axis.is_broadcast or canonical(axis) in own for axis in matched):
-        reused = [own.get(canonical(axis), axis) for axis in matched]
+    if all(axis.is_broadcast or canonical(axis) in existing for axis in matched):
+        reused = [existing.get(canonical(axis), axis) for axis in matched]
         matched = reused if set(reused) <= set(domain.loop) else matched
     _check_merges(matched)
     replayed = adopt_loop(domain, matched, [axis for axis in axes[count:] if axis is not None])

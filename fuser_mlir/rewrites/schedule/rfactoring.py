@@ -1,4 +1,4 @@
-"""The primitive that splits a reduction in two."""
+"""This primitive splits a reduction in two."""
 
 from collections.abc import Collection
 
@@ -14,7 +14,7 @@ from fuser_mlir.rewrites.retyping import retype
 
 
 def rfactor(tensor: SSAValue, axes: Collection[int]) -> ReduceOp:
-    """A new producer that reduces the loop `axes`.
+    """Makes a new producer that reduces the loop `axes`.
 
     The tensor's op stays and merges the partial results. Its results get new types, and so are new
     values: read them from the op again.

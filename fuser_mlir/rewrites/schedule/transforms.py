@@ -1,4 +1,4 @@
-"""The primitives that change one tensor's domain."""
+"""These primitives change one tensor's domain."""
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace

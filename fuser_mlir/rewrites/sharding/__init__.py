@@ -1,4 +1,4 @@
-"""From a fusion with sharded tensors to the fusion that one device runs, a pass a file.
+"""These passes, one to a file, turn a fusion with sharded tensors into that of one device.
 
 All but the last work on global tensors with DID splits. After the last no tensor has a device axis,
 so the other rewrites, the schedulers and the lowering see an ordinary fusion of the local size.

@@ -46,10 +46,9 @@ from fuser_mlir.domain.axes.tensor_domain import TensorDomain
 from fuser_mlir.domain.devices.communication import reduction_between
 from fuser_mlir.domain.devices.sharding import Sharding, device_axes
 from fuser_mlir.domain.symbolic.sizes import Sizes
-from fuser_mlir.domain.tables.dtypes import DType
 from fuser_mlir.rewrites.schedule import rfactor
-from fuser_mlir.rewrites.sharding.editing import (
-    ShardingPass,
+from fuser_mlir.rewrites.sharding.sharding_pass import ShardingPass
+from fuser_mlir.rewrites.sharding.tensor_edits import (
     copy_after,
     copy_of,
     give_layout,
@@ -102,14 +101,14 @@ class _Decomposition:
         elif division.contracted and len(op.operands) == 3 and isinstance(op, LinearOp):
             self.pull_out_bias(op)
         else:
-            op.operands = [self.operand(division, at) for at in range(len(op.operands))]
+            op.operands = [self.operand(division, position) for position in range(len(op.operands))]
             if division.contracted:
                 self.reduce_across_devices(op, division)
             else:
                 self.keep_local(op, division)
 
     def operand(self, division: Division, position: int) -> SSAValue:
-        """The operand, or a copy of it in which each device finds what it reads."""
+        """Returns the operand, or a copy of it in which each device finds what it reads."""
         operand = division.op.operands[position]
         if (present := held(operand)) is None or _has_operand(division, position):
             return operand
@@ -137,7 +136,7 @@ class _Decomposition:
             self.decompose(copy)
 
     def reduce_across_devices(self, op: TensorOp, division: Division) -> None:
-        """A local reduction, then one collective for each mesh axis that it runs along."""
+        """Emits a local reduction, then one collective for each mesh axis that it runs along."""
         declared, layout = visible_sharding(op.result), visible_layout(op.result)
         assert declared is not None
         along = [division.kinds[factor] for factor in sorted(division.contracted)][-1]
@@ -211,46 +210,51 @@ class _Decomposition:
         spread = Sharding(declared.mesh, (*[None] * rows, *columns.axes))
         product = insert_before(op, LinearOp.of([x, weight], op.result_types), None)
         shard(product.result, logical_sharding(op.result) or declared)
-        made: list[TensorOp] = [product]
+        created: list[TensorOp] = [product]
 
-        def then(each: TensorOp, sharding: Sharding) -> SSAValue:
-            made.append(insert_before(op, each, sharding.stored(each.type.logical)))
-            return each.result
+        def then(step: TensorOp, sharding: Sharding) -> SSAValue:
+            created.append(insert_before(op, step, sharding.stored(step.type.logical)))
+            return step.result
 
-        total, is_narrow = product.result, op.type.dtype.is_reduced_float
+        total, math_type = product.result, op.type.dtype.for_math
+        is_narrow = math_type is not op.type.dtype
         if is_narrow:
-            total = then(CastOp.make([total], DType.F32), declared)
-            bias = then(CastOp.make([bias], DType.F32), columns)
+            total = then(CastOp.make([total], math_type), declared)
+            bias = then(CastOp.make([bias], math_type), columns)
         if rows:
             bias = then(BroadcastOp.make([bias], axes=tuple(range(rows))), spread)
         total = then(ELEMENTWISE_OPS["add"].make([total, bias]), declared)
         if is_narrow:
             then(CastOp.make([total], op.type.dtype), declared)
-        take_over(op.result, made[-1])
-        for each in made:
-            self.decompose(each)
+        take_over(op.result, created[-1])
+        for step in created:
+            self.decompose(step)
 
     def merge_welford_states(self, op: ReduceOp, layout: TensorDomain) -> None:
-        """Devices have equal counts: the mean is that of their means, and what deviates from it
-        is what deviates from each device's mean, plus that mean's own deviation for each element.
+        """Merges the Welford states of devices, which have equal counts.
+
+        The mean is that of their means. What deviates from it is what deviates from each device's
+        mean, plus that mean's own deviation for each element.
         """
         means, whole = op.operands[0], logical_sharding(op.result)
         assert whole is not None
         across = tuple(axis.position for axis in op.type.logical if axis.is_reduction)
-        others = tuple(None if at in across else kind for at, kind in enumerate(whole.axes))
+        others = tuple(
+            None if position in across else kind for position, kind in enumerate(whole.axes)
+        )
 
         def constant(value: float) -> SSAValue:
-            each = ConstantOp.make((), op.type.dtype, value=Literal.spell(value))
-            return insert_before(op, each, None).result
+            step = ConstantOp.make((), op.type.dtype, value=Literal.spell(value))
+            return insert_before(op, step, None).result
 
         def apply(name: str, *operands: SSAValue) -> SSAValue:
             return insert_before(op, ELEMENTWISE_OPS[name].make(operands), whole).result
 
         def total(terms: SSAValue) -> SSAValue:
-            each = insert_before(op, ReduceOp.of([terms], [op.type], combiner="add"), None)
-            give_layout(each.result, layout, whole)
-            self.decompose(each)
-            return each.result
+            step = insert_before(op, ReduceOp.of([terms], [op.type], combiner="add"), None)
+            give_layout(step.result, layout, whole)
+            self.decompose(step)
+            return step.result
 
         if len(op.operands) == 1:  # each device has one element
             ones = FullOp.of([constant(1.0)], [visible_type(means)])
@@ -276,11 +280,11 @@ def _row_major(tensor: SSAValue) -> TensorDomain:
 
 
 def _reduced_loops(op: ReduceOp) -> tuple[list[int], list[int]]:
-    """The positions of the reduction loops within a device, and of those across devices."""
+    """Returns the positions of the reduction loops within a device, and of those across devices."""
     domain = domain_of(op.result)
-    reduced = [at for at, axis in enumerate(domain.loop) if axis.is_reduction]
-    across = [at for at in reduced if domain.loop[at] in device_axes(domain)]
-    return [at for at in reduced if at not in across], across
+    reduced = [position for position, axis in enumerate(domain.loop) if axis.is_reduction]
+    across = [position for position in reduced if domain.loop[position] in device_axes(domain)]
+    return [position for position in reduced if position not in across], across
 
 
 @dataclass(frozen=True)

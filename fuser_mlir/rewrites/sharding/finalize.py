@@ -10,8 +10,8 @@ from fuser_mlir.dialects.fuser import domain_of, set_domain
 from fuser_mlir.dialects.locations import schedule_error
 from fuser_mlir.domain.devices.sharding import finalized
 from fuser_mlir.domain.symbolic.sizes import Sizes
-from fuser_mlir.rewrites.sharding.editing import ShardingPass
 from fuser_mlir.rewrites.sharding.reorder_axes import conforms, needed_orders
+from fuser_mlir.rewrites.sharding.sharding_pass import ShardingPass
 
 
 def check_layouts(function: FuncOp) -> None:

@@ -100,9 +100,10 @@ class _Localization:
         self.function.attributes = dict(function.attributes)
         self.function.location = function.location
         self.parts: dict[SSAValue, SSAValue] = {}
-        """This device's part of each tensor, if it is in the tensor's mesh."""
+        """This maps each tensor to this device's part of it, if the device is in its mesh."""
         self.partials: dict[SSAValue, SSAValue] = {}
-        """The same for the partial results of a reduction, less the axes that count devices."""
+        """This does the same for a reduction's partial results, less the axes that count devices.
+        """
         self.collectives: list[CollectiveOp] = []
         self.current: Operation = function
         for old, new in zip(function.args, self.function.args, strict=True):
@@ -115,7 +116,7 @@ class _Localization:
         return self.sizes.fix(DEVICE) in mesh.devices
 
     def coordinate(self, mesh: Mesh, kind: ParallelType) -> Expr:
-        """A run-time size where a formula gives it, so that all devices share their kernels."""
+        """Returns this device's coordinate, if possible as a size, so devices share kernels."""
         axis = mesh_axis(kind)
         if not mesh.is_consecutive:
             return expr(mesh.coordinate(self.sizes.fix(DEVICE), axis))
@@ -152,9 +153,9 @@ class _Localization:
     def compute(self, op: TensorOp, division: Division) -> None:
         operands = [
             self.convert(
-                self.parts[operand], operand, visible_sharding(operand), division.operand(at)
+                self.parts[operand], operand, visible_sharding(operand), division.operand(position)
             )
-            for at, operand in enumerate(op.operands)
+            for position, operand in enumerate(op.operands)
         ]
         if blocks := _device_blocks(op):
             self.compute_partials(op, operands, blocks)
@@ -187,8 +188,8 @@ class _Localization:
             pairs = zip(op.root(0).logical, op.type.logical, strict=True)
             reduced = {bases([m])[0].position for m, axis in pairs if m and axis.is_reduction}
             axes = [
-                Base(0, axis.size, IterType.REDUCTION) if at in reduced else axis
-                for at, axis in enumerate(type_of(operands[0]).visible)
+                Base(0, axis.size, IterType.REDUCTION) if position in reduced else axis
+                for position, axis in enumerate(type_of(operands[0]).visible)
             ]
             properties = {key: item for key, item in op.properties.items() if key != "domain"}
             types = [TensorType.of(axes, op.type.dtype)] * len(op.results)
@@ -201,21 +202,21 @@ class _Localization:
     def convert(
         self, part: SSAValue, tensor: SSAValue, present: Sharding | None, wanted: Sharding | None
     ) -> SSAValue:
-        """The `wanted` part of a tensor, from the `present` one, which has all of its values."""
+        """Takes the `wanted` part of a tensor from the `present` one, which holds all of it."""
         if present is None or wanted is None:
             return part
         whole, dtype = type_of(tensor).visible, type_of(tensor).dtype
         old, new = present.local_axes(whole), wanted.local_axes(whole)
-        changed = [at for at in range(len(whole)) if old[at] != new[at]]
-        repeated = [at for at in changed if whole[at].is_broadcast]
+        changed = [position for position in range(len(whole)) if old[position] != new[position]]
+        repeated = [position for position in changed if whole[position].is_broadcast]
         if repeated and repeated == changed and isinstance(part.owner, ExpandOp):
             part = part.owner.operands[0]
         elif changed:
             start, axes = [ZERO] * len(whole), list(type_of(part).visible)
-            for at in changed:
-                axes[at] = broadcast_axis(at) if at in repeated else new[at]
-                if at not in repeated and (kind := wanted.axes[at]):
-                    start[at] = self.coordinate(wanted.mesh, kind) * new[at].size
+            for position in changed:
+                axes[position] = broadcast_axis(position) if position in repeated else new[position]
+                if position not in repeated and (kind := wanted.axes[position]):
+                    start[position] = self.coordinate(wanted.mesh, kind) * new[position].size
             stop = tuple(first + axis.size for first, axis in zip(start, axes, strict=True))
             sliced = [TensorType.of(axes, dtype)]
             part = self.emit(SliceOp.of([part], sliced, start=tuple(start), stop=stop))
@@ -273,16 +274,22 @@ class _Localization:
 
 
 def _device_blocks(op: TensorOp) -> list[int]:
-    """The visible axes that an rfactor has split off a reduction to count the devices."""
+    """Returns the visible axes that an rfactor has split off a reduction to count the devices."""
     sharding = logical_sharding(op.result)
     if sharding is None or not isinstance(op, ReduceOp | PartialProductOp):
         return []
-    made = op.root(0).logical
-    splits = [axis for at, axis in enumerate(made) if sharding.axes[at] and isinstance(axis, Split)]
+    terms = op.root(0).logical
+    splits = [
+        axis
+        for position, axis in enumerate(terms)
+        if sharding.axes[position] and isinstance(axis, Split)
+    ]
     parts = {part for axis in splits for part in axis.parts}
-    if splits and not all(axis in parts or not (axis and axis.inputs) for axis in made):
+    if splits and not all(axis in parts or not (axis and axis.inputs) for axis in terms):
         raise schedule_error(op.result, "an rfactor of a DID split can take no other transform")
-    return [at for at, axis in enumerate(op.type.visible) if made[axis.position] in splits]
+    return [
+        position for position, axis in enumerate(op.type.visible) if terms[axis.position] in splits
+    ]
 
 
 def localize(function: FuncOp, sizes: Sizes) -> None:

@@ -13,7 +13,8 @@ from fuser_mlir.domain.axes.mesh import Mesh
 from fuser_mlir.domain.devices.sharding import Sharding, device_axes
 from fuser_mlir.domain.symbolic.conditions import equal
 from fuser_mlir.domain.symbolic.sizes import Sizes
-from fuser_mlir.rewrites.sharding.editing import ShardingPass, shard
+from fuser_mlir.rewrites.sharding.sharding_pass import ShardingPass
+from fuser_mlir.rewrites.sharding.tensor_edits import shard
 
 
 def check_even(tensor: SSAValue, sizes: Sizes) -> None:
@@ -36,7 +37,7 @@ class _Propagation:
         self.fusion, self.sizes = Fusion.of(function), sizes
         scalars: set[SSAValue] = set()
         self.open: list[SSAValue] = []
-        """The tensors to decide. What is computed from scalars alone needs no mesh."""
+        """These tensors are undecided. What is computed from scalars alone needs no mesh."""
         for tensor in tensors(function):
             op = definition(tensor)
             if logical_sharding(tensor):
@@ -70,7 +71,7 @@ class _Propagation:
 
     def backward(self, tensor: SSAValue) -> None:
         """Takes a consumer's mesh and, but for inputs, each split that all consumers read it by."""
-        op, own = definition(tensor), logical_sharding(tensor)
+        op, current = definition(tensor), logical_sharding(tensor)
         uses = [
             use for sibling in (op.results if op else [tensor]) for use in self.fusion.uses(sibling)
         ]
@@ -78,13 +79,13 @@ class _Propagation:
         reads = [division.operand(position) for division, position in divisions if division]
         if not reads:
             return
-        mesh, kinds = own or Sharding(reads[0].mesh, (None,) * _rank(tensor))
+        mesh, kinds = current or Sharding(reads[0].mesh, (None,) * _rank(tensor))
         kinds, visible = list(kinds), type_of(tensor).visible
         is_free = op and len(op.results) == 1 and not isinstance(op, UpdateOp)
-        if is_free and len(reads) == len(uses) and not (own and tensor in self.fusion.outputs):
-            for at, axis in enumerate(visible):
-                (its_mesh, kind), *others = {(read.mesh, read.axes[at]) for read in reads}
-                taken = {kinds[each.position] for each in visible}
+        if is_free and len(reads) == len(uses) and not (current and tensor in self.fusion.outputs):
+            for index, axis in enumerate(visible):
+                (its_mesh, kind), *others = {(read.mesh, read.axes[index]) for read in reads}
+                taken = {kinds[other.position] for other in visible}
                 if not others and its_mesh == mesh and kind not in taken:
                     kinds[axis.position] = kinds[axis.position] or kind
         self.assign(tensor, Sharding(mesh, tuple(kinds)))

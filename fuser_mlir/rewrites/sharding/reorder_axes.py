@@ -25,8 +25,8 @@ from fuser_mlir.domain.axes.tensor_domain import ParallelType, TensorDomain
 from fuser_mlir.domain.devices.communication import Collective
 from fuser_mlir.domain.devices.sharding import Sharding, local_domain
 from fuser_mlir.domain.symbolic.sizes import Sizes
-from fuser_mlir.rewrites.sharding.editing import (
-    ShardingPass,
+from fuser_mlir.rewrites.sharding.sharding_pass import ShardingPass
+from fuser_mlir.rewrites.sharding.tensor_edits import (
     copy_after,
     copy_of,
     give_layout,
@@ -37,17 +37,21 @@ from fuser_mlir.rewrites.sharding.editing import (
 
 
 def needed_orders(op: TensorOp, along: ParallelType | None) -> tuple[list[int], list[int]]:
-    """The memory orders of the source and of the destination, as visible axes."""
+    """Returns the memory orders of the source and of the destination, as visible axes."""
     source, destination = held(op.operands[0]), held(op.result)
     assert source is not None and destination is not None
     kept = [axis.position for axis in op.type.visible]
-    order = [kept.index(at) for at in axis_order(_local(op.operands[0])) if at in kept]
+    order = [
+        kept.index(position) for position in axis_order(_local(op.operands[0])) if position in kept
+    ]
     if domain_of(op.result).allocation is not None:
         order = axis_order(_local(op.result))
     outermost = [side.position(along) for side in (destination, source.select(kept)) if along]
-    order = list(dict.fromkeys([*(at for at in outermost if at is not None), *order]))
-    reduced = [at for at in range(len(source.axes)) if at not in kept]
-    return [*reduced, *(kept[at] for at in order)], order
+    order = list(
+        dict.fromkeys([*(position for position in outermost if position is not None), *order])
+    )
+    reduced = [position for position in range(len(source.axes)) if position not in kept]
+    return [*reduced, *(kept[position] for position in order)], order
 
 
 def conforms(tensor: SSAValue, order: Sequence[int]) -> bool:
@@ -60,7 +64,9 @@ def _local(tensor: SSAValue) -> TensorDomain:
 
 def _lay_out(tensor: SSAValue, order: Sequence[int], sharding: Sharding | None) -> None:
     plain = TensorDomain.of(visible_type(tensor).logical)
-    give_layout(tensor, plain.with_allocation([plain.logical[at] for at in order]), sharding)
+    give_layout(
+        tensor, plain.with_allocation([plain.logical[position] for position in order]), sharding
+    )
 
 
 def _make_legal(op: TensorOp, along: ParallelType | None) -> None:
@@ -81,15 +87,17 @@ def _split_scattered_axis(op: TensorOp, along: ParallelType) -> TensorOp:
     """
     source, destination = visible_sharding(op.operands[0]), visible_sharding(op.result)
     assert source is not None and destination is not None
-    at = destination.axes.index(along)
-    axes, parts = list(op.type.logical), destination.parts(at)
-    if parts in (1, axes[at].size.constant) or 0 in op.type.shape:
+    position = destination.axes.index(along)
+    axes, parts = list(op.type.logical), destination.parts(position)
+    if parts in (1, axes[position].size.constant) or 0 in op.type.shape:
         return op
 
     def spread(sharding: Sharding) -> Sharding:
-        return Sharding(sharding.mesh, (*sharding.axes[: at + 1], None, *sharding.axes[at + 1 :]))
+        return Sharding(
+            sharding.mesh, (*sharding.axes[: position + 1], None, *sharding.axes[position + 1 :])
+        )
 
-    axes[at : at + 1] = Base(0, parts), Base(0, axes[at].size // parts)
+    axes[position : position + 1] = Base(0, parts), Base(0, axes[position].size // parts)
     blocks = ReshapeOp.of(op.operands, [TensorType.of(axes, op.type.dtype)])
     insert_before(op, blocks, spread(source))
     exchange = insert_before(op, copy_of(blocks.result), spread(destination))

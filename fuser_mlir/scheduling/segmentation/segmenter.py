@@ -18,7 +18,7 @@ from itertools import pairwise
 from xdsl.ir import SSAValue
 
 from fuser_mlir.analysis.fusion import Fusion
-from fuser_mlir.analysis.views import view_chain, window
+from fuser_mlir.analysis.views import strided_view, view_chain
 from fuser_mlir.dialects.fuser import (
     BroadcastOp,
     CollectiveOp,
@@ -102,7 +102,7 @@ def _library_sources(fusion: Fusion, sizes: Sizes) -> Iterator[object]:
                 source, views = stored[0].result, views[views.index(stored[0]) + 1 :]
             if not views:
                 yield None if isinstance(source.owner, ConstantOp) else source.owner
-            elif isinstance(source.type, TensorType) and window(source, views, sizes):
+            elif isinstance(source.type, TensorType) and strided_view(source, views, sizes):
                 yield source.owner
             else:
                 yield operand.owner

@@ -1,41 +1,17 @@
-"""What the sharding passes share: how they run, and how they add sharded tensors to a fusion."""
+"""The sharding passes add sharded tensors to a fusion with these functions."""
 
-from dataclasses import dataclass
 from typing import TypeVar
 
-from xdsl.context import Context
-from xdsl.dialects.builtin import ModuleOp
-from xdsl.dialects.func import FuncOp
 from xdsl.ir import SSAValue
-from xdsl.passes import ModulePass
 from xdsl.rewriter import InsertPoint, Rewriter
 
-from fuser_mlir.analysis.shardings import is_multi_device, visible_sharding
+from fuser_mlir.analysis.shardings import visible_sharding
 from fuser_mlir.dialects.fuser import CopyOp, TensorOp, TensorType, domain_of, set_domain, type_of
-from fuser_mlir.dialects.program import consult_sizes, main_function
 from fuser_mlir.domain.axes.replay import replay_layout
 from fuser_mlir.domain.axes.tensor_domain import TensorDomain
 from fuser_mlir.domain.devices.sharding import Sharding, with_sharding, without_sharding
-from fuser_mlir.domain.symbolic.sizes import Sizes
-from fuser_mlir.rewrites.patterns import erase_dead_ops
 
 Op = TypeVar("Op", bound=TensorOp)
-
-
-@dataclass(frozen=True)
-class ShardingPass(ModulePass):
-    """Leaves a fusion for one device alone."""
-
-    def rewrite(self, function: FuncOp, sizes: Sizes) -> None:
-        raise NotImplementedError
-
-    def apply(self, ctx: Context, op: ModuleOp) -> None:
-        if is_multi_device(function := main_function(op)):
-            erase_dead_ops(function)
-            with consult_sizes(op) as sizes:
-                self.rewrite(function, sizes)
-            erase_dead_ops(function)
-            function.update_function_type()
 
 
 def shard(tensor: SSAValue, sharding: Sharding) -> None:
@@ -59,7 +35,7 @@ def copy_of(tensor: SSAValue) -> CopyOp:
 
 
 def visible_layout(tensor: SSAValue) -> TensorDomain:
-    """The declared layout, without reductions and DID splits."""
+    """Returns the declared layout, without reductions and DID splits."""
     plain = TensorDomain.of(visible_type(tensor).logical)
     return replay_layout(without_sharding(domain_of(tensor)), plain)
 
@@ -78,7 +54,7 @@ def take_over(old: SSAValue, new: TensorOp) -> None:
 
 
 def copy_after(op: TensorOp) -> list[CopyOp]:
-    """Copies that stand in for the op's results, so that those are free to change."""
+    """Inserts copies that stand in for the op's results, so that those are free to change."""
     copies = [copy_of(result) for result in op.results if result.first_use]
     for copy in copies:
         copy.location = op.location
