@@ -2,12 +2,12 @@
 
 from collections import defaultdict
 
-from fuser_mlir.analysis.fusion import Fusion
+from fuser_mlir.analysis.subgraph import Subgraph
 from fuser_mlir.dialects.fuser import type_of
 from fuser_mlir.domain.symbolic.expr import Expr, symbol
 
 
-def equal_extents(fusion: Fusion) -> dict[str, Expr]:
+def equal_extents(fusion: Subgraph) -> dict[str, Expr]:
     """Returns a substitution after which extents that must be equal look equal.
 
     A constant wins over a symbol, and an earlier input's symbol over a later one's.

@@ -7,9 +7,9 @@ from dataclasses import dataclass
 
 from fuser_mlir.analysis.axis_mapping.axis_graph import AxisGraph, TensorAxis
 from fuser_mlir.analysis.axis_mapping.modes import MappingMode
-from fuser_mlir.analysis.fusion import Fusion
 from fuser_mlir.analysis.loop_promotion import PromotionConflict, SameExtent, promote
 from fuser_mlir.analysis.stages import Read, Stage, find_stages
+from fuser_mlir.analysis.subgraph import Subgraph
 from fuser_mlir.dialects.fuser import describe
 from fuser_mlir.dialects.locations import schedule_error
 from fuser_mlir.domain.axes.iter_domain import IterDomain
@@ -50,7 +50,7 @@ def inline_obstacle(stage: Stage, position: int) -> str | None:
     return None
 
 
-def loop_graph(fusion: Fusion) -> AxisGraph:
+def loop_graph(fusion: Subgraph) -> AxisGraph:
     """Groups the loop axes that inlining ties to one loop."""
     graph = AxisGraph(MappingMode.LOOP)
     # A consumer without loops of its own is evaluated in the shared loop too.

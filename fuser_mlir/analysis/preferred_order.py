@@ -5,7 +5,7 @@ from itertools import pairwise
 
 from xdsl.ir import SSAValue
 
-from fuser_mlir.analysis.fusion import Fusion
+from fuser_mlir.analysis.subgraph import Subgraph
 from fuser_mlir.dialects import fuser
 from fuser_mlir.dialects.fuser import TensorOp, domain_of, type_of
 from fuser_mlir.domain.axes.iter_domain import Base, IterDomain, Merge, Resize, Split
@@ -28,7 +28,7 @@ _FOLLOWERS = (
 """These ops are cheapest when they write in the order in which they read."""
 
 
-def preferred_allocations(fusion: Fusion) -> Iterator[tuple[TensorOp, tuple[Base, ...]]]:
+def preferred_allocations(fusion: Subgraph) -> Iterator[tuple[TensorOp, tuple[Base, ...]]]:
     """Yields each op without a layout that prefers another order than row-major, and that order.
 
     The operand that orders the most axes decides. Where such operands disagree, row-major does.

@@ -15,7 +15,7 @@ from typing import NamedTuple
 from xdsl.ir import SSAValue
 
 from fuser_mlir.analysis.axis_mapping.read_map import Axes, ReadMap, read_through
-from fuser_mlir.analysis.fusion import Fusion
+from fuser_mlir.analysis.subgraph import Subgraph
 from fuser_mlir.dialects.fuser import ReduceOp, TensorOp, domain_of
 from fuser_mlir.domain.axes.tensor_domain import TensorDomain
 
@@ -49,7 +49,7 @@ class Stage:
 
 
 def find_stages(
-    fusion: Fusion,
+    fusion: Subgraph,
     also: Collection[TensorOp] = (),
     *,
     fork_outputs: bool = False,
@@ -81,7 +81,7 @@ def _is_scheduled(op: TensorOp) -> bool:
 
 def _trace_reads(
     stage: Stage,
-    fusion: Fusion,
+    fusion: Subgraph,
     stages: dict[object, Stage],
     move: Callable[[TensorOp, int, Axes], Axes],
     work_limit: int | None,

@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from xdsl.ir import SSAValue
 
-from fuser_mlir.analysis.fusion import Fusion
+from fuser_mlir.analysis.subgraph import Subgraph
 from fuser_mlir.dialects.fuser import (
     CollectiveOp,
     LibraryOp,
@@ -44,7 +44,7 @@ class Segmentation:
     """Holds a fusion and its segments, which are numbered in the order of execution."""
 
     def __init__(
-        self, whole: Fusion, segments: Sequence[Fusion], sizes: Sizes, device: Device
+        self, whole: Subgraph, segments: Sequence[Subgraph], sizes: Sizes, device: Device
     ) -> None:
         self._whole, self._segments, self._sizes, self._device = whole, segments, sizes, device
         self._position = {op: number for number, op in enumerate(whole.ops)}
@@ -126,7 +126,7 @@ class Segmentation:
         ops = self._segments[number].output_ops
         return next((op for op in ops if isinstance(op, StandaloneOp)), None)
 
-    def _merged(self, *pair: int) -> Fusion:
+    def _merged(self, *pair: int) -> Subgraph:
         ops = {op for number in pair for op in self._segments[number].ops}
         outputs = [
             value
@@ -135,7 +135,7 @@ class Segmentation:
             if any(value in self._segments[number].outputs for number in pair)
             and (value in self._whole.outputs or set(self._readers.get(value, ())) - set(pair))
         ]
-        return Fusion(sorted(ops, key=self._position.__getitem__), outputs)
+        return Subgraph(sorted(ops, key=self._position.__getitem__), outputs)
 
     def _update_problem(self, first: int, second: int, merged: Candidate) -> str | None:
         updates, merged_updates = self._whole.updates, merged.fusion.updates
@@ -171,7 +171,7 @@ def _standalone_obstacle(op: TensorOp) -> Obstacle:
     return Obstacle("standalone", f"the {mention(op)} {reason}")
 
 
-def _excess(fusion: Fusion) -> str:
+def _excess(fusion: Subgraph) -> str:
     if (count := len(fusion.ops)) > MAX_WORK:
         return f"together they have {count} ops, and the limit for one kernel is {MAX_WORK}"
     if (count := reshapes_in_a_row(fusion.ops)) > MAX_RESHAPES:

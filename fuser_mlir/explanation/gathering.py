@@ -12,9 +12,9 @@ from typing import Any, NamedTuple
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import SSAValue
 
-from fuser_mlir.analysis.fusion import Fusion
 from fuser_mlir.analysis.labels import fusion_name, telling_labels
 from fuser_mlir.analysis.size_symbols import bound_symbols
+from fuser_mlir.analysis.subgraph import Subgraph
 from fuser_mlir.dialects import host
 from fuser_mlir.dialects.fuser import UpdateOp, describe, type_of
 from fuser_mlir.dialects.locations import location_of, set_location
@@ -59,7 +59,7 @@ class _PassObserver:
     """Records what the passes decide during one compile."""
 
     unsegmented: ModuleOp
-    segments: list[Fusion]
+    segments: list[Subgraph]
     """These are parts of `unsegmented`, where they still share their ops and tensors."""
     choices: list[Choice]
     module: ModuleOp
@@ -84,7 +84,7 @@ class _PassObserver:
         for function in functions(module):
             if function.sym_visibility is not None:
                 given = scheduler_of(function)
-                candidate = Candidate(Fusion.of(function), sizes, device)
+                candidate = Candidate(Subgraph.of(function), sizes, device)
                 choice = Choice(given, None, {}) if given else choice_for(candidate)
                 answers[function.sym_name] = choice
         calls = [op for op in main_function(module).walk() if isinstance(op, host.CallOp)]
@@ -125,7 +125,7 @@ def explain(
     if parameters is not None:
         observer.choices = [choice._replace(parameters=parameters) for choice in observer.choices]
     main = main_function(observer.unsegmented)
-    returned, whole = main.get_return_op(), Fusion.of(main)
+    returned, whole = main.get_return_op(), Subgraph.of(main)
     assert returned is not None
     return Explanation(
         name=fusion_name(executor.module),
@@ -161,7 +161,7 @@ def _work_by_segment(
 
 
 def _segment(
-    fusion: Fusion, choice: Choice, work: Sequence[_Work], sizes: _Sizes, arch: int
+    fusion: Subgraph, choice: Choice, work: Sequence[_Work], sizes: _Sizes, arch: int
 ) -> Segment:
     assert choice.scheduler is not None
     allocated = [value for item in work for value in item.first_written]
@@ -207,7 +207,7 @@ def _kernel(launch: Launch, seconds: float | None, sizes: _Sizes, arch: int) -> 
 
 def _boundaries(observer: _PassObserver, sizes: _Sizes) -> Iterator[Boundary]:
     module = observer.unsegmented
-    whole = Fusion.of(main_function(module))
+    whole = Subgraph.of(main_function(module))
     segmentation = Segmentation(whole, observer.segments, read_sizes(module), device_of(module))
     for pair in segmentation.pairs():
         tensors = tuple(_tensor(value, sizes) for value in segmentation.crossing.get(pair, ()))

@@ -8,8 +8,8 @@ from collections.abc import Iterable
 
 from xdsl.dialects.func import FuncOp
 
-from fuser_mlir.analysis.fusion import Fusion
 from fuser_mlir.analysis.labels import label
+from fuser_mlir.analysis.subgraph import Subgraph
 from fuser_mlir.dialects.fuser import ConstantOp, TensorOp, describe
 from fuser_mlir.dialects.locations import location_of
 from fuser_mlir.explanation.records import SourceLine
@@ -41,7 +41,7 @@ def name_tensors(function: FuncOp) -> None:
     counts: Counter[str] = Counter()
     for argument in function.args:
         argument.name_hint = argument.name_hint or f"in{argument.index}"
-    for op in Fusion.of(function).ops:
+    for op in Subgraph.of(function).ops:
         for result in (value for value in op.results if not value.name_hint):
             result.name_hint = f"{label(op)}{counts[label(op)]}"
             counts[label(op)] += 1
@@ -53,7 +53,7 @@ def mention(op: TensorOp) -> str:
     return label(op) + (f" at {os.path.basename(place.file)}:{place.line}" if place else "")
 
 
-def with_origins(text: str, fusion: Fusion) -> str:
+def with_origins(text: str, fusion: Subgraph) -> str:
     """Says where each tensor in a message comes from. A script never saw names such as `%t7`."""
     ops = {describe(result): op for op in fusion.ops for result in op.results}
 

@@ -6,7 +6,7 @@ from math import prod
 
 from xdsl.ir import SSAValue
 
-from fuser_mlir.analysis.fusion import Fusion
+from fuser_mlir.analysis.subgraph import Subgraph
 from fuser_mlir.dialects.fuser import (
     ReduceOp,
     ScalarType,
@@ -31,7 +31,7 @@ def stored_bytes(value: SSAValue, sizes: _Sizes) -> int:
     )
 
 
-def bytes_read(fusion: Fusion, sizes: _Sizes) -> dict[SSAValue, int]:
+def bytes_read(fusion: Subgraph, sizes: _Sizes) -> dict[SSAValue, int]:
     """Returns, for each input tensor, at most how many of its bytes the outputs depend on.
 
     Only a reduction or a standalone op needs more elements of an operand than its result has. So a
@@ -52,9 +52,9 @@ def bytes_read(fusion: Fusion, sizes: _Sizes) -> dict[SSAValue, int]:
     }
 
 
-def floor_bytes(fusion: Fusion, sizes: _Sizes) -> int:
+def floor_bytes(fusion: Subgraph, sizes: _Sizes) -> int:
     """Outputs that are inputs, or views of them, cost nothing."""
-    computed = Fusion(fusion.ops, [value for value in fusion.outputs if fusion.definition(value)])
+    computed = Subgraph(fusion.ops, [value for value in fusion.outputs if fusion.definition(value)])
     return sum(bytes_read(computed, sizes).values()) + total_bytes(computed.outputs, sizes)
 
 

@@ -7,10 +7,10 @@ from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.passes import ModulePass
 
-from fuser_mlir.analysis.fusion import Fusion
 from fuser_mlir.analysis.labels import KernelNames
 from fuser_mlir.analysis.loop_nest import NestBuilder
 from fuser_mlir.analysis.stages import find_stages
+from fuser_mlir.analysis.subgraph import Subgraph
 from fuser_mlir.analysis.updates import check_update
 from fuser_mlir.dialects import host
 from fuser_mlir.dialects.fuser import (
@@ -47,7 +47,7 @@ from fuser_mlir.lowering.standalone.sort import lower_argsort
 
 
 def lower_segment(program: SegmentProgram) -> None:
-    fusion = Fusion.of(program.segment)
+    fusion = Subgraph.of(program.segment)
     standalone = [op for op in fusion.output_ops if isinstance(op, StandaloneOp)]
     if standalone and len(standalone) == len(fusion.output_ops) and not fusion.reductions:
         _lower_standalone(program, standalone)
@@ -81,7 +81,7 @@ def _lower_standalone(program: SegmentProgram, ops_to_lower: Sequence[Standalone
 
 def _lower_stages(program: SegmentProgram) -> None:
     complete_schedule(program.segment)
-    fusion = Fusion.of(program.segment)
+    fusion = Subgraph.of(program.segment)
     stages = find_stages(fusion)
     for update in fusion.updates:
         check_update(update, stages)
@@ -115,7 +115,7 @@ class BuildLoopsPass(ModulePass):
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
         main = main_function(op)
-        if Fusion.of(main).ops:
+        if Subgraph.of(main).ops:
             raise FuserError("build-loops works on segments: run the segment pass first")
         segments = {function.sym_name.data: function for function in functions(op)}
         calls = [step for step in main.body.block.ops if isinstance(step, host.CallOp)]

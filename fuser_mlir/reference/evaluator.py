@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from xdsl.dialects.func import FuncOp
 from xdsl.ir import SSAValue
 
-from fuser_mlir.analysis.fusion import Fusion
+from fuser_mlir.analysis.subgraph import Subgraph
 from fuser_mlir.dialects import fuser
 from fuser_mlir.dialects.fuser import TensorOp, domain_of
 from fuser_mlir.dialects.locations import blame
@@ -52,7 +52,7 @@ def evaluate(
     """
     evaluator = _Evaluator(sizes, jitter, rounding)
     values: dict[SSAValue, Any] = dict(zip(function.args, inputs, strict=True))
-    fusion, returned = Fusion.of(function), function.get_return_op()
+    fusion, returned = Subgraph.of(function), function.get_return_op()
     assert returned is not None
     draw_ops = [op for op in function.body.block.ops if isinstance(op, fuser.DrawOp)]
     if len(draw_ops) != len(draws):
@@ -68,7 +68,9 @@ def evaluate(
     return [*((values | updated)[value] for value in returned.operands), *updated.values()]
 
 
-def compute_sizes(fusion: Fusion, scalars: Mapping[SSAValue, Array], sizes: dict[str, int]) -> None:
+def compute_sizes(
+    fusion: Subgraph, scalars: Mapping[SSAValue, Array], sizes: dict[str, int]
+) -> None:
     """Adds to `sizes` what each `fuser.name_size` stands for."""
     evaluator, values = _Evaluator(sizes, 0), dict(scalars)
     for op in fusion.ops:

@@ -11,7 +11,7 @@ from xdsl.ir import Operation, OpResult, SSAValue
 from xdsl.passes import ModulePass
 from xdsl.pattern_rewriter import PatternRewriter, PatternRewriteWalker, RewritePattern
 
-from fuser_mlir.analysis.fusion import Fusion
+from fuser_mlir.analysis.subgraph import Subgraph
 from fuser_mlir.dialects import sched
 from fuser_mlir.dialects.fuser import UpdateOp, definition, domain_of, set_domain, type_of
 from fuser_mlir.dialects.locations import location_of
@@ -75,7 +75,7 @@ def _apply(op: sched.SchedOp) -> SSAValue | None:
             function = op.parent_op()
             assert isinstance(function, FuncOp)
             schedule.inline_most(
-                op.selected or [member.result for member in Fusion.of(function).ops]
+                op.selected or [member.result for member in Subgraph.of(function).ops]
             )
     return None
 
@@ -146,9 +146,9 @@ class ApplySchedulePass(ModulePass):
         PatternRewriteWalker(ApplyPrimitive(), apply_recursively=False).rewrite_region(
             function.body
         )
-        for update in Fusion.of(function).updates:
+        for update in Subgraph.of(function).updates:
             _follow_value(update)
-        tensors = (member.result for member in Fusion.of(function).ops if member.domain)
+        tensors = (member.result for member in Subgraph.of(function).ops if member.domain)
         domains = (without_sharding(domain_of(tensor)) for tensor in tensors)
         if scheduler_of(function) is None and any(domain.is_scheduled for domain in domains):
             function.attributes[SCHEDULER] = Word(USER)

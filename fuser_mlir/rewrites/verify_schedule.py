@@ -8,9 +8,9 @@ from xdsl.dialects.func import FuncOp
 from xdsl.passes import ModulePass
 
 from fuser_mlir.analysis.equal_extents import equal_extents
-from fuser_mlir.analysis.fusion import Fusion
 from fuser_mlir.analysis.loop_nest import NestBuilder
 from fuser_mlir.analysis.stages import Stage, find_stages
+from fuser_mlir.analysis.subgraph import Subgraph
 from fuser_mlir.dialects.fuser import ReduceOp, domain_of
 from fuser_mlir.dialects.locations import schedule_error
 from fuser_mlir.dialects.program import functions
@@ -19,7 +19,7 @@ from fuser_mlir.domain.axes.tensor_domain import MemoryType
 
 def verify_schedule(function: FuncOp) -> None:
     """Extents that only the launch can compare count as equal."""
-    fusion = Fusion.of(function)
+    fusion = Subgraph.of(function)
     domains = [domain_of(op.result) for op in fusion.ops if op.domain is not None]
     if not any(domain.inline or domain.buffers > 1 for domain in domains):
         return
@@ -30,7 +30,7 @@ def verify_schedule(function: FuncOp) -> None:
     NestBuilder(stages, lambda a, b: not (a - b).substitute(extents).constant).build()
 
 
-def _circular_buffer_problem(stage: Stage, fusion: Fusion) -> str | None:
+def _circular_buffer_problem(stage: Stage, fusion: Subgraph) -> str | None:
     domain = stage.domain
     if isinstance(stage.op, ReduceOp) or stage.producers:
         return "only a cache of an input can be fetched ahead"

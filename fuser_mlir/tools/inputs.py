@@ -8,7 +8,7 @@ import numpy as np
 from xdsl.dialects.func import FuncOp
 from xdsl.ir import SSAValue
 
-from fuser_mlir.analysis.fusion import Fusion
+from fuser_mlir.analysis.subgraph import Subgraph
 from fuser_mlir.dialects.fuser import (
     CastOp,
     CopyOp,
@@ -33,7 +33,7 @@ _SAVED_AS_BYTES = (DType.BF16, DType.F8E4M3, DType.F8E5M2)
 
 def random_inputs(function: FuncOp, sizes: Mapping[str, int], seed: int) -> list[Any]:
     """Returns normal floats and small integers in the declared layouts. Indices are in range."""
-    rng, fusion = np.random.default_rng(seed), Fusion.of(function)
+    rng, fusion = np.random.default_rng(seed), Subgraph.of(function)
     inputs: list[Any] = []
     for argument in function.args:
         value_type = type_of(argument)
@@ -121,7 +121,7 @@ def _empty(argument: SSAValue, shape: Sequence[int], sizes: Mapping[str, int]) -
     return empty_strided(tuple(shape), steps, type_of(argument).dtype)
 
 
-def _index_limit(value: SSAValue, fusion: Fusion, sizes: Mapping[str, int]) -> int:
+def _index_limit(value: SSAValue, fusion: Subgraph, sizes: Mapping[str, int]) -> int:
     limits, pending = [], [value]
     while pending:
         for op, position in fusion.uses(pending.pop()):

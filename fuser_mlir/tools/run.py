@@ -9,8 +9,8 @@ from typing import Any
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.dialects.func import FuncOp
 
-from fuser_mlir.analysis.fusion import Fusion
 from fuser_mlir.analysis.size_symbols import bound_symbols
+from fuser_mlir.analysis.subgraph import Subgraph
 from fuser_mlir.dialects import host
 from fuser_mlir.dialects.program import main_function, read_sizes
 from fuser_mlir.errors import FuserError
@@ -106,7 +106,7 @@ def _run(options: argparse.Namespace) -> int:
         return MISMATCH
     oracle = "the files" if expected else "the reference evaluator"
     print(f"ok: {len(outputs)} output(s) match {oracle}")
-    if updates := Fusion.of(function).updates:
+    if updates := Subgraph.of(function).updates:
         print(f"ok: {len(updates)} overwritten input(s) match the reference evaluator")
     return 0
 

@@ -4,7 +4,7 @@ import pytest
 
 from fuser_mlir import FuserError
 from fuser_mlir.analysis.axis_mapping.operand_map import operand_map
-from fuser_mlir.analysis.fusion import Fusion
+from fuser_mlir.analysis.subgraph import Subgraph
 from fuser_mlir.analysis.verification import verify_module
 from fuser_mlir.dialects.program import main_function
 from fuser_mlir.dialects.text import parse_module
@@ -36,7 +36,7 @@ def test_equal_splits_that_divide_and_may_not_stay_apart():
 
 
 def test_an_op_that_changes_is_mapped_anew():
-    permute = Fusion.of(main_function(parse_module(TEXT))).ops[0]
+    permute = Subgraph.of(main_function(parse_module(TEXT))).ops[0]
     assert [axis.position for axis in operand_map(permute, 0).read.values()] == [1, 0]
     permute.update(order=(0, 1))
     assert [axis.position for axis in operand_map(permute, 0).read.values()] == [0, 1]
@@ -45,7 +45,7 @@ def test_an_op_that_changes_is_mapped_anew():
 def test_an_op_that_changes_is_verified_anew():
     verify_module(module := parse_module(TEXT))
     function = main_function(module)
-    Fusion.of(function).ops[1].operands[1] = function.args[1]
+    Subgraph.of(function).ops[1].operands[1] = function.args[1]
     for _ in range(2):
         with pytest.raises(FuserError, match="must have one type"):
             verify_module(module)

@@ -16,7 +16,7 @@ from xdsl.ir import SSAValue
 from fuser_mlir.analysis.axis_mapping.modes import MappingMode, normal_form
 from fuser_mlir.analysis.axis_mapping.operand_map import operand_map
 from fuser_mlir.analysis.axis_mapping.read_map import ReadMap, read_through
-from fuser_mlir.analysis.fusion import Fusion
+from fuser_mlir.analysis.subgraph import Subgraph
 from fuser_mlir.dialects.fuser import TensorOp, definition, domain_of
 from fuser_mlir.domain.axes.iter_domain import Base, IterDomain, history, substitution
 from fuser_mlir.domain.axes.root import RootDomain
@@ -86,7 +86,7 @@ class AxisGraph:
         return type(axis), axis.parameters, *sources
 
 
-def axis_graph(fusion: Fusion, mode: MappingMode) -> AxisGraph:
+def axis_graph(fusion: Subgraph, mode: MappingMode) -> AxisGraph:
     """Builds the graph for any mode but `LOOP`, which `loop_nest.loop_graph` builds."""
     builder = _GraphBuilder(mode)
     for tensor in (*fusion.inputs, *(op.result for op in fusion.ops)):

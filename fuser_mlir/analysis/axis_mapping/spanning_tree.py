@@ -7,7 +7,7 @@ from itertools import count
 from xdsl.ir import SSAValue
 
 from fuser_mlir.analysis.axis_mapping.operand_map import lines_up, operand_map
-from fuser_mlir.analysis.fusion import Fusion
+from fuser_mlir.analysis.subgraph import Subgraph
 from fuser_mlir.dialects.fuser import type_of
 from fuser_mlir.domain.axes.iter_domain import AxisMap, IterDomain, substitute
 
@@ -15,7 +15,7 @@ Counterparts = tuple[IterDomain | None, ...]
 
 
 def counterparts(
-    fusion: Fusion, reference: SSAValue, axes: Sequence[IterDomain]
+    fusion: Subgraph, reference: SSAValue, axes: Sequence[IterDomain]
 ) -> dict[SSAValue, Counterparts]:
     """Visits each tensor once, along a spanning tree of producer, consumer and sibling edges.
 
@@ -45,7 +45,7 @@ def counterparts(
 
 
 def _edges(
-    fusion: Fusion, value: SSAValue, done: dict[SSAValue, Counterparts]
+    fusion: Subgraph, value: SSAValue, done: dict[SSAValue, Counterparts]
 ) -> Iterator[tuple[SSAValue, AxisMap | None, bool]]:
     """Yields each neighbour, the map onto its axes unless they are equal, and if it resizes."""
     steps = [(op, i, op.result) for op, i in fusion.uses(value)]

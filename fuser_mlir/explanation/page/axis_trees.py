@@ -7,8 +7,8 @@ from statistics import fmean
 from xdsl.dialects.func import FuncOp
 from xdsl.ir import SSAValue
 
-from fuser_mlir.analysis.fusion import Fusion
 from fuser_mlir.analysis.labels import label
+from fuser_mlir.analysis.subgraph import Subgraph
 from fuser_mlir.dialects.fuser import ScalarType, definition, describe, domain_of
 from fuser_mlir.domain.axes.iter_domain import IterDomain, Resize, Split, bases
 from fuser_mlir.domain.axes.tensor_domain import (
@@ -34,7 +34,7 @@ def axis_trees(segment: FuncOp, sizes: _Sizes) -> Markup:
 
     Tensors whose pictures would be the same share one. Those with no transforms get a line.
     """
-    results = (result for op in Fusion.of(segment).ops for result in op.results)
+    results = (result for op in Subgraph.of(segment).ops for result in op.results)
     pictured: dict[Markup, list[SSAValue]] = {}
     plain: dict[Markup, list[SSAValue]] = {}
     for tensor in (*segment.args, *results):

@@ -6,8 +6,8 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
-from fuser_mlir.analysis.fusion import Fusion
 from fuser_mlir.analysis.shardings import is_multi_device
+from fuser_mlir.analysis.subgraph import Subgraph
 from fuser_mlir.errors import FuserError
 from fuser_mlir.frontend.execution.kernel_executor import KernelExecutor
 from fuser_mlir.frontend.fusion import graph as public
@@ -38,7 +38,7 @@ class ManualExecution:
         """Runs one kernel, exactly as scheduled. With no schedule, one thread does everything."""
         if hasattr(self, "fec"):
             raise AssertionError("a definition that has used execute cannot use manual_execute")
-        if not Fusion.of(self._recording.function).outputs:
+        if not Subgraph.of(self._recording.function).outputs:
             raise NotImplementedError("the definition has no outputs")
         if heuristic_params is not None:
             if not isinstance(heuristic_params, HeuristicParams):

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from functools import cached_property
 from typing import Any, Self
 
-from fuser_mlir.analysis.fusion import Fusion as Graph
+from fuser_mlir.analysis.subgraph import Subgraph
 from fuser_mlir.dialects.text import print_module
 from fuser_mlir.errors import FuserError
 from fuser_mlir.explanation import Explanation, explain
@@ -25,7 +25,7 @@ class FusionExecutorCache:
     """Compiles a fusion, as it is now, for each kind of input that it meets."""
 
     def __init__(self, fusion: Fusion) -> None:
-        if not Graph.of(fusion._recording.function).outputs:
+        if not Subgraph.of(fusion._recording.function).outputs:
             raise NotImplementedError("the definition has no outputs")
         self._fusion = fusion
         module, approximate = (

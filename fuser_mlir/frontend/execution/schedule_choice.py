@@ -8,7 +8,7 @@ from dataclasses import replace
 
 from xdsl.dialects.builtin import ModuleOp
 
-from fuser_mlir.analysis.fusion import Fusion
+from fuser_mlir.analysis.subgraph import Subgraph
 from fuser_mlir.dialects.fuser import SegmentSetOp, domain_of, set_domain
 from fuser_mlir.dialects.inspection import ops_within
 from fuser_mlir.dialects.program import SCHEDULER, main_function, scheduler_of
@@ -27,7 +27,7 @@ def module_to_execute(module: ModuleOp) -> ModuleOp:
         return module
     if ops_within(function, SchedOp):
         run_passes(module, [ApplySchedulePass()])
-    fusion = Fusion.of(function)
+    fusion = Subgraph.of(function)
     domains = {op: domain_of(op.result) for op in fusion.ops if op.domain is not None}
     is_parallel = any(k in LAUNCH_TYPES for d in domains.values() for k in d.parallel.values())
     if is_parallel and not any(isinstance(op, SegmentSetOp) for op in fusion.ops):

@@ -7,7 +7,7 @@ from typing import Any
 
 from xdsl.dialects.builtin import ModuleOp
 
-from fuser_mlir.analysis.fusion import Fusion
+from fuser_mlir.analysis.subgraph import Subgraph
 from fuser_mlir.dialects.fuser import SegmentSetOp, domain_of
 from fuser_mlir.dialects.locations import schedule_error
 from fuser_mlir.dialects.program import SCHEDULER, USER, consult_sizes, main_function, scheduler_of
@@ -49,7 +49,7 @@ class WholeFusionExecutor(Executor):
         choice = self._choose(super().lower(target, sizes, self._last_rewrite), target)
         if isinstance(choice, Refusal):
             return choice
-        if Fusion.of(main_function(self.module)).updates:
+        if Subgraph.of(main_function(self.module)).updates:
             try:  # only the lowering knows whether a write over an input comes too early
                 self.lower(target, sizes)
             except ScheduleError as error:
@@ -72,7 +72,7 @@ class WholeFusionExecutor(Executor):
     def _choose(self, module: ModuleOp, device: Device) -> tuple[Scheduler[Any], Any] | Refusal:
         scheduler = next((known for known in SCHEDULERS if known.name == self._kind.name), None)
         function = main_function(module)
-        fusion = Fusion.of(function)
+        fusion = Subgraph.of(function)
         if scheduler is None:
             return Refusal(f"there is no separate {self._kind.name} scheduler")
         if scheduler_of(function) is not None:

@@ -6,8 +6,8 @@ from typing import TYPE_CHECKING
 
 from fuser_mlir.analysis.axis_mapping.axis_graph import AxisGraph, TensorAxis, axis_graph
 from fuser_mlir.analysis.axis_mapping.modes import MappingMode
-from fuser_mlir.analysis.fusion import Fusion
 from fuser_mlir.analysis.loop_nest import loop_graph
+from fuser_mlir.analysis.subgraph import Subgraph
 from fuser_mlir.dialects.locations import schedule_error
 from fuser_mlir.frontend.enums import IdMappingMode, supported
 from fuser_mlir.frontend.recording import reports_errors
@@ -59,7 +59,7 @@ class IdModel:
     def maybe_build_graph(self, mode: IdMappingMode) -> ValGraph:
         chosen = supported(mode, IdMappingMode, {known.value: known for known in MappingMode})
         if chosen not in self._graphs:
-            fusion = Fusion.of(self._function)
+            fusion = Subgraph.of(self._function)
             graph = loop_graph(fusion) if chosen is MappingMode.LOOP else axis_graph(fusion, chosen)
             self._graphs[chosen] = ValGraph(graph)
         return self._graphs[chosen]
@@ -67,7 +67,7 @@ class IdModel:
     def _refuse_self_mapping(self) -> None:
         exact, fusion = (
             self.maybe_build_graph(IdMappingMode.exact)._graph,
-            Fusion.of(self._function),
+            Subgraph.of(self._function),
         )
         for tensor in (*fusion.inputs, *(op.result for op in fusion.ops)):
             if pair := exact.self_mapping(tensor):

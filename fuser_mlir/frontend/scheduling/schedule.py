@@ -11,7 +11,7 @@ from typing import Any
 
 from xdsl.ir import SSAValue
 
-from fuser_mlir.analysis.fusion import Fusion
+from fuser_mlir.analysis.subgraph import Subgraph
 from fuser_mlir.errors import ScheduleError
 from fuser_mlir.frontend import enums
 from fuser_mlir.frontend.enums import ParallelType
@@ -164,7 +164,7 @@ def schedule(
 def _tensors_with_axes() -> list[TensorView]:
     """Returns the tensors of the open definition that have axes, inputs first."""
     block = current().function.body.block
-    values = (*block.args, *(r for op in Fusion.of(current().function).ops for r in op.results))
+    values = (*block.args, *(r for op in Subgraph.of(current().function).ops for r in op.results))
     views = map(Handles.of(block).view, values)
     return [view for view in views if view.is_tensor() and view.get_logical_domain()]
 

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 from xdsl.dialects.func import FuncOp
 
-from fuser_mlir.analysis.fusion import Fusion
+from fuser_mlir.analysis.subgraph import Subgraph
 from fuser_mlir.dialects.fuser import ReduceOp, TensorOp, domain_of, set_domain
 from fuser_mlir.dialects.locations import blame, schedule_error
 from fuser_mlir.domain.axes.iter_domain import IterType
@@ -16,13 +16,13 @@ from fuser_mlir.rewrites.patterns import erase_dead_ops
 
 def complete_schedule(segment: FuncOp) -> None:
     erase_dead_ops(segment)
-    fusion = Fusion.of(segment)
+    fusion = Subgraph.of(segment)
     for op in fusion.ops:
         _check(op, fusion)
         _add_implied_copies(op, fusion)
 
 
-def _check(op: TensorOp, fusion: Fusion) -> None:
+def _check(op: TensorOp, fusion: Subgraph) -> None:
     domain = domain_of(op.result)
     for axis in domain.logical:
         if axis.kind is IterType.SYMBOLIC:
@@ -37,7 +37,7 @@ def _check(op: TensorOp, fusion: Fusion) -> None:
         raise schedule_error(op.result, problem)
 
 
-def _add_implied_copies(op: TensorOp, fusion: Fusion) -> None:
+def _add_implied_copies(op: TensorOp, fusion: Subgraph) -> None:
     """A reduction accumulates in registers, and consumers read those rather than global memory."""
     domain = domain_of(op.result)
     if isinstance(op, ReduceOp) and domain.memory not in (None, MemoryType.LOCAL):

@@ -8,8 +8,8 @@ from xdsl.dialects.func import FuncOp, ReturnOp
 from xdsl.ir import Attribute, Operation, SSAValue
 from xdsl.rewriter import InsertPoint, Rewriter
 
-from fuser_mlir.analysis.fusion import Fusion
 from fuser_mlir.analysis.labels import KernelNames
+from fuser_mlir.analysis.subgraph import Subgraph
 from fuser_mlir.dialects import host, loop
 from fuser_mlir.dialects.fuser import ScalarType, TensorType, type_of
 from fuser_mlir.dialects.fuser.types import BUILTIN_TYPES
@@ -104,7 +104,7 @@ class SegmentProgram:
     ) -> FuncOp:
         scheduler = scheduler_of(self.segment) or USER
         self._launches += 1
-        name = self._names.new(scheduler, Fusion.of(self.segment).ops, self._launches)
+        name = self._names.new(scheduler, Subgraph.of(self.segment).ops, self._launches)
         function = FuncOp(name, (list(map(_parameter_type, arguments)), ()), visibility="private")
         function.location = self.segment.location
         function.attributes[SCHEDULER] = Word(scheduler)

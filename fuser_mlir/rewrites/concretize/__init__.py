@@ -8,7 +8,7 @@ from xdsl.dialects.func import FuncOp
 from xdsl.ir import SSAValue
 from xdsl.passes import ModulePass
 
-from fuser_mlir.analysis.fusion import Fusion
+from fuser_mlir.analysis.subgraph import Subgraph
 from fuser_mlir.dialects.fuser import ReshapeOp, SliceOp, TensorOp, domain_of, type_of
 from fuser_mlir.dialects.locations import blame, schedule_error
 from fuser_mlir.dialects.program import consult_sizes, main_function, scheduler_of
@@ -38,7 +38,7 @@ def concretize(function: FuncOp, sizes: Sizes) -> None:
     for argument in function.args:
         _check_transforms(argument, sizes)
         replace_axes(argument, [_settle(axis, sizes) for axis in type_of(argument).logical])
-    for op in Fusion.of(function).ops:
+    for op in Subgraph.of(function).ops:
         if op.domain is not None:
             _check_transforms(op.result, sizes)
         with blame(op):

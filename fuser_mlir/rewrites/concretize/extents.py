@@ -5,7 +5,7 @@ from functools import cache
 
 from xdsl.dialects.func import FuncOp
 
-from fuser_mlir.analysis.fusion import Fusion
+from fuser_mlir.analysis.subgraph import Subgraph
 from fuser_mlir.dialects.fuser import NameSizeOp, ReshapeOp, SizeOp, type_of
 from fuser_mlir.domain.limits import LONG_SIZE
 from fuser_mlir.domain.symbolic.conditions import at_most, equal
@@ -45,7 +45,7 @@ def resolve_clamps(function: FuncOp, sizes: Sizes) -> None:
         is_one = picked in extents and sizes.holds(equal(picked, 1), if_unknown=False)
         return ONE if is_one else picked
 
-    for op in Fusion.of(function).ops:
+    for op in Subgraph.of(function).ops:
         if isinstance(op, NameSizeOp) and isinstance(source := op.operands[0].owner, SizeOp):
             size = resolved(source.value.data)
             if len(size.text) < _MAX_EXPANDED:

@@ -12,7 +12,7 @@ from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import SSAValue
 
-from fuser_mlir.analysis.fusion import Fusion
+from fuser_mlir.analysis.subgraph import Subgraph
 from fuser_mlir.dialects.fuser import (
     BroadcastOp,
     CastOp,
@@ -93,7 +93,7 @@ class ChooseScatterWinnersPass(RulesPass):
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
         with consult_sizes(op) as sizes:
-            for scatter in Fusion.of(main_function(op)).ops:
+            for scatter in Subgraph.of(main_function(op)).ops:
                 if isinstance(scatter, ScatterOp) and scatter.combiner is None:
                     with blame(scatter):
                         fits = less(scatter.loop_shape[scatter.axis.data], 1 << 31)

@@ -11,14 +11,14 @@ from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.passes import ModulePass
 
-from fuser_mlir.analysis.fusion import Fusion
 from fuser_mlir.analysis.preferred_order import preferred_allocations
+from fuser_mlir.analysis.subgraph import Subgraph
 from fuser_mlir.dialects import host
 from fuser_mlir.dialects.fuser import domain_of, set_domain
 from fuser_mlir.dialects.program import unscheduled_functions
 
 
-def infer_layouts(fusion: Fusion, chosen: Container[object]) -> None:
+def infer_layouts(fusion: Subgraph, chosen: Container[object]) -> None:
     """Gives the results of the chosen ops their preferred allocation domains."""
     for op, allocation in preferred_allocations(fusion):
         if op in chosen:
@@ -33,7 +33,7 @@ class InferLayoutsPass(ModulePass):
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
         for function in unscheduled_functions(op):
-            fusion = Fusion.of(function)
+            fusion = Subgraph.of(function)
             views = (step for step in function.body.block.ops if isinstance(step, host.ViewOp))
             viewed = {view.source.owner for view in views}  # strides into these are settled
             infer_layouts(fusion, set(fusion.ops) - viewed)

@@ -13,7 +13,7 @@ from xdsl.dialects.func import FuncOp
 from xdsl.passes import ModulePass
 from xdsl.rewriter import InsertPoint, Rewriter
 
-from fuser_mlir.analysis.fusion import Fusion
+from fuser_mlir.analysis.subgraph import Subgraph
 from fuser_mlir.analysis.updates import sources
 from fuser_mlir.dialects.fuser import SegmentSetOp, UpdateOp, domain_of, set_domain
 from fuser_mlir.dialects.program import unscheduled_functions
@@ -21,7 +21,7 @@ from fuser_mlir.domain.axes.iter_domain import bases
 
 
 def isolate_updates(function: FuncOp) -> None:
-    returned, updates = function.get_return_op(), Fusion.of(function).updates
+    returned, updates = function.get_return_op(), Subgraph.of(function).updates
     assert returned is not None
     for update in updates:
         if update.target in sources(update).moved:

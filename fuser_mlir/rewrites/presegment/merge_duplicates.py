@@ -7,7 +7,7 @@ from xdsl.dialects.builtin import ModuleOp
 from xdsl.passes import ModulePass
 from xdsl.rewriter import Rewriter
 
-from fuser_mlir.analysis.fusion import Fusion
+from fuser_mlir.analysis.subgraph import Subgraph
 from fuser_mlir.dialects.fuser import TensorOp
 from fuser_mlir.dialects.program import unscheduled_functions
 from fuser_mlir.rewrites.patterns import erase_dead_ops
@@ -24,7 +24,7 @@ class MergeDuplicatesPass(ModulePass):
     def apply(self, ctx: Context, op: ModuleOp) -> None:
         for function in unscheduled_functions(op):
             erase_dead_ops(function)
-            fusion = Fusion.of(function)
+            fusion = Subgraph.of(function)
             outputs = set(fusion.output_ops)  # distinct outputs keep distinct storage
             first: dict[object, TensorOp] = {}
             for current in fusion.ops:

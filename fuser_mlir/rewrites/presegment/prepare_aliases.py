@@ -20,7 +20,7 @@ from xdsl.ir import SSAValue
 from xdsl.passes import ModulePass
 from xdsl.rewriter import InsertPoint, Rewriter
 
-from fuser_mlir.analysis.fusion import Fusion
+from fuser_mlir.analysis.subgraph import Subgraph
 from fuser_mlir.analysis.views import StridedView, strided_view, view_chain
 from fuser_mlir.dialects import host
 from fuser_mlir.dialects.fuser import (
@@ -77,7 +77,7 @@ def _is_expanded(value: SSAValue) -> bool:
 
 
 def prepare_aliases(function: FuncOp, sizes: Sizes) -> None:
-    fusion, returned = Fusion.of(function), function.get_return_op()
+    fusion, returned = Subgraph.of(function), function.get_return_op()
     assert returned is not None
     stored = {*fusion.outputs, *function.args} - {update.target for update in fusion.updates}
     stored |= {op.result for op in fusion.ops if isinstance(op, StandaloneOp | SegmentSetOp)}

@@ -10,7 +10,7 @@ from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import SSAValue
 
-from fuser_mlir.analysis.fusion import Fusion
+from fuser_mlir.analysis.subgraph import Subgraph
 from fuser_mlir.dialects.fuser import ElementwiseOp, ReduceOp, TensorOp, type_of
 from fuser_mlir.dialects.program import unscheduled_functions
 from fuser_mlir.domain.tables.dtypes import DType
@@ -21,7 +21,7 @@ _APPROXIMATED = {"exp", "sigmoid", "tanh", "rsqrt", "reciprocal", "div"}
 """`tanh` has no fast code of its own: its mark is for `one_plus_tanh`."""
 
 
-def mark_approximate(fusion: Fusion) -> None:
+def mark_approximate(fusion: Subgraph) -> None:
     exact = {value for value in fusion.outputs if type_of(value).dtype.itemsize != 2}
     for op in reversed(fusion.ops):
         row = op.ROW.name if isinstance(op, ElementwiseOp) else None
@@ -59,5 +59,5 @@ class RelaxPrecisionPass(RulesPass):
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
         for function in unscheduled_functions(op):
-            mark_approximate(Fusion.of(function))
+            mark_approximate(Subgraph.of(function))
         super().apply(ctx, op)

@@ -7,7 +7,7 @@ from xdsl.dialects.builtin import ModuleOp
 from xdsl.passes import ModulePass
 
 from fuser_mlir.analysis.equal_extents import equal_extents
-from fuser_mlir.analysis.fusion import Fusion
+from fuser_mlir.analysis.subgraph import Subgraph
 from fuser_mlir.dialects.program import main_function
 from fuser_mlir.rewrites.retyping import substitute_sizes
 
@@ -20,4 +20,4 @@ class UnifyExtentsPass(ModulePass):
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
         function = main_function(op)
-        substitute_sizes(function, equal_extents(Fusion.of(function)))
+        substitute_sizes(function, equal_extents(Subgraph.of(function)))

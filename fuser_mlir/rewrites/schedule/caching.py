@@ -7,7 +7,7 @@ from xdsl.dialects.func import ReturnOp
 from xdsl.ir import Operation, OpResult, SSAValue, Use
 from xdsl.rewriter import InsertPoint, Rewriter
 
-from fuser_mlir.analysis.fusion import function_of
+from fuser_mlir.analysis.subgraph import function_of
 from fuser_mlir.dialects.fuser import CopyOp, TensorOp, UpdateOp, definition, domain_of, set_domain
 from fuser_mlir.dialects.locations import schedule_error
 from fuser_mlir.domain.axes.replay import replay_domains, replay_layout

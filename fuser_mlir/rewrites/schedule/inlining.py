@@ -7,9 +7,9 @@ from xdsl.ir import SSAValue
 
 from fuser_mlir.analysis.axis_mapping.modes import MappingMode, find_axis
 from fuser_mlir.analysis.equal_extents import equal_extents
-from fuser_mlir.analysis.fusion import Fusion
 from fuser_mlir.analysis.loop_nest import NestBuilder, inline_obstacle, inline_refusal
 from fuser_mlir.analysis.stages import Stage, find_stages
+from fuser_mlir.analysis.subgraph import Subgraph
 from fuser_mlir.dialects.fuser import TensorOp, definition, domain_of, set_domain
 from fuser_mlir.dialects.locations import schedule_error
 from fuser_mlir.domain.axes.iter_domain import Merge, history
@@ -29,7 +29,7 @@ def inline(positions: Mapping[SSAValue, int], best_effort: bool = False) -> None
             wanted[op] = prefix_length(tensor, position)
     if not wanted:
         return
-    fusion = Fusion.around(next(iter(positions)))
+    fusion = Subgraph.around(next(iter(positions)))
     stages = find_stages(fusion, wanted)
     extents = equal_extents(fusion)
     for stage in reversed(stages):

@@ -7,7 +7,7 @@ from xdsl.ir import SSAValue
 
 from fuser_mlir.analysis.axis_mapping.modes import MappingMode, find_axis
 from fuser_mlir.analysis.axis_mapping.spanning_tree import Counterparts, counterparts
-from fuser_mlir.analysis.fusion import Fusion
+from fuser_mlir.analysis.subgraph import Subgraph
 from fuser_mlir.dialects.fuser import definition, domain_of, set_domain
 from fuser_mlir.dialects.locations import blame, schedule_error
 from fuser_mlir.domain.axes.canonical import canonical
@@ -50,7 +50,7 @@ def parallelize_like(
 def producers_up_to(reference: SSAValue, boundary: Collection[SSAValue]) -> list[SSAValue]:
     """Returns the tensors that the reference is computed from, stopping before the boundary."""
     needed, found = {reference}, []
-    for op in reversed(Fusion.around(reference).ops):
+    for op in reversed(Subgraph.around(reference).ops):
         if not needed.isdisjoint(op.results) and set(boundary).isdisjoint(op.results):
             needed.update(op.operands)
             found += [op.result] * (op is not reference.owner)
@@ -61,7 +61,7 @@ def followers(
     reference: SSAValue, selected: Collection[SSAValue]
 ) -> Iterator[tuple[SSAValue, Counterparts]]:
     """Yields the selected tensors, bar the reference and inputs, with its axes' counterparts."""
-    fusion = Fusion.around(reference)
+    fusion = Subgraph.around(reference)
     found = counterparts(fusion, reference, domain_of(reference).loop)
     chosen = {definition(tensor) for tensor in selected} if selected else set(fusion.ops)
     for op in fusion.ops:

@@ -5,7 +5,7 @@ from collections.abc import Collection
 from xdsl.ir import SSAValue
 from xdsl.rewriter import InsertPoint, Rewriter
 
-from fuser_mlir.analysis.fusion import function_of
+from fuser_mlir.analysis.subgraph import function_of
 from fuser_mlir.dialects.fuser import ReduceOp, TensorType, domain_of, set_domain
 from fuser_mlir.dialects.locations import blame
 from fuser_mlir.domain.axes.rfactor import rfactor as rfactor_domain

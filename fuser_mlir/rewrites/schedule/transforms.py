@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from xdsl.ir import SSAValue
 
-from fuser_mlir.analysis.fusion import function_of
+from fuser_mlir.analysis.subgraph import function_of
 from fuser_mlir.dialects.fuser import definition, domain_of, set_domain
 from fuser_mlir.dialects.locations import blame
 from fuser_mlir.dialects.program import RESIDENT_BLOCKS

@@ -13,7 +13,6 @@ from math import prod
 from xdsl.dialects.func import FuncOp
 from xdsl.ir import SSAValue
 
-from fuser_mlir.analysis.fusion import Fusion
 from fuser_mlir.analysis.shardings import (
     Division,
     communication_of,
@@ -21,6 +20,7 @@ from fuser_mlir.analysis.shardings import (
     logical_sharding,
     visible_sharding,
 )
+from fuser_mlir.analysis.subgraph import Subgraph
 from fuser_mlir.dialects.fuser import (
     ELEMENTWISE_OPS,
     BroadcastOp,
@@ -295,7 +295,7 @@ class DecomposeReshardingsPass(ShardingPass):
 
     def rewrite(self, function: FuncOp, sizes: Sizes) -> None:
         decomposition = _Decomposition(sizes)
-        for op in Fusion.of(function).ops:
+        for op in Subgraph.of(function).ops:
             if scheduler_of(function) is None:
                 decomposition.decompose(op)
             elif not is_local(op, sizes):

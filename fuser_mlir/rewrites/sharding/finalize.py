@@ -4,8 +4,8 @@ from dataclasses import dataclass
 
 from xdsl.dialects.func import FuncOp
 
-from fuser_mlir.analysis.fusion import Fusion
 from fuser_mlir.analysis.shardings import communication_of, logical_sharding, tensors
+from fuser_mlir.analysis.subgraph import Subgraph
 from fuser_mlir.dialects.fuser import domain_of, set_domain
 from fuser_mlir.dialects.locations import schedule_error
 from fuser_mlir.domain.devices.sharding import finalized
@@ -15,7 +15,7 @@ from fuser_mlir.rewrites.sharding.sharding_pass import ShardingPass
 
 
 def check_layouts(function: FuncOp) -> None:
-    for op in Fusion.of(function).ops:
+    for op in Subgraph.of(function).ops:
         if communication := communication_of(op):
             sides = (op.operands[0], op.result)
             if not all(map(conforms, sides, needed_orders(op, communication.along))):

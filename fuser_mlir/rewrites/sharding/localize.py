@@ -17,7 +17,6 @@ from xdsl.passes import ModulePass
 from xdsl.rewriter import Rewriter
 
 from fuser_mlir.analysis.equal_extents import equal_extents
-from fuser_mlir.analysis.fusion import Fusion
 from fuser_mlir.analysis.shardings import (
     Division,
     communication_of,
@@ -28,6 +27,7 @@ from fuser_mlir.analysis.shardings import (
     tensors,
     visible_sharding,
 )
+from fuser_mlir.analysis.subgraph import Subgraph
 from fuser_mlir.dialects.fuser import (
     BroadcastOp,
     CollectiveOp,
@@ -75,7 +75,7 @@ from fuser_mlir.rewrites.sharding.finalize import check_layouts
 
 def name_local_extents(function: FuncOp, sizes: Sizes) -> None:
     """Writes each sharded run-time size as a multiple of a new one: `M` becomes `2 * M_part`."""
-    substitute_sizes(function, equal_extents(Fusion.of(function)))
+    substitute_sizes(function, equal_extents(Subgraph.of(function)))
     parts: dict[str, int] = {}
     for tensor in tensors(function):
         if sharding := logical_sharding(tensor):
@@ -95,7 +95,7 @@ def name_local_extents(function: FuncOp, sizes: Sizes) -> None:
 
 class _Localization:
     def __init__(self, function: FuncOp, sizes: Sizes) -> None:
-        self.sizes, self.outputs = sizes, set(Fusion.of(function).outputs)
+        self.sizes, self.outputs = sizes, set(Subgraph.of(function).outputs)
         self.function = FuncOp(function.sym_name.data, (list(map(local_type, function.args)), ()))
         self.function.attributes = dict(function.attributes)
         self.function.location = function.location

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 from xdsl.dialects.func import FuncOp
 from xdsl.ir import SSAValue
 
-from fuser_mlir.analysis.fusion import Fusion
 from fuser_mlir.analysis.shardings import Division, logical_sharding, tensors
+from fuser_mlir.analysis.subgraph import Subgraph
 from fuser_mlir.dialects.fuser import ScalarType, UpdateOp, definition, domain_of, type_of
 from fuser_mlir.dialects.locations import blame, schedule_error
 from fuser_mlir.domain.axes.mesh import Mesh
@@ -34,7 +34,7 @@ def check_even(tensor: SSAValue, sizes: Sizes) -> None:
 
 class _Propagation:
     def __init__(self, function: FuncOp, sizes: Sizes) -> None:
-        self.fusion, self.sizes = Fusion.of(function), sizes
+        self.fusion, self.sizes = Subgraph.of(function), sizes
         scalars: set[SSAValue] = set()
         self.open: list[SSAValue] = []
         """These tensors are undecided. What is computed from scalars alone needs no mesh."""

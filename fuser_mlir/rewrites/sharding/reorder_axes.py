@@ -11,13 +11,13 @@ from xdsl.dialects.func import FuncOp
 from xdsl.ir import SSAValue
 from xdsl.rewriter import InsertPoint, Rewriter
 
-from fuser_mlir.analysis.fusion import Fusion
 from fuser_mlir.analysis.shardings import (
     communication_of,
     held,
     logical_sharding,
     visible_sharding,
 )
+from fuser_mlir.analysis.subgraph import Subgraph
 from fuser_mlir.dialects.fuser import ReshapeOp, TensorOp, TensorType, domain_of
 from fuser_mlir.domain.axes.iter_domain import Base
 from fuser_mlir.domain.axes.layout import axis_order, is_dense_in
@@ -115,7 +115,7 @@ class ReorderShardedAxesPass(ShardingPass):
     name = "reorder-sharded-axes"
 
     def rewrite(self, function: FuncOp, sizes: Sizes) -> None:
-        for op in Fusion.of(function).ops:
+        for op in Subgraph.of(function).ops:
             if communication := communication_of(op):
                 along = communication.along
                 if along and communication.kind is Collective.ALL_TO_ALL:

@@ -11,7 +11,7 @@ from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import Operation, SSAValue
 from xdsl.rewriter import InsertPoint, Rewriter
 
-from fuser_mlir.analysis.fusion import Fusion
+from fuser_mlir.analysis.subgraph import Subgraph
 from fuser_mlir.dialects.fuser import (
     ELEMENTWISE_OPS,
     CastOp,
@@ -45,7 +45,7 @@ class IndexRangeCheck:
         module = module.clone()
         function = main_function(module)
         erase_dead_ops(function)
-        ops = [op for op in Fusion.of(function).ops if isinstance(op, GatherOp | ScatterOp)]
+        ops = [op for op in Subgraph.of(function).ops if isinstance(op, GatherOp | ScatterOp)]
         self._lookups = [
             _Lookup(index_site(op), _axis_size(op), "wrap" in op.properties) for op in ops
         ]

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from xdsl.dialects.func import FuncOp
 
-from fuser_mlir.analysis.fusion import Fusion
+from fuser_mlir.analysis.subgraph import Subgraph
 from fuser_mlir.domain.devices.sharding import Sharding
 from fuser_mlir.runtime.arrays.kinds import to_numpy
 from fuser_mlir.runtime.checks.validation import find_mismatch
@@ -34,7 +34,7 @@ def run_and_compare_shards(
     shardings = [sharding for sharding, _ in executor.latest_outputs()]
     if expected is not None and len(expected) != len(outputs):
         return outputs, f"there are {len(outputs)} outputs and {len(expected)} reference values"
-    targets = [function.args.index(update.target) for update in Fusion.of(function).updates]
+    targets = [function.args.index(update.target) for update in Subgraph.of(function).updates]
     results = [
         *map(_assemble, outputs, shardings),
         *(_assemble(inputs[t], declared[t]) for t in targets),

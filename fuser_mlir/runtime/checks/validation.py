@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 from xdsl.dialects.func import FuncOp
 
-from fuser_mlir.analysis.fusion import Fusion
+from fuser_mlir.analysis.subgraph import Subgraph
 from fuser_mlir.dialects.fuser import ScalarType, type_of
 from fuser_mlir.domain.tables.conversion import convert
 from fuser_mlir.domain.tables.dtypes import DTYPE_BY_NUMPY, Category, DType
@@ -31,7 +31,7 @@ def run_and_compare(
     expected: Sequence[Any] | None = None,
 ) -> tuple[list[Any], str | None]:
     """Returns a run's outputs, and what is wrong with them or with the inputs that it overwrote."""
-    targets = [function.args.index(update.target) for update in Fusion.of(function).updates]
+    targets = [function.args.index(update.target) for update in Subgraph.of(function).updates]
     before = [
         to_numpy(x).copy("K") if position in targets else x for position, x in enumerate(inputs)
     ]
@@ -74,7 +74,7 @@ def find_mismatch(
     ]
     sample = partial(evaluate, function, arrays, sizes, draws=draws)
     exact, results = sample(0), list(map(to_numpy, outputs))
-    returned = len(exact) - len(Fusion.of(function).updates)
+    returned = len(exact) - len(Subgraph.of(function).updates)
     if expected is not None and len(expected) != returned:
         return f"there are {returned} outputs and {len(expected)} reference values"
     pairs = zip_longest(() if expected is None else expected, exact)

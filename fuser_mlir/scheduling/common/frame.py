@@ -12,8 +12,8 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from fuser_mlir.analysis.axis_mapping.spanning_tree import counterparts
-from fuser_mlir.analysis.fusion import Fusion
 from fuser_mlir.analysis.stages import Stage
+from fuser_mlir.analysis.subgraph import Subgraph
 from fuser_mlir.dialects.fuser import (
     ReduceOp,
     describe,
@@ -36,7 +36,7 @@ class Axes(NamedTuple):
 
 @dataclass
 class Frame:
-    fusion: Fusion
+    fusion: Subgraph
     reference: Stage
     is_inner: bool
     """This says whether the columns are innermost in memory."""
@@ -82,9 +82,9 @@ def walk_order(stage: Stage) -> list[Base]:
 
 
 def find_frame(
-    fusion: Fusion,
+    fusion: Subgraph,
     stages: Sequence[Stage],
-    connected_by: Fusion | None = None,
+    connected_by: Subgraph | None = None,
     crosswise: Collection[Stage] = (),
 ) -> Frame | Refusal:
     """Returns the frame of the first reduction among `stages`, if they all fit it.

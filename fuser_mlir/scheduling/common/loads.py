@@ -5,8 +5,8 @@ from typing import NamedTuple
 
 from xdsl.ir import SSAValue
 
-from fuser_mlir.analysis.fusion import Fusion
 from fuser_mlir.analysis.stages import Read, Stage, find_stages
+from fuser_mlir.analysis.subgraph import Subgraph
 from fuser_mlir.dialects.fuser import CatOp, GatherOp, PadOp, ReduceOp, SliceOp, TensorOp, type_of
 from fuser_mlir.domain.axes.canonical import canonical
 from fuser_mlir.domain.axes.iter_domain import IterDomain, Resize, history
@@ -30,7 +30,7 @@ class Load(NamedTuple):
     readers: set[TensorOp]
 
 
-def find_loads(fusion: Fusion, walks: Mapping[TensorOp, Walk]) -> list[Load]:
+def find_loads(fusion: Subgraph, walks: Mapping[TensorOp, Walk]) -> list[Load]:
     """Returns the loads of the stages in `walks`.
 
     A user that also serves another read is left out.
@@ -51,7 +51,7 @@ def find_loads(fusion: Fusion, walks: Mapping[TensorOp, Walk]) -> list[Load]:
     return list(loads.values())
 
 
-def load_stages(fusion: Fusion) -> list[Stage]:
+def load_stages(fusion: Subgraph) -> list[Stage]:
     """Returns the stages, counting each slice, pad, cat and gather before any reduction."""
     late: set[object] = set()
     for op in fusion.ops:

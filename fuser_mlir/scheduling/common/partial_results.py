@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from xdsl.ir import SSAValue
 
-from fuser_mlir.analysis.fusion import Fusion
+from fuser_mlir.analysis.subgraph import Subgraph
 from fuser_mlir.dialects.fuser import ReduceOp, TensorOp
 from fuser_mlir.scheduling.common.frame import Frame, find_frame
 from fuser_mlir.scheduling.common.row_schedule import schedule_rows
@@ -18,14 +18,14 @@ def finish_partials(
     candidate: Candidate, partials: list[ReduceOp], outputs: Sequence[SSAValue]
 ) -> None:
     """Schedules the second launch, which merges partial results in a fixed order."""
-    whole = Fusion.around(partials[0].result)
+    whole = Subgraph.around(partials[0].result)
     needed: set[object] = {output.owner for output in outputs}
     ops: list[TensorOp] = []
     for op in reversed(whole.ops):
         if op in needed and op not in partials:
             ops.insert(0, op)
             needed.update(operand.owner for operand in op.operands)
-    tail = Candidate(Fusion(ops, outputs), candidate.sizes, candidate.device)
+    tail = Candidate(Subgraph(ops, outputs), candidate.sizes, candidate.device)
     frame = find_frame(tail.fusion, tail.stages, connected_by=whole)
     assert isinstance(frame, Frame), frame
     schedule_rows(frame, streaming_parameters(frame, tail, across_launches=False))

@@ -7,8 +7,8 @@ from collections.abc import Callable, Sequence
 from functools import cached_property
 from typing import Any, ClassVar, Generic, NamedTuple, TypeVar
 
-from fuser_mlir.analysis.fusion import Fusion
 from fuser_mlir.analysis.stages import Stage, find_stages
+from fuser_mlir.analysis.subgraph import Subgraph
 from fuser_mlir.dialects.fuser import ReshapeOp, TensorOp
 from fuser_mlir.domain.symbolic.sizes import Sizes
 from fuser_mlir.target.device import Device
@@ -37,7 +37,7 @@ class Refusal(NamedTuple):
 class Candidate:
     """A candidate is a fusion that might become one segment. It caches the schedulers' analyses."""
 
-    def __init__(self, fusion: Fusion, sizes: Sizes, device: Device) -> None:
+    def __init__(self, fusion: Subgraph, sizes: Sizes, device: Device) -> None:
         self.fusion, self.sizes, self.device = fusion, sizes, device
         self._analyses: dict[object, Any] = {}
 

@@ -6,7 +6,7 @@ and no other thread touches those. So the outputs may read one another's targets
 
 from xdsl.ir import SSAValue
 
-from fuser_mlir.analysis.fusion import Fusion
+from fuser_mlir.analysis.subgraph import Subgraph
 from fuser_mlir.analysis.updates import sources
 from fuser_mlir.dialects.fuser import SegmentSetOp, StandaloneOp, UpdateOp, type_of
 from fuser_mlir.domain.axes.iter_domain import merge_all
@@ -52,7 +52,7 @@ class InPlaceScheduler(Scheduler[PointwiseParameters]):
             tiler.arrange(_ORDER)
 
 
-def _targets_read(fusion: Fusion) -> list[SSAValue]:
+def _targets_read(fusion: Subgraph) -> list[SSAValue]:
     return [
         update.target
         for update in fusion.updates

@@ -8,7 +8,7 @@ from xdsl.dialects.builtin import ModuleOp
 from xdsl.dialects.func import FuncOp
 from xdsl.passes import ModulePass
 
-from fuser_mlir.analysis.fusion import Fusion
+from fuser_mlir.analysis.subgraph import Subgraph
 from fuser_mlir.dialects.fuser import ReduceOp
 from fuser_mlir.dialects.locations import blame
 from fuser_mlir.dialects.program import SCHEDULER, consult_sizes, device_of, unscheduled_functions
@@ -62,11 +62,11 @@ def ask_schedulers(candidate: Candidate) -> Answers:
 def apply_scheduler(
     function: FuncOp, scheduler: Scheduler[Any], parameters: Any, sizes: Sizes, device: Device
 ) -> None:
-    fusion = Fusion.of(function)
+    fusion = Subgraph.of(function)
     for output in fusion.outputs:
         if fusion.uses(output) or isinstance(output.owner, ReduceOp):
             schedule.cache_fork(output)
-    scheduler.apply(Candidate(Fusion.of(function), sizes, device), parameters)
+    scheduler.apply(Candidate(Subgraph.of(function), sizes, device), parameters)
     function.attributes[SCHEDULER] = Word(scheduler.name)
 
 
@@ -80,7 +80,7 @@ class AutoSchedulePass(ModulePass):
         device = device_of(op)
         with consult_sizes(op) as sizes:
             for function in unscheduled_functions(op):
-                fusion = Fusion.of(function)
+                fusion = Subgraph.of(function)
                 if not fusion.ops:
                     continue
                 candidate = Candidate(fusion, sizes, device)

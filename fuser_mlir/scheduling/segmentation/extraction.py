@@ -9,7 +9,7 @@ from xdsl.ir import SSAValue
 from xdsl.passes import ModulePass
 from xdsl.rewriter import InsertPoint, Rewriter
 
-from fuser_mlir.analysis.fusion import Fusion
+from fuser_mlir.analysis.subgraph import Subgraph
 from fuser_mlir.dialects import host
 from fuser_mlir.dialects.fuser import (
     ScalarType,
@@ -55,12 +55,12 @@ def allocate(value: SSAValue) -> host.AllocOp:
         return host.AllocOp.of((), [boundary_type(value)], strides=strides(domain_of(value)))
 
 
-def extract(fusion: Fusion, name: str, sizes: Sizes) -> FuncOp:
+def extract(fusion: Subgraph, name: str, sizes: Sizes) -> FuncOp:
     """Copies the fusion into a private function, whose input extents get fresh names."""
     return with_fresh_extents(_copy(fusion, name), sizes)
 
 
-def _copy(fusion: Fusion, name: str) -> FuncOp:
+def _copy(fusion: Subgraph, name: str) -> FuncOp:
     function = FuncOp(name, ([boundary_type(v) for v in fusion.inputs], ()), visibility="private")
     copies: dict[SSAValue, SSAValue] = dict(zip(fusion.inputs, function.args, strict=True))
     for original, argument in zip(fusion.inputs, function.args, strict=True):
@@ -90,7 +90,7 @@ def _seen_across(value: SSAValue, plain: TensorDomain) -> TensorDomain:
     return replay_layout(replace(domain, contiguity=dense(domain.memory_order)), plain)
 
 
-def outline(module: ModuleOp, segments: list[Fusion], sizes: Sizes) -> None:
+def outline(module: ModuleOp, segments: list[Subgraph], sizes: Sizes) -> None:
     main = main_function(module)
     scheduler = scheduler_of(main)
     returned = main.get_return_op()
@@ -116,7 +116,7 @@ def outline(module: ModuleOp, segments: list[Fusion], sizes: Sizes) -> None:
         Rewriter.insert_op(view, InsertPoint.before(returned))
     for user in (*views, returned):
         user.operands = [results.get(value, value) for value in user.operands]
-    for update in Fusion.of(main).updates:
+    for update in Subgraph.of(main).updates:
         Rewriter.erase_op(update)
     erase_dead_ops(main)
     main.update_function_type()
@@ -124,7 +124,7 @@ def outline(module: ModuleOp, segments: list[Fusion], sizes: Sizes) -> None:
 
 def _allocate_empty_outputs(main: FuncOp) -> None:
     """There is nothing to compute for them."""
-    returned, fusion = main.get_return_op(), Fusion.of(main)
+    returned, fusion = main.get_return_op(), Subgraph.of(main)
     assert returned is not None
     for value in fusion.outputs:
         if fusion.definition(value) and 0 in type_of(value).shape:
@@ -132,17 +132,17 @@ def _allocate_empty_outputs(main: FuncOp) -> None:
             value.replace_uses_with_if(empty.tensor, lambda use: use.operation is returned)
 
 
-def find_segments(module: ModuleOp) -> list[Fusion]:
+def find_segments(module: ModuleOp) -> list[Subgraph]:
     """Returns the segments in the order of their calls. A scheduled fusion is not divided."""
     main = main_function(module)
     is_scheduled = scheduler_of(main) is not None
     if not is_scheduled:
         _allocate_empty_outputs(main)
     erase_dead_ops(main)
-    whole = Fusion.of(main)
+    whole = Subgraph.of(main)
     if is_scheduled:
         computed = [value for value in whole.outputs if whole.definition(value)]
-        return [Fusion(whole.ops, computed)] if computed else []
+        return [Subgraph(whole.ops, computed)] if computed else []
     with consult_sizes(module) as sizes:
         return segment(whole, sizes, device_of(module))
 
@@ -157,7 +157,7 @@ class SegmentPass(ModulePass):
         main = main_function(op)
         steps = (step for step in main.body.block.ops if isinstance(step, host.HostOp))
         if not all(isinstance(step, host.ViewOp) for step in steps):
-            if Fusion.of(main).ops:
+            if Subgraph.of(main).ops:
                 raise FuserError("a function holds either tensor ops or host ops, not both")
             return
         segments = find_segments(op)

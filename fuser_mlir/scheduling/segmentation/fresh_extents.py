@@ -11,8 +11,8 @@ from math import inf
 
 from xdsl.dialects.func import FuncOp
 
-from fuser_mlir.analysis.fusion import Fusion
 from fuser_mlir.analysis.size_symbols import used_symbols
+from fuser_mlir.analysis.subgraph import Subgraph
 from fuser_mlir.dialects.fuser import type_of
 from fuser_mlir.domain.symbolic.conditions import at_most, equal
 from fuser_mlir.domain.symbolic.expr import OPERATIONS, Atom, Expr, of_atom, split_multiples, symbol
@@ -91,7 +91,7 @@ def _folded(extent: Expr, name: Expr, value: Expr) -> Expr:
 
 def _open_equalities(segment: FuncOp) -> int:
     """Counts the sizes that must be equal without visibly being so."""
-    required = (condition for op in Fusion.of(segment).ops for condition, _ in op.requirements())
+    required = (condition for op in Subgraph.of(segment).ops for condition, _ in op.requirements())
     return sum(
         requirement.relation == "==" and requirement.constant is None for requirement in required
     )

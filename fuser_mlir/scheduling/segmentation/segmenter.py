@@ -17,7 +17,7 @@ from itertools import pairwise
 
 from xdsl.ir import SSAValue
 
-from fuser_mlir.analysis.fusion import Fusion
+from fuser_mlir.analysis.subgraph import Subgraph
 from fuser_mlir.analysis.views import strided_view, view_chain
 from fuser_mlir.dialects.fuser import (
     BroadcastOp,
@@ -52,24 +52,24 @@ class _Group:
     consumers: set[_Group] = field(default_factory=set)
 
 
-def segment(fusion: Fusion, sizes: Sizes, device: Device) -> list[Fusion]:
+def segment(fusion: Subgraph, sizes: Sizes, device: Device) -> list[Subgraph]:
     """Returns the segments, in an order in which they can run."""
     if not fusion.ops:
         return []
     marked = any(isinstance(op, SegmentSetOp) and fusion.uses(op.result) for op in fusion.ops)
-    computed = Fusion(fusion.ops, [value for value in fusion.outputs if fusion.definition(value)])
+    computed = Subgraph(fusion.ops, [value for value in fusion.outputs if fusion.definition(value)])
     is_divided = marked or any(isinstance(op, StandaloneOp | UpdateOp) for op in fusion.ops)
     if not is_divided and _accepted(computed, sizes, device):
         return [computed]
     return _Segmenter(computed, sizes, device).run()
 
 
-def _accepted(fusion: Fusion, sizes: Sizes, device: Device) -> bool:
+def _accepted(fusion: Subgraph, sizes: Sizes, device: Device) -> bool:
     candidate = Candidate(fusion, sizes, device)
     return not candidate.is_too_large() and ask_schedulers(candidate).accepting is not None
 
 
-def _find_anchors(fusion: Fusion, sizes: Sizes) -> dict[TensorOp, set[TensorOp]]:
+def _find_anchors(fusion: Subgraph, sizes: Sizes) -> dict[TensorOp, set[TensorOp]]:
     """Maps each anchor to the ops that compute it from inputs and other anchors."""
     stored = {*fusion.output_ops, *_library_sources(fusion, sizes)}
     stored.update(v.owner for op in fusion.ops if isinstance(op, CollectiveOp) for v in op.operands)
@@ -92,7 +92,7 @@ def _find_anchors(fusion: Fusion, sizes: Sizes) -> dict[TensorOp, set[TensorOp]]
     return anchors
 
 
-def _library_sources(fusion: Fusion, sizes: Sizes) -> Iterator[object]:
+def _library_sources(fusion: Subgraph, sizes: Sizes) -> Iterator[object]:
     """Yields the ops whose results library calls read from memory, directly or through views."""
     outputs = set(fusion.outputs)
     for op in fusion.ops:
@@ -118,7 +118,7 @@ def _is_costly(op: TensorOp, cone: set[TensorOp]) -> bool:
     return read > 2 * op.type.dtype.itemsize
 
 
-def _ends_an_epilogue(op: TensorOp, cone: set[TensorOp], fusion: Fusion) -> bool:
+def _ends_an_epilogue(op: TensorOp, cone: set[TensorOp], fusion: Subgraph) -> bool:
     """Returns whether math on a reduction's result is broadcast here, and would be repeated."""
     return (
         isinstance(op, ElementwiseOp)
@@ -127,7 +127,7 @@ def _ends_an_epilogue(op: TensorOp, cone: set[TensorOp], fusion: Fusion) -> bool
     )
 
 
-def _reaches_larger(value: SSAValue, fusion: Fusion) -> bool:
+def _reaches_larger(value: SSAValue, fusion: Subgraph) -> bool:
     return any(
         _stored_rank(user.result) > _stored_rank(value)
         or (isinstance(user, BroadcastOp) and _reaches_larger(user.result, fusion))
@@ -145,7 +145,7 @@ def _stored_rank(value: SSAValue) -> int:
 
 
 class _Segmenter:
-    def __init__(self, fusion: Fusion, sizes: Sizes, device: Device) -> None:
+    def __init__(self, fusion: Subgraph, sizes: Sizes, device: Device) -> None:
         self.fusion, self.sizes, self.device = fusion, sizes, device
         self.outputs = set(fusion.outputs)
         self.position = {op: position for position, op in enumerate(fusion.ops)}
@@ -172,7 +172,7 @@ class _Segmenter:
             earlier.consumers.add(later)
         self.refused: set[frozenset[_Group]] = set()
 
-    def run(self) -> list[Fusion]:
+    def run(self) -> list[Subgraph]:
         for pair in pairwise(self.fusion.updates):
             self._try_merge(*pair)
         for pairs in (self._edges, self._neighbours, self._edges):
@@ -261,10 +261,10 @@ class _Segmenter:
             seen |= producers
         return False
 
-    def _view(self, ops: Iterable[TensorOp], outputs: list[SSAValue]) -> Fusion:
-        return Fusion(sorted(ops, key=self.position.__getitem__), outputs)
+    def _view(self, ops: Iterable[TensorOp], outputs: list[SSAValue]) -> Subgraph:
+        return Subgraph(sorted(ops, key=self.position.__getitem__), outputs)
 
-    def _segment(self, anchors: set[TensorOp], ops: set[TensorOp]) -> Fusion:
+    def _segment(self, anchors: set[TensorOp], ops: set[TensorOp]) -> Subgraph:
         outputs: list[SSAValue] = [
             value
             for anchor in sorted(anchors, key=self.position.__getitem__)

@@ -8,9 +8,9 @@ from collections import Counter, defaultdict
 import pytest
 
 from fuser_mlir import FusionDefinition, IdMappingMode, ParallelType, ScheduleError, idm
-from fuser_mlir.analysis.fusion import Fusion
 from fuser_mlir.analysis.loop_nest import inline_obstacle
 from fuser_mlir.analysis.stages import find_stages
+from fuser_mlir.analysis.subgraph import Subgraph
 from fuser_mlir.domain.axes.canonical import simplified
 from fuser_mlir.domain.axes.indexing import Indexer
 from fuser_mlir.domain.axes.iter_domain import Base, history
@@ -122,7 +122,7 @@ def random_schedule(seed):
 def stage_pairs(case):
     """Yields each producer and consumer that both have loops, with the producer's stage."""
     handles = {tensor._value.owner: tensor for tensor in case.tensors}
-    for stage in find_stages(Fusion.around(case.outputs[0]._value)):
+    for stage in find_stages(Subgraph.around(case.outputs[0]._value)):
         for consumer, _ in stage.consumers:
             if stage.op in handles and consumer.op in handles:
                 yield stage, handles[stage.op], handles[consumer.op]

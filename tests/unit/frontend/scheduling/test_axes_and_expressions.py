@@ -15,9 +15,9 @@ from fuser_mlir import (
     ScheduleError,
     idm,
 )
-from fuser_mlir.analysis.fusion import Fusion
 from fuser_mlir.analysis.loop_nest import NestBuilder
 from fuser_mlir.analysis.stages import find_stages
+from fuser_mlir.analysis.subgraph import Subgraph
 
 
 @pytest.fixture
@@ -89,7 +89,7 @@ def test_inlined_broadcast_is_promoted(fd):
     fd.sched.transform_like(out.merge(0).split(0, 8))
     column.inline_at(1)
     assert loops(column) == "[i1, i8]"
-    stages = find_stages(Fusion.of(fd._recording.function))
+    stages = find_stages(Subgraph.of(fd._recording.function))
     (outer,) = NestBuilder(stages, lambda a, b: False).build()
     assert outer.extent == 3
     x, y = np.arange(4, dtype=np.float32)[:, None], np.ones((4, 6), np.float32)

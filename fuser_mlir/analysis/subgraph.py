@@ -12,7 +12,7 @@ from fuser_mlir.dialects import host
 from fuser_mlir.dialects.fuser import ReduceOp, TensorOp, UpdateOp
 
 
-class Fusion:
+class Subgraph:
     """This is a whole function, or a candidate for a segment. `ops` are in topological order."""
 
     def __init__(self, ops: Sequence[TensorOp], outputs: Sequence[SSAValue]) -> None:
@@ -21,16 +21,16 @@ class Fusion:
         self._members = set(ops)
 
     @staticmethod
-    def of(function: FuncOp) -> Fusion:
+    def of(function: FuncOp) -> Subgraph:
         returned = function.get_return_op()
         ops = [op for op in function.body.block.ops if isinstance(op, TensorOp)]
         updates = [op.result for op in ops if isinstance(op, UpdateOp)]
         viewed = [op.source for op in function.body.block.ops if isinstance(op, host.ViewOp)]
-        return Fusion(ops, [*(returned.operands if returned else ()), *viewed, *updates])
+        return Subgraph(ops, [*(returned.operands if returned else ()), *viewed, *updates])
 
     @staticmethod
-    def around(value: SSAValue) -> Fusion:
-        return Fusion.of(function_of(value))
+    def around(value: SSAValue) -> Subgraph:
+        return Subgraph.of(function_of(value))
 
     def definition(self, value: SSAValue) -> TensorOp | None:
         """Returns the op that computes a tensor, or `None` for an input of this subgraph."""
