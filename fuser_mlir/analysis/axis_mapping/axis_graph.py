@@ -18,7 +18,14 @@ from fuser_mlir.analysis.axis_mapping.operand_map import operand_map
 from fuser_mlir.analysis.axis_mapping.read_map import ReadMap, read_through
 from fuser_mlir.analysis.subgraph import Subgraph
 from fuser_mlir.dialects.fuser import TensorOp, definition, domain_of
-from fuser_mlir.domain.axes.iter_domain import Base, IterDomain, history, substitution
+from fuser_mlir.domain.axes.iter_domain import (
+    Base,
+    IterDomain,
+    bases,
+    history,
+    phantom,
+    substitution,
+)
 from fuser_mlir.domain.axes.root import RootDomain
 
 _MAX_CARRIED_AXES = 256
@@ -97,12 +104,15 @@ def axis_graph(fusion: Subgraph, mode: MappingMode) -> AxisGraph:
     for edge in edges:
         builder.align(*edge)
     # Where terms are compared as they are written, congruence finds all that carrying them would.
-    if mode in (MappingMode.ALMOST_EXACT, MappingMode.PERMISSIVE):
+    if mode is MappingMode.ALMOST_EXACT:
         for edge in reversed(edges):
-            builder.carry_to_operand(*edge)
+            builder.read(*edge)
     if mode is MappingMode.PERMISSIVE:
+        for edge in reversed(edges):
+            builder.read(*edge)
+            builder.replay(*edge, on_operand=True)
         for edge in edges:
-            builder.carry_to_result(*edge)
+            builder.replay(*edge, on_operand=False)
     builder.graph.close()
     return builder.graph
 
@@ -138,7 +148,7 @@ class _GraphBuilder:
                     TensorAxis(op.operands[position], axis), TensorAxis(result, root_axis, position)
                 )
 
-    def carry_to_operand(self, op: TensorOp, position: int) -> None:
+    def read(self, op: TensorOp, position: int) -> None:
         """Joins each axis of the result with the term that inlining compares it by."""
         logical = op.type.logical
         read = ReadMap(logical, read_through(op, position, logical))
@@ -148,24 +158,30 @@ class _GraphBuilder:
             if read.preserves(axis) and (self._mode is MappingMode.PERMISSIVE or not repeats):
                 self._join(op.result, axis, op.operands[position], term)
 
-    def carry_to_result(self, op: TensorOp, position: int) -> None:
-        """Joins each axis of an operand with the term that propagation replays it as."""
+    def replay(self, op: TensorOp, position: int, on_operand: bool) -> None:
+        """Joins each axis on one side of an op with the term that propagation gives the other."""
         maps, operand = operand_map(op, position), op.operands[position]
-        replay = substitution(maps.to_result)
-        for axis in () if maps.resizes else self._carried(operand):
-            self._join(operand, axis, op.result, replay(axis))
+        source, target = (op.result, operand) if on_operand else (operand, op.result)
+        rebuild = substitution(maps.to_operand if on_operand else maps.to_result)
+        for axis in () if maps.resizes else self._carried(source):
+            self._join(source, axis, target, rebuild(axis))
 
     def _carried(self, tensor: SSAValue) -> list[IterDomain]:
         terms = islice(self._terms[_first_sibling(tensor)].items(), _MAX_CARRIED_AXES)
-        return [term for term, growth in terms if growth <= _MAX_GROWTH and not term.is_broadcast]
+        return [term for term, growth in terms if growth <= _MAX_GROWTH and not _is_phantom(term)]
 
     def _join(
         self, tensor: SSAValue, axis: IterDomain, neighbour: SSAValue, term: IterDomain | None
     ) -> None:
-        if term is not None and not term.is_broadcast:
+        if term is not None and not _is_phantom(term):
             gained = max(len(history([term])) - len(history([axis])), 0)
             growth = self._terms[_first_sibling(tensor)][axis] + gained
             self.graph.join(TensorAxis(tensor, axis), self.add(neighbour, term, growth))
+
+
+def _is_phantom(term: IterDomain) -> bool:
+    """Returns whether a term stands for no axis of its tensor, so that it can group nothing."""
+    return term.is_broadcast and any(base == phantom(base.extent) for base in bases([term]))
 
 
 def _first_sibling(tensor: SSAValue) -> SSAValue:

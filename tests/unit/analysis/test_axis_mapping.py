@@ -19,7 +19,7 @@ from fuser_mlir.domain.symbolic.expr import expr
 from fuser_mlir.domain.symbolic.facts import Facts
 from tests.campaigns.random_schedules import Case
 
-SEEDS = range(150)
+SEEDS = range(200)
 
 
 def mapped_in(fd, mode):
