@@ -48,7 +48,7 @@ numbers are computed in double precision, and treat zeros, infinities and NaN as
 
 1. Kinds rank bool < integer < float < complex. Among the tensors with axes, the higher kind wins
    and then the wider type. Half with BFloat16 gives Float, and Double with ComplexFloat gives
-   ComplexDouble.
+   ComplexDouble. Int8 with UInt8 gives Int16, and UInt16 with Int8 or Int16 gives Int32.
 2. Tensors of rank 0, and after them scalars, change the result only if their kind is higher. They
    then bring their own width, and a Python float is a Double: `add(Int32 tensor, 1.5)` is Double.
    A complex one keeps the precision of a float tensor.

@@ -32,6 +32,7 @@ from fuser_mlir.rewrites.apply_schedule import ApplySchedulePass
 from fuser_mlir.rewrites.concretize import ConcretizePass
 from fuser_mlir.rewrites.presegment import PRESEGMENT_PASSES
 from fuser_mlir.rewrites.presegment.relax_precision import RelaxPrecisionPass
+from fuser_mlir.rewrites.presegment.share_reciprocals import ShareReciprocalsPass
 from fuser_mlir.rewrites.sharding import GLOBAL_PASSES, LocalizePass
 from fuser_mlir.rewrites.share_functions import ShareKernelsPass, ShareSegmentsPass
 from fuser_mlir.rewrites.verify_schedule import VerifySchedulePass
@@ -104,7 +105,8 @@ class PresegmentPipeline(Pipeline):
     approximate: bool = True
 
     def passes(self) -> Sequence[ModulePass]:
-        return [p() for p in PRESEGMENT_PASSES if self.approximate or p is not RelaxPrecisionPass]
+        skipped = () if self.approximate else (RelaxPrecisionPass, ShareReciprocalsPass)
+        return [pass_() for pass_ in PRESEGMENT_PASSES if pass_ not in skipped]
 
 
 @dataclass(frozen=True)

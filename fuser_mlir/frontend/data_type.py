@@ -21,9 +21,13 @@ class DataType(Enum):
     BFloat16 = "BFloat16"
     Int = "Int"
     Int32 = "Int32"
+    Int16 = "Int16"
+    Int8 = "Int8"
     Index = "Index"
     Bool = "Bool"
     UInt64 = "UInt64"
+    UInt16 = "UInt16"
+    UInt8 = "UInt8"
     ComplexFloat = "ComplexFloat"
     ComplexDouble = "ComplexDouble"
     Float8_e4m3fn = "Float8_e4m3fn"
@@ -60,8 +64,12 @@ _STORAGE = {
     DataType.Index: DType.I64,
     DataType.Int: DType.I64,
     DataType.Int32: DType.I32,
+    DataType.Int16: DType.I16,
+    DataType.Int8: DType.I8,
     DataType.Bool: DType.BOOL,
     DataType.UInt64: DType.U64,
+    DataType.UInt16: DType.U16,
+    DataType.UInt8: DType.U8,
     DataType.ComplexFloat: DType.C64,
     DataType.ComplexDouble: DType.C128,
     DataType.Float8_e4m3fn: DType.F8E4M3,

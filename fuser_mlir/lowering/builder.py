@@ -72,6 +72,9 @@ class Builder:
         if dtype.is_complex:
             parts = (self.constant(part, dtype.real) for part in (value.real, value.imag))
             return self.op(complex_dialect.CreateOp, *parts, result=BUILTIN_TYPES[dtype])
+        if dtype.is_narrow_integer:
+            bits = self.constant(convert_number(value, dtype), DType.I32)
+            return self.op(arith.TruncIOp, bits, result=BUILTIN_TYPES[dtype])
         if dtype is DType.U64:  # arith has only signless constants
             bits = self.constant(value, DType.I64)
             return self.op(arith.BitcastOp, bits, result=BUILTIN_TYPES[dtype])

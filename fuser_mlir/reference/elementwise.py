@@ -75,6 +75,7 @@ ELEMENTWISE: dict[str, Callable[..., Any]] = {
     "sub": np.subtract,
     "mul": np.multiply,
     "div": _divide,
+    "div_invariant": _divide,
     "pow": lambda a, b: np.power(a, b) if a.dtype.kind in "fc" else integer_power(a, b),
     "complex": _complex,
     "logical_right_shift": _logical_right_shift,

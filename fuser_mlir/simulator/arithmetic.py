@@ -99,6 +99,7 @@ INTRINSICS: dict[str, Function] = {
     "rsqrt_approx": lambda x: 1 / np.sqrt(x),
     "philox": philox,
     "div_full": np.divide,
+    "div_invariant": np.divide,
 }
 
 COMPARISONS: dict[str, Function] = {

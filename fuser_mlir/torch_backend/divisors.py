@@ -19,7 +19,8 @@ def check_divisors(graph: Graph) -> None:
         if getattr(node.target, "overloadpacket", None) not in _DIVISIONS:
             continue
         result, divisor = tensors(node)[0], node.args[1]
-        has_integers = not result.is_floating_point() and all(map(hint, result.shape))
+        is_inexact = result.is_floating_point() or result.is_complex()
+        has_integers = not is_inexact and all(map(hint, result.shape))
         if result.is_cpu and has_integers and isinstance(divisor, Node):
             place = source_of(node) or Location("<unknown>", 0, 1)
             with graph.inserting_before(node):

@@ -66,12 +66,12 @@ class FusedCall:
 
 
 def _materialized(value: Any) -> Any:
-    """Materializes a gradient that autograd passes as a zero without storage, or lazily negated."""
+    """Materializes a zero without storage, or a tensor that is lazily negated or conjugated."""
     if not isinstance(value, torch.Tensor):
         return value
     if value._is_zerotensor():
         return torch.zeros(value.shape, dtype=value.dtype, device=value.device)
-    return value.resolve_neg()
+    return value.resolve_neg().resolve_conj()
 
 
 def _sample_like(value: Any) -> Any:

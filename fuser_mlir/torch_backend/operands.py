@@ -14,9 +14,11 @@ import torch
 from torch._ops import OpOverload
 from torch.fx import Node
 
+from fuser_mlir.domain.tables.dtypes import Category
 from fuser_mlir.errors import FuserError
 from fuser_mlir.frontend import ops
-from fuser_mlir.frontend.data_type import storage
+from fuser_mlir.frontend.data_type import category, storage
+from fuser_mlir.torch_backend.dtypes import DATA_TYPES
 from fuser_mlir.torch_backend.nodes import aten, example, is_decisive, plain_number, prims
 from fuser_mlir.torch_backend.rules import RULES, CallSite, RuleKind
 
@@ -74,7 +76,7 @@ def _integer_type(site: CallSite, op: OpOverload) -> torch.dtype | None:
     dtype = site.result.dtype
     if op.overloadpacket in _COMPARISONS:
         dtype = torch.result_type(*(plain_number(site.argument(position)) for position in (0, 1)))
-    return dtype if dtype in (torch.int32, torch.int64) else None
+    return dtype if category(DATA_TYPES[dtype]) is Category.INTEGER else None
 
 
 def _checked_number(given: Any, value: Any, dtype: torch.dtype, wraps: bool) -> Any:

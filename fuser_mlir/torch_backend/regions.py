@@ -230,7 +230,7 @@ class _Planner:
         return _is_widened(node) or not stack and sum(map(nbytes, sources)) < 2 * nbytes(node)
 
     def _views(self, members: set[Node]) -> set[Node]:
-        """Returns the views of members, and those that read one input in several ways."""
+        """Returns the views of members, conjugates, and those that read an input in two ways."""
         chains: dict[Node, list[list[Node]]] = {}
         for source in {source for node in members for source in _operands(node)}:
             chain = [source]
@@ -240,6 +240,7 @@ class _Planner:
         views: set[Node] = set()
         for base, group in chains.items():
             common = {base} if base in members else set(group[0]).intersection(*group)
+            common -= {view for view in group[0][1:] if example(view).is_conj()}
             views.update(view for chain in group for view in chain if view not in common)
         return views
 

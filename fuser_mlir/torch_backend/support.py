@@ -9,7 +9,7 @@ from torch.fx import Graph, Node
 
 from fuser_mlir.errors import FuserError
 from fuser_mlir.runtime.arrays.array_info import span_of
-from fuser_mlir.torch_backend.dtypes import DATA_TYPES
+from fuser_mlir.torch_backend.dtypes import is_supported
 from fuser_mlir.torch_backend.nodes import (
     READ_STORAGE,
     example,
@@ -63,7 +63,7 @@ def _static_refusal(node: Node, symbols: Container[str], on_gpu: bool, mutates: 
         tensor for neighbour in (node, *node.all_input_nodes) for tensor in tensors(neighbour)
     ]
     for tensor in involved:
-        if tensor.dtype not in DATA_TYPES:
+        if not is_supported(tensor.dtype, tensor.device):
             return f"fusions have no {tensor.dtype}"
         if tensor.layout is not torch.strided or tensor.is_neg():
             return "a tensor is sparse or lazily negated"
@@ -71,8 +71,11 @@ def _static_refusal(node: Node, symbols: Container[str], on_gpu: bool, mutates: 
             return "a size depends on the data"
     if node.target not in RULES or not tensors(node):
         return "no rule translates it"
-    if any(isinstance(argument, complex) for argument in node.args):
+    takes_complex = any(isinstance(argument, complex) for argument in node.args)
+    if takes_complex and not any(tensor.is_complex() for tensor in involved):
         return "it takes a complex number"
+    if is_mutation(node) and tensors(operand(node))[0].is_conj():
+        return "it writes to a tensor that is lazily conjugated"
     if node.kwargs.get("pin_memory"):
         return "it pins memory"
     if node.target in ALLOCATIONS and not _only_feeds_rules(node):

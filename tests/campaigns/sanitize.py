@@ -61,6 +61,7 @@ CASES = {
     "pointwise_odd": Case(gate, [(31, 67), (67,)]),
     "transpose": Case(transposed_add, [(256, 192), (192, 256)]),
     "transpose_odd": Case(transposed_add, [(131, 77), (77, 131)]),
+    "transpose_short": Case(transposed_add, [(3, 1000), (1000, 3)]),
     "row_sum_odd": Case(total(1), [(5, 1031)]),
     "long_row_sum": Case(total(0), [(300001,)]),
     "column_sum": Case(total(0), [(4100, 40)]),

@@ -6,6 +6,7 @@ from torch.utils._pytree import tree_leaves
 from tests.support.compiling import compiled
 
 _TOLERANCES = {torch.float64: 1e-10, torch.float32: 2e-5, torch.float16: 3e-3, torch.bfloat16: 2e-2}
+_TOLERANCES |= {torch.complex128: 1e-10, torch.complex64: 2e-5}
 
 
 def compare(function, *calls, compiler=None, dynamic=False, values=True, zeros=False, exact=False):

@@ -24,6 +24,10 @@ Axes = tuple[Base, ...]
 
 BUILTIN_TYPES: dict[DType, Attribute] = {
     DType.BOOL: builtin.i1,
+    DType.I8: builtin.i8,
+    DType.U8: builtin.IntegerType(8, builtin.Signedness.UNSIGNED),
+    DType.I16: builtin.i16,
+    DType.U16: builtin.IntegerType(16, builtin.Signedness.UNSIGNED),
     DType.I32: builtin.i32,
     DType.I64: builtin.i64,
     DType.U64: builtin.IntegerType(64, builtin.Signedness.UNSIGNED),

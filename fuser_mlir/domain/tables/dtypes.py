@@ -22,6 +22,10 @@ class DType(Enum):
     """An element type has a spelling in the IR, a category and a NumPy counterpart."""
 
     BOOL = "i1", Category.BOOL, np.bool_
+    I8 = "i8", Category.INTEGER, np.int8
+    U8 = "ui8", Category.INTEGER, np.uint8
+    I16 = "i16", Category.INTEGER, np.int16
+    U16 = "ui16", Category.INTEGER, np.uint16
     I32 = "i32", Category.INTEGER, np.int32
     I64 = "i64", Category.INTEGER, np.int64
     U64 = "ui64", Category.INTEGER, np.uint64
@@ -42,6 +46,9 @@ class DType(Enum):
         self.is_float = category is Category.FLOAT
         self.is_complex = category is Category.COMPLEX
         self.is_reduced_float = self.is_float and self.itemsize < 4
+        self.is_half_width_float = self.is_float and self.itemsize == 2
+        self.is_narrow_integer = category is Category.INTEGER and self.itemsize < 4
+        self.is_unsigned = self.numpy.kind == "u"
 
     @property
     def for_math(self) -> DType:

@@ -91,6 +91,7 @@ ELEMENTWISE = {
     **_rows("bitwise_not", 1, _A, _BITS),
     **_rows("add mul", 2, _A, _ALL),
     **_rows("sub div pow", 2, _A, _NUMBERS),
+    **_rows("div_invariant", 2, _F, _FLOATS),
     **_rows("fmod", 2, _A, _REALS, _STEP),
     **_rows("minimum maximum", 2, _A, _ORDERED, Trait.EXACT),
     **_rows("atan2", 2, _F, _FLOATS, Trait.JUMPS),

@@ -6,7 +6,7 @@ from typing import Any
 from fuser_mlir.domain.tables.dtypes import Category
 from fuser_mlir.domain.tables.op_table import Promotion
 from fuser_mlir.errors import FuserError
-from fuser_mlir.frontend.data_type import DataType, category
+from fuser_mlir.frontend.data_type import DataType, category, storage
 from fuser_mlir.frontend.ops import elementwise as e
 from fuser_mlir.frontend.ops.elementwise import cast, checked_cast, in_math_type, where
 from fuser_mlir.frontend.recording import is_traced, reports_errors
@@ -106,7 +106,8 @@ def remainder(a: Operand, b: Operand, /) -> Any:
     """Returns the remainder with the divisor's sign."""
     values = [as_val(a), as_val(b)]
     data_type = computation_type(values, Promotion.ARITHMETIC)
-    if data_type is DataType.Int32 and not all(check_fits(value, data_type) for value in values):
+    is_narrow = storage(data_type).itemsize < storage(DataType.Int).itemsize
+    if is_narrow and not all(check_fits(value, data_type) for value in values):
         return cast(remainder(cast(a, DataType.Int), cast(b, DataType.Int)), data_type)
     a, b = _promoted(a, b)
     rest = e.fmod(a, b)

@@ -52,7 +52,7 @@ def apply(
     result = row.result_dtype(dtype)
     result_type = data_type if result is dtype else DATA_TYPE_OF[result]
     are_checked = [check_fits(operand, data_type) for operand in operands]
-    if not all(are_checked) and dtype is DType.I32:
+    if not all(are_checked) and dtype.itemsize < DType.I64.itemsize:
         wide = apply(name, operands, DataType.Int, condition)  # so that only the result wraps
         return cast(wide, result_type)
     conditions = [] if condition is None else [condition]
@@ -182,7 +182,7 @@ def _rounded(number: Val, data_type: DataType) -> Val:
 
 
 _INTEGRAL = (Category.BOOL, Category.INTEGER)
-_SIGNED = (DataType.Int32, DataType.Int, DataType.Index)
+_SIGNED = (DataType.Int8, DataType.Int16, DataType.Int32, DataType.Int, DataType.Index)
 
 exp, exp2, expm1, sqrt, rsqrt = map(table_op, "exp exp2 expm1 sqrt rsqrt".split())
 log, log2, log10, log1p = map(table_op, "log log2 log10 log1p".split())
@@ -225,7 +225,7 @@ def cast(arg: Operand, dtype: DataType) -> Any:
                 value, dtype
             )  # it is no value of any integer type, so it has none to wrap in
         return Val(dtype, constant=convert_number(value._constant, storage(dtype)))
-    if value._size is None or target not in _INTEGRAL:
+    if value._size is None or target not in _INTEGRAL or storage(dtype).is_narrow_integer:
         return _tensor_or_scalar([value], cast_value(value, dtype), dtype)
     is_test = target is Category.BOOL and value.dtype is not dtype
     size = is_nonzero(value._size) if is_test else value._size

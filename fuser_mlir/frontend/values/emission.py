@@ -42,7 +42,7 @@ def check_fits(operand: Val, data_type: DataType) -> bool:
     if source_dtype.category is not Category.INTEGER or dtype.category is not Category.INTEGER:
         return True
     problem = f"the integer {{}} does not fit {data_type}"
-    problem += ": cast the tensor to DataType.Int" if data_type is DataType.Int32 else ""
+    problem += ": cast the tensor to DataType.Int" if dtype.itemsize < 8 else ""
     if isinstance(number := operand._constant, int):
         if not dtype.lowest <= number <= dtype.highest:
             bits = number.bit_length()

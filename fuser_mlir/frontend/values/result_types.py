@@ -3,8 +3,10 @@
 from collections.abc import Sequence
 from functools import reduce
 
+import numpy as np
+
 from fuser_mlir.domain.tables.conversion import convert_number
-from fuser_mlir.domain.tables.dtypes import Category, DType
+from fuser_mlir.domain.tables.dtypes import DTYPE_BY_NUMPY, Category, DType
 from fuser_mlir.domain.tables.op_table import Promotion
 from fuser_mlir.frontend.data_type import DATA_TYPE_OF, DataType, category, storage
 from fuser_mlir.frontend.recording import is_traced
@@ -59,6 +61,8 @@ def _wider(first: DataType, second: DataType) -> DataType:
         return DataType.Float
     if (a.is_complex or b.is_complex) and DType.F64 in (a, b):
         return DataType.ComplexDouble
+    if a.is_narrow_integer and b.is_narrow_integer:
+        return DATA_TYPE_OF[DTYPE_BY_NUMPY[np.promote_types(a.numpy, b.numpy)]]
     return max(first, second, key=_rank)
 
 

@@ -88,7 +88,7 @@ class _KernelPrinter:
             return "int" if self._kernel.index_bits == 32 else "long long"
         if isinstance(value_type, VectorType):
             dtype = DTYPE_BY_BUILTIN[value_type.element_type]
-            template = "Pairs" if dtype.itemsize == 2 else "Vector"
+            template = "Pairs" if dtype.is_half_width_float else "Vector"
             return f"{template}<{C_TYPES[dtype]}, {value_type.get_shape()[0]}>"
         return C_TYPES[DTYPE_BY_BUILTIN[value_type]]
 
@@ -212,4 +212,4 @@ class _KernelPrinter:
 
 
 def _is_packed(buffer: SSAValue) -> bool:
-    return memory_of(buffer) is MemoryType.LOCAL and dtype_of(buffer).itemsize == 2
+    return memory_of(buffer) is MemoryType.LOCAL and dtype_of(buffer).is_half_width_float

@@ -11,6 +11,10 @@ from fuser_mlir.lowering.cuda.support import LONG_FUNCTIONS, PERIODIC_FUNCTIONS
 
 C_TYPES = {
     DType.BOOL: "bool",
+    DType.I8: "signed char",
+    DType.U8: "unsigned char",
+    DType.I16: "short",
+    DType.U16: "unsigned short",
     DType.I32: "int",
     DType.I64: "long long",
     DType.U64: "unsigned long long",
@@ -85,7 +89,7 @@ SPECIAL_EXPRESSIONS = {
     ("math.powf", "f64"): "pow_call({0}, {1})",
     ("arith.extf", "f32"): "widen({0})",
     **{("arith.truncf", str(t)): f"to_{C_TYPES[t]}({{0}})" for t in DType if t.is_reduced_float},
-    ("arith.fptosi", "i32"): "{0} != {0} ? 0 : __double2int_rz({0})",
+    ("arith.fptosi", "i32"): "to_int({0})",
     ("arith.fptosi", "i64"): "{0} != {0} ? 0 : __double2ll_rz({0})",
 }
 STATEMENTS = {

@@ -97,6 +97,25 @@ template <class T> __device__ T gcd(T a, T b) {
   return T(x);
 }"""
 
+_TO_INT = """\
+// NaN gives 0, which the hardware sees to only for a float.
+__device__ int to_int(float x) {
+  int r; asm("cvt.rzi.s32.f32 %0, %1;" : "=r"(r) : "f"(x)); return r;
+}
+__device__ int to_int(double x) { return x != x ? 0 : __double2int_rz(x); }"""
+
+_DIV_INVARIANT = """\
+// Corrects a product with the reciprocal by its exact remainder. All that depends on b alone is
+// shared once inlined. Scaling b to about 1 keeps the remainder in range, so no branch is needed.
+__device__ __forceinline__ float div_invariant(float a, float b) {
+  int bits = __float_as_int(b), exponent = bits & 0x7f800000;
+  int inverse = exponent < 0x7e000000 ? 0x7e800000 - exponent : 0x00800000;
+  float scale = __int_as_float(inverse | bits & 0x80000000), d = b * scale, r = 1.f / d;
+  float n = a * scale, q = n * r, corrected = fma(fma(d, q, -n), -r, q);
+  return corrected == corrected ? corrected : q;  // an infinity makes the remainder NaN
+}
+__device__ double div_invariant(double a, double b) { return a / b; }"""
+
 _FLOOR_DIV = """\
 template <class T> __device__ T floor_div(T a, T b) {
   return a / b - (b > 0 ? a % b < 0 : a % b > 0);
@@ -159,8 +178,12 @@ def _narrow_float(name: str, widen: str) -> list[tuple[str, str]]:
     return [(f"{name}|to_{name}", scalar), (f"pack_{name}", pairs)]
 
 
-def _byte_float(name: str, overflow: str = "") -> list[tuple[str, str]]:
-    """The hardware converts pairs, and saturates. `overflow` corrects the bits of the result."""
+def _byte_float(name: str, overflows_at: str = "") -> list[tuple[str, str]]:
+    """The hardware converts pairs, and saturates. Infinity has the code after the largest one."""
+
+    def carry(value: str) -> str:
+        return f"(fabs({value}) >= {overflows_at})" if overflows_at else "0"
+
     scalar = (
         "#if __CUDA_ARCH__ < 890\n#error 8-bit floats need compute capability 8.9\n#endif\n"
         f"struct {name} {{ unsigned char bits; }};\n"
@@ -171,13 +194,19 @@ def _byte_float(name: str, overflow: str = "") -> list[tuple[str, str]]:
         f"__device__ {name} to_{name}(float x) {{\n"
         "  unsigned short r;\n"
         f'  asm("cvt.rn.satfinite.{name}x2.f32 %0, %1, %1;" : "=h"(r) : "f"(x));\n'
-        f"  return {{(unsigned char)(r{overflow})}};\n}}"
+        f"  return {{(unsigned char)(r + {carry('x')})}};\n}}"
     )
     vector = (
         f"template <int N> __device__ Vector<{name}, N> pack_{name}(Vector<float, N> x) {{\n"
         f"  Vector<{name}, N> r;\n"
         "#pragma unroll\n"
-        f"  for (int i = 0; i < N; ++i) r.lane[i] = to_{name}(x.lane[i]);\n"
+        "  for (int i = 0; i < N; i += 2) {\n"
+        "    unsigned short pair;\n"
+        f'    asm("cvt.rn.satfinite.{name}x2.f32 %0, %1, %2;" : "=h"(pair)\n'
+        '        : "f"(x.lane[i + 1]), "f"(x.lane[i]));\n'
+        f"    pair += {carry('x.lane[i]')} + ({carry('x.lane[i + 1]')} << 8);\n"
+        "    ((unsigned short*)r.lane)[i / 2] = pair;\n"
+        "  }\n"
         "  return r;\n}"
     )
     return [(f"{name}|to_{name}", scalar), (f"pack_{name}", vector)]
@@ -203,7 +232,9 @@ _DEFINITIONS = [
     *_narrow_float("bf16", "return __uint_as_float(unsigned(x.bits) << 16);"),
     *_narrow_float("f16", 'float r; asm("cvt.f32.f16 %0, %1;" : "=f"(r) : "h"(x.bits)); return r;'),
     *_byte_float("e4m3"),
-    *_byte_float("e5m2", " + (fabs(x) >= 61440.f)"),  # infinity follows the largest number
+    *_byte_float("e5m2", "61440.f"),
+    ("to_int", _TO_INT),
+    ("div_invariant", _DIV_INVARIANT),
     *map(_call, LONG_FUNCTIONS),
     *map(_periodic, PERIODIC_FUNCTIONS),
     _call("atan2", 2),

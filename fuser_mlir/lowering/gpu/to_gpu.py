@@ -17,6 +17,7 @@ from fuser_mlir.dialects.syntax.attributes import Int, Words
 from fuser_mlir.domain.axes.tensor_domain import MemoryType
 from fuser_mlir.domain.symbolic.conditions import Condition
 from fuser_mlir.domain.symbolic.expr import ONE, ZERO
+from fuser_mlir.domain.tables.dtypes import DType
 from fuser_mlir.errors import FuserError
 from fuser_mlir.lowering.builder import Builder
 from fuser_mlir.lowering.gpu.hardware_ids import hardware_id
@@ -26,6 +27,7 @@ from fuser_mlir.lowering.gpu.shared_memory import SharedMemory
 from fuser_mlir.lowering.gpu.subset import INDEX_BITS, SHARED_BYTES, SIZE_PARAMETERS, UNROLL
 from fuser_mlir.lowering.gpu.unrolling import loops_to_unroll
 from fuser_mlir.lowering.kernel import Kernel
+from fuser_mlir.lowering.scalar.scalar_math import Math
 from fuser_mlir.lowering.value_types import dtype_of, memory_of
 
 
@@ -135,6 +137,8 @@ class _Converter:
 
     def _bind(self, op: loop.BindOp) -> None:
         value = op.value
+        if dtype_of(value).is_narrow_integer:
+            value = Math(self.builder).cast(value, DType.I32)
         if op.when:  # where the element is not needed, any valid index will do
             zero = self.builder.constant(0, dtype_of(value))
             value = self.builder.op(arith.SelectOp, self.math.test(op.when.data), value, zero)

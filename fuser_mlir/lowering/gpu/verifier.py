@@ -276,7 +276,7 @@ def _constant(value: SSAValue) -> float | None:
 
 def _is_zero(value: SSAValue) -> bool:
     """Returns whether the value is a constant with no bit set. That excludes -0.0."""
-    if isinstance(value.owner, complex_dialect.CreateOp | arith.BitcastOp):
+    if isinstance(value.owner, complex_dialect.CreateOp | arith.BitcastOp | arith.TruncIOp):
         return all(map(_is_zero, value.owner.operands))
     number = _constant(value)
     return number is not None and number == 0 and copysign(1, number) > 0

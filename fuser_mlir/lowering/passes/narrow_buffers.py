@@ -24,7 +24,7 @@ def _narrow_reads(op: Operation) -> dict[SSAValue, None]:
         buffer
         for buffer in (load.buffer for load in ops_within(op, loop.LoadOp))
         if memory_of(buffer) is MemoryType.LOCAL
-        and dtype_of(buffer).itemsize == 2
+        and dtype_of(buffer).is_half_width_float
         and lanes_of(buffer) >= MIN_ELEMENTS
     )
 

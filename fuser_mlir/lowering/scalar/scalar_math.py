@@ -10,7 +10,7 @@ from xdsl.dialects.builtin import IntegerAttr
 from xdsl.ir import Operation, SSAValue
 
 from fuser_mlir.dialects.fuser.types import BUILTIN_TYPES
-from fuser_mlir.domain.tables.dtypes import DType, Number
+from fuser_mlir.domain.tables.dtypes import Category, DType, Number
 from fuser_mlir.lowering.builder import Builder
 from fuser_mlir.lowering.scalar.complex_math import ALGEBRAIC, TRANSCENDENTAL, Parts
 from fuser_mlir.lowering.value_types import dtype_of
@@ -30,6 +30,8 @@ class Math:
         if dtype.is_reduced_float and name != "where":
             result = self(name, *(self.cast(value, dtype.for_math) for value in values))
             return self.cast(result, dtype) if dtype_of(result) is dtype.for_math else result
+        if dtype.is_narrow_integer and name != "where":
+            return self._narrow_integer(name, values, dtype)
         if dtype.is_complex and name != "where":
             return self._complex(name, values, dtype)
         if self.approx and dtype is DType.F32 and name in APPROXIMATIONS:
@@ -44,6 +46,14 @@ class Math:
         source, build = dtype_of(value), self.builder
         if source is dtype:
             return value
+        if source.is_narrow_integer and dtype is not DType.I32:
+            wide = self.cast(value, DType.I32)
+            return self.cast(self.cast(wide, DType.F32) if dtype.is_reduced_float else wide, dtype)
+        if dtype.is_narrow_integer and source is not DType.I32:
+            wide = self.cast(value, DType.I32)
+            if source.category >= Category.FLOAT:  # a float saturates, where an integer wraps
+                wide = self("minimum", self("maximum", wide, dtype.lowest), dtype.highest)
+            return self.cast(wide, dtype)
         if source.is_reduced_float and dtype is not DType.F32:
             return self.cast(self.cast(value, DType.F32), dtype)
         if dtype is DType.BOOL:
@@ -59,6 +69,14 @@ class Math:
                 return self.cast(self.cast(value, DType.F32), dtype)
             return self.cast(build.intrinsic("round_to_odd", value, dtype=DType.F32), dtype)
         return build.op(_cast_op(source, dtype), value, result=BUILTIN_TYPES[dtype])
+
+    def _narrow_integer(self, name: str, values: list[SSAValue], dtype: DType) -> SSAValue:
+        """Computes in i32, as the hardware does, and wraps the result."""
+        wide = [self.cast(value, DType.I32) for value in values]
+        if name == "logical_right_shift":
+            wide[0] = self("bitwise_and", wide[0], dtype.highest - dtype.lowest)
+        result = self(name, *wide)
+        return self.cast(result, dtype) if dtype_of(result) is DType.I32 else result
 
     def _complex(self, name: str, values: list[SSAValue], dtype: DType) -> SSAValue:
         formula = ALGEBRAIC.get(name) or TRANSCENDENTAL[name]
@@ -164,6 +182,7 @@ CODE: dict[str, Row] = {
     "div": Row(
         arith.DivfOp, _integer_division(arith.DivSIOp), unsigned=_unsigned_division(arith.DivUIOp)
     ),
+    "div_invariant": Row(_intrinsic("div_invariant")),
     "fmod": Row(
         _intrinsic("fmod"),
         _integer_division(arith.RemSIOp),
@@ -207,7 +226,7 @@ APPROXIMATIONS: dict[str, Callable[..., SSAValue]] = {
 
 
 def _cast_op(source: DType, target: DType) -> type[Operation]:
-    is_unsigned = source in (DType.BOOL, DType.U64)
+    is_unsigned = source is DType.BOOL or source.is_unsigned
     widens = target.itemsize > source.itemsize
     if source.is_float and target.is_float:
         return arith.ExtFOp if widens else arith.TruncFOp

@@ -22,7 +22,9 @@ from fuser_mlir.rewrites.presegment.remove_broadcast_squeeze import RemoveBroadc
 from fuser_mlir.rewrites.presegment.remove_empty import RemoveEmptyPass
 from fuser_mlir.rewrites.presegment.repeat_to_expand import RepeatToExpandPass
 from fuser_mlir.rewrites.presegment.scatter_accumulate import ScatterAccumulatePass
+from fuser_mlir.rewrites.presegment.share_reciprocals import ShareReciprocalsPass
 from fuser_mlir.rewrites.presegment.simplify_contractions import SimplifyContractionsPass
+from fuser_mlir.rewrites.presegment.store_repeated_math import StoreRepeatedMathPass
 from fuser_mlir.rewrites.presegment.unify_extents import UnifyExtentsPass
 
 PRESEGMENT_PASSES: list[type[ModulePass]] = [
@@ -44,8 +46,10 @@ PRESEGMENT_PASSES: list[type[ModulePass]] = [
     MergeDuplicatesPass,
     FuseMaxSumExpPass,
     RelaxPrecisionPass,
+    ShareReciprocalsPass,
     FuseMultiplyAddPass,
     HoistPicksPass,
+    StoreRepeatedMathPass,
     IsolateUpdatesPass,
     InferLayoutsPass,
 ]

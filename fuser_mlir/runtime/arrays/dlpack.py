@@ -25,6 +25,10 @@ _HEADER = struct.Struct("=II16xQ")
 
 _TYPE_CODES = {
     DType.BOOL: 6,
+    DType.I8: 0,
+    DType.U8: 1,
+    DType.I16: 0,
+    DType.U16: 1,
     DType.I32: 0,
     DType.I64: 0,
     DType.U64: 1,

@@ -76,6 +76,8 @@ class _TeamCall:
             Collective.SCATTER: self.scatter,
             Collective.SEND_RECV: self.send_recv,
         }[communication.kind]
+        if self.combiner and dtype in (DType.I16, DType.U16):
+            raise FuserError(f"devices cannot reduce {dtype} among them: cast it to i32 first")
         if self.combiner and dtype is DType.BOOL:
             self.combiner = _ON_BOOLS[self.combiner]
         self.operator = self.combiner and getattr(self.dist.ReduceOp, _OPERATORS[self.combiner])
@@ -99,7 +101,7 @@ class _TeamCall:
 
         Values that are compared become integers.
         """
-        if buffer is None or self.dtype is DType.BOOL:
+        if buffer is None or self.dtype in (DType.BOOL, DType.U8):
             return buffer
         as_integers = self.combiner in ("max", "min") or self.dtype is DType.U64
         name = f"int{8 * self.dtype.itemsize}" if as_integers else self.dtype.real.numpy.name

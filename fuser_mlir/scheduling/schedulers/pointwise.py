@@ -8,6 +8,7 @@ from dataclasses import dataclass
 
 from xdsl.ir import SSAValue
 
+from fuser_mlir.analysis.instruction_counts import instructions
 from fuser_mlir.analysis.stages import Stage
 from fuser_mlir.dialects.fuser import type_of
 from fuser_mlir.domain.axes.iter_domain import merge_all
@@ -23,6 +24,8 @@ from fuser_mlir.target.device import VECTOR_BYTES
 _ROWS_TOGETHER = 4
 _MIN_REUSED_BYTES = 8
 """From this many bytes of broadcast operands for each element, the cache sets the pace."""
+_COSTLY_INSTRUCTIONS = 64
+_COSTLY_LANES = 2
 
 
 @dataclass(frozen=True)
@@ -46,6 +49,8 @@ class PointwiseScheduler(Scheduler[PointwiseParameters]):
         stages = candidate.stages
         sources = [read.source for stage in stages for read in widest_reads(stage)]
         vector = _lanes(list(dict.fromkeys(sources)), candidate.fusion.outputs)
+        if _is_small_and_costly(candidate, vector):
+            vector = min(vector, _COSTLY_LANES)
         threads = min(256, candidate.device.max_threads)
         reused = min((_reused_axes(stage) for stage in stages), default=0)
         if reused and _has_rows_to_spare(stages[0], reused, vector, candidate):
@@ -86,6 +91,15 @@ def _lanes(sources: list[SSAValue], outputs: list[SSAValue]) -> int:
     while lanes * widest > VECTOR_BYTES and lanes // 2 * read >= VECTOR_BYTES:
         lanes //= 2
     return lanes
+
+
+def _is_small_and_costly(candidate: Candidate, vector: int) -> bool:
+    """Returns whether long math would leave most of the device idle, with full vectors."""
+    if sum(map(instructions, candidate.fusion.ops)) < _COSTLY_INSTRUCTIONS:
+        return False
+    threads = candidate.device.multiprocessors * candidate.device.resident_threads
+    sizes = (product(stage.op.type.shape) for stage in candidate.stages)
+    return all(candidate.sizes.holds(at_most(size, threads * vector // 4)) for size in sizes)
 
 
 def _reused_axes(stage: Stage) -> int:

@@ -25,6 +25,7 @@ from fuser_mlir.scheduling.schedulers.persistent import (
 )
 from fuser_mlir.scheduling.schedulers.pointwise import PointwiseScheduler
 from fuser_mlir.scheduling.schedulers.reduction import ReductionScheduler
+from fuser_mlir.scheduling.schedulers.short_transpose import ShortTransposeScheduler
 from fuser_mlir.scheduling.schedulers.standalone import STANDALONE_SCHEDULERS
 from fuser_mlir.scheduling.schedulers.transpose import TransposeScheduler
 from fuser_mlir.target.device import Device
@@ -33,6 +34,7 @@ SCHEDULERS: list[Scheduler[Any]] = [
     *STANDALONE_SCHEDULERS,
     InPlaceScheduler(),
     TransposeScheduler(),
+    ShortTransposeScheduler(),
     PointwiseScheduler(),
     ReductionScheduler(),
     InnerPersistentScheduler(),

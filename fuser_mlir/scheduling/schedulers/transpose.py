@@ -36,7 +36,7 @@ from fuser_mlir.scheduling.common.tiler import Tiler
 
 _VECTORS_ACROSS = 8
 """Eight vectors are 128 bytes: a line of global memory, and all the banks of shared memory."""
-_SHORTEST_AXIS = 8
+SHORTEST_AXIS = 8
 _LONG_AXIS = 2048
 """From here on tiles are twice as wide, which opens fewer pages of memory for each byte."""
 _MAX_DIRECT = 3
@@ -51,7 +51,7 @@ class TransposeParameters:
     """Each side of a tile is this many vectors long."""
 
 
-class _Tiling(NamedTuple):
+class Tiling(NamedTuple):
     """Each walk has the batch axis, if any, and then the tile's two axes."""
 
     outputs: dict[TensorOp, Walk]
@@ -63,13 +63,11 @@ class TransposeScheduler(Scheduler[TransposeParameters]):
     name = "transpose"
 
     def choose(self, candidate: Candidate) -> TransposeParameters | Refusal:
-        if candidate.fusion.reductions:
-            return Refusal("it has a reduction")
-        tiling = _find_tiling(candidate)
+        tiling = candidate.analysis(find_tiling)
         if isinstance(tiling, Refusal):
             return tiling
         sides = [axis.extent for axis in tiling.staged[0].walk[1:] if axis]
-        if not all(candidate.sizes.holds(at_most(_SHORTEST_AXIS, side)) for side in sides):
+        if not all(candidate.sizes.holds(at_most(SHORTEST_AXIS, side)) for side in sides):
             return Refusal("a transposed axis is too short to fill a tile")
         staged = [load.tensor for load in tiling.staged]
         vector = vector_width([*staged, *candidate.fusion.outputs])
@@ -85,8 +83,8 @@ class TransposeScheduler(Scheduler[TransposeParameters]):
         return TransposeParameters(vector, threads, across)
 
     def apply(self, candidate: Candidate, parameters: TransposeParameters) -> None:
-        tiling = _find_tiling(candidate)
-        assert isinstance(tiling, _Tiling)
+        tiling = find_tiling(candidate)
+        assert isinstance(tiling, Tiling)
         for load in tiling.staged:
             cache = schedule.cache_after(load.tensor, load.users)
             _tile(cache, load.walk, parameters, is_staged=True)
@@ -101,7 +99,7 @@ def _tile(tensor: SSAValue, walk: Walk, parameters: TransposeParameters, is_stag
     side = parameters.across * parameters.vector
     tiler = Tiler(tensor, batch=batch, first=first, second=second)
     contiguous, strided = (
-        ("first", "second") if _follows_first(tensor, walk) else ("second", "first")
+        ("first", "second") if follows_first(tensor, walk) else ("second", "first")
     )
     tiler.split(contiguous, along=side)
     tiler.split(strided, across=side)
@@ -126,7 +124,7 @@ def _tile(tensor: SSAValue, walk: Walk, parameters: TransposeParameters, is_stag
     )
 
 
-def _follows_first(tensor: SSAValue, walk: Walk) -> bool:
+def follows_first(tensor: SSAValue, walk: Walk) -> bool:
     """Returns whether the tile's first axis ends in the tensor's contiguous one."""
     axis, innermost = walk[1], stored_axes(tensor)[-1]
     while isinstance(axis, Merge) or (isinstance(axis, Split) and axis.is_inner):
@@ -134,8 +132,10 @@ def _follows_first(tensor: SSAValue, walk: Walk) -> bool:
     return axis == innermost
 
 
-def _find_tiling(candidate: Candidate) -> _Tiling | Refusal:
+def find_tiling(candidate: Candidate) -> Tiling | Refusal:
     fusion = candidate.fusion
+    if fusion.reductions:
+        return Refusal("it has a reduction")
     outputs = [stage for stage in load_stages(fusion) if stage.op in fusion.output_ops]
     crossings = (_crossing(stage, read) for stage in outputs for read in widest_reads(stage))
     if (crossing := next(filter(None, crossings), None)) is None:
@@ -152,8 +152,8 @@ def _find_tiling(candidate: Candidate) -> _Tiling | Refusal:
         walks[stage.op] = (None, *matched)[-3:]
 
     def is_transposed(load: Load) -> bool:
-        matched = _follows_first(load.tensor, load.walk)
-        return any(_follows_first(op.result, walks[op]) != matched for op in load.readers)
+        matched = follows_first(load.tensor, load.walk)
+        return any(follows_first(op.result, walks[op]) != matched for op in load.readers)
 
     loads = find_loads(fusion, walks)
     loads = [load for load in loads if load.walk.count(None) == walk.count(None)]
@@ -161,7 +161,7 @@ def _find_tiling(candidate: Candidate) -> _Tiling | Refusal:
     direct = [load for load in loads if not is_transposed(load)][:_MAX_DIRECT]
     if not staged:
         return Refusal("no transposed input is read in step")
-    return _Tiling(walks, staged, direct)
+    return Tiling(walks, staged, direct)
 
 
 def _crossing(stage: Stage, read: Read) -> tuple[SSAValue, Walk] | None:

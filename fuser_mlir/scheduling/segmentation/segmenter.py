@@ -24,6 +24,7 @@ from fuser_mlir.dialects.fuser import (
     CollectiveOp,
     ConstantOp,
     ElementwiseOp,
+    IotaOp,
     LibraryOp,
     ReduceOp,
     ReshapeOp,
@@ -159,8 +160,13 @@ class _Segmenter:
         self.readers: dict[SSAValue, list[TensorOp]] = {}
         """This maps each input, and each anchor's result, to the anchors that are computed from it.
         """
+        self.counters: dict[SSAValue, list[TensorOp]] = {}
+        """This does the same for each iota that an anchor without any inputs is computed from."""
         for anchor, group in self.group_of.items():
-            for value in self._view(group.ops, []).inputs:
+            view = self._view(group.ops, [])
+            for iota in (op for op in view.ops if isinstance(op, IotaOp) and not view.inputs):
+                self.counters.setdefault(iota.result, []).append(anchor)
+            for value in view.inputs:
                 self.readers.setdefault(value, []).append(anchor)
                 if source := fusion.definition(value):
                     group.producers.add(self.group_of[source])
@@ -194,8 +200,8 @@ class _Segmenter:
         return ((source, reader) for *_, source, reader in sorted(edges, key=lambda e: e[:3]))
 
     def _neighbours(self) -> Iterator[tuple[TensorOp, TensorOp]]:
-        """Yields pairs of anchors that read the same tensor."""
-        for value, readers in self.readers.items():
+        """Yields pairs of anchors that read the same tensor, or that count the same positions."""
+        for value, readers in (self.readers | self.counters).items():
             for position, reader in enumerate(readers if _stored_rank(value) else ()):
                 yield from (
                     (other, reader)

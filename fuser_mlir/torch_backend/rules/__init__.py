@@ -1,6 +1,8 @@
 """Translates each ATen op into the builder's ops. Importing a module fills the table of rules."""
 
 from fuser_mlir.torch_backend.rules import (  # noqa: F401
+    complex_numbers,
+    conversions,
     division,
     factories,
     indexing,

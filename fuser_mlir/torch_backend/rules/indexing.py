@@ -56,7 +56,7 @@ def embedding(site: CallSite, table: TensorView, index: TensorView, *of_gradient
 def index(site: CallSite, x: TensorView, indices: Sequence[TensorView | None]) -> Any:
     """Indexed axes that are not neighbours go to the front."""
     given = {axis: index for axis, index in enumerate(indices) if index is not None}
-    if any(index.dtype() is DataType.Bool for index in given.values()):
+    if any(index.dtype() in (DataType.Bool, DataType.UInt8) for index in given.values()):
         raise FuserError("it selects by a mask")
     first = min(given)
     if max(given) - first >= len(given):

@@ -8,14 +8,14 @@ import torch
 from fuser_mlir.domain.tables.dtypes import Category
 from fuser_mlir.errors import FuserError
 from fuser_mlir.frontend import ops
-from fuser_mlir.frontend.data_type import DataType, category
+from fuser_mlir.frontend.data_type import category
 from fuser_mlir.frontend.values import as_val
 from fuser_mlir.torch_backend.dtypes import DATA_TYPES
-from fuser_mlir.torch_backend.nodes import aten, is_decisive, plain_number, prims
+from fuser_mlir.torch_backend.nodes import aten, is_decisive, plain_number
 from fuser_mlir.torch_backend.rules.table import CallSite, RuleKind, rule
 
 _CONTINUOUS = """
-    abs acos acosh asin asinh atan atan2 atanh cos cosh erf erfc erfinv exp exp2 expm1 lgamma log
+    acos acosh asin asinh atan atan2 atanh cos cosh erf erfc erfinv exp exp2 expm1 lgamma log
     log10 log1p log2 maximum minimum mul neg reciprocal relu rsqrt sigmoid sin sinh sqrt tan tanh
     bitwise_and bitwise_left_shift bitwise_not bitwise_or bitwise_right_shift bitwise_xor gcd
 """.split()
@@ -60,7 +60,7 @@ rule(aten.__rshift__)(_in_result_type(ops.bitwise_right_shift))
 @rule(aten.pow)
 def power(site: CallSite, base: Any, exponent: Any) -> Any:
     """torch takes a root for the numbers 0.5 and -0.5, which is not `pow` at -0 and -inf."""
-    if isinstance(exponent, int) and exponent < 0 and not site.result.is_floating_point():
+    if isinstance(exponent, int) and exponent < 0 and category(site.dtype) < Category.FLOAT:
         raise FuserError("it raises integers to a negative power")
     shortcuts = {0.5: ops.sqrt, -0.5: ops.rsqrt, 1: lambda x: x}
     if isinstance(exponent, int | float) and exponent in shortcuts:
@@ -131,20 +131,3 @@ def clamp_max(site: CallSite, x: Any, max: Any) -> Any:
 @rule(aten.silu)
 def silu(site: CallSite, x: Any) -> Any:
     return ops.silu(*site.promoted(x))
-
-
-@rule(aten.clone, aten.lift_fresh_copy)
-def clone(site: CallSite, x: Any, *, memory_format: Any = None) -> Any:
-    return x
-
-
-@rule(aten._to_copy, prims.convert_element_type)
-def convert(site: CallSite, x: Any, dtype: Any = None, **options: Any) -> Any:
-    if category(site.dtype) is Category.FLOAT and as_val(x).dtype() is DataType.Double:
-        x = ops.cast(x, site.math_type)  # as torch does, though it rounds twice
-    return ops.cast(x, site.dtype)
-
-
-@rule(aten.copy.default, aten.copy_.default)
-def copy(site: CallSite, target: Any, source: Any, non_blocking: bool = False) -> Any:
-    return ops.expand(convert(site, source), site.shape)

@@ -65,12 +65,14 @@ def amin(site: CallSite, x: TensorView, dims: Dims = None, keepdim: bool = False
 
 @rule(aten.any.default, aten.any.dim, aten.any.dims, kind=RuleKind.COSTLY)
 def any_(site: CallSite, x: TensorView, dims: Dims = None, keepdim: bool = False) -> Any:
-    return ops.cast(x, DataType.Bool) if dims == [] else amax(site, x, dims, keepdim)
+    x = ops.cast(x, DataType.Bool)
+    return x if dims == [] else amax(site, x, dims, keepdim)
 
 
 @rule(aten.all.default, aten.all.dim, aten.all.dims, kind=RuleKind.COSTLY)
 def all_(site: CallSite, x: TensorView, dims: Dims = None, keepdim: bool = False) -> Any:
-    return ops.cast(x, DataType.Bool) if dims == [] else amin(site, x, dims, keepdim)
+    x = ops.cast(x, DataType.Bool)
+    return x if dims == [] else amin(site, x, dims, keepdim)
 
 
 @rule(aten.var_mean.correction, kind=RuleKind.COSTLY)
@@ -82,7 +84,7 @@ def var_mean(
     correction: Any = None,
     keepdim: bool = False,
 ) -> Any:
-    x, axes = *site.promoted(x), _axes(x, dims) or [0]
+    x, axes = ops.cast(x, for_math(x.dtype())), _axes(x, dims) or [0]
     correction = 1 if correction is None else correction
     if isinstance(correction, int | float) and correction >= 0 and correction == int(correction):
         return ops.var_mean(x, axes, int(correction), keepdim)

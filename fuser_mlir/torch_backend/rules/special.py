@@ -4,6 +4,7 @@ import math
 from typing import Any
 
 from fuser_mlir.frontend import ops
+from fuser_mlir.frontend.data_type import DataType, storage
 from fuser_mlir.torch_backend.nodes import aten
 from fuser_mlir.torch_backend.rules.table import CallSite, RuleKind, rule
 
@@ -43,15 +44,12 @@ def nextafter(site: CallSite, a: Any, b: Any) -> Any:
     return ops.nextafter(ops.cast(a, site.dtype), ops.cast(b, site.dtype))
 
 
-@rule(aten.angle, kind=RuleKind.DISCONTINUOUS)
-def angle(site: CallSite, x: Any) -> Any:
-    (x,) = site.promoted(x)
-    return ops.where(ops.isnan(x), x, ops.where(ops.lt(x, 0), *site.promoted(math.pi, 0)))
-
-
 @rule(aten.lcm)
 def lcm(site: CallSite, a: Any, b: Any) -> Any:
+    """As in C, the product of narrow integers is an int, and wraps only after losing its sign."""
     a, b = site.promoted(a, b)
+    if storage(site.dtype).is_narrow_integer:
+        a, b = ops.cast(a, DataType.Int32), ops.cast(b, DataType.Int32)
     return ops.abs(ops.mul(ops.div(a, ops.gcd(a, b)), b))
 
 

@@ -34,6 +34,10 @@ _RARE_TYPES = {
     DataType.ComplexFloat: np.complex64,
     DataType.ComplexDouble: np.complex128,
     DataType.UInt64: np.uint64,
+    DataType.Int8: np.int8,
+    DataType.UInt8: np.uint8,
+    DataType.Int16: np.int16,
+    DataType.UInt16: np.uint16,
 }
 ALL_TYPES = NUMPY_TYPES | _RARE_TYPES
 _TYPE_WEIGHTS = [10, 1, 3, 4, 1, 2, 1]

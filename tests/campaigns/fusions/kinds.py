@@ -20,6 +20,7 @@ _MOVES = [
     "index_select gather scatter every_nth triu".split()
 ]
 _INTEGERS = [DataType.Int32, DataType.Int, DataType.UInt64]
+_INTEGERS += [DataType.Int8, DataType.UInt8, DataType.Int16, DataType.UInt16]
 
 
 def on_reals(step):
@@ -93,7 +94,7 @@ class RareGraph(Graph):
 
 def edge_values(kind):
     """The ends of a type's range, and the numbers that are hard to cast to other types."""
-    whole = [0, 1, 2, 3, 31, 32, 63, 64, 257, 2049, 65520]
+    whole = [0, 1, 2, 3, 31, 32, 63, 64, 127, 128, 255, 257, 32768, 2049, 65520]
     whole += [2**bits + step for bits in (24, 31, 32, 53, 63) for step in (-1, 0, 1)]
     whole += [2**bits + 2 ** (bits - 8) + 1 for bits in (30, 62)]
     if np.issubdtype(kind, np.integer):

@@ -13,6 +13,7 @@ from torch.utils._pytree import tree_flatten, tree_leaves, tree_unflatten
 
 _DTYPES = [torch.float32] * 3 + [torch.bfloat16] * 2
 _DTYPES += [torch.float64, torch.float16, torch.int64, torch.int32, torch.bool]
+_DTYPES += [torch.uint8, torch.int8, torch.int16, torch.complex64]
 _SPECIAL = [math.nan, math.inf, -math.inf, 0.0, -0.0, 1.0, -1.0, 0.5, -2.5]
 _MOST_SAMPLES, _MOST_ELEMENTS = 150, 4000
 _CHANCES = {"inside": 0.6, "layout": 0.5, "special": 0.3, "gradient": 0.4, "dynamic": 0.2}

@@ -56,16 +56,16 @@ def test_approximations_can_be_turned_off(approximate):
 def test_the_report_says_what_stayed_and_why():
     def model(x, codes):
         y = (x @ x).sort().values.exp()
-        return y, codes + 1, x[x > 0].sin()
+        return y, codes.float(), x[x > 0].sin()
 
-    x, codes = randn(4, 4), torch.ones(3, dtype=torch.uint8, device=DEVICE)
+    x, codes = randn(4, 4), torch.ones(3, dtype=torch.uint32, device=DEVICE)
     with torch._dynamo.config.patch(capture_dynamic_output_shape_ops=True):
         fast, report = compiled(model)
         torch.testing.assert_close(fast(x, codes), model(x, codes))
     left = left_to_torch(report)
     assert left["aten.mm.default"] == "a library call"
     assert left["aten.sort.default"] == "no rule translates it"
-    assert left["aten.add.Tensor"] == "fusions have no torch.uint8"
+    assert left["aten._to_copy.default"] == "fusions have no torch.uint32"
     assert left["aten.sin.default"] == "a size depends on the data"
     line = model.__code__.co_firstlineno + 1
     assert f"1 x aten.mm.default: a library call ({__file__}:{line})" in str(report)

@@ -199,7 +199,7 @@ def test_an_op_on_a_size_that_depends_on_the_data_stays_whole():
 
 LEFT = {
     "aten.eq.Scalar": (lambda x: x == 1j, "it takes a complex number"),
-    "aten.tril.default": (lambda x: x.to(torch.int8).tril(), "fusions have no torch.int8"),
+    "aten._to_copy.default": (lambda x: x.abs().to(torch.uint32), "fusions have no torch.uint32"),
     "aten.select_scatter.default": (
         lambda x: x[:, ::2].select_scatter(x[0, :3], 0, 1),
         "the gaps in its result's storage matter",

@@ -37,7 +37,15 @@ func.func @f() {
     %13 = arith.index_cast %n0 : index to i64
     // CHECK-NEXT: long long {{v[0-9]+}} = (long long)(n0);
     %14 = arith.fptosi %s0 : f32 to i32
-    // CHECK-NEXT: int {{v[0-9]+}} = s0 != s0 ? 0 : __double2int_rz(s0);
+    // CHECK-NEXT: int {{v[0-9]+}} = to_int(s0);
+    %byte = "arith.trunci"(%14) : (i32) -> i8
+    // CHECK-NEXT: signed char {{v[0-9]+}} = (signed char)({{v[0-9]+}});
+    %ubyte = "arith.trunci"(%14) : (i32) -> ui8
+    // CHECK-NEXT: unsigned char {{v[0-9]+}} = (unsigned char)({{v[0-9]+}});
+    %short = "arith.trunci"(%14) : (i32) -> i16
+    // CHECK-NEXT: short {{v[0-9]+}} = short({{v[0-9]+}});
+    %ushort = "arith.trunci"(%14) : (i32) -> ui16
+    // CHECK-NEXT: unsigned short {{v[0-9]+}} = (unsigned short)({{v[0-9]+}});
     %15 = arith.fptosi %s0 : f32 to i64
     // CHECK-NEXT: long long {{v[0-9]+}} = s0 != s0 ? 0 : __double2ll_rz(s0);
     %16 = "arith.fptoui"(%s0) : (f32) -> ui64

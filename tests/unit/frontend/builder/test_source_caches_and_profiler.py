@@ -146,7 +146,7 @@ def test_torch_helpers():
     names = "Int Float8_e5m2 ComplexFloat Bool Double ComplexDouble".split()
     assert [convert(each).name for each in given] == names
     assert pytorch_utils.python_scalar_to_nvfuser_dtype(True) is DataType.Bool
-    for unknown in (torch.int8, str, "torch.int64"):
+    for unknown in (torch.uint32, str, "torch.int64"):
         with pytest.raises(KeyError):
             convert(unknown)
     with pytest.raises(ValueError, match="meta"), FusionDefinition() as fd:

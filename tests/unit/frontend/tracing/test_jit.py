@@ -292,7 +292,7 @@ def test_errors_name_the_argument_and_leave_the_function_usable():
     add, leaked = jit(lambda a, more: a + more["b"]), []
     for b, message in [
         (X[::-1], r"argument more\['b'\]: negative strides"),
-        (X.astype(np.int8), r"argument more\['b'\]: the element type int8"),
+        (X.astype(np.uint32), r"argument more\['b'\]: the element type uint32"),
         (X.T.copy(), r"add: .*\b2\b.*\b3\b|add: .*\b3\b.*\b2\b"),
     ]:
         with pytest.raises(FuserError, match=message) as caught:

@@ -24,7 +24,7 @@ from fuser_mlir.tools.pass_lists import parse_passes
 TYPES = [
     DataType[name]
     for name in "Bool Int32 Int UInt64 Float8_e4m3fn Float8_e5m2 Half BFloat16 Float Double "
-    "ComplexFloat ComplexDouble".split()
+    "ComplexFloat ComplexDouble Int8 UInt8 Int16 UInt16".split()
 ]
 REALS = [0.0, -0.0, 1.0, -1.0, 0.5, -0.5, 1.5, 2.5, -2.5, 2.0, -3.0, 0.3, 0.999, 1e-4, -1e-7, 7.25]
 SPECIALS = [-20.0, 100.0, 6e4, 1e-40, math.inf, -math.inf, math.nan]
@@ -256,7 +256,10 @@ def test_casts_agree_with_torch(source):
         dtype, number = storage(target), reference_math.widened(values).real.astype(float)
         fits = np.full(len(values), True)
         if dtype.category is I and category(source) >= F:
-            fits = (number >= 0 if dtype is DType.U64 else number > -2e9) & (number < 2e9)
+            fits = (number >= max(dtype.lowest, -2e9)) & (number < min(dtype.highest, 2e9))
+            if dtype.is_narrow_integer:
+                saturated = np.nan_to_num(number).clip(dtype.lowest, dtype.highest)
+                np.testing.assert_array_equal(got, np.trunc(saturated), target.name)
         elif dtype is DType.F8E4M3:
             fits = ~(np.abs(number) > 448)
             assert (np.abs(got[~fits].astype(float)) == 448).all()
@@ -359,6 +362,6 @@ def test_every_row_is_in_every_table():
         assert (I in row.categories) == (code.integers is not None), name
         assert (C in row.categories) == (name in formulas), name
     assert reference_math.ELEMENTWISE.keys() == ELEMENTWISE.keys()
-    assert ELEMENTWISE.keys() - UNARY.keys() - BINARY.keys() == {"where", "fma"}
+    assert ELEMENTWISE.keys() - UNARY.keys() - BINARY.keys() == {"where", "fma", "div_invariant"}
     assert COMBINERS.keys() == COMBINER_CODE.keys() == reference_math.REDUCTIONS.keys()
     assert C_TYPES.keys() == set(DType) == set(map(storage, TYPES))

@@ -275,7 +275,7 @@ def test_bad_producers_are_refused():
     for array, message in [
         (Elsewhere(x), "its device type is 10"),
         (Broken(x), "this Broken cannot be read through DLPack"),
-        (Foreign(x.astype(np.int8)), "the element type .* is not supported"),
+        (Foreign(x.astype(np.uint32)), "the element type .* is not supported"),
         (Foreign(x[::-1]), "negative stride"),
     ]:
         with pytest.raises(FuserError, match=f"input 0: .*{message}"):
