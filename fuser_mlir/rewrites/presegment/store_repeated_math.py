@@ -67,7 +67,7 @@ def store_repeated_math(fusion: Subgraph, sizes: Sizes, device: Device) -> None:
         if isinstance(op, ReduceOp) or not late.isdisjoint(op.operands):
             late.update(op.results)
         elif isinstance(op, _RECOMPUTED) and _elements(op.result) != 1:
-            cone = {op: instructions(op)}
+            cone: dict[TensorOp, int] = {op: instructions(op)}
             for operand in op.operands:
                 cone |= cones.get(operand, {})
             if not _is_free(op) and _is_worth_storing(op.result, cone, fusion, sizes, device):

@@ -29,6 +29,8 @@ def device_for(seed):
 def check(graph, device, runs=None):
     """Validates the graph at each of its sizes. Gives the schedulers that it reached."""
     reached = set()
+    if device == "simulator:a100" and "f8E" in graph.fd.to_mlir():  # which it cannot convert
+        device = "simulator:h100"
     for run, inputs in enumerate(graph.runs[:runs]):
         outputs = graph.validate(inputs, device)
         shapes = [tuple(dim[run] for dim in tensor.shape) for tensor in graph.outputs]

@@ -122,10 +122,10 @@ def test_inputs_are_overwritten_in_one_fusion_and_after_their_last_read():
         product = weight @ weight
         momentum.mul_(0.9).add_(gradient)
         weight.sub_(momentum, alpha=0.1)
-        count += 1  # fusions have no such type
+        count.fill_(1)  # fusions have no such type
         return product
 
-    inputs = [*(randn(4, 4) for _ in range(3)), torch.zeros(1, dtype=torch.int8, device=DEVICE)]
+    inputs = [*(randn(4, 4) for _ in range(3)), torch.zeros(1, dtype=torch.uint32, device=DEVICE)]
     expected = [x.clone() for x in inputs]
     fast, report = compiled(step)
     for _ in range(2):

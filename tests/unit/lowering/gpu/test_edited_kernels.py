@@ -65,7 +65,7 @@ def refusals(text):
         ("%r = arith.extui %i : i32 to i64", "arith.extui"),
         ("%r = arith.extsi %b : i1 to i32", "arith.extsi"),
         ("%r = arith.trunci %i : i32 to i1", "arith.trunci"),
-        ("%r = arith.trunci %i : i32 to i8", "the type i8"),
+        ("%r = arith.trunci %i : i32 to i4", "the type i4"),
         ("%r = arith.minui %i, %i : i32", "arith.minui"),
         ("%r = arith.addi %b, %b : i1", "arith.addi"),
         ("%r = arith.maxnumf %f, %f : f32", "arith.maxnumf is not supported"),

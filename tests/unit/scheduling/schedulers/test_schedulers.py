@@ -53,7 +53,12 @@ def test_outputs_of_both_orientations_share_a_tile():
 
 
 def test_short_transposed_axis_needs_no_tile():
-    assert chosen(lambda ops, x: [ops.stride_order(ops.neg(x), [0, 1])], (3, 500)) == ["pointwise"]
+    def body(ops, x):
+        return [ops.stride_order(ops.neg(x), [0, 1])]
+
+    for shape in [(3, 500), (504, 3), (7, 33)]:
+        assert chosen(body, shape) == ["short_transpose"]
+    assert chosen(body, (3, 5)) == ["pointwise"]
 
 
 @pytest.mark.parametrize("dims", [[1], [0, 2], [0, 1], [1, 2], [0, 1, 2]])
