@@ -17,6 +17,7 @@ _SECTIONS = {
     "Reductions": ("reductions", "normalization"),
     "Shapes": ("shapes",),
     "Indexing": ("indexing", "embedding"),
+    "Windows": ("windows", "pooling", "filters", "interpolation"),
     "Factories": ("factories", "random"),
     "Scans and sorting": ("ordering",),
     "Matrix products and attention": ("matrices",),

@@ -30,6 +30,7 @@ _DIVISIBLE = (
     fuser.SliceOp,
     fuser.PadOp,
     fuser.CatOp,
+    fuser.UnfoldOp,
     fuser.GatherOp,
     fuser.ReduceOp,
     fuser.ScanOp,

@@ -11,6 +11,7 @@ from fuser_mlir.dialects.fuser import TensorOp, domain_of, type_of
 from fuser_mlir.domain.axes.iter_domain import Base, IterDomain, Merge, Resize, Split
 from fuser_mlir.domain.axes.layout import axis_order
 from fuser_mlir.domain.axes.tensor_domain import TensorDomain
+from fuser_mlir.domain.axes.window import Unfold
 
 Order = tuple[int, ...]
 """An order lists visible axes, outermost first. It omits those that no input has a say on."""
@@ -23,6 +24,8 @@ _FOLLOWERS = (
     fuser.ViewOp,
     fuser.PadOp,
     fuser.CatOp,
+    fuser.UnfoldOp,
+    fuser.ReduceTapsOp,
     fuser.ReduceOp,
 )
 """These ops are cheapest when they write in the order in which they read."""
@@ -75,6 +78,8 @@ def _carried(op: TensorOp, operand: int, order: Order) -> Order:
             case Base() if axis.position in depth:
                 return [depth[axis.position]]
             case Split() | Resize():
+                return depths(axis.source)
+            case Unfold(is_tap=False):
                 return depths(axis.source)
             case Merge():
                 return depths(axis.outer) + depths(axis.inner)

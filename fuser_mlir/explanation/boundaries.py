@@ -31,6 +31,7 @@ from fuser_mlir.scheduling.common.scheduler import (
     reshapes_in_a_row,
 )
 from fuser_mlir.scheduling.schedulers.in_place import InPlaceScheduler
+from fuser_mlir.scheduling.schedulers.window import wasted_windows
 from fuser_mlir.target.device import Device
 
 
@@ -114,6 +115,8 @@ class Segmentation:
             yield Obstacle("unrelated", f"they share {common}, so joining them saves no traffic")
         if merged.is_too_large():
             yield Obstacle("limit", _excess(merged.fusion))
+        if problem := wasted_windows(merged):
+            yield Obstacle("windows", problem)
         if (choice := choice_for(merged)).scheduler is None:
             yield Obstacle("schedulers", "no scheduler takes both together", choice.refusals)
         yield Obstacle(

@@ -28,6 +28,7 @@ class ParallelType(Enum):
     vectorize = "Vectorize"
     unroll = "Unroll"
     unswitch = "Unswitch"
+    jam = "Jam"
     tma = "Bulk"
     mma = "Mma"
     stream = "Stream"

@@ -22,6 +22,7 @@ from fuser_mlir.domain.tables.philox import philox
 from fuser_mlir.errors import FuserError
 from fuser_mlir.reference.elementwise import REDUCTIONS, evaluate_row, rounded_magnitude, widened
 from fuser_mlir.reference.standalone import checked_indices, evaluate_standalone
+from fuser_mlir.reference.windows import unfold
 
 Array = NDArray[Any]
 
@@ -102,6 +103,10 @@ class _Evaluator:
             result, scale = evaluate_standalone(op, wide, self._evaluate_extents(op.type.shape))
             result = result if scale is None else self._jittered(np.asarray(result), scale, op)
             return [convert(result, op.type.dtype)]
+        if isinstance(op, fuser.ReduceTapsOp):
+            terms = math.prod(map(widened, operands[1:]), start=widened(operands[0]))
+            (result,) = REDUCTIONS[op.combiner.data](terms, op.axes.data, op.type.dtype)
+            return [convert(np.asarray(result), op.type.dtype)]
         if isinstance(op, fuser.ElementwiseOp):
             result = evaluate_row(op.ROW, operands)
             if self._jitter and Trait.EXACT not in op.ROW.traits:
@@ -160,6 +165,8 @@ class _Evaluator:
                     self._evaluate_extents(op.after.data),
                     operands[1],
                 )
+            case fuser.UnfoldOp():
+                return unfold(op, operands, self._sizes)
             case fuser.CatOp():
                 return np.concatenate(operands, op.axis.data)
             case fuser.GatherOp():

@@ -22,6 +22,7 @@ from fuser_mlir.torch_backend.decompositions import decompositions
 from fuser_mlir.torch_backend.divisors import check_divisors
 from fuser_mlir.torch_backend.fused_call import FusedCall
 from fuser_mlir.torch_backend.host_graph import host_function
+from fuser_mlir.torch_backend.interpolations import keep_interpolations
 from fuser_mlir.torch_backend.overlaps import guard_overlaps
 from fuser_mlir.torch_backend.partial_writes import write_parts_in_place
 from fuser_mlir.torch_backend.partition import partition
@@ -35,6 +36,7 @@ from fuser_mlir.torch_backend.structure import structure_of
 from fuser_mlir.torch_backend.support import refusals
 from fuser_mlir.torch_backend.symbols import bind_symbols
 from fuser_mlir.torch_backend.translation import Region
+from fuser_mlir.torch_backend.window_calls import expose_windows
 
 _THREADS = 3
 """This many threads let NVRTC keep up with lowering. More would delay the first fusions."""
@@ -59,6 +61,7 @@ def backend(
     seed_bodies(module)
     check_classes(module)
     mark_writes(module)
+    keep_interpolations(module)
     state = {position for position, value in enumerate(example_inputs) if _is_state(value)}
     trace = aot_autograd(
         fw_compiler=partial(_compile, "forward", chosen),
@@ -103,6 +106,7 @@ def _compile(
     graph = Graph()  # a copy, since torch keeps the backward graph
     graph.output(graph.graph_copy(module.graph, {}))
     if kind in ("inference", "body"):
+        expose_windows(graph)
         simplify(graph)
     if kind == "inference":
         write_parts_in_place(graph)

@@ -32,6 +32,7 @@ from fuser_mlir.torch_backend.seeds import hide_draws, share_seeds
 from fuser_mlir.torch_backend.simplify import simplify
 from fuser_mlir.torch_backend.snapshots import changing_inputs, keep_explicit_copies, save_snapshots
 from fuser_mlir.torch_backend.symbols import guard_unit_sizes
+from fuser_mlir.torch_backend.window_calls import expose_windows
 
 
 def partition(
@@ -43,6 +44,7 @@ def partition(
     """
     graph = joint.graph
     guard_unit_sizes(graph)
+    expose_windows(graph)
     forward = _forward_nodes(graph, num_fwd_outputs)
     rerun = (n for n in graph.nodes if n not in forward or is_checkpointed(n))
     read_later = {source for node in rerun if tensors(node) for source in node.all_input_nodes}

@@ -102,9 +102,11 @@ def _decides(node: Node, stays_in_torch: bool) -> bool:
         return RULES[target].kind is RuleKind.DISCONTINUOUS
     if any(not result.is_floating_point() or result.element_size() == 1 for result in results):
         return not results[0].is_complex()
+    if target in RULES:
+        return False
     if not isinstance(target, OpOverload) or target.namespace not in ("aten", "prims"):
         return not is_mutation(node)  # nothing is known about a custom op or a body
-    return stays_in_torch and target not in RULES and target.overloadpacket in _DISCONTINUOUS
+    return stays_in_torch and target.overloadpacket in _DISCONTINUOUS
 
 
 def compares_tensors(node: Node) -> bool:

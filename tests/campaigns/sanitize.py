@@ -62,6 +62,11 @@ CASES = {
     "transpose": Case(transposed_add, [(256, 192), (192, 256)]),
     "transpose_odd": Case(transposed_add, [(131, 77), (77, 131)]),
     "transpose_short": Case(transposed_add, [(3, 1000), (1000, 3)]),
+    "max_pool": Case(lambda x: [ops.max_pool(x, [3, 3], 2, 1)], [(3, 21, 48)]),
+    "depthwise_odd": Case(
+        lambda x, w: [ops.depthwise_conv(x, w, 1, 2)], [(2, 3, 11, 13), (3, 1, 5, 5)]
+    ),
+    "upsample": Case(lambda x: [ops.interpolate(x, [18, 32], "cubic")], [(3, 9, 16)]),
     "row_sum_odd": Case(total(1), [(5, 1031)]),
     "long_row_sum": Case(total(0), [(300001,)]),
     "column_sum": Case(total(0), [(4100, 40)]),

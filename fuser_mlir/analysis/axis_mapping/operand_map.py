@@ -20,6 +20,7 @@ from fuser_mlir.domain.axes.iter_domain import (
     substitution,
 )
 from fuser_mlir.domain.axes.root import invert
+from fuser_mlir.domain.axes.window import Unfold
 from fuser_mlir.domain.memo import by_identity
 
 
@@ -72,10 +73,13 @@ class OperandMap:
         """Maps each axis of the result to the operand's axis that replays its transforms.
 
         A replay needs no equal indices, so it keeps the operand's broadcasts and skips resizes.
+        No transform can be replayed through a window.
         """
         align = substitution(self.alignment)
         return {
-            axis: term and align(term.source if isinstance(term, Resize) else term)
+            axis: None
+            if term is None or isinstance(term, Unfold)
+            else align(term.source if isinstance(term, Resize) else term)
             for axis, term in self.derivation.items()
         }
 
@@ -88,7 +92,7 @@ class OperandMap:
     @cached_property
     def resizes(self) -> bool:
         terms = history(term for term in self.derivation.values() if term is not None)
-        return any(isinstance(term, Resize) for term in terms)
+        return any(isinstance(term, Resize | Unfold) for term in terms)
 
 
 @partial(by_identity, key=lambda op, operand: (operand, *signature(op)))

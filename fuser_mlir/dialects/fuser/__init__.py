@@ -38,6 +38,7 @@ from fuser_mlir.dialects.fuser.standalone import ArgsortOp, ScanOp, ScatterOp, S
 from fuser_mlir.dialects.fuser.tensor_op import TensorOp
 from fuser_mlir.dialects.fuser.types import ScalarType, TensorType, ValueType, type_of
 from fuser_mlir.dialects.fuser.values import definition, describe, domain_of, set_domain
+from fuser_mlir.dialects.fuser.windows import ReduceTapsOp, UnfoldOp
 from fuser_mlir.dialects.syntax.attributes import PAYLOADS
 
 Fuser = Dialect(
@@ -72,6 +73,8 @@ Fuser = Dialect(
         SegmentSetOp,
         SizeOp,
         SliceOp,
+        UnfoldOp,
+        ReduceTapsOp,
         SqueezeOp,
         UpdateOp,
     ],
@@ -107,6 +110,7 @@ __all__ = [
     "PermuteOp",
     "RandomBitsOp",
     "ReduceOp",
+    "ReduceTapsOp",
     "ReshapeOp",
     "ScalarType",
     "ScanOp",
@@ -118,6 +122,7 @@ __all__ = [
     "StandaloneOp",
     "TensorOp",
     "TensorType",
+    "UnfoldOp",
     "UpdateOp",
     "ValueType",
     "ViewOp",

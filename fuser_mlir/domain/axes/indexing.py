@@ -12,6 +12,7 @@ from fuser_mlir.domain.axes.iter_domain import (
     Split,
     history,
 )
+from fuser_mlir.domain.axes.window import Unfold
 from fuser_mlir.domain.symbolic.conditions import Condition, at_most, equal, less
 from fuser_mlir.domain.symbolic.expr import ZERO, Expr, xor
 from fuser_mlir.domain.symbolic.facts import Facts
@@ -140,6 +141,9 @@ class Point:
                 False,
                 not axis.divides and not _checked_further_up(source),
             )
+        elif isinstance(axis, Unfold):
+            index = axis.window.source(*self.of(axis.parts))
+            may_underflow = may_overflow = True
         elif isinstance(axis, Resize):
             index = self[axis] - axis.left
             may_underflow, may_overflow = (

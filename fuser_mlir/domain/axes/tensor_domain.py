@@ -38,6 +38,7 @@ class ParallelType(Enum):
     VECTORIZE = "Vectorize"
     UNROLL = "Unroll"
     UNSWITCH = "Unswitch"
+    JAM = "Jam"
     BULK = "Bulk"
 
     __hash__ = object.__hash__  # Enum's runs Python code

@@ -92,6 +92,7 @@ from fuser_mlir.frontend.ops.elementwise import round_ as round
 from fuser_mlir.frontend.ops.elementwise import set_ as set
 from fuser_mlir.frontend.ops.embedding import embedding_fwd
 from fuser_mlir.frontend.ops.factories import full, iota
+from fuser_mlir.frontend.ops.filters import depthwise_conv
 from fuser_mlir.frontend.ops.indexing import (
     gather,
     index_select,
@@ -100,9 +101,17 @@ from fuser_mlir.frontend.ops.indexing import (
     take_along_axis,
     triu,
 )
+from fuser_mlir.frontend.ops.interpolation import interpolate, interpolate_backward
 from fuser_mlir.frontend.ops.matrices import linear, matmul, sdpfa_bwd, sdpfa_fwd
 from fuser_mlir.frontend.ops.normalization import batch_norm
 from fuser_mlir.frontend.ops.ordering import argsort, cummax, cummin, cumprod, cumsum, topk
+from fuser_mlir.frontend.ops.pooling import (
+    adaptive_avg_pool,
+    avg_pool,
+    avg_pool_backward,
+    max_pool,
+    max_pool_backward,
+)
 from fuser_mlir.frontend.ops.random import normal, rand_like, randn_like, uniform
 from fuser_mlir.frontend.ops.reductions import max_ as max
 from fuser_mlir.frontend.ops.reductions import min_ as min
@@ -130,11 +139,13 @@ from fuser_mlir.frontend.ops.unsupported import (
     preprocess_grouped_matmul_input_sf,
     scaled_mm,
 )
+from fuser_mlir.frontend.ops.windows import fold, unfold
 
 __all__ = [
     "abs",
     "acos",
     "acosh",
+    "adaptive_avg_pool",
     "add",
     "addcmul",
     "argsort",
@@ -143,6 +154,8 @@ __all__ = [
     "atan",
     "atan2",
     "atanh",
+    "avg_pool",
+    "avg_pool_backward",
     "batch_norm",
     "bitwise_and",
     "bitwise_left_shift",
@@ -164,6 +177,7 @@ __all__ = [
     "cumprod",
     "cumsum",
     "cutlass_nvfp4_grouped_mm",
+    "depthwise_conv",
     "div",
     "embedding_fwd",
     "eq",
@@ -177,6 +191,7 @@ __all__ = [
     "expm1",
     "floor",
     "fmod",
+    "fold",
     "frac",
     "full",
     "gather",
@@ -186,6 +201,8 @@ __all__ = [
     "gt",
     "imag",
     "index_select",
+    "interpolate",
+    "interpolate_backward",
     "iota",
     "isfinite",
     "isinf",
@@ -208,6 +225,8 @@ __all__ = [
     "lt",
     "matmul",
     "max",
+    "max_pool",
+    "max_pool_backward",
     "maximum",
     "min",
     "minimum",
@@ -262,6 +281,7 @@ __all__ = [
     "triu",
     "truediv",
     "trunc",
+    "unfold",
     "uniform",
     "var",
     "var_mean",

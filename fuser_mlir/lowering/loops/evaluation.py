@@ -1,5 +1,6 @@
 """Evaluates a tensor at given coordinates, by substitution through the ops that are not stored."""
 
+import itertools
 from collections.abc import Callable, Generator, Sequence
 from typing import NamedTuple
 
@@ -7,12 +8,13 @@ from xdsl.ir import SSAValue
 
 from fuser_mlir.analysis.axis_mapping.operand_map import lines_up
 from fuser_mlir.dialects import fuser, loop
-from fuser_mlir.dialects.fuser import TensorOp
+from fuser_mlir.dialects.fuser import TensorOp, type_of
 from fuser_mlir.dialects.locations import index_site, schedule_error
 from fuser_mlir.domain.axes.indexing import Indexer
 from fuser_mlir.domain.symbolic.conditions import Condition
-from fuser_mlir.domain.symbolic.expr import ZERO, Expr
+from fuser_mlir.domain.symbolic.expr import ZERO, Expr, expr, maximum, minimum
 from fuser_mlir.domain.tables.dtypes import DType
+from fuser_mlir.domain.tables.op_table import identity
 from fuser_mlir.lowering.builder import Builder
 from fuser_mlir.lowering.kernel import Kernel
 from fuser_mlir.lowering.scalar.scalar_math import Math
@@ -74,7 +76,7 @@ class Evaluator:
         pending: list[tuple[object, Steps]] = []
         value = None if compute else self._lookup(element)
         if value is None:
-            pending.append((element[:3], self._steps(element)))
+            pending.append((self._key(element), self._steps(element)))
         while pending:
             key, steps = pending[-1]
             try:
@@ -84,12 +86,16 @@ class Evaluator:
                 pending.pop()
             else:
                 if (value := self._lookup(wanted)) is None:
-                    pending.append((wanted[:3], self._steps(wanted)))
+                    pending.append((self._key(wanted), self._steps(wanted)))
         assert value is not None
         return value
 
+    def _key(self, element: Element) -> object:
+        """Elements with equal keys share one value."""
+        return element[:3]
+
     def _lookup(self, element: Element) -> SSAValue | None:
-        key = element[:3]
+        key = self._key(element)
         if key not in self._known and (loaded := self._read(element)) is not None:
             self._known[key] = loaded
         return self._known.get(key)
@@ -104,8 +110,12 @@ class Evaluator:
                 return builder.index(op.value.data)
             case fuser.IotaOp():
                 return builder.index(element.at[0])
-            case fuser.PadOp() | fuser.CatOp():
+            case fuser.UnfoldOp() if len(op.operands) == 1:
+                return (yield self._nearest(op, element))
+            case fuser.PadOp() | fuser.CatOp() | fuser.UnfoldOp():
                 return (yield from self._first_present(op, element))
+            case fuser.ReduceTapsOp():
+                return (yield from self._reduce_taps(op, element))
             case fuser.GatherOp():
                 return (yield from self._gather(op, element))
             case fuser.RandomBitsOp():
@@ -118,11 +128,14 @@ class Evaluator:
         for position in range(len(op.operands)):
             values.append((yield operand_element(op, position, element)[0]))
         if isinstance(op, fuser.ElementwiseOp):
-            return Math(builder, op.approx is not None)(op.ROW.name, *values)
+            return self._elementwise(op, values)
         return Math(builder).cast(values[0], op.type.dtype)
 
+    def _elementwise(self, op: fuser.ElementwiseOp, values: Sequence[SSAValue]) -> SSAValue:
+        return Math(self._builder, op.approx is not None)(op.ROW.name, *values)
+
     def _first_present(self, op: TensorOp, element: Element) -> Steps:
-        """Selects among the operands of a pad or a cat the first that has an element here."""
+        """Selects among the operands of a pad, cat or unfold the first that has an element here."""
         facts = self._kernel.facts
         pieces: list[tuple[Sequence[Condition], SSAValue]] = []
         for position in range(len(op.operands)):
@@ -135,7 +148,38 @@ class Evaluator:
             pieces.append((inside, (yield source)))
         result = pieces.pop()[1] if pieces else self._builder.constant(0, op.type.dtype)
         for inside, value in reversed(pieces):
-            result = Math(self._builder)("where", self._builder.test(inside), value, result)
+            result = self._select(inside, value, result)
+        return result
+
+    def _select(self, inside: Sequence[Condition], value: SSAValue, other: SSAValue) -> SSAValue:
+        return Math(self._builder)("where", self._builder.test(inside), value, other)
+
+    def _nearest(self, op: fuser.UnfoldOp, element: Element) -> Element:
+        """Returns the operand's element that is nearest to a tap."""
+        source, shape = operand_element(op, 0, element)[0], op.operand_type().shape
+        at, simplify = list(source.at), self._kernel.facts.simplify
+        for dim in op.axes.data:
+            at[dim] = simplify(minimum(simplify(maximum(at[dim], 0)), shape[dim] - 1))
+        return source._replace(at=tuple(at))
+
+    def _reduce_taps(self, op: fuser.ReduceTapsOp, element: Element) -> Steps:
+        math, row, kept = Math(self._builder), op.ROWS[op.combiner.data], iter(element.at)
+        operand_axes = [type_of(operand).visible for operand in op.operands]
+        taps = op.taps
+        ranges = [
+            map(expr, range(taps[dim])) if dim in taps else [next(kept)]
+            for dim in range(len(operand_axes[0]))
+        ]
+        (start,) = identity(op.combiner.data, op.type.dtype)
+        result = self._builder.constant(start, op.type.dtype) if row == "add" else None
+        for at in itertools.product(*ranges):
+            values: list[SSAValue] = []
+            for operand, axes in zip(op.operands, operand_axes, strict=True):
+                own = tuple(ZERO if a.is_broadcast else i for a, i in zip(axes, at, strict=True))
+                values.append((yield Element(operand, own, element.mask, element.indexer)))
+            name = "fma" if len(values) == 2 else row
+            result = values[0] if result is None else math(name, *values, result)
+        assert result is not None
         return result
 
     def _random_bits(self, op: fuser.RandomBitsOp, element: Element) -> Steps:

@@ -21,6 +21,7 @@ from fuser_mlir.lowering.loops.reduction_code import ReductionCode
 from fuser_mlir.lowering.loops.stage_code import StageCode
 from fuser_mlir.lowering.loops.statements import Statement, Statements
 from fuser_mlir.lowering.loops.storage import Storage
+from fuser_mlir.lowering.loops.tiles import can_jam, emit_tiles
 from fuser_mlir.lowering.value_types import buffer_type
 
 _STAGE_CODE: dict[type, type[StageCode]] = {ReduceOp: ReductionCode}
@@ -55,6 +56,10 @@ class NestEmitter:
         bulk_copies.at_end()
 
     def _emit_loop(self, node: Loop) -> None:
+        if node.kind is ParallelType.JAM and all(can_jam(s, node.depth) for s in node.stages):
+            return emit_tiles(
+                self.code, {stage: self.counters[stage] for stage in node.stages}, node.depth
+            )
         counter = self._counter(node.extent, node.kind)
         for stage in node.stages:
             self.counters.setdefault(stage, {})[node.depth] = counter
@@ -78,6 +83,7 @@ class NestEmitter:
 
     @contextmanager
     def _loop(self, counter: Expr, extent: Expr, kind: ParallelType) -> Iterator[None]:
+        kind = ParallelType.UNROLL if kind is ParallelType.JAM else kind
         with self.builder.loop(ZERO if kind in LAUNCH_TYPES else counter, extent, kind):
             yield
 

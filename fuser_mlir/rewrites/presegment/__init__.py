@@ -25,7 +25,9 @@ from fuser_mlir.rewrites.presegment.scatter_accumulate import ScatterAccumulateP
 from fuser_mlir.rewrites.presegment.share_reciprocals import ShareReciprocalsPass
 from fuser_mlir.rewrites.presegment.simplify_contractions import SimplifyContractionsPass
 from fuser_mlir.rewrites.presegment.store_repeated_math import StoreRepeatedMathPass
+from fuser_mlir.rewrites.presegment.transpose_filters import TransposeFiltersPass
 from fuser_mlir.rewrites.presegment.unify_extents import UnifyExtentsPass
+from fuser_mlir.rewrites.presegment.unroll_taps import UnrollTapsPass
 
 PRESEGMENT_PASSES: list[type[ModulePass]] = [
     RemoveEmptyPass,
@@ -50,6 +52,8 @@ PRESEGMENT_PASSES: list[type[ModulePass]] = [
     FuseMultiplyAddPass,
     HoistPicksPass,
     StoreRepeatedMathPass,
+    UnrollTapsPass,
     IsolateUpdatesPass,
     InferLayoutsPass,
+    TransposeFiltersPass,
 ]

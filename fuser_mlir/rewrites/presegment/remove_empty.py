@@ -16,6 +16,7 @@ from fuser_mlir.dialects.fuser import (
     ScatterOp,
     TensorOp,
     TensorType,
+    UnfoldOp,
     type_of,
 )
 from fuser_mlir.dialects.locations import index_site, location_of
@@ -47,7 +48,7 @@ def reduction_of_nothing(op: TensorOp, rewrite: Rewrite) -> Sequence[SSAValue] |
 
 
 def pad_of_nothing(op: TensorOp, rewrite: Rewrite) -> SSAValue | None:
-    if not isinstance(op, PadOp) or not is_empty(op.operands[0]):
+    if not isinstance(op, PadOp | UnfoldOp) or not is_empty(op.operands[0]) or not op.operands[1:]:
         return None
     return _filled(op, op.operands[1], rewrite)
 

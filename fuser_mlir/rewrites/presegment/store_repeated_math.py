@@ -38,6 +38,7 @@ from fuser_mlir.dialects.fuser import (
     SliceOp,
     SqueezeOp,
     TensorOp,
+    UnfoldOp,
     type_of,
 )
 from fuser_mlir.dialects.program import consult_sizes, device_of, unscheduled_functions
@@ -63,7 +64,8 @@ def store_repeated_math(fusion: Subgraph, sizes: Sizes, device: Device) -> None:
     """Marks the values to store. A value that is marked costs its consumers nothing."""
     cones: dict[SSAValue, dict[TensorOp, int]] = {}
     late: set[SSAValue] = set()  # these follow a reduction, whose kernel a boundary would cut
-    for op in fusion.ops:
+    folded = _folded_in_tiles(fusion)
+    for op in (op for op in fusion.ops if op not in folded):
         if isinstance(op, ReduceOp) or not late.isdisjoint(op.operands):
             late.update(op.results)
         elif isinstance(op, _RECOMPUTED) and _elements(op.result) != 1:
@@ -74,6 +76,15 @@ def store_repeated_math(fusion: Subgraph, sizes: Sizes, device: Device) -> None:
                 _store(op)
             elif len(cone) <= _MAX_CONE:
                 cones[op.result] = cone
+
+
+def _folded_in_tiles(fusion: Subgraph) -> set[object]:
+    """Beside windows, math on positions alone is mostly constant within a thread's tile."""
+    found: set[object] = set()
+    for op in fusion.ops if any(isinstance(op, UnfoldOp) for op in fusion.ops) else ():
+        if all(operand.owner in found for operand in op.operands):
+            found.add(op)
+    return found
 
 
 def _is_worth_storing(

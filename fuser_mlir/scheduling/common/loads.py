@@ -11,6 +11,7 @@ from fuser_mlir.dialects.fuser import CatOp, GatherOp, PadOp, ReduceOp, SliceOp,
 from fuser_mlir.domain.axes.canonical import canonical
 from fuser_mlir.domain.axes.iter_domain import IterDomain, Resize, history
 from fuser_mlir.domain.axes.tensor_domain import uncovered
+from fuser_mlir.domain.axes.window import Unfold
 from fuser_mlir.domain.symbolic.expr import Expr
 
 Walk = tuple[IterDomain | None, ...]
@@ -65,7 +66,7 @@ def is_whole(axis: IterDomain | None, extent: Expr) -> bool:
     """Returns whether a counterpart covers `extent` distinct elements, as the original does."""
     if axis is None or axis.extent != extent:
         return False
-    return not any(a.is_broadcast or isinstance(a, Resize) for a in history([axis]))
+    return not any(a.is_broadcast or isinstance(a, Resize | Unfold) for a in history([axis]))
 
 
 def uncovered_axes(tensor: SSAValue, axes: Sequence[IterDomain | None]) -> list[IterDomain]:

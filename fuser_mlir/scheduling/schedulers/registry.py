@@ -28,11 +28,13 @@ from fuser_mlir.scheduling.schedulers.reduction import ReductionScheduler
 from fuser_mlir.scheduling.schedulers.short_transpose import ShortTransposeScheduler
 from fuser_mlir.scheduling.schedulers.standalone import STANDALONE_SCHEDULERS
 from fuser_mlir.scheduling.schedulers.transpose import TransposeScheduler
+from fuser_mlir.scheduling.schedulers.window import WindowScheduler
 from fuser_mlir.target.device import Device
 
 SCHEDULERS: list[Scheduler[Any]] = [
     *STANDALONE_SCHEDULERS,
     InPlaceScheduler(),
+    WindowScheduler(),
     TransposeScheduler(),
     ShortTransposeScheduler(),
     PointwiseScheduler(),

@@ -39,6 +39,8 @@ from fuser_mlir.domain.symbolic.sizes import Sizes
 from fuser_mlir.scheduling.common.scheduler import MAX_RESHAPES, MAX_WORK, Candidate, Refusal
 from fuser_mlir.scheduling.schedulers.in_place import InPlaceScheduler
 from fuser_mlir.scheduling.schedulers.registry import ask_schedulers
+from fuser_mlir.scheduling.schedulers.window import wasted_windows
+from fuser_mlir.scheduling.segmentation.window_cuts import window_cuts
 from fuser_mlir.target.device import Device
 
 _MAX_RECOMPUTED_MATH = 8
@@ -67,12 +69,14 @@ def segment(fusion: Subgraph, sizes: Sizes, device: Device) -> list[Subgraph]:
 
 def _accepted(fusion: Subgraph, sizes: Sizes, device: Device) -> bool:
     candidate = Candidate(fusion, sizes, device)
-    return not candidate.is_too_large() and ask_schedulers(candidate).accepting is not None
+    if candidate.is_too_large() or wasted_windows(candidate):
+        return False
+    return ask_schedulers(candidate).accepting is not None
 
 
 def _find_anchors(fusion: Subgraph, sizes: Sizes) -> dict[TensorOp, set[TensorOp]]:
     """Maps each anchor to the ops that compute it from inputs and other anchors."""
-    stored = {*fusion.output_ops, *_library_sources(fusion, sizes)}
+    stored = {*fusion.output_ops, *_library_sources(fusion, sizes), *window_cuts(fusion)}
     stored.update(v.owner for op in fusion.ops if isinstance(op, CollectiveOp) for v in op.operands)
     anchors: dict[TensorOp, set[TensorOp]] = {}
     cones: dict[object, set[TensorOp]] = {}

@@ -12,6 +12,7 @@ from fuser_mlir.torch_backend.rules import (  # noqa: F401
     random,
     reductions,
     special,
+    windows,
 )
 from fuser_mlir.torch_backend.rules.table import RULES, CallSite, RuleKind
 

@@ -206,4 +206,87 @@ class EdgeGraph(RareGraph):
         return outputs
 
 
-KINDS = {"usual": Graph, "rare": RareGraph, "edges": EdgeGraph}
+def window_geometry(g, t):
+    """Random windows over the last axes that fit them in every run, and the shape they give."""
+    count = g.random.randint(1, min(t.rank, 2))
+    sides, strides, pads, shape = [], [], [], list(t.shape)
+    for axis in range(t.rank - count, t.rank):
+        side, stride = g.random.randint(1, min(min(shape[axis]) + 1, 4)), g.random.randint(1, 3)
+        pad = g.random.randint(side > min(shape[axis]), side // 2)
+        shape[axis] = tuple((n + 2 * pad - side) // stride + 1 for n in shape[axis])
+        sides, strides, pads = [*sides, side], [*strides, stride], [*pads, pad]
+    return sides, strides, pads, tuple(shape)
+
+
+def on_filled(step):
+    """The step, for the tensors that have axes and elements."""
+    return functools.wraps(step)(
+        lambda g, t: step(g, t) if t.rank and 0 not in usual.elements(t.shape) else None
+    )
+
+
+@on_filled
+def unfold(g, t):
+    sides, strides, pads, shape = window_geometry(g, t)
+    taps = ops.unfold(t.view, sides, strides, pads, value=g.random.choice([None, 0, 1]))
+    wide = (*shape, *map(usual.fixed, sides))
+    if g.chance(0.3) and t.is_float:
+        sizes = [t.view.size(axis) for axis in range(-len(sides), 0)]
+        return Tensor(ops.fold(ops.tanh(taps), sizes, strides, pads), t.shape, False)
+    if g.chance(0.3) and g.fits(wide):
+        return Tensor(taps, wide, t.is_exact)
+    function = g.random.choice([ops.sum, ops.max, ops.min])
+    view = function(taps, list(range(-len(sides), 0)))
+    return Tensor(view, shape, t.is_exact and (function is not ops.sum or not t.is_float))
+
+
+@on_filled
+def pool(g, t):
+    *geometry, shape = window_geometry(g, t)
+    if t.is_float and g.chance(0.5):
+        includes = g.chance(0.5)
+        view = ops.avg_pool(t.view, *geometry, False, includes)
+        if g.chance(0.6):
+            return Tensor(view, shape, False)
+        sizes = [t.view.size(axis) for axis in range(-len(geometry[0]), 0)]
+        return Tensor(
+            ops.avg_pool_backward(view, sizes, *geometry, False, includes), t.shape, False
+        )
+    view = ops.max_pool(t.view, *geometry)
+    if t.is_float and t.is_exact and g.chance(0.4):
+        return Tensor(ops.max_pool_backward(view, t.view, *geometry), t.shape, False)
+    return Tensor(view, shape, t.is_exact)
+
+
+@on_filled
+def depthwise(g, t):
+    if t.rank == 3 and t.is_float:
+        side = g.random.choice([1, 3, 5])
+        weight = g.new_input((t.shape[1], usual.ONE, usual.fixed(side)), DataType.Float)
+        return Tensor(ops.depthwise_conv(t.view, weight.view, 1, side // 2), t.shape, False)
+
+
+@on_filled
+def resize(g, t):
+    mode = g.random.choice(["nearest", "nearest-exact"] + ["linear", "cubic"] * t.is_float)
+    aligns, old = "nearest" not in mode and g.chance(0.3), t.view.size(-1)
+    if g.chance(0.5):
+        size, length = ops.mul(old, 2), tuple(2 * n for n in t.shape[-1])
+    else:
+        length = usual.fixed(size := g.random.randint(2, 9))
+    if g.fits(shape := (*t.shape[:-1], length)):
+        view = ops.interpolate(t.view, [size], mode, aligns)
+        if t.is_float and g.chance(0.3):
+            return Tensor(ops.interpolate_backward(view, [old], mode, aligns), t.shape, False)
+        return Tensor(view, shape, t.is_exact and "nearest" in mode)
+
+
+class WindowGraph(Graph):
+    """About every other step slides a window."""
+
+    def steps_for(self, steps):
+        share = sum(steps.values()) // 4
+        return steps | dict.fromkeys([unfold, pool, depthwise, resize], share)
+
+
+KINDS = {"usual": Graph, "windows": WindowGraph, "rare": RareGraph, "edges": EdgeGraph}

@@ -18,6 +18,6 @@ def test_random_graph(seed):
 
 
 @pytest.mark.parametrize("seed", range(GRAPHS // 2))
-@pytest.mark.parametrize("kind", ["rare", "edges"])
+@pytest.mark.parametrize("kind", ["rare", "edges", "windows"])
 def test_random_graph_of_another_kind(kind, seed):
     check(random_graph(seed, kind=KINDS[kind]), device_for(seed), runs=2)

@@ -24,7 +24,9 @@ def test_it_opens_whole_and_compiles(file, capsys):
     assert "__global__" in capsys.readouterr().out
 
 
-@pytest.mark.parametrize("name", ["from_the_builder.mlir", "with_sched_ops.mlir"])
+@pytest.mark.parametrize(
+    "name", ["from_the_builder.mlir", "with_sched_ops.mlir", "with_windows.mlir"]
+)
 def test_it_runs_and_agrees_with_the_reference(name):
     assert run.main([str(STORED / name)]) == 0
 

@@ -1,0 +1,174 @@
+"""Pools, depthwise convolutions, interpolation and unfolding, and their gradients, as in eager."""
+
+import math
+from functools import partial
+
+import pytest
+import torch
+import torch.nn.functional as F
+
+from fuser_mlir.torch_backend import window_calls
+from tests.support.compiling import DEVICE, compiled, left_to_torch, randn
+
+
+def results(function, inputs):
+    """The outputs, and the gradient of the first input for a fixed cotangent."""
+    x = inputs[0].detach().requires_grad_()
+    outputs = function(x, *inputs[1:])
+    first, *rest = outputs if isinstance(outputs, tuple) else [outputs]
+    cotangent = torch.arange(first.numel(), device=DEVICE).sin().view(first.shape).to(first.dtype)
+    return first, *rest, *torch.autograd.grad(first, x, cotangent)
+
+
+def check(function, *inputs, ours=None, **tolerance):
+    ours, report = ours or compiled(function)
+    got, expected = results(ours, inputs), results(function, inputs)
+    torch.testing.assert_close(got, expected, equal_nan=True, **tolerance)
+    assert got[0].stride() == expected[0].stride()
+    return report
+
+
+def schedulers(report):
+    fusions = (fusion for graph in report.graphs for fusion in graph.fusions)
+    return [segment.scheduler for fusion in fusions for segment in fusion.explain().segments]
+
+
+def channels_last(x):
+    return x.contiguous(memory_format=torch.channels_last)
+
+
+def depthwise(x, **geometry):
+    side = geometry.pop("side", 3)
+    shape = [x.shape[1], 1, *[side] * (x.ndim - 2)]
+    weight = torch.arange(math.prod(shape), device=DEVICE).cos().view(shape).to(x.dtype)
+    convolve = (F.conv1d, F.conv2d, F.conv3d)[x.ndim - 3]
+    return convolve(x, weight, groups=x.shape[1], **geometry)
+
+
+LINE, IMAGE, VOLUME = (2, 3, 16), (2, 4, 9, 8), (1, 2, 5, 6, 4)
+CASES = {
+    "max_1d": (LINE, lambda x: F.max_pool1d(x, 3, 2, 1)),
+    "max_dilated_ceil": (IMAGE, lambda x: F.max_pool2d(x, (3, 2), (2, 3), 1, (2, 3), True)),
+    "max_indices": (IMAGE, lambda x: F.max_pool2d(x, 3, 2, 1, return_indices=True)),
+    "max_3d": (VOLUME, lambda x: F.max_pool3d(x, 2)),
+    "max_unbatched": (IMAGE[1:], lambda x: F.max_pool2d(x, 2, 3)),
+    "max_adaptive": (IMAGE, lambda x: F.adaptive_max_pool2d(x, (4, 3), True)),
+    "avg_ceil": (IMAGE, lambda x: F.avg_pool2d(x, 3, 2, 1, True)),
+    "avg_without_pad": (IMAGE, lambda x: F.avg_pool2d(x, 3, (1, 2), 1, True, False)),
+    "avg_3d_divisor": (VOLUME, lambda x: F.avg_pool3d(x, (1, 3, 2), divisor_override=5)),
+    "avg_adaptive": (IMAGE, lambda x: F.adaptive_avg_pool2d(x, (5, 11))),
+    "depthwise_causal": (LINE, lambda x: F.silu(depthwise(x, side=4, padding=3)[..., :16])),
+    "depthwise_dilated": (IMAGE, partial(depthwise, padding=(2, 1), dilation=2)),
+    "depthwise_3d": (VOLUME, partial(depthwise, side=2)),
+    "nearest": (IMAGE, partial(F.interpolate, scale_factor=(2, 1.5))),
+    "nearest_exact": (LINE, partial(F.interpolate, size=7, mode="nearest-exact")),
+    "linear_corners": (LINE, partial(F.interpolate, size=21, mode="linear", align_corners=True)),
+    "bilinear": (IMAGE, partial(F.interpolate, scale_factor=2, mode="bilinear")),
+    "trilinear": (VOLUME, partial(F.interpolate, scale_factor=(0.5, 1.3, 1), mode="trilinear")),
+    "bicubic": (IMAGE, partial(F.interpolate, size=(5, 12), mode="bicubic")),
+    "unfold": (LINE, lambda x: (x * 2).unfold(2, 5, 2).sin()),
+    "im2col": (IMAGE, lambda x: F.unfold(x, (2, 3), (2, 1), 1, (1, 2))),
+    "stencil": (IMAGE, lambda x: x[..., 2:, 1:-1] + x[..., :-2, :-2] * x[..., 1:-1, 2:]),
+}
+
+
+@pytest.mark.parametrize("name", CASES)
+def test_a_window_and_its_gradient_are_fused_and_match_eager(name):
+    shape, function = CASES[name]
+    report = check(function, randn(*shape), atol=2e-5, rtol=1e-5)
+    assert set(left_to_torch(report)) <= {"aten.view.default"}
+
+
+@pytest.mark.parametrize("name", ["max_indices", "depthwise_dilated", "bilinear"])
+def test_channels_last_stays_so_in_16_bits(name):
+    x = channels_last(randn(2, 16, 9, 8, dtype=torch.bfloat16))
+    assert "window" in schedulers(check(CASES[name][1], x, atol=0.03, rtol=0.02))
+
+
+@pytest.mark.parametrize("indices", [False, True])
+def test_ties_nan_and_minus_infinity_choose_torchs_element(indices):
+    x = torch.randint(2, (1, 3, 8, 8), device=DEVICE).float()
+    x[0, 1, ::3, ::2], x[0, 2, :5] = math.nan, -math.inf
+    check(lambda x: F.max_pool2d(x, 3, 2, 1, return_indices=indices), x)
+
+
+def test_one_graph_serves_other_sizes():
+    def block(x):
+        x = F.avg_pool2d(F.max_pool2d(x, 3, 2, 1), 2, 1, 1, count_include_pad=False)
+        return F.interpolate(x, scale_factor=2, mode="bilinear")
+
+    ours = compiled(block, dynamic=True)
+    for shape in (2, 3, 16, 14), (3, 2, 7, 9):
+        report = check(block, randn(*shape), ours=ours)
+    assert len(report.graphs) == 2 and not left_to_torch(report)
+
+
+@pytest.mark.parametrize(
+    "x",
+    [
+        randn(0, 2, 4, 4),
+        randn(1, 2, 1, 1),
+        randn(2, 2, 9, 12)[..., 1::2, 1::3],
+        randn(1, 2, 1, 4).expand(2, 2, 3, 4),
+    ],
+    ids=["empty", "one_pixel", "strided", "expanded"],
+)
+def test_unusual_inputs(x):
+    def block(x):
+        larger = F.interpolate(x, scale_factor=2, mode="bicubic")
+        return F.max_pool2d(x, 3, 1, 1) + depthwise(x, padding=1) + F.avg_pool2d(larger, 2)
+
+    torch.testing.assert_close(results(compiled(block)[0], [x]), results(block, [x]))
+
+
+def test_joined_feature_maps_are_resized_by_a_kernel_each():
+    def head(*maps):
+        return torch.cat([F.interpolate(x, (16, 16), mode="bilinear") for x in maps], 1)
+
+    maps = [randn(1, 2, side, side) for side in (8, 4, 2)]
+    ours, report = compiled(head)
+    torch.testing.assert_close(ours(*maps), head(*maps))
+    assert schedulers(report).count("window") == 3
+
+
+def test_a_filter_is_not_repeated_inside_a_normalization():
+    def block(x):
+        return F.layer_norm(depthwise(x, side=5, padding=2).permute(0, 2, 3, 1), [16])
+
+    x = channels_last(randn(1, 16, 6, 6))
+    ours, report = compiled(block)
+    torch.testing.assert_close(ours(x), block(x))
+    assert schedulers(report)[-2:] == ["window", "inner_persistent"]
+
+
+def test_nearest_reads_torchs_element_where_f32_rounds_to_the_next():
+    x = torch.arange(26.0, device=DEVICE).view(1, 1, 26)
+    exact = torch.arange(22, device=DEVICE) * 26 // 22
+    assert not torch.equal(F.interpolate(x, 22).flatten().long(), exact)
+    assert torch.equal(compiled(partial(F.interpolate, size=22))[0](x), F.interpolate(x, 22))
+
+
+def test_large_windows_and_dense_convolutions_stay_in_torch():
+    def block(x, weight):
+        return F.conv2d(x, weight, groups=2), depthwise(x, side=13)
+
+    inputs = randn(1, 4, 13, 13), randn(4, 2, 3, 3)
+    ours, report = compiled(block)
+    torch.testing.assert_close(ours(*inputs), block(*inputs))
+    assert [(left.op, left.calls) for left in report.graphs[0].left] == [
+        ("aten.convolution.default", 2)
+    ]
+
+
+def test_the_calls_that_replace_torchs_also_run_in_torch():
+    x, geometry = randn(*IMAGE), ([3, 2], [2, 1], [1, 1], [1, 2])
+    pooled, expected = results(lambda x: F.max_pool2d(x, *geometry), [x])
+    grad = torch.arange(pooled.numel(), device=DEVICE).sin().view_as(pooled)
+    _, taps = window_calls.max_pool_with_taps(x, *geometry, False)
+    got = window_calls.max_pool_taps_backward(grad, taps, IMAGE[2:], *geometry)
+    torch.testing.assert_close(got, expected)
+
+    def resize(x):
+        return torch.ops.fuser_mlir.interpolate(x, [5, 12], "bicubic", False, [])
+
+    torch.testing.assert_close(results(resize, [x]), results(CASES["bicubic"][1], [x]))
