@@ -15,7 +15,7 @@ from fuser_mlir.analysis.verification import verify_module
 from fuser_mlir.dialects.program import consult_sizes, main_function, set_device
 from fuser_mlir.errors import FuserError
 from fuser_mlir.lowering.build_loops import BuildLoopsPass
-from fuser_mlir.lowering.exchange.reductions import LowerReductionsPass
+from fuser_mlir.lowering.exchange.lower_exchanges import LowerReductionsPass
 from fuser_mlir.lowering.gpu.to_gpu import ConvertToGpuPass
 from fuser_mlir.lowering.passes.allocation import AllocateBuffersPass
 from fuser_mlir.lowering.passes.barriers import InsertBarriersPass
@@ -36,7 +36,7 @@ from fuser_mlir.rewrites.presegment.share_reciprocals import ShareReciprocalsPas
 from fuser_mlir.rewrites.sharding import GLOBAL_PASSES, LocalizePass
 from fuser_mlir.rewrites.share_functions import ShareKernelsPass, ShareSegmentsPass
 from fuser_mlir.rewrites.verify_schedule import VerifySchedulePass
-from fuser_mlir.scheduling.schedulers.registry import AutoSchedulePass
+from fuser_mlir.scheduling.auto_schedule import AutoSchedulePass
 from fuser_mlir.scheduling.segmentation.extraction import SegmentPass
 from fuser_mlir.target.device import device_named
 

@@ -26,6 +26,8 @@ _DIVISIBLE = (
     fuser.SqueezeOp,
     fuser.ExpandOp,
     fuser.PermuteOp,
+    fuser.FlipOp,
+    fuser.BitcastOp,
     fuser.ReshapeOp,
     fuser.SliceOp,
     fuser.PadOp,
@@ -69,7 +71,7 @@ def factors(op: TensorOp) -> list[Factor]:
 
 def _is_whole(op: TensorOp, axis: Base) -> bool:
     """Returns whether the op needs a result axis whole, however the operands line up with it."""
-    if isinstance(op, AlongAxisOp):
+    if isinstance(op, AlongAxisOp | fuser.LineOp):
         return axis.position == op.axis.data
     if isinstance(op, ResizeOp) and axis.size != op.operand_type().shape[axis.position]:
         return True

@@ -8,6 +8,7 @@ from itertools import count
 from xdsl.dialects.builtin import ModuleOp
 
 from fuser_mlir.dialects.fuser import (
+    AccumulatingOp,
     CastOp,
     CatOp,
     CollectiveOp,
@@ -17,6 +18,7 @@ from fuser_mlir.dialects.fuser import (
     RandomBitsOp,
     ReduceOp,
     ScanOp,
+    ScatterIntoOp,
     StandaloneOp,
     TensorOp,
 )
@@ -27,6 +29,9 @@ UNNAMED = "fusion"
 """This is the function's name in a fusion that was given none."""
 
 _REDUCTIONS = {"add": "sum", "mul": "prod", "welford": "var_mean"}
+_REDUCTIONS |= {"arg_max": "argmax", "arg_min": "argmin", "log_sum_exp": "logsumexp"}
+_SCANS = {"argmax": "cummax", "argmin": "cummin", "logsumexp": "logcumsumexp"}
+_SCANS |= {"affine": "linear_recurrence"}
 _ARITHMETIC = {"add", "sub", "mul", "div", "fma", "neg", "reciprocal"}
 _SILENT = {"fuser.constant", "fuser.size", "fuser.name_size", "fuser.broadcast", "fuser.update"}
 _MAX_WORDS, _MAX_PREFIX = 3, 48
@@ -38,7 +43,9 @@ def label(op: TensorOp) -> str:
     """Returns the builder's name for an op."""
     if isinstance(op, ReduceOp | ScanOp):
         word = _REDUCTIONS.get(op.combiner.data, op.combiner.data)
-        return word if isinstance(op, ReduceOp) else f"cum{word}"
+        return word if isinstance(op, ReduceOp) else _SCANS.get(word, f"cum{word}")
+    if isinstance(op, ScatterIntoOp):
+        return "scatter"
     if isinstance(op, CollectiveOp):
         return op.communication.kind.value
     return op.name.removeprefix("fuser.")
@@ -55,12 +62,12 @@ def telling_labels(ops: Iterable[TensorOp]) -> list[str]:
 
 
 def _rank(op: TensorOp) -> int:
-    if isinstance(op, StandaloneOp | ReduceOp):
+    if isinstance(op, StandaloneOp | AccumulatingOp):
         return 0
     if isinstance(op, GatherOp | RandomBitsOp | CatOp | PadOp):
         return 1
     if isinstance(op, ElementwiseOp):
-        if op.ROW.result is Result.BOOL or op.ROW.name == "where":
+        if op.ROW.result is Result.BOOL or op.ROW.name.startswith(("where", "bitwise")):
             return 5
         return 4 if op.ROW.name in _ARITHMETIC else min(1 + op.ROW.arity, 3)
     return _MOVES + 1 if isinstance(op, CastOp) else _MOVES

@@ -10,7 +10,7 @@ from fuser_mlir.analysis.axis_mapping.modes import MappingMode
 from fuser_mlir.analysis.loop_promotion import PromotionConflict, SameExtent, promote
 from fuser_mlir.analysis.stages import Read, Stage, find_stages
 from fuser_mlir.analysis.subgraph import Subgraph
-from fuser_mlir.dialects.fuser import describe
+from fuser_mlir.dialects.fuser import LineOp, ScanOp, describe
 from fuser_mlir.dialects.locations import schedule_error
 from fuser_mlir.domain.axes.iter_domain import IterDomain
 from fuser_mlir.domain.axes.tensor_domain import LAUNCH_TYPES, ParallelType
@@ -38,6 +38,12 @@ def inline_obstacle(stage: Stage, position: int) -> str | None:
     kind = stage.domain.parallel_type(axis)
     if axis.is_reduction:
         return "it is a reduction axis"
+    if (
+        isinstance(stage.op, LineOp)
+        and kind not in LAUNCH_TYPES
+        and not _can_carry(stage, position)
+    ):
+        return "its elements need others from another iteration"
     if kind in _INNERMOST:
         return f"it is a {kind.value} axis"
     for consumer, read in stage.consumers:
@@ -72,6 +78,18 @@ def _matching_axis(
     if position < len(loop) and read.mapping.maps(loop[position], axis, MappingMode.PERMISSIVE):
         return loop[position]
     return None
+
+
+def _can_carry(stage: Stage, position: int) -> bool:
+    """A scan can share the serial loops over the leading digits of its axis, and a sort none."""
+    op, domain = stage.op, stage.domain
+    assert isinstance(op, LineOp)
+    order = op.digits(domain) or []
+    if position not in order:
+        return True
+    leading = order[: order.index(position) + 1]
+    is_serial = (domain.parallel_type(domain.loop[digit]) not in LAUNCH_TYPES for digit in leading)
+    return isinstance(op, ScanOp) and leading == sorted(leading) and all(is_serial)
 
 
 class NestBuilder:

@@ -8,7 +8,7 @@ Any other tensor is evaluated where it is needed, at the coordinates that it is 
 from __future__ import annotations
 
 from collections.abc import Callable, Collection
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cache
 from typing import NamedTuple
 
@@ -16,7 +16,7 @@ from xdsl.ir import SSAValue
 
 from fuser_mlir.analysis.axis_mapping.read_map import Axes, ReadMap, read_through
 from fuser_mlir.analysis.subgraph import Subgraph
-from fuser_mlir.dialects.fuser import ReduceOp, TensorOp, domain_of
+from fuser_mlir.dialects.fuser import AccumulatingOp, ScatterIntoOp, TensorOp, domain_of
 from fuser_mlir.domain.axes.tensor_domain import TensorDomain
 
 
@@ -65,14 +65,22 @@ def find_stages(
     readable: dict[object, Stage] = {}
     move = cache(read_through)  # stages that recompute the same ops retrace them
     for op in fusion.ops:
-        stored = op in also or isinstance(op, ReduceOp) or _is_scheduled(op)
+        stored = op in also or isinstance(op, AccumulatingOp) or _is_scheduled(op)
         if stored or op in outputs:
-            stages.append(stage := Stage(op, domain_of(op.result)))
+            stages.append(stage := Stage(op, _loop_domain(op)))
             _trace_reads(stage, fusion, readable, move, work_limit)
             work_limit = None if work_limit is None else work_limit - stage.work
             if stored or not fork_outputs:
                 readable[op] = stage
     return stages
+
+
+def _loop_domain(op: TensorOp) -> TensorDomain:
+    """A scatter loops over its index tensor alone, whose axes are its reduction axes."""
+    domain = domain_of(op.result)
+    if not isinstance(op, ScatterIntoOp):
+        return domain
+    return replace(domain, loop=tuple(axis for axis in domain.loop if axis.is_reduction))
 
 
 def _is_scheduled(op: TensorOp) -> bool:

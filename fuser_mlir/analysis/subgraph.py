@@ -9,7 +9,7 @@ from xdsl.dialects.func import FuncOp
 from xdsl.ir import BlockArgument, SSAValue
 
 from fuser_mlir.dialects import host
-from fuser_mlir.dialects.fuser import ReduceOp, TensorOp, UpdateOp
+from fuser_mlir.dialects.fuser import AccumulatingOp, ReduceOp, TensorOp, UpdateOp
 
 
 class Subgraph:
@@ -45,6 +45,11 @@ class Subgraph:
     @cached_property
     def reductions(self) -> list[ReduceOp]:
         return [op for op in self.ops if isinstance(op, ReduceOp)]
+
+    @cached_property
+    def accumulations(self) -> list[AccumulatingOp]:
+        """These are the reductions, scans, sorts and scatters."""
+        return [op for op in self.ops if isinstance(op, AccumulatingOp)]
 
     @cached_property
     def updates(self) -> list[UpdateOp]:

@@ -7,10 +7,10 @@ from xdsl.ir import SSAValue
 
 from fuser_mlir.analysis.stages import Stage
 from fuser_mlir.dialects.fuser import (
+    AccumulatingOp,
     CastOp,
     CopyOp,
     ElementwiseOp,
-    ReduceOp,
     SegmentSetOp,
     StandaloneOp,
     TensorOp,
@@ -34,7 +34,11 @@ def sources(last: TensorOp) -> Sources:
     while pending:
         value, in_step = item = pending.pop()
         op = definition(value)
-        if item not in seen and op and not isinstance(op, ReduceOp | SegmentSetOp | StandaloneOp):
+        if (
+            item not in seen
+            and op
+            and not isinstance(op, AccumulatingOp | SegmentSetOp | StandaloneOp)
+        ):
             in_step &= isinstance(op, ElementwiseOp | CastOp | CopyOp)
             pending += [(operand, in_step) for operand in op.operands]
         seen.add(item)
@@ -70,6 +74,6 @@ def _saves(stage: Stage, writer: Stage, stages: Sequence[Stage]) -> bool:
 
 
 def _only_feeds(stage: Stage, update: UpdateOp) -> bool:
-    if stage.op is update or not stage.consumers or isinstance(stage.op, ReduceOp):
+    if stage.op is update or not stage.consumers or isinstance(stage.op, AccumulatingOp):
         return stage.op is update
     return all(_only_feeds(consumer, update) for consumer, _ in stage.consumers)

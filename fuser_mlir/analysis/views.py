@@ -7,7 +7,7 @@ from xdsl.ir import BlockArgument, SSAValue
 
 from fuser_mlir.dialects.fuser import ViewOp, domain_of
 from fuser_mlir.domain.axes import layout
-from fuser_mlir.domain.axes.iter_domain import IterDomain, Merge, Resize, Split, history
+from fuser_mlir.domain.axes.iter_domain import Flip, IterDomain, Merge, Resize, Split, history
 from fuser_mlir.domain.symbolic.conditions import equal
 from fuser_mlir.domain.symbolic.expr import ZERO, Expr
 from fuser_mlir.domain.symbolic.sizes import Sizes, stride_symbol
@@ -53,6 +53,8 @@ def _through(op: ViewOp, operand: StridedView, sizes: Sizes) -> StridedView | No
     }
     for axis in history(axis for axis in root.logical if axis is not None):
         match axis:
+            case Flip():  # no stride is negative
+                return None
             case Resize():
                 step[axis] = step[axis.source]
                 offset -= axis.left * step[axis]

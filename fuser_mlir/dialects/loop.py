@@ -133,6 +133,8 @@ class StoreOp(AccessOp):
     value = operand_def()
     buffer = operand_def(MemRefType)
     in_block = opt_prop_def(Index)
+    combine = opt_prop_def(Word)
+    """With a combiner, the value is combined atomically with the one that is there."""
 
 
 @irdl_op_definition
@@ -177,12 +179,13 @@ class BindOp(KeywordOp):
     LEAD: ClassVar = "counter"
 
 
-@irdl_op_definition
-class AllReduceOp(KeywordOp):
-    """Combines each element of the register buffers, which hold one state, across threads.
+class ExchangeOp(KeywordOp):
+    """All the threads of the parallel types `over` work together on their register buffers."""
 
-    Every thread gets the result. `over` lists parallel types.
-    """
+
+@irdl_op_definition
+class AllReduceOp(ExchangeOp):
+    """Combines each element of the buffers, which hold one state. Every thread gets the result."""
 
     name = "loop.all_reduce"
 
@@ -196,6 +199,51 @@ class AllReduceOp(KeywordOp):
         row = COMBINERS.get(self.combiner.data)
         if row is None or row.width != len(self.buffers):
             raise FuserError(f"{self.name} needs a combiner, and a buffer for each of its values")
+
+
+@irdl_op_definition
+class ScanAcrossOp(ExchangeOp):
+    """Replaces each element of a state by the combination of those in the threads before.
+
+    The second half of the buffers receives the combination over all the threads.
+    """
+
+    name = "loop.scan_across"
+
+    combiner = prop_def(Word)
+    buffers = var_operand_def(MemRefType)
+    over = prop_def(Words)
+    LEAD: ClassVar = "combiner"
+
+    def verify_(self) -> None:
+        row = COMBINERS.get(self.combiner.data)
+        if row is None or 2 * row.width != len(self.buffers) or len(self.over.data) != 1:
+            needs = "a combiner, two buffers for each of its values, and one parallel type"
+            raise FuserError(f"{self.name} needs {needs}")
+
+
+@irdl_op_definition
+class SortAcrossOp(ExchangeOp):
+    """Sorts the tuples in the buffers of all the threads, as `fuser.sort` does.
+
+    Each thread has `run` neighbours of the result. Any further registers only hold candidates
+    for the first `keep` places.
+    """
+
+    name = "loop.sort_across"
+
+    buffers = var_operand_def(MemRefType)
+    over = prop_def(Words)
+    run = prop_def(Int)
+    keep = opt_prop_def(Int)
+    bitonic = opt_prop_def(UnitAttr)
+
+    def verify_(self) -> None:
+        counts = [self.run.data, *([self.keep.data] if self.keep else ())]
+        if not self.buffers or any(count < 1 or count.bit_count() != 1 for count in counts):
+            raise FuserError(f"{self.name} needs buffers, and counts that are powers of two")
+        if self.over.data not in ((), (ParallelType.TIDX.value,)):
+            raise FuserError(f"{self.name} sorts over TIDx, or within each thread")
 
 
 class PhaseOp(KeywordOp):
@@ -232,6 +280,8 @@ Loop = Dialect(
         TestOp,
         BindOp,
         AllReduceOp,
+        ScanAcrossOp,
+        SortAcrossOp,
         CommitOp,
         WaitOp,
     ],

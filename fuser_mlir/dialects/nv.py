@@ -45,6 +45,17 @@ class ShuffleOp(KeywordOp):
 
 
 @irdl_op_definition
+class ShuffleFromOp(KeywordOp):
+    """Gives the value that a lane of the warp holds, modulo 32. All 32 lanes take part."""
+
+    name = "nv.shuffle_from"
+
+    value = operand_def()
+    lane = operand_def()
+    result = result_def()
+
+
+@irdl_op_definition
 class SharedOp(KeywordOp):
     """Places a buffer at a byte offset in the block's dynamic shared memory."""
 
@@ -201,7 +212,7 @@ class ProxyFenceOp(KeywordOp):
 
 
 class AtomicOp(KeywordOp):
-    """Combines an integer with an element in global memory, which other threads may do too."""
+    """Combines a value with an element in global memory, which other threads may do too."""
 
     value = operand_def()
     buffer = operand_def(MemRefType)
@@ -218,11 +229,24 @@ class AtomicMaxOp(AtomicOp):
     name = "nv.atomic_max"
 
 
+@irdl_op_definition
+class AtomicMinOp(AtomicOp):
+    name = "nv.atomic_min"
+
+
+@irdl_op_definition
+class AtomicMulOp(AtomicOp):
+    name = "nv.atomic_mul"
+
+
+ATOMIC_OPS = {"add": AtomicAddOp, "mul": AtomicMulOp, "max": AtomicMaxOp, "min": AtomicMinOp}
+
 NV = Dialect(
     "nv",
     [
         IntrinsicOp,
         ShuffleOp,
+        ShuffleFromOp,
         SharedOp,
         ForgetOp,
         CheckedIndexOp,
@@ -231,8 +255,7 @@ NV = Dialect(
         ClusterWaitOp,
         RemoteStoreOp,
         GridBarrierOp,
-        AtomicAddOp,
-        AtomicMaxOp,
+        *ATOMIC_OPS.values(),
         MBarrierInitOp,
         MBarrierArriveOp,
         MBarrierWaitOp,

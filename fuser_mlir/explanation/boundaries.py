@@ -14,6 +14,7 @@ from fuser_mlir.analysis.subgraph import Subgraph
 from fuser_mlir.dialects.fuser import (
     CollectiveOp,
     LibraryOp,
+    ScatterIntoOp,
     SegmentSetOp,
     StandaloneOp,
     TensorOp,
@@ -96,6 +97,10 @@ class Segmentation:
         for value in crossing:
             if isinstance(op := value.owner, SegmentSetOp):
                 yield Obstacle("segment_set", f"the {mention(op)} asks for it")
+            if isinstance(op, ScatterIntoOp):
+                yield Obstacle(
+                    "standalone", f"the {mention(op)} is whole only when its kernel ends"
+                )
         for op in filter(None, map(self._standalone, (first, second))):
             yield _standalone_obstacle(op)
         if detour := [
@@ -167,11 +172,8 @@ def _standalone_obstacle(op: TensorOp) -> Obstacle:
     if isinstance(op, LibraryOp):
         reason = "is a library call, whose operands and results are in memory"
         return Obstacle("library", f"the {mention(op)} {reason}")
-    if isinstance(op, CollectiveOp):
-        reason = "sends tensors between devices, from memory to memory"
-        return Obstacle("collective", f"the {mention(op)} {reason}")
-    reason = "has kernels of its own, which take in only the elementwise ops that feed it"
-    return Obstacle("standalone", f"the {mention(op)} {reason}")
+    reason = "sends tensors between devices, from memory to memory"
+    return Obstacle("collective", f"the {mention(op)} {reason}")
 
 
 def _excess(fusion: Subgraph) -> str:

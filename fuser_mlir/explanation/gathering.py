@@ -38,8 +38,8 @@ from fuser_mlir.runtime.execution.executor import Call, Executor
 from fuser_mlir.runtime.plans.plan import Communicate, Launch, LibraryCall, Plan
 from fuser_mlir.runtime.plans.plan_cache import Target, compile_plan
 from fuser_mlir.runtime.timing.benchmark import benchmark_launches
+from fuser_mlir.scheduling.auto_schedule import AutoSchedulePass
 from fuser_mlir.scheduling.common.scheduler import Candidate
-from fuser_mlir.scheduling.schedulers.registry import AutoSchedulePass
 from fuser_mlir.scheduling.segmentation.extraction import SegmentPass, find_segments
 from fuser_mlir.target.device import Device
 

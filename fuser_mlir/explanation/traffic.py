@@ -8,7 +8,7 @@ from xdsl.ir import SSAValue
 
 from fuser_mlir.analysis.subgraph import Subgraph
 from fuser_mlir.dialects.fuser import (
-    ReduceOp,
+    AccumulatingOp,
     ReduceTapsOp,
     ScalarType,
     StandaloneOp,
@@ -43,7 +43,7 @@ def bytes_read(fusion: Subgraph, sizes: _Sizes) -> dict[SSAValue, int]:
         result_elements = min(
             sum(needed[result] for result in op.results), _elements(op.result, sizes)
         )
-        needs_all = result_elements and isinstance(op, ReduceOp | ReduceTapsOp | StandaloneOp)
+        needs_all = result_elements and isinstance(op, AccumulatingOp | ReduceTapsOp | StandaloneOp)
         for operand in op.operands[:1] if isinstance(op, UpdateOp) else op.operands:
             needed[operand] += _elements(operand, sizes) if needs_all else result_elements
     return {

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp
+from xdsl.ir import SSAValue
 from xdsl.passes import ModulePass
 
 from fuser_mlir.analysis.labels import KernelNames
@@ -14,11 +15,9 @@ from fuser_mlir.analysis.subgraph import Subgraph
 from fuser_mlir.analysis.updates import check_update
 from fuser_mlir.dialects import host
 from fuser_mlir.dialects.fuser import (
-    ArgsortOp,
     CollectiveOp,
     LibraryOp,
-    ScanOp,
-    ScatterOp,
+    ScatterIntoOp,
     StandaloneOp,
 )
 from fuser_mlir.dialects.locations import blame, schedule_error
@@ -41,15 +40,13 @@ from fuser_mlir.lowering.loops.evaluation import NEEDS_OWN_SEGMENT
 from fuser_mlir.lowering.loops.geometry import launch_geometry
 from fuser_mlir.lowering.loops.nest_emitter import NestEmitter
 from fuser_mlir.lowering.loops.reduction_code import multi_pass_depth
-from fuser_mlir.lowering.standalone.scan import lower_scan
-from fuser_mlir.lowering.standalone.scatter import lower_scatter
-from fuser_mlir.lowering.standalone.sort import lower_argsort
+from fuser_mlir.scheduling.migration import migrate_segments
 
 
 def lower_segment(program: SegmentProgram) -> None:
     fusion = Subgraph.of(program.segment)
-    standalone = [op for op in fusion.output_ops if isinstance(op, StandaloneOp)]
-    if standalone and len(standalone) == len(fusion.output_ops) and not fusion.reductions:
+    standalone = [op for op in fusion.output_ops if isinstance(op, LibraryOp | CollectiveOp)]
+    if standalone and len(standalone) == len(fusion.output_ops) and not fusion.accumulations:
         _lower_standalone(program, standalone)
     else:
         _lower_stages(program)
@@ -60,16 +57,9 @@ def _lower_standalone(program: SegmentProgram, ops_to_lower: Sequence[Standalone
         raise schedule_error(ops_to_lower[0].result, NEEDS_OWN_SEGMENT)
     for op in ops_to_lower:
         program.allocate(op.result)
-        with blame(op):
-            match op:
-                case ScanOp():
-                    lower_scan(program, op)
-                case ArgsortOp():
-                    lower_argsort(program, op)
-                case ScatterOp():
-                    lower_scatter(program, op)
-                case CollectiveOp():
-                    lower_collective(program, op)
+        if isinstance(op, CollectiveOp):
+            with blame(op):
+                lower_collective(program, op)
     calls: dict[object, list[LibraryOp]] = {}
     for op in ops_to_lower:
         if isinstance(op, LibraryOp):
@@ -86,6 +76,9 @@ def _lower_stages(program: SegmentProgram) -> None:
     for update in fusion.updates:
         check_update(update, stages)
         program.on_host[update.result] = program.on_host[update.target]
+    for op in fusion.ops:
+        if isinstance(op, ScatterIntoOp):
+            program.on_host[op.result] = _scatter_target(program, op)
     for launch in partition(stages):
         written = [
             result
@@ -107,6 +100,18 @@ def _lower_stages(program: SegmentProgram) -> None:
             NestEmitter(code).emit(nest)
 
 
+def _scatter_target(program: SegmentProgram, op: ScatterIntoOp) -> SSAValue:
+    target = op.operands[0]
+    memory = program.on_host.get(target)
+    if memory is None or not isinstance(memory.owner, host.AllocOp) or not target.has_one_use():
+        problem = "an earlier kernel must write its first operand, and nothing else may read it"
+    elif Subgraph.of(program.segment).uses(op.result):
+        problem = "no op of the same kernel can read a scatter's result"
+    else:
+        return memory
+    raise schedule_error(op.result, problem)
+
+
 @dataclass(frozen=True)
 class BuildLoopsPass(ModulePass):
     """Turn each scheduled segment into launches of loop nests over scalar code."""
@@ -117,6 +122,7 @@ class BuildLoopsPass(ModulePass):
         main = main_function(op)
         if Subgraph.of(main).ops:
             raise FuserError("build-loops works on segments: run the segment pass first")
+        migrate_segments(op)
         segments = {function.sym_name.data: function for function in functions(op)}
         calls = [step for step in main.body.block.ops if isinstance(step, host.CallOp)]
         called = [segments[call.callee.root_reference.data] for call in calls]

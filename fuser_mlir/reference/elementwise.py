@@ -112,7 +112,9 @@ Reduction = Callable[[Array, Axes, DType], Sequence[Any]]
 
 
 def _ufunc_reduction(name: str, ufunc: np.ufunc) -> Reduction:
-    return lambda x, axes, dtype: [ufunc.reduce(x, axes, x.dtype, initial=identity(name, dtype)[0])]
+    return lambda x, axes, dtype: [
+        ufunc.reduce(x, axes, x.dtype, initial=identity(name, [dtype])[0])
+    ]
 
 
 def _extreme(name: str, ufunc: np.ufunc) -> Reduction:
@@ -137,6 +139,7 @@ REDUCTIONS: dict[str, Reduction] = {
     "mul": _ufunc_reduction("mul", np.multiply),
     "max": _extreme("max", np.maximum),
     "min": _extreme("min", np.minimum),
+    "log_sum_exp": _ufunc_reduction("log_sum_exp", np.logaddexp),
     "welford": _welford,
     "max_sum_exp": _max_sum_exp,
 }

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Mapping, Sequence
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -20,8 +21,9 @@ from fuser_mlir.domain.tables.dtypes import Category
 from fuser_mlir.domain.tables.op_table import Trait
 from fuser_mlir.domain.tables.philox import philox
 from fuser_mlir.errors import FuserError
+from fuser_mlir.reference import scans
 from fuser_mlir.reference.elementwise import REDUCTIONS, evaluate_row, rounded_magnitude, widened
-from fuser_mlir.reference.standalone import checked_indices, evaluate_standalone
+from fuser_mlir.reference.standalone import checked_indices, error_growth, evaluate_standalone
 from fuser_mlir.reference.windows import unfold
 
 Array = NDArray[Any]
@@ -32,7 +34,7 @@ _JITTER_ULPS = 16
 class _PartialReduction(NamedTuple):
     """Stands for the result of an rfactor's producer, which a later op finishes reducing."""
 
-    elements: Array
+    operands: Sequence[Array]
     kept: list[int | None]
     """Maps each axis of the partial result to an axis of `elements`, or to None."""
 
@@ -93,12 +95,14 @@ class _Evaluator:
 
     def run(self, op: TensorOp, operands: list[Any]) -> Sequence[Any]:
         if isinstance(op, fuser.ReduceOp):
-            return self._reduce(op, operands[0])
+            return self._reduce(op, operands)
         if operands and isinstance(operands[0], _PartialReduction):
             if not isinstance(op, fuser.CopyOp):
                 raise FuserError("the partial result of an rfactor can only be copied or reduced")
             return operands
-        if isinstance(op, fuser.StandaloneOp):
+        if isinstance(op, fuser.LineOp):
+            return self._run_line_op(op, np.broadcast_arrays(*map(np.asarray, operands)))
+        if isinstance(op, fuser.StandaloneOp | fuser.ScatterIntoOp):
             wide = [widened(np.asarray(x)) for x in operands]
             result, scale = evaluate_standalone(op, wide, self._evaluate_extents(op.type.shape))
             result = result if scale is None else self._jittered(np.asarray(result), scale, op)
@@ -113,6 +117,20 @@ class _Evaluator:
                 result = self._jittered(result, rounded_magnitude(op.ROW, operands, result), op)
             return [convert(result, op.type.dtype)]
         return [np.asarray(self._run_exact_op(op, operands))]
+
+    def _run_line_op(self, op: fuser.LineOp, operands: Sequence[Array]) -> list[Array]:
+        if not isinstance(op, fuser.ScanOp):
+            return scans.sort(operands, op.axis.data)
+        wide, axis = list(map(widened, operands)), op.axis.data
+        scan = partial(scans.scan, op.combiner.data, axis=axis)
+        results = scans.by_period(scan, wide, axis, op.period.data) if op.period else scan(wide)
+        if self._jitter and (scales := scans.scan_error_scales(op.combiner.data, wide, axis)):
+            growth = error_growth(wide[0].shape[axis])
+            results = [
+                self._jittered(result, np.maximum(scale, np.abs(result)) * growth, op)
+                for result, scale in zip(results, scales, strict=True)
+            ]
+        return list(map(convert, results, op.dtypes))
 
     def _evaluate_extents(self, values: Sequence[Expr]) -> list[int]:
         return [value.evaluate(self._sizes) for value in values]
@@ -144,6 +162,10 @@ class _Evaluator:
                 return x[
                     tuple(0 if axis in op.axes.data else slice(None) for axis in range(x.ndim))
                 ]
+            case fuser.BitcastOp():
+                return np.asarray(x).view(op.type.dtype.numpy)
+            case fuser.FlipOp():
+                return np.flip(x, op.axes.data)
             case fuser.PermuteOp():
                 return x.transpose(op.order.data)
             case fuser.ReshapeOp():
@@ -173,10 +195,14 @@ class _Evaluator:
                 return np.take_along_axis(x, checked_indices(op, x, operands[1]), op.axis.data)
         raise FuserError(f"the reference evaluator cannot run {op.name}")
 
-    def _reduce(self, op: fuser.ReduceOp, source: Array | _PartialReduction) -> Sequence[Any]:
-        elements, kept = (
-            source if isinstance(source, _PartialReduction) else (source, list(range(source.ndim)))
-        )
+    def _reduce(self, op: fuser.ReduceOp, operands: list[Any]) -> Sequence[Any]:
+        source = operands[0]
+        if not isinstance(source, _PartialReduction):
+            if len(operands) > 1 and not op.row.has_position:
+                raise FuserError("the reference evaluator merges only states that an rfactor made")
+            source = _PartialReduction(np.broadcast_arrays(*operands), list(range(source.ndim)))
+        state, kept = source
+        elements = state[0]
         root = domain_of(op.result).root
         if root is not None:
             kept = [
@@ -186,11 +212,12 @@ class _Evaluator:
             dim for dim, axis in zip(kept, op.type.logical, strict=True) if not axis.is_reduction
         ]
         if root is not None:
-            return [_PartialReduction(elements, kept)] * len(op.results)
-        if len(op.operands) > 1 and not isinstance(source, _PartialReduction):
-            raise FuserError("the reference evaluator merges only the states that an rfactor made")
+            return [_PartialReduction(state, kept)] * len(op.results)
         axes = tuple(dim for dim in range(elements.ndim) if dim not in kept)
         wide = widened(elements)
+        if op.row.has_position:
+            found = scans.extreme_with_position(op.combiner.data, wide, state[1], axes)
+            return list(map(convert, found, op.dtypes))
         results = [np.asarray(r) for r in REDUCTIONS[op.combiner.data](wide, axes, op.type.dtype)]
         if self._jitter and op.combiner.data not in ("max", "min"):
             count = math.prod(elements.shape[dim] for dim in axes)

@@ -55,14 +55,9 @@ class Rewrite:
         **changes: object,
     ) -> SSAValue:
         """Builds the same op on other operands. What is not given stays, but for the domain."""
-        result_type = TensorType.of(
-            op.type.logical if logical is None else logical, dtype or op.type.dtype
-        )
-        new = type(op).create(
-            operands=operands,
-            result_types=[result_type] * len(op.results),
-            properties=dict(op.properties),
-        )
+        axes = op.type.logical if logical is None else logical
+        types = [TensorType.of(axes, dtype or own) for own in op.dtypes]
+        new = type(op).create(operands=operands, result_types=types, properties=dict(op.properties))
         new.update(domain=None, **changes)
         return self.insert(new)
 
@@ -98,12 +93,13 @@ class RulePattern(RewritePattern):
         rewrite = Rewrite(op, rewriter)
         for rule in self.rules:
             if (new := rule(op, rewrite)) is not None:
-                _replace(rewrite, [new] if isinstance(new, SSAValue) else new)
+                replace_results(op, [new] if isinstance(new, SSAValue) else new, rewrite)
                 return
 
 
-def _replace(rewrite: Rewrite, replacements: Sequence[SSAValue]) -> None:
-    op, results = rewrite.op, list[SSAValue]()
+def replace_results(op: TensorOp, replacements: Sequence[SSAValue], rewrite: Rewrite) -> None:
+    """Replaces the matched op or a later one, and erases what only that op needed."""
+    results = list[SSAValue]()
     for old, new in zip(op.results, replacements, strict=True):
         if new.owner not in rewrite.built and not _can_stand_in(new, old):
             new = rewrite.insert(CopyOp.make([new]))
@@ -116,7 +112,9 @@ def _replace(rewrite: Rewrite, replacements: Sequence[SSAValue]) -> None:
     rewrite.rewriter.replace(op, [], results)
     while unused:  # at once, since rules count uses
         producer = unused.pop()
-        if isinstance(producer, TensorOp) and producer.parent and _is_dead(producer):
+        if producer is rewrite.op or not isinstance(producer, TensorOp):
+            continue
+        if producer.parent and _is_dead(producer):
             unused += [operand.owner for operand in producer.operands]
             rewrite.rewriter.erase(producer)
 

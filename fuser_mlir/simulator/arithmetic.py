@@ -85,7 +85,7 @@ OPS: dict[str, Function] = {
     "complex.im": np.imag,
 }
 
-_CASTS = "extf truncf extsi extui trunci sitofp uitofp fptosi fptoui bitcast index_cast"
+_CASTS = "extf truncf extsi extui trunci sitofp uitofp fptosi fptoui index_cast"
 CASTS = {f"arith.{name}" for name in _CASTS.split()}
 
 INTRINSICS: dict[str, Function] = {

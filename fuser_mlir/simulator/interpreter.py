@@ -148,6 +148,9 @@ class _Interpreter:
                 return lambda value=None: value
             case arith.IndexCastOp() if isinstance(op.result.type, IndexType):
                 return lambda value: value.astype(self._index)
+            case arith.BitcastOp():
+                bits = dtype_of(op.result).numpy
+                return lambda value: np.asarray(value).view(bits)[()]
             case _ if op.name in CASTS:
                 dtype = dtype_of(op.results[0])
                 return lambda value: convert(value, dtype)
@@ -189,11 +192,14 @@ class _Interpreter:
 
 
 def _shuffle(threads: Threads, mask: Mask, value: Any, keep: int, flip: int) -> Any:
+    return _shuffle_from(threads, mask, value, threads.local_ids & keep ^ flip)
+
+
+def _shuffle_from(threads: Threads, mask: Mask, value: Any, lane: Any) -> Any:
     if threads.block_size % WARP:
         raise SimulationError("a shuffle in a block that is not made of whole warps")
     threads.converged(mask, WARP, "a shuffle")
-    lane = threads.local_ids % WARP
-    return value[threads.local_ids - lane + (lane & keep ^ flip)] if np.ndim(value) else value
+    return value[threads.local_ids // WARP * WARP + lane % WARP] if np.ndim(value) else value
 
 
 def _checked_index(
@@ -220,12 +226,13 @@ def _remote_store(
     )
 
 
+_ATOMICS = {"add": np.add, "mul": np.multiply, "max": np.maximum, "min": np.minimum}
 _EFFECTS: dict[str, Action] = {
     "gpu.barrier": Threads.block_barrier,
     "nv.cluster_wait": Threads.cluster_wait,
     "nv.grid_barrier": Threads.grid_barrier,
     "nv.forget": lambda threads, mask, buffer: None,
-    "nv.atomic_add": partial(memory.atomic, np.add),
-    "nv.atomic_max": partial(memory.atomic, np.maximum),
+    "nv.shuffle_from": _shuffle_from,
+    **{op.name: partial(memory.atomic, _ATOMICS[name]) for name, op in nv.ATOMIC_OPS.items()},
     "nv.remote_store": _remote_store,
 }

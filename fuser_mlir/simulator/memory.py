@@ -135,8 +135,9 @@ class Memory:
         self, ufunc: np.ufunc, value: Any, index: Any, mask: Mask, threads: Threads
     ) -> None:
         """Updates cells atomically, so that two such updates do not race."""
-        self.load(index, 1, mask, threads)
-        cells = self.cells(index, self.base, 1, mask, threads)
+        lanes = value.shape[1] if np.ndim(value) == 2 else 1
+        self.load(index, lanes, mask, threads)
+        cells = self.cells(index, self.base, lanes, mask, threads)
         ufunc.at(self.data, cells, value if mask is None or not np.ndim(value) else value[mask])
 
     def cells(

@@ -39,3 +39,14 @@ def device_named(name: str) -> Device:
 BULK_COPY_GRANULE = 16
 """Sizes and addresses of bulk copies are multiples of this many bytes."""
 FIRST_BULK_COPY_ARCH = 90
+
+
+SORT_BYTES_PER_THREAD = 128
+"""A thread of a sort holds this much, and briefly as much again."""
+
+
+def sort_capacity(device: Device, element_bytes: int) -> int:
+    """Returns the longest line, a power of two, that one block can sort."""
+    threads = min(device.max_threads, device.registers // SORT_BYTES_PER_THREAD)
+    count = threads * SORT_BYTES_PER_THREAD // element_bytes
+    return 1 << (min(count, device.shared_bytes // element_bytes).bit_length() - 1)

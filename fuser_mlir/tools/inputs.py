@@ -14,6 +14,7 @@ from fuser_mlir.dialects.fuser import (
     CopyOp,
     GatherOp,
     ScalarType,
+    ScatterIntoOp,
     ScatterOp,
     ViewOp,
     describe,
@@ -125,7 +126,7 @@ def _index_limit(value: SSAValue, fusion: Subgraph, sizes: Mapping[str, int]) ->
     limits, pending = [], [value]
     while pending:
         for op, position in fusion.uses(pending.pop()):
-            if isinstance(op, GatherOp | ScatterOp) and position == 1:
+            if isinstance(op, GatherOp | ScatterOp | ScatterIntoOp) and position == 1:
                 limits.append(op.operand_type().shape[op.axis.data].evaluate(sizes))
             elif isinstance(op, ViewOp | CastOp | CopyOp):
                 pending.append(op.result)

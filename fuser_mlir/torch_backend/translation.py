@@ -11,6 +11,7 @@ from fuser_mlir.dialects.fuser import (
     CastOp,
     ElementwiseOp,
     ScalarType,
+    ScatterOp,
     TensorType,
     domain_of,
     set_domain,
@@ -159,7 +160,7 @@ def _with_layout(value: TensorView, like: torch.Tensor, others: Sequence[TensorV
     """Returns the value in storage of its own, with its axes in the order of `like`'s."""
     result, order = ir_value(value), _axis_order(like)
     if (
-        isinstance(result.owner, CastOp | ElementwiseOp)
+        isinstance(result.owner, CastOp | ElementwiseOp | ScatterOp)
         and isinstance(result.type, TensorType)
         and all(axis.expanded is None for axis in type_of(result).visible)
         and all(ir_value(other) is not result for other in others)

@@ -78,6 +78,12 @@ CASES = {
     "norm_backward_odd": Case(norm_backward, [(301, 259)] * 2),
     "in_place": Case(gate, [(31, 67), (67,)], in_place=True),
     "scan": Case(lambda x: [ops.cumsum(x, 1)], [(3, 5001)]),
+    "long_scan": Case(lambda x: [ops.cummax(x, 0)], [(270001,)]),
+    "column_scan": Case(lambda x: [ops.logcumsumexp(ops.flip(x, [0]), 0)], [(301, 40)]),
+    "recurrence": Case(lambda a, b: [ops.linear_recurrence(ops.tanh(a), b, 1)], [(9, 777)] * 2),
+    "argmax": Case(lambda x: [ops.argmax(x, 1)], [(5, 1031)]),
+    "top_k": Case(lambda x: ops.topk(x, 5), [(2, 9001)]),
+    "long_sort": Case(lambda x: [ops.sort(x)[0]], [(17001,)]),
     "sort_and_scatter": Case(scatter_by_rank, [(3, 301)]),
 }
 

@@ -2,6 +2,8 @@
 
 from xdsl.ir import Dialect
 
+from fuser_mlir.dialects.fuser.accumulating import AccumulatingOp, LineOp, ScanOp, SortOp
+from fuser_mlir.dialects.fuser.argsort import ArgsortOp
 from fuser_mlir.dialects.fuser.attention import AttentionGradOp, AttentionOp, AttentionPartOp
 from fuser_mlir.dialects.fuser.collective import CollectiveOp
 from fuser_mlir.dialects.fuser.domain_attr import DomainAttr
@@ -11,6 +13,7 @@ from fuser_mlir.dialects.fuser.movement import (
     BroadcastOp,
     CatOp,
     ExpandOp,
+    FlipOp,
     GatherOp,
     PadOp,
     PermuteOp,
@@ -22,6 +25,7 @@ from fuser_mlir.dialects.fuser.movement import (
 from fuser_mlir.dialects.fuser.partial_product import PartialProductOp
 from fuser_mlir.dialects.fuser.pointwise import (
     ELEMENTWISE_OPS,
+    BitcastOp,
     CastOp,
     ConstantOp,
     CopyOp,
@@ -34,7 +38,8 @@ from fuser_mlir.dialects.fuser.pointwise import (
 )
 from fuser_mlir.dialects.fuser.random import RandomBitsOp
 from fuser_mlir.dialects.fuser.reduction import ReduceOp
-from fuser_mlir.dialects.fuser.standalone import ArgsortOp, ScanOp, ScatterOp, StandaloneOp
+from fuser_mlir.dialects.fuser.scatter import ScatterIntoOp, ScatterOp
+from fuser_mlir.dialects.fuser.standalone import StandaloneOp
 from fuser_mlir.dialects.fuser.tensor_op import TensorOp
 from fuser_mlir.dialects.fuser.types import ScalarType, TensorType, ValueType, type_of
 from fuser_mlir.dialects.fuser.values import definition, describe, domain_of, set_domain
@@ -48,6 +53,7 @@ Fuser = Dialect(
         ArgsortOp,
         AttentionGradOp,
         AttentionOp,
+        BitcastOp,
         BroadcastOp,
         CastOp,
         CatOp,
@@ -56,6 +62,7 @@ Fuser = Dialect(
         CopyOp,
         DrawOp,
         ExpandOp,
+        FlipOp,
         FullOp,
         GatherOp,
         IotaOp,
@@ -69,12 +76,14 @@ Fuser = Dialect(
         ReduceOp,
         ReshapeOp,
         ScanOp,
+        ScatterIntoOp,
         ScatterOp,
         SegmentSetOp,
         SizeOp,
         SliceOp,
         UnfoldOp,
         ReduceTapsOp,
+        SortOp,
         SqueezeOp,
         UpdateOp,
     ],
@@ -83,10 +92,12 @@ Fuser = Dialect(
 
 __all__ = [
     "ELEMENTWISE_OPS",
+    "AccumulatingOp",
     "ArgsortOp",
     "AttentionGradOp",
     "AttentionOp",
     "AttentionPartOp",
+    "BitcastOp",
     "BroadcastOp",
     "CastOp",
     "CatOp",
@@ -97,11 +108,13 @@ __all__ = [
     "DrawOp",
     "ElementwiseOp",
     "ExpandOp",
+    "FlipOp",
     "FullOp",
     "Fuser",
     "GatherOp",
     "IotaOp",
     "LibraryOp",
+    "LineOp",
     "LinearOp",
     "MatmulOp",
     "NameSizeOp",
@@ -114,10 +127,12 @@ __all__ = [
     "ReshapeOp",
     "ScalarType",
     "ScanOp",
+    "ScatterIntoOp",
     "ScatterOp",
     "SegmentSetOp",
     "SizeOp",
     "SliceOp",
+    "SortOp",
     "SqueezeOp",
     "StandaloneOp",
     "TensorOp",

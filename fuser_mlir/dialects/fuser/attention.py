@@ -10,8 +10,7 @@ from typing import ClassVar
 from xdsl.irdl import irdl_op_definition, prop_def
 
 from fuser_mlir.dialects.fuser.library import LibraryOp
-from fuser_mlir.dialects.fuser.standalone import stored_axis
-from fuser_mlir.dialects.fuser.tensor_op import Requirement, may_stretch, sized_axes
+from fuser_mlir.dialects.fuser.tensor_op import Requirement, may_stretch, sized_axes, stored_axis
 from fuser_mlir.dialects.syntax.attributes import Word
 from fuser_mlir.domain.axes.iter_domain import Base
 from fuser_mlir.domain.axes.root import RootDomain, root_axes

@@ -24,6 +24,7 @@ from fuser_mlir.dialects.syntax.expression_parser import (
 )
 from fuser_mlir.domain.axes.iter_domain import (
     Base,
+    Flip,
     IterDomain,
     Merge,
     Resize,
@@ -50,6 +51,7 @@ _SIGNATURES = {
     "outer_split": (1, 2, (1, 2)),
     "merge": (2, 1, (0,)),
     "resize": (1, 1, (2,)),
+    "flip": (1, 1, (0,)),
     "swizzle": (2, 1, (0,)),
     "skew": (2, 1, (2,)),
 }
@@ -231,6 +233,8 @@ def _describe(axis: IterDomain) -> tuple[str, tuple[Expr, ...]]:
             return "outer_split" if axis.by_outer else "split", numbers
         case Resize():
             return "resize", (axis.left, axis.right)
+        case Flip():
+            return "flip", ()
         case Skew():
             return "skew", (axis.stride, expr(axis.width))
     return "merge" if isinstance(axis, Merge) else "swizzle", ()
@@ -243,6 +247,8 @@ def _apply(step: Step, axes: Sequence[IterDomain]) -> Sequence[IterDomain]:
             return [Merge(first, axes[1])]
         case "resize":
             return [Resize(first, numbers[0], numbers[1])]
+        case "flip":
+            return [Flip(first)]
         case "swizzle":
             return [Swizzle(first, axes[1])]
         case "skew":

@@ -5,8 +5,8 @@ from typing import ClassVar
 
 from xdsl.irdl import irdl_op_definition
 
-from fuser_mlir.dialects.fuser.standalone import StandaloneOp, stored_axis
-from fuser_mlir.dialects.fuser.tensor_op import Requirement, combine_axes
+from fuser_mlir.dialects.fuser.standalone import StandaloneOp
+from fuser_mlir.dialects.fuser.tensor_op import Requirement, combine_axes, stored_axis
 from fuser_mlir.dialects.fuser.types import type_of
 from fuser_mlir.domain.axes.iter_domain import Base, IterType
 from fuser_mlir.domain.axes.root import RootDomain, root_axes

@@ -14,7 +14,7 @@ from fuser_mlir.dialects.fuser.tensor_op import (
 )
 from fuser_mlir.dialects.fuser.types import type_of
 from fuser_mlir.dialects.syntax.attributes import Indices, Int, Ints, Site
-from fuser_mlir.domain.axes.iter_domain import Base, IterType, broadcast_axis, resize
+from fuser_mlir.domain.axes.iter_domain import Base, Flip, IterType, broadcast_axis, resize
 from fuser_mlir.domain.axes.root import RootDomain, reshape_root, root_axes
 from fuser_mlir.domain.symbolic.conditions import at_most, equal
 from fuser_mlir.domain.symbolic.expr import Expr, product, total
@@ -122,6 +122,22 @@ class PermuteOp(ViewOp):
     def root(self, operand: int) -> RootDomain:
         axes = root_axes(self.operand_type().shape)
         return RootDomain(axes, tuple(axes[old] for old in self.order.data))
+
+
+@irdl_op_definition
+class FlipOp(ViewOp):
+    """Reverses the order of the elements along `axes`."""
+
+    name = "fuser.flip"
+
+    axes = prop_def(Ints)
+
+    def check_operands(self) -> None:
+        self.check_axes(self.axes.data, len(self.operand_type().visible))
+
+    def root(self, operand: int) -> RootDomain:
+        axes = root_axes(self.operand_type().shape)
+        return RootDomain(axes, tuple(Flip(a) if a.position in self.axes.data else a for a in axes))
 
 
 @irdl_op_definition

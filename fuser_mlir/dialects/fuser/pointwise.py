@@ -64,6 +64,21 @@ class CastOp(TensorOp):
 
 
 @irdl_op_definition
+class BitcastOp(TensorOp):
+    """Reads the bits of each element as the result's element type, which has as many."""
+
+    name = "fuser.bitcast"
+
+    def check_operands(self) -> None:
+        pair = {self.operand_type().dtype, self.type.dtype}
+        if pair not in ({DType.F32, DType.I32}, {DType.F64, DType.I64}):
+            raise self.error("goes between f32 and i32, or between f64 and i64")
+
+    def infer_dtype(self) -> DType:
+        return self.type.dtype
+
+
+@irdl_op_definition
 class CopyOp(TensorOp):
     """Puts the same values in a tensor with a layout and a schedule of its own."""
 

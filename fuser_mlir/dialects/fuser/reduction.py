@@ -1,24 +1,24 @@
 """Defines the reduction op."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import ClassVar
 
 from xdsl.dialects.builtin import UnitAttr
 from xdsl.irdl import irdl_op_definition, opt_prop_def, prop_def
 
+from fuser_mlir.dialects.fuser.accumulating import AccumulatingOp, CombiningOp
 from fuser_mlir.dialects.fuser.domain_attr import decode
 from fuser_mlir.dialects.fuser.partial_product import PartialProductOp
 from fuser_mlir.dialects.fuser.pointwise import CopyOp
-from fuser_mlir.dialects.fuser.tensor_op import TensorOp
-from fuser_mlir.dialects.fuser.types import type_of
+from fuser_mlir.dialects.fuser.tensor_op import Requirement
 from fuser_mlir.dialects.syntax.attributes import Word
 from fuser_mlir.domain.axes.iter_domain import Base, IterType
 from fuser_mlir.domain.axes.root import RootDomain
-from fuser_mlir.domain.tables.op_table import COMBINERS
+from fuser_mlir.domain.symbolic.conditions import at_most
 
 
 @irdl_op_definition
-class ReduceOp(TensorOp):
+class ReduceOp(AccumulatingOp, CombiningOp):
     """Combines the elements along the `red` axes of the result type.
 
     There is one result for each value in the combiner's state. The operands are either one tensor
@@ -30,21 +30,15 @@ class ReduceOp(TensorOp):
     combiner = prop_def(Word)
     approx = opt_prop_def(UnitAttr)
     LEAD: ClassVar = "combiner"
-    ARITY: ClassVar = None
-
-    def result_count(self) -> int:
-        if self.combiner.data not in COMBINERS:
-            raise self.error(f"the combiner must be one of {', '.join(COMBINERS)}")
-        return COMBINERS[self.combiner.data].width
 
     def check_operands(self) -> None:
-        kinds = {(type_of(operand).visible, type_of(operand).dtype) for operand in self.operands}
-        if len(self.operands) not in (1, self.result_count()) or len(kinds) != 1:
-            raise self.error("takes one tensor, or one partial result of one type for each result")
-        dtype = self.operand_type().dtype
-        is_narrow = dtype.is_reduced_float and not self._sums_partial_products()
-        if dtype.category not in COMBINERS[self.combiner.data].categories or is_narrow:
-            raise self.error(f"cannot {self.combiner.data} in {dtype}: cast the operand first")
+        self.check_ranks()
+        self.check_state(may_fold=True)
+        if not self.row.is_commutative:
+            raise self.error(f"{self.row.name} depends on the order, so only a scan can use it")
+        if (dtype := self.operand_type().dtype).is_reduced_float:
+            if not self._sums_partial_products():
+                raise self.error(f"cannot {self.row.name} in {dtype}: cast the operand first")
         root = self._factored_root()
         if len(root.axes if root else self.type.logical) != len(self.operand_type().visible):
             raise self.error("the result type must list each axis of the operand")
@@ -56,11 +50,17 @@ class ReduceOp(TensorOp):
             return self.type.logical
         return [
             Base(0, axis.size, IterType.REDUCTION) if declared.is_reduction else axis
-            for axis, declared in zip(self.operand_type().visible, self.type.logical, strict=True)
+            for axis, declared in zip(self.lined_up_axes(), self.type.logical, strict=True)
         ]
 
     def root(self, operand: int) -> RootDomain:
         return self._factored_root() or super().root(operand)
+
+    def requirements(self) -> Iterator[Requirement]:
+        yield from super().requirements()
+        for axis in self.type.logical if self.row.has_position else ():
+            if axis.is_reduction and not self._factored_root():
+                yield Requirement(at_most(1, axis.size), "an empty axis has no extreme element")
 
     def _sums_partial_products(self) -> bool:
         """Partial products cross devices in their own type, and no kernel adds them."""

@@ -54,9 +54,10 @@ class TensorOp(KeywordOp):
         op = cls.of(operands, [provisional] * results, **values)
         try:
             op.check_operands()
-            inferred = TensorType.of(op.infer_axes(), op.infer_dtype())
-            for result in op.results if inferred != provisional else ():
-                Rewriter.replace_value_with_new_type(result, inferred)
+            axes = op.infer_axes()
+            for result, inferred_dtype in zip(op.results, op.infer_dtypes(), strict=True):
+                if (inferred := TensorType.of(axes, inferred_dtype)) != provisional:
+                    Rewriter.replace_value_with_new_type(result, inferred)
             op.check_sizes()
         except FuserError:
             op.erase()  # or its operands would keep it as a user
@@ -78,6 +79,10 @@ class TensorOp(KeywordOp):
     def type(self) -> ValueType:
         return type_of(self.results[0])
 
+    @property
+    def dtypes(self) -> list[DType]:
+        return [type_of(result).dtype for result in self.results]
+
     def operand_type(self, position: int = 0) -> ValueType:
         return type_of(self.operands[position])
 
@@ -90,6 +95,10 @@ class TensorOp(KeywordOp):
 
     def infer_dtype(self) -> DType:
         return self.operand_type().dtype
+
+    def infer_dtypes(self) -> Sequence[DType]:
+        """Returns the element type of each result."""
+        return [self.infer_dtype()] * self.result_count()
 
     def result_count(self) -> int:
         return 1
@@ -120,17 +129,18 @@ class TensorOp(KeywordOp):
     def verify_(self) -> None:
         if self.ARITY is not None and len(self.operands) != self.ARITY:
             raise self.error(f"takes {self.ARITY} operands, not {len(self.operands)}")
-        if len(self.results) != self.result_count() or len(set(self.result_types)) != 1:
-            raise self.error(f"must have {self.result_count()} result(s), of one type")
+        axes = {type_of(result).logical for result in self.results}
+        if len(self.results) != self.result_count() or len(axes) != 1:
+            raise self.error(f"must have {self.result_count()} result(s), with the same axes")
         self.check_operands()
-        inferred = TensorType.of(list(self.infer_axes()), self.infer_dtype())
-        same_rank = len(inferred.logical) == len(self.type.logical)
-        if not (
-            same_rank
-            and inferred.dtype is self.type.dtype
-            and all(map(_admits, inferred.logical, self.type.logical))
-        ):
-            raise self.error(f"gives {inferred}, not {self.type}")
+        for result, dtype in zip(self.results, self.infer_dtypes(), strict=True):
+            inferred, declared = TensorType.of(list(self.infer_axes()), dtype), type_of(result)
+            if not (
+                len(inferred.logical) == len(declared.logical)
+                and dtype is declared.dtype
+                and all(map(_admits, inferred.logical, declared.logical))
+            ):
+                raise self.error(f"gives {inferred}, not {declared}")
         self.check_sizes()
 
     def error(self, problem: str) -> FuserError:
@@ -151,6 +161,11 @@ def sized_axis(size: Expr) -> Base:
     if size == 1:
         return broadcast_axis(0)
     return Base(0, size, IterType.SYMBOLIC if size.constant is None else IterType.ITERATION)
+
+
+def stored_axis(axis: Base) -> Base:
+    """Returns the axis with a place in memory for each index, which an expanded one lacks."""
+    return sized_axis(axis.size) if axis.is_broadcast else axis
 
 
 def sized_axes(sizes: Sequence[Expr]) -> Axes:

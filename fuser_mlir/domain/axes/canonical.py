@@ -6,6 +6,7 @@ rule here names is compared as it is written.
 """
 
 from fuser_mlir.domain.axes.iter_domain import (
+    Flip,
     IterDomain,
     Merge,
     Resize,
@@ -35,6 +36,8 @@ def canonical(axis: IterDomain) -> IterDomain:
             return _exact_part(inputs[0], axis)
         case Resize() if isinstance(first := inputs[0], Resize):
             return resize(first.source, first.left + axis.left, first.right + axis.right)
+        case Flip() if isinstance(first := inputs[0], Flip):
+            return first.source
         case RowTransform():
             return axis.on(inputs[0], canonical(axis.row))
     return axis.with_inputs(*inputs)

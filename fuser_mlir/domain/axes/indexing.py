@@ -4,6 +4,7 @@ from collections.abc import Iterable, Mapping
 
 from fuser_mlir.domain.axes.iter_domain import (
     Base,
+    Flip,
     IterDomain,
     Merge,
     Resize,
@@ -65,6 +66,8 @@ class Indexer:
                 return self.combine(sources[0], sources[1], extent)
             case Resize():
                 return sources[0] + axis.left
+            case Flip():
+                return axis.extent - 1 - sources[0]
             case RowTransform():
                 return self.move(axis, sources[0], self.forward(axis.row, index), 1)
         assert isinstance(axis, Base)
@@ -149,6 +152,9 @@ class Point:
             may_underflow, may_overflow = (
                 not indexer.facts.nonnegative(-w) for w in (axis.left, axis.right)
             )
+        elif isinstance(axis, Flip):
+            index = axis.extent - 1 - self[axis]
+            may_underflow = may_overflow = False
         else:
             assert isinstance(axis, RowTransform)
             index = indexer.move(axis, self[axis], self[axis.row], -1)

@@ -191,6 +191,17 @@ def resize(source: IterDomain, left: IntLike, right: IntLike) -> IterDomain:
     return source if left == 0 and right == 0 else Resize(source, expr(left), expr(right))
 
 
+class Flip(IterDomain):
+    """A flip reverses its source."""
+
+    def __init__(self, source: IterDomain) -> None:
+        super().__init__(source.extent, source.kind, (source,))
+        self.source = source
+
+    def with_inputs(self, *inputs: IterDomain) -> IterDomain:
+        return Flip(*inputs)
+
+
 class RowTransform(IterDomain):
     """Moves the elements of `source` by an amount that depends on `row`, which stays as it is."""
 

@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 from fuser_mlir.domain.axes.iter_domain import (
     Base,
+    Flip,
     IterDomain,
     IterType,
     Merge,
@@ -56,6 +57,8 @@ def invert(
             known[axis.source] = Merge(*(known[part] for part in axis.parts))
         elif isinstance(axis, Resize):
             known[axis.source] = new
+        elif isinstance(axis, Flip):
+            known[axis.source] = new.source if isinstance(new, Flip) else Flip(new)
     return known
 
 

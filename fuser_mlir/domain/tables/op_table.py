@@ -5,6 +5,7 @@ that states its meaning in NumPy.
 """
 
 import math
+from collections.abc import Sequence
 from enum import Enum, Flag, auto
 from typing import NamedTuple
 
@@ -107,13 +108,18 @@ ELEMENTWISE = {
 
 
 class Combiner(NamedTuple):
-    """A combiner defines a reduction whose state is `width` values of the element type."""
+    """A combiner is an associative op on states, which are tuples of `width` values."""
 
     name: str
     width: int
     categories: frozenset[Category]
     folds_by_chunk: bool = False
-    """This says whether two passes over a chunk of elements are cheaper than one online pass."""
+    """Elements that can be visited twice then fold more cheaply than one by one."""
+    has_position: bool = False
+    """The state's last value is then an integer of its own type. The others share one type."""
+    folds_elements: bool = True
+    """Without this, one value does not make a state, so the operands are always whole states."""
+    is_commutative: bool = True
 
 
 COMBINERS = {
@@ -123,26 +129,37 @@ COMBINERS = {
         Combiner("mul", 1, _ALL),
         Combiner("max", 1, _ORDERED),
         Combiner("min", 1, _ORDERED),
+        Combiner("log_sum_exp", 1, _FLOATS),
         Combiner("welford", 3, _FLOATS),  # mean, sum of squared deviations, count
         # m = max(x), and sum(exp(x - m)) or 0 if m = -inf
         Combiner("max_sum_exp", 2, _FLOATS, folds_by_chunk=True),
+        # The extreme value, where NaN beats any number, and the least position that has it.
+        Combiner("arg_max", 2, _ORDERED, has_position=True, folds_elements=False),
+        Combiner("arg_min", 2, _ORDERED, has_position=True, folds_elements=False),
+        # (a, b) stands for the map h -> a * h + b, and such maps are applied in order.
+        Combiner("affine", 2, _NUMBERS, folds_elements=False, is_commutative=False),
     ]
 }
 
 
-def identity(combiner: str, dtype: DType) -> tuple[Number, ...]:
-    """Returns the state of a reduction over no elements."""
+def identity(combiner: str, dtypes: Sequence[DType]) -> tuple[Number, ...]:
+    """Returns the state of no elements, whose values have these types."""
+    dtype = dtypes[0]
     if dtype.category >= Category.FLOAT:
         zero, one, lowest, highest = 0.0, 1.0, -math.inf, math.inf
     elif dtype is DType.BOOL:
         zero, one, lowest, highest = False, True, False, True
     else:
         zero, one, lowest, highest = 0, 1, dtype.lowest, dtype.highest
+    if COMBINERS[combiner].has_position:
+        return lowest if combiner == "arg_max" else highest, dtypes[-1].highest
     return {
         "add": (zero,),
         "mul": (one,),
         "max": (lowest,),
         "min": (highest,),
+        "log_sum_exp": (lowest,),
         "welford": (zero, zero, zero),
         "max_sum_exp": (lowest, zero),
+        "affine": (one, zero),
     }[combiner]

@@ -12,7 +12,7 @@ from xdsl.dialects.builtin import ModuleOp
 from fuser_mlir.dialects.text import print_module
 from fuser_mlir.explanation.page.markup import Markup, tag
 from fuser_mlir.pipeline import PASSES, pass_progress, watching_passes
-from fuser_mlir.scheduling.schedulers.registry import AutoSchedulePass
+from fuser_mlir.scheduling.auto_schedule import AutoSchedulePass
 
 _START = "as written"
 

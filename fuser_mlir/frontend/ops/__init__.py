@@ -104,7 +104,19 @@ from fuser_mlir.frontend.ops.indexing import (
 from fuser_mlir.frontend.ops.interpolation import interpolate, interpolate_backward
 from fuser_mlir.frontend.ops.matrices import linear, matmul, sdpfa_bwd, sdpfa_fwd
 from fuser_mlir.frontend.ops.normalization import batch_norm
-from fuser_mlir.frontend.ops.ordering import argsort, cummax, cummin, cumprod, cumsum, topk
+from fuser_mlir.frontend.ops.ordering import (
+    argmax,
+    argmin,
+    argsort,
+    cummax,
+    cummin,
+    cumprod,
+    cumsum,
+    linear_recurrence,
+    logcumsumexp,
+    sort,
+    topk,
+)
 from fuser_mlir.frontend.ops.pooling import (
     adaptive_avg_pool,
     avg_pool,
@@ -122,6 +134,7 @@ from fuser_mlir.frontend.ops.shapes import (
     broadcast_in_dim,
     cat,
     expand,
+    flip,
     pad,
     permute,
     reshape,
@@ -148,6 +161,8 @@ __all__ = [
     "adaptive_avg_pool",
     "add",
     "addcmul",
+    "argmax",
+    "argmin",
     "argsort",
     "asin",
     "asinh",
@@ -189,6 +204,7 @@ __all__ = [
     "exp2",
     "expand",
     "expm1",
+    "flip",
     "floor",
     "fmod",
     "fold",
@@ -214,10 +230,12 @@ __all__ = [
     "lerp",
     "lgamma",
     "linear",
+    "linear_recurrence",
     "log",
     "log1p",
     "log2",
     "log10",
+    "logcumsumexp",
     "logical_and",
     "logical_not",
     "logical_or",
@@ -268,6 +286,7 @@ __all__ = [
     "sinh",
     "size",
     "slice",
+    "sort",
     "sqrt",
     "squeeze",
     "stride_order",

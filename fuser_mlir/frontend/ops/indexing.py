@@ -112,10 +112,24 @@ def scatter(arg: TensorView, index: TensorView, src: Operand, dim: int) -> Tenso
 
     Of duplicates the last wins.
     """
+    return emit_scatter(arg, index, src, dim, "scatter")
+
+
+def emit_scatter(
+    arg: TensorView,
+    index: TensorView,
+    src: Operand,
+    dim: int,
+    caller: str,
+    combiner: str | None = None,
+) -> TensorView:
+    """Emits a scatter whose bad indices are reported as those of the op `caller`."""
     axis, values = axis_of(dim, as_tensor(arg).ndim), as_val(src)
     operands = [ir_value(arg), ir_value(as_tensor(index))]
     operands.append(ir_value(values, None if values.is_tensor() else arg.dtype))
-    return emit(ScatterOp.make(operands, axis=axis, site=IndexSite("scatter")), arg.dtype)
+    return emit(
+        ScatterOp.make(operands, axis=axis, combiner=combiner, site=IndexSite(caller)), arg.dtype
+    )
 
 
 @reports_errors

@@ -1,15 +1,29 @@
 """Scans, sorting and top-k depend on the order of the elements along an axis."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from fuser_mlir.dialects.fuser import ArgsortOp, ScanOp
 from fuser_mlir.dialects.fuser.tensor_op import sized_axes
 from fuser_mlir.domain.symbolic.expr import Expr
-from fuser_mlir.frontend.ops.elementwise import add, cast, checked_cast, maximum, minimum, mul
+from fuser_mlir.errors import FuserError
+from fuser_mlir.frontend.data_type import DataType
+from fuser_mlir.frontend.ops.elementwise import (
+    add,
+    cast,
+    checked_cast,
+    eq,
+    maximum,
+    minimum,
+    mul,
+    set_,
+    where,
+)
+from fuser_mlir.frontend.ops.factories import iota
 from fuser_mlir.frontend.ops.indexing import take_along_axis
+from fuser_mlir.frontend.ops.reductions import emit_reduction
 from fuser_mlir.frontend.ops.shapes import broadcast, reshape, squeeze
-from fuser_mlir.frontend.recording import reports_errors
+from fuser_mlir.frontend.recording import current, reports_errors
 from fuser_mlir.frontend.values import (
     Operand,
     Size,
@@ -49,6 +63,50 @@ def cummin(arg: TensorView, dim: int, init: Operand | None = None) -> TensorView
 
 
 @reports_errors
+def logcumsumexp(arg: TensorView, dim: int) -> TensorView:
+    """Returns `log(cumsum(exp(arg)))`, without overflow."""
+    if not as_tensor(arg).ndim:
+        return squeeze(logcumsumexp(_as_vector(arg), dim), [0])
+    return emit_scan("log_sum_exp", [arg], dim)[0]
+
+
+@reports_errors
+def linear_recurrence(a: TensorView, b: TensorView, dim: int) -> TensorView:
+    """Returns `h` with `h[i] = a[i] * h[i - 1] + b[i]` along `dim`, starting from `h[0] = b[0]`.
+
+    The operands broadcast and promote as in `mul`.
+    """
+    model = mul(as_tensor(a), as_tensor(b))
+    if not model.ndim:
+        raise FuserError("needs a rank of 1 or more")
+    a, b = (
+        cast(broadcast(x, [axis < model.ndim - x.ndim for axis in range(model.ndim)]), model.dtype)
+        for x in (a, b)
+    )
+    a = where(eq(positions(model, dim), 0), 0, a)  # so that not even a NaN there counts
+    return emit_scan("affine", [a, b], dim)[1]
+
+
+@reports_errors
+def argmax(arg: TensorView, dim: int, keepdim: bool = False) -> TensorView:
+    """Returns the first position of the largest value along `dim`. NaN beats any number."""
+    return extreme_with_position("arg_max", arg, dim, keepdim)[1]
+
+
+@reports_errors
+def argmin(arg: TensorView, dim: int, keepdim: bool = False) -> TensorView:
+    """Returns the first position of the smallest value along `dim`. NaN beats any number."""
+    return extreme_with_position("arg_min", arg, dim, keepdim)[1]
+
+
+@reports_errors
+def sort(arg: TensorView, dim: int = -1, descending: bool = False) -> tuple[TensorView, TensorView]:
+    """Returns the sorted values, and the indices that `argsort` gives."""
+    indices = argsort(arg, dim, descending)
+    return take_along_axis(arg, indices, dim) if arg.ndim else set_(arg), indices
+
+
+@reports_errors
 def argsort(
     arg: TensorView, dim: int, descending: bool = False, stable: bool = False
 ) -> TensorView:
@@ -73,21 +131,44 @@ def topk(
     return take_along_axis(arg, indices, dim), indices
 
 
+def positions(like: TensorView, dim: int) -> TensorView:
+    """Counts along `dim`, in the narrowest type that is sure to do. Other axes are broadcasts."""
+    axis = axis_of(dim, like.ndim)
+    length = shape_of(like)[axis].constant
+    count = iota(like.size(axis))
+    count = cast(count, DataType.Int32) if length is not None and length < 1 << 31 else count
+    return broadcast(count, [other != axis for other in range(like.ndim)])
+
+
+def emit_scan(combiner: str, state: Sequence[TensorView], dim: int) -> list[TensorView]:
+    values, axis = list(map(ir_value, state)), axis_of(dim, state[0].ndim)
+    op = current().add(ScanOp.make(values, None, (), len(state), combiner=combiner, axis=axis))
+    return [TensorView(result, x.dtype) for result, x in zip(op.results, state, strict=True)]
+
+
+def extreme_with_position(
+    combiner: str, arg: TensorView, dim: int, keepdim: bool
+) -> list[TensorView]:
+    if not as_tensor(arg).ndim:
+        return extreme_with_position(combiner, _as_vector(arg), dim, False)
+    axis = axis_of(dim, arg.ndim)
+    current().note_limit(shape_of(arg)[axis], 1, 1 << 62, "the axis must not be empty")
+    value, position = emit_reduction(combiner, [arg, positions(arg, axis)], [axis])
+    results = cast(value, arg.dtype), cast(position, DataType.Int)
+    is_reduced = [other == axis for other in range(arg.ndim)]
+    return [broadcast(result, is_reduced) if keepdim else result for result in results]
+
+
 def _scan(
     combiner: str, combine: Callable[..., Any], arg: TensorView, dim: int, init: Operand | None
 ) -> TensorView:
     if not as_tensor(arg).ndim:
         return squeeze(_scan(combiner, combine, _as_vector(arg), dim, init), [0])
-    axis, result_type = axis_of(dim, arg.ndim), arg.dtype
-    math_type = (
-        result_type if init is None else for_math(result_type)
-    )  # so that the result is rounded once
-    result = emit(ScanOp.make([ir_value(arg, math_type)], combiner=combiner, axis=axis), math_type)
-    return (
-        result
-        if init is None
-        else cast(combine(checked_cast(init, math_type), result), result_type)
-    )
+    if init is None:
+        return emit_scan(combiner, [arg], dim)[0]
+    math_type = for_math(arg.dtype)  # so that the result is rounded once
+    (result,) = emit_scan(combiner, [cast(arg, math_type)], dim)
+    return cast(combine(checked_cast(init, math_type), result), arg.dtype)
 
 
 def _as_vector(arg: TensorView) -> TensorView:

@@ -37,16 +37,18 @@ def _reduced_axes(arg: TensorView, dims: Dims) -> tuple[int, ...]:
     return axes_of(listed, rank) if rank else ()
 
 
-def _reduce(combiner: str, arg: TensorView, axes: Sequence[int]) -> list[TensorView]:
-    value = ir_value(arg, for_math(arg.dtype))
+def emit_reduction(
+    combiner: str, operands: Sequence[TensorView], axes: Sequence[int]
+) -> list[TensorView]:
+    """Returns the values of the combiner's state, in the types that it computes in."""
+    types, width = [for_math(operand.dtype) for operand in operands], COMBINERS[combiner].width
+    values = list(map(ir_value, operands, types))
     logical = [
         Base(dim, axis.size, IterType.REDUCTION) if dim in axes else axis
-        for dim, axis in enumerate(type_of(value).visible)
+        for dim, axis in enumerate(type_of(values[0]).visible)
     ]
-    op = current().add(
-        ReduceOp.make([value], None, logical, COMBINERS[combiner].width, combiner=combiner)
-    )
-    return [TensorView(result, for_math(arg.dtype)) for result in op.results]
+    op = current().add(ReduceOp.make(values, None, logical, width, combiner=combiner))
+    return list(map(TensorView, op.results, types * width))
 
 
 def _with_keepdim(
@@ -82,7 +84,7 @@ def _simple_reduction(name: str, combiner: str, doc: str) -> Any:
             arg = cast(arg, dtype)
         elif category(arg.dtype) < Category.FLOAT:
             arg = cast(arg, DataType.Int)
-        result = cast(_reduce(combiner, arg, axes)[0], arg.dtype) if axes else set_(arg)
+        result = cast(emit_reduction(combiner, [arg], axes)[0], arg.dtype) if axes else set_(arg)
         return _with_keepdim(result, arg, axes, keepdim)
 
     op.__name__ = op.__qualname__ = name
@@ -113,7 +115,7 @@ def _moments(arg: TensorView, axes: Sequence[int]) -> tuple[TensorView, TensorVi
         raise FuserError(f"is not defined for {arg.dtype}")
     if not arg.ndim:
         return _moments(broadcast(arg, [True]), [0])
-    mean, squares, _ = _reduce("welford", arg, axes)
+    mean, squares, _ = emit_reduction("welford", [arg], axes)
     return mean, squares
 
 

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from fuser_mlir.dialects import fuser
-from fuser_mlir.dialects.fuser import TensorOp, domain_of, set_domain, type_of
+from fuser_mlir.dialects.fuser import FlipOp, TensorOp, domain_of, set_domain, type_of
 from fuser_mlir.dialects.fuser.tensor_op import sized_axes
 from fuser_mlir.domain.symbolic.expr import ZERO, Expr, maximum, minimum, product
 from fuser_mlir.errors import FuserError
@@ -233,3 +233,10 @@ def stride_order(arg: TensorView, stride_order: Sequence[int]) -> TensorView:
         order = memory_order(stride_order, arg.ndim)
         set_domain(ir_value(copy), domain.with_allocation([domain.logical[dim] for dim in order]))
     return copy
+
+
+@reports_errors
+def flip(arg: TensorView, dims: Sequence[int]) -> TensorView:
+    """Reverses the order of the elements along each of `dims`."""
+    axes = axes_of(dims, as_tensor(arg).ndim)
+    return emit(FlipOp.make([ir_value(arg)], axes=tuple(sorted(axes))), arg.dtype)

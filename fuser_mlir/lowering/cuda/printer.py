@@ -177,6 +177,8 @@ class _KernelPrinter:
                 return f"{register}.{op.dimension.data.value}"
             case nv.IntrinsicOp():
                 return f"{op.function.data}({', '.join(names)})"
+            case arith.BitcastOp():
+                return f"bit_cast<{self._type(op.result.type)}>({names[0]})"
             case nv.CheckedIndexOp():
                 number = self._kernel.index_checks[IndexCheck.of(op)]
                 return cuda_index_checks.check(names[0], names[1], op.wrap is not None, number)

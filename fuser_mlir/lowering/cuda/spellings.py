@@ -70,8 +70,9 @@ EXPRESSIONS = {
     "arith.select": "{0} ? {1} : {2}",
     **{
         f"arith.{name}": "{T}({0})"
-        for name in "extf truncf extsi extui trunci sitofp uitofp bitcast index_cast".split()
+        for name in "extf truncf extsi extui trunci sitofp uitofp index_cast".split()
     },
+    "nv.shuffle_from": "__shfl_sync(~0u, {0}, {1})",
     "arith.fptoui": "{0} != {0} ? 0 : __double2ull_rz({0})",
     "complex.create": "{{{0}, {1}}}",
     "complex.re": "{0}.re",
@@ -96,7 +97,9 @@ STATEMENTS = {
     **cuda_bulk_copies.STATEMENTS,
     "gpu.barrier": "__syncthreads();",
     "nv.atomic_add": "atomic_add(&{1}[{2}], {0});",
-    "nv.atomic_max": "atomicMax(&{1}[{2}], {0});",
+    "nv.atomic_mul": "atomic_mul(&{1}[{2}], {0});",
+    "nv.atomic_max": "atomic_max(&{1}[{2}], {0});",
+    "nv.atomic_min": "atomic_min(&{1}[{2}], {0});",
     "nv.cluster_wait": "__cluster_barrier_wait();",
     "nv.forget": "forget({0});",
     "nv.grid_barrier": "grid_barrier();",

@@ -5,6 +5,7 @@ A kernel gets a definition if its text, or that of a definition that it gets, ha
 
 import re
 
+from fuser_mlir.lowering.cuda import atomics
 from fuser_mlir.lowering.cuda import bulk_copies as cuda_bulk_copies
 from fuser_mlir.lowering.cuda import index_checks as cuda_index_checks
 
@@ -32,12 +33,6 @@ template <class T, int N> __device__ void forget(Pairs<T, N>& x) {
   asm volatile("mov.u32 %0, %%dynamic_smem_size;" : "=r"(bytes));
 #pragma unroll
   for (unsigned& word : x.word) word += bytes >> 31;
-}"""
-
-_ATOMIC_ADD = """\
-__device__ void atomic_add(int* sum, int x) { atomicAdd(sum, x); }
-__device__ void atomic_add(long long* sum, long long x) {
-  atomicAdd((unsigned long long*)sum, (unsigned long long)x);
 }"""
 
 _PHILOX = """\
@@ -265,7 +260,12 @@ _DEFINITIONS = [
         "lane_id",
         '__device__ int lane_id() { int r; asm("mov.u32 %0, %%laneid;" : "=r"(r)); return r; }',
     ),
-    ("atomic_add", _ATOMIC_ADD),
+    (
+        "bit_cast",
+        "template <class T, class S> __device__ T bit_cast(S x) "
+        "{ union { S from; T to; } both{x}; return both.to; }",
+    ),
+    *atomics.DEFINITIONS.items(),
     ("philox", _PHILOX),
     ("grid_barrier", _GRID_BARRIER),
     *cuda_bulk_copies.DEFINITIONS.items(),

@@ -72,6 +72,8 @@ _allow("arith.", "extui", _CAST, S="ui8 ui16", T="i32")
 _allow("arith.", "trunci", _CAST, S="i32", T="i8 ui8 i16 ui16")
 _allow("arith.", "bitcast", "(i64) -> (ui64)")
 _allow("arith.", "bitcast", "(ui64) -> (i64)")
+for _pair in (("f32", "i32"), ("i32", "f32"), ("f64", "i64"), ("i64", "f64")):
+    _allow("arith.", "bitcast", "({}) -> ({})".format(*_pair))
 _allow("arith.", "index_cast", _CAST, S="index", T=_DATA_INTEGERS)
 _allow("arith.", "index_cast", _CAST, S="i32 i64", T="index")
 _allow("arith.", "sitofp", _CAST, S="i32 i64", T=_FLOATS)
@@ -109,10 +111,13 @@ _allow("nv.intrinsic ", "round_to_odd", _CAST, S=f"f64 {_DATA_INTEGERS}", T="f32
 _allow("nv.intrinsic ", "philox", "(i64, i64, i64, i32) -> (i32)")
 
 _allow("nv.", "shuffle", _UNARY, T=_SCALARS)
+_allow("nv.", "shuffle_from", "({T}, i32) -> ({T})", T=_SCALARS)
 _allow("nv.", "shared", "() -> (shared<{T}>)", T=_ELEMENTS)
 _allow("nv.", "forget", "(local<{T}>) -> ()", T="f16 bf16")
 _allow("nv.", "checked_index", "({T}, index) -> (index)", T=_INTEGERS)
-_allow("nv.", "atomic_add atomic_max", "({T}, global<{T}>, {I}) -> ()", T=_DATA_INTEGERS, I=_SIGNED)
+_ATOMICS = "atomic_add atomic_mul atomic_max atomic_min"
+_allow("nv.", _ATOMICS, "({T}, global<{T}>, {I}) -> ()", T=f"{_DATA_INTEGERS} {_FLOATS}", I=_SIGNED)
+_allow("nv.", "atomic_add", "(vector<f32>, global<f32>, index) -> ()")
 _allow("nv.", "cluster_rank", "() -> (index)")
 _allow("nv.", "cluster_arrive cluster_wait grid_barrier proxy_fence bulk_store_wait", "() -> ()")
 _allow("nv.", "remote_store", "({T}, shared<{T}>, index, index) -> ()", T=_ELEMENTS)

@@ -158,7 +158,9 @@ class _Converter:
 
     def _store(self, op: loop.StoreOp) -> None:
         operands = [op.value, op.buffer, self._offset(op)]
-        if op.in_block:
+        if op.combine:
+            self.builder.add(nv.ATOMIC_OPS[op.combine.data].of(operands))
+        elif op.in_block:
             self.builder.add(nv.RemoteStoreOp.of([*operands, self.math.value(op.in_block.data)]))
         else:
             op_type = vector.StoreOp if isinstance(op.value.type, VectorType) else memref.StoreOp

@@ -5,7 +5,7 @@ from dataclasses import replace
 from xdsl.dialects.func import FuncOp
 
 from fuser_mlir.analysis.subgraph import Subgraph
-from fuser_mlir.dialects.fuser import ReduceOp, TensorOp, domain_of, set_domain
+from fuser_mlir.dialects.fuser import LineOp, ReduceOp, TensorOp, domain_of, set_domain
 from fuser_mlir.dialects.locations import blame, schedule_error
 from fuser_mlir.domain.axes.iter_domain import IterType
 from fuser_mlir.domain.axes.tensor_domain import DEVICE_TYPES, MemoryType
@@ -40,9 +40,9 @@ def _check(op: TensorOp, fusion: Subgraph) -> None:
 def _add_implied_copies(op: TensorOp, fusion: Subgraph) -> None:
     """A reduction accumulates in registers, and consumers read those rather than global memory."""
     domain = domain_of(op.result)
-    if isinstance(op, ReduceOp) and domain.memory not in (None, MemoryType.LOCAL):
+    if isinstance(op, ReduceOp | LineOp) and domain.memory not in (None, MemoryType.LOCAL):
         schedule.cache_before(op.result)
-    elif isinstance(op, ReduceOp) or (domain.inline and fusion.uses(op.result)):
+    elif isinstance(op, ReduceOp | LineOp) or (domain.inline and fusion.uses(op.result)):
         for output in (result for result in op.results if result in fusion.outputs):
             copy = schedule.cache_fork(output)
             set_domain(copy, replace(domain_of(copy), memory=None))

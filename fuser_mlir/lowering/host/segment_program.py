@@ -11,7 +11,7 @@ from xdsl.rewriter import InsertPoint, Rewriter
 from fuser_mlir.analysis.labels import KernelNames
 from fuser_mlir.analysis.subgraph import Subgraph
 from fuser_mlir.dialects import host, loop
-from fuser_mlir.dialects.fuser import ScalarType, TensorType, type_of
+from fuser_mlir.dialects.fuser import ScalarType, type_of
 from fuser_mlir.dialects.fuser.types import BUILTIN_TYPES
 from fuser_mlir.dialects.program import (
     ALIGNMENT,
@@ -23,11 +23,9 @@ from fuser_mlir.dialects.program import (
     scheduler_of,
 )
 from fuser_mlir.dialects.syntax.attributes import Bindings, Int, Word
-from fuser_mlir.domain.axes.iter_domain import Base
 from fuser_mlir.domain.axes.tensor_domain import MemoryType, ParallelType
-from fuser_mlir.domain.symbolic.expr import IntLike, expr, product
+from fuser_mlir.domain.symbolic.expr import IntLike, expr
 from fuser_mlir.domain.symbolic.sizes import Sizes
-from fuser_mlir.domain.tables.dtypes import DType
 from fuser_mlir.lowering.builder import Builder
 from fuser_mlir.lowering.host.argument_layout import host_layout
 from fuser_mlir.lowering.kernel import Kernel
@@ -55,14 +53,6 @@ class SegmentProgram:
     def allocate(self, tensor: SSAValue) -> None:
         self.add(memory := allocate(tensor))
         self.on_host[tensor], memory.tensor.name_hint = memory.tensor, tensor.name_hint
-
-    def workspace(self, shape: Sequence[IntLike], dtype: DType) -> SSAValue:
-        """Allocates row-major memory in which one launch leaves results for the next."""
-        tensor_type = TensorType.of([Base(0, size) for size in shape], dtype)
-        strides = tuple(product(shape[axis + 1 :]) for axis in range(len(shape)))
-        self.add(memory := host.AllocOp.of((), [tensor_type], strides=strides))
-        self.on_host[memory.tensor] = memory.tensor
-        return memory.tensor
 
     @contextmanager
     def launch(

@@ -4,6 +4,7 @@ import itertools
 from collections.abc import Callable, Generator, Sequence
 from typing import NamedTuple
 
+from xdsl.dialects import arith
 from xdsl.ir import SSAValue
 
 from fuser_mlir.analysis.axis_mapping.operand_map import lines_up
@@ -18,7 +19,7 @@ from fuser_mlir.domain.tables.op_table import identity
 from fuser_mlir.lowering.builder import Builder
 from fuser_mlir.lowering.kernel import Kernel
 from fuser_mlir.lowering.scalar.scalar_math import Math
-from fuser_mlir.lowering.value_types import dtype_of
+from fuser_mlir.lowering.value_types import dtype_of, value_type
 
 NEEDS_OWN_SEGMENT = "it needs a segment of its own, so no manual schedule can include it"
 _PHILOX_WORDS = 4
@@ -129,6 +130,8 @@ class Evaluator:
             values.append((yield operand_element(op, position, element)[0]))
         if isinstance(op, fuser.ElementwiseOp):
             return self._elementwise(op, values)
+        if isinstance(op, fuser.BitcastOp):
+            return builder.op(arith.BitcastOp, values[0], result=value_type(op.type.dtype))
         return Math(builder).cast(values[0], op.type.dtype)
 
     def _elementwise(self, op: fuser.ElementwiseOp, values: Sequence[SSAValue]) -> SSAValue:

@@ -8,7 +8,7 @@ from xdsl.ir import SSAValue
 from fuser_mlir.analysis.loop_nest import Loop
 from fuser_mlir.analysis.stages import Stage
 from fuser_mlir.dialects import loop
-from fuser_mlir.dialects.fuser import ReduceOp
+from fuser_mlir.dialects.fuser import ReduceOp, ScanOp, ScatterIntoOp, SortOp
 from fuser_mlir.dialects.locations import blame
 from fuser_mlir.dialects.loop import HARDWARE_IDS
 from fuser_mlir.domain.axes.indexing import Indexer
@@ -18,13 +18,21 @@ from fuser_mlir.domain.tables.dtypes import DType
 from fuser_mlir.lowering.loops.bulk_stages import BulkSynchronization, check_bulk_copy
 from fuser_mlir.lowering.loops.open_kernel import OpenKernel
 from fuser_mlir.lowering.loops.reduction_code import ReductionCode
+from fuser_mlir.lowering.loops.scan_code import ScanCode
+from fuser_mlir.lowering.loops.scatter_code import ScatterCode
+from fuser_mlir.lowering.loops.sort_code import SortCode
 from fuser_mlir.lowering.loops.stage_code import StageCode
 from fuser_mlir.lowering.loops.statements import Statement, Statements
 from fuser_mlir.lowering.loops.storage import Storage
 from fuser_mlir.lowering.loops.tiles import can_jam, emit_tiles
 from fuser_mlir.lowering.value_types import buffer_type
 
-_STAGE_CODE: dict[type, type[StageCode]] = {ReduceOp: ReductionCode}
+_STAGE_CODE: dict[type, type[StageCode]] = {
+    ReduceOp: ReductionCode,
+    ScanOp: ScanCode,
+    SortOp: SortCode,
+    ScatterIntoOp: ScatterCode,
+}
 
 
 class NestEmitter:

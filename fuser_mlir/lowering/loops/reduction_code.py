@@ -6,11 +6,12 @@ from fuser_mlir.dialects.fuser import ReduceOp
 from fuser_mlir.dialects.loop import HARDWARE_IDS
 from fuser_mlir.domain.axes.tensor_domain import LAUNCH_TYPES
 from fuser_mlir.domain.tables.dtypes import DType
+from fuser_mlir.domain.tables.op_table import identity
 from fuser_mlir.lowering.loops.evaluation import operand_element
 from fuser_mlir.lowering.loops.stage_code import StageCode
 from fuser_mlir.lowering.loops.statements import Statement, Statements
 from fuser_mlir.lowering.loops.storage import Storage
-from fuser_mlir.lowering.scalar.combiners import COMBINER_CODE, Fold, start_values
+from fuser_mlir.lowering.scalar.combiners import COMBINER_CODE, Fold
 from fuser_mlir.lowering.scalar.scalar_math import Math
 from fuser_mlir.lowering.value_types import dtype_of
 
@@ -45,7 +46,7 @@ class ReductionCode(StageCode):
         return [*super().buffer_types(), *[self.op.type.dtype] * self.fold.scratch]
 
     def start(self) -> None:
-        starts = start_values(self.op.combiner.data, self.fold, self.op.type.dtype)
+        starts = [*identity(self.op.combiner.data, self.op.dtypes), *[0.0] * self.fold.scratch]
         with self.statements.each_element(self.storage) as indices:
             for buffer, start in zip(self.storage.buffers, starts, strict=True):
                 self.builder.store(self.builder.constant(start, dtype_of(buffer)), buffer, indices)

@@ -19,7 +19,7 @@ from collections.abc import Mapping, Sequence
 from xdsl.ir import SSAValue
 
 from fuser_mlir.analysis.stages import Stage
-from fuser_mlir.dialects.fuser import ReduceOp, UpdateOp
+from fuser_mlir.dialects.fuser import AccumulatingOp, UpdateOp
 from fuser_mlir.dialects.locations import blame
 from fuser_mlir.domain.axes.indexing import Indexer
 from fuser_mlir.domain.axes.iter_domain import IterDomain, Merge, Split, history
@@ -50,7 +50,7 @@ def can_jam(stage: Stage, depth: int) -> bool:
     for axis in inner:
         size *= axis.extent.constant or MAX_TILE + 1
     return (
-        not (stage.producers or stage.consumers or isinstance(stage.op, ReduceOp | UpdateOp))
+        not (stage.producers or stage.consumers or isinstance(stage.op, AccumulatingOp | UpdateOp))
         and size <= MAX_TILE
         and all(domain.parallel_type(axis) is ParallelType.JAM for axis in inner)
         and all(isinstance(a, Split | Merge) for a in history(domain.loop) if a.inputs)

@@ -19,7 +19,7 @@ def choose_writers(kernel: Kernel) -> None:
     }
     for store in kernel.ops(loop.StoreOp):
         memory = memory_of(store.buffer)
-        if memory is MemoryType.LOCAL:
+        if memory is MemoryType.LOCAL or store.combine:  # an atomic has its predicate already
             continue
         address = (*store.at.data, *([store.in_block.data] if store.in_block else []))
         used = {name for index in address for name in index.symbols}

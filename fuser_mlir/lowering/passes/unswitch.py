@@ -19,7 +19,7 @@ _UNSWITCHED = (ParallelType.UNROLL, ParallelType.UNSWITCH)
 _COLLECTIVE = (
     gpu.BarrierOp,
     nv.GridBarrierOp,
-    loop.AllReduceOp,
+    loop.ExchangeOp,
     loop.PhaseOp,
     nv.ProxyFenceOp,
     nv.BulkStoreWaitOp,

@@ -18,6 +18,7 @@ from fuser_mlir.dialects.syntax.attributes import Conditions
 from fuser_mlir.domain.axes.tensor_domain import MemoryType, ParallelType
 from fuser_mlir.domain.symbolic.conditions import Condition
 from fuser_mlir.domain.symbolic.expr import Expr, expr, symbol
+from fuser_mlir.domain.tables.dtypes import DType
 from fuser_mlir.lowering.builder import Builder, alloca
 from fuser_mlir.lowering.kernel import Kernel, KernelPass, alignment_of
 from fuser_mlir.lowering.kernel_edits import erase, keep_conditions
@@ -134,11 +135,24 @@ class _Vectorizer:
                 same, varying = self._uniform(conditions.data)
                 op.properties[name] = Conditions((*same, *varying))
 
+    def _is_reversed(self, access: Access) -> bool:
+        """Tells whether a store's addresses fall from lane to lane. Such loads form a run."""
+        falling = self.lane not in (access.at.data[0] + symbol(self.lane)).symbols
+        return falling and isinstance(access, loop.StoreOp)
+
+    def _slot(self, access: Access) -> Expr:
+        """Returns this lane's place within the memory that all the lanes access."""
+        lane = symbol(self.lane)
+        return self.lanes - 1 - lane if self._is_reversed(access) else lane
+
     def _start(self, access: Access) -> Expr:
-        return access.at.data[0] - symbol(self.lane)
+        return access.at.data[0] - self._slot(access)
 
     def _width(self, access: Access) -> int:
         """Returns how many lanes one access can move, which is 1 unless they are adjacent."""
+        if isinstance(access, loop.StoreOp) and access.combine:
+            if (access.combine.data, dtype_of(access.value)) != ("add", DType.F32):
+                return 1
         used = (self._start(access), *(condition.value for condition in access.mask))
         if any(not self.varying.isdisjoint(value.symbols) for value in used):
             return 1
@@ -157,6 +171,8 @@ class _Vectorizer:
         """Copies whole vectors, where a store merely passes on a load."""
         load = store.value.owner
         if not isinstance(load, loop.LoadOp) or load.buffer in written:
+            return False
+        if store.combine or self._is_reversed(store):
             return False
         if any(other.buffer is store.buffer for other in loads):  # it must not overtake them
             return False
@@ -199,9 +215,10 @@ class _Vectorizer:
                 vector = builder.op(
                     arith.TruncFOp, vector, result=value_type(dtype_of(store.value), width)
                 )
-            builder.store(vector, store.buffer, [self._start(store) + first], store.mask)
+            wide = builder.store(vector, store.buffer, [self._start(store) + first], store.mask)
+            wide.update(combine=store.combine and store.combine.data)
         store.operands = [value, registers]
-        store.update(at=(symbol(self.lane),), when=None)
+        store.update(at=(self._slot(store),), when=None, combine=None)
         if isinstance(rounding, Operation) and narrows and not rounding.results[0].first_use:
             erase(rounding)
 

@@ -6,13 +6,10 @@ from typing import NamedTuple
 
 from xdsl.ir import SSAValue
 
-from fuser_mlir.domain.tables.dtypes import DType, Number
-from fuser_mlir.domain.tables.op_table import identity
+from fuser_mlir.domain.tables.merges import MERGES
+from fuser_mlir.domain.tables.op_table import COMBINERS
 from fuser_mlir.lowering.scalar.scalar_math import Math
 from fuser_mlir.lowering.value_types import dtype_of
-
-BINARY_OPS = {"add": "add", "mul": "mul", "max": "maximum", "min": "minimum"}
-"""This names the elementwise op behind each combiner whose state is one value."""
 
 State = Sequence[SSAValue]
 Step = Callable[[Math, State, State], State]
@@ -36,17 +33,6 @@ class CombinerCode(NamedTuple):
     """This fold is cheaper, but needs elements that can be read more than once."""
     commutes: bool = True
     """This says whether `merge` gives the same bits with its operands swapped."""
-
-
-def start_values(combiner: str, fold: Fold, dtype: DType) -> list[Number]:
-    return [*identity(combiner, dtype), *[0.0] * fold.scratch]
-
-
-def _plain(op: str) -> CombinerCode:
-    def merge(m: Math, a: State, b: State) -> State:
-        return [m(op, a[0], b[0])]
-
-    return CombinerCode(merge, Fold([merge]))
 
 
 def _is_finite(m: Math, x: SSAValue) -> SSAValue:
@@ -101,7 +87,10 @@ def _sum_pass(m: Math, state: State, element: State) -> State:
 
 
 COMBINER_CODE: dict[str, CombinerCode] = {
-    **{combiner: _plain(op) for combiner, op in BINARY_OPS.items()},
+    **{
+        name: CombinerCode(merge, Fold([merge]), commutes=COMBINERS[name].is_commutative)
+        for name, merge in MERGES.items()
+    },
     "welford": CombinerCode(
         _welford_merge, Fold([_welford_step], 1, _welford_finish), commutes=False
     ),

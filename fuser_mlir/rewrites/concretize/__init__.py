@@ -37,7 +37,7 @@ def concretize(function: FuncOp, sizes: Sizes) -> None:
     resolve_clamps(function, sizes)
     for argument in function.args:
         _check_transforms(argument, sizes)
-        replace_axes(argument, [_settle(axis, sizes) for axis in type_of(argument).logical])
+        replace_axes(argument, [settle(axis, sizes) for axis in type_of(argument).logical])
     for op in Subgraph.of(function).ops:
         if op.domain is not None:
             _check_transforms(op.result, sizes)
@@ -64,7 +64,7 @@ def _concretize_op(op: TensorOp, sizes: Sizes) -> None:
             sizes.require(equal(declared.size, inferred.size), problem)
         # An axis that is already concrete is never overwritten.
         settled = inferred.kind is IterType.SYMBOLIC and declared.kind is not IterType.SYMBOLIC
-        axes.append(_settle(declared if settled else inferred, sizes))
+        axes.append(settle(declared if settled else inferred, sizes))
     for condition, problem in op.requirements():
         if condition.relation != "==":  # these may be about sizes that are about to be forgotten
             sizes.require(condition, f"{op.name}: {problem}")
@@ -76,7 +76,8 @@ def _concretize_op(op: TensorOp, sizes: Sizes) -> None:
         sizes.require(condition, f"{op.name}: {problem}")
 
 
-def _settle(axis: Base, sizes: Sizes) -> Base:
+def settle(axis: Base, sizes: Sizes) -> Base:
+    """Decides whether an axis is empty, a broadcast, or neither."""
     if not sizes.holds(at_most(1, axis.size), if_unknown=True):
         sizes.holds(equal(axis.size, 0))
         return Base(0, 0, axis.kind if axis.is_reduction else IterType.ITERATION)

@@ -2,6 +2,7 @@
 
 from xdsl.passes import ModulePass
 
+from fuser_mlir.rewrites.expansion import ExpandOpsPass
 from fuser_mlir.rewrites.presegment.cancel_split_cat import CancelSplitCatPass
 from fuser_mlir.rewrites.presegment.choose_scatter_winners import ChooseScatterWinnersPass
 from fuser_mlir.rewrites.presegment.expand_powers import ExpandPowersPass
@@ -56,4 +57,5 @@ PRESEGMENT_PASSES: list[type[ModulePass]] = [
     IsolateUpdatesPass,
     InferLayoutsPass,
     TransposeFiltersPass,
+    ExpandOpsPass,
 ]

@@ -8,7 +8,7 @@ from xdsl.passes import ModulePass
 from xdsl.rewriter import Rewriter
 
 from fuser_mlir.analysis.subgraph import Subgraph
-from fuser_mlir.dialects.fuser import TensorOp
+from fuser_mlir.dialects.fuser import ScatterIntoOp, TensorOp
 from fuser_mlir.dialects.program import unscheduled_functions
 from fuser_mlir.rewrites.patterns import erase_dead_ops
 
@@ -27,7 +27,8 @@ class MergeDuplicatesPass(ModulePass):
             fusion = Subgraph.of(function)
             outputs = set(fusion.output_ops)  # distinct outputs keep distinct storage
             first: dict[object, TensorOp] = {}
-            for current in fusion.ops:
+            targets = {op.operands[0].owner for op in fusion.ops if isinstance(op, ScatterIntoOp)}
+            for current in (op for op in fusion.ops if op not in targets):
                 operands = (frozenset if current.name in _COMMUTATIVE else tuple)(current.operands)
                 parameters = frozenset(p for p in current.properties.items() if p[0] != "site")
                 key = (current.name, operands, parameters, current.type)

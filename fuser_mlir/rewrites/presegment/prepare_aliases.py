@@ -25,6 +25,7 @@ from fuser_mlir.analysis.views import StridedView, strided_view, view_chain
 from fuser_mlir.dialects import host
 from fuser_mlir.dialects.fuser import (
     CopyOp,
+    ScanOp,
     SegmentSetOp,
     StandaloneOp,
     TensorOp,
@@ -80,7 +81,9 @@ def prepare_aliases(function: FuncOp, sizes: Sizes) -> None:
     fusion, returned = Subgraph.of(function), function.get_return_op()
     assert returned is not None
     stored = {*fusion.outputs, *function.args} - {update.target for update in fusion.updates}
-    stored |= {op.result for op in fusion.ops if isinstance(op, StandaloneOp | SegmentSetOp)}
+    stored |= {
+        op.result for op in fusion.ops if isinstance(op, StandaloneOp | ScanOp | SegmentSetOp)
+    }
     chains = {
         output: (source, ops)
         for output in fusion.outputs

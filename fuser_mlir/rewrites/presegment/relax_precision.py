@@ -27,7 +27,7 @@ def mark_approximate(fusion: Subgraph) -> None:
         row = op.ROW.name if isinstance(op, ElementwiseOp) else None
         needed = not exact.isdisjoint(op.results)
         jumps = isinstance(op, ElementwiseOp) and Trait.JUMPS in op.ROW.traits
-        if needed or jumps or not op.type.dtype.is_float:
+        if needed or jumps or not all(dtype.is_float for dtype in op.dtypes):
             exact.update(op.operands)
         if op.type.dtype is not DType.F32:
             continue

@@ -35,22 +35,24 @@ def empty_result(op: TensorOp, rewrite: Rewrite) -> Sequence[SSAValue] | None:
     source = op.operands[0].owner if isinstance(op, ExpandOp) else op
     if isinstance(source, FullOp) or not is_empty(op.result):
         return None
-    return [_filled(op, op.type.dtype.numpy.type(0).item(), rewrite) for _ in op.results]
+    return [_filled(new, type_of(new).dtype.numpy.type(0).item(), rewrite) for new in op.results]
 
 
 def reduction_of_nothing(op: TensorOp, rewrite: Rewrite) -> Sequence[SSAValue] | None:
     if not isinstance(op, ReduceOp) or not is_empty(op.operands[0]):
         return None
-    start = list(identity(op.combiner.data, op.type.dtype))
+    start = list(identity(op.combiner.data, op.dtypes))
     if op.combiner.data == "welford":
         start[0] = math.nan  # the mean of nothing
-    return [_filled(op, value, rewrite) for value in start]
+    return [
+        _filled(result, value, rewrite) for result, value in zip(op.results, start, strict=True)
+    ]
 
 
 def pad_of_nothing(op: TensorOp, rewrite: Rewrite) -> SSAValue | None:
     if not isinstance(op, PadOp | UnfoldOp) or not is_empty(op.operands[0]) or not op.operands[1:]:
         return None
-    return _filled(op, op.operands[1], rewrite)
+    return _filled(op.result, op.operands[1], rewrite)
 
 
 def empty_pieces(op: TensorOp, rewrite: Rewrite) -> SSAValue | None:
@@ -68,14 +70,14 @@ def index_into_nothing(op: TensorOp, rewrite: Rewrite) -> None:
         raise FuserError(f"{index_site(op).op}: {problem}", location_of(op))
 
 
-def _filled(op: TensorOp, value: SSAValue | Number, rewrite: Rewrite) -> SSAValue:
-    fill = value if isinstance(value, SSAValue) else rewrite.constant(value, op.type.dtype)
-    axes = op.type.visible
+def _filled(result: SSAValue, value: SSAValue | Number, rewrite: Rewrite) -> SSAValue:
+    axes, dtype = type_of(result).visible, type_of(result).dtype
+    fill = value if isinstance(value, SSAValue) else rewrite.constant(value, dtype)
     stored = [broadcast_axis(0) if axis.is_broadcast else axis for axis in axes]
-    full = rewrite.insert(FullOp.of([fill], [TensorType.of(stored, op.type.dtype)]))
+    full = rewrite.insert(FullOp.of([fill], [TensorType.of(stored, dtype)]))
     if all(axis.expanded is None for axis in axes):
         return full
-    return rewrite.insert(ExpandOp.of([full], [TensorType.of(axes, op.type.dtype)]))
+    return rewrite.insert(ExpandOp.of([full], [TensorType.of(axes, dtype)]))
 
 
 @dataclass(frozen=True)

@@ -23,6 +23,7 @@ from xdsl.rewriter import InsertPoint, Rewriter
 from fuser_mlir.analysis.instruction_counts import instructions
 from fuser_mlir.analysis.subgraph import Subgraph
 from fuser_mlir.dialects.fuser import (
+    AccumulatingOp,
     BroadcastOp,
     CastOp,
     CatOp,
@@ -32,7 +33,6 @@ from fuser_mlir.dialects.fuser import (
     FullOp,
     PadOp,
     PermuteOp,
-    ReduceOp,
     ReshapeOp,
     SegmentSetOp,
     SliceOp,
@@ -66,7 +66,7 @@ def store_repeated_math(fusion: Subgraph, sizes: Sizes, device: Device) -> None:
     late: set[SSAValue] = set()  # these follow a reduction, whose kernel a boundary would cut
     folded = _folded_in_tiles(fusion)
     for op in (op for op in fusion.ops if op not in folded):
-        if isinstance(op, ReduceOp) or not late.isdisjoint(op.operands):
+        if isinstance(op, AccumulatingOp) or not late.isdisjoint(op.operands):
             late.update(op.results)
         elif isinstance(op, _RECOMPUTED) and _elements(op.result) != 1:
             cone: dict[TensorOp, int] = {op: instructions(op)}

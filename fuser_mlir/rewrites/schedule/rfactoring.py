@@ -24,10 +24,9 @@ def rfactor(tensor: SSAValue, axes: Collection[int]) -> ReduceOp:
         if not isinstance(op, ReduceOp):
             raise ScheduleError("only the result of a reduction can be rfactored")
         partial_domain, rest = rfactor_domain(domain_of(tensor), axes)
-    partial_type = TensorType.of(partial_domain.logical, op.type.dtype)
     partial = ReduceOp.create(
         operands=op.operands,
-        result_types=[partial_type] * len(op.results),
+        result_types=[TensorType.of(partial_domain.logical, dtype) for dtype in op.dtypes],
         properties=dict(op.properties),
         location=op.location,
     )

@@ -17,6 +17,7 @@ from fuser_mlir.dialects.fuser import (
     CastOp,
     GatherOp,
     ReduceOp,
+    ScatterIntoOp,
     ScatterOp,
     SizeOp,
     TensorOp,
@@ -33,6 +34,8 @@ from fuser_mlir.runtime.arrays.jax_arrays import wide_outputs_allowed
 from fuser_mlir.runtime.arrays.kinds import to_numpy
 from fuser_mlir.runtime.execution.sharded import executor_for
 
+_Indexing = GatherOp | ScatterOp | ScatterIntoOp
+
 
 class _Lookup(NamedTuple):
     site: IndexSite
@@ -45,7 +48,7 @@ class IndexRangeCheck:
         module = module.clone()
         function = main_function(module)
         erase_dead_ops(function)
-        ops = [op for op in Subgraph.of(function).ops if isinstance(op, GatherOp | ScatterOp)]
+        ops = [op for op in Subgraph.of(function).ops if isinstance(op, _Indexing)]
         self._lookups = [
             _Lookup(index_site(op), _axis_size(op), "wrap" in op.properties) for op in ops
         ]
@@ -76,11 +79,11 @@ class IndexRangeCheck:
                 raise lookup.site.out_of_range(highest, size)
 
 
-def _axis_size(op: GatherOp | ScatterOp) -> Expr:
+def _axis_size(op: _Indexing) -> Expr:
     return op.operand_type().shape[op.axis.data]
 
 
-def _clamp_index(op: GatherOp | ScatterOp, lookup: _Lookup) -> None:
+def _clamp_index(op: _Indexing, lookup: _Lookup) -> None:
     """Another op's index may be this op's result. What a bad index gives is never looked at."""
     first, last = (
         SizeOp.make((), DType.I64, value=end)

@@ -15,11 +15,21 @@ from fuser_mlir.analysis.axis_mapping.spanning_tree import counterparts
 from fuser_mlir.analysis.stages import Stage
 from fuser_mlir.analysis.subgraph import Subgraph
 from fuser_mlir.dialects.fuser import (
+    LineOp,
     ReduceOp,
+    ScatterIntoOp,
     describe,
 )
 from fuser_mlir.domain.axes.canonical import canonical
-from fuser_mlir.domain.axes.iter_domain import Base, IterDomain, bases, merge_all
+from fuser_mlir.domain.axes.iter_domain import (
+    Base,
+    IterDomain,
+    Resize,
+    bases,
+    history,
+    merge_all,
+    substitution,
+)
 from fuser_mlir.domain.symbolic.conditions import at_most
 from fuser_mlir.domain.symbolic.expr import ONE, Expr
 from fuser_mlir.scheduling.common.loads import Load, find_loads, is_whole, uncovered_axes
@@ -54,6 +64,11 @@ class Frame:
     def second_pass(self) -> list[Stage]:
         """These stages loop over the columns again, after a reduction over them."""
         return [stage for stage, axes in self.axes.items() if stage.producers and axes.column]
+
+    @property
+    def line_stages(self) -> list[Stage]:
+        """These are the scans and the sorts."""
+        return [stage for stage in self.axes if isinstance(stage.op, LineOp)]
 
     def loads(self, readers: Iterable[Stage]) -> list[Load]:
         """Returns what `readers` load along the matrix, or along its rows or columns alone."""
@@ -92,16 +107,18 @@ def find_frame(
     `connected_by` is a larger fusion through which axes may be matched. The reductions in
     `crosswise` must reduce the rows instead of the columns.
     """
-    reductions = (s for s in stages if isinstance(s.op, ReduceOp) and s not in crosswise)
-    if (reference := next(reductions, None)) is None:
+    along_rows = (s for s in stages if isinstance(s.op, ReduceOp | LineOp) and s not in crosswise)
+    if (reference := next(along_rows, None)) is None:
         return Refusal("it has no reduction")
-    order = walk_order(reference)
-    kept = [axis for axis in order if not axis.is_reduction]
-    column = merge_all([axis for axis in order if axis.is_reduction])
+    if any(isinstance(stage.op, ScatterIntoOp) for stage in stages):
+        return Refusal("it has a scatter")
+    order, columns = walk_order(reference), _column_axes(reference)
+    kept = [axis for axis in order if axis not in columns]
+    column = merge_all([axis for axis in order if axis in columns])
     row = merge_all(kept) if kept else None
     wanted = [column] if row is None else [column, row]
     found = counterparts(connected_by or fusion, reference.op.result, wanted)
-    frame = Frame(fusion, reference, order[-1].is_reduction)
+    frame = Frame(fusion, reference, order[-1] in columns)
     first = describe(reference.op.result)
     for stage in stages:
         tensor, name = stage.op.result, describe(stage.op.result)
@@ -116,11 +133,33 @@ def find_frame(
             reduced, others = reversed(axes) if stage not in crosswise else axes
             if _kinds(reduced) != {True} or True in _kinds(others):
                 return Refusal(f"{name} and {first} reduce different axes")
+        if isinstance(stage.op, LineOp) and [own_column] != _column_axes(stage):
+            return Refusal(f"{name} and {first} run along different axes")
         for producer, read in stage.producers:
-            theirs = frame.axes[producer].row if producer in frame.axes else None
-            if own_row and theirs and canonical(read.mapping.carry(own_row)) != canonical(theirs):
-                return Refusal(f"{name} reads other rows of {describe(producer.op.result)}")
+            if (theirs := frame.axes.get(producer)) is None:
+                continue
+            source = describe(producer.op.result)
+            if own_row and theirs.row and not _in_step(read.mapping.carry(own_row), theirs.row):
+                return Refusal(f"{name} reads other rows of {source}")
+            if isinstance(producer.op, LineOp):  # it stays in the registers of its threads
+                if not (own_column and _in_step(read.mapping.carry(own_column), theirs.column)):
+                    return Refusal(f"{name} reads other columns of {source}")
     return frame
+
+
+def _column_axes(stage: Stage) -> list[Base]:
+    """Returns the logical axes that a reduction, a scan or a sort runs along."""
+    logical = stage.domain.logical
+    if isinstance(stage.op, LineOp):
+        return [logical[stage.op.axis.data]]
+    return [axis for axis in logical if axis.is_reduction]
+
+
+def _in_step(read: IterDomain, stored: IterDomain | None) -> bool:
+    """Tells whether two axes count alike from 0, although one of them may end earlier."""
+    ends = [axis for axis in history([read]) if isinstance(axis, Resize) and axis.left == 0]
+    whole = substitution({axis: axis.source for axis in ends})(read)
+    return whole is not None and stored is not None and canonical(whole) == canonical(stored)
 
 
 def _extent(axis: IterDomain | None) -> Expr:
@@ -151,9 +190,16 @@ def balanced_frame(candidate: Candidate) -> Frame | Refusal:
     return frame
 
 
+def reduction_frame(candidate: Candidate) -> Frame | Refusal:
+    frame = candidate.analysis(balanced_frame)
+    if isinstance(frame, Frame) and frame.line_stages:
+        return Refusal("it has a scan or a sort")
+    return frame
+
+
 def _is_stored_transposed(stage: Stage, frame: Frame) -> bool:
     """Returns whether an output is contiguous along another axis of the frame than the input."""
     row, column = frame.axes[stage]
-    if isinstance(stage.op, ReduceOp) or row is None or column is None:
+    if isinstance(stage.op, ReduceOp) or row is None or column is None or frame.line_stages:
         return False
     return output_order(stage)[-1] not in bases([column if frame.is_inner else row])

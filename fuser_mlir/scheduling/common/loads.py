@@ -7,7 +7,15 @@ from xdsl.ir import SSAValue
 
 from fuser_mlir.analysis.stages import Read, Stage, find_stages
 from fuser_mlir.analysis.subgraph import Subgraph
-from fuser_mlir.dialects.fuser import CatOp, GatherOp, PadOp, ReduceOp, SliceOp, TensorOp, type_of
+from fuser_mlir.dialects.fuser import (
+    AccumulatingOp,
+    CatOp,
+    GatherOp,
+    PadOp,
+    SliceOp,
+    TensorOp,
+    type_of,
+)
 from fuser_mlir.domain.axes.canonical import canonical
 from fuser_mlir.domain.axes.iter_domain import IterDomain, Resize, history
 from fuser_mlir.domain.axes.tensor_domain import uncovered
@@ -39,7 +47,7 @@ def find_loads(fusion: Subgraph, walks: Mapping[TensorOp, Walk]) -> list[Load]:
     ways: dict[tuple[SSAValue, TensorOp], dict[Walk | None, set[TensorOp]]] = {}
     for stage in load_stages(fusion):
         for read in stage.reads:
-            if not isinstance(fusion.definition(read.source), ReduceOp):
+            if not isinstance(fusion.definition(read.source), AccumulatingOp):
                 way = _in_step(stage, walks[stage.op], read) if stage.op in walks else None
                 ways.setdefault((read.source, read.user), {}).setdefault(way, set()).add(stage.op)
     loads: dict[tuple[SSAValue, Walk], Load] = {}
@@ -56,7 +64,7 @@ def load_stages(fusion: Subgraph) -> list[Stage]:
     """Returns the stages, counting each slice, pad, cat and gather before any reduction."""
     late: set[object] = set()
     for op in fusion.ops:
-        if isinstance(op, ReduceOp) or any(operand.owner in late for operand in op.operands):
+        if isinstance(op, AccumulatingOp) or any(operand.owner in late for operand in op.operands):
             late.add(op)
     fetches = {op for op in fusion.ops if isinstance(op, CatOp | GatherOp | PadOp | SliceOp)}
     return find_stages(fusion, fetches - late - set(fusion.output_ops), fork_outputs=True)

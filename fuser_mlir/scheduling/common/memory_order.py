@@ -3,7 +3,7 @@
 from xdsl.ir import SSAValue
 
 from fuser_mlir.analysis.stages import Read, Stage
-from fuser_mlir.dialects.fuser import domain_of
+from fuser_mlir.dialects.fuser import ScatterIntoOp, domain_of
 from fuser_mlir.domain.axes.iter_domain import Base, bases
 
 
@@ -15,6 +15,8 @@ def stored_axes(tensor: SSAValue) -> list[Base]:
 
 def output_order(stage: Stage) -> list[Base]:
     """Returns the stage's axes, without broadcasts, in the order of its result in memory."""
+    if isinstance(stage.op, ScatterIntoOp):  # it loops over its index tensor
+        return [axis for axis in stage.domain.logical if axis.is_reduction]
     return [axis for axis in bases(stage.domain.memory_order) if not axis.is_broadcast]
 
 

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 
 from xdsl.ir import SSAValue
 
-from fuser_mlir.dialects.fuser import ReduceOp, domain_of, type_of
+from fuser_mlir.dialects.fuser import ReduceOp, ScanOp, domain_of, type_of
 from fuser_mlir.domain.axes.tensor_domain import MemoryType, ParallelType
 from fuser_mlir.domain.tables.op_table import COMBINERS
 from fuser_mlir.rewrites import schedule
@@ -32,6 +32,10 @@ class RowParameters:
     """With a skew, rows are cut at the vector boundaries of memory instead of from their start."""
     persistent: bool = False
     """A persistent row stays in registers between passes. It must then take one serial step."""
+    contiguous_batch: bool = False
+    """A thread's batch then consists of neighbouring columns, and the threads come outside it."""
+    periodic: bool = False
+    """The steps along a row are then independent, and each has a block of its own."""
     resident: int = 0
     """Each multiprocessor must hold this many blocks, if all of them are to run at once."""
 
@@ -57,6 +61,8 @@ def schedule_rows(frame: Frame, parameters: RowParameters) -> list[ReduceOp]:
                 partials.append(op)
             if not parameters.persistent and (chunk := _fold_chunks(op, tiler)):
                 positions[chunk] = tiler.after("column")
+        elif isinstance(op, ScanOp) and not parameters.persistent:
+            positions[op.result] = tiler.after("column")
     schedule.inline(positions)
     if parameters.resident:
         schedule.keep_resident(frame.reference.op.result, parameters.resident)
@@ -71,27 +77,25 @@ def tile(
         tiler.skew("column", "row", axes.column.extent, parameters.vector)
     tiler.split("column" if frame.is_inner else "row", lane=parameters.vector)
     tiler.split("row", row_thread=parameters.row_threads)
-    tiler.split(
-        "column",
-        column_thread=parameters.column_threads,
-        cluster=parameters.cluster,
-        batch=parameters.batch,
-        block=parameters.blocks,
-    )
+    across = {"column_thread": parameters.column_threads, "cluster": parameters.cluster}
+    batch = {"batch": parameters.batch}
+    factors = batch | across if parameters.contiguous_batch else across | batch
+    tiler.split("column", **factors, block=parameters.blocks)
     threads = (ParallelType.TIDY, ParallelType.TIDX)
     row_thread, column_thread = threads if frame.is_inner else reversed(threads)
-    tiler.arrange(
-        {
-            "row": ParallelType.BIDX,
-            "row_thread": row_thread,
-            "block": ParallelType.BIDY,
-            "cluster": ParallelType.CLUSTER,
-            "column_thread": column_thread,
-            "column": ParallelType.SERIAL,
-            "batch": ParallelType.UNROLL if unroll else ParallelType.SERIAL,
-            "lane": ParallelType.VECTORIZE,
-        }
-    )
+    loops = {
+        "row": ParallelType.BIDX,
+        "row_thread": row_thread,
+        "block": ParallelType.BIDY,
+        "cluster": ParallelType.CLUSTER,
+        "column_thread": column_thread,
+        "column": ParallelType.SERIAL,
+        "batch": ParallelType.UNROLL if unroll else ParallelType.SERIAL,
+        "lane": ParallelType.VECTORIZE,
+    }
+    if parameters.periodic:
+        loops |= {"row": ParallelType.BIDY, "column": ParallelType.BIDX}
+    tiler.arrange(loops)
     return tiler
 
 

@@ -54,6 +54,11 @@ class Tiler:
             if order[name] is not ParallelType.SERIAL:
                 schedule.parallelize(self.tensor, position, order[name])
 
+    def move_unnamed_first(self) -> None:
+        """This is the last step, since the names then no longer give the positions."""
+        others = range(len(self.names), len(domain_of(self.tensor).loop))
+        schedule.reorder(self.tensor, {old: new for new, old in enumerate(others)})
+
     def allocate_in_shared_memory(self) -> None:
         """Replays the loop transforms so far onto the allocation domain."""
         schedule.set_memory(self.tensor, MemoryType.SHARED)

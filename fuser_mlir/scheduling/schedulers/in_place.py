@@ -28,7 +28,7 @@ class InPlaceScheduler(Scheduler[PointwiseParameters]):
         fusion = candidate.fusion
         if not (targets := _targets_read(fusion)):
             return Refusal("it overwrites nothing that it reads")
-        if fusion.reductions or any(
+        if fusion.accumulations or any(
             isinstance(op, SegmentSetOp | StandaloneOp) for op in fusion.ops
         ):
             return Refusal("it is not elementwise")

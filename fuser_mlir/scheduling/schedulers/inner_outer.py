@@ -134,6 +134,8 @@ def _find_frame(candidate: Candidate) -> tuple[Frame, list[Stage]] | Refusal:
     crosswise = [stage for stage in reductions if not walk_order(stage)[-1].is_reduction]
     if len(crosswise) in (0, len(reductions)):
         return Refusal("it does not have both inner and outer reductions")
+    if len(candidate.fusion.accumulations) > len(reductions):
+        return Refusal("it has a scan, a sort or a scatter")
     tail = [s for s in candidate.stages if any(p in crosswise for p, _ in s.producers)]
     for stage in tail:
         if stage in reductions or not all(p in crosswise for p, _ in stage.producers):

@@ -7,56 +7,29 @@ read again, provided that there are enough rows to fill the device.
 
 from typing import ClassVar
 
-from fuser_mlir.dialects.fuser import type_of
 from fuser_mlir.domain.symbolic.conditions import at_most
 from fuser_mlir.domain.symbolic.expr import ceildiv
-from fuser_mlir.scheduling.common.frame import Frame, balanced_frame, find_frame
-from fuser_mlir.scheduling.common.heuristics import (
-    LADDER,
-    POWERS_OF_TWO,
-    ceil_div,
-    ceil_power_of_two,
-    clamp,
-    floor_power_of_two,
+from fuser_mlir.scheduling.common.frame import Frame, find_frame, reduction_frame
+from fuser_mlir.scheduling.common.resident_rows import (
+    resident_parameters,
 )
 from fuser_mlir.scheduling.common.row_schedule import RowParameters, schedule_rows
 from fuser_mlir.scheduling.common.scheduler import Candidate, Refusal, Scheduler
-from fuser_mlir.scheduling.common.streaming import lanes_and_skew, streaming_parameters
-from fuser_mlir.target.device import WARP
-
-HELD_REGISTERS = 16
-"""By preference a thread holds this many: enough for loads in flight, with room for many threads.
-"""
-MAX_HELD_REGISTERS = 32
-_MIN_ROW_THREADS = 8
-"""The vectors of this many threads fill a 128-byte line of memory."""
-_BLOCK_THREADS = 256
-_LARGE_BLOCK_THREADS = 512
-_MAX_BATCH = 8
-_MAX_NARROW_BATCH = 16
-"""A thread holds at most this many vectors if they are narrow, or lie across the rows."""
-_NARROW_LANES = 2
-_FEW_ROWS_BATCH = 4
-_MAX_OUTER_LANES = 4
-_MAX_OUTER_CLUSTER = 2
-_MIN_THREADS_PER_MULTIPROCESSOR = 128
-_OUTER_VECTOR_COUNTS = POWERS_OF_TWO[:16]
-_REGISTER_BYTES = 4
+from fuser_mlir.scheduling.common.streaming import streaming_parameters
 
 
 class PersistentScheduler(Scheduler[RowParameters]):
     is_inner: ClassVar[bool]
 
     def choose(self, candidate: Candidate) -> RowParameters | Refusal:
-        frame = candidate.analysis(balanced_frame)
+        frame = reduction_frame(candidate)
         if isinstance(frame, Refusal):
             return frame
         if not frame.second_pass:
             return Refusal("nothing walks the row again after a reduction")
         if frame.is_inner != self.is_inner:
             return Refusal(f"the reduced axes are {'' if frame.is_inner else 'not '}innermost")
-        resident = _resident_rows if frame.is_inner else _resident_columns
-        if parameters := resident(frame, candidate):
+        if parameters := resident_parameters(frame, candidate):
             return parameters
         parameters = streaming_parameters(frame, candidate, across_launches=False)
         rows_per_block = parameters.row_threads * (1 if frame.is_inner else parameters.vector)
@@ -79,63 +52,3 @@ class InnerPersistentScheduler(PersistentScheduler):
 class OuterPersistentScheduler(PersistentScheduler):
     name = "outer_persistent"
     is_inner = False
-
-
-def _held_registers(frame: Frame, vector: int) -> int:
-    """Counts the registers that a thread needs for each vector that it holds."""
-    held = sum(type_of(load.tensor).dtype.itemsize for load in frame.reduced_loads(frame.axes))
-    return ceil_div(max(held, 1) * vector, _REGISTER_BYTES)
-
-
-def _resident_rows(frame: Frame, candidate: Candidate) -> RowParameters | None:
-    """Returns parameters that keep a contiguous row in registers, if it fits."""
-    sizes, device = candidate.sizes, candidate.device
-    vector, skew = lanes_and_skew(frame, candidate)
-    registers = _held_registers(frame, vector)
-    batch_cap = _MAX_BATCH if vector > _NARROW_LANES else _MAX_NARROW_BATCH
-    row_vectors = sizes.round_up(ceildiv(frame.columns + (vector - 1) * skew, vector), LADDER)
-    preferred_batch = clamp(HELD_REGISTERS // registers, 1, batch_cap // 2)
-    max_batch = clamp(MAX_HELD_REGISTERS // registers, 1, batch_cap)
-    max_block_threads = min(device.max_threads, device.registers // (2 * MAX_HELD_REGISTERS))
-    block_threads = min(_BLOCK_THREADS, max_block_threads)
-    if has_few_rows := not sizes.holds(at_most(2 * device.multiprocessors, frame.rows)):
-        # The time is then that of one row, which more threads with less to do shorten.
-        block_threads, preferred_batch = min(_LARGE_BLOCK_THREADS, max_block_threads), 1
-        if row_vectors <= _FEW_ROWS_BATCH * block_threads * device.max_cluster:
-            max_batch = min(max_batch, _FEW_ROWS_BATCH)
-    threads = floor_power_of_two(row_vectors // preferred_batch)
-    if threads < WARP and not skew:
-        threads = ceil_power_of_two(ceil_div(row_vectors, preferred_batch))
-    threads = clamp(threads, min(_MIN_ROW_THREADS, ceil_power_of_two(row_vectors)), block_threads)
-    threads = max(threads, ceil_power_of_two(ceil_div(row_vectors, max_batch)))
-    cluster = clamp(threads // block_threads, 1, device.max_cluster)
-    threads //= cluster
-    if threads > max_block_threads:
-        return None
-    rows = max(1, (WARP if has_few_rows else block_threads // 2) // threads)
-    batch = ceil_div(row_vectors, threads * cluster)
-    return RowParameters(vector, rows, threads, batch, cluster, skew=skew, persistent=True)
-
-
-def _resident_columns(frame: Frame, candidate: Candidate) -> RowParameters | None:
-    """Returns such parameters where neighbouring rows are contiguous, and so share a block.
-
-    Each lane of a vector has an exchange of its own, so few threads take many loads each. Beyond
-    two blocks' worth, the exchanges cost more than reading twice.
-    """
-    sizes, device = candidate.sizes, candidate.device
-    vector = min(lanes_and_skew(frame, candidate)[0], _MAX_OUTER_LANES)
-    columns = sizes.round_up(frame.columns, LADDER)
-    max_batch = clamp(MAX_HELD_REGISTERS // _held_registers(frame, vector), 1, _MAX_NARROW_BATCH)
-    vectors = sizes.round_up(ceildiv(frame.rows, vector), _OUTER_VECTOR_COUNTS)
-    threads = ceil_power_of_two(ceil_div(columns, max_batch))
-    min_threads = device.multiprocessors * _MIN_THREADS_PER_MULTIPROCESSOR
-    while threads < min(columns, WARP) and threads * vectors < min_threads:
-        threads *= 2  # too little work to fill the device otherwise
-    block_threads = min(_LARGE_BLOCK_THREADS, device.max_threads)
-    row_threads = min(vectors, max(_MIN_ROW_THREADS, block_threads // 2 // threads))
-    cluster = ceil_div(threads * row_threads, block_threads)
-    if cluster > min(_MAX_OUTER_CLUSTER, device.max_cluster):
-        return None
-    batch = ceil_div(columns, threads)
-    return RowParameters(vector, row_threads, threads // cluster, batch, cluster, persistent=True)

@@ -10,7 +10,7 @@ from xdsl.ir import SSAValue
 
 from fuser_mlir.analysis.instruction_counts import instructions
 from fuser_mlir.analysis.stages import Stage
-from fuser_mlir.dialects.fuser import type_of
+from fuser_mlir.dialects.fuser import LineOp, ScatterIntoOp, type_of
 from fuser_mlir.domain.axes.iter_domain import merge_all
 from fuser_mlir.domain.axes.tensor_domain import ParallelType
 from fuser_mlir.domain.symbolic.conditions import at_most
@@ -46,6 +46,8 @@ class PointwiseScheduler(Scheduler[PointwiseParameters]):
     def choose(self, candidate: Candidate) -> PointwiseParameters | Refusal:
         if candidate.fusion.reductions:
             return Refusal("it has a reduction")
+        if any(isinstance(op, LineOp) for op in candidate.fusion.ops):
+            return Refusal("it has a scan or a sort")
         stages = candidate.stages
         sources = [read.source for stage in stages for read in widest_reads(stage)]
         vector = _lanes(list(dict.fromkeys(sources)), candidate.fusion.outputs)
@@ -78,6 +80,8 @@ class PointwiseScheduler(Scheduler[PointwiseParameters]):
                     "lane": ParallelType.VECTORIZE,
                 }
             )
+            if isinstance(stage.op, ScatterIntoOp):  # its target's axes have no loops
+                tiler.move_unnamed_first()
 
 
 def _lanes(sources: list[SSAValue], outputs: list[SSAValue]) -> int:

@@ -1,7 +1,7 @@
 """Schedules reductions whose rows are streamed through once and never held."""
 
 from fuser_mlir.dialects.fuser import describe
-from fuser_mlir.scheduling.common.frame import Frame, balanced_frame, find_frame
+from fuser_mlir.scheduling.common.frame import Frame, find_frame, reduction_frame
 from fuser_mlir.scheduling.common.partial_results import finish_partials
 from fuser_mlir.scheduling.common.row_schedule import RowParameters, schedule_rows
 from fuser_mlir.scheduling.common.scheduler import Candidate, Refusal, Scheduler
@@ -12,7 +12,7 @@ class ReductionScheduler(Scheduler[RowParameters]):
     name = "reduction"
 
     def choose(self, candidate: Candidate) -> RowParameters | Refusal:
-        frame = candidate.analysis(balanced_frame)
+        frame = reduction_frame(candidate)
         if isinstance(frame, Refusal):
             return frame
         if again := frame.second_pass:

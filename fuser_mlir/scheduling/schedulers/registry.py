@@ -1,17 +1,13 @@
-"""Lists the schedulers in the order in which they are asked, and runs them in a pass."""
+"""Lists the schedulers in the order in which they are asked, and applies one to a segment."""
 
-from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from xdsl.context import Context
-from xdsl.dialects.builtin import ModuleOp
 from xdsl.dialects.func import FuncOp
-from xdsl.passes import ModulePass
 
 from fuser_mlir.analysis.subgraph import Subgraph
-from fuser_mlir.dialects.fuser import ReduceOp
+from fuser_mlir.dialects.fuser import LineOp, ReduceOp
 from fuser_mlir.dialects.locations import blame
-from fuser_mlir.dialects.program import SCHEDULER, consult_sizes, device_of, unscheduled_functions
+from fuser_mlir.dialects.program import SCHEDULER
 from fuser_mlir.dialects.syntax.attributes import Word
 from fuser_mlir.domain.symbolic.sizes import Sizes
 from fuser_mlir.errors import ScheduleError
@@ -25,7 +21,9 @@ from fuser_mlir.scheduling.schedulers.persistent import (
 )
 from fuser_mlir.scheduling.schedulers.pointwise import PointwiseScheduler
 from fuser_mlir.scheduling.schedulers.reduction import ReductionScheduler
+from fuser_mlir.scheduling.schedulers.scan import ScanScheduler
 from fuser_mlir.scheduling.schedulers.short_transpose import ShortTransposeScheduler
+from fuser_mlir.scheduling.schedulers.sort import SortScheduler
 from fuser_mlir.scheduling.schedulers.standalone import STANDALONE_SCHEDULERS
 from fuser_mlir.scheduling.schedulers.transpose import TransposeScheduler
 from fuser_mlir.scheduling.schedulers.window import WindowScheduler
@@ -42,6 +40,8 @@ SCHEDULERS: list[Scheduler[Any]] = [
     InnerPersistentScheduler(),
     OuterPersistentScheduler(),
     InnerOuterScheduler(),
+    ScanScheduler(),
+    SortScheduler(),
 ]
 
 
@@ -68,29 +68,18 @@ def apply_scheduler(
 ) -> None:
     fusion = Subgraph.of(function)
     for output in fusion.outputs:
-        if fusion.uses(output) or isinstance(output.owner, ReduceOp):
+        if fusion.uses(output) or isinstance(output.owner, ReduceOp | LineOp):
             schedule.cache_fork(output)
     scheduler.apply(Candidate(Subgraph.of(function), sizes, device), parameters)
     function.attributes[SCHEDULER] = Word(scheduler.name)
 
 
-@dataclass(frozen=True)
-class AutoSchedulePass(ModulePass):
-    """Schedule each segment with the first scheduler that accepts it."""
-
-    name = "auto-schedule"
-
-    def apply(self, ctx: Context, op: ModuleOp) -> None:
-        device = device_of(op)
-        with consult_sizes(op) as sizes:
-            for function in unscheduled_functions(op):
-                fusion = Subgraph.of(function)
-                if not fusion.ops:
-                    continue
-                candidate = Candidate(fusion, sizes, device)
-                with blame(function):
-                    scheduler, parameters, refusals = ask_schedulers(candidate)
-                    if scheduler is None:
-                        why = "; ".join(f"{name}: {reason}" for name, reason in refusals.items())
-                        raise ScheduleError(f"no scheduler accepts this fusion: segment it ({why})")
-                    apply_scheduler(function, scheduler, parameters, sizes, device)
+def schedule_segment(function: FuncOp, sizes: Sizes, device: Device) -> None:
+    """Applies the first scheduler that accepts the segment."""
+    with blame(function):
+        candidate = Candidate(Subgraph.of(function), sizes, device)
+        scheduler, parameters, refusals = ask_schedulers(candidate)
+        if scheduler is None:
+            why = "; ".join(f"{name}: {reason}" for name, reason in refusals.items())
+            raise ScheduleError(f"no scheduler accepts this fusion: segment it ({why})")
+        apply_scheduler(function, scheduler, parameters, sizes, device)

@@ -136,6 +136,8 @@ def find_tiling(candidate: Candidate) -> Tiling | Refusal:
     fusion = candidate.fusion
     if fusion.reductions:
         return Refusal("it has a reduction")
+    if fusion.accumulations:
+        return Refusal("it has a scan, a sort or a scatter")
     outputs = [stage for stage in load_stages(fusion) if stage.op in fusion.output_ops]
     crossings = (_crossing(stage, read) for stage in outputs for read in widest_reads(stage))
     if (crossing := next(filter(None, crossings), None)) is None:

@@ -164,8 +164,8 @@ def _search(candidate: Candidate) -> _Search | Refusal:
     shifts = sum(isinstance(op, PadOp | SliceOp) for op in fusion.ops)
     if not has_window and (shifts < 2 or any(isinstance(op, ReshapeOp) for op in fusion.ops)):
         return Refusal("it has no window")
-    if fusion.reductions or any(isinstance(op, UpdateOp) for op in fusion.ops):
-        return Refusal("it has a reduction or an update")
+    if fusion.accumulations or any(isinstance(op, UpdateOp) for op in fusion.ops):
+        return Refusal("it has a reduction, a scan, a sort, a scatter or an update")
     layouts = {(stage.domain.logical, *output_order(stage)) for stage in candidate.stages}
     if len(layouts) != 1 or not (order := output_order(candidate.stages[0])):
         return Refusal("its outputs differ in shape or layout, or have just one element")

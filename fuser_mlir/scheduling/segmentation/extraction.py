@@ -1,6 +1,6 @@
 """Moves each segment into a function of its own, and leaves a host program that calls them."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp, SymbolRefAttr
@@ -13,14 +13,13 @@ from fuser_mlir.analysis.subgraph import Subgraph
 from fuser_mlir.dialects import host
 from fuser_mlir.dialects.fuser import (
     ScalarType,
-    ScatterOp,
     TensorType,
     ValueType,
     domain_of,
     set_domain,
     type_of,
 )
-from fuser_mlir.dialects.locations import blame, schedule_error
+from fuser_mlir.dialects.locations import blame
 from fuser_mlir.dialects.program import (
     SCHEDULER,
     consult_sizes,
@@ -30,10 +29,10 @@ from fuser_mlir.dialects.program import (
 )
 from fuser_mlir.dialects.syntax.attributes import Word
 from fuser_mlir.domain.axes.layout import strides
-from fuser_mlir.domain.axes.replay import replay_domains, replay_layout
-from fuser_mlir.domain.axes.tensor_domain import DEVICE_TYPES, TensorDomain, dense
+from fuser_mlir.domain.axes.replay import replay_domains
 from fuser_mlir.domain.symbolic.sizes import Sizes
 from fuser_mlir.errors import FuserError
+from fuser_mlir.rewrites.expansion import ExpandOpsPass
 from fuser_mlir.rewrites.patterns import erase_dead_ops
 from fuser_mlir.scheduling.segmentation.fresh_extents import with_fresh_extents
 from fuser_mlir.scheduling.segmentation.segmenter import segment
@@ -65,36 +64,18 @@ def _copy(fusion: Subgraph, name: str) -> FuncOp:
     copies: dict[SSAValue, SSAValue] = dict(zip(fusion.inputs, function.args, strict=True))
     for original, argument in zip(fusion.inputs, function.args, strict=True):
         argument.name_hint = original.name_hint
-        set_domain(argument, _seen_across(original, domain_of(argument)))
+        set_domain(argument, replay_domains(domain_of(original), domain_of(argument)))
     function.body.block.add_ops([op.clone(copies) for op in fusion.ops])
     function.body.block.add_op(ReturnOp(*(copies[value] for value in fusion.outputs)))
     function.update_function_type()
     return function
 
 
-def _seen_across(value: SSAValue, plain: TensorDomain) -> TensorDomain:
-    """A scatter's loops walk its index, so only the order of its result in memory crosses."""
-    domain = domain_of(value)
-    if not isinstance(value.owner, ScatterOp):
-        return replay_domains(domain, plain)
-    for axis, kind in domain.parallel.items():
-        if kind in DEVICE_TYPES:
-            problem = f"a scatter's result cannot be sharded, but axis {axis} is on {kind.value}"
-            raise schedule_error(value, problem)
-    if not set(domain.memory_order) <= set(domain.logical):
-        raise schedule_error(
-            value,
-            f"the allocation domain {domain.show(domain.memory_order)} of a scatter's result must "
-            "be a permutation of its logical axes",
-        )
-    return replay_layout(replace(domain, contiguity=dense(domain.memory_order)), plain)
-
-
-def outline(module: ModuleOp, segments: list[Subgraph], sizes: Sizes) -> None:
-    main = main_function(module)
-    scheduler = scheduler_of(main)
+def outline(main: FuncOp, segments: list[Subgraph], sizes: Sizes) -> list[FuncOp]:
+    """Replaces a function's tensor ops by calls of new functions, and returns those."""
+    scheduler, outlined = scheduler_of(main), list[FuncOp]()
     returned = main.get_return_op()
-    assert returned is not None
+    assert returned is not None and main.parent is not None
     views = [op for op in main.body.block.ops if isinstance(op, host.ViewOp)]
     results: dict[SSAValue, SSAValue] = {}
     for number, fusion in enumerate(segments):
@@ -102,7 +83,8 @@ def outline(module: ModuleOp, segments: list[Subgraph], sizes: Sizes) -> None:
         function.location = main.location
         if scheduler is not None:
             function.attributes[SCHEDULER] = Word(scheduler)
-        module.body.block.add_op(function)
+        main.parent.add_op(function)
+        outlined.append(function)
         call = host.CallOp.of(
             [results.get(value, value) for value in fusion.inputs],
             [boundary_type(value) for value in fusion.outputs],
@@ -120,6 +102,7 @@ def outline(module: ModuleOp, segments: list[Subgraph], sizes: Sizes) -> None:
         Rewriter.erase_op(update)
     erase_dead_ops(main)
     main.update_function_type()
+    return outlined
 
 
 def _allocate_empty_outputs(main: FuncOp) -> None:
@@ -137,6 +120,7 @@ def find_segments(module: ModuleOp) -> list[Subgraph]:
     main = main_function(module)
     is_scheduled = scheduler_of(main) is not None
     if not is_scheduled:
+        ExpandOpsPass().apply(Context(), module)  # no scheduler takes what it would expand
         _allocate_empty_outputs(main)
     erase_dead_ops(main)
     whole = Subgraph.of(main)
@@ -162,5 +146,5 @@ class SegmentPass(ModulePass):
             return
         segments = find_segments(op)
         with consult_sizes(op) as sizes:
-            outline(op, segments, sizes)
+            outline(main, segments, sizes)
         main.attributes.pop(SCHEDULER, None)

@@ -20,6 +20,7 @@ from xdsl.ir import SSAValue
 from fuser_mlir.analysis.subgraph import Subgraph
 from fuser_mlir.analysis.views import strided_view, view_chain
 from fuser_mlir.dialects.fuser import (
+    AccumulatingOp,
     BroadcastOp,
     CollectiveOp,
     ConstantOp,
@@ -28,7 +29,10 @@ from fuser_mlir.dialects.fuser import (
     LibraryOp,
     ReduceOp,
     ReshapeOp,
+    ScatterIntoOp,
     SegmentSetOp,
+    SliceOp,
+    SortOp,
     StandaloneOp,
     TensorOp,
     TensorType,
@@ -43,6 +47,8 @@ from fuser_mlir.scheduling.schedulers.window import wasted_windows
 from fuser_mlir.scheduling.segmentation.window_cuts import window_cuts
 from fuser_mlir.target.device import Device
 
+_MARKERS = (SegmentSetOp, ScatterIntoOp)
+"""Whatever reads the result of such an op runs in a later kernel."""
 _MAX_RECOMPUTED_MATH = 8
 _NEIGHBOURS_TRIED = 4
 
@@ -59,7 +65,7 @@ def segment(fusion: Subgraph, sizes: Sizes, device: Device) -> list[Subgraph]:
     """Returns the segments, in an order in which they can run."""
     if not fusion.ops:
         return []
-    marked = any(isinstance(op, SegmentSetOp) and fusion.uses(op.result) for op in fusion.ops)
+    marked = any(isinstance(op, _MARKERS) and fusion.uses(op.result) for op in fusion.ops)
     computed = Subgraph(fusion.ops, [value for value in fusion.outputs if fusion.definition(value)])
     is_divided = marked or any(isinstance(op, StandaloneOp | UpdateOp) for op in fusion.ops)
     if not is_divided and _accepted(computed, sizes, device):
@@ -85,7 +91,8 @@ def _find_anchors(fusion: Subgraph, sizes: Sizes) -> dict[TensorOp, set[TensorOp
         shared = len({user for user, _ in fusion.uses(op.result)}) > 1
         if (
             op in stored
-            or isinstance(op, ReduceOp | SegmentSetOp | StandaloneOp)
+            or isinstance(op, AccumulatingOp | SegmentSetOp | StandaloneOp)
+            or (isinstance(op, SliceOp) and isinstance(op.operands[0].owner, SortOp))
             or len(cone) > MAX_WORK // 4
             or (isinstance(op, ReshapeOp) and _count(ReshapeOp, cone) >= MAX_RESHAPES)
             or (shared and _is_costly(op, cone))
@@ -256,7 +263,7 @@ class _Segmenter:
         return not isinstance(InPlaceScheduler().choose(candidate), Refusal)
 
     def _crosses_marker(self, group: _Group) -> bool:
-        markers = (op for op in group.anchors if isinstance(op, SegmentSetOp))
+        markers = (op for op in group.anchors if isinstance(op, _MARKERS))
         return any(not group.anchors.isdisjoint(self.readers.get(op.result, ())) for op in markers)
 
     def _has_indirect_path(self, source: _Group, target: _Group) -> bool:

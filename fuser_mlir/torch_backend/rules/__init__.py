@@ -7,10 +7,11 @@ from fuser_mlir.torch_backend.rules import (  # noqa: F401
     factories,
     indexing,
     movement,
-    overlays,
+    ordering,
     pointwise,
     random,
     reductions,
+    scatters,
     special,
     windows,
 )

@@ -1,14 +1,14 @@
-"""Translates reductions and scans."""
+"""Translates reductions."""
 
 from collections.abc import Sequence
 from typing import Any
 
 from fuser_mlir.frontend import ops
 from fuser_mlir.frontend.data_type import DataType
+from fuser_mlir.frontend.ops.ordering import extreme_with_position
 from fuser_mlir.frontend.values import TensorView
 from fuser_mlir.frontend.values.result_types import for_math
 from fuser_mlir.torch_backend.nodes import aten, prims
-from fuser_mlir.torch_backend.rules.movement import positions
 from fuser_mlir.torch_backend.rules.table import CallSite, RuleKind, rule
 
 Dims = Sequence[int] | int | None
@@ -27,7 +27,7 @@ def _count(x: TensorView, dims: Dims) -> Any:
     return count
 
 
-def _converted(site: CallSite, x: TensorView) -> TensorView:
+def converted(site: CallSite, x: TensorView) -> TensorView:
     """Casts the operand if the reduction has a `dtype`, which converts each element first."""
     return x if site.argument(0).dtype == site.result.dtype else ops.cast(x, site.dtype)
 
@@ -36,14 +36,14 @@ def _converted(site: CallSite, x: TensorView) -> TensorView:
 def sum_(
     site: CallSite, x: TensorView, dims: Dims = None, keepdim: bool = False, **types: Any
 ) -> Any:
-    return ops.sum(_converted(site, x), _axes(x, dims), keepdim, site.math_type)
+    return ops.sum(converted(site, x), _axes(x, dims), keepdim, site.math_type)
 
 
 @rule(aten.prod.default, aten.prod.dim_int, prims.prod, kind=RuleKind.COSTLY)
 def prod(
     site: CallSite, x: TensorView, dims: Dims = None, keepdim: bool = False, **types: Any
 ) -> Any:
-    return ops.prod(_converted(site, x), _axes(x, dims), keepdim, site.math_type)
+    return ops.prod(converted(site, x), _axes(x, dims), keepdim, site.math_type)
 
 
 @rule(aten.mean.default, aten.mean.dim, kind=RuleKind.COSTLY)
@@ -98,44 +98,29 @@ def var(site: CallSite, x: TensorView, dims: Dims = None, **options: Any) -> Any
     return var_mean(site, x, dims, **options)[0]
 
 
-def _with_index(extremum: Any, x: TensorView, dim: int | None, keepdim: bool) -> Any:
+def _with_index(combiner: str, x: TensorView, dim: int | None, keepdim: bool) -> Any:
     """Returns the extremum and its first position, where NaN beats any number."""
-    if dim is None or not x.ndim:
-        kept = [True] * x.ndim * keepdim
-        results = _with_index(extremum, ops.reshape(x, [_count(x, None)]), 0, False)
-        return [ops.broadcast(result, kept) for result in results]
-    x = ops.cast(x, for_math(x.dtype()))
-    best = extremum(x, [dim], keepdim=True)
-    is_best = ops.bitwise_or(ops.eq(x, best), ops.isnan(x))
-    first = ops.min(ops.where(is_best, positions(x, dim), x.size(dim)), [dim], keepdim)
-    return best if keepdim else ops.squeeze(best, [dim]), first
+    if dim is None:
+        results = _with_index(combiner, ops.reshape(x, [_count(x, None)]), 0, False)
+        return [ops.broadcast(result, [True] * x.ndim * keepdim) for result in results]
+    return extreme_with_position(combiner, ops.cast(x, for_math(x.dtype())), dim, keepdim)
 
 
 @rule(aten.max.dim, kind=RuleKind.COSTLY)
 def max_with_index(site: CallSite, x: TensorView, dim: int, keepdim: bool = False) -> Any:
-    return _with_index(ops.max, x, dim, keepdim)
+    return _with_index("arg_max", x, dim, keepdim)
 
 
 @rule(aten.min.dim, kind=RuleKind.COSTLY)
 def min_with_index(site: CallSite, x: TensorView, dim: int, keepdim: bool = False) -> Any:
-    return _with_index(ops.min, x, dim, keepdim)
+    return _with_index("arg_min", x, dim, keepdim)
 
 
 @rule(aten.argmax.default, kind=RuleKind.COSTLY)
 def argmax(site: CallSite, x: TensorView, dim: int | None = None, keepdim: bool = False) -> Any:
-    return _with_index(ops.max, x, dim, keepdim)[1]
+    return _with_index("arg_max", x, dim, keepdim)[1]
 
 
 @rule(aten.argmin.default, kind=RuleKind.COSTLY)
 def argmin(site: CallSite, x: TensorView, dim: int | None = None, keepdim: bool = False) -> Any:
-    return _with_index(ops.min, x, dim, keepdim)[1]
-
-
-@rule(aten.cumsum.default, kind=RuleKind.COSTLY)
-def cumsum(site: CallSite, x: TensorView, dim: int, **types: Any) -> Any:
-    return ops.cumsum(_converted(site, x), dim) if x.ndim else x
-
-
-@rule(aten.cumprod.default, kind=RuleKind.COSTLY)
-def cumprod(site: CallSite, x: TensorView, dim: int, **types: Any) -> Any:
-    return ops.cumprod(_converted(site, x), dim) if x.ndim else x
+    return _with_index("arg_min", x, dim, keepdim)[1]

@@ -450,7 +450,12 @@ def triu(g, t):
         return t._replace(view=ops.triu(t.view, g.random.randint(-2, 2)))
 
 
-# Ops that end a segment
+@step(0.7)
+def flip(g, t):
+    return t._replace(view=ops.flip(t.view, [axis for axis in range(t.rank) if g.chance(0.6)]))
+
+
+# Ops that take a whole line
 
 
 @step(1)
@@ -462,12 +467,30 @@ def scan(g, t):
     return Tensor(function(t.view, g.random.randrange(t.rank)), t.shape, is_exact)
 
 
+@step(0.4)
+def recurrence(g, t):
+    if t.rank and t.is_float:
+        axis = g.random.randrange(t.rank)
+        if g.chance(0.5):
+            return Tensor(ops.logcumsumexp(t.view, axis), t.shape, False)
+        return Tensor(ops.linear_recurrence(ops.sigmoid(t.view), t.view, axis), t.shape, False)
+
+
+@step(0.5)
+def position_of_extreme(g, t):
+    if t.rank and t.is_exact and 0 not in t.shape[axis := g.random.randrange(t.rank)]:
+        position = g.random.choice([ops.argmax, ops.argmin])(t.view, axis, True)
+        return Tensor(position, replaced(t.shape, axis, ONE), True)
+
+
 @step(0.7)
 def order(g, t):
     if not t.rank or not t.is_exact or max(t.shape[axis := g.random.randrange(t.rank)]) > 300:
         return None
     if g.chance(0.5):
         return t._replace(view=ops.argsort(t.view, axis, g.chance(0.5), True))
+    if g.chance(0.3):
+        return t._replace(view=ops.sort(t.view, axis, g.chance(0.5))[0])
     k = min(*t.shape[axis], 3)
     results = ops.topk(t.view, g.fd.define_scalar(k), axis, g.chance(0.5), True)
     return [Tensor(view, replaced(t.shape, axis, fixed(k)), True) for view in results]

@@ -3,9 +3,12 @@
 import re
 from pathlib import Path
 
+import ml_dtypes
 import numpy as np
 import pytest
 
+from fuser_mlir.dialects.text import parse_module
+from fuser_mlir.runtime.execution.sharded import executor_for
 from fuser_mlir.tools import opt, run
 from tests.support.paths import ROOT
 
@@ -41,3 +44,17 @@ def test_the_changelogs_snippet_opens_a_serialized_fusion_cache(monkeypatch):
     x = np.arange(24, dtype=np.float32).reshape(4, 6)
     np.testing.assert_array_equal(sum_of_squares.execute([x])[0], (x * x).sum(1))
     np.testing.assert_array_equal(scaled_rows.execute([x, np.array([3, 1]), 2.0])[0], 2 * x[[3, 1]])
+
+
+@pytest.mark.parametrize(
+    "stage, passes", [("segmented", "auto-schedule,lower"), ("scheduled", "lower")]
+)
+def test_segments_that_end_in_a_scan_a_sort_or_a_scatter_are_migrated(stage, passes, capsys):
+    assert opt.main([str(STORED / f"scan_sort_scatter_{stage}.mlir"), "-p", passes]) == 0
+    x = np.ones((3, 1500), ml_dtypes.bfloat16)
+    x[:, 100:] = -1
+    executor = executor_for(parse_module(capsys.readouterr().out))
+    sums, top, marked = executor.run([x, np.full((3, 4), 200)], None)
+    assert (sums == np.cumsum(x.astype(float), 1).astype(x.dtype)).all()
+    assert top.tolist() == [[99, 98]] * 3
+    assert np.argwhere(marked != x).tolist() == [[row, 200] for row in range(3)]

@@ -59,10 +59,10 @@ def test_the_refusal_of_each_scheduler():
         assert origin in boundary.refusals["reduction"]
 
 
-def test_a_scan():
-    found = explained(lambda ops, x: ops.exp(ops.cumsum(x, 1)), X)
-    assert causes(found) == {(0, 1): "standalone"}
-    assert found.boundaries[0].reason.startswith("the cumsum at ")
+def test_a_scatter():
+    found = explained(lambda ops, x, i: ops.scatter(x, i, 1.0, 1), X, np.zeros((len(X), 2), int))
+    assert causes(found) == {(0, 1): "segment_set", (1, 2): "standalone"}
+    assert found.boundaries[1].reason.startswith("the scatter at ")
 
 
 def test_the_op_limit(monkeypatch):

@@ -30,7 +30,7 @@ def choices(workload, shape):
     executor = Executor(parse_module(build(fuser_mlir, workload, inputs).to_mlir()))
     _, sizes = executor.bind(inputs, "simulator")
     with mock.patch.object(registry, "apply_scheduler", wraps=registry.apply_scheduler) as spy:
-        executor.lower(DEVICES["h100"], sizes, registry.AutoSchedulePass.name)
+        executor.lower(DEVICES["h100"], sizes, "auto-schedule")
     return [call.args[1:3] for call in spy.call_args_list]
 
 

@@ -204,12 +204,12 @@ LEFT = {
         lambda x: x[:, ::2].select_scatter(x[0, :3], 0, 1),
         "the gaps in its result's storage matter",
     ),
-    "aten.cummax.default": (lambda x: x.cummax(0), "no rule translates it"),
+    "aten.mode.default": (lambda x: x.mode(0), "no rule translates it"),
     "aten.mv.default": (lambda x: x @ x[0], "a library call"),
     "aten.new_empty.default": (lambda x: x.new_empty(0, 3), "it only allocates"),
-    "aten.scatter_add.default": (
-        lambda x: x.scatter_add(0, torch.zeros_like(x, dtype=torch.int64), x),
-        "it scatters other than one element into each row",
+    "aten.scatter_reduce.two": (
+        lambda x: x.long().scatter_reduce(0, (x > 0).long(), x.long(), "mean"),
+        "it takes a mean of integers",
     ),
 }
 

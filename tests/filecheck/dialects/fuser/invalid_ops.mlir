@@ -51,7 +51,7 @@ func.func @f(%x: !fuser.tv<[M, 8], f32>) {
 // -----
 
 // Siblings have one type and one domain, so they are scheduled alike.
-// CHECK: .mlir:[[# @LINE + 2]]:3: error: fuser.reduce: must have 3 result(s), of one type
+// CHECK: .mlir:[[# @LINE + 2]]:3: error: fuser.reduce: must have 3 result(s), with the same axes
 func.func @f(%x: !fuser.tv<[M, 8], f32>) {
   %mean, %m2, %n = fuser.reduce welford %x : !fuser.tv<[M, red 8], f32>, !fuser.tv<[M, red 8], f32>, !fuser.tv<[red M, 8], f32>
   func.return

@@ -33,7 +33,7 @@ func.func @f() {
     %11 = arith.uitofp %s5 : i1 to f32
     // CHECK-NEXT: float {{v[0-9]+}} = float(s5);
     %12 = "arith.bitcast"(%s4) : (i64) -> ui64
-    // CHECK-NEXT: unsigned long long {{v[0-9]+}} = (unsigned long long)(s4);
+    // CHECK-NEXT: unsigned long long {{v[0-9]+}} = bit_cast<unsigned long long>(s4);
     %13 = arith.index_cast %n0 : index to i64
     // CHECK-NEXT: long long {{v[0-9]+}} = (long long)(n0);
     %14 = arith.fptosi %s0 : f32 to i32

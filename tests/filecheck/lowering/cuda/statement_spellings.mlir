@@ -29,7 +29,13 @@ func.func @f() {
     nv.atomic_add %s0, %out1, %n0
     // CHECK-NEXT: atomic_add(&out1[n0], s0);
     nv.atomic_max %s0, %out1, %n0
-    // CHECK-NEXT: atomicMax(&out1[n0], s0);
+    // CHECK-NEXT: atomic_max(&out1[n0], s0);
+    nv.atomic_min %s2, %out0, %n0
+    // CHECK-NEXT: atomic_min(&out0[n0], s2);
+    nv.atomic_mul %s2, %out0, %n0
+    // CHECK-NEXT: atomic_mul(&out0[n0], s2);
+    %theirs = nv.shuffle_from %s2, %s0 : f32
+    // CHECK-NEXT: float {{v[0-9]+}} = __shfl_sync(~0u, s2, s0);
     nv.remote_store %s2, %shared0, %n0, %n1
     // CHECK-NEXT: *(decltype(shared0))__cluster_map_shared_rank(&shared0[n0], n1) = s2;
     nv.mbarrier_init %shared1, %s0, %s1

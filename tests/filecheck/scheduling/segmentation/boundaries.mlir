@@ -89,7 +89,7 @@ func.func @reduction_splits_vanish(%x: !fuser.tv<[8, 6], f32>) -> !fuser.tv<[red
 // -----
 
 // The scatter loops over the index's shape. Its reader sees the whole tensor, in its layout.
-// CHECK-LABEL: func.func private @scatter_segment1
+// CHECK-LABEL: func.func private @scatter_segment2
 // CHECK-SAME: (%s: !fuser.tv<[8, 4], i32> {fuser.domain = #fuser.domain<allocation [d1, d0]>})
 func.func @scatter(%x: !fuser.tv<[8, 4], i32>, %at: !fuser.tv<[3, 4], i64>, %new: !fuser.tv<[3, 4], i32>) -> !fuser.tv<[8, 4], i32> {
   %s = fuser.scatter %x, %at, %new axis 0 combiner add : !fuser.tv<[8, 4], i32> domain<allocation [d1, d0]>

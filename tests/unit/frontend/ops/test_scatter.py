@@ -55,7 +55,7 @@ def test_histogram_needs_no_one_hot_matrix():
     index = integers(11, 1000, 1)
     fd = define(build, index)
     fd.validate([index], [np.bincount(index[:, 0], minlength=11)])
-    assert steps(fd, [index]) == ["scatter", "scatter"]
+    assert steps(fd, [index]) == ["pointwise"] * 2
 
 
 @pytest.mark.parametrize("order", [None, 1.0, float("inf")])

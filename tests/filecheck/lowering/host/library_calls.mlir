@@ -23,28 +23,3 @@ func.func @one_call_for_both_parts(%x: !fuser.tv<[B, H, L, 64], f16>, %scale: !f
   %out = fuser.attention output %x, %x, %x, %p, %causal, %scale : !fuser.tv<[B, H, L, 64], f16>
   func.return %lse, %out : !fuser.tv<[B, H, L], f32>, !fuser.tv<[B, H, L, 64], f16>
 }
-
-// -----
-
-// The producer is computed in the scan's kernel.
-// CHECK-LABEL: @running_sum
-// CHECK: host.launch @running_sum_scan_cumsum_exp_k0 %x,
-// CHECK-NEXT: func.return
-// CHECK: math.exp
-// CHECK: gpu.barrier
-func.func @running_sum(%x: !fuser.tv<[64, 512], f32>) -> !fuser.tv<[64, 512], f32> {
-  %e = fuser.exp %x : !fuser.tv<[64, 512], f32>
-  %s = fuser.scan add %e axis 1 : !fuser.tv<[64, 512], f32>
-  func.return %s : !fuser.tv<[64, 512], f32>
-}
-
-// -----
-
-// Each run keeps only as many pairs as the result can hold.
-// CHECK-LABEL: @top_three
-// CHECK: host.alloc {{.*}} : !fuser.tv<[2, 4, 4], f32>
-// CHECK: host.alloc {{.*}} : !fuser.tv<[2, 2, 4], f32>
-func.func @top_three(%x: !fuser.tv<[2, 4000], f32>) -> !fuser.tv<[2, 3], i64> {
-  %i = fuser.argsort %x axis 1 descending : !fuser.tv<[2, 3], i64>
-  func.return %i : !fuser.tv<[2, 3], i64>
-}

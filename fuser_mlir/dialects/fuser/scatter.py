@@ -1,0 +1,119 @@
+"""Scatters write values at the positions in an index tensor."""
+
+from collections.abc import Iterator, Sequence
+from typing import ClassVar
+
+from xdsl.irdl import irdl_op_definition, opt_prop_def, prop_def
+
+from fuser_mlir.dialects.fuser.accumulating import AccumulatingOp
+from fuser_mlir.dialects.fuser.standalone import AlongAxisOp
+from fuser_mlir.dialects.fuser.tensor_op import Requirement, TensorOp
+from fuser_mlir.dialects.syntax.attributes import Int, Site, Word
+from fuser_mlir.domain.axes.iter_domain import Base, IterType
+from fuser_mlir.domain.axes.root import RootDomain, root_axes
+from fuser_mlir.domain.symbolic.conditions import at_most
+from fuser_mlir.domain.symbolic.expr import Expr
+from fuser_mlir.domain.tables.dtypes import Category, DType
+
+SCATTER_COMBINERS = ("add", "mul", "max", "min")
+
+
+@irdl_op_definition
+class ScatterOp(AlongAxisOp):
+    """The first operand, with the third written along `axis` at the positions in the second.
+
+    It loops over the index tensor's shape. The values have rank 0, or are at least that large.
+    Of several for one place the last wins; with a `combiner`, all are combined with the old value.
+    A position outside the axis is an error, about `site`.
+    """
+
+    name = "fuser.scatter"
+
+    axis = prop_def(Int)  # again, so that it prints first
+    combiner = opt_prop_def(Word)
+    site = opt_prop_def(Site)
+    ARITY: ClassVar = 3
+
+    @property
+    def loop_shape(self) -> tuple[Expr, ...]:
+        return self.operand_type(1).shape
+
+    def check_operands(self) -> None:
+        _check_operands(self, self.axis.data)
+        if self.combiner:
+            _check_combiner(self, self.combiner.data)
+
+    def root(self, operand: int) -> RootDomain:
+        """No axis of the index or of the values is an axis of the result."""
+        axes = root_axes(self.operand_type(operand).shape)
+        return RootDomain(axes, (None,) * len(self.type.logical) if operand else axes)
+
+    def requirements(self) -> Iterator[Requirement]:
+        for what, position in (("tensor", 0), ("values", 2)):
+            for dim, size in enumerate(self.operand_type(position).shape):
+                if position or dim != self.axis.data:
+                    problem = f"the index is larger than the {what} along axis {dim}"
+                    yield Requirement(at_most(self.loop_shape[dim], size), problem)
+
+
+@irdl_op_definition
+class ScatterIntoOp(AccumulatingOp):
+    """Combines values atomically into the memory of its first operand, which becomes the result's.
+
+    It is a reduction over the index tensor. So the result type lists the first operand's axes, and
+    then the index's as `red` axes, and only those have loops. The values line up with the index.
+    An earlier kernel writes the first operand, and nothing else reads it.
+    """
+
+    name = "fuser.scatter_into"
+
+    combiner = prop_def(Word)
+    axis = prop_def(Int)
+    site = opt_prop_def(Site)
+    LEAD: ClassVar = "combiner"
+    ARITY: ClassVar = 3
+
+    def check_operands(self) -> None:
+        _check_operands(self, self.axis.data)
+        _check_combiner(self, self.combiner.data)
+        if any(axis.expanded is not None for axis in self.operand_type().visible):
+            raise self.error("the tensor needs memory for each element")
+
+    def infer_axes(self) -> Sequence[Base]:
+        loops = (Base(0, size, IterType.REDUCTION) for size in self.operand_type(1).shape)
+        return [*self.operand_type().visible, *loops]
+
+    def root(self, operand: int) -> RootDomain:
+        unrelated = (None,) * len(self.operand_type().visible)
+        if not self.operand_type(operand).visible:
+            return RootDomain((), unrelated * 2)
+        axes = root_axes(self.operand_type(min(operand, 1)).shape)
+        return RootDomain(axes, (*unrelated, *axes) if operand else (*axes, *unrelated))
+
+    def requirements(self) -> Iterator[Requirement]:
+        yield from super().requirements()
+        pairs = zip(self.operand_type(1).shape, self.operand_type().shape, strict=True)
+        for dim, (size, limit) in enumerate(pairs):
+            if dim != self.axis.data:
+                problem = f"the index is larger than the tensor along axis {dim}"
+                yield Requirement(at_most(size, limit), problem)
+
+
+def _check_operands(op: TensorOp, axis: int) -> None:
+    target, index, values = map(op.operand_type, range(3))
+    op.check_axis(axis, len(target.visible))
+    if index.dtype.category is not Category.INTEGER:
+        raise op.error(f"the index must be an integer tensor, not {index.dtype}")
+    if len(index.visible) != len(target.visible):
+        raise op.error("the index must have the rank of the tensor")
+    if len(values.visible) not in (0, len(target.visible)):
+        raise op.error("the values must have the rank of the tensor, or rank 0")
+    if values.dtype is not target.dtype:
+        raise op.error(f"the values must have the type {target.dtype}, not {values.dtype}")
+
+
+def _check_combiner(op: TensorOp, combiner: str) -> None:
+    if combiner not in SCATTER_COMBINERS:
+        raise op.error(f"the combiner must be one of {', '.join(SCATTER_COMBINERS)}")
+    if (dtype := op.operand_type().dtype) not in (DType.I32, DType.I64, DType.F32, DType.F64):
+        raise op.error(f"cannot {combiner} in {dtype}: cast the operands first")

@@ -1,1 +1,0 @@
-"""The kernels of scans, sorts and scatters."""

@@ -1,0 +1,60 @@
+"""Expresses the ops that no single kernel can compute by ops that kernels can.
+
+What comes out is ordinary tensor IR, so its parts fuse with their neighbours like any others.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from xdsl.context import Context
+from xdsl.dialects.builtin import ModuleOp
+from xdsl.dialects.func import FuncOp
+from xdsl.ir import SSAValue
+from xdsl.passes import ModulePass
+
+from fuser_mlir.dialects.fuser import ArgsortOp, ScanOp, ScatterOp, TensorOp
+from fuser_mlir.dialects.inspection import ops_within
+from fuser_mlir.dialects.program import consult_sizes, device_of, main_function, scheduler_of
+from fuser_mlir.domain.symbolic.sizes import Sizes
+from fuser_mlir.rewrites.expansion.argsorts import expand_argsort
+from fuser_mlir.rewrites.expansion.scans import expand_scan
+from fuser_mlir.rewrites.expansion.scatters import expand_scatter
+from fuser_mlir.rewrites.expansion.tensors import Tensors
+from fuser_mlir.rewrites.patterns import Rewrite, apply_rules
+from fuser_mlir.target.device import Device
+
+_EXPANSIONS: dict[type[TensorOp], Callable[..., list[SSAValue] | None]] = {
+    ScanOp: expand_scan,
+    ArgsortOp: expand_argsort,
+    ScatterOp: expand_scatter,
+}
+
+
+def expand(function: FuncOp, sizes: Sizes, device: Device) -> None:
+    """An op stays as it is if the example lacks its sizes."""
+
+    def rule(op: TensorOp, rewrite: Rewrite) -> list[SSAValue] | None:
+        if type(op) not in _EXPANSIONS or 0 in op.type.shape:
+            return None
+        shapes = (op.type.shape, *(op.operand_type(i).shape for i in range(len(op.operands))))
+        if not all(sizes.knows(size) for shape in shapes for size in shape):
+            return None
+        tensors = Tensors(rewrite, sizes, device)
+        if (results := _EXPANSIONS[type(op)](op, tensors)) is None:
+            return None
+        return list(map(tensors.like, results, op.results))
+
+    if any(ops_within(function, tuple(_EXPANSIONS))):
+        apply_rules(function, [rule])
+
+
+@dataclass(frozen=True)
+class ExpandOpsPass(ModulePass):
+    """Express argsorts, scatters and very long scans by ops that one kernel each can compute."""
+
+    name = "expand-ops"
+
+    def apply(self, ctx: Context, op: ModuleOp) -> None:
+        if scheduler_of(main := main_function(op)) is None:
+            with consult_sizes(op) as sizes:
+                expand(main, sizes, device_of(op))

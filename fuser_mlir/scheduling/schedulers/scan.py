@@ -1,0 +1,133 @@
+"""Schedules fusions with scans, and with any reductions along the same rows.
+
+A block steps along its rows and carries each scan's state from step to step. If a later pass needs
+a scan's result again, the row stays in registers instead.
+"""
+
+from dataclasses import replace
+
+from fuser_mlir.analysis.stages import Stage
+from fuser_mlir.dialects.fuser import ReduceOp, ScanOp, describe
+from fuser_mlir.domain.symbolic.conditions import at_most
+from fuser_mlir.domain.symbolic.expr import ceildiv
+from fuser_mlir.scheduling.common.frame import Frame, balanced_frame, find_frame
+from fuser_mlir.scheduling.common.heuristics import (
+    POWERS_OF_TWO,
+    clamp,
+    floor_power_of_two,
+)
+from fuser_mlir.scheduling.common.resident_rows import resident_parameters
+from fuser_mlir.scheduling.common.row_schedule import RowParameters, schedule_rows
+from fuser_mlir.scheduling.common.scheduler import Candidate, Refusal, Scheduler
+from fuser_mlir.scheduling.common.streaming import lanes_and_skew
+from fuser_mlir.target.device import WARP
+
+_THREADS = 256
+_MAX_BATCH = 32
+_MAX_GRID_ROWS = 65535
+_STATE_BYTES = 64
+"""A thread scans about this many bytes of states in each step."""
+
+
+class ScanScheduler(Scheduler[RowParameters]):
+    name = "scan"
+
+    def choose(self, candidate: Candidate) -> RowParameters | Refusal:
+        frame = candidate.analysis(balanced_frame)
+        if isinstance(frame, Refusal):
+            return frame
+        scans = frame.line_stages
+        if not scans or not all(isinstance(stage.op, ScanOp) for stage in scans):
+            return Refusal("it has a sort, or no scan")
+        if any(column and column.extent != frame.columns for _, column in frame.axes.values()):
+            return Refusal("its rows differ in length")
+        periods = {stage.op.properties.get("period") for stage in scans}
+        if periods != {None}:
+            if len(periods) > 1 or candidate.fusion.reductions:
+                return Refusal("it has a scan with a period beside other scans or reductions")
+            return _by_period(frame, candidate)
+        passes = _passes(frame)
+        if any(passes.values()) and (parameters := resident_parameters(frame, candidate)):
+            return replace(parameters, contiguous_batch=not frame.is_inner)
+        for scan in scans:
+            if any(passes[consumer] != passes[scan] for consumer, _ in scan.consumers):
+                return Refusal(
+                    f"{describe(scan.op.result)} is needed again, and is too long to hold"
+                )
+        return (_along_rows if frame.is_inner else _across_rows)(frame, candidate)
+
+    def apply(self, candidate: Candidate, parameters: RowParameters) -> None:
+        frame = find_frame(candidate.fusion, candidate.stages)
+        assert isinstance(frame, Frame)
+        schedule_rows(frame, parameters)
+
+
+def _passes(frame: Frame) -> dict[Stage, int]:
+    """Counts, for each stage, the reductions that must finish one after another before it."""
+    passes: dict[Stage, int] = {}
+    for stage in frame.axes:
+        earlier = (
+            passes[source] + isinstance(source.op, ReduceOp) for source, _ in stage.producers
+        )
+        passes[stage] = max(earlier, default=0)
+    return passes
+
+
+def _batch(frame: Frame, vector: int) -> int:
+    state = sum(dtype.itemsize for stage in frame.line_stages for dtype in stage.op.dtypes)
+    return floor_power_of_two(_STATE_BYTES // (state * vector))
+
+
+def _along_rows(frame: Frame, candidate: Candidate) -> RowParameters:
+    sizes, device = candidate.sizes, candidate.device
+    vector, skew = lanes_and_skew(frame, candidate)
+    vectors = sizes.round_up(
+        ceildiv(frame.columns + (vector - 1) * skew, vector), POWERS_OF_TWO[:16]
+    )
+    block, batch = min(_THREADS, device.max_threads), _batch(frame, vector)
+    threads = clamp(vectors // batch, min(vectors, 8), block)
+    batch = min(batch, vectors // threads)
+    rows = sizes.round_up(frame.rows, POWERS_OF_TWO[:11])
+    cluster = floor_power_of_two(
+        min(4 * device.multiprocessors // rows, vectors // (threads * batch))
+    )
+    row_threads = max(block // 2 // threads, 1)
+    return RowParameters(
+        vector, row_threads, threads, batch, min(cluster, device.max_cluster), skew=skew
+    )
+
+
+def _across_rows(frame: Frame, candidate: Candidate) -> RowParameters:
+    """Threads share a row only as far as the rows alone would not fill the device."""
+    sizes, device = candidate.sizes, candidate.device
+    vector = min(lanes_and_skew(frame, candidate)[0], 4)
+    vectors = sizes.round_up(ceildiv(frame.rows, vector), POWERS_OF_TWO[:19])
+    columns = sizes.round_up(frame.columns, POWERS_OF_TWO[:13])
+    block, batch = min(_THREADS, device.max_threads), min(2 * _batch(frame, vector), columns)
+    wanted = device.multiprocessors * device.resident_threads // 2
+    sharing = floor_power_of_two(min(wanted // vectors, columns // batch))
+    threads = min(sharing, block // min(vectors, 8), WARP)
+    cluster = min(sharing // threads, device.max_cluster)
+    row_threads = min(vectors, block // threads)
+    return RowParameters(vector, row_threads, threads, batch, cluster, contiguous_batch=True)
+
+
+def _by_period(frame: Frame, candidate: Candidate) -> RowParameters | Refusal:
+    """A block scans one period."""
+    sizes, scan = candidate.sizes, frame.line_stages[0].op
+    assert isinstance(scan, ScanOp) and scan.period
+    period, block = scan.period.data, min(_THREADS, candidate.device.max_threads)
+    vector, skew = lanes_and_skew(frame, candidate)
+    if frame.is_inner:
+        vector = min(sizes.divisor(frame.columns, vector) if skew else vector, period)
+        row_threads, threads = 1, min(block, period // vector)
+        batch = period // (vector * threads)
+    else:
+        vector, threads = min(vector, 4), min(period, WARP)
+        vectors = sizes.round_up(ceildiv(frame.rows, vector), POWERS_OF_TWO[:4])
+        row_threads, batch = min(vectors, block // threads), period // threads
+    if batch > _MAX_BATCH or not sizes.holds(at_most(frame.rows, _MAX_GRID_ROWS * row_threads)):
+        return Refusal("its period is too long, or it has too many rows for one")
+    return RowParameters(
+        vector, row_threads, threads, batch, contiguous_batch=not frame.is_inner, periodic=True
+    )

@@ -1,0 +1,200 @@
+"""Translates the ops that write at the positions in an index tensor.
+
+Where each element of the result can find its one source, the op becomes a `where`. Sums and
+products of floats are otherwise atomic, so they stay in torch under its deterministic algorithms.
+"""
+
+from collections.abc import Sequence
+from functools import reduce
+from typing import Any
+
+import torch
+
+from fuser_mlir.errors import FuserError
+from fuser_mlir.frontend import ops
+from fuser_mlir.frontend.data_type import DataType
+from fuser_mlir.frontend.ops.indexing import emit_gather, emit_scatter
+from fuser_mlir.frontend.values import TensorView, as_val, shape_of
+from fuser_mlir.torch_backend.nodes import aten
+from fuser_mlir.torch_backend.rules.indexing import caller, checked, flat_index, with_an_axis
+from fuser_mlir.torch_backend.rules.movement import along, positions
+from fuser_mlir.torch_backend.rules.table import CallSite, RuleKind, rule
+
+_COMBINERS = {
+    "sum": "add",
+    "add": "add",
+    "mean": "add",
+    "prod": "mul",
+    "multiply": "mul",
+    "amax": "max",
+    "amin": "min",
+}
+
+
+@rule(aten.scatter.src, aten.scatter.value, kind=RuleKind.COSTLY)
+def scatter(site: CallSite, x: TensorView, dim: int, index: TensorView, source: Any) -> Any:
+    x, source = site.in_common_type(x, source)
+    if _is_one_per_row(x, dim, index, source):
+        return _placed(site, x, source, dim, index)
+    return emit_scatter(x, index, source, dim, caller(site))
+
+
+@rule(aten.scatter_add.default, kind=RuleKind.COSTLY)
+def scatter_add(
+    site: CallSite, x: TensorView, dim: int, index: TensorView, source: TensorView
+) -> Any:
+    x, source = site.promoted(x, source)
+    if _is_one_per_row(x, dim, index, source):
+        return _placed(site, x, ops.add(x, source), dim, index)
+    return _combined(site, "add", x, dim, index, source)
+
+
+@rule(aten.scatter_reduce.two, aten.scatter.reduce, aten.scatter.value_reduce, kind=RuleKind.COSTLY)
+def scatter_reduce(
+    site: CallSite,
+    x: TensorView,
+    dim: int,
+    index: TensorView,
+    source: Any,
+    reduce: str,
+    *,
+    include_self: bool = True,
+) -> Any:
+    x, source = site.promoted(x, ops.cast(source, site.dtype))
+    if reduce == "mean" and not site.result.is_floating_point():
+        raise FuserError("it takes a mean of integers")
+    counts = ops.full(x.shape(), int(include_self), DataType.Int32)
+    counts = emit_scatter(counts, index, 1, dim, caller(site), "add")
+    start = x if include_self else ops.where(ops.eq(counts, 0), x, _identity(site, reduce))
+    result = _combined(site, _COMBINERS[reduce], start, dim, index, source)
+    return ops.div(*site.promoted(result, ops.maximum(counts, 1))) if reduce == "mean" else result
+
+
+def _identity(site: CallSite, reduce: str) -> Any:
+    dtype = site.result.dtype
+    if reduce not in ("amax", "amin"):
+        return ops.cast(int(reduce == "prod"), site.math_type)
+    if dtype.is_floating_point:
+        return -torch.inf if reduce == "amax" else torch.inf
+    if dtype is torch.bool:
+        return reduce == "amin"
+    return torch.iinfo(dtype).min if reduce == "amax" else torch.iinfo(dtype).max
+
+
+@rule(aten.index_add.default, kind=RuleKind.COSTLY)
+def index_add(
+    site: CallSite, x: TensorView, dim: int, index: TensorView, source: Any, *, alpha: Any = 1
+) -> Any:
+    x, source, scale = site.promoted(x, source, alpha)
+    source = source if isinstance(alpha, int) and alpha == 1 else ops.mul(source, scale)
+    return _combined(site, "add", x, dim, _for_each_element(index, dim, source), source)
+
+
+@rule(aten.index_reduce.default, kind=RuleKind.COSTLY)
+def index_reduce(
+    site: CallSite, x: TensorView, dim: int, index: TensorView, source: Any, *rest: Any, **more: Any
+) -> Any:
+    return scatter_reduce(
+        site, x, dim, _for_each_element(index, dim, source), source, *rest, **more
+    )
+
+
+@rule(aten.index_copy.default, kind=RuleKind.COSTLY)
+def index_copy(site: CallSite, x: TensorView, dim: int, index: TensorView, source: Any) -> Any:
+    x, source = site.in_common_type(x, source)
+    return _with_rows(site, x, dim, with_an_axis(index), source)
+
+
+@rule(aten.index_put.default, aten._unsafe_index_put.default, kind=RuleKind.COSTLY)
+def index_put(
+    site: CallSite,
+    x: TensorView,
+    indices: Sequence[TensorView | None],
+    value: TensorView,
+    accumulate: bool = False,
+) -> Any:
+    given = {axis: index for axis, index in enumerate(indices) if index is not None}
+    first, last = min(given), max(given)
+    x, value = site.promoted(x, value) if accumulate else site.in_common_type(x, value)
+    if any(index.dtype() not in (DataType.Int, DataType.Int32) for index in given.values()):
+        if len(given) != 1 or given[first].dtype() is not DataType.Bool or value.ndim:
+            raise FuserError("it scatters by a mask")
+        is_new = [not first <= axis < first + given[first].ndim for axis in range(x.ndim)]
+        value = ops.add(x, value) if accumulate else value
+        return ops.where(ops.broadcast(given[first], is_new), value, x)
+    if last - first >= len(given):  # indexed axes that are not neighbours go to the front
+        order = [*given, *sorted(set(range(x.ndim)) - set(given))]
+        result = index_put(site, ops.permute(x, order), [*given.values()], value, accumulate)
+        return ops.permute(result, [order.index(axis) for axis in range(x.ndim)])
+    shape = x.shape()
+    flat, count = flat_index(site, list(given.values()), shape[first : last + 1], wrap=True)
+    before, after = shape[:first], shape[last + 1 :]
+    whole = [*before, *flat.shape(), *after]
+    if value.ndim > len(whole):
+        value = ops.squeeze(value, range(value.ndim - len(whole)))
+    value = ops.broadcast_in_dim(value, whole, range(len(whole) - value.ndim, len(whole)))
+    updates = reduce(ops.mul, flat.shape(), 1)
+    table = x if first == last else ops.reshape(x, [*before, count, *after])
+    flat, value = ops.reshape(flat, [updates]), ops.reshape(value, [*before, updates, *after])
+    if accumulate:
+        table = _combined(site, "add", table, first, _for_each_element(flat, first, value), value)
+    else:
+        table = _with_rows(site, table, first, flat, value)
+    return table if first == last else ops.reshape(table, shape)
+
+
+@rule(aten.embedding_dense_backward.default, kind=RuleKind.COSTLY)
+def embedding_backward(
+    site: CallSite, grad: TensorView, index: TensorView, rows: Any, padding: Any, by_frequency: bool
+) -> Any:
+    count = reduce(ops.mul, index.shape(), 1)
+    index = ops.reshape(index, [count])
+    (grad,) = site.promoted(ops.reshape(grad, [count, grad.size(-1)]))
+    zeros = ops.full(site.shape, 0, site.math_type)
+    total = _combined(site, "add", zeros, 0, _for_each_element(index, 0, grad), grad)
+    if by_frequency:
+        counts = emit_scatter(ops.full([rows], 0, DataType.Int32), index, 1, 0, caller(site), "add")
+        total = ops.div(*site.promoted(total, along(ops.maximum(counts, 1), 0, 2)))
+    return ops.where(ops.eq(positions(total, 0), padding), 0, total)
+
+
+def _combined(
+    site: CallSite, combiner: str, x: TensorView, dim: int, index: TensorView, source: Any
+) -> TensorView:
+    is_rounded = site.result.is_floating_point() and combiner in ("add", "mul")
+    if is_rounded and torch.are_deterministic_algorithms_enabled():
+        raise FuserError("its atomic updates would not be deterministic")
+    wide = (
+        x.dtype() if site.result.is_floating_point() or site.result.itemsize > 2 else DataType.Int32
+    )
+    x, source = ops.cast(x, wide), ops.cast(source, wide)
+    return emit_scatter(x, index, source, dim, caller(site), combiner)
+
+
+def _for_each_element(index: TensorView, dim: int, source: TensorView) -> TensorView:
+    """Repeats an index of rows for each element of its row."""
+    if not source.ndim:
+        raise FuserError("it scatters into a tensor of rank 0")
+    return ops.expand(along(with_an_axis(index), dim, source.ndim), source.shape())
+
+
+def _with_rows(
+    site: CallSite, x: TensorView, dim: int, index: TensorView, rows: TensorView
+) -> TensorView:
+    """Overwrites whole rows. Only the rows' numbers are scattered, and the last one wins."""
+    if not x.ndim or rows.ndim != x.ndim or 0 in shape_of(index):
+        raise FuserError("it scatters no rows")
+    none, numbers = ops.full([x.size(dim)], -1, DataType.Int), ops.iota(index.size(0))
+    winner = along(emit_scatter(none, index, numbers, 0, caller(site), "max"), dim, x.ndim)
+    taken = emit_gather(rows, ops.maximum(winner, 0), dim, caller(site))
+    return ops.where(ops.ge(winner, 0), taken, x)
+
+
+def _is_one_per_row(x: TensorView, dim: int, index: TensorView, source: Any) -> bool:
+    """Such are the gradients of `max(dim)` and of a loss's gather, and a one-hot encoding."""
+    column = tuple(1 if axis == dim % x.ndim else size for axis, size in enumerate(shape_of(x)))
+    return bool(column) and shape_of(index) == column and shape_of(as_val(source)) in ((), column)
+
+
+def _placed(site: CallSite, x: TensorView, values: Any, dim: int, index: TensorView) -> TensorView:
+    return ops.where(ops.eq(positions(x, dim), checked(site, index, x.size(dim))), values, x)

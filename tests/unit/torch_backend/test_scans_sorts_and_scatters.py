@@ -1,0 +1,95 @@
+"""Each of these ops joins a fusion, and gives eager mode's values and gradients."""
+
+import pytest
+import torch
+import torch.nn.functional as F
+
+from tests.support.compiling import DEVICE, compiled, left_to_torch, randn
+
+
+def indices(below, *shape):
+    return torch.randint(below, shape, device=DEVICE)
+
+
+def with_ties(*shape):
+    x = (randn(*shape) * 2).round()
+    x[0, 3] = x[0, 7] = torch.nan
+    return x
+
+
+def agree(function, *inputs, dynamic=False):
+    fast, report = compiled(function, dynamic=dynamic)
+    results = [run(*inputs) for run in (fast, function)]
+    torch.testing.assert_close(*results, equal_nan=True, check_stride=True)
+    if leaves := [x for x in inputs if x.requires_grad]:
+        weights = torch.randn_like(results[0])
+        torch.testing.assert_close(*(torch.autograd.grad(r, leaves, weights) for r in results))
+    assert not left_to_torch(report)
+
+
+ORDERED = {
+    "cummax": lambda x: (*x.cummax(1), *x.cummin(0)),
+    "extremes": lambda x: (*x.max(1), x.argmin(0, keepdim=True), x.argmax()),
+    "sort": lambda x: (*x.sort(stable=True, dim=0), x.argsort(stable=True, descending=True)),
+    "topk": lambda x: (x.topk(3).values, x.T.topk(2, largest=False).values),
+    "kthvalue": lambda x: x.kthvalue(4, 1, keepdim=True).values,
+    "reversed": lambda x: x.flip(1).cumsum(1).flip(0, 1),
+    "logcumsumexp": lambda x: x[1:].logcumsumexp(1),
+}
+
+
+@pytest.mark.parametrize("name", ORDERED)
+def test_ties_and_nan_are_ordered_as_in_torch(name):
+    agree(ORDERED[name], with_ties(5, 21), dynamic=name in ("sort", "reversed"))
+
+
+SCATTERS = {
+    "scatter_add": lambda x, i, v: x.scatter_add(0, i[:, None].expand(-1, 3), v),
+    "amax": lambda x, i, v: x.scatter_reduce(0, i[:, None].expand_as(v), v, "amax"),
+    "mean": lambda x, i, v: x.scatter_reduce(0, i[:, None], v, "mean", include_self=False),
+    "index_add": lambda x, i, v: x.T.index_add(1, i, v.T, alpha=2).relu(),
+    "index_put": lambda x, i, v: x.index_put((i - 7,), v, accumulate=True),
+    "two_indices": lambda x, i, v: x.index_put((i[:, None], i[:2] % 4), v[:, :1], accumulate=True),
+    "embedding": lambda x, i, v: F.embedding(i.view(3, 4), x, padding_idx=2) * v[0],
+    "by_frequency": lambda x, i, v: F.embedding(i, x, scale_grad_by_freq=True) * v,
+    "index": lambda x, i, v: x[i] * x.gather(0, i[:, None]) * v,
+    "cumsum": lambda x, i, v: x.cumsum(0) + v.topk(7, 0).values,
+}
+
+
+@pytest.mark.parametrize("name", SCATTERS)
+def test_scatters_and_their_gradients(name):
+    x, v = (randn(rows, 4, requires_grad=name != "mean") for rows in (7, 12))
+    if name == "scatter_add":
+        v = randn(12, 3, requires_grad=True)
+    agree(SCATTERS[name], x, indices(6, 12), v, dynamic=name == "index_add")
+
+
+def test_overwriting_scatters():
+    def overwrite(x, order, rows):
+        by_element = x.scatter(0, order[:, None].expand(-1, 2), rows)
+        return by_element, x.index_copy(0, order, rows), x.index_put((order,), rows[0])
+
+    agree(overwrite, randn(9, 4), torch.randperm(9, device=DEVICE)[:5], randn(5, 4))
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.int64, torch.bool])
+def test_a_histogram_counts_each_element(dtype):
+    def histogram(bins, i):
+        return bins.scatter_add(0, i, torch.ones_like(i, dtype=dtype))
+
+    agree(histogram, torch.arange(5, device=DEVICE).to(dtype), indices(4, 6000))
+
+
+def test_an_empty_index_changes_nothing():
+    agree(lambda x, i, v: x.index_add(0, i, v), randn(3, 2), indices(3, 0), randn(0, 2))
+
+
+def test_sums_of_floats_stay_in_torch_under_deterministic_algorithms():
+    fast, report = compiled(lambda x, i, v: x.index_add(0, i, v) + 1)
+    torch.use_deterministic_algorithms(True)
+    try:
+        fast(randn(3, 2), indices(3, 8), randn(8, 2))
+    finally:
+        torch.use_deterministic_algorithms(False)
+    assert "deterministic" in left_to_torch(report)["aten.index_add.default"]
