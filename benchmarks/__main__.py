@@ -17,13 +17,14 @@ from typing import Any
 import torch
 
 from benchmarks import measures, models, report
-from benchmarks.results import OURS
+from benchmarks.programs import PROGRAMS
+from benchmarks.results import OURS, PROGRAM_SYSTEMS
 from benchmarks.scaling import GRAPHS, compile_seconds
 from benchmarks.systems import SYSTEMS
 from benchmarks.worker import Worker
 from fuser_mlir.progress import progress, say
 
-_ALL_SUITES = ["host", *measures.SUITES, "models", "scaling"]
+_ALL_SUITES = ["host", *measures.SUITES, "programs", "models", "scaling"]
 _SCALING_OPS = (500, 5000)
 
 
@@ -38,7 +39,7 @@ def parse_options() -> argparse.Namespace:
     add("--page", type=Path, default=report.PAGE, help="the page whose tables are rewritten")
     add("--limit", type=float, default=60, help="seconds after which a case counts as hung")
     options = parser.parse_args()
-    if not any(cases(measures.SUITES, options.cases)):
+    if not any(cases(measures.SUITES, options.cases)) and not programs(options.cases):
         parser.error(f"no case matches {' or '.join(options.cases)}")
     if options.suites != ["scaling"] and not torch.cuda.is_available():
         parser.error("torch finds no GPU, and only `--suites scaling` runs without one")
@@ -54,6 +55,10 @@ def cases(suites: Any, patterns: list[str]) -> Iterator[dict[str, Any]]:
                     fnmatch(name, pattern) or fnmatch(full_name, pattern) for pattern in patterns
                 ):
                     yield {"suite": suite, "workload": name, "shape": shape}
+
+
+def programs(patterns: list[str]) -> list[str]:
+    return [name for name in PROGRAMS if any(fnmatch(name, pattern) for pattern in patterns)]
 
 
 def _full_name(workload: str, shape: Sequence[int]) -> str:
@@ -91,6 +96,25 @@ class Run:
             if fresh:
                 self.ask(fresh, measures.warm_start)
                 self.ask(fresh, measures.row_counts)
+
+    def measure_programs(self) -> None:
+        """Times the backend, with Inductor and eager mode as its peers."""
+        options, names = self._options, programs(self._options.cases)
+        systems = [name for name in PROGRAM_SYSTEMS if name in (*options.systems, "eager")]
+
+        def measure(system: str) -> None:
+            worker = Worker(system, Path(folder), options.limit)
+            with ExitStack() as end, progress(f"programs, {system}", len(names)) as task:
+                end.callback(worker.stop)
+                for done, name in enumerate(names):
+                    task.done, task.detail = done, name
+                    self.ask(worker, measures.program, workload=name)
+
+        with (
+            tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder,
+            ThreadPoolExecutor(len(systems)) as threads,
+        ):
+            list(threads.map(measure, systems))
 
     def measure_model(self, model: str) -> None:
         """The backends compile at once. Their rounds alternate, as a busy GPU's clock drifts."""
@@ -143,8 +167,10 @@ class Run:
 def main() -> None:
     options = parse_options()
     run = Run(options)
-    if not {"models", "scaling"}.issuperset(options.suites):
+    if not {"programs", "models", "scaling"}.issuperset(options.suites):
         run.measure_on_gpu()
+    if "programs" in options.suites:
+        run.measure_programs()
     for model in models.MODELS if "models" in options.suites else ():
         run.measure_model(model)
     if "scaling" in options.suites:

@@ -1,4 +1,7 @@
-"""Checks a workload's outputs, element by element, against its formula in float64."""
+"""Checks a workload's outputs, element by element, against its formula in float64.
+
+A program has no formula, so its outputs are checked against eager mode's.
+"""
 
 from collections.abc import Sequence
 from typing import Any
@@ -9,6 +12,7 @@ from benchmarks.namespaces import FLOAT64, TORCH
 from benchmarks.workloads import Workload
 
 TOLERANCE = {torch.bfloat16: 4e-2, torch.float16: 5e-3, torch.float32: 1e-4}
+_PROGRAM_TOLERANCE = 0.05
 
 
 def as_tensors(outputs: Any) -> list[torch.Tensor]:
@@ -25,3 +29,11 @@ def check(outputs: Sequence[torch.Tensor], workload: Workload, inputs: Sequence[
         typical = torch.linalg.vector_norm(want) / want.numel() ** 0.5
         worst = (got - want).abs_().div_(want.abs().add_(typical)).max()
         assert worst <= TOLERANCE[dtype], f"an element is off by {worst:.1e}"
+
+
+def check_against_eager(outputs: Sequence[torch.Tensor], eager: Sequence[torch.Tensor]) -> None:
+    """Compares by norm, because a tie or a rounding may change single elements altogether."""
+    for got, want in zip(outputs, eager, strict=True):
+        assert (got.shape, got.dtype) == (want.shape, want.dtype), "wrong shape or dtype"
+        error = (got.float() - want.float()).norm() / want.float().norm()
+        assert error <= _PROGRAM_TOLERANCE, f"an output is off by {error:.1e} in norm"

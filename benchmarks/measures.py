@@ -1,12 +1,14 @@
 """Defines the measurements on the GPU. Each yields the figures of one row as it gets them."""
 
 from collections.abc import Iterator, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
 import torch
 
-from benchmarks.accuracy import check
+from benchmarks.accuracy import check, check_against_eager
+from benchmarks.programs import PROGRAMS
 from benchmarks.sweep import SWEEP
 from benchmarks.systems import Call, System
 from benchmarks.timing import (
@@ -59,6 +61,36 @@ def kernels(system: System, suite: str, workload: str, shape: Shape) -> Figures:
         yield {"extra_bytes": _extra_bytes(call, inputs)}
         if timing.launches > 1:
             yield {"replay_us": replay_time(rotation)}
+
+
+def program(system: System, workload: str) -> Figures:
+    """Times a plain PyTorch function. The row has its own bandwidth, for its floor."""
+    function, make_inputs, trains = PROGRAMS[workload]
+
+    def fresh() -> list[torch.Tensor]:
+        with torch.device("cuda"):
+            return [x.requires_grad_(trains and x.is_floating_point()) for x in make_inputs()]
+
+    yield from bandwidth(system)
+    system.forget()
+    torch.manual_seed(0)
+    inputs, call = fresh(), system.compiled(function)
+    gradients = [torch.randn_like(function(*inputs))] if trains else []
+    if trains:
+        function, call = (partial(_with_gradients, f, gradients) for f in (function, call))
+    expected, start = finished(function(*inputs)), system.turns.clock()
+    outputs = finished(call(*inputs))
+    size = sum(x.nbytes for x in (*inputs, *gradients, *expected))
+    yield {"first_call_s": system.turns.clock() - start, "bytes": size}
+    check_against_eager(outputs, expected)
+    sets = [inputs, *(fresh() for _ in range(1 + int(_ROTATED_BYTES / size)))]
+    yield device_time(Rotation(call, sets))._asdict()
+
+
+def _with_gradients(call: Call, gradients: list[torch.Tensor], *inputs: torch.Tensor) -> Any:
+    output = call(*inputs)
+    sources = [x for x in inputs if x.requires_grad]
+    return [output.detach(), *torch.autograd.grad(output, sources, gradients)]
 
 
 def call_overhead(system: System) -> Figures:

@@ -10,7 +10,7 @@ from pathlib import Path
 from statistics import geometric_mean, median
 
 from benchmarks.chart import draw
-from benchmarks.results import BACKEND, OURS, TITLES, Case, Results
+from benchmarks.results import BACKEND, OURS, PROGRAM_SYSTEMS, TITLES, Case, Results
 
 _ROOT = Path(__file__).parent.parent
 RESULTS = _ROOT / "benchmarks" / "results.jsonl"
@@ -67,6 +67,8 @@ def tables(results: Results) -> Iterator[tuple[str, str]]:
     if backend := list(_through_backend(results)):
         header = ["Suite", "cases right", "geometric mean ÷ the builder's", "worst case"]
         yield "backend", _table(header, backend)
+    if programs := results.programs():
+        yield "programs", _programs(programs)
     if training := list(_training(results)):
         header = ["Model", "backend", "step, ms", "peak memory, GB", "first step, s", "loss"]
         yield "models", _table(header, training)
@@ -107,6 +109,16 @@ def _times(case: Case, systems: Sequence[str]) -> list[str]:
 
     ratios = [_cell(ours / base if ours and base else None, ".2f") for base in (case.floor, peer)]
     return [case.name, _cell(case.floor or None, ".1f"), *map(time, systems), *ratios]
+
+
+def _programs(cases: Sequence[Case]) -> str:
+    systems = [OURS, *PROGRAM_SYSTEMS[1:]]
+    header = ["Program, µs", "floor", *(TITLES[s] for s in systems), "÷ floor", "÷ best peer"]
+    rows = [row for case in cases for row in case.rows.values()]
+    note = f"On {' and '.join(sorted({row['device'] for row in rows if 'device' in row}))}."
+    if ratios := [c.times[OURS] / c.best_peer for c in cases if OURS in c.times and c.best_peer]:
+        note += f" The geometric mean of the last column is {geometric_mean(ratios):.2f}."
+    return f"{_table(header, (_times(case, systems) for case in cases))}\n\n{note}"
 
 
 def _launches(case: Case, systems: Sequence[str]) -> list[str]:

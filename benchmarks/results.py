@@ -18,6 +18,8 @@ TITLES = {
 }
 BACKEND = "backend"
 """This system is fuser-mlir behind torch.compile. It is not a peer, and has its own tables."""
+PROGRAM_SYSTEMS = (BACKEND, "inductor", "eager")
+_OWN_TABLES = ("training", "program")
 _IDENTITY = ("system", "measure", "suite", "workload", "shape", "graph", "ops")
 
 
@@ -41,7 +43,7 @@ class Results:
     def __init__(self, path: Path) -> None:
         rows = map(json.loads, path.read_text(encoding="utf-8").splitlines())
         self._rows = list({repr([row.get(k) for k in _IDENTITY]): row for row in rows}.values())
-        timed = {row["system"] for row in self._rows if row["measure"] != "training"}
+        timed = {row["system"] for row in self._rows if row["measure"] not in _OWN_TABLES}
         self.systems = [system for system in TITLES if system in timed]
 
     def rows(self, measure: str) -> list[Row]:
@@ -54,6 +56,17 @@ class Results:
     @property
     def gb_per_s(self) -> float:
         return statistics.median(self.figures("bandwidth", "gb_per_s").values())
+
+    def programs(self) -> list[Case]:
+        """Returns a case for each program, in which the backend stands for fuser-mlir."""
+        grouped: dict[str, dict[str, Row]] = {}
+        floors: dict[str, float] = {}
+        for row in self.rows("program"):
+            system = OURS if row["system"] == BACKEND else row["system"]
+            grouped.setdefault(row["workload"], {})[system] = row
+            if "bytes" in row:
+                floors[row["workload"]] = row["bytes"] / row["gb_per_s"] / 1e3
+        return [Case(name, floors.get(name, 0), rows) for name, rows in grouped.items()]
 
     def cases(self, suite: str, systems: Container[str] = TITLES) -> list[Case]:
         grouped: dict[str, dict[str, Row]] = {}

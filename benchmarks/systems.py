@@ -26,7 +26,11 @@ class System:
 
     def prepare(self, workload: Workload, inputs: Sequence[torch.Tensor]) -> Call:
         """Returns a function that has not been compiled yet."""
-        return workload.pytorch
+        return self.compiled(workload.pytorch)
+
+    def compiled(self, function: Call) -> Call:
+        """Does the same for a plain PyTorch function."""
+        return function
 
     def native(self, inputs: Sequence[torch.Tensor]) -> list[Any]:
         return list(inputs)
@@ -52,8 +56,8 @@ class TorchCompileBackend(System):
 
     module = "fuser_mlir.torch_backend"
 
-    def prepare(self, workload: Workload, inputs: Sequence[torch.Tensor]) -> Call:
-        return torch.compile(workload.pytorch, dynamic=False, backend=self._compile)
+    def compiled(self, function: Call) -> Call:
+        return torch.compile(function, dynamic=False, backend=self._compile)
 
     def forget(self) -> None:
         torch.compiler.reset()

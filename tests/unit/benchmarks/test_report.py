@@ -28,6 +28,11 @@ ROWS = [
     {"system": "inductor", "measure": "training", "workload": "Net", "failed": "no memory"},
     {"system": "fuser_mlir", "measure": "training", "workload": "Net", "ms": [3, 1, 8]}
     | {"peak_bytes": 2e9, "first_step_s": 4, "loss": 0.5},
+    *(
+        {"system": system, "measure": "program", "workload": "p", "us": us}
+        | {"device": "Another card", "gb_per_s": 2000, "bytes": 100_000_000}
+        for system, us in [("backend", 60.0), ("inductor", 240.0), ("eager", 120.0)]
+    ),
 ]
 
 
@@ -41,6 +46,12 @@ def report(tmp_path):
         return page.read_text(encoding="utf-8")
 
     return run
+
+
+def test_a_program_is_compared_with_its_best_peer_and_its_own_cards_floor(report):
+    lines = report("").splitlines()
+    assert "| p | 50.0 | **60.0** | 240.0 | 120.0 | 1.20 | 0.50 |" in lines
+    assert "On Another card. The geometric mean of the last column is 0.50." in lines
 
 
 def test_the_tables_take_the_latest_rows_and_compare_on_common_cases(report):
