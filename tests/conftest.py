@@ -10,6 +10,7 @@ import pytest
 
 from fuser_mlir import pipeline
 from fuser_mlir.runtime.backends.simulator import SimulatorBackend
+from fuser_mlir.runtime.cuda.batch_launch import batch_kernel
 from fuser_mlir.runtime.cuda.driver import gpu_count
 from fuser_mlir.runtime.cuda.nvrtc import compile_cubin
 from fuser_mlir.runtime.execution import compiler
@@ -31,7 +32,15 @@ def _check_every_stage():
         compile_cubin(kernel.source, backend.device.arch)
         return simulate(backend, kernel, slots, sizes)
 
+    simulate_batch = SimulatorBackend.batch_launchers
+
+    def compile_and_simulate_batch(backend, launches, sizes):
+        kernel, _ = batch_kernel(launches[0].kernel, len(launches))
+        compile_cubin(kernel.source, backend.device.arch)
+        return simulate_batch(backend, launches[::-1], sizes)  # their order must not matter
+
     with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(SimulatorBackend, "batch_launchers", compile_and_simulate_batch)
         patch.setattr(SimulatorBackend, "launcher", compile_and_simulate)
         patch.setattr(compiler, "run_passes", functools.partial(pipeline.run_passes, verify=True))
         yield

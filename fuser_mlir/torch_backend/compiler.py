@@ -23,6 +23,7 @@ from fuser_mlir.torch_backend.divisors import check_divisors
 from fuser_mlir.torch_backend.fused_call import FusedCall
 from fuser_mlir.torch_backend.host_graph import host_function
 from fuser_mlir.torch_backend.interpolations import keep_interpolations
+from fuser_mlir.torch_backend.joint_calls import join_calls
 from fuser_mlir.torch_backend.overlaps import guard_overlaps
 from fuser_mlir.torch_backend.partial_writes import write_parts_in_place
 from fuser_mlir.torch_backend.partition import partition
@@ -121,18 +122,20 @@ def _compile(
 
     distinct: dict[object, FusedCall] = {}
     calls: dict[int, FusedCall] = {}
-    # Only a fusion's first call waits for its thread, and repeats a compile that failed there.
-    threads = ThreadPoolExecutor(_THREADS, "fuser-mlir")
     for position, step in enumerate(steps):
         if isinstance(step, Region):
             if (key := structure_of(step)) not in distinct:
                 distinct[key] = FusedCall(step, f"fusion{len(distinct)}", options.approximate)
-                if step.device.type == "cuda":
-                    threads.submit(distinct[key].compilation())
             calls[position] = distinct[key]
+    steps, joined = join_calls(steps, calls)
+    # Only a fusion's first call waits for its thread, and repeats a compile that failed there.
+    threads = ThreadPoolExecutor(_THREADS, "fuser-mlir")
+    for call in dict.fromkeys(joined.values()):
+        if call.region.device.type == "cuda":
+            threads.submit(call.compilation())
     threads.shutdown(wait=False)
 
-    host = host_function(attributes, graph, steps, calls)
+    host = host_function(attributes, graph, steps, joined)
     if options.report is not None:
         options.report.graphs.append(summarize(kind, list(calls.values()), refused, host.code))
     return _boxed(host.forward)

@@ -30,15 +30,15 @@ class FusedCall:
         self.region, self.__name__, self._approximate = region, name, approximate
         self._definitions: dict[tuple[Layout, ...], FusionDefinition] = {}
         self.definition = self._define([example(node) for node in region.inputs])
-        self._executor = self._executor_of(self.definition)
+        self.executor = self._executor_of(self.definition)
 
     def __call__(self, *inputs: Any) -> list[torch.Tensor]:
-        executor = self._executor
+        executor = self.executor
         try:
             return executor.run(inputs)
         except FuserError as error:
             plain = list(map(_materialized, inputs))
-            self._executor = other = self._executor_of(self._define(plain))
+            self.executor = other = self._executor_of(self._define(plain))
             if other is executor and all(map(operator.is_, plain, inputs)):
                 error.location = error.location or self.region.source
                 raise
@@ -46,9 +46,8 @@ class FusedCall:
 
     def compilation(self) -> Callable[[], object]:
         """Returns a job that compiles for the traced sizes and GPU, to run on another thread."""
-        arguments = [_describe(example(node), self.region.device) for node in self.region.inputs]
-        target = Target(gpu(self.region.device.index).device, is_simulated=False)
-        executor = self._executor
+        arguments, target = traced_arguments(self.region), traced_target(self.region)
+        executor = self.executor
         return lambda: executor.plans.find_or_compile(target, executor.signature.bind(arguments))
 
     def sample_inputs(self) -> list[Any]:
@@ -63,6 +62,14 @@ class FusedCall:
     @staticmethod
     def _executor_of(definition: FusionDefinition) -> Executor:
         return definition._compiled()._executor
+
+
+def traced_arguments(region: Region) -> list[Argument]:
+    return [_describe(example(node), region.device) for node in region.inputs]
+
+
+def traced_target(region: Region) -> Target:
+    return Target(gpu(region.device.index).device, is_simulated=False)
 
 
 def _materialized(value: Any) -> Any:

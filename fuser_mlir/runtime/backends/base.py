@@ -18,6 +18,7 @@ from fuser_mlir.runtime.plans.plan import (
     Constant,
     Draw,
     Launch,
+    LaunchBatch,
     LibraryCall,
     Plan,
     Release,
@@ -57,6 +58,10 @@ class Backend(ABC):
     def launcher(
         self, kernel: KernelImage, slots: Sequence[int], sizes: Mapping[str, int]
     ) -> Action: ...
+
+    def batch_launchers(self, launches: Sequence[Launch], sizes: Mapping[str, int]) -> list[Action]:
+        """Returns actions that between them do the launches, in any order."""
+        return [self.launcher(kernel, slots, sizes) for kernel, slots in launches]
 
     def to_host(self, array: Any) -> Any:
         """Returns an array's values in NumPy, for the default `library_caller`."""
@@ -123,6 +128,14 @@ class Backend(ABC):
                 return lambda slots: slots.__setitem__(slot, self.view(slots[source], *window))
             case Launch(kernel, used):
                 return self.launcher(kernel, used, sizes)
+            case LaunchBatch(launches):
+                launchers = self.batch_launchers(launches, sizes)
+
+                def launch_all(slots: Slots) -> None:
+                    for launch in launchers:
+                        launch(slots)
+
+                return launch_all
             case LibraryCall():
                 return self.library_caller(step)
             case Constant(slot, spelling):

@@ -4,9 +4,11 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from fuser_mlir.runtime.backends.base import Action, Backend
+from fuser_mlir.runtime.cuda.batch_launch import Member, batch_launchers
 from fuser_mlir.runtime.cuda.driver import Gpu
 from fuser_mlir.runtime.cuda.kernel_image import KernelImage
 from fuser_mlir.runtime.cuda.launch import launcher
+from fuser_mlir.runtime.plans.plan import Launch
 
 
 class GpuBackend(Backend):
@@ -24,3 +26,11 @@ class GpuBackend(Backend):
         self, kernel: KernelImage, slots: Sequence[int], sizes: Mapping[str, int]
     ) -> Action:
         return launcher(self.gpu, kernel, sizes, slots, self.stream_getter(), self.address_of)
+
+    def batch_launchers(self, launches: Sequence[Launch], sizes: Mapping[str, int]) -> list[Action]:
+        members = [
+            Member(kernel.grid_for(sizes), [sizes[name] for name in kernel.size_names], slots)
+            for kernel, slots in launches
+        ]
+        kernel = launches[0].kernel
+        return batch_launchers(self.gpu, kernel, members, self.stream_getter(), self.address_of)

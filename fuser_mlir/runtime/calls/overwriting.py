@@ -1,7 +1,7 @@
 """Keeps a call correct when its fusion overwrites inputs that may share memory."""
 
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -40,11 +40,11 @@ def with_exclusive_targets(
         inputs, end = list(inputs), 0
         for position in may_be_read_only:
             _check_writable(position, inputs[position], layouts[position])
-        for start, position in sorted(
-            [(address(inputs[position]), position) for position in tensors]
-        ):
+        starts = sorted([(address(inputs[position]), position) for position in tensors])
+        for start, position in starts:
             if start < end:
-                _separate(inputs, tensors, targets, signature)
+                for group in _overlapping(starts, nbytes):
+                    _separate(inputs, group, [t for t in targets if t in group], signature)
                 break
             end = start + nbytes[position]
         if uses_torch:  # autograd must notice if it has saved the old values
@@ -104,6 +104,18 @@ def _why_not_writable(array: Any, info: ArrayInfo) -> str | None:
             return f"with the strides {list(info.strides)} its elements may share memory"
         reach += (size - 1) * stride
     return None
+
+
+def _overlapping(starts: Sequence[tuple[int, int]], nbytes: Mapping[int, int]) -> list[list[int]]:
+    """Groups the inputs whose ranges of addresses meet. `starts` has addresses and positions."""
+    groups: list[list[int]] = []
+    end = 0
+    for start, position in starts:
+        if start >= end:
+            groups.append([])
+        groups[-1].append(position)
+        end = max(end, start + nbytes[position])
+    return [sorted(group) for group in groups if len(group) > 1]
 
 
 def _separate(

@@ -36,6 +36,8 @@ class KernelImage:
     index_bits: int
     index_sites: tuple[IndexSite, ...]
     """Each of the kernel's index checks reports a bad index as an error at its site."""
+    written: tuple[int, ...]
+    """The kernel writes to the arguments at these positions."""
     ir: GpuKernel | None = field(default=None, compare=False)
     """The simulator runs this."""
     binary: Binary | None = field(default=None, compare=False, repr=False)
@@ -58,6 +60,7 @@ class KernelImage:
             kernel.size_names,
             kernel.index_bits,
             tuple(check.site for check in kernel.index_checks),
+            tuple(v.index for v in values if isinstance(v.type, MemRefType) and kernel.writes(v)),
             kernel,
         )
 

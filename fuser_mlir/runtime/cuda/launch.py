@@ -17,8 +17,8 @@ from fuser_mlir.runtime.cuda.driver import Gpu, bindings, checked, library
 from fuser_mlir.runtime.cuda.kernel_image import KernelImage
 
 # A CUlaunchConfig: the grid, the block, shared bytes, the stream, attributes and their count.
-_CONFIG = struct.Struct("=7I4xQQI4x")
-_STREAM_OFFSET = 32
+CONFIG = struct.Struct("=7I4xQQI4x")
+STREAM_OFFSET = 32
 _COOPERATIVE = ctypes.create_string_buffer(struct.pack("=I4xI", 2, 1), 72)  # a CUlaunchAttribute
 _CELL = 16
 """Each argument gets this many bytes. A narrower argument uses the first of them."""
@@ -46,11 +46,11 @@ def launcher(
         kernel.check_resident(grid, gpu.resident_blocks(kernel))
     attributes, flags = (ctypes.addressof(_COOPERATIVE), 1) if kernel.is_cooperative else (0, 0)
     config = ctypes.create_string_buffer(
-        _CONFIG.pack(*grid, *kernel.block, kernel.shared_bytes, 0, attributes, flags)
+        CONFIG.pack(*grid, *kernel.block, kernel.shared_bytes, 0, attributes, flags)
         + bytes(_CELL * len(kernel.scalars))
         + b"".join(struct.pack("=q8x", sizes[name]) for name in kernel.size_names)
     )
-    count, first = len(kernel.scalars) + len(kernel.size_names), _CONFIG.size
+    count, first = len(kernel.scalars) + len(kernel.size_names), CONFIG.size
     cells = (ctypes.addressof(config) + first + _CELL * position for position in range(count))
     table = (ctypes.c_void_p * (count + 1))(*cells)
     formats = "".join(f"{_CELL}s" if dtype else "Q8x" for dtype in kernel.scalars)
@@ -66,7 +66,7 @@ def launcher(
         for slot, encode in parameters:
             arguments.append(encode(values[slot]) if encode else values[slot].data_ptr())
         with lock:
-            fill(config, _STREAM_OFFSET, stream(), attributes, flags, *arguments)
+            fill(config, STREAM_OFFSET, stream(), attributes, flags, *arguments)
             if call(config, function, table, None):
                 # The driver refuses a function whose context is not current on this thread.
                 with gpu.current():

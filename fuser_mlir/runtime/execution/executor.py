@@ -22,6 +22,7 @@ from fuser_mlir.runtime.calls.placement import Placement, place
 from fuser_mlir.runtime.calls.signature import Signature
 from fuser_mlir.runtime.execution.compiler import Compiler
 from fuser_mlir.runtime.execution.interceptors import INTERCEPTORS
+from fuser_mlir.runtime.plans.batching import batch_launches
 from fuser_mlir.runtime.plans.plan import Plan
 from fuser_mlir.runtime.plans.plan_table import PlanTable
 from fuser_mlir.target.device import Device
@@ -121,7 +122,7 @@ class Executor:
             key = prepared = None
         if prepared is None:
             call = self.latest = self.resolve(inputs, device)
-            run = self.prepare(call, inputs)
+            run = self.prepare(call._replace(plan=batch_launches(call.plan, call.sizes)), inputs)
             if key is None or not self._depends_on_key_alone(call):
                 return run
             if len(self._prepared) >= _MAX_PREPARED:

@@ -6,7 +6,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
-from xdsl.dialects.builtin import MemRefType, ModuleOp
+from xdsl.dialects.builtin import ModuleOp
 from xdsl.dialects.func import ReturnOp
 from xdsl.ir import SSAValue
 
@@ -43,6 +43,16 @@ class Launch(NamedTuple):
     slots: tuple[int, ...]
 
 
+class LaunchBatch(NamedTuple):
+    """Does independent launches of one kernel as one. Only `batching.py` makes these."""
+
+    launches: tuple[Launch, ...]
+
+    @property
+    def slots(self) -> list[int]:
+        return [slot for launch in self.launches for slot in launch.slots]
+
+
 class LibraryCall(NamedTuple):
     function: str
     operands: tuple[int, ...]
@@ -75,7 +85,9 @@ class Release(NamedTuple):
     slots: tuple[int, ...]
 
 
-Step = Allocate | View | Launch | LibraryCall | Constant | Draw | Communicate | Release
+Step = (
+    Allocate | View | Launch | LaunchBatch | LibraryCall | Constant | Draw | Communicate | Release
+)
 
 
 @dataclass(frozen=True)
@@ -159,10 +171,5 @@ class Plan:
 
 
 def _written(steps: Sequence[Step]) -> set[int]:
-    return {
-        slot
-        for step in steps
-        if isinstance(step, Launch) and (kernel := step.kernel.ir)
-        for slot, parameter in zip(step.slots, kernel.body.args, strict=False)
-        if isinstance(parameter.type, MemRefType) and kernel.writes(parameter)
-    }
+    launches = (step for step in steps if isinstance(step, Launch))
+    return {launch.slots[position] for launch in launches for position in launch.kernel.written}

@@ -86,6 +86,7 @@ def launcher(gpu, rows=5, cooperative=False):
         size_names=("M",),
         index_bits=32,
         index_sites=(),
+        written=(0,),
     )
     return launch.launcher(gpu, kernel, {"M": rows}, (0, 1), lambda: 1 << 40)
 
