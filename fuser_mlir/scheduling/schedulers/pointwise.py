@@ -102,8 +102,8 @@ def _is_small_and_costly(candidate: Candidate, vector: int) -> bool:
     if sum(map(instructions, candidate.fusion.ops)) < _COSTLY_INSTRUCTIONS:
         return False
     threads = candidate.device.multiprocessors * candidate.device.resident_threads
-    sizes = (product(stage.op.type.shape) for stage in candidate.stages)
-    return all(candidate.sizes.holds(at_most(size, threads * vector // 4)) for size in sizes)
+    bounds = (at_most(product(s.op.type.shape), threads * vector // 4) for s in candidate.stages)
+    return all(candidate.sizes.holds(bound, if_unknown=False) for bound in bounds)
 
 
 def _reused_axes(stage: Stage) -> int:

@@ -51,7 +51,7 @@ class ShortTransposeScheduler(Scheduler[ShortTransposeParameters]):
         short, long = (first, second) if first_is_short else (second, first)
         if short.constant is None or short.constant >= SHORTEST_AXIS:
             return Refusal("neither transposed axis has a short, constant length")
-        if not candidate.sizes.holds(at_most(WARP, long)):
+        if not candidate.sizes.holds(at_most(WARP, long), if_unknown=False):
             return Refusal("both transposed axes are short")
         tensors = [*(load.tensor for load in tiling.staged), *candidate.fusion.outputs]
         vector = candidate.sizes.divisor(long, vector_width(tensors))
