@@ -86,7 +86,7 @@ def _taps(arg: TensorView, windows: Windows, fill: Operand) -> TensorView:
 
 
 def _lowest(arg: TensorView) -> Operand:
-    return identity("max", storage(arg.dtype))[0]
+    return identity("max", [storage(arg.dtype)])[0]
 
 
 def _widened(arg: TensorView) -> TensorView:

@@ -173,7 +173,7 @@ class Evaluator:
             map(expr, range(taps[dim])) if dim in taps else [next(kept)]
             for dim in range(len(operand_axes[0]))
         ]
-        (start,) = identity(op.combiner.data, op.type.dtype)
+        (start,) = identity(op.combiner.data, op.dtypes)
         result = self._builder.constant(start, op.type.dtype) if row == "add" else None
         for at in itertools.product(*ranges):
             values: list[SSAValue] = []

@@ -1,10 +1,14 @@
 """Holds a kernel while its body is being written, and gives access to global memory."""
 
 from collections.abc import Mapping
+from contextlib import AbstractContextManager
 
 from xdsl.ir import SSAValue
 
+from fuser_mlir.dialects import loop
 from fuser_mlir.dialects.fuser import ScalarType
+from fuser_mlir.domain.symbolic.conditions import Condition
+from fuser_mlir.domain.symbolic.expr import Expr
 from fuser_mlir.lowering.builder import Builder
 from fuser_mlir.lowering.kernel import Kernel
 from fuser_mlir.lowering.loops.evaluation import Element
@@ -27,3 +31,12 @@ class OpenKernel:
         if tensor not in self.external or isinstance(tensor.type, ScalarType):
             return self.external.get(tensor)
         return self.builder.load(self.external[tensor], element.at, element.mask)
+
+    def bind(self, value: SSAValue, extent: Expr) -> Expr:
+        """Turns an integer value that is known to lie below `extent` into an index."""
+        index = self.kernel.new_symbol("g", extent)
+        self.builder.add(loop.BindOp.of([value], counter=index.text, below=extent, in_range=True))
+        return index
+
+    def when(self, *conditions: Condition) -> AbstractContextManager[None]:
+        return self.builder.inside(self.builder.branch(conditions).then.block)
