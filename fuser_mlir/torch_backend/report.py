@@ -94,7 +94,7 @@ def _text(graph: CompiledGraph) -> str:
     fused, left = (sum(entry.calls for entry in part) for part in (graph.fusions, graph.left))
     lines = [f"{graph.kind} graph: {fused} call(s) of fusions, {left} left to torch"]
     for fusion in graph.fusions:
-        names = ", ".join(dict.fromkeys(op.split(".")[1] for op in fusion.ops))
+        names = ", ".join(dict.fromkeys(op.split(".")[:2][-1] for op in fusion.ops))
         lines.append(f"  {fusion.calls:3} x {fusion.name}: {names}{_where(fusion.source)}")
     lines += (f"  {e.calls:3} x {e.op}: {e.reason}{_where(e.source)}" for e in graph.left)
     return "\n".join(lines)

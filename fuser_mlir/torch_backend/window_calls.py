@@ -18,6 +18,8 @@ from fuser_mlir.dialects.fuser.windows import MAX_TAPS
 from fuser_mlir.torch_backend.nodes import aten, example, operand
 
 TAP_TYPE = torch.int8
+_MAX_LEARNED_TAPS = 49
+"""With more taps, the partial sums of a weight's gradient would outweigh the inputs."""
 
 _MAX_POOLS = {
     aten.max_pool2d_with_indices.default: (
@@ -38,9 +40,22 @@ def depthwise_conv(
     return aten.convolution(x, weight, None, stride, padding, dilation, False, [0], len(weight))
 
 
-def depthwise_conv_backward(grad: Tensor, weight: Tensor, padding: Ints, dilation: Ints) -> Tensor:
-    """Returns the gradient for the input of a convolution whose strides are 1."""
-    return aten.convolution(grad, weight, None, [1], padding, dilation, True, [0], len(weight))
+def depthwise_input_gradient(grad: Tensor, weight: Tensor, size: Ints, *geometry: Ints) -> Tensor:
+    """`size` is the input's along the filtered axes. `geometry` is as in `depthwise_conv`."""
+    shape = [*grad.shape[:2], *size]
+    return _gradients(grad, grad.new_empty(shape), weight, geometry, [True, False])[0]
+
+
+def depthwise_weight_gradient(grad: Tensor, x: Tensor, kernel: Ints, *geometry: Ints) -> Tensor:
+    weight = grad.new_empty([x.shape[1], 1, *kernel])
+    return _gradients(grad, x, weight, geometry, [False, True])[1]
+
+
+def _gradients(
+    grad: Tensor, x: Tensor, weight: Tensor, geometry: Sequence[Ints], wanted: list[bool]
+) -> Sequence[Tensor]:
+    settings = *geometry, False, [0], len(weight), [*wanted, False]
+    return aten.convolution_backward(grad, x, weight, None, *settings)
 
 
 def _window_starts(like: Tensor, kernel: Ints, stride: Ints, padding: Ints) -> list[Tensor]:
@@ -92,7 +107,7 @@ def expose_windows(graph: Graph) -> None:
         elif node.target is aten.convolution.default:
             _expose_convolution(node)
         elif node.target is aten.convolution_backward.default:
-            _expose_input_gradient(node)
+            _expose_gradients(node)
 
 
 def _replace(old: Node, place: Node, target: Callable[..., Any], *args: Any) -> Node:
@@ -128,16 +143,22 @@ def _expose_convolution(node: Node) -> None:
         _replace(node, node, depthwise_conv, x, weight, stride, padding, dilation)
 
 
-def _expose_input_gradient(node: Node) -> None:
-    """The weight's gradient is a long sum for each tap, which stays with the library."""
+def _expose_gradients(node: Node) -> None:
     arguments: Any = node.args
-    grad, x, weight, _, stride, padding, dilation, transposed, _, groups, wanted = arguments
-    if set(stride) != {1} or not _is_depthwise(example(x), example(weight), transposed, groups):
+    grad, x, weight, _, *geometry, transposed, _, groups, wanted = arguments
+    if not _is_depthwise(example(x), example(weight), transposed, groups):
         return
-    for result in _results(node, 0) if wanted[0] else ():
-        _replace(result, node, depthwise_conv_backward, grad, weight, padding, dilation)
-    node.update_arg(10, [False, *wanted[1:]])
-    node.meta["val"] = (None, *example(node)[1:])
+    kernel = list(example(weight).shape[2:])
+    fused = [wanted[0], wanted[1] and math.prod(kernel) <= _MAX_LEARNED_TAPS, False]
+    for result in _results(node, 0) if fused[0] else ():
+        size = [_size(x, dim, node) for dim in range(-len(kernel), 0)]
+        _replace(result, node, depthwise_input_gradient, grad, weight, size, *geometry)
+    for result in _results(node, 1) if fused[1] else ():
+        _replace(result, node, depthwise_weight_gradient, grad, x, kernel, *geometry)
+    node.update_arg(10, [asked and not done for asked, done in zip(wanted, fused, strict=True)])
+    node.meta["val"] = tuple(
+        None if done else v for v, done in zip(example(node), fused, strict=True)
+    )
     if not node.users:
         node.graph.erase_node(node)
 

@@ -92,7 +92,7 @@ from fuser_mlir.frontend.ops.elementwise import round_ as round
 from fuser_mlir.frontend.ops.elementwise import set_ as set
 from fuser_mlir.frontend.ops.embedding import embedding_fwd
 from fuser_mlir.frontend.ops.factories import full, iota
-from fuser_mlir.frontend.ops.filters import depthwise_conv
+from fuser_mlir.frontend.ops.filters import depthwise_conv, depthwise_conv_backward
 from fuser_mlir.frontend.ops.indexing import (
     gather,
     index_select,
@@ -193,6 +193,7 @@ __all__ = [
     "cumsum",
     "cutlass_nvfp4_grouped_mm",
     "depthwise_conv",
+    "depthwise_conv_backward",
     "div",
     "embedding_fwd",
     "eq",

@@ -143,6 +143,11 @@ class Cover(NamedTuple):
         return self.distance if gap == 1 else math.div(self.distance, size_value(gap))
 
     @property
+    def nearest_tap(self) -> TensorView:
+        """This is `tap` where the element is one, and elsewhere some valid tap."""
+        return math.maximum(math.minimum(self.tap, size_value(self.window.taps - 1)), 0)
+
+    @property
     def is_tap(self) -> TensorView:
         begun, gap = math.ge(self.distance, 0), self.window.dilation
         if gap == 1:
@@ -177,8 +182,7 @@ def fold_windows(arg: TensorView, windows: Windows, extents: Mapping[int, Expr])
     transposed, covers = transpose(windows, extents, rank)
     terms = slide(arg, transposed, 0)
     for axis, cover in enumerate(covers, rank):
-        tap = math.maximum(math.minimum(cover.tap, size_value(cover.window.taps - 1)), 0)
-        tap = broadcast(tap, [rank <= dim < arg.ndim for dim in range(terms.ndim)])
+        tap = broadcast(cover.nearest_tap, [rank <= dim < arg.ndim for dim in range(terms.ndim)])
         terms = take_along_axis(terms, tap, axis)
     terms = squeeze(terms, range(rank, arg.ndim))
     return sum_where([cover.is_tap for cover in covers], terms, windows)

@@ -14,17 +14,20 @@ need, as under overlapping windows, is therefore loaded once and computed once:
 """
 
 import itertools
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
+from typing import NamedTuple
 
 from xdsl.ir import SSAValue
 
+from fuser_mlir.analysis.joins import find_joins
 from fuser_mlir.analysis.stages import Stage
+from fuser_mlir.analysis.subgraph import Subgraph
 from fuser_mlir.dialects.fuser import AccumulatingOp, UpdateOp
 from fuser_mlir.dialects.locations import blame
 from fuser_mlir.domain.axes.indexing import Indexer
 from fuser_mlir.domain.axes.iter_domain import IterDomain, Merge, Split, history
 from fuser_mlir.domain.axes.tensor_domain import ParallelType
-from fuser_mlir.domain.symbolic.conditions import Condition, less
+from fuser_mlir.domain.symbolic.conditions import Condition, at_most, less
 from fuser_mlir.domain.symbolic.expr import ZERO, Expr, expr
 from fuser_mlir.lowering.loops.evaluation import Element
 from fuser_mlir.lowering.loops.open_kernel import OpenKernel
@@ -37,6 +40,17 @@ MAX_TILE = 256
 
 Place = dict[IterDomain, Expr]
 """A place has the index of each axis that tells one tile from another."""
+Symbols = dict[tuple[Expr, Expr], Expr]
+"""This maps an index of a place, with its extent, to what stands for it within a tile."""
+
+
+class Piece(NamedTuple):
+    """A piece has the tiles whose index `at`, along an axis of `extent`, is in a range."""
+
+    at: Expr
+    extent: Expr
+    start: Expr
+    stop: Expr
 
 
 def can_jam(stage: Stage, depth: int) -> bool:
@@ -69,8 +83,11 @@ def emit_tiles(code: OpenKernel, counters: Mapping[Stage, Mapping[int, Expr]], d
         place, predicate = _locate(code, stage, [outer[position] for position in range(depth)])
         groups.setdefault(predicate, {})[stage] = place
     for predicate, places in groups.items():
-        with code.when(*predicate):
-            _emit_group(code, places, depth, TileAccesses(code, widths))
+        for piece in _pieces(places):
+            inside = (at_most(piece.start, piece.at), less(piece.at, piece.stop)) if piece else ()
+            with code.when(*predicate, *inside):
+                symbols = _bind(code, places.values(), piece)
+                _emit_group(code, places, symbols, depth, TileAccesses(code, widths))
 
 
 def _tensors(stage: Stage) -> list[SSAValue]:
@@ -92,22 +109,44 @@ def _locate(
     return place, facts.undecided([*first.predicate, *first.point.first_repeat, *in_range])
 
 
+def _pieces(places: Mapping[Stage, Place]) -> Sequence[Piece | None]:
+    """Divides the tiles at the seams of a cat, so that the code of each computes just one piece."""
+    for stage, place in places.items():
+        for join in find_joins(stage.op, set(Subgraph.around(stage.op.result).ops)).values():
+            joined = stage.domain.logical[join.axis]
+            for axis, index in place.items():
+                is_outer = isinstance(axis, Split) and axis.source == joined and not axis.is_inner
+                side = axis.inner_extent.constant if isinstance(axis, Split) else 1
+                if (is_outer or axis == joined) and side:
+                    seams = [expr(seam // side) for seam in join.seams if seam % side == 0]
+                    ends = itertools.pairwise([ZERO, *seams, axis.extent])
+                    return [Piece(index, axis.extent, start, stop) for start, stop in ends]
+    return [None]
+
+
+def _bind(code: OpenKernel, places: Iterable[Place], piece: Piece | None) -> Symbols:
+    """Gives each index of a place a symbol, so that the simplifier knows its range."""
+    symbols: Symbols = {}
+    for key in dict.fromkeys((index, axis.extent) for p in places for axis, index in p.items()):
+        start, stop = (piece.start, piece.stop) if piece and piece[:2] == key else (ZERO, key[1])
+        if key[0].terms:
+            symbols[key] = code.bind(code.builder.index(key[0] - start), stop - start) + start
+    return symbols
+
+
 def _emit_group(
-    code: OpenKernel, places: Mapping[Stage, Place], depth: int, accesses: TileAccesses
+    code: OpenKernel,
+    places: Mapping[Stage, Place],
+    symbols: Symbols,
+    depth: int,
+    accesses: TileAccesses,
 ) -> None:
     builder, facts = code.builder, code.kernel.facts
-    symbols: dict[tuple[Expr, Expr], Expr] = {}
-    for place in places.values():
-        for axis, index in place.items():
-            if (index, axis.extent) not in symbols:
-                is_known = index.constant is not None
-                bound = index if is_known else code.bind(builder.index(index), axis.extent)
-                symbols[index, axis.extent] = bound
     last_bind = builder.block.last_op
     evaluator = TileEvaluator(code, accesses)
     for stage, place in places.items():
         inner = stage.domain.loop[depth:]
-        known = {axis: symbols[index, axis.extent] for axis, index in place.items()}
+        known = {axis: symbols.get((index, axis.extent), index) for axis, index in place.items()}
         ranges = (map(expr, range(1 if a.is_broadcast else a.extent.offset)) for a in inner)
         for counters in itertools.product(*ranges):
             indexer = Indexer(facts)

@@ -7,8 +7,9 @@ threads have in common comes from the L1 cache, so no shared memory and no barri
 """
 
 from dataclasses import dataclass
-from math import prod
+from math import gcd, prod
 
+from fuser_mlir.analysis.joins import find_joins
 from fuser_mlir.dialects.fuser import (
     CatOp,
     PadOp,
@@ -21,8 +22,8 @@ from fuser_mlir.dialects.fuser import (
 )
 from fuser_mlir.domain.axes.iter_domain import Base
 from fuser_mlir.domain.axes.tensor_domain import ParallelType
-from fuser_mlir.domain.symbolic.conditions import at_most
 from fuser_mlir.domain.symbolic.expr import product
+from fuser_mlir.domain.symbolic.sizes import Sizes
 from fuser_mlir.scheduling.common.footprints import Footprints
 from fuser_mlir.scheduling.common.heuristics import MAX_LANES, ceil_div
 from fuser_mlir.scheduling.common.memory_order import output_order
@@ -31,7 +32,7 @@ from fuser_mlir.scheduling.common.tiler import Tiler
 
 Tile = tuple[int, ...]
 
-_SIDES = (1, 2, 3, 4, 7, 8)
+_SIDES = (1, 2, 3, 4, 5, 7, 8)
 _RESULTS = (8, 16, 32, 64)
 _MAX_INSTRUCTIONS = 4096
 """This bounds a tile's code, and so the time to compile it."""
@@ -79,8 +80,8 @@ class WindowScheduler(Scheduler[WindowParameters]):
 def wasted_windows(candidate: Candidate) -> str | None:
     """Says why a kernel would repeat so much of its windows that it is better cut, if it would.
 
-    Any other scheduler computes each window by itself, and a cat computes all its pieces for each
-    element. Windows over windows need ever larger halos.
+    Any other scheduler computes each window by itself, and so may a cat each of its pieces, unless
+    the tiles lie within them. Windows over windows need ever larger halos.
     """
     windowed: set[object] = set()
     for op in candidate.fusion.ops:
@@ -88,10 +89,11 @@ def wasted_windows(candidate: Candidate) -> str | None:
             windowed.add(op)
     if not windowed:
         return None
-    if any(isinstance(op, CatOp) for op in windowed):
-        return "a cat would compute its windows for the elements of every piece"
     if isinstance(search := candidate.analysis(_search), Refusal):
         return f"neighbouring results could not share their windows, because {search.reason}"
+    cats = [op for op in windowed if isinstance(op, CatOp)]
+    if cats and cats != list(search.joins):
+        return "a cat would compute its windows for the elements of every piece"
     if search.repeated_work() > _PER_BYTE * 8:  # an f32 is written and read back
         return "computing the windows' halos again would take longer than storing a tensor"
     return None
@@ -108,14 +110,10 @@ class _Search:
         threads = device.multiprocessors * device.resident_threads // 4
         elements = product(axis.extent for axis in order)
         self._limit = sizes.round_up(elements // (2 * threads), _RESULTS)
-        self._sides = {
-            axis.position: [side for side in _SIDES if side <= (axis.extent.constant or side)]
-            if axis.extent.constant or sizes.holds(at_most(16, axis.extent), if_unknown=True)
-            else [1, 2]
-            for axis in order[:-1]
-        }
+        self.joins = find_joins(candidate.stages[0].op, set(fusion.ops))
+        self._sides = {axis.position: self._possible_sides(axis, sizes) for axis in order[:-1]}
         self.unit = (1,) * self._rank
-        lanes = sizes.divisor(order[-1].extent, MAX_LANES)
+        lanes = gcd(sizes.divisor(order[-1].extent, MAX_LANES), *self._seams(order[-1]))
         starts = (_with(self.unit, order[-1].position, n) for n in (1, 2, 4, 8) if n <= lanes)
         self.best = min(map(self._grow, starts), key=self._time)
 
@@ -130,6 +128,14 @@ class _Search:
             large = _with(large, axis.position, min(axis.extent.constant or 48, 48))
         best, ideal = (self.footprints.cost(t).instructions / prod(t) for t in (self.best, large))
         return best - ideal
+
+    def _seams(self, axis: Base) -> list[int]:
+        return [s for join in self.joins.values() if join.axis == axis.position for s in join.seams]
+
+    def _possible_sides(self, axis: Base, sizes: Sizes) -> list[int]:
+        """No tile is longer than its axis, or lies across the seam of a cat."""
+        longest = axis.extent.constant or sizes.round_up(axis.extent // 4, (2, _SIDES[-1]))
+        return [side for side in _SIDES if side <= longest and gcd(*self._seams(axis)) % side == 0]
 
     def _grow(self, tile: Tile) -> Tile:
         larger = (

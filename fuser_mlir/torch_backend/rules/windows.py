@@ -216,12 +216,22 @@ def depthwise_conv(site: CallSite, x: TensorView, weight: TensorView, *geometry:
     return _result(site, filters.filtered(x, ops.squeeze(weight, [1]), windows))
 
 
-@rule(window_calls.depthwise_conv_backward, kind=_COSTLY)
-def depthwise_conv_backward(site: CallSite, grad: Any, weight: TensorView, *geometry: Any) -> Any:
+@rule(window_calls.depthwise_input_gradient, kind=_COSTLY)
+def depthwise_input_gradient(
+    site: CallSite, grad: Any, weight: Any, size: Any, *geometry: Any
+) -> Any:
     extents = _own_extents(site, range(2, grad.ndim))
-    windows = sliding_windows(extents, weight.shape()[2:], 1, *geometry)
-    result = filters.filtered_backward(grad, ops.squeeze(weight, [1]), windows, extents)
-    return _result(site, result)
+    windows = sliding_windows(extents, weight.shape()[2:], *geometry)
+    if any(window.stride != 1 for window in windows.values()):
+        _few(product(_covering(windows)))
+    return _result(site, filters.input_gradient(grad, ops.squeeze(weight, [1]), windows, extents))
+
+
+@rule(window_calls.depthwise_weight_gradient, kind=_COSTLY)
+def depthwise_weight_gradient(site: CallSite, grad: Any, x: Any, *geometry: Any) -> Any:
+    dims = range(2, x.ndim)
+    windows = _with_lengths(sliding_windows(extents_of(x, dims), *geometry), extents_of(grad, dims))
+    return ops.broadcast(filters.weight_gradient(grad, x, windows), [d == 1 for d in range(x.ndim)])
 
 
 @rule(_ours.interpolate.default, kind=_COSTLY)

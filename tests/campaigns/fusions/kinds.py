@@ -263,7 +263,14 @@ def depthwise(g, t):
     if t.rank == 3 and t.is_float:
         side = g.random.choice([1, 3, 5])
         weight = g.new_input((t.shape[1], usual.ONE, usual.fixed(side)), DataType.Float)
-        return Tensor(ops.depthwise_conv(t.view, weight.view, 1, side // 2), t.shape, False)
+        geometry = g.random.randint(1, 2), side // 2
+        view = ops.depthwise_conv(t.view, weight.view, *geometry)
+        if geometry[0] == 1 and g.chance(0.6):
+            return Tensor(view, t.shape, False)
+        gradients = ops.depthwise_conv_backward(ops.tanh(view), t.view, weight.view, *geometry)
+        return [
+            Tensor(v, like.shape, False) for v, like in zip(gradients, (t, weight), strict=True)
+        ]
 
 
 @on_filled

@@ -1,6 +1,7 @@
 """Pools, depthwise convolutions, interpolation and unfolding, and their gradients, as in eager."""
 
 import math
+import re
 from functools import partial
 
 import pytest
@@ -85,6 +86,18 @@ def test_channels_last_stays_so_in_16_bits(name):
     assert "window" in schedulers(check(CASES[name][1], x, atol=0.03, rtol=0.02))
 
 
+@pytest.mark.parametrize("layout, stride", [(torch.Tensor.contiguous, 1), (channels_last, (2, 3))])
+def test_both_gradients_of_a_depthwise_convolution(layout, stride):
+    def gradients(convolve):
+        y = convolve(x, weight, None, stride, (1, 2), 1, 4)
+        return torch.autograd.grad(y, (x, weight), y.detach().cos())
+
+    x, weight = layout(randn(2, 4, 11, 9)).requires_grad_(), randn(4, 1, 2, 3, requires_grad=True)
+    ours, report = compiled(lambda *arguments: F.conv2d(*arguments))
+    torch.testing.assert_close(gradients(ours), gradients(F.conv2d), atol=1e-4, rtol=1e-5)
+    assert not left_to_torch(report) and "depthwise_weight_gradient" in repr(report)
+
+
 @pytest.mark.parametrize("indices", [False, True])
 def test_ties_nan_and_minus_infinity_choose_torchs_element(indices):
     x = torch.randint(2, (1, 3, 8, 8), device=DEVICE).float()
@@ -121,14 +134,16 @@ def test_unusual_inputs(x):
     torch.testing.assert_close(results(compiled(block)[0], [x]), results(block, [x]))
 
 
-def test_joined_feature_maps_are_resized_by_a_kernel_each():
+def test_a_thread_resizes_only_its_own_piece_of_joined_feature_maps():
     def head(*maps):
         return torch.cat([F.interpolate(x, (16, 16), mode="bilinear") for x in maps], 1)
 
     maps = [randn(1, 2, side, side) for side in (8, 4, 2)]
     ours, report = compiled(head)
     torch.testing.assert_close(ours(*maps), head(*maps))
-    assert schedulers(report).count("window") == 3
+    (segment,) = report.graphs[0].fusions[0].explain().segments
+    branches = segment.kernels[0].cuda.split("\n  if (")[1:]
+    assert [set(re.findall(r"\bin\d", code)) for code in branches] == [{"in0"}, {"in1"}, {"in2"}]
 
 
 def test_a_filter_is_not_repeated_inside_a_normalization():
@@ -167,6 +182,14 @@ def test_the_calls_that_replace_torchs_also_run_in_torch():
     _, taps = window_calls.max_pool_with_taps(x, *geometry, False)
     got = window_calls.max_pool_taps_backward(grad, taps, IMAGE[2:], *geometry)
     torch.testing.assert_close(got, expected)
+
+    weight, settings = randn(4, 1, 3, 2, requires_grad=True), geometry[1:]
+    y = window_calls.depthwise_conv(x.requires_grad_(), weight, *settings)
+    got = (
+        window_calls.depthwise_input_gradient(y, weight, IMAGE[2:], *settings),
+        window_calls.depthwise_weight_gradient(y, x, [3, 2], *settings),
+    )
+    torch.testing.assert_close(got, torch.autograd.grad(y, (x, weight), y))
 
     def resize(x):
         return torch.ops.fuser_mlir.interpolate(x, [5, 12], "bicubic", False, [])
