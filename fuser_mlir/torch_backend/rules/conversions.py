@@ -31,7 +31,7 @@ def convert(site: CallSite, x: Any, dtype: Any = None, **options: Any) -> Any:
     source, target = storage(as_val(x).dtype()), storage(site.dtype)
     if source.is_complex and target.category in (Category.INTEGER, Category.FLOAT):
         return convert(site, ops.real(x))
-    if target.is_float and as_val(x).dtype() is DataType.Double:
+    if target.is_reduced_float and not source.is_reduced_float:
         x = ops.cast(x, site.math_type)  # as torch does, though it rounds twice
     if target.is_narrow_integer and source.is_float:
         x = ops.cast(x, DataType.Int32)  # which then wraps, where a direct cast would saturate

@@ -40,6 +40,11 @@ def test_casts_to_narrow_integers_wrap():
     fused(lambda x: [y.to(t) for t in types for y in (x, x.long())], x, exact=True)
 
 
+def test_integers_reach_bfloat16_by_way_of_float32():
+    x = torch.tensor([2**24 + 2**16 + 1, 2**30 + 2**22 + 1, -3], dtype=torch.int32, device=DEVICE)
+    fused(lambda x: (x.bfloat16(), x.long().bfloat16(), x.half()), x, exact=True)
+
+
 @pytest.mark.parametrize("dtype", BYTE_FLOATS, ids=str)
 def test_every_bfloat16_rounds_to_an_8_bit_float_as_in_eager_mode(dtype):
     def there_and_back(x):
