@@ -4,6 +4,7 @@ Each output is flattened in its memory order and cut into vectors. Nothing else 
 input is read at whatever coordinates an element needs, with the widest access that those allow.
 """
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from xdsl.ir import SSAValue
@@ -26,6 +27,10 @@ _MIN_REUSED_BYTES = 8
 """From this many bytes of broadcast operands for each element, the cache sets the pace."""
 _COSTLY_INSTRUCTIONS = 64
 _COSTLY_LANES = 2
+_CHANNELS = 3
+_MIN_REPEATS = 4
+_MIN_WAVES = 8
+"""If the threads move little, and fill the device this many times, each takes two vectors."""
 
 
 @dataclass(frozen=True)
@@ -49,15 +54,19 @@ class PointwiseScheduler(Scheduler[PointwiseParameters]):
         if any(isinstance(op, LineOp) for op in candidate.fusion.ops):
             return Refusal("it has a scan or a sort")
         stages = candidate.stages
-        sources = [read.source for stage in stages for read in widest_reads(stage)]
-        vector = _lanes(list(dict.fromkeys(sources)), candidate.fusion.outputs)
+        sources, outputs = _streamed_sources(stages), candidate.fusion.outputs
+        vector = _lanes(sources, outputs)
         if _is_small_and_costly(candidate, vector):
             vector = min(vector, _COSTLY_LANES)
         threads = min(256, candidate.device.max_threads)
         reused = min((_reused_axes(stage) for stage in stages), default=0)
+        if all(map(_repeats_per_pixel, stages)):
+            return PointwiseParameters(_CHANNELS * max(vector // 2, 1), threads)
         if reused and _has_rows_to_spare(stages[0], reused, vector, candidate):
             return PointwiseParameters(vector, threads, _ROWS_TOGETHER, reused)
-        return PointwiseParameters(vector, threads)
+        moved = vector * sum(type_of(tensor).dtype.itemsize for tensor in (*sources, *outputs))
+        is_light = moved < 2 * VECTOR_BYTES and _fills_device(candidate, vector * _MIN_WAVES)
+        return PointwiseParameters(vector, threads, batch=2 if is_light else 1)
 
     def apply(self, candidate: Candidate, parameters: PointwiseParameters) -> None:
         for stage in candidate.stages:
@@ -84,17 +93,47 @@ class PointwiseScheduler(Scheduler[PointwiseParameters]):
                 tiler.move_unnamed_first()
 
 
+def _streamed_sources(stages: Sequence[Stage]) -> list[SSAValue]:
+    """Returns the inputs that set the pace. One that is repeated, as packed bits are, does not."""
+    sources: dict[SSAValue, None] = {}
+    for stage in stages:
+        for read in widest_reads(stage):
+            own, all_ = (product(type_of(x).shape).constant for x in (read.source, stage.op.result))
+            if own is None or all_ is None or _MIN_REPEATS * own > all_:
+                sources[read.source] = None
+    return list(sources)
+
+
 def _lanes(sources: list[SSAValue], outputs: list[SSAValue]) -> int:
     """Among mixed types, fewer lanes let a warp read the wide ones without gaps.
 
-    That pays as long as each thread still has a whole access in flight.
+    That pays as long as each thread still has a whole access in flight. Stores never leave gaps.
     """
     lanes = vector_width([*sources, *outputs])
     read = sum(type_of(source).dtype.itemsize for source in sources)
     widest = max(type_of(tensor).dtype.itemsize for tensor in (*sources, *outputs))
     while lanes * widest > VECTOR_BYTES and lanes // 2 * read >= VECTOR_BYTES:
         lanes //= 2
-    return lanes
+    return min(lanes, VECTOR_BYTES // max(type_of(output).dtype.itemsize for output in outputs))
+
+
+def _repeats_per_pixel(stage: Stage) -> bool:
+    """Returns whether the last axis has three channels, and an operand has a value for each.
+
+    If a thread takes whole pixels, each of its lanes always has the same channel.
+    """
+    if len(axes := output_order(stage)) < 2 or axes[-1].extent != _CHANNELS:
+        return False
+    pixel, channel = (axis.position for axis in axes[-2:])
+    return any(r.axes[pixel].is_broadcast and not r.axes[channel].is_broadcast for r in stage.reads)
+
+
+def _fills_device(candidate: Candidate, elements_per_thread: int) -> bool:
+    threads = candidate.device.multiprocessors * candidate.device.resident_threads
+    bounds = (
+        at_most(threads * elements_per_thread, product(s.op.type.shape)) for s in candidate.stages
+    )
+    return all(candidate.sizes.holds(bound, if_unknown=False) for bound in bounds)
 
 
 def _is_small_and_costly(candidate: Candidate, vector: int) -> bool:

@@ -29,6 +29,8 @@ from fuser_mlir.target.device import WARP
 
 _MAX_HELD = 64
 """A thread holds at most this many elements of the inputs."""
+_MAX_STORED_BYTES = 24
+"""If a thread wrote a longer run, each of a warp's stores would fill only halves of sectors."""
 
 
 @dataclass(frozen=True)
@@ -55,7 +57,13 @@ class ShortTransposeScheduler(Scheduler[ShortTransposeParameters]):
             return Refusal("both transposed axes are short")
         tensors = [*(load.tensor for load in tiling.staged), *candidate.fusion.outputs]
         vector = candidate.sizes.divisor(long, vector_width(tensors))
-        while vector > 1 and vector * short.constant * len(tiling.staged) > _MAX_HELD:
+        stored = max(
+            op.type.dtype.itemsize
+            * (short.constant if _is_interleaved(op.result, walk, first_is_short) else 1)
+            for op, walk in tiling.outputs.items()
+        )
+        held = short.constant * len(tiling.staged)
+        while vector > 1 and (vector * held > _MAX_HELD or vector * stored > _MAX_STORED_BYTES):
             vector //= 2
         threads = min(128, candidate.device.max_threads)
         return ShortTransposeParameters(vector, threads, first_is_short)
@@ -69,6 +77,11 @@ class ShortTransposeScheduler(Scheduler[ShortTransposeParameters]):
             _tile(op.result, walk, parameters)
 
 
+def _is_interleaved(tensor: SSAValue, walk: Walk, first_is_short: bool) -> bool:
+    """Returns whether the short axis is the tensor's contiguous one."""
+    return follows_first(tensor, walk) == first_is_short
+
+
 def _tile(tensor: SSAValue, walk: Walk, parameters: ShortTransposeParameters) -> None:
     batch, first, second = walk
     short, long = (first, second) if parameters.first_is_short else (second, first)
@@ -76,7 +89,7 @@ def _tile(tensor: SSAValue, walk: Walk, parameters: ShortTransposeParameters) ->
     tiler.split("long", lane=parameters.vector)
     block = "long" if batch is None else tiler.merge("batch", "long")
     tiler.split(block, thread=parameters.threads)
-    if follows_first(tensor, walk) == parameters.first_is_short and parameters.vector > 1:
+    if _is_interleaved(tensor, walk, parameters.first_is_short) and parameters.vector > 1:
         tiler.merge("lane", "short")
     tiler.arrange(
         {

@@ -82,6 +82,7 @@ def test_images_move_their_channels_both_ways(shape):
 
     x = torch.randint(256, shape, dtype=torch.uint8, device=DEVICE)
     fused(to_planes, x, mean := randn(shape[-1], 1, 1))
+    fused(lambda x, mean: (x - mean).bfloat16(), x, mean.flatten(), exact=True)
     fused(to_pixels, to_planes(x, mean), exact=True)
 
 
