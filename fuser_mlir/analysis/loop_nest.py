@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 from fuser_mlir.analysis.axis_mapping.axis_graph import AxisGraph, TensorAxis
@@ -30,6 +30,11 @@ class Loop:
     kind: ParallelType
     stages: list[Stage]
     body: list[Loop | Stage]
+
+
+def stages_in_order(nest: Sequence[Loop | Stage]) -> Iterator[Stage]:
+    for item in nest:
+        yield from stages_in_order(item.body) if isinstance(item, Loop) else [item]
 
 
 def inline_obstacle(stage: Stage, position: int) -> str | None:

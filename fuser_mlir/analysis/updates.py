@@ -18,7 +18,7 @@ from fuser_mlir.dialects.fuser import (
     definition,
 )
 from fuser_mlir.dialects.locations import schedule_error
-from fuser_mlir.domain.axes.tensor_domain import LAUNCH_TYPES, MemoryType
+from fuser_mlir.domain.axes.tensor_domain import LAUNCH_TYPES, MemoryType, ParallelType
 
 
 class Sources(NamedTuple):
@@ -50,7 +50,7 @@ def check_update(update: UpdateOp, stages: Sequence[Stage]) -> None:
     """Refuses a schedule under which an element may be overwritten before it is read.
 
     An element may be read on the way to its own new value, or be saved by the thread that
-    overwrites it.
+    overwrites it. The stages are those of the loop nests, in the order in which they run.
     """
     writer = next(stage for stage in stages if stage.op is update)
     readers = [s for s in stages if any(read.source is update.target for read in s.reads)]
@@ -63,14 +63,20 @@ def check_update(update: UpdateOp, stages: Sequence[Stage]) -> None:
 def _saves(stage: Stage, writer: Stage, stages: Sequence[Stage]) -> bool:
     """Tells whether each thread first copies into registers the elements that it alone writes."""
     domain, written = stage.domain, writer.domain
-    bound = {kind for other in stages for kind in other.domain.parallel.values()}
     return (
         isinstance(stage.op, CopyOp)
         and stage.op.operands[0] is writer.op.operands[1]
         and (domain.memory, domain.inline) == (MemoryType.LOCAL, 0)
         and (domain.loop, domain.parallel) == (written.loop, written.parallel)
-        and bound.intersection(LAUNCH_TYPES) <= set(written.parallel.values())
+        and stages.index(stage) < stages.index(writer)
+        and all(_launch_types(other) <= _launch_types(writer) for other in stages)
     )
+
+
+def _launch_types(stage: Stage) -> set[ParallelType]:
+    """Returns the block and thread indices that select a stage's elements. Others repeat them."""
+    bound = stage.domain.parallel.items()
+    return {kind for axis, kind in bound if kind in LAUNCH_TYPES and not axis.is_broadcast}
 
 
 def _only_feeds(stage: Stage, update: UpdateOp) -> bool:

@@ -9,8 +9,8 @@ from xdsl.ir import SSAValue
 from xdsl.passes import ModulePass
 
 from fuser_mlir.analysis.labels import KernelNames
-from fuser_mlir.analysis.loop_nest import NestBuilder
-from fuser_mlir.analysis.stages import find_stages
+from fuser_mlir.analysis.loop_nest import NestBuilder, stages_in_order
+from fuser_mlir.analysis.stages import Stage, find_stages
 from fuser_mlir.analysis.subgraph import Subgraph
 from fuser_mlir.analysis.updates import check_update
 from fuser_mlir.dialects import host
@@ -74,11 +74,11 @@ def _lower_stages(program: SegmentProgram) -> None:
     fusion = Subgraph.of(program.segment)
     stages = find_stages(fusion)
     for update in fusion.updates:
-        check_update(update, stages)
         program.on_host[update.result] = program.on_host[update.target]
     for op in fusion.ops:
         if isinstance(op, ScatterIntoOp):
             program.on_host[op.result] = _scatter_target(program, op)
+    emitted: list[Stage] = []
     for launch in partition(stages):
         written = [
             result
@@ -98,6 +98,9 @@ def _lower_stages(program: SegmentProgram) -> None:
         read = [read.source for stage in launch for read in stage.reads]
         with program.launch(geometry, [*read, *written]) as code:
             NestEmitter(code).emit(nest)
+        emitted += stages_in_order(nest)
+    for update in fusion.updates:
+        check_update(update, emitted)
 
 
 def _scatter_target(program: SegmentProgram, op: ScatterIntoOp) -> SSAValue:

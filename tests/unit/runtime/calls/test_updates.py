@@ -145,6 +145,41 @@ def test_manual_schedule_may_overwrite_only_what_nothing_else_needs():
     assert (x == -1).all()
 
 
+SAVE = "%s = fuser.copy %x : TYPE domain<loop [BIDx: d0, TIDx: d1], memory local>"
+FILL = "%f = fuser.full %c : TYPE"
+WRITE = "%u = fuser.update %f, %x : TYPE domain<loop [BIDx: d0, TIDx: d1]>"
+
+
+def saved_and_filled(lines, columns):
+    """Fills `%x` with 7 and returns its old values, beside an output for a row of 32 threads."""
+    text = """func.func @f(%x: TYPE, %w: WIDE) -> (TYPE, WIDE) {
+      %c = fuser.constant 7.0 : !fuser.tv<[], f32>
+      LINES
+      %y = fuser.copy %s : TYPE domain<loop [BIDx: d0, TIDx: d1]>
+      %z = fuser.neg %w : WIDE domain<loop [BIDx: d0, TIDx: d1]>
+      func.return %y, %z : TYPE, WIDE
+    }""".replace("LINES", "\n".join(lines))
+    text = text.replace("TYPE", f"!fuser.tv<[4, {columns}], f32>")
+    return FusionDefinition.from_mlir(text.replace("WIDE", "!fuser.tv<[4, 32], f32>"))
+
+
+def test_a_thread_may_overwrite_what_it_has_saved():
+    x = normal(4, 32)
+    old = x.copy()
+    saved, _ = saved_and_filled([FILL, SAVE, WRITE], 32).manual_execute([x, normal(4, 32)])
+    np.testing.assert_array_equal([saved, x], [old, np.full_like(x, 7)])
+
+
+@pytest.mark.parametrize(
+    "lines, columns",
+    [([FILL, WRITE, SAVE], 32), ([FILL, SAVE, WRITE], 1)],
+    ids=["after_the_write", "by_threads_that_share_an_element"],
+)
+def test_a_copy_that_may_come_too_late_saves_nothing(lines, columns):
+    with pytest.raises(RuntimeError, match="overwritten while other elements or outputs"):
+        saved_and_filled(lines, columns).manual_execute([normal(4, columns), normal(4, 32)])
+
+
 def test_value_is_broadcast_and_cast_to_the_target():
     x, row = normal(3, 4, dtype=np.float16), normal(1, 4)
     with FusionDefinition() as fd:
