@@ -89,7 +89,7 @@ PLACES = {
     "branch": in_a_branch(noisy),
     "loop": in_a_loop(noisy),
     "map": lambda x: map_rows(noisy, x),
-    "scan": lambda x: scan(lambda total, row: (total * 2, noisy(row)), x.new_zeros(()), x)[1],
+    "scan": lambda x: scan(lambda total, row: (total + row.sum(), noisy(row)), x.sum(), x)[1],
     "region": in_a_region(noisy),
     "branch in a branch": in_a_branch(in_a_branch(noisy)),
     "branch in a region": in_a_region(in_a_branch(noisy)),
