@@ -51,6 +51,8 @@ def names_read_by(code: CodeType, ignored: tuple[str, ...] = ()) -> BytecodeName
             continue
         elif instruction.opname in _ATTRIBUTE_LOADS:
             names.attributes[instruction.argval] = None
+            if instruction.argval == "attrgetter":
+                names.attributes[EVERY_ATTRIBUTE] = None
         elif instruction.opname.startswith("LOAD") and instruction.opcode in dis.hasname:
             names.globals[instruction.argval] = None
             if instruction.argval == "vars" or (

@@ -17,6 +17,7 @@ from contextlib import suppress
 from contextvars import ContextVar
 from enum import Enum
 from functools import cached_property, lru_cache, partial
+from operator import attrgetter
 from types import (
     BuiltinFunctionType,
     CodeType,
@@ -56,7 +57,12 @@ Read = tuple[Callable[[], object], object]
 
 
 def is_immutable(value: object) -> bool:
-    return type(value) in _PLAIN or isinstance(value, float | complex | np.generic | Enum)
+    return type(value) in _PLAIN or isinstance(value, Enum) or _is_number(type(value))
+
+
+def _is_number(kind: type) -> bool:
+    """A record of a structured array is a NumPy scalar too, but changes with its array."""
+    return issubclass(kind, float | complex | np.generic) and not issubclass(kind, np.void)
 
 
 class DetachedCode(NamedTuple):
@@ -106,7 +112,7 @@ class ObjectWalk:
             kind = type(value)
             if kind in _PLAIN or value is _MISSING or issubclass(kind, Enum):
                 frozen.append((kind, value))
-            elif issubclass(kind, float | complex | np.generic):
+            elif _is_number(kind):
                 frozen.append((kind, repr(value)))
             elif id(value) in self._seen:
                 frozen.append(self._seen[id(value)][0])
@@ -132,6 +138,9 @@ class ObjectWalk:
             return _identity(value), [getattr(value, "__wrapped__", None)]
         if kind is BuiltinFunctionType:  # a method, such as a dict's `get`, has its object
             return value.__name__, [value.__self__]
+        if kind is attrgetter or value is attrgetter:  # the names that it reads are in no code
+            self.names[EVERY_ATTRIBUTE] = None
+            return value, ()
         if kind in _WRAPPERS:
             return None, [getattr(value, name) for name in _WRAPPERS[kind]]
         if kind is weakref.ref:
@@ -143,6 +152,8 @@ class ObjectWalk:
         if issubclass(kind, type) and not self._is_followed(value.__module__):
             return value, self._read_from_class(value)
         self.reads = None
+        if issubclass(kind, np.void):
+            return (value.dtype, value.tobytes()), ()
         if issubclass(kind, type):
             members = vars(value).items()
             return value, [

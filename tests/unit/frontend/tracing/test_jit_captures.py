@@ -1,5 +1,6 @@
 """What a `jit` function reads besides its arguments never goes stale, whoever's code reads it."""
 
+import argparse
 import array
 import collections
 import configparser
@@ -11,6 +12,7 @@ import io
 import itertools
 import logging
 import math
+import operator
 import os
 import random
 import sys
@@ -155,6 +157,24 @@ def test_the_objects_of_a_library():
     check_follows(log.getEffectiveLevel, lambda: log.setLevel(logging.ERROR))
     masked = np.ma.array([1.0, 2.0], mask=False)
     check_follows(lambda: float(masked.sum()), lambda: masked.__setitem__(0, np.ma.masked))
+
+
+def test_attributes_that_an_attrgetter_names():
+    config = argparse.Namespace(optimizer=argparse.Namespace(rate=1))
+    get_rate, make_getter = operator.attrgetter("optimizer.rate"), operator.attrgetter
+
+    def double():
+        config.optimizer.rate *= 2
+
+    check_follows(lambda: get_rate(config), double)
+    check_follows(lambda: make_getter("optimizer.rate")(config), double)
+    check_follows(lambda: operator.attrgetter("optimizer.rate")(config), double)
+
+
+def test_a_record_of_a_structured_array():
+    table = np.ones(1, [("gain", np.float32)])
+    record = table[0]
+    check_follows(lambda: float(record["gain"]), lambda: table["gain"].fill(2))
 
 
 def test_own_code_that_only_a_library_calls():
