@@ -7,6 +7,7 @@ from collections.abc import Callable, Sequence
 from functools import cached_property
 from typing import Any, ClassVar, Generic, NamedTuple, TypeVar
 
+from fuser_mlir.analysis.evaluations import evaluates_more_than
 from fuser_mlir.analysis.stages import Stage, find_stages
 from fuser_mlir.analysis.subgraph import Subgraph
 from fuser_mlir.dialects.fuser import ReshapeOp, TensorOp
@@ -62,7 +63,7 @@ class Candidate:
         if sum(stage.work for stage in stages) > MAX_WORK:
             return True
         self.stages = stages
-        return False
+        return evaluates_more_than(MAX_WORK, self.fusion, stages)
 
 
 class Scheduler(ABC, Generic[P]):

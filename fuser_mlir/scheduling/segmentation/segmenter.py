@@ -17,6 +17,7 @@ from itertools import pairwise
 
 from xdsl.ir import SSAValue
 
+from fuser_mlir.analysis.evaluations import FORKING_OPS
 from fuser_mlir.analysis.subgraph import Subgraph
 from fuser_mlir.analysis.views import strided_view, view_chain
 from fuser_mlir.dialects.fuser import (
@@ -50,6 +51,8 @@ from fuser_mlir.target.device import Device
 _MARKERS = (SegmentSetOp, ScatterIntoOp)
 """Whatever reads the result of such an op runs in a later kernel."""
 _MAX_RECOMPUTED_MATH = 8
+_MAX_RECOMPUTED_FORKS = 3
+"""Each of these ops can double the evaluations of the ops before it."""
 _NEIGHBOURS_TRIED = 4
 
 
@@ -123,6 +126,8 @@ def _library_sources(fusion: Subgraph, sizes: Sizes) -> Iterator[object]:
 def _is_costly(op: TensorOp, cone: set[TensorOp]) -> bool:
     """Returns whether recomputing an op takes much math, or reads far more than it produces."""
     if _count(ElementwiseOp, cone) > _MAX_RECOMPUTED_MATH:
+        return True
+    if sum(isinstance(member, FORKING_OPS) for member in cone) > _MAX_RECOMPUTED_FORKS:
         return True
     sources = {value for member in cone for value in member.operands if value.owner not in cone}
     as_large = (value for value in sources if _stored_rank(value) >= _stored_rank(op.result))

@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 from fuser_mlir import DataType, FuserError, FusionDefinition, jit, ops
+from tests.support.defining import steps
 
 STEPS = {
     "drop_last": (lambda x: x[:-1] * -1, 100),
@@ -28,6 +29,36 @@ def test_steps_that_each_derive_a_size_from_the_last(name):
     fast = jit(function)
     for x in SIGNAL, SIGNAL[:128]:
         np.testing.assert_allclose(fast(x), function(x), atol=1e-12)
+
+
+def rolled(x, by):
+    return (np.concatenate if isinstance(x, np.ndarray) else ops.cat)([x[by:], x[:by]])
+
+
+def picked(x, index):
+    return x[index] if isinstance(x, np.ndarray) else ops.index_select(x, index, 0)
+
+
+@pytest.mark.parametrize(
+    "step, count, end",
+    [
+        (lambda x, _: rolled(x, 1) - rolled(x, -1), 6, slice(None)),
+        (lambda x, _: rolled(x, 1) - rolled(x, -1), 6, 3),
+        (lambda x, index: (padded := picked(x, index))[2:] - padded[:-2], 8, slice(None)),
+        (lambda x, _: rolled(x, 1), 16, slice(None)),
+    ],
+    ids=["periodic", "one_element_of_periodic", "reflected", "only_rolled"],
+)
+def test_steps_that_read_the_last_in_two_ways_do_not_double_the_kernel(step, count, end):
+    """These have few ops, but one kernel would evaluate them thousands of times."""
+
+    def function(x, index):
+        return repeated(lambda x: step(x, index), count)(x)[end]
+
+    arguments = SIGNAL[:8], np.array([1, *range(8), 6])
+    fd, inputs = jit(function).definition_for(*arguments)
+    np.testing.assert_allclose(fd.execute(inputs)[0], function(*arguments))
+    assert len(steps(fd, inputs)) > 1
 
 
 def test_a_stencil_that_runs_out_of_elements_gives_none():
