@@ -30,7 +30,7 @@ C_TYPES = {
 
 # {0}, {1}, ... are the operands, {T} the result's type and {U} the first operand's unsigned type.
 _FUNCTIONS = (
-    "exp exp2 expm1 log log2 log10 log1p sqrt rsqrt sin cos tan asin acos atan sinh cosh tanh "
+    "exp exp2 expm1 log log2 log10 log1p sqrt rsqrt asin acos atan sinh cosh tanh "
     "asinh acosh atanh erf ceil floor trunc"
 ).split()
 EXPRESSIONS = {
@@ -79,7 +79,7 @@ EXPRESSIONS = {
     "complex.im": "{0}.im",
     "nv.cluster_rank": "__clusterRelativeBlockRank()",
 }
-# Rows that replace the above for one result type. Indices are proved not to overflow.
+# These rows are for one result type, and come before the above. Indices are proved not to overflow.
 SPECIAL_EXPRESSIONS = {
     ("arith.addi", "index"): "{0} + {1}",
     ("arith.subi", "index"): "{0} - {1}",

@@ -7,7 +7,6 @@ import pytest
 from fuser_mlir.dialects.text import parse_module
 from fuser_mlir.lowering.cuda import spellings
 from fuser_mlir.lowering.cuda.printer import print_cuda
-from fuser_mlir.lowering.gpu.subset import SIGNATURES
 from tests.support.paths import ROOT
 
 FOLDER = ROOT / "tests" / "filecheck" / "lowering" / "cuda"
@@ -17,12 +16,6 @@ TAG = re.compile(r"/\*(\d+)\*/")
 
 def check_lines(text):
     return set(re.findall(r"// CHECK(?:-NEXT)?: (.*)", text))
-
-
-def is_always_replaced(name):
-    """Whether a special spelling takes the place of this one for each type that the op allows."""
-    results = [signature.split("-> ")[1].strip("()") for signature in SIGNATURES.get(name, ())]
-    return bool(results) and all((name, t) in spellings.SPECIAL_EXPRESSIONS for t in results)
 
 
 @pytest.mark.parametrize(
@@ -38,7 +31,7 @@ def test_each_row_prints_a_line_that_is_checked(name, monkeypatch):
         for line in print_cuda(parse_module(text)).splitlines():
             if re.sub(r" v\d+ =", " {{v[0-9]+}} =", TAG.sub("", line)).strip() in checks:
                 pinned.update(rows[int(number)] for number in TAG.findall(line))
-    assert [row for row in rows if row not in pinned and not is_always_replaced(row)] == []
+    assert [row for row in rows if row not in pinned] == []
 
 
 def test_each_type_declares_a_value_that_is_checked():
