@@ -14,7 +14,7 @@ from torch.fx import Node
 
 from fuser_mlir.errors import FuserError
 from fuser_mlir.runtime.execution.interceptors import INTERCEPTORS
-from fuser_mlir.runtime.execution.joint import JointExecutor, Member
+from fuser_mlir.runtime.execution.joint import JointExecutor, JointMember
 from fuser_mlir.runtime.plans.batching import MIN_BATCH
 from fuser_mlir.torch_backend.fused_call import FusedCall, traced_arguments, traced_target
 from fuser_mlir.torch_backend.nodes import nbytes, storage_of, written
@@ -42,7 +42,7 @@ class JointCall:
         self.__name__ = "together"
         positions = {node: position for position, node in enumerate(inputs)}
         self._calls = [(call, [positions[n] for n in region.inputs]) for region, call in entries]
-        self._executor = JointExecutor([Member(call.executor, at) for call, at in self._calls])
+        self._executor = JointExecutor([JointMember(call.executor, at) for call, at in self._calls])
 
     def __call__(self, *inputs: Any) -> list[torch.Tensor]:
         """Calls the fusions in turn if a profiler watches, or inputs are unlike the traced ones."""

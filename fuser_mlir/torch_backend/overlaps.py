@@ -69,7 +69,7 @@ def _has_an_address(value: object) -> bool:
     )
 
 
-class _Group(NamedTuple):
+class _Overlap(NamedTuple):
     """Describes inputs whose memory overlaps."""
 
     positions: tuple[int, ...]
@@ -83,7 +83,7 @@ def _overlaps(
     written: Container[int],
     span: Callable[[torch.Tensor], tuple[int, int]],
     arguments: Sequence[Any],
-) -> set[_Group]:
+) -> set[_Overlap]:
     """Returns the groups among the watched arguments in which one is written to."""
     groups: list[list[int]] = []
     reached = 0
@@ -96,13 +96,13 @@ def _overlaps(
             groups.append([])
         groups[-1].append(position)
         reached = max(reached, start + length)
-    found: set[_Group] = set()
+    found: set[_Overlap] = set()
     for group in groups:
         if len(group) > 1 and any(position in written for position in group):
             views = [arguments[position] for position in group]
             places = tuple((x.storage_offset(), x.shape, x.stride()) for x in views)
             shares_storage = len({x.untyped_storage()._cdata for x in views}) == 1
-            found.add(_Group(tuple(group), places, shares_storage))
+            found.add(_Overlap(tuple(group), places, shares_storage))
     return found
 
 

@@ -16,7 +16,7 @@ _DESCRIBED: dict[int, tuple[ArrayInfo, object]] = {}
 """Maps the id of each live array to its description and the weak reference that watches it."""
 
 
-class StridedView(NamedTuple):
+class JaxView(NamedTuple):
     """Describes a strided view of a JAX array's memory."""
 
     order: tuple[int, ...]
@@ -55,7 +55,7 @@ def wide_outputs_allowed() -> AbstractContextManager[Any]:
     return jax.enable_x64(True) if jax else nullcontext()
 
 
-def read_view(jax: Any, array: Any, window: StridedView | None) -> Any:
+def read_view(jax: Any, array: Any, window: JaxView | None) -> Any:
     if window is None:
         return array
     order, shape, strides, offset = window
@@ -66,7 +66,7 @@ def read_view(jax: Any, array: Any, window: StridedView | None) -> Any:
     return stored.transpose([axes.index(axis) for axis in range(len(shape))])
 
 
-def write_view(jax: Any, values: Any, window: StridedView | None) -> Any:
+def write_view(jax: Any, values: Any, window: JaxView | None) -> Any:
     """Returns a new array that holds the values in the view, which starts at its first element."""
     if window is None:
         return values
@@ -76,7 +76,7 @@ def write_view(jax: Any, values: Any, window: StridedView | None) -> Any:
     return memory.at[_positions(jax, window)].set(values)
 
 
-def _positions(jax: Any, window: StridedView) -> Any:
+def _positions(jax: Any, window: JaxView) -> Any:
     steps = (
         jax.lax.broadcasted_iota("int64", window.shape, axis) * stride
         for axis, stride in enumerate(window.strides)

@@ -20,7 +20,7 @@ from fuser_mlir.domain.tables.dtypes import DType, Number
 from fuser_mlir.runtime.arrays.array_info import ArrayInfo, dense_order, is_row_major, span_of
 from fuser_mlir.runtime.arrays.dlpack import DLPackArray, Loan
 from fuser_mlir.runtime.arrays.jax_arrays import (
-    StridedView,
+    JaxView,
     read_view,
     refuse_narrowing,
     write_view,
@@ -46,7 +46,7 @@ class _JaxBuffer(NamedTuple):
     array: Any
     info: ArrayInfo
     """This describes the whole array, even for a view."""
-    window: StridedView | None = None
+    window: JaxView | None = None
 
 
 class JaxBackend(GpuBackend):
@@ -56,14 +56,14 @@ class JaxBackend(GpuBackend):
         super().__init__(gpu)
         self._jax: Any = sys.modules["jax"]
 
-    def adopt(self, array: Any, window: StridedView | None = None) -> _JaxBuffer:
+    def adopt(self, array: Any, window: JaxView | None = None) -> _JaxBuffer:
         info = describe_array(array)
         return _JaxBuffer(info.address, array, info, window)
 
     def allocator(
         self, shape: tuple[int, ...], strides: tuple[int, ...], dtype: DType
     ) -> Callable[[], Any]:
-        window = None if is_row_major(shape, strides) else StridedView((0,), shape, strides, 0)
+        window = None if is_row_major(shape, strides) else JaxView((0,), shape, strides, 0)
         stored = (span_of(shape, strides),) if window else shape
         empty, wide = _empty(self._jax, self.gpu.index, stored, dtype), self._jax.enable_x64
 
@@ -81,7 +81,7 @@ class JaxBackend(GpuBackend):
         order = dense_order(info.shape, info.strides)
         assert order is not None
         first = (address - info.address) // info.dtype.itemsize
-        return source._replace(address=address, window=StridedView(order, shape, strides, first))
+        return source._replace(address=address, window=JaxView(order, shape, strides, first))
 
     def library_caller(self, step: LibraryCall) -> Action:
         jax, is_attention = self._jax, step.function.startswith("attention")

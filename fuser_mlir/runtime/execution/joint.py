@@ -20,7 +20,7 @@ from fuser_mlir.runtime.plans.joining import Part, join_plans
 from fuser_mlir.runtime.plans.plan_cache import Target
 
 
-class Member(NamedTuple):
+class JointMember(NamedTuple):
     """Describes one of the calls. No scalar of its fusion may decide a size or have a check."""
 
     executor: Executor
@@ -31,7 +31,7 @@ class Member(NamedTuple):
 class JointExecutor(Executor):
     """Takes the inputs of all its members, and returns all their outputs in order."""
 
-    def __init__(self, members: Sequence[Member]) -> None:
+    def __init__(self, members: Sequence[JointMember]) -> None:
         types = {
             position: input_type
             for executor, inputs in members
