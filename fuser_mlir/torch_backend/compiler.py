@@ -16,6 +16,7 @@ from torch.nn import Parameter
 
 from fuser_mlir.errors import FuserError
 from fuser_mlir.runtime.plans.gc_pause import without_garbage_collection
+from fuser_mlir.torch_backend.associative_scans import replace_associative_scans
 from fuser_mlir.torch_backend.bodies import compile_bodies
 from fuser_mlir.torch_backend.classes import check_classes
 from fuser_mlir.torch_backend.decompositions import decompositions
@@ -61,6 +62,7 @@ def backend(
     chosen = _read_options(options or {}, mode)
     seed_bodies(module)
     check_classes(module)
+    replace_associative_scans(module)
     mark_writes(module)
     keep_interpolations(module)
     state = {position for position, value in enumerate(example_inputs) if _is_state(value)}

@@ -15,6 +15,7 @@ from fuser_mlir.lowering.scalar.combiners import COMBINER_CODE, State
 from fuser_mlir.lowering.scalar.scalar_math import Math
 from fuser_mlir.lowering.value_types import dtype_of, lanes_of
 
+_MAX_FOLDED_GROUPS = 4
 _MAX_UNROLLED_GROUPS = 32
 
 
@@ -37,17 +38,21 @@ class Scan(Exchange):
             self._across_block()
 
     def _across_lanes(self, element: Expr) -> None:
-        """Each step doubles the number of lanes that a state covers."""
-        state, place = self.load(self.states, element), self.lane.place
-        for step, stride in enumerate(self.flips):
-            merged = self._merge(self._from_lane(state, expr(-stride)), state)
-            state = self._select(at_most(1 << step, place), merged, state)
-        before, stride = self._identity(), self.flips[0] if self.flips else 0
+        state = self._inclusive(self.load(self.states, element), self.flips)
+        before = self._identity()
         if self.flips:
+            place, stride = self.lane.place, self.flips[0]
             before = self._select(at_most(1, place), self._from_lane(state, expr(-stride)), before)
             state = self._from_lane(state, (self.lane.extent - 1 - place) * stride)
         self.store(before, self.states, element)
         self.store(state, self.totals, element)
+
+    def _inclusive(self, state: State, strides: list[int]) -> State:
+        """Each step doubles the number of lanes that a state covers."""
+        for step, stride in enumerate(strides):
+            merged = self._merge(self._from_lane(state, expr(-stride)), state)
+            state = self._select(at_most(1 << step, self.lane.place), merged, state)
+        return state
 
     def _across_block(self) -> None:
         scratch = self._scratch(self.group)
@@ -59,9 +64,23 @@ class Scan(Exchange):
             total, leader = self.load(self.totals, element), [equal(self.lane.place, 0)]
             self.store(total, scratch, slot(element, self.group.place), leader)
         self.builder.add(gpu.BarrierOp())
-        self._across_groups(scratch, slot, self.group)
+        if _MAX_FOLDED_GROUPS < self.group.extent.offset <= self.lane.extent.offset:
+            self._across_groups_by_lane(scratch, slot)
+        else:
+            self._across_groups(scratch, slot, self.group)
         if self.loops:
             self.builder.add(gpu.BarrierOp())
+
+    def _across_groups_by_lane(self, scratch: State, slot: Slot) -> None:
+        """Each lane takes the total of one group, and every group scans those."""
+        count, place, stride = self.group.extent.offset, self.lane.place, self.flips[0]
+        with self.each(self.elements) as element:
+            totals = self.load(scratch, slot(element, place % count))
+            totals = self._inclusive(totals, self.flips[: (count - 1).bit_length()])
+            earlier = self._from_lane(totals, (self.group.place - 1 - place) * stride)
+            earlier = self._select(at_most(1, self.group.place), earlier, self._identity())
+            self.store(self._merge(earlier, self.load(self.states, element)), self.states, element)
+            self.store(self._from_lane(totals, (count - 1 - place) * stride), self.totals, element)
 
     def _across_groups(self, scratch: State, slot: Slot, group: ThreadIndex) -> None:
         """Every thread folds the totals of all the groups, and notes the fold before its own."""

@@ -100,11 +100,7 @@ class Sort:
             low = start + offset
             high = start + 2 * distance - 1 - offset if is_mirrored else low + distance
             a, b = self._load(self.buffers, low), self._load(self.buffers, high)
-            if [dtype_of(value) for value in a] == [DType.I32]:
-                first, second = ([self.math(extreme, *a, *b)] for extreme in ("minimum", "maximum"))
-            else:
-                swaps = self._less(b, a)
-                first, second = self._select(swaps, b, a), self._select(swaps, a, b)
+            first, second = self._in_order(a, b)
             self._store(first, self.buffers, low)
             self._store(second, self.buffers, high)
 
@@ -149,9 +145,22 @@ class Sort:
         is_upper = upper and m("ne", m("bitwise_and", self._thread_id(), upper), 0)
         for element in self._count(self.count):
             own, theirs = self._load(self.buffers, element), self._load(self.theirs, element)
-            takes = self._less(theirs, own)
-            takes = m("bitwise_xor", takes, is_upper) if is_upper else takes
-            self._store(self._select(takes, theirs, own), self.buffers, element)
+            lesser, greater = self._in_order(own, theirs)
+            if not is_upper:
+                kept = lesser
+            elif _has_extremes(own):
+                kept = self._select(is_upper, greater, lesser)
+            else:
+                kept = self._select(
+                    m("bitwise_xor", self._less(theirs, own), is_upper), theirs, own
+                )
+            self._store(kept, self.buffers, element)
+
+    def _in_order(self, a: State, b: State) -> tuple[State, State]:
+        if _has_extremes(a):
+            return [self.math("minimum", *a, *b)], [self.math("maximum", *a, *b)]
+        swaps = self._less(b, a)
+        return self._select(swaps, b, a), self._select(swaps, a, b)
 
     def _each_bit(self, low: int, high: int) -> Iterator[tuple[Expr, bool]]:
         """Loops over bits of the thread index, and says whether shuffles reach across each."""
@@ -199,6 +208,11 @@ class Sort:
     def _store(self, state: State, buffers: State, index: Expr) -> None:
         for value, buffer in zip(state, buffers, strict=True):
             self.builder.store(value, buffer, [index])
+
+
+def _has_extremes(state: State) -> bool:
+    """Returns whether one instruction gives the lesser or the greater of two such states."""
+    return [dtype_of(value) for value in state] == [DType.I32]
 
 
 def _log2(power_of_two: int) -> int:

@@ -9,9 +9,10 @@ The chunks are independent, so they fill the device. The sums are the same on ev
 
 from xdsl.ir import SSAValue
 
-from fuser_mlir.dialects.fuser import ScanOp
+from fuser_mlir.dialects.fuser import CastOp, ScanOp
 from fuser_mlir.domain.symbolic.conditions import at_most
 from fuser_mlir.domain.symbolic.expr import Expr, expr, product
+from fuser_mlir.domain.tables.dtypes import DType
 from fuser_mlir.domain.tables.merges import MERGES
 from fuser_mlir.domain.tables.op_table import identity
 from fuser_mlir.rewrites.expansion.tensors import State, Tensors, dtype_of, shape_of
@@ -31,6 +32,8 @@ def expand_scan(op: ScanOp, t: Tensors) -> State | None:
         wide = [t.cast(x, dtype_of(x).for_math) for x in state]
         scanned = t.scan(combiner, wide, axis, op.period and op.period.data)
         return list(map(t.cast, scanned, op.dtypes))
+    if flags := _counted_flags(op, t):
+        return [t.cast(t.scan(combiner, [t.cast(flags, DType.I32)], axis)[0], op.type.dtype)]
     if op.period or not (period := _period(op, t)):
         return None
     state = [t.expand(x, op.type.shape) for x in state]
@@ -48,6 +51,17 @@ def expand_scan(op: ScanOp, t: Tensors) -> State | None:
     length = op.type.shape[axis]
     offsets = [_repeated(t, x, axis, period, length) for x in t.scan(combiner, shifted, axis)]
     return list(MERGES[combiner](t, offsets, within))
+
+
+def _counted_flags(op: ScanOp, t: Tensors) -> SSAValue | None:
+    """Returns the bools that a sum counts in an i64, if an i32 would do."""
+    cast = op.operands[0].owner
+    is_count = isinstance(cast, CastOp) and cast.operand_type().dtype is DType.BOOL
+    if not is_count or op.period or (op.combiner.data, op.type.dtype) != ("add", DType.I64):
+        return None
+    assert isinstance(cast, CastOp)
+    fits = t.sizes.holds(at_most(op.type.shape[op.axis.data], DType.I32.highest))
+    return cast.operands[0] if fits else None
 
 
 def _period(op: ScanOp, t: Tensors) -> int | None:

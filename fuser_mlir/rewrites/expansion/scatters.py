@@ -10,6 +10,7 @@ from fuser_mlir.dialects.fuser import (
     ScatterIntoOp,
     ScatterOp,
     SegmentSetOp,
+    TensorType,
     domain_of,
     set_domain,
 )
@@ -20,7 +21,8 @@ from fuser_mlir.domain.symbolic.expr import product
 from fuser_mlir.domain.tables.dtypes import DType
 from fuser_mlir.domain.tables.merges import MERGES
 from fuser_mlir.domain.tables.op_table import identity
-from fuser_mlir.rewrites.expansion.tensors import State, Tensors, shape_of
+from fuser_mlir.rewrites.expansion.sort_keys import SortKeys
+from fuser_mlir.rewrites.expansion.tensors import State, Tensors, dtype_of, shape_of
 
 _REPLICAS = 256
 _MAX_REPLICATED = 4096
@@ -31,22 +33,33 @@ _RUN = 1024
 def expand_scatter(op: ScatterOp, t: Tensors) -> State | None:
     if op.combiner is None:
         return None
-    old, index, values = op.operands
+    old, _, values = op.operands
     if 0 in op.loop_shape:
         return [old]
     for axis, size in enumerate(op.loop_shape if shape_of(values) else ()):
         values = t.slice(values, axis, 0, size)
+    combiner = op.combiner.data
+    if combiner in ("add", "mul") or not op.type.dtype.is_float:
+        return [_scattered(op, t, combiner, old, values)]
+    # The hardware compares only integers. The largest key is a NaN's, whatever the sign.
+    keys = SortKeys(t, op.type.dtype, descending=False, position_bits=0)
+    sign = (lambda x: t("neg", x)) if combiner == "min" else (lambda x: x)
+    old, values = (keys.encode(sign(x), op.axis.data)[0] for x in (old, values))
+    return [sign(keys.values([_scattered(op, t, "max", old, values)]))]
+
+
+def _scattered(op: ScatterOp, t: Tensors, combiner: str, old: SSAValue, new: SSAValue) -> SSAValue:
     if _is_contended(op, t):
-        return _through_replicas(op, t, op.combiner.data, values)
-    target = t.add(SegmentSetOp.of([old], [op.result.type]))
-    if op.domain is not None:
-        set_domain(target, replay_domains(domain_of(op.result), domain_of(target)))
-    return [_scatter_into(op, t, [target, index, values])]
+        return _through_replicas(op, t, combiner, old, new)
+    target = t.add(SegmentSetOp.of([old], [TensorType.of(op.type.logical, dtype_of(old))]))
+    result = _scatter_into(op, t, combiner, [target, op.operands[1], new])
+    for tensor in (target, result) if op.domain else ():
+        set_domain(tensor, replay_domains(domain_of(op.result), domain_of(tensor)))
+    return result
 
 
-def _scatter_into(op: ScatterOp, t: Tensors, operands: State) -> SSAValue:
-    assert op.combiner
-    options = {"combiner": op.combiner.data, "axis": op.axis.data, "site": op.site and op.site.data}
+def _scatter_into(op: ScatterOp, t: Tensors, combiner: str, operands: State) -> SSAValue:
+    options = {"combiner": combiner, "axis": op.axis.data, "site": op.site and op.site.data}
     return t.add(ScatterIntoOp.make(operands, None, (), 1, **options))
 
 
@@ -57,8 +70,10 @@ def _is_contended(op: ScatterOp, t: Tensors) -> bool:
     )
 
 
-def _through_replicas(op: ScatterOp, t: Tensors, combiner: str, values: SSAValue) -> State:
-    (old, index, _), axis, dtype = op.operands, op.axis.data, op.type.dtype
+def _through_replicas(
+    op: ScatterOp, t: Tensors, combiner: str, old: SSAValue, new: SSAValue
+) -> SSAValue:
+    index, axis, dtype = op.operands[1], op.axis.data, dtype_of(old)
     shape, rank = list(op.type.shape), len(op.type.shape)
     places, shape[axis] = shape[axis], _REPLICAS * shape[axis]
     checked = t.gather(t.positions(places, axis, rank, DType.I32), index, axis, site=index_site(op))
@@ -66,5 +81,6 @@ def _through_replicas(op: ScatterOp, t: Tensors, combiner: str, values: SSAValue
     replica = t.cast(t("bitwise_and", run, _REPLICAS - 1), DType.I32)
     index = t("add", t("mul", replica, t.size(places, DType.I32)), checked)
     target = t.boundary(t.full(shape, identity(combiner, [dtype])[0], dtype))
-    replicas = t.split(_scatter_into(op, t, [target, index, values]), axis, _REPLICAS, places)
-    return list(MERGES[combiner](t, [old], t.reduce(combiner, [replicas], axis)))
+    replicas = _scatter_into(op, t, combiner, [target, index, new])
+    totals = t.reduce(combiner, [t.split(replicas, axis, _REPLICAS, places)], axis)
+    return MERGES[combiner](t, [old], totals)[0]

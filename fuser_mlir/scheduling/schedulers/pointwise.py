@@ -10,12 +10,13 @@ from dataclasses import dataclass
 from xdsl.ir import SSAValue
 
 from fuser_mlir.analysis.instruction_counts import instructions
-from fuser_mlir.analysis.stages import Stage
+from fuser_mlir.analysis.stages import Read, Stage
 from fuser_mlir.dialects.fuser import LineOp, ScatterIntoOp, type_of
 from fuser_mlir.domain.axes.iter_domain import merge_all
 from fuser_mlir.domain.axes.tensor_domain import ParallelType
 from fuser_mlir.domain.symbolic.conditions import at_most
 from fuser_mlir.domain.symbolic.expr import product
+from fuser_mlir.domain.tables.dtypes import DType
 from fuser_mlir.scheduling.common.heuristics import vector_width
 from fuser_mlir.scheduling.common.memory_order import output_order, widest_reads
 from fuser_mlir.scheduling.common.scheduler import Candidate, Refusal, Scheduler
@@ -23,6 +24,7 @@ from fuser_mlir.scheduling.common.tiler import Tiler
 from fuser_mlir.target.device import VECTOR_BYTES
 
 _ROWS_TOGETHER = 4
+_SCATTERED_ELEMENTS = 8
 _MIN_REUSED_BYTES = 8
 """From this many bytes of broadcast operands for each element, the cache sets the pace."""
 _COSTLY_INSTRUCTIONS = 64
@@ -59,6 +61,9 @@ class PointwiseScheduler(Scheduler[PointwiseParameters]):
         if _is_small_and_costly(candidate, vector):
             vector = min(vector, _COSTLY_LANES)
         threads = min(256, candidate.device.max_threads)
+        if scatters := [stage.op for stage in stages if isinstance(stage.op, ScatterIntoOp)]:
+            lanes = min(vector, *map(_atomic_lanes, scatters))
+            return PointwiseParameters(lanes, threads, batch=_SCATTERED_ELEMENTS // lanes)
         reused = min((_reused_axes(stage) for stage in stages), default=0)
         if all(map(_repeats_per_pixel, stages)):
             return PointwiseParameters(_CHANNELS * max(vector // 2, 1), threads)
@@ -97,11 +102,24 @@ def _streamed_sources(stages: Sequence[Stage]) -> list[SSAValue]:
     """Returns the inputs that set the pace. One that is repeated, as packed bits are, does not."""
     sources: dict[SSAValue, None] = {}
     for stage in stages:
-        for read in widest_reads(stage):
+        for read in _streamed_reads(stage):
             own, all_ = (product(type_of(x).shape).constant for x in (read.source, stage.op.result))
             if own is None or all_ is None or _MIN_REPEATS * own > all_:
                 sources[read.source] = None
     return list(sources)
+
+
+def _streamed_reads(stage: Stage) -> list[Read]:
+    """Returns the widest reads, but for those that all lanes share, such as a row's index."""
+    widest, inner = widest_reads(stage), output_order(stage)[-1:]
+    along = [r for r in stage.reads if any(not r.axes[a.position].is_broadcast for a in inner)]
+    return [read for read in widest if read in along] or along or widest
+
+
+def _atomic_lanes(op: ScatterIntoOp) -> int:
+    """Only sums of f32 go by the vector. Otherwise neighbouring threads should take neighbours."""
+    is_along_rows = op.axis.data < len(op.type.shape) - 1
+    return 4 if is_along_rows and (op.combiner.data, op.type.dtype) == ("add", DType.F32) else 1
 
 
 def _lanes(sources: list[SSAValue], outputs: list[SSAValue]) -> int:

@@ -3,13 +3,17 @@
 from collections.abc import Sequence
 from typing import Any
 
+from fuser_mlir.errors import FuserError
 from fuser_mlir.frontend import ops
 from fuser_mlir.frontend.data_type import DataType
 from fuser_mlir.frontend.ops.ordering import emit_scan, positions
 from fuser_mlir.frontend.values import TensorView
-from fuser_mlir.torch_backend.nodes import aten, prims
+from fuser_mlir.torch_backend.nodes import aten, hint, prims
+from fuser_mlir.torch_backend.recurrence import linear_recurrence
 from fuser_mlir.torch_backend.rules.reductions import converted
 from fuser_mlir.torch_backend.rules.table import CallSite, RuleKind, rule
+
+_LONGEST_WITH_INDICES, _LONGEST_WITHOUT, _MOST_SELECTED = 1 << 17, 1 << 23, 1024
 
 
 @rule(aten.flip.default, prims.rev.default)
@@ -32,6 +36,11 @@ def logcumsumexp(site: CallSite, x: TensorView, dim: int) -> Any:
     return ops.logcumsumexp(ops.cast(x, site.math_type), dim)
 
 
+@rule(linear_recurrence._opoverload, kind=RuleKind.COSTLY)
+def recurrence(site: CallSite, a: TensorView, b: TensorView) -> Any:
+    return ops.linear_recurrence(ops.cast(a, site.math_type), ops.cast(b, site.math_type), 0)
+
+
 @rule(aten.cummax.default, aten.cummin.default, kind=RuleKind.COSTLY)
 def running_extreme(site: CallSite, x: TensorView, dim: int) -> Any:
     """torch gives the last position of equal values, which is the least if positions fall."""
@@ -46,6 +55,7 @@ def running_extreme(site: CallSite, x: TensorView, dim: int) -> Any:
 def sort(
     site: CallSite, x: TensorView, dim: int = -1, descending: bool = False, stable: Any = None
 ) -> Any:
+    _check_merges(site, dim)
     return ops.sort(ops.cast(x, site.dtype), dim, descending)
 
 
@@ -53,12 +63,23 @@ def sort(
 def topk(
     site: CallSite, x: TensorView, k: Any, dim: int = -1, largest: bool = True, sorted: bool = True
 ) -> Any:
+    _check_merges(site, dim, site.argument(1))
     return ops.topk(ops.cast(x, site.dtype), k, dim, largest)
 
 
 @rule(aten.kthvalue.default, kind=RuleKind.COSTLY)
 def kthvalue(site: CallSite, x: TensorView, k: Any, dim: int = -1, keepdim: bool = False) -> Any:
+    _check_merges(site, dim, site.argument(1))
     least = ops.topk(ops.cast(x, site.dtype), k, dim, largest=False)
     last = [ops.select(result, -1, dim) if x.ndim else result for result in least]
     is_new = [axis == dim % x.ndim for axis in range(x.ndim)]
     return [ops.broadcast(result, is_new) if keepdim else result for result in last]
+
+
+def _check_merges(site: CallSite, dim: int, kept: Any = None) -> None:
+    """A merge sort's time for each element grows with the line's length, and a radix sort's not."""
+    x = site.argument(0)
+    has_indices = any(user.args[1:] == (1,) and user.users for user in site.node.users)
+    longest = _LONGEST_WITH_INDICES if has_indices or x.itemsize == 8 else _LONGEST_WITHOUT
+    if x.ndim and hint(x.size(dim)) > longest and (kept is None or hint(kept) > _MOST_SELECTED):
+        raise FuserError("its lines are so long that torch's radix sort is faster")

@@ -10,11 +10,12 @@ from typing import Any
 
 import torch
 
+from fuser_mlir.dialects.fuser import type_of
 from fuser_mlir.errors import FuserError
 from fuser_mlir.frontend import ops
 from fuser_mlir.frontend.data_type import DataType
 from fuser_mlir.frontend.ops.indexing import emit_gather, emit_scatter
-from fuser_mlir.frontend.values import TensorView, as_val, shape_of
+from fuser_mlir.frontend.values import TensorView, as_val, ir_value, shape_of
 from fuser_mlir.torch_backend.nodes import aten
 from fuser_mlir.torch_backend.rules.indexing import caller, checked, flat_index, with_an_axis
 from fuser_mlir.torch_backend.rules.movement import along, positions
@@ -63,11 +64,20 @@ def scatter_reduce(
     x, source = site.promoted(x, ops.cast(source, site.dtype))
     if reduce == "mean" and not site.result.is_floating_point():
         raise FuserError("it takes a mean of integers")
-    counts = ops.full(x.shape(), int(include_self), DataType.Int32)
-    counts = emit_scatter(counts, index, 1, dim, caller(site), "add")
+    counts = ops.add(_counts(site, x, dim, index), int(include_self))
     start = x if include_self else ops.where(ops.eq(counts, 0), x, _identity(site, reduce))
     result = _combined(site, _COMBINERS[reduce], start, dim, index, source)
     return ops.div(*site.promoted(result, ops.maximum(counts, 1))) if reduce == "mean" else result
+
+
+def _counts(site: CallSite, x: TensorView, dim: int, index: TensorView) -> TensorView:
+    """Counts the updates of each place. Where the index repeats along a whole axis, so do they."""
+    sizes, stops = list[Any](x.shape()), list[Any](index.shape())
+    for axis, own in enumerate(type_of(ir_value(index)).visible[: x.ndim]):
+        if own.is_broadcast and axis != dim % x.ndim and own.size == shape_of(x)[axis]:
+            sizes[axis] = stops[axis] = 1
+    index = ops.slice(index, [0] * index.ndim, stops, manual_normalization=True)
+    return emit_scatter(ops.full(sizes, 0, DataType.Int32), index, 1, dim, caller(site), "add")
 
 
 def _identity(site: CallSite, reduce: str) -> Any:

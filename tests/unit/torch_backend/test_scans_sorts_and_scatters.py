@@ -1,9 +1,12 @@
 """Each of these ops joins a fusion, and gives eager mode's values and gradients."""
 
+import itertools
+
 import pytest
 import torch
 import torch.nn.functional as F
 
+from fuser_mlir.torch_backend.recurrence import linear_recurrence
 from tests.support.compiling import DEVICE, compiled, left_to_torch, randn
 
 
@@ -93,3 +96,63 @@ def test_sums_of_floats_stay_in_torch_under_deterministic_algorithms():
     finally:
         torch.use_deterministic_algorithms(False)
     assert "deterministic" in left_to_torch(report)["aten.index_add.default"]
+
+
+@pytest.mark.parametrize("reduce", ["amax", "amin"])
+def test_nan_wins_an_extreme_whatever_its_sign(reduce):
+    x = torch.tensor([-torch.nan, torch.nan, 0, 0, 1, -torch.inf], device=DEVICE)
+    v = torch.tensor([-1, 1, -torch.nan, torch.nan, -2, -3, 5, -5], device=DEVICE)
+    i = torch.tensor([0, 1, 2, 3, 4, 5, 2, 3], device=DEVICE)
+    agree(lambda x, i, v: x.scatter_reduce(0, i, v, reduce), x, i, v)
+
+
+def test_a_mask_is_counted():
+    agree(lambda x: (x > 0).cumsum(1), randn(2, 4000))
+
+
+def test_torch_sorts_the_longest_lines():
+    fast, report = compiled(lambda x: x.argsort() + 1)
+    assert torch.equal(fast(torch.arange(2.0**18, device=DEVICE)).cpu(), torch.arange(2**18) + 1)
+    assert "radix" in str(left_to_torch(report))
+
+
+def scanned(body, *xs):
+    """What `associative_scan` calls, which itself takes only CUDA tensors."""
+    return torch.ops.higher_order.associative_scan(body, list(xs), ())
+
+
+def stepwise(body, *xs):
+    states = itertools.accumulate(zip(*xs, strict=True), lambda a, b: body(*a, *b))
+    return [torch.stack(column) for column in zip(*states, strict=True)]
+
+
+BODIES = {
+    "recurrence": lambda a, h, b, x: [a * b, x + h * b],
+    "swapped": lambda h, a, x, b: [torch.addcmul(x, b, h), b * a],
+    "independent": lambda s, m, t, n: [t + s, torch.maximum(m, n)],
+    "logs": lambda s, m, t, n: [torch.logaddexp(s, t), torch.minimum(n, m)],
+}
+
+
+@pytest.mark.parametrize("name", BODIES)
+def test_an_associative_scan_is_recognized_by_its_algebra(name):
+    def loss(scan, a, b):
+        return sum(result.T.sin() for result in scan(BODIES[name], a.T.tanh(), b.T))
+
+    inputs = [randn(3, 9, requires_grad=True) for _ in "ab"]
+    fast, report = compiled(lambda a, b: loss(scanned, a, b))
+    results = fast(*inputs), loss(stepwise, *inputs)
+    torch.testing.assert_close(*results)
+    torch.testing.assert_close(*(torch.autograd.grad(r.sum(), inputs) for r in results))
+    assert not left_to_torch(report)
+
+
+def test_a_body_that_only_resembles_a_recurrence_stays_in_torch():
+    fast, report = compiled(lambda a, b: scanned(lambda a, h, b, x: [a + b, x + h * b], a, b))
+    fast(randn(1, 3), randn(1, 3))
+    assert "associative_scan" in left_to_torch(report)
+
+
+def test_the_recurrence_op_runs_outside_a_fusion():
+    a, b = randn(11, 2), randn(11, 2)
+    torch.testing.assert_close(linear_recurrence(a, b), stepwise(BODIES["recurrence"], a, b)[1])
