@@ -3,11 +3,7 @@
 import numpy as np
 from numpy.testing import assert_array_equal
 
-from fuser_mlir import (
-    DataType,
-    FusionDefinition,
-    ops,
-)
+from fuser_mlir import DataType, FusionDefinition, ops
 from tests.support.defining import normal
 from tests.support.expected_values import (
     assert_array,

@@ -2,10 +2,7 @@
 
 import numpy as np
 
-from fuser_mlir import (
-    DataType,
-    FusionDefinition,
-)
+from fuser_mlir import DataType, FusionDefinition
 from tests.support.expected_values import (
     BF16,
     assert_array,

@@ -3,11 +3,7 @@
 import numpy as np
 import pytest
 
-from fuser_mlir import (
-    DataType,
-    FusionDefinition,
-    ops,
-)
+from fuser_mlir import DataType, FusionDefinition, ops
 from tests.support.expected_values import (
     assert_array,
     assert_outputs,

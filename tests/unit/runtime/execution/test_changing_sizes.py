@@ -2,10 +2,7 @@
 
 import numpy as np
 
-from fuser_mlir import (
-    FusionDefinition,
-    ops,
-)
+from fuser_mlir import FusionDefinition, ops
 from tests.support.expected_values import (
     assert_array,
     assert_outputs,

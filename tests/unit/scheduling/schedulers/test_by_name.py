@@ -4,13 +4,8 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 
-from fuser_mlir import (
-    FusionDefinition,
-    SchedulerType,
-)
-from tests.support.expected_values import (
-    seeded_normal,
-)
+from fuser_mlir import FusionDefinition, SchedulerType
+from tests.support.expected_values import seeded_normal
 
 
 @pytest.mark.parametrize(

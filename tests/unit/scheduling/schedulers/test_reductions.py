@@ -2,11 +2,7 @@
 
 import numpy as np
 
-from fuser_mlir import (
-    DataType,
-    FusionDefinition,
-    ops,
-)
+from fuser_mlir import DataType, FusionDefinition, ops
 from tests.support.expected_values import (
     BF16,
     assert_array,
