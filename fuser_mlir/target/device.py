@@ -50,12 +50,3 @@ def sort_capacity(device: Device, element_bytes: int) -> int:
     threads = min(device.max_threads, device.registers // SORT_BYTES_PER_THREAD)
     count = threads * SORT_BYTES_PER_THREAD // element_bytes
     return 1 << (min(count, device.shared_bytes // element_bytes).bit_length() - 1)
-
-
-def resident_clusters(device: Device, size: int) -> int:
-    """Returns how many clusters surely run at once, with a multiprocessor for each block.
-
-    A cluster lies within one group of 16 or 18 multiprocessors, so larger ones leave some unused.
-    """
-    usable = device.multiprocessors if size <= 2 else device.multiprocessors // 16 * 16
-    return max(usable // size - (size > 4), 1)

@@ -76,7 +76,6 @@ CASES = {
     "batch_norm": Case(standardize(0), [(300, 64)]),
     "norm_backward": Case(norm_backward, [(600, 768)] * 2),
     "norm_backward_odd": Case(norm_backward, [(301, 259)] * 2),
-    "norm_backward_in_cluster": Case(norm_backward, [(40, 32768)] * 2),
     "in_place": Case(gate, [(31, 67), (67,)], in_place=True),
     "scan": Case(lambda x: [ops.cumsum(x, 1)], [(3, 5001)]),
     "long_scan": Case(lambda x: [ops.cummax(x, 0)], [(270001,)]),

@@ -2,11 +2,9 @@
 
 A fixed number of blocks walk the rows, and fetch the next while they work on one. A thread keeps
 the same columns throughout, and so their sums, in registers. A second launch adds the blocks' sums.
-A row that is too long for one block's registers is spread over a cluster.
 """
 
 from dataclasses import dataclass
-from itertools import product
 
 from xdsl.ir import SSAValue
 
@@ -30,13 +28,12 @@ from fuser_mlir.scheduling.common.partial_results import finish_partials
 from fuser_mlir.scheduling.common.row_schedule import leave_partials
 from fuser_mlir.scheduling.common.scheduler import Candidate, Refusal, Scheduler
 from fuser_mlir.scheduling.common.tiler import Tiler
-from fuser_mlir.target.device import WARP, resident_clusters
+from fuser_mlir.target.device import WARP
 
 _ORDER = {
     "block": ParallelType.BIDX,
     "row_thread": ParallelType.TIDY,
     "row": ParallelType.SERIAL,
-    "cluster": ParallelType.CLUSTER,
     "column_thread": ParallelType.TIDX,
     "column": ParallelType.SERIAL,
     "batch": ParallelType.SERIAL,
@@ -54,8 +51,6 @@ class InnerOuterParameters:
     column_threads: int
     batch: int
     blocks: int
-    cluster: int = 1
-    """This many blocks share a row. `blocks` then counts the clusters."""
 
 
 class InnerOuterScheduler(Scheduler[InnerOuterParameters]):
@@ -72,9 +67,8 @@ class InnerOuterScheduler(Scheduler[InnerOuterParameters]):
         vectors = sizes.round_up(ceildiv(frame.columns, vector), LADDER)
         held = _held_registers(frame, crosswise, vector)
         # Two vectors a thread, unless the row is short, or too long for that many threads.
-        clusters = [size for size in POWERS_OF_TWO[:4] if size <= device.max_cluster]
-        for cluster, batch in product(clusters, (1 if vectors < 256 else 2, 3, 4, 6, 8)):
-            threads = _whole_warps(ceil_div(vectors, batch * cluster))
+        for batch in (1 if vectors < 256 else 2, 3, 4, 6, 8):
+            threads = _whole_warps(ceil_div(vectors, batch))
             registers = _WORKING_REGISTERS + batch * held
             max_threads = min(device.registers // registers, device.max_threads)
             if threads <= max_threads and registers <= _MAX_REGISTERS:
@@ -85,8 +79,8 @@ class InnerOuterScheduler(Scheduler[InnerOuterParameters]):
         resident = 2 if threads <= min(128, max_threads // 2) else 1
         rows_per_block = floor_power_of_two(max_threads // resident // threads)
         steps = sizes.round_up(ceildiv(frame.rows, rows_per_block), POWERS_OF_TWO[2:11:2])
-        blocks = min(steps, resident_clusters(device, cluster) * resident)
-        return InnerOuterParameters(vector, rows_per_block, threads, batch, blocks, cluster)
+        blocks = min(steps, device.multiprocessors * resident)
+        return InnerOuterParameters(vector, rows_per_block, threads, batch, blocks)
 
     def apply(self, candidate: Candidate, parameters: InnerOuterParameters) -> None:
         found = _find_frame(candidate)
@@ -108,7 +102,7 @@ class InnerOuterScheduler(Scheduler[InnerOuterParameters]):
             elif isinstance(stage.op, ReduceOp):
                 per_row[stage.op.result] = tiler.after("row")
         schedule.inline(per_row)
-        if resident := parameters.blocks // resident_clusters(candidate.device, parameters.cluster):
+        if resident := parameters.blocks // candidate.device.multiprocessors:
             schedule.keep_resident(frame.reference.op.result, resident)
         for cache in prefetched:
             schedule.circular_buffer(cache, 2)
@@ -128,7 +122,6 @@ def _tile(tensor: SSAValue, walk: Walk, parameters: InnerOuterParameters) -> Til
         "column",
         lane=parameters.vector,
         column_thread=parameters.column_threads,
-        cluster=parameters.cluster,
         batch=parameters.batch,
     )
     tiler.arrange(_ORDER)
