@@ -1,4 +1,4 @@
-"""Expresses the ops that no single kernel can compute by ops that kernels can.
+"""Expresses the ops that no single kernel can compute, or compute well, by ops that kernels can.
 
 What comes out is ordinary tensor IR, so its parts fuse with their neighbours like any others.
 """
@@ -12,11 +12,12 @@ from xdsl.dialects.func import FuncOp
 from xdsl.ir import SSAValue
 from xdsl.passes import ModulePass
 
-from fuser_mlir.dialects.fuser import ArgsortOp, ScanOp, ScatterOp, TensorOp
+from fuser_mlir.dialects.fuser import ArgsortOp, ReduceOp, ScanOp, ScatterOp, TensorOp
 from fuser_mlir.dialects.inspection import ops_within
 from fuser_mlir.dialects.program import consult_sizes, device_of, main_function, scheduler_of
 from fuser_mlir.domain.symbolic.sizes import Sizes
 from fuser_mlir.rewrites.expansion.argsorts import expand_argsort
+from fuser_mlir.rewrites.expansion.reductions import expand_reduction
 from fuser_mlir.rewrites.expansion.scans import expand_scan
 from fuser_mlir.rewrites.expansion.scatters import expand_scatter
 from fuser_mlir.rewrites.expansion.tensors import Tensors
@@ -24,6 +25,7 @@ from fuser_mlir.rewrites.patterns import Rewrite, apply_rules
 from fuser_mlir.target.device import Device
 
 _EXPANSIONS: dict[type[TensorOp], Callable[..., list[SSAValue] | None]] = {
+    ReduceOp: expand_reduction,
     ScanOp: expand_scan,
     ArgsortOp: expand_argsort,
     ScatterOp: expand_scatter,
@@ -50,7 +52,7 @@ def expand(function: FuncOp, sizes: Sizes, device: Device) -> None:
 
 @dataclass(frozen=True)
 class ExpandOpsPass(ModulePass):
-    """Express argsorts, scatters and very long scans by ops that one kernel each can compute."""
+    """Express argsorts, scatters, long scans and misaligned reductions by ops that suit kernels."""
 
     name = "expand-ops"
 

@@ -18,7 +18,7 @@ from fuser_mlir.target.device import sort_capacity
 _POWERS_OF_TWO = [1 << shift for shift in range(62)]
 _POSITION_LIMITS = [1 << bits for bits in (7, 12, 15, 23, 30, 62)]
 """These are the lengths at which some key has no more room for a position."""
-_CHUNK_PER_KEPT = 64
+_CHUNK_PER_KEPT = 32
 _MIN_CHUNK = 1024
 
 

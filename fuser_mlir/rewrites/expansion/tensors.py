@@ -12,6 +12,7 @@ from fuser_mlir.domain.axes.iter_domain import Base, IterType
 from fuser_mlir.domain.symbolic.expr import ZERO, Expr, IntLike, ceildiv, expr
 from fuser_mlir.domain.symbolic.sizes import Sizes
 from fuser_mlir.domain.tables.dtypes import DType, Number
+from fuser_mlir.domain.tables.op_table import COMBINERS
 from fuser_mlir.rewrites.concretize import settle
 from fuser_mlir.rewrites.patterns import Rewrite
 from fuser_mlir.rewrites.retyping import replace_axes
@@ -129,11 +130,13 @@ class Tensors:
     def gather(self, x: SSAValue, index: SSAValue, axis: int, **options: Any) -> SSAValue:
         return self.add(fuser.GatherOp.make([x, index], axis=axis, **options))
 
-    def reduce(self, combiner: str, state: State, axis: int) -> State:
-        logical = list(type_of(state[0]).visible)
-        logical[axis] = Base(axis, logical[axis].size, IterType.REDUCTION)
-        op = fuser.ReduceOp.make(state, None, logical, len(state), combiner=combiner)
-        return self.add_all(op)
+    def reduce(self, combiner: str, state: State, *axes: int) -> State:
+        logical = [
+            Base(dim, axis.size, IterType.REDUCTION) if dim in axes else axis
+            for dim, axis in enumerate(type_of(state[0]).visible)
+        ]
+        width = COMBINERS[combiner].width
+        return self.add_all(fuser.ReduceOp.make(state, None, logical, width, combiner=combiner))
 
     def scan(self, combiner: str, state: State, axis: int, period: int | None = None) -> State:
         options = {"combiner": combiner, "axis": axis, "period": period}

@@ -2,6 +2,7 @@
 
 A fixed number of blocks walk the rows, and fetch the next while they work on one. A thread keeps
 the same columns throughout, and so their sums, in registers. A second launch adds the blocks' sums.
+Longer rows are refused: in a cluster, the barrier for each row costs more than reading twice.
 """
 
 from dataclasses import dataclass
@@ -77,7 +78,9 @@ class InnerOuterScheduler(Scheduler[InnerOuterParameters]):
             return Refusal("a row and its columns' partial results do not fit the registers")
         # Fewer blocks leave fewer partial results, but short rows would wait on each other in them.
         resident = 2 if threads <= min(128, max_threads // 2) else 1
-        rows_per_block = floor_power_of_two(max_threads // resident // threads)
+        # Twice the rows are worth a few of the working registers.
+        squeezed = min(max_threads + max_threads // 16, device.max_threads)
+        rows_per_block = floor_power_of_two(squeezed // resident // threads)
         steps = sizes.round_up(ceildiv(frame.rows, rows_per_block), POWERS_OF_TWO[2:11:2])
         blocks = min(steps, device.multiprocessors * resident)
         return InnerOuterParameters(vector, rows_per_block, threads, batch, blocks)

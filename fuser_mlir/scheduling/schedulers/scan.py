@@ -7,7 +7,7 @@ a scan's result again, the row stays in registers instead.
 from dataclasses import replace
 
 from fuser_mlir.analysis.stages import Stage
-from fuser_mlir.dialects.fuser import ReduceOp, ScanOp, describe
+from fuser_mlir.dialects.fuser import ReduceOp, ScanOp, describe, type_of
 from fuser_mlir.domain.symbolic.conditions import at_most
 from fuser_mlir.domain.symbolic.expr import ceildiv
 from fuser_mlir.scheduling.common.frame import Frame, balanced_frame, find_frame
@@ -20,7 +20,7 @@ from fuser_mlir.scheduling.common.resident_rows import resident_parameters
 from fuser_mlir.scheduling.common.row_schedule import RowParameters, schedule_rows
 from fuser_mlir.scheduling.common.scheduler import Candidate, Refusal, Scheduler
 from fuser_mlir.scheduling.common.streaming import lanes_and_skew
-from fuser_mlir.target.device import WARP
+from fuser_mlir.target.device import VECTOR_BYTES, WARP
 
 _THREADS = 256
 _MAX_BATCH = 32
@@ -78,9 +78,16 @@ def _batch(frame: Frame, vector: int) -> int:
     return floor_power_of_two(_STATE_BYTES // (state * vector))
 
 
+def _lanes_and_skew(frame: Frame, candidate: Candidate) -> tuple[int, bool]:
+    """A lane's store is one access even for the widest output, so a warp leaves no gaps."""
+    vector, skew = lanes_and_skew(frame, candidate)
+    widest = max(type_of(output).dtype.itemsize for output in candidate.fusion.outputs)
+    return min(vector, max(VECTOR_BYTES // widest, 1)), skew
+
+
 def _along_rows(frame: Frame, candidate: Candidate) -> RowParameters:
     sizes, device = candidate.sizes, candidate.device
-    vector, skew = lanes_and_skew(frame, candidate)
+    vector, skew = _lanes_and_skew(frame, candidate)
     vectors = sizes.round_up(
         ceildiv(frame.columns + (vector - 1) * skew, vector), POWERS_OF_TWO[:16]
     )
@@ -100,10 +107,12 @@ def _along_rows(frame: Frame, candidate: Candidate) -> RowParameters:
 def _across_rows(frame: Frame, candidate: Candidate) -> RowParameters:
     """Threads share a row only as far as the rows alone would not fill the device."""
     sizes, device = candidate.sizes, candidate.device
-    vector = min(lanes_and_skew(frame, candidate)[0], 4)
+    vector = min(_lanes_and_skew(frame, candidate)[0], 4)
     vectors = sizes.round_up(ceildiv(frame.rows, vector), POWERS_OF_TWO[:19])
     columns = sizes.round_up(frame.columns, POWERS_OF_TWO[:13])
-    block, batch = min(_THREADS, device.max_threads), min(2 * _batch(frame, vector), columns)
+    # A narrow state leaves registers for many more loads in flight.
+    batch = min(clamp(_batch(frame, vector) ** 2, 2, _MAX_BATCH // 2), columns)
+    block = min(_THREADS, device.max_threads)
     wanted = device.multiprocessors * device.resident_threads // 2
     sharing = floor_power_of_two(min(wanted // vectors, columns // batch))
     threads = min(sharing, block // min(vectors, 8), WARP)
@@ -117,7 +126,7 @@ def _by_period(frame: Frame, candidate: Candidate) -> RowParameters | Refusal:
     sizes, scan = candidate.sizes, frame.line_stages[0].op
     assert isinstance(scan, ScanOp) and scan.period
     period, block = scan.period.data, min(_THREADS, candidate.device.max_threads)
-    vector, skew = lanes_and_skew(frame, candidate)
+    vector, skew = _lanes_and_skew(frame, candidate)
     if frame.is_inner:
         vector = min(sizes.divisor(frame.columns, vector) if skew else vector, period)
         row_threads, threads = 1, min(block, period // vector)

@@ -13,7 +13,8 @@ from fuser_mlir.torch_backend.recurrence import linear_recurrence
 from fuser_mlir.torch_backend.rules.reductions import converted
 from fuser_mlir.torch_backend.rules.table import CallSite, RuleKind, rule
 
-_LONGEST_WITH_INDICES, _LONGEST_WITHOUT, _MOST_SELECTED = 1 << 17, 1 << 23, 1024
+_LONGEST_IN_A_BLOCK, _LONGEST_WITH_INDICES, _LONGEST_WITHOUT = 1 << 14, 1 << 17, 1 << 23
+_MOST_SELECTED, _FEWEST_MERGED = 1024, 1 << 19
 
 
 @rule(aten.flip.default, prims.rev.default)
@@ -77,9 +78,15 @@ def kthvalue(site: CallSite, x: TensorView, k: Any, dim: int = -1, keepdim: bool
 
 
 def _check_merges(site: CallSite, dim: int, kept: Any = None) -> None:
-    """A merge sort's time for each element grows with the line's length, and a radix sort's not."""
+    """Refuses the merge sorts that torch's radix sort beats.
+
+    Each doubling of a line adds a round, whose launches a small tensor does not make up for.
+    """
     x = site.argument(0)
+    length = hint(x.size(dim)) if x.ndim else 1
+    if length <= _LONGEST_IN_A_BLOCK or (kept is not None and hint(kept) <= _MOST_SELECTED):
+        return
     has_indices = any(user.args[1:] == (1,) and user.users for user in site.node.users)
     longest = _LONGEST_WITH_INDICES if has_indices or x.itemsize == 8 else _LONGEST_WITHOUT
-    if x.ndim and hint(x.size(dim)) > longest and (kept is None or hint(kept) > _MOST_SELECTED):
-        raise FuserError("its lines are so long that torch's radix sort is faster")
+    if length > longest or hint(x.numel()) < _FEWEST_MERGED:
+        raise FuserError("torch's radix sort is faster at this size")

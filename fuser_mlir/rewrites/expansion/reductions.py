@@ -1,0 +1,97 @@
+"""Divides in two a large reduction that no schedule could read in whole vectors.
+
+A channels-last group norm reduces all pixels and a few neighbouring channels. Reducing the pixels
+first reads whole lines of memory:
+
+    reduce [pixels, groups, channels]  ->  reduce channels (reduce pixels)
+
+A column sum whose rows have an odd length takes several rows as one, which is aligned:
+
+    reduce [rows, 4099]  ->  reduce [8, 4099] (reduce [rows / 8, 8 * 4099])
+"""
+
+from xdsl.ir import BlockArgument, SSAValue
+
+from fuser_mlir.dialects.fuser import CastOp, ElementwiseOp, ReduceOp, domain_of, type_of
+from fuser_mlir.domain.axes.layout import axis_order
+from fuser_mlir.domain.symbolic.conditions import at_most
+from fuser_mlir.domain.symbolic.expr import product
+from fuser_mlir.rewrites.expansion.tensors import State, Tensors, dtype_of, shape_of
+from fuser_mlir.rewrites.patterns import is_private
+from fuser_mlir.target.device import VECTOR_BYTES
+
+_ELEMENTS_PER_THREAD = 8
+"""With less than this for each thread of the device, a second launch does not pay."""
+_LONGEST_SHORT_RUN = 32
+_MIN_OUTER_LENGTH = 64
+
+
+def expand_reduction(op: ReduceOp, t: Tensors) -> State | None:
+    if len(op.operands) > 1 or op.type.dtype.is_reduced_float:
+        return None
+    x, logical = op.operands[0], op.type.logical
+    order = [a for a in axis_order(domain_of(x)) if not type_of(x).visible[a].is_broadcast]
+    kinds = [logical[axis].is_reduction for axis in order]
+    if len(order) < len([axis for axis in logical if axis.size != 1]):
+        return None
+    if kinds[-3:] == [True, False, True]:
+        return _outer_axes_first(op, t, order)
+    if kinds == [True, False] and order == [0, 1] and len(logical) == 2:
+        return _several_rows_as_one(op, t)
+    return None
+
+
+def _outer_axes_first(op: ReduceOp, t: Tensors, order: list[int]) -> State | None:
+    x, combiner, inner = op.operands[0], op.combiner.data, order[-1]
+    shape, reduced = shape_of(x), [a.position for a in op.type.logical if a.is_reduction]
+    outer = [axis for axis in reduced if axis != inner]
+    if not (
+        (shape[inner].constant or _LONGEST_SHORT_RUN + 1) <= _LONGEST_SHORT_RUN
+        and _is_large(x, t)
+        and t.sizes.holds(at_most(_MIN_OUTER_LENGTH, product(shape[axis] for axis in outer)))
+    ):
+        return None
+    partial = list(map(t.boundary, t.reduce(combiner, [x], *outer)))
+    return t.reduce(combiner, partial, inner - sum(axis < inner for axis in outer))
+
+
+def _several_rows_as_one(op: ReduceOp, t: Tensors) -> State | None:
+    x, combiner = op.operands[0], op.combiner.data
+    if not (sources := _own_sources(x)) or not _is_large(x, t):
+        return None
+    (rows, columns), lanes = shape_of(x), VECTOR_BYTES // min(dtype_of(s).itemsize for s in sources)
+    together = lanes // t.sizes.divisor(columns, lanes)
+    if together < 4 or t.sizes.divisor(rows, together) < together:
+        return None
+    if not t.sizes.holds(at_most(_MIN_OUTER_LENGTH * together, rows)):
+        return None
+    wide = t.merge(t.split(x, 0, rows // together, together), 1)
+    partial = map(t.boundary, t.reduce(combiner, [wide], 0))
+    return t.reduce(combiner, [t.split(each, 0, together, columns) for each in partial], 0)
+
+
+def _own_sources(x: SSAValue) -> list[SSAValue]:
+    """Returns the dense inputs behind `x`, if only elementwise math that serves it lies between."""
+    sources, pending = list[SSAValue](), [x]
+    while pending:
+        if not type_of(value := pending.pop()).visible:
+            continue
+        if isinstance(value.owner, CastOp | ElementwiseOp) and is_private(value):
+            pending += value.owner.operands
+        elif isinstance(value, BlockArgument) and value.has_one_use() and _is_dense(value):
+            sources.append(value)
+        else:
+            return []
+    return sources
+
+
+def _is_dense(matrix: SSAValue) -> bool:
+    return domain_of(matrix).contiguity == (True, True) and list(axis_order(domain_of(matrix))) == [
+        0,
+        1,
+    ]
+
+
+def _is_large(x: SSAValue, t: Tensors) -> bool:
+    threads = t.device.multiprocessors * t.device.resident_threads
+    return t.sizes.holds(at_most(_ELEMENTS_PER_THREAD * threads, product(shape_of(x))))
