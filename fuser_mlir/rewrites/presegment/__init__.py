@@ -28,6 +28,7 @@ from fuser_mlir.rewrites.presegment.simplify_contractions import SimplifyContrac
 from fuser_mlir.rewrites.presegment.store_repeated_math import StoreRepeatedMathPass
 from fuser_mlir.rewrites.presegment.transpose_filters import TransposeFiltersPass
 from fuser_mlir.rewrites.presegment.unify_extents import UnifyExtentsPass
+from fuser_mlir.rewrites.presegment.unroll_short_reductions import UnrollShortReductionsPass
 from fuser_mlir.rewrites.presegment.unroll_taps import UnrollTapsPass
 
 PRESEGMENT_PASSES: list[type[ModulePass]] = [
@@ -54,6 +55,7 @@ PRESEGMENT_PASSES: list[type[ModulePass]] = [
     HoistPicksPass,
     StoreRepeatedMathPass,
     UnrollTapsPass,
+    UnrollShortReductionsPass,
     IsolateUpdatesPass,
     InferLayoutsPass,
     TransposeFiltersPass,

@@ -17,7 +17,7 @@ from fuser_mlir.domain.axes.tensor_domain import ParallelType
 from fuser_mlir.domain.symbolic.conditions import at_most
 from fuser_mlir.domain.symbolic.expr import product
 from fuser_mlir.domain.tables.dtypes import DType
-from fuser_mlir.scheduling.common.heuristics import vector_width
+from fuser_mlir.scheduling.common.heuristics import MAX_LANES, vector_width
 from fuser_mlir.scheduling.common.memory_order import output_order, widest_reads
 from fuser_mlir.scheduling.common.scheduler import Candidate, Refusal, Scheduler
 from fuser_mlir.scheduling.common.tiler import Tiler
@@ -65,8 +65,8 @@ class PointwiseScheduler(Scheduler[PointwiseParameters]):
             lanes = min(vector, *map(_atomic_lanes, scatters))
             return PointwiseParameters(lanes, threads, batch=_SCATTERED_ELEMENTS // lanes)
         reused = min((_reused_axes(stage) for stage in stages), default=0)
-        if all(map(_repeats_per_pixel, stages)):
-            return PointwiseParameters(_CHANNELS * max(vector // 2, 1), threads)
+        if vector == MAX_LANES and all(map(_repeats_per_pixel, stages)):
+            return PointwiseParameters(_CHANNELS * vector // 2, threads)
         if reused and _has_rows_to_spare(stages[0], reused, vector, candidate):
             return PointwiseParameters(vector, threads, _ROWS_TOGETHER, reused)
         moved = vector * sum(type_of(tensor).dtype.itemsize for tensor in (*sources, *outputs))

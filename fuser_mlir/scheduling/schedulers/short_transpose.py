@@ -56,7 +56,7 @@ class ShortTransposeScheduler(Scheduler[ShortTransposeParameters]):
         if not candidate.sizes.holds(at_most(WARP, long), if_unknown=False):
             return Refusal("both transposed axes are short")
         tensors = [*(load.tensor for load in tiling.staged), *candidate.fusion.outputs]
-        vector = candidate.sizes.divisor(long, vector_width(tensors))
+        vector = candidate.sizes.divisor(long, min(vector_width([tensor]) for tensor in tensors))
         stored = max(
             op.type.dtype.itemsize
             * (short.constant if _is_interleaved(op.result, walk, first_is_short) else 1)

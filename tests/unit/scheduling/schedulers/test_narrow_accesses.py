@@ -20,11 +20,16 @@ def centred(x, mean):
     return ops.cast(ops.sub(to_float(x), to_float(mean)), DataType.Half)
 
 
+def grey(x):
+    return ops.cast(ops.mul(ops.sum(to_float(x), [1]), 0.25), DataType.UInt8)
+
+
 @pytest.mark.parametrize(
     ("formula", "shapes", "load", "store"),
     [
         (to_float, [(4096,)], "Vector<unsigned char, 4>", "Vector<float, 4>"),
         (planes, [(8, 64, 3)], "Vector<unsigned char, 4>", "Vector<float, 4>"),
+        (grey, [(65536, 3)], "Vector<unsigned char, 8>", "Vector<unsigned char, 8>"),
         (centred, [(512, 3), (3,)], "Vector<unsigned char, 4>", "Pairs<f16, 4>"),
     ],
 )
