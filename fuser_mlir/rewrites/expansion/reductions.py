@@ -22,7 +22,8 @@ from fuser_mlir.target.device import VECTOR_BYTES
 
 _ELEMENTS_PER_THREAD = 8
 """With less than this for each thread of the device, a second launch does not pay."""
-_LONGEST_SHORT_RUN = 32
+_LONG_RUN, _SECTOR_ELEMENTS = 32, 16
+"""A long run of neighbours, or one of whole sectors, is read well enough as it is."""
 _MIN_OUTER_LENGTH = 64
 
 
@@ -45,8 +46,10 @@ def _outer_axes_first(op: ReduceOp, t: Tensors, order: list[int]) -> State | Non
     x, combiner, inner = op.operands[0], op.combiner.data, order[-1]
     shape, reduced = shape_of(x), [a.position for a in op.type.logical if a.is_reduction]
     outer = [axis for axis in reduced if axis != inner]
+    run = shape[inner].constant or 0
     if not (
-        (shape[inner].constant or _LONGEST_SHORT_RUN + 1) <= _LONGEST_SHORT_RUN
+        0 < run < _LONG_RUN
+        and run % _SECTOR_ELEMENTS
         and _is_large(x, t)
         and t.sizes.holds(at_most(_MIN_OUTER_LENGTH, product(shape[axis] for axis in outer)))
     ):
