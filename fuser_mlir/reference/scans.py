@@ -28,6 +28,8 @@ def scan(combiner: str, operands: Sequence[Array], axis: int) -> list[Array]:
         (a0, a1), (b0, b1) = ([line[at] for line in lines] for at in (position - 1, position))
         if combiner == "affine":
             merged = [a0 * b0, a1 * b0 + b1]
+        elif combiner.startswith("segmented_"):
+            merged = [np.where(b1, b0, UFUNCS[combiner[-3:]](a0, b0)), np.maximum(a1, b1)]
         else:
             merged = extreme_with_position(combiner, np.stack([a0, b0]), np.stack([a1, b1]), (0,))
         lines[0][position], lines[1][position] = merged
@@ -48,7 +50,7 @@ def by_period(
 
 def scan_error_scales(combiner: str, operands: Sequence[Array], axis: int) -> list[Array] | None:
     """Returns the magnitudes that rounding errors are relative to, unless the scan is exact."""
-    if operands[0].dtype.kind in "biu" or combiner not in ("add", "mul", "log_sum_exp", "affine"):
+    if operands[0].dtype.kind in "biu" or combiner in ("max", "min", "arg_max", "arg_min"):
         return None
     if combiner == "add":
         return [np.sqrt(np.cumsum(np.abs(operands[0]) ** 2, axis))]

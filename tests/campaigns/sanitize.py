@@ -50,6 +50,11 @@ def scatter_by_rank(x):
     return [ops.scatter(x, ops.argsort(x, 1), x, 1)]
 
 
+def add_by_value(x):
+    index = ops.cast(ops.abs(x) * 8, DataType.Int)
+    return [ops.scatter_reduce(x, index, x, 1, "sum", atomic) for atomic in (False, True)]
+
+
 class Case(NamedTuple):
     formula: Callable
     shapes: list[tuple[int, ...]]
@@ -84,6 +89,7 @@ CASES = {
     "argmax": Case(lambda x: [ops.argmax(x, 1)], [(5, 1031)]),
     "top_k": Case(lambda x: ops.topk(x, 5), [(2, 9001)]),
     "long_sort": Case(lambda x: [ops.sort(x)[0]], [(17001,)]),
+    "scatter_add": Case(add_by_value, [(3, 301)]),
     "sort_and_scatter": Case(scatter_by_rank, [(3, 301)]),
 }
 

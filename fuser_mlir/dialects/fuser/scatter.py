@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Sequence
 from typing import ClassVar
 
+from xdsl.dialects.builtin import UnitAttr
 from xdsl.irdl import irdl_op_definition, opt_prop_def, prop_def
 
 from fuser_mlir.dialects.fuser.accumulating import AccumulatingOp
@@ -31,6 +32,8 @@ class ScatterOp(AlongAxisOp):
 
     axis = prop_def(Int)  # again, so that it prints first
     combiner = opt_prop_def(Word)
+    atomic = opt_prop_def(UnitAttr)
+    """Allows floats to be added or multiplied in an order that differs from run to run."""
     site = opt_prop_def(Site)
     ARITY: ClassVar = 3
 

@@ -39,10 +39,16 @@ def _compose(m: Apply, first: State, second: State) -> State:
     return [m("mul", second[0], first[0]), m("add", m("mul", second[0], first[1]), second[1])]
 
 
+def _segmented(op: str, m: Apply, a: State, b: State) -> State:
+    return [m("where", m("eq", b[1], 0.0), m(op, a[0], b[0]), b[0]), m("maximum", a[1], b[1])]
+
+
 MERGES: dict[str, Merge] = {
     **{combiner: partial(_binary, op) for combiner, op in BINARY_OPS.items()},
     "log_sum_exp": _log_add_exp,
     "arg_max": partial(_with_position, "gt"),
     "arg_min": partial(_with_position, "lt"),
     "affine": _compose,
+    "segmented_add": partial(_segmented, "add"),
+    "segmented_mul": partial(_segmented, "mul"),
 }

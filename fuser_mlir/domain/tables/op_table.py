@@ -136,6 +136,11 @@ COMBINERS = {
         # The extreme value, where NaN beats any number, and the least position that has it.
         Combiner("arg_max", 2, _ORDERED, has_position=True, folds_elements=False),
         Combiner("arg_min", 2, _ORDERED, has_position=True, folds_elements=False),
+        # These start anew wherever the second value, a flag, is not 0.
+        *(
+            Combiner(f"segmented_{name}", 2, _FLOATS, folds_elements=False, is_commutative=False)
+            for name in ("add", "mul")
+        ),
         # (a, b) stands for the map h -> a * h + b, and such maps are applied in order.
         Combiner("affine", 2, _NUMBERS, folds_elements=False, is_commutative=False),
     ]
@@ -162,4 +167,6 @@ def identity(combiner: str, dtypes: Sequence[DType]) -> tuple[Number, ...]:
         "welford": (zero, zero, zero),
         "max_sum_exp": (lowest, zero),
         "affine": (one, zero),
+        "segmented_add": (zero, zero),
+        "segmented_mul": (one, zero),
     }[combiner]

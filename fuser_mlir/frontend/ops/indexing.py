@@ -3,8 +3,8 @@
 from fuser_mlir.dialects.fuser import GatherOp, ScatterOp
 from fuser_mlir.domain.symbolic.expr import maximum, minimum
 from fuser_mlir.errors import FuserError, IndexSite
-from fuser_mlir.frontend.data_type import DataType
-from fuser_mlir.frontend.ops.elementwise import add, cast, ge, where
+from fuser_mlir.frontend.data_type import DataType, storage
+from fuser_mlir.frontend.ops.elementwise import add, cast, checked_cast, ge, where
 from fuser_mlir.frontend.ops.factories import full, iota
 from fuser_mlir.frontend.ops.shapes import broadcast, slice_, squeeze
 from fuser_mlir.frontend.recording import current, reports_errors
@@ -22,7 +22,10 @@ from fuser_mlir.frontend.values import (
     size_of,
     size_value,
 )
+from fuser_mlir.frontend.values.result_types import for_math
 from fuser_mlir.frontend.values.scalar_arithmetic import magnitude
+
+_COMBINERS = {"sum": "add", "prod": "mul", "amax": "max", "amin": "min"}
 
 
 def emit_gather(
@@ -115,21 +118,55 @@ def scatter(arg: TensorView, index: TensorView, src: Operand, dim: int) -> Tenso
     return emit_scatter(arg, index, src, dim, "scatter")
 
 
+@reports_errors
+def scatter_reduce(
+    arg: TensorView, index: TensorView, src: Operand, dim: int, reduce: str, atomic: bool = False
+) -> TensorView:
+    """Returns a copy of `arg` with which `src` is combined at `index` along `dim`.
+
+    `reduce` is "sum", "prod", "amax" or "amin". `atomic` makes sums and products of floats much
+    faster, but their last bits then differ from run to run.
+    """
+    if not isinstance(reduce, str) or reduce not in _COMBINERS:
+        raise FuserError(f"reduce must be one of {', '.join(_COMBINERS)}, not {reduce!r}")
+    if as_val(src).is_tensor() and as_val(src).dtype is not as_tensor(arg).dtype:
+        raise FuserError(f"src must have the type {arg.dtype}, not {as_val(src).dtype}")
+    return emit_combining_scatter(arg, index, src, dim, "scatter_reduce", reduce, bool(atomic))
+
+
+def emit_combining_scatter(
+    arg: TensorView,
+    index: TensorView,
+    src: Operand,
+    dim: int,
+    caller: str,
+    reduce: str,
+    atomic: bool,
+) -> TensorView:
+    """Combines in a type that has atomic updates, and rounds once."""
+    stored = storage(as_tensor(arg).dtype)
+    if stored.is_complex:
+        raise FuserError(f"is not defined for {arg.dtype}")
+    wide = for_math(arg.dtype) if stored.is_float or stored.itemsize > 2 else DataType.Int32
+    operands = [ir_value(arg, wide), ir_value(as_tensor(index))]
+    operands.append(ir_value(cast(checked_cast(src, arg.dtype), wide)))
+    options = {"combiner": _COMBINERS[reduce], "atomic": atomic, "site": IndexSite(caller)}
+    op = ScatterOp.make(operands, None, (), 1, axis=axis_of(dim, arg.ndim), **options)
+    return cast(emit(op, wide), arg.dtype)
+
+
 def emit_scatter(
     arg: TensorView,
     index: TensorView,
     src: Operand,
     dim: int,
     caller: str,
-    combiner: str | None = None,
 ) -> TensorView:
     """Emits a scatter whose bad indices are reported as those of the op `caller`."""
     axis, values = axis_of(dim, as_tensor(arg).ndim), as_val(src)
     operands = [ir_value(arg), ir_value(as_tensor(index))]
     operands.append(ir_value(values, None if values.is_tensor() else arg.dtype))
-    return emit(
-        ScatterOp.make(operands, axis=axis, combiner=combiner, site=IndexSite(caller)), arg.dtype
-    )
+    return emit(ScatterOp.make(operands, axis=axis, site=IndexSite(caller)), arg.dtype)
 
 
 @reports_errors

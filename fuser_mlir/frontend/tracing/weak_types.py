@@ -22,7 +22,7 @@ from fuser_mlir.frontend.values import TensorView, Val
 from fuser_mlir.runtime.arrays.kinds import ArrayKind
 
 _NARROWED = {DataType.Double: DataType.Float, DataType.ComplexDouble: DataType.ComplexFloat}
-_NEED_ONE_TYPE = frozenset({"cat", "linear", "matmul", "scatter", "sdpfa_fwd"})
+_NEED_ONE_TYPE = frozenset({"cat", "linear", "matmul", "scatter", "scatter_reduce", "sdpfa_fwd"})
 
 
 class DefaultFloat(Enum):

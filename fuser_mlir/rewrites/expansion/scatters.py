@@ -2,18 +2,24 @@
 
 Atomic updates of one place wait for each other. So a small target that takes very many, as a
 histogram does, is replicated, and the replicas are combined afterwards.
+
+Floats round differently in each order. Unless the op allows that, the updates are first sorted by
+their place and combined by a scan, which leaves one for each place that changes anything.
 """
 
 from xdsl.ir import SSAValue
 
 from fuser_mlir.dialects.fuser import (
+    ArgsortOp,
     ScatterIntoOp,
     ScatterOp,
     SegmentSetOp,
     TensorType,
     domain_of,
     set_domain,
+    type_of,
 )
+from fuser_mlir.dialects.fuser.tensor_op import sized_axes
 from fuser_mlir.dialects.locations import index_site
 from fuser_mlir.domain.axes.replay import replay_domains
 from fuser_mlir.domain.symbolic.conditions import at_most
@@ -33,26 +39,52 @@ _RUN = 1024
 def expand_scatter(op: ScatterOp, t: Tensors) -> State | None:
     if op.combiner is None:
         return None
-    old, _, values = op.operands
+    old, index, values = op.operands
     if 0 in op.loop_shape:
         return [old]
     for axis, size in enumerate(op.loop_shape if shape_of(values) else ()):
         values = t.slice(values, axis, 0, size)
-    combiner = op.combiner.data
-    if combiner in ("add", "mul") or not op.type.dtype.is_float:
-        return [_scattered(op, t, combiner, old, values)]
+    combiner, axis = op.combiner.data, op.axis.data
+    if not op.type.dtype.is_float:
+        return [_scattered(op, t, combiner, [old, index, values])]
+    if combiner in ("add", "mul"):
+        updates = [index, values] if op.atomic else _one_for_each_place(op, t, combiner, values)
+        return [_scattered(op, t, combiner, [old, *updates])]
     # The hardware compares only integers. The largest key is a NaN's, whatever the sign.
     keys = SortKeys(t, op.type.dtype, descending=False, position_bits=0)
     sign = (lambda x: t("neg", x)) if combiner == "min" else (lambda x: x)
-    old, values = (keys.encode(sign(x), op.axis.data)[0] for x in (old, values))
-    return [sign(keys.values([_scattered(op, t, "max", old, values)]))]
+    old, values = (keys.encode(sign(x), axis)[0] for x in (old, values))
+    return [sign(keys.values([_scattered(op, t, "max", [old, index, values])]))]
 
 
-def _scattered(op: ScatterOp, t: Tensors, combiner: str, old: SSAValue, new: SSAValue) -> SSAValue:
+def _one_for_each_place(op: ScatterOp, t: Tensors, combiner: str, values: SSAValue) -> State:
+    """Returns an index and values of which all but the last for each place are neutral."""
+    index, axis, shape = op.operands[1], op.axis.data, op.loop_shape
+    for dim, own in enumerate(type_of(index).visible):
+        index = t.slice(index, dim, 0, 1) if own.is_broadcast and dim != axis else index
+    order = t.add(ArgsortOp.make([index], None, sized_axes(shape_of(index)), axis=axis))
+    places = t.gather(index, order, axis)
+    values = t.gather(values, order, axis) if shape_of(values) else values
+    values = values if shape_of(values) else t.broadcast(values, *range(len(shape)))
+    count = t.positions(shape[axis], axis, len(shape), DType.I64)
+    is_first, is_last = (
+        t("bitwise_or", t("ne", places, t.pad(places, axis, shift, -shift, 0)), t("eq", count, end))
+        for shift, end in ((1, 0), (-1, t.size(shape[axis] - 1, DType.I64)))
+    )
+    state = [t.expand(values, shape), t.cast(is_first, op.type.dtype)]
+    totals, _ = t.scan(f"segmented_{combiner}", state, axis)
+    return [
+        t.expand(places, shape),
+        t("where", is_last, totals, -0.0 if combiner == "add" else 1.0),
+    ]
+
+
+def _scattered(op: ScatterOp, t: Tensors, combiner: str, operands: State) -> SSAValue:
     if _is_contended(op, t):
-        return _through_replicas(op, t, combiner, old, new)
+        return _through_replicas(op, t, combiner, operands)
+    old, *updates = operands
     target = t.add(SegmentSetOp.of([old], [TensorType.of(op.type.logical, dtype_of(old))]))
-    result = _scatter_into(op, t, combiner, [target, op.operands[1], new])
+    result = _scatter_into(op, t, combiner, [target, *updates])
     for tensor in (target, result) if op.domain else ():
         set_domain(tensor, replay_domains(domain_of(op.result), domain_of(tensor)))
     return result
@@ -70,10 +102,8 @@ def _is_contended(op: ScatterOp, t: Tensors) -> bool:
     )
 
 
-def _through_replicas(
-    op: ScatterOp, t: Tensors, combiner: str, old: SSAValue, new: SSAValue
-) -> SSAValue:
-    index, axis, dtype = op.operands[1], op.axis.data, dtype_of(old)
+def _through_replicas(op: ScatterOp, t: Tensors, combiner: str, operands: State) -> SSAValue:
+    (old, index, new), axis, dtype = operands, op.axis.data, dtype_of(operands[0])
     shape, rank = list(op.type.shape), len(op.type.shape)
     places, shape[axis] = shape[axis], _REPLICAS * shape[axis]
     checked = t.gather(t.positions(places, axis, rank, DType.I32), index, axis, site=index_site(op))

@@ -1,7 +1,7 @@
 """Translates the ops that write at the positions in an index tensor.
 
 Where each element of the result can find its one source, the op becomes a `where`. Sums and
-products of floats are otherwise atomic, so they stay in torch under its deterministic algorithms.
+products of floats are otherwise atomic, as torch's are, unless it is set to be deterministic.
 """
 
 from collections.abc import Sequence
@@ -14,22 +14,15 @@ from fuser_mlir.dialects.fuser import type_of
 from fuser_mlir.errors import FuserError
 from fuser_mlir.frontend import ops
 from fuser_mlir.frontend.data_type import DataType
-from fuser_mlir.frontend.ops.indexing import emit_gather, emit_scatter
+from fuser_mlir.frontend.ops.indexing import emit_combining_scatter, emit_gather, emit_scatter
 from fuser_mlir.frontend.values import TensorView, as_val, ir_value, shape_of
 from fuser_mlir.torch_backend.nodes import aten
 from fuser_mlir.torch_backend.rules.indexing import caller, checked, flat_index, with_an_axis
 from fuser_mlir.torch_backend.rules.movement import along, positions
 from fuser_mlir.torch_backend.rules.table import CallSite, RuleKind, rule
 
-_COMBINERS = {
-    "sum": "add",
-    "add": "add",
-    "mean": "add",
-    "prod": "mul",
-    "multiply": "mul",
-    "amax": "max",
-    "amin": "min",
-}
+_REDUCTIONS = {"add": "sum", "mean": "sum", "multiply": "prod"}
+"""These are torch's other names for a reduction."""
 
 
 @rule(aten.scatter.src, aten.scatter.value, kind=RuleKind.COSTLY)
@@ -47,7 +40,7 @@ def scatter_add(
     x, source = site.promoted(x, source)
     if _is_one_per_row(x, dim, index, source):
         return _placed(site, x, ops.add(x, source), dim, index)
-    return _combined(site, "add", x, dim, index, source)
+    return _combined(site, "sum", x, dim, index, source)
 
 
 @rule(aten.scatter_reduce.two, aten.scatter.reduce, aten.scatter.value_reduce, kind=RuleKind.COSTLY)
@@ -66,7 +59,7 @@ def scatter_reduce(
         raise FuserError("it takes a mean of integers")
     counts = ops.add(_counts(site, x, dim, index), int(include_self))
     start = x if include_self else ops.where(ops.eq(counts, 0), x, _identity(site, reduce))
-    result = _combined(site, _COMBINERS[reduce], start, dim, index, source)
+    result = _combined(site, _REDUCTIONS.get(reduce, reduce), start, dim, index, source)
     return ops.div(*site.promoted(result, ops.maximum(counts, 1))) if reduce == "mean" else result
 
 
@@ -77,7 +70,7 @@ def _counts(site: CallSite, x: TensorView, dim: int, index: TensorView) -> Tenso
         if own.is_broadcast and axis != dim % x.ndim and own.size == shape_of(x)[axis]:
             sizes[axis] = stops[axis] = 1
     index = ops.slice(index, [0] * index.ndim, stops, manual_normalization=True)
-    return emit_scatter(ops.full(sizes, 0, DataType.Int32), index, 1, dim, caller(site), "add")
+    return _combined(site, "sum", ops.full(sizes, 0, DataType.Int32), dim, index, 1)
 
 
 def _identity(site: CallSite, reduce: str) -> Any:
@@ -97,7 +90,7 @@ def index_add(
 ) -> Any:
     x, source, scale = site.promoted(x, source, alpha)
     source = source if isinstance(alpha, int) and alpha == 1 else ops.mul(source, scale)
-    return _combined(site, "add", x, dim, _for_each_element(index, dim, source), source)
+    return _combined(site, "sum", x, dim, _for_each_element(index, dim, source), source)
 
 
 @rule(aten.index_reduce.default, kind=RuleKind.COSTLY)
@@ -147,7 +140,7 @@ def index_put(
     table = x if first == last else ops.reshape(x, [*before, count, *after])
     flat, value = ops.reshape(flat, [updates]), ops.reshape(value, [*before, updates, *after])
     if accumulate:
-        table = _combined(site, "add", table, first, _for_each_element(flat, first, value), value)
+        table = _combined(site, "sum", table, first, _for_each_element(flat, first, value), value)
     else:
         table = _with_rows(site, table, first, flat, value)
     return table if first == last else ops.reshape(table, shape)
@@ -161,24 +154,18 @@ def embedding_backward(
     index = ops.reshape(index, [count])
     (grad,) = site.promoted(ops.reshape(grad, [count, grad.size(-1)]))
     zeros = ops.full(site.shape, 0, site.math_type)
-    total = _combined(site, "add", zeros, 0, _for_each_element(index, 0, grad), grad)
+    total = _combined(site, "sum", zeros, 0, _for_each_element(index, 0, grad), grad)
     if by_frequency:
-        counts = emit_scatter(ops.full([rows], 0, DataType.Int32), index, 1, 0, caller(site), "add")
+        counts = _combined(site, "sum", ops.full([rows], 0, DataType.Int32), 0, index, 1)
         total = ops.div(*site.promoted(total, along(ops.maximum(counts, 1), 0, 2)))
     return ops.where(ops.eq(positions(total, 0), padding), 0, total)
 
 
 def _combined(
-    site: CallSite, combiner: str, x: TensorView, dim: int, index: TensorView, source: Any
+    site: CallSite, reduce: str, x: TensorView, dim: int, index: TensorView, source: Any
 ) -> TensorView:
-    is_rounded = site.result.is_floating_point() and combiner in ("add", "mul")
-    if is_rounded and torch.are_deterministic_algorithms_enabled():
-        raise FuserError("its atomic updates would not be deterministic")
-    wide = (
-        x.dtype() if site.result.is_floating_point() or site.result.itemsize > 2 else DataType.Int32
-    )
-    x, source = ops.cast(x, wide), ops.cast(source, wide)
-    return emit_scatter(x, index, source, dim, caller(site), combiner)
+    atomic = not torch.are_deterministic_algorithms_enabled()
+    return emit_combining_scatter(x, index, source, dim, caller(site), reduce, atomic)
 
 
 def _for_each_element(index: TensorView, dim: int, source: TensorView) -> TensorView:
@@ -195,7 +182,7 @@ def _with_rows(
     if not x.ndim or rows.ndim != x.ndim or 0 in shape_of(index):
         raise FuserError("it scatters no rows")
     none, numbers = ops.full([x.size(dim)], -1, DataType.Int), ops.iota(index.size(0))
-    winner = along(emit_scatter(none, index, numbers, 0, caller(site), "max"), dim, x.ndim)
+    winner = along(_combined(site, "amax", none, 0, index, numbers), dim, x.ndim)
     taken = emit_gather(rows, ops.maximum(winner, 0), dim, caller(site))
     return ops.where(ops.ge(winner, 0), taken, x)
 

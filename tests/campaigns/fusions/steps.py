@@ -433,6 +433,16 @@ def scatter(g, t):
         return t._replace(view=ops.scatter(t.view, index_tensor(g, shape, extent), value, axis))
 
 
+@step(0.6)
+def scatter_reduce(g, t):
+    """The tensor's own elements are the updates."""
+    if not t.rank or 0 in (extent := t.shape[axis := g.random.randrange(t.rank)]):
+        return None
+    reduce, index = g.random.choice(["sum", "amax", "amin"]), index_tensor(g, t.shape, extent)
+    result = ops.scatter_reduce(t.view, index, t.view, axis, reduce)
+    return Tensor(result, t.shape, t.is_exact and (reduce != "sum" or not t.is_float))
+
+
 @step(1)
 def every_nth(g, t):
     if not t.rank:

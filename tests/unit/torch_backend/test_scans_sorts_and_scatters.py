@@ -88,14 +88,16 @@ def test_an_empty_index_changes_nothing():
     agree(lambda x, i, v: x.index_add(0, i, v), randn(3, 2), indices(3, 0), randn(0, 2))
 
 
-def test_sums_of_floats_stay_in_torch_under_deterministic_algorithms():
+@pytest.mark.parametrize("deterministic", [False, True])
+def test_sums_of_floats_are_atomic_unless_torch_is_set_to_be_deterministic(deterministic):
+    inputs = randn(3, 2), indices(3, 8), randn(8, 2)
     fast, report = compiled(lambda x, i, v: x.index_add(0, i, v) + 1)
-    torch.use_deterministic_algorithms(True)
+    torch.use_deterministic_algorithms(deterministic)
     try:
-        fast(randn(3, 2), indices(3, 8), randn(8, 2))
+        torch.testing.assert_close(fast(*inputs), inputs[0].index_add(0, *inputs[1:]) + 1)
     finally:
         torch.use_deterministic_algorithms(False)
-    assert "deterministic" in left_to_torch(report)["aten.index_add.default"]
+    assert ("atomic" in report.graphs[0].fusions[0].definition.to_mlir()) != deterministic
 
 
 @pytest.mark.parametrize("reduce", ["amax", "amin"])

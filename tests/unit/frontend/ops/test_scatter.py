@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from fuser_mlir import DataType
+from fuser_mlir import DataType, FuserError
 from tests.support.defining import define, integers, normal, steps
 
 
@@ -68,3 +68,31 @@ def test_embedding(order):
     define(build, *inputs).validate(
         inputs, [weight[index], weight[index] * np.minimum(1.5 / norm, 1)]
     )
+
+
+UFUNCS = {"sum": np.add, "prod": np.multiply, "amax": np.maximum, "amin": np.minimum}
+
+
+@pytest.mark.parametrize("reduce", UFUNCS)
+@pytest.mark.parametrize("dtype", [np.float32, np.int8])
+def test_scatter_reduce_combines_all_the_updates(reduce, dtype):
+    x, values = (np.sign(normal(rows, 3)).astype(dtype) * 2 for rows in (9, 20))
+    index = integers(8, 20, 3)
+    if dtype is np.float32:  # an infinity must not reach the places after its own
+        values[index == 2] = np.inf
+    wanted = x.copy()
+    with np.errstate(invalid="ignore"):
+        UFUNCS[reduce].at(wanted, (index, np.arange(3)), values)
+    fd = define(lambda ops, *inputs: ops.scatter_reduce(*inputs, 0, reduce), x, index, values)
+    fd.validate([x, index, values], [wanted])
+
+
+def test_a_sum_of_floats_has_one_update_for_each_place():
+    """Updates that came one by one would each be lost beside the large old value."""
+    x, index = np.full(2, 2.0**24, np.float32), np.arange(600) % 2
+    fd = define(lambda ops, x, index: ops.scatter_reduce(x, index, 0.5, 0, "sum"), x, index)
+    assert (fd.execute([x, index])[0] == 2**24 + 150).all()
+    with pytest.raises(FuserError, match="scatter_reduce: the index 2 is out of range"):
+        fd.execute([x, index + 1])
+    with pytest.raises(FuserError, match="reduce must be one of sum, prod, amax, amin"):
+        define(lambda ops, x, index: ops.scatter_reduce(x, index, 1.0, 0, "mean"), x, index)
