@@ -13,7 +13,6 @@ from fuser_mlir.domain.axes.iter_domain import (
     Split,
     history,
 )
-from fuser_mlir.domain.axes.window import Unfold
 from fuser_mlir.domain.symbolic.conditions import Condition, at_most, equal, less
 from fuser_mlir.domain.symbolic.expr import ZERO, Expr, xor
 from fuser_mlir.domain.symbolic.facts import Facts
@@ -144,9 +143,6 @@ class Point:
                 False,
                 not axis.divides and not _checked_further_up(source),
             )
-        elif isinstance(axis, Unfold):
-            index = axis.window.source(*self.of(axis.parts))
-            may_underflow = may_overflow = True
         elif isinstance(axis, Resize):
             index = self[axis] - axis.left
             may_underflow, may_overflow = (

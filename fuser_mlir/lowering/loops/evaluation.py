@@ -12,8 +12,9 @@ from fuser_mlir.dialects import fuser, loop
 from fuser_mlir.dialects.fuser import TensorOp, type_of
 from fuser_mlir.dialects.locations import index_site, schedule_error
 from fuser_mlir.domain.axes.indexing import Indexer
-from fuser_mlir.domain.symbolic.conditions import Condition
+from fuser_mlir.domain.symbolic.conditions import Condition, at_most, less
 from fuser_mlir.domain.symbolic.expr import ZERO, Expr, expr, maximum, minimum
+from fuser_mlir.domain.symbolic.facts import Facts
 from fuser_mlir.domain.tables.dtypes import DType
 from fuser_mlir.domain.tables.op_table import identity
 from fuser_mlir.lowering.builder import Builder
@@ -23,6 +24,7 @@ from fuser_mlir.lowering.value_types import dtype_of, value_type
 
 NEEDS_OWN_SEGMENT = "it needs a segment of its own, so no manual schedule can include it"
 _PHILOX_WORDS = 4
+_OUTSIDE = less(0, 0)
 
 
 class Element(NamedTuple):
@@ -60,12 +62,27 @@ def operand_element(
     return element._replace(tensor=operand, at=coordinates), point.bounds
 
 
+def _locate_tap(
+    op: fuser.UnfoldOp, dim: int, position: Expr, tap: Expr, facts: Facts
+) -> tuple[Expr, Sequence[Condition]]:
+    """Returns the index that a tap reads along one axis, and the conditions for it to exist."""
+    axis, simplify = op.operand_type().visible[dim], facts.simplify
+    index = simplify(op.windows[dim].source(position, tap))
+    if len(op.operands) == 1:
+        index, bounds = simplify(minimum(simplify(maximum(index, 0)), axis.size - 1)), ()
+    else:
+        bounds = facts.undecided([at_most(0, index), less(index, axis.size)])
+    is_outside = any(facts.decide(bound) is False for bound in bounds)
+    return ZERO if axis.is_broadcast else index, [_OUTSIDE] if is_outside else bounds
+
+
 class Evaluator:
     """Emits straight-line code, and each element of each tensor only once."""
 
     def __init__(self, kernel: Kernel, builder: Builder, read: Read) -> None:
         self._kernel, self._builder, self._read = kernel, builder, read
         self._known: dict[object, SSAValue] = {}
+        self._taps: dict[object, tuple[Expr, Sequence[Condition]]] = {}
 
     def evaluate(self, element: Element, compute: bool = False) -> SSAValue:
         """Emits the element's value.
@@ -111,9 +128,9 @@ class Evaluator:
                 return builder.index(op.value.data)
             case fuser.IotaOp():
                 return builder.index(element.at[0])
-            case fuser.UnfoldOp() if len(op.operands) == 1:
-                return (yield self._nearest(op, element))
-            case fuser.PadOp() | fuser.CatOp() | fuser.UnfoldOp():
+            case fuser.UnfoldOp():
+                return (yield from self._unfold(op, element))
+            case fuser.PadOp() | fuser.CatOp():
                 return (yield from self._first_present(op, element))
             case fuser.ReduceTapsOp():
                 return (yield from self._reduce_taps(op, element))
@@ -138,7 +155,7 @@ class Evaluator:
         return Math(self._builder, op.approx is not None)(op.ROW.name, *values)
 
     def _first_present(self, op: TensorOp, element: Element) -> Steps:
-        """Selects among the operands of a pad, cat or unfold the first that has an element here."""
+        """Selects among the operands of a pad or a cat the first that has an element here."""
         facts = self._kernel.facts
         pieces: list[tuple[Sequence[Condition], SSAValue]] = []
         for position in range(len(op.operands)):
@@ -157,13 +174,23 @@ class Evaluator:
     def _select(self, inside: Sequence[Condition], value: SSAValue, other: SSAValue) -> SSAValue:
         return Math(self._builder)("where", self._builder.test(inside), value, other)
 
-    def _nearest(self, op: fuser.UnfoldOp, element: Element) -> Element:
-        """Returns the operand's element that is nearest to a tap."""
-        source, shape = operand_element(op, 0, element)[0], op.operand_type().shape
-        at, simplify = list(source.at), self._kernel.facts.simplify
-        for dim in op.axes.data:
-            at[dim] = simplify(minimum(simplify(maximum(at[dim], 0)), shape[dim] - 1))
-        return source._replace(at=tuple(at))
+    def _unfold(self, op: fuser.UnfoldOp, element: Element) -> Steps:
+        rank = len(element.at) - len(op.axes.data)
+        at, inside = list(element.at[:rank]), list[Condition]()
+        for dim, tap in zip(op.axes.data, element.at[rank:], strict=True):
+            if (key := (op, dim, at[dim], tap)) not in self._taps:
+                self._taps[key] = _locate_tap(*key, self._kernel.facts)
+            at[dim], bounds = self._taps[key]
+            inside += bounds
+        source = Element(op.operands[0], tuple(at), element.mask, element.indexer)
+        if not inside:
+            return (yield source)
+        fill = yield Element(op.operands[1], (), element.mask, element.indexer)
+        if _OUTSIDE in inside:
+            return fill
+        mask = tuple(dict.fromkeys((*element.mask, *inside)))
+        value = yield source._replace(mask=mask, indexer=element.indexer.fork())
+        return self._select(inside, value, fill)
 
     def _reduce_taps(self, op: fuser.ReduceTapsOp, element: Element) -> Steps:
         math, row, kept = Math(self._builder), op.ROWS[op.combiner.data], iter(element.at)

@@ -39,7 +39,7 @@ class TileAccesses:
         self._builder, self._facts = code.builder, code.kernel.facts
         self._registers: dict[Vector, SSAValue] = {}
         self._loads: dict[Vector, SSAValue] = {}
-        self._loaded: dict[SSAValue, Element] = {}
+        self._tested: dict[SSAValue, Set[Condition]] = {}
         self._results: dict[tuple[Vector, tuple[Condition, ...]], dict[int, SSAValue]] = {}
 
     @staticmethod
@@ -82,13 +82,12 @@ class TileAccesses:
         value = self._loads[vector]
         if vector.width > 1:
             value = builder.load(self._registers[vector], [expr(lane)])
-        self._loaded[value] = element
+        self._tested[value] = set(self._bounds(tensor, element.at))
         return value
 
     def tested(self, value: SSAValue) -> Set[Condition]:
         """Returns the conditions without which a value is zero, because `read` did not load it."""
-        element = self._loaded.get(value)
-        return set(self._bounds(element.tensor, element.at) if element else ())
+        return self._tested.get(value, set())
 
     def streamed(self) -> list[Operation]:
         """Returns the loads of the tensors with the most axes, row by row."""

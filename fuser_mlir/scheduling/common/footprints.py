@@ -19,12 +19,14 @@ from fuser_mlir.domain.axes.root import RootDomain
 from fuser_mlir.domain.axes.window import Unfold, Window
 from fuser_mlir.domain.symbolic.sizes import Sizes
 from fuser_mlir.domain.tables.dtypes import DType
+from fuser_mlir.scheduling.common.heuristics import clamp
 from fuser_mlir.scheduling.common.memory_order import stored_axes
-from fuser_mlir.target.device import VECTOR_BYTES
+from fuser_mlir.target.device import VECTOR_BYTES, WARP
 
 _FAR = 1 << 10
 """This stands for a distance that is known only at run time."""
 _MAX_REACH = 1 << 9
+_CACHE_LINE = 128
 
 
 class Reach(NamedTuple):
@@ -32,11 +34,13 @@ class Reach(NamedTuple):
 
     offsets: frozenset[int]
     step: int
+    across_warp: bool = False
+    """This says whether the threads of a warp differ along the axis."""
 
-    @staticmethod
-    def scattered(count: int) -> "Reach":
-        """Returns the reach of elements that are found one by one, so that none is shared."""
-        return Reach(frozenset(range(min(count, _MAX_REACH))), 1)
+    def scattered(self, each: int = 1) -> "Reach":
+        """Returns the reach if each element needs `each` others, of which none is shared."""
+        count = min(len(self.offsets) * each, _MAX_REACH)
+        return Reach(frozenset(range(count)), 1, self.across_warp)
 
 
 _ONE_ELEMENT = Reach(frozenset({0}), 0)
@@ -54,9 +58,9 @@ class TileCost(NamedTuple):
 
 
 class Footprints:
-    def __init__(self, fusion: Subgraph, sizes: Sizes) -> None:
-        """All of the fusion's outputs have one shape."""
-        self._fusion, self._sizes = fusion, sizes
+    def __init__(self, fusion: Subgraph, sizes: Sizes, inner: int) -> None:
+        """All of the fusion's outputs have one shape, and a warp lies along its axis `inner`."""
+        self._fusion, self._sizes, self._inner = fusion, sizes, inner
         self._roots = {op: [op.root(i) for i in range(len(op.operands))] for op in fusion.ops}
         self._work = {op: _instructions(op) for op in fusion.ops}
         self._costs: dict[tuple[int, ...], TileCost] = {}
@@ -70,7 +74,7 @@ class Footprints:
             for source in self._fusion.inputs:
                 count, size, pitch = self._loads(source, needed.get(source, ()))
                 loads, words = loads + count, words + count * max(size // 4, 1)
-                cycles += count * min(max(pitch // 4, 1), 32)
+                cycles += count * clamp(pitch * WARP // _CACHE_LINE, 1, WARP)
             self._costs[tile] = TileCost(math + loads, loads, cycles, words)
         return self._costs[tile]
 
@@ -86,7 +90,9 @@ class Footprints:
         )
 
     def _needed(self, tile: Sequence[int]) -> dict[SSAValue, Footprint]:
-        whole = tuple(Reach(frozenset(range(size)), size) for size in tile)
+        whole = tuple(
+            Reach(frozenset(range(n)), n, dim == self._inner) for dim, n in enumerate(tile)
+        )
         needed = dict.fromkeys(self._fusion.outputs, whole)
         for op in reversed(self._fusion.ops):
             for operand, root in zip(op.operands, self._roots[op], strict=True):
@@ -103,11 +109,9 @@ class Footprints:
         inner = footprint[type_of(source).visible.index(axes[-1])]
         width = gcd(inner.step, self._sizes.divisor(axes[-1].extent, VECTOR_BYTES // itemsize))
         vectors = len({offset // width for offset in inner.offsets})
-        return (
-            _size(footprint) // len(inner.offsets) * vectors,
-            width * itemsize,
-            inner.step * itemsize,
-        )
+        is_strided = any(reach.across_warp for reach in footprint if reach is not inner)
+        pitch = _FAR if is_strided else inner.step * itemsize * inner.across_warp
+        return _size(footprint) // len(inner.offsets) * vectors, width * itemsize, pitch
 
 
 def _instructions(op: TensorOp) -> int:
@@ -125,7 +129,8 @@ def _size(footprint: Footprint | None) -> int:
 def _union(first: Reach, second: Reach) -> Reach:
     if first is second:
         return first
-    return Reach(first.offsets | second.offsets, gcd(first.step, second.step))
+    step = gcd(first.step, second.step)
+    return Reach(first.offsets | second.offsets, step, first.across_warp or second.across_warp)
 
 
 def _through(op: TensorOp, root: RootDomain, result: Footprint, operand: SSAValue) -> Footprint:
@@ -139,10 +144,8 @@ def _through(op: TensorOp, root: RootDomain, result: Footprint, operand: SSAValu
             known[axis.inputs[0]] = _source_reach(axis, known)
     if isinstance(op, fuser.ReduceTapsOp):
         known |= {root.axes[dim]: Reach(frozenset(range(n)), 0) for dim, n in op.taps.items()}
-    elif isinstance(op, fuser.GatherOp) and root.logical[op.axis.data : op.axis.data + 1] == (
-        None,
-    ):
-        known[root.axes[op.axis.data]] = Reach.scattered(len(result[op.axis.data].offsets))
+    elif isinstance(op, fuser.GatherOp) and operand is op.operands[0]:
+        known[root.axes[op.axis.data]] = result[op.axis.data].scattered()
     return tuple(
         _ONE_ELEMENT if own.is_broadcast else known.get(axis, _ONE_ELEMENT)
         for axis, own in zip(root.axes, type_of(operand).visible, strict=True)
@@ -153,12 +156,14 @@ def _source_reach(axis: IterDomain, known: Mapping[IterDomain, Reach]) -> Reach:
     match axis:
         case Resize():
             shift = axis.left.offset + _FAR * len(axis.left.text) * bool(axis.left.terms)
-            return Reach(frozenset(i - shift for i in known[axis].offsets), known[axis].step)
+            return known[axis]._replace(offsets=frozenset(i - shift for i in known[axis].offsets))
         case Split():
             outer, inner = (known[part] for part in axis.parts)
             pitch = axis.inner_extent.constant or _FAR
             offsets = frozenset(i * pitch + j for i in outer.offsets for j in inner.offsets)
-            return Reach(offsets, inner.step or outer.step * pitch)
+            return Reach(
+                offsets, inner.step or outer.step * pitch, inner.across_warp or outer.across_warp
+            )
         case Unfold():
             positions, taps = (known[part] for part in axis.parts)
             return _under(axis.window, positions, taps)
@@ -171,7 +176,7 @@ def _under(window: Window, positions: Reach, taps: Reach) -> Reach:
         n.constant for n in (window.stride, window.divisor, window.dilation)
     )
     if stride is None or not divisor or not dilation or positions.step * stride % divisor:
-        return Reach.scattered(len(positions.offsets) * len(taps.offsets))
+        return positions.scattered(len(taps.offsets))
     starts = {(i * stride + window.offset.offset) // divisor for i in positions.offsets}
     offsets = frozenset(start + tap * dilation for start in starts for tap in taps.offsets)
-    return Reach(offsets, positions.step * stride // divisor)
+    return Reach(offsets, positions.step * stride // divisor, positions.across_warp)

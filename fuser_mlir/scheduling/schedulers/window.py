@@ -175,7 +175,7 @@ def _search(candidate: Candidate) -> _Search | Refusal:
     layouts = {(stage.domain.logical, *output_order(stage)) for stage in candidate.stages}
     if len(layouts) != 1 or not (order := output_order(candidate.stages[0])):
         return Refusal("its outputs differ in shape or layout, or have just one element")
-    footprints = Footprints(fusion, candidate.sizes)
+    footprints = Footprints(fusion, candidate.sizes, order[-1].position)
     if not has_window and not footprints.overlap():
         return Refusal("neighbouring results read no common element")
     search = _Search(candidate, footprints, order)
