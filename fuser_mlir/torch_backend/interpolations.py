@@ -42,6 +42,8 @@ def windows_of(
     old: Sequence[Any], new: Sequence[Any], mode: str, align_corners: bool, scales: Sequence[float]
 ) -> dict[int, Window]:
     """Returns the windows that resize axes from 2 on. `scales` is empty if only sizes are given."""
+    if _scales_in_place(old, new, scales):
+        raise FuserError("a scale factor leaves a size as it is")
     ratios = [Fraction(scale).limit_denominator(_MAX_DENOMINATOR) for scale in scales]
     if list(map(float, ratios)) != list(scales):
         raise FuserError("a scale factor is no simple fraction")
@@ -53,6 +55,11 @@ def windows_of(
             zip(old, new, ratios or [None] * len(old), strict=True)
         )
     }
+
+
+def _scales_in_place(old: Sequence[Any], new: Sequence[Any], scales: Sequence[float]) -> bool:
+    """Some of torch's kernels copy such an axis and others resample it, so the kernel must run."""
+    return any(s != 1 and bool(a == b) for a, b, s in zip(old, new, scales, strict=False))
 
 
 def _in_torch(
@@ -121,7 +128,9 @@ def _traced_interpolate(dtype: torch.dtype, *args: Any, **kwargs: Any) -> Tensor
         if all(isinstance(scale, int | float) for scale in scales):
             size = _per_axis(size, x) if not scales else list(map(_scaled, x.shape[2:], scales))
             settings = mode, bool(align_corners), [] if recomputes else list(map(float, scales))
-            if _matches_torch(x, size, *settings):
+            if _scales_in_place(x.shape[2:], size, settings[2]) or _matches_torch(
+                x, size, *settings
+            ):
                 return interpolate(x.to(dtype), size, *settings)
     return functional.interpolate(*args, **kwargs)
 
@@ -156,8 +165,6 @@ def _matches_torch(
         return False
     for dim, window in windows.items():
         extent = size_expr(x.shape[dim])
-        if extent == window.length and window.stride != window.divisor:
-            return False  # torch's kernels disagree on whether this is a copy
         if window.taps == 1 and not _rounds_like_torch(window, mode, extent.constant):
             return False
         taps = window.transposed(extent).taps.constant

@@ -117,6 +117,7 @@ def resampled_backward(
             result = sum_where([cover.is_tap], terms, transposed)
         else:
             weights = _weights(window, cover.position, transposed[dim].offset, terms.dtype)
+            terms = math.where(cover.is_tap, terms, 0)  # a weight of 0 would not cancel infinity
             result = sum_(math.mul(terms, _share(cover, weights, extents[dim])), -1)
     return result
 

@@ -19,8 +19,8 @@ def order_by_loads(block: Block, after: Operation | None, loads: Sequence[Operat
     An op that needs none of them, such as the load of a weight, comes just before its first use.
     """
     ops = list(block.ops)[block.get_operation_index(after) + 1 if after else 0 :]
-    if any(isinstance(op, loop.BindOp) for op in ops):
-        return  # the uses of a symbol are no operands, so the order could not follow them
+    if any(isinstance(op, loop.BindOp) or op.regions for op in ops):
+        return  # operands alone would not tell what depends on what
     needs, stores = _dependences(ops)
     turn = {load: position for position, load in enumerate(loads)}
     for op in ops:

@@ -12,18 +12,17 @@ from fuser_mlir.lowering.value_types import memory_of
 
 def choose_writers(kernel: Kernel) -> None:
     """Threads that differ only in an id that the address does not depend on hold the same value."""
-    origins = {
-        bind.counter.data: bind.value.owner.index.data.symbols
-        for bind in kernel.ops(loop.BindOp)
-        if bind.in_range and isinstance(bind.value.owner, loop.ValueOp)
-    }
+    places: dict[object, set[str]] = {}  # the addresses of a tile depend on where it is placed
+    for bind in kernel.ops(loop.BindOp):
+        if bind.in_range and isinstance(place := bind.value.owner, loop.ValueOp):
+            places.setdefault(bind.parent, set()).update(place.index.data.symbols)
     for store in kernel.ops(loop.StoreOp):
         memory = memory_of(store.buffer)
         if memory is MemoryType.LOCAL or store.combine:  # an atomic has its predicate already
             continue
         address = (*store.at.data, *([store.in_block.data] if store.in_block else []))
         used = {name for index in address for name in index.symbols}
-        used = used.union(*(origins[name] for name in used & origins.keys()))
+        used |= places.get(store.parent, set())
         kinds = [k for k in kernel.geometry if memory is MemoryType.GLOBAL or k in THREAD_TYPES]
         first = [equal(name, 0) for k in kinds if (name := loop.HARDWARE_IDS[k]).text not in used]
         store.update(when=(*store.mask, *first) or None)

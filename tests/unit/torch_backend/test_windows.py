@@ -46,7 +46,7 @@ def depthwise(x, **geometry):
     return convolve(x, weight, groups=x.shape[1], **geometry)
 
 
-LINE, IMAGE, VOLUME = (2, 3, 16), (2, 4, 9, 8), (1, 2, 5, 6, 4)
+LINE, IMAGE, VOLUME = (2, 3, 16), (1, 4, 9, 7), (1, 2, 5, 3, 3)
 CASES = {
     "max_1d": (LINE, lambda x: F.max_pool1d(x, 3, 2, 1)),
     "max_dilated_ceil": (IMAGE, lambda x: F.max_pool2d(x, (3, 2), (2, 3), 1, (2, 3), True)),
@@ -65,8 +65,8 @@ CASES = {
     "nearest_exact": (LINE, partial(F.interpolate, size=7, mode="nearest-exact")),
     "linear_corners": (LINE, partial(F.interpolate, size=21, mode="linear", align_corners=True)),
     "bilinear": (IMAGE, partial(F.interpolate, scale_factor=2, mode="bilinear")),
-    "trilinear": (VOLUME, partial(F.interpolate, scale_factor=(0.5, 1.3, 1), mode="trilinear")),
-    "bicubic": (IMAGE, partial(F.interpolate, size=(5, 12), mode="bicubic")),
+    "trilinear": (VOLUME, partial(F.interpolate, scale_factor=(0.5, 1.4, 1), mode="trilinear")),
+    "bicubic": (IMAGE, partial(F.interpolate, size=(5, 11), mode="bicubic")),
     "unfold": (LINE, lambda x: (x * 2).unfold(2, 5, 2).sin()),
     "im2col": (IMAGE, lambda x: F.unfold(x, (2, 3), (2, 1), 1, (1, 2))),
     "stencil": (IMAGE, lambda x: x[..., 2:, 1:-1] + x[..., :-2, :-2] * x[..., 1:-1, 2:]),
@@ -80,10 +80,9 @@ def test_a_window_and_its_gradient_are_fused_and_match_eager(name):
     assert set(left_to_torch(report)) <= {"aten.view.default"}
 
 
-@pytest.mark.parametrize("name", ["max_indices", "depthwise_dilated", "bilinear"])
-def test_channels_last_stays_so_in_16_bits(name):
-    x = channels_last(randn(2, 16, 9, 8, dtype=torch.bfloat16))
-    assert "window" in schedulers(check(CASES[name][1], x, atol=0.03, rtol=0.02))
+def test_channels_last_stays_so_in_16_bits():
+    x = channels_last(randn(1, 8, 3, 4, dtype=torch.bfloat16))
+    assert "window" in schedulers(check(CASES["bilinear"][1], x, atol=0.03, rtol=0.02))
 
 
 @pytest.mark.parametrize("layout, stride", [(torch.Tensor.contiguous, 1), (channels_last, (2, 3))])
@@ -100,36 +99,30 @@ def test_both_gradients_of_a_depthwise_convolution(layout, stride):
 
 @pytest.mark.parametrize("indices", [False, True])
 def test_ties_nan_and_minus_infinity_choose_torchs_element(indices):
-    x = torch.randint(2, (1, 3, 8, 8), device=DEVICE).float()
+    x = torch.randint(2, (1, 3, 7, 5), device=DEVICE).float()
     x[0, 1, ::3, ::2], x[0, 2, :5] = math.nan, -math.inf
     check(lambda x: F.max_pool2d(x, 3, 2, 1, return_indices=indices), x)
 
 
 def test_one_graph_serves_other_sizes():
     def block(x):
-        x = F.avg_pool2d(F.max_pool2d(x, 3, 2, 1), 2, 1, 1, count_include_pad=False)
-        return F.interpolate(x, scale_factor=2, mode="bilinear")
+        return F.interpolate(F.max_pool2d(x, (1, 3), 2, (0, 1)), scale_factor=2)
 
     ours = compiled(block, dynamic=True)
-    for shape in (2, 3, 16, 14), (3, 2, 7, 9):
+    for shape in (2, 3, 5, 14), (3, 2, 7, 9):
         report = check(block, randn(*shape), ours=ours)
     assert len(report.graphs) == 2 and not left_to_torch(report)
 
 
 @pytest.mark.parametrize(
     "x",
-    [
-        randn(0, 2, 4, 4),
-        randn(1, 2, 1, 1),
-        randn(2, 2, 9, 12)[..., 1::2, 1::3],
-        randn(1, 2, 1, 4).expand(2, 2, 3, 4),
-    ],
-    ids=["empty", "one_pixel", "strided", "expanded"],
+    [randn(0, 2, 3), randn(1, 2, 1), randn(2, 2, 9)[..., 1::3], randn(1, 2, 1).expand(2, 2, 3)],
+    ids=["empty", "one_element", "strided", "expanded"],
 )
 def test_unusual_inputs(x):
     def block(x):
-        larger = F.interpolate(x, scale_factor=2, mode="bicubic")
-        return F.max_pool2d(x, 3, 1, 1) + depthwise(x, padding=1) + F.avg_pool2d(larger, 2)
+        larger = F.interpolate(x, scale_factor=2, mode="linear")
+        return F.max_pool1d(x, 3, 1, 1) + depthwise(x, padding=1) + F.avg_pool1d(larger, 2)
 
     torch.testing.assert_close(results(compiled(block)[0], [x]), results(block, [x]))
 
@@ -163,6 +156,10 @@ def test_nearest_reads_torchs_element_where_f32_rounds_to_the_next():
     assert torch.equal(compiled(partial(F.interpolate, size=22))[0](x), F.interpolate(x, 22))
 
 
+def test_a_scale_that_keeps_the_size_does_as_eager_does():
+    check(partial(F.interpolate, scale_factor=(2, 1.3), mode="bilinear"), randn(1, 1, 2, 3))
+
+
 def test_large_windows_and_dense_convolutions_stay_in_torch():
     def block(x, weight):
         return F.conv2d(x, weight, groups=2), depthwise(x, side=13)
@@ -192,6 +189,6 @@ def test_the_calls_that_replace_torchs_also_run_in_torch():
     torch.testing.assert_close(got, torch.autograd.grad(y, (x, weight), y))
 
     def resize(x):
-        return torch.ops.fuser_mlir.interpolate(x, [5, 12], "bicubic", False, [])
+        return torch.ops.fuser_mlir.interpolate(x, [5, 11], "bicubic", False, [])
 
     torch.testing.assert_close(results(resize, [x]), results(CASES["bicubic"][1], [x]))

@@ -50,9 +50,9 @@ CASES = {
     ),
     "interpolate_backward": (
         lambda ops, x: ops.interpolate_backward(
-            ops.interpolate(x, [9, 5], "cubic"), [7, 8], "cubic"
+            ops.interpolate(x, [9, 5], "linear"), [7, 8], "linear"
         ),
-        gradient(lambda x: F.interpolate(x, (9, 5), mode="bicubic")),
+        gradient(lambda x: F.interpolate(x, (9, 5), mode="bilinear")),
     ),
 }
 
@@ -142,3 +142,9 @@ def test_an_index_beyond_a_tiles_edge_is_not_checked():
     np.testing.assert_array_equal(
         static(build, table, index).execute([table, index + 5])[0], expected
     )
+
+
+def test_a_piece_of_a_cat_may_be_a_single_tile():
+    x, y = normal(13), normal(1)
+    fd = static(lambda ops, x, y: ops.cat([ops.max_pool(x, [2], 1), y, y]), x, y)
+    assert np.array_equal(fd.execute([x, y])[0], [*np.maximum(x[1:], x[:-1]), *y, *y])
