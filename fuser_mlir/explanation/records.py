@@ -39,7 +39,7 @@ class KernelReport:
 @dataclass(frozen=True)
 class Segment:
     scheduler: str
-    parameters: dict[str, int | bool]
+    parameters: dict[str, int | bool | tuple[int, ...]]
     refusals: dict[str, str]
     """This has the reason of each scheduler that was asked earlier, and refused."""
     summary: tuple[str, ...]

@@ -24,6 +24,7 @@ from fuser_mlir.dialects.fuser import (
     TensorOp,
     UnfoldOp,
     ViewOp,
+    domain_of,
     type_of,
 )
 from fuser_mlir.dialects.fuser.windows import MAX_TAPS
@@ -35,12 +36,14 @@ from fuser_mlir.rewrites.patterns import Rewrite, RulesPass, elementwise, is_pri
 
 
 def reduction_of_taps(op: TensorOp, rewrite: Rewrite) -> SSAValue | None:
-    """Matches a reduction without a declared layout, of few elements that are all taps."""
-    if not isinstance(op, ReduceOp) or op.domain or op.combiner.data not in ReduceTapsOp.ROWS:
+    """Matches a reduction without a schedule, of few elements that are all taps."""
+    if not isinstance(op, ReduceOp) or op.combiner.data not in ReduceTapsOp.ROWS:
         return None
     reduced = tuple(axis for axis in op.type.logical if axis.is_reduction)
     count = product(axis.size for axis in reduced).constant
-    if len(op.operands) > 1 or not count or count > MAX_TAPS or not _are_taps(op, reduced):
+    if len(op.operands) > 1 or domain_of(op.result).is_scheduled:
+        return None
+    if not count or count > MAX_TAPS or not _are_taps(op, reduced):
         return None
     (terms,) = operands = op.operands
     if (

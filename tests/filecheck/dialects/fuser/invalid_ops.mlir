@@ -153,3 +153,19 @@ func.func @f(%x: !fuser.tv<[M, 8], f32>) {
   %y = arith.constant 0 : i32
   func.return
 }
+
+// -----
+
+// CHECK: .mlir:[[# @LINE + 2]]:3: error: fuser.unfold: axis 0: the window's divisor must be at least 1
+func.func @f(%x: !fuser.tv<[8], f32>) {
+  %y = fuser.unfold %x axes [0] length [8] taps [2] divisor [0] : !fuser.tv<[8, 2], f32>
+  func.return
+}
+
+// -----
+
+// CHECK: .mlir:[[# @LINE + 2]]:3: error: fuser.reduce_taps: combines from 1 to 128 elements, not N
+func.func @f(%x: !fuser.tv<[8, N], f32>) {
+  %y = fuser.reduce_taps add %x axes [1] : !fuser.tv<[8], f32>
+  func.return
+}

@@ -12,6 +12,16 @@ func.func @filter(%x: !fuser.tv<[M, N], f32>, %w: !fuser.tv<[M, 1, 3], f32>, %ze
 
 // -----
 
+// CHECK-LABEL: @keeps_its_layout
+// CHECK: fuser.reduce_taps max %taps axes [2] : !fuser.tv<[M, N], f32> domain<allocation [d1, d0]>
+func.func @keeps_its_layout(%x: !fuser.tv<[M, N], f32>) -> !fuser.tv<[M, N, red 3], f32> {
+  %taps = fuser.unfold %x axes [1] length [N] taps [3] : !fuser.tv<[M, N, 3], f32>
+  %y = fuser.reduce max %taps : !fuser.tv<[M, N, red 3], f32> domain<allocation [d1, d2, d0]>
+  func.return %y : !fuser.tv<[M, N, red 3], f32>
+}
+
+// -----
+
 // CHECK-LABEL: @over_the_positions
 // CHECK: fuser.reduce max
 func.func @over_the_positions(%x: !fuser.tv<[16], f32>) -> !fuser.tv<[red 8, 2], f32> {
