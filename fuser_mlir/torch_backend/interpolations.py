@@ -168,7 +168,7 @@ def _matches_torch(
         if window.taps == 1 and not _rounds_like_torch(window, mode, extent.constant):
             return False
         taps = window.transposed(extent).taps.constant
-        if x.requires_grad and (window.stride == 0 or not taps or taps > MAX_TAPS):
+        if x.requires_grad and (not taps or taps > MAX_TAPS):
             return False
     return True
 

@@ -53,7 +53,8 @@ def resampling_window(
     if old.terms and new % old == 0:
         old, new = ONE, new // old
     if align_corners:
-        stride, offset, divisor = extent - 1, ZERO, maximum(length - 1, 1)
+        single = maximum(2 - extent, 0)  # a lone element needs a stride too, for its gradient
+        stride, offset, divisor = extent - 1 + single, ZERO, maximum(length - 1, 1) + single
     elif mode == "nearest":
         stride, offset, divisor = old, ZERO, new
     else:  # the centres of the pixels correspond

@@ -148,3 +148,9 @@ def test_a_piece_of_a_cat_may_be_a_single_tile():
     x, y = normal(13), normal(1)
     fd = static(lambda ops, x, y: ops.cat([ops.max_pool(x, [2], 1), y, y]), x, y)
     assert np.array_equal(fd.execute([x, y])[0], [*np.maximum(x[1:], x[:-1]), *y, *y])
+
+
+def test_a_lone_element_gets_all_of_the_gradient_between_aligned_corners():
+    grad = normal(2, 5)
+    fd = define(lambda ops, grad: ops.interpolate_backward(grad, [1], "cubic", True), grad)
+    np.testing.assert_allclose(fd.execute([grad])[0], grad.sum(1, keepdims=True), atol=1e-5)
