@@ -13,6 +13,9 @@ from fuser_mlir.frontend.values import Size, TensorView, Val, as_val, size_of
 def subscript(tensor: TensorView, key: Any) -> TensorView:
     entries = _one_for_each_axis(key if isinstance(key, tuple) else (key,), tensor.ndim)
     indexed = [entry for entry in entries if entry is not None]
+    if backward := [axis for axis, entry in enumerate(indexed) if _runs_backward(entry)]:
+        tensor = ops.flip(tensor, backward)
+        indexed = [_mirrored(entry) if _runs_backward(entry) else entry for entry in indexed]
     if any(isinstance(entry, slice) and not _is_full_slice(entry) for entry in indexed):
         bounds = [
             _bounds(entry if isinstance(entry, slice) else slice(None), size)
@@ -41,6 +44,18 @@ def _one_for_each_axis(entries: tuple[Any, ...], rank: int) -> list[Any]:
 
 def _is_full_slice(entry: slice) -> bool:
     return entry.start is None and entry.stop is None and entry.step is None
+
+
+def _runs_backward(entry: Any) -> bool:
+    """A step that is known only at run time must be positive."""
+    has_step = isinstance(entry, slice) and entry.step is not None
+    return has_step and _is_negative(_integer(entry.step))
+
+
+def _mirrored(entry: slice) -> slice:
+    """Returns the slice that picks the same elements from the flipped axis."""
+    start, stop = (None if at is None else -1 - _integer(at) for at in (entry.start, entry.stop))
+    return slice(start, stop, None if size_of(entry.step) == -1 else -entry.step)
 
 
 def _bounds(entry: slice, size: Val) -> tuple[Size, Size, Size]:

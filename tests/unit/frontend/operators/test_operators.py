@@ -49,6 +49,15 @@ def test_subscripts():
         agrees_with_numpy(parts, np.arange(np.prod(shape), dtype=np.float32).reshape(shape))
 
 
+def test_a_negative_step_runs_backward():
+    def parts(x):
+        bounds = [(None, None), (3, 0), (-2, None), (None, -4), (9, -9), (1, 3)]
+        keys = [np.s_[:, start:stop:step] for start, stop in bounds for step in (-1, -2)]
+        return [x[key] for key in [*keys, np.s_[::-1, None, 1], np.s_[1:, x.shape[1] - 2 :: -1]]]
+
+    agrees_with_numpy(parts, np.arange(15, dtype=np.float32).reshape(3, 5))
+
+
 @pytest.mark.parametrize(
     ("body", "message"),
     [
@@ -58,7 +67,7 @@ def test_subscripts():
         (lambda x: x[[0, 1]], "not a list"),
         (lambda x: x[True], "not a bool"),
         (lambda x: x[:1.5], "not a float"),
-        (lambda x: x[::-1], "the stride must be positive"),
+        (lambda x: x[::0], "the stride must be positive"),
         (lambda x: x[2], "the index must lie within axis 0"),
         (lambda x: x[:, -4], "the index must lie within axis 1"),
         (lambda x: x if x > 0 else -x, "Python cannot branch on it: use ops.where"),
