@@ -164,7 +164,7 @@ class _Localization:
         axes = computed.local_axes(op.type.logical)
         local = type(op).create(
             operands=operands,
-            result_types=[TensorType.of(axes, op.type.dtype)] * len(op.results),
+            result_types=[TensorType.of(axes, dtype) for dtype in op.dtypes],
             properties={key: item for key, item in op.properties.items() if key != "domain"},
         )
         self.emit(local)
@@ -192,7 +192,7 @@ class _Localization:
                 for position, axis in enumerate(type_of(operands[0]).visible)
             ]
             properties = {key: item for key, item in op.properties.items() if key != "domain"}
-            types = [TensorType.of(axes, op.type.dtype)] * len(op.results)
+            types = [TensorType.of(axes, dtype) for dtype in op.dtypes]
             local = ReduceOp.create(operands=operands, result_types=types, properties=properties)
         self.emit(local)
         for old, new in zip(op.results, local.results, strict=True):

@@ -123,6 +123,15 @@ def test_a_mesh_of_three_axes():
     np.testing.assert_array_equal(views, [[x.sum((0, 2))]] * 8)
 
 
+@pytest.mark.parametrize("axis, collectives", [(0, []), (1, ["allgather"])])
+def test_an_argmax_gives_positions_in_the_whole_line(axis, collectives):
+    x = np.float32([[1, 0, 5, 5], [7, 2, 7, -1]])
+    with FusionDefinition() as fd:
+        fd.add_output(fd.ops.argmax(shard(fd.define_tensor([2, 4], True), PAIR, axis), 1))
+    views, kinds = run_on_devices(fd, [x], 2)
+    assert [view[0].tolist() for view in views] == [[2, 0]] * 2 and kinds == collectives
+
+
 def test_an_empty_tensor_needs_no_collective():
     with FusionDefinition() as fd:
         x = shard(fd.define_tensor([4, 0, 6, 0], True), PAIR, 2)
