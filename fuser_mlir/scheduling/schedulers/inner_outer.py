@@ -79,7 +79,7 @@ class InnerOuterScheduler(Scheduler[InnerOuterParameters]):
         # Fewer blocks leave fewer partial results, but short rows would wait on each other in them.
         resident = 2 if threads <= min(128, max_threads // 2) else 1
         # Twice the rows are worth a few of the working registers.
-        squeezed = min(max_threads + max_threads // 16, device.max_threads)
+        squeezed = min(max_threads + max_threads // 12, device.max_threads)
         rows_per_block = floor_power_of_two(squeezed // resident // threads)
         steps = sizes.round_up(ceildiv(frame.rows, rows_per_block), POWERS_OF_TWO[2:11:2])
         blocks = min(steps, device.multiprocessors * resident)

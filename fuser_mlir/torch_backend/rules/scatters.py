@@ -4,6 +4,7 @@ Where each element of the result can find its one source, the op becomes a `wher
 products of floats are otherwise atomic, as torch's are, unless it is set to be deterministic.
 """
 
+import math
 from collections.abc import Sequence
 from functools import reduce
 from typing import Any
@@ -159,6 +160,24 @@ def embedding_backward(
         counts = _combined(site, "sum", ops.full([rows], 0, DataType.Int32), 0, index, 1)
         total = ops.div(*site.promoted(total, along(ops.maximum(counts, 1), 0, 2)))
     return ops.where(ops.eq(positions(total, 0), padding), 0, total)
+
+
+@rule(aten.histc.default, kind=RuleKind.COSTLY)
+def histc(site: CallSite, x: TensorView, bins: Any = 100, low: Any = 0, high: Any = 0) -> Any:
+    """The last bin includes its upper end. What lies outside the range is not counted."""
+    if (
+        not all(isinstance(end, int | float) for end in (low, high))
+        or not 0 < high - low < math.inf
+    ):
+        raise FuserError("its range depends on the data")
+    x = ops.reshape(ops.cast(x, site.dtype), [reduce(ops.mul, x.shape(), 1)])
+    wide = site.math_type if site.result.is_floating_point() else DataType.Int
+    x, low, high, count = (ops.cast(value, wide) for value in (x, low, high, bins))
+    is_counted = ops.bitwise_and(ops.ge(x, low), ops.le(x, high))
+    place = ops.div(ops.mul(ops.sub(x, low), count), ops.sub(high, low))
+    place = ops.where(is_counted, ops.minimum(ops.cast(place, DataType.Int), ops.sub(bins, 1)), 0)
+    zeros = ops.full([bins], 0, DataType.Int)
+    return _combined(site, "sum", zeros, 0, place, ops.cast(is_counted, DataType.Int))
 
 
 def _combined(

@@ -55,7 +55,7 @@ def test_approximations_can_be_turned_off(approximate):
 
 def test_the_report_says_what_stayed_and_why():
     def model(x, codes):
-        y = (x @ x).sort().values.exp()
+        y = (x @ x).mode().values.exp()
         return y, codes.float(), x[x > 0].sin()
 
     x, codes = randn(4, 4), torch.ones(3, dtype=torch.uint32, device=DEVICE)
@@ -64,7 +64,7 @@ def test_the_report_says_what_stayed_and_why():
         torch.testing.assert_close(fast(x, codes), model(x, codes))
     left = left_to_torch(report)
     assert left["aten.mm.default"] == "a library call"
-    assert left["aten.sort.default"] == "no rule translates it"
+    assert left["aten.mode.default"] == "no rule translates it"
     assert left["aten._to_copy.default"] == "fusions have no torch.uint32"
     assert left["aten.sin.default"] == "a size depends on the data"
     line = model.__code__.co_firstlineno + 1

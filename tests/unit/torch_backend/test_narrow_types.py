@@ -36,8 +36,8 @@ def test_integer_arithmetic_wraps_and_promotes(dtype):
 
 def test_casts_to_narrow_integers_wrap():
     x = torch.tensor([-200.7, -128.9, -1.5, -0.5, 0.9, 127.5, 255.9, 300, 1e5], device=DEVICE)
-    types = [*INTEGERS, torch.uint16]
-    fused(lambda x: [y.to(t) for t in types for y in (x, x.long())], x, exact=True)
+    fused(lambda x: [y.to(t) for t in INTEGERS for y in (x, x.long())], x, exact=True)
+    fused(lambda x: x.long().to(torch.uint16), x, exact=True)  # from floats, torch's devices differ
 
 
 def test_integers_reach_bfloat16_by_way_of_float32():

@@ -84,6 +84,13 @@ def test_a_histogram_counts_each_element(dtype):
     agree(histogram, torch.arange(5, device=DEVICE).to(dtype), indices(4, 6000))
 
 
+def test_histc_counts_what_lies_in_its_range():
+    x = with_ties(9, 40)
+    agree(lambda x: (x.histc(7, -2, 3), (x / 3).histc(4, 0, 1)), x)
+    if x.is_cuda:
+        agree(lambda x: x.histc(8, 0, 7), indices(10, 500).int())
+
+
 def test_an_empty_index_changes_nothing():
     agree(lambda x, i, v: x.index_add(0, i, v), randn(3, 2), indices(3, 0), randn(0, 2))
 

@@ -40,7 +40,7 @@ func.func @packed(%x: !fuser.tv<[8, 100], bf16>) -> !fuser.tv<[8, 5], i64> {
 // CHECK-NEXT: %[[COPY:.*]] = fuser.segment_set %x
 // CHECK-NEXT: %s = fuser.scatter_into add %[[COPY]], %at, %new axis 0 : !fuser.tv<[8, red 3], f32>
 func.func @few_updates(%x: !fuser.tv<[8], f32>, %at: !fuser.tv<[3], i64>, %new: !fuser.tv<[3], f32>) -> !fuser.tv<[8], f32> {
-  %s = fuser.scatter %x, %at, %new axis 0 combiner add : !fuser.tv<[8], f32>
+  %s = fuser.scatter %x, %at, %new axis 0 combiner add atomic : !fuser.tv<[8], f32>
   func.return %s : !fuser.tv<[8], f32>
 }
 
@@ -52,4 +52,15 @@ func.func @few_updates(%x: !fuser.tv<[8], f32>, %at: !fuser.tv<[3], i64>, %new: 
 func.func @histogram(%x: !fuser.tv<[8], i32>, %at: !fuser.tv<[100000], i64>, %one: !fuser.tv<[], i32>) -> !fuser.tv<[8], i32> {
   %s = fuser.scatter %x, %at, %one axis 0 combiner add : !fuser.tv<[8], i32>
   func.return %s : !fuser.tv<[8], i32>
+}
+
+// -----
+
+// CHECK-LABEL: @same_bits_on_every_run
+// CHECK: fuser.sort
+// CHECK: fuser.scan segmented_add
+// CHECK: fuser.scatter_into add
+func.func @same_bits_on_every_run(%x: !fuser.tv<[8], f32>, %at: !fuser.tv<[3], i64>, %new: !fuser.tv<[3], f32>) -> !fuser.tv<[8], f32> {
+  %s = fuser.scatter %x, %at, %new axis 0 combiner add : !fuser.tv<[8], f32>
+  func.return %s : !fuser.tv<[8], f32>
 }

@@ -58,7 +58,7 @@ def refusals(text):
         ("%r = arith.cmpf ult, %f, %f : f32", "arith.cmpf ult is not supported"),
         ("%r = arith.cmpf one, %f, %f : f32", "there are oeq, une"),
         ("%r = arith.cmpf ueq, %f, %f : f32", "arith.cmpf ueq"),
-        ("%r = arith.bitcast %i : i32 to f32", "arith.bitcast"),
+        ("%r = arith.bitcast %i : i32 to i32", "arith.bitcast"),
         ("%r = arith.uitofp %i : i32 to f32", "arith.uitofp"),
         ("%r = arith.sitofp %b : i1 to f32", "arith.sitofp"),
         ("%r = arith.fptoui %f : f32 to i32", "arith.fptoui"),
@@ -149,11 +149,12 @@ def test_an_op_in_the_subset_has_mlirs_meaning(statements, expected):
 
 def test_all_arithmetic_in_the_subset_is_printed_and_simulated():
     spelled = {*cuda_spellings.EXPRESSIONS, *(op for op, _ in cuda_spellings.SPECIAL_EXPRESSIONS)}
+    own_cases = ("arith.constant", "arith.bitcast")
     for name in SIGNATURES:
         op, _, variant = name.partition(" ")
         if op == "nv.intrinsic":
             assert variant in arithmetic.INTRINSICS
-        elif op.startswith(("arith.", "math.")) and not variant and op != "arith.constant":
+        elif op.startswith(("arith.", "math.")) and not variant and op not in own_cases:
             assert op in spelled and op in {*arithmetic.OPS, *arithmetic.CASTS}
 
 

@@ -363,5 +363,7 @@ def test_every_row_is_in_every_table():
         assert (C in row.categories) == (name in formulas), name
     assert reference_math.ELEMENTWISE.keys() == ELEMENTWISE.keys()
     assert ELEMENTWISE.keys() - UNARY.keys() - BINARY.keys() == {"where", "fma", "div_invariant"}
-    assert COMBINERS.keys() == COMBINER_CODE.keys() == reference_math.REDUCTIONS.keys()
+    assert COMBINERS.keys() == COMBINER_CODE.keys()
+    folding = {name for name, row in COMBINERS.items() if row.folds_elements}
+    assert folding == reference_math.REDUCTIONS.keys()
     assert C_TYPES.keys() == set(DType) == set(map(storage, TYPES))
