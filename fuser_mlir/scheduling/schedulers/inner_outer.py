@@ -42,6 +42,8 @@ _ORDER = {
 }
 _WORKING_REGISTERS = 48
 """A thread needs these for addresses and the math of one vector, beside all that it holds."""
+_LONE_REGISTERS = 36
+"""These suffice for a thread that holds a single vector."""
 _MAX_REGISTERS = 255
 
 
@@ -78,9 +80,9 @@ class InnerOuterScheduler(Scheduler[InnerOuterParameters]):
             return Refusal("a row and its columns' partial results do not fit the registers")
         # Fewer blocks leave fewer partial results, but short rows would wait on each other in them.
         resident = 2 if threads <= min(128, max_threads // 2) else 1
-        # Twice the rows are worth a few of the working registers.
-        squeezed = min(max_threads + max_threads // 12, device.max_threads)
-        rows_per_block = floor_power_of_two(squeezed // resident // threads)
+        if batch == 1:
+            max_threads = min(device.registers // (_LONE_REGISTERS + held), device.max_threads)
+        rows_per_block = floor_power_of_two(max_threads // resident // threads)
         steps = sizes.round_up(ceildiv(frame.rows, rows_per_block), POWERS_OF_TWO[2:11:2])
         blocks = min(steps, device.multiprocessors * resident)
         return InnerOuterParameters(vector, rows_per_block, threads, batch, blocks)
