@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 from xdsl.ir import SSAValue
 
+from fuser_mlir.analysis.axis_mapping.operand_map import lines_up
 from fuser_mlir.analysis.instruction_counts import instructions
 from fuser_mlir.analysis.subgraph import Subgraph
 from fuser_mlir.dialects import fuser
@@ -17,6 +18,7 @@ from fuser_mlir.dialects.fuser import TensorOp, type_of
 from fuser_mlir.domain.axes.iter_domain import IterDomain, Merge, Resize, Split, history
 from fuser_mlir.domain.axes.root import RootDomain
 from fuser_mlir.domain.axes.window import Unfold, Window
+from fuser_mlir.domain.memo import by_identity
 from fuser_mlir.domain.symbolic.sizes import Sizes
 from fuser_mlir.domain.tables.dtypes import DType
 from fuser_mlir.scheduling.common.heuristics import clamp
@@ -61,7 +63,10 @@ class Footprints:
     def __init__(self, fusion: Subgraph, sizes: Sizes, inner: int) -> None:
         """All of the fusion's outputs have one shape, and a warp lies along its axis `inner`."""
         self._fusion, self._sizes, self._inner = fusion, sizes, inner
-        self._roots = {op: [op.root(i) for i in range(len(op.operands))] for op in fusion.ops}
+        self._roots = {
+            op: [None if lines_up(op, i) else op.root(i) for i in range(len(op.operands))]
+            for op in fusion.ops
+        }
         self._work = {op: _instructions(op) for op in fusion.ops}
         self._costs: dict[tuple[int, ...], TileCost] = {}
 
@@ -96,9 +101,13 @@ class Footprints:
         needed = dict.fromkeys(self._fusion.outputs, whole)
         for op in reversed(self._fusion.ops):
             for operand, root in zip(op.operands, self._roots[op], strict=True):
-                if op.result in needed:
-                    new = _through(op, root, needed[op.result], operand)
-                    needed[operand] = tuple(map(_union, needed.get(operand, new), new))
+                if (new := needed.get(op.result)) is None:
+                    continue
+                if root is not None:
+                    new = _through(op, root, new, operand) if root.axes else ()
+                needed[operand] = (
+                    tuple(map(_union, needed[operand], new)) if operand in needed else new
+                )
         return needed
 
     def _loads(self, source: SSAValue, footprint: Footprint) -> tuple[int, int, int]:
@@ -137,10 +146,10 @@ def _through(op: TensorOp, root: RootDomain, result: Footprint, operand: SSAValu
     """Returns the part of an operand that a part of the op's result needs."""
     pairs = zip(root.logical, result, strict=True)
     known: dict[IterDomain, Reach] = {axis: reach for axis, reach in pairs if axis is not None}
-    for axis in sorted(history(known), key=lambda axis: -len(history([axis]))):
+    for axis in _derived_axes(*known):
         if isinstance(axis, Merge):
             known[axis.outer], known[axis.inner] = _ONE_ELEMENT, known[axis]
-        elif axis.inputs and axis.inputs[0] not in known:
+        elif axis.inputs[0] not in known:
             known[axis.inputs[0]] = _source_reach(axis, known)
     if isinstance(op, fuser.ReduceTapsOp):
         known |= {root.axes[dim]: Reach(frozenset(range(n)), 0) for dim, n in op.taps.items()}
@@ -150,6 +159,13 @@ def _through(op: TensorOp, root: RootDomain, result: Footprint, operand: SSAValu
         _ONE_ELEMENT if own.is_broadcast else known.get(axis, _ONE_ELEMENT)
         for axis, own in zip(root.axes, type_of(operand).visible, strict=True)
     )
+
+
+@by_identity
+def _derived_axes(*logical: IterDomain) -> list[IterDomain]:
+    """Returns the transformed axes that lead to these, each ahead of those that it derives from."""
+    derived = (axis for axis in history(logical) if axis.inputs)
+    return sorted(derived, key=lambda axis: -len(history([axis])))
 
 
 def _source_reach(axis: IterDomain, known: Mapping[IterDomain, Reach]) -> Reach:

@@ -56,12 +56,16 @@ class TileSearch:
         return is_small and self._footprints.cost(tile).instructions <= _MAX_INSTRUCTIONS
 
     def repeated_work(self) -> float:
-        """Returns the instructions for each result that the best tile spends on its halo."""
+        """Returns the time for each result that the best tile spends on its halo.
+
+        What hides behind the tile's memory traffic does not count.
+        """
         vast = self._unit
         for axis in self._order:
             vast = _with(vast, axis.position, min(axis.extent.constant or _VAST, _VAST))
         best, ideal = (self._footprints.cost(t).instructions / prod(t) for t in (self.best, vast))
-        return best - ideal
+        moved = 4 * self._footprints.cost(vast).words / prod(vast) + self._traffic / 2
+        return best - max(ideal, PER_BYTE * moved)
 
     def _seams(self, axis: Base) -> list[int]:
         return [s for join in self.joins.values() if join.axis == axis.position for s in join.seams]

@@ -22,6 +22,7 @@ from fuser_mlir.scheduling.common.memory_order import output_order
 from fuser_mlir.scheduling.common.scheduler import Candidate, Refusal, Scheduler
 from fuser_mlir.scheduling.common.tile_search import PER_BYTE, Tile, TileSearch
 from fuser_mlir.scheduling.common.tiler import Tiler
+from fuser_mlir.scheduling.common.window_cuts import window_operands
 
 
 @dataclass(frozen=True)
@@ -71,7 +72,12 @@ def wasted_windows(candidate: Candidate) -> str | None:
     cats = [op for op in windowed if isinstance(op, CatOp)]
     if cats and cats != list(search.joins):
         return "a cat would compute its windows for the elements of every piece"
-    if search.repeated_work() > PER_BYTE * 8:  # an f32 is written and read back
+    # A cut costs a read, and a write unless the tensor is an output anyway.
+    traffic = [
+        cut.type.dtype.itemsize * (1 if cut in candidate.fusion.output_ops else 2)
+        for cut in window_operands(candidate.fusion)
+    ]
+    if traffic and search.repeated_work() > PER_BYTE * min(traffic):
         return "computing the windows' halos again would take longer than storing a tensor"
     return None
 

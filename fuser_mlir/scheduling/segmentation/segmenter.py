@@ -42,10 +42,10 @@ from fuser_mlir.dialects.fuser import (
 )
 from fuser_mlir.domain.symbolic.sizes import Sizes
 from fuser_mlir.scheduling.common.scheduler import MAX_RESHAPES, MAX_WORK, Candidate, Refusal
+from fuser_mlir.scheduling.common.window_cuts import window_cuts
 from fuser_mlir.scheduling.schedulers.in_place import InPlaceScheduler
 from fuser_mlir.scheduling.schedulers.registry import ask_schedulers
 from fuser_mlir.scheduling.schedulers.window import wasted_windows
-from fuser_mlir.scheduling.segmentation.window_cuts import window_cuts
 from fuser_mlir.target.device import Device
 
 _MARKERS = (SegmentSetOp, ScatterIntoOp)

@@ -19,6 +19,7 @@ from fuser_mlir.frontend.ops.windows import (
     sliding_windows,
 )
 from fuser_mlir.frontend.values import TensorView, size_of, size_value
+from fuser_mlir.scheduling.common.window_cuts import LARGE_WINDOW
 from fuser_mlir.torch_backend import window_calls
 from fuser_mlir.torch_backend.dtypes import DATA_TYPES
 from fuser_mlir.torch_backend.interpolations import windows_of
@@ -43,6 +44,11 @@ def _result(site: CallSite, value: TensorView) -> Any:
             elif user.target in RULES:
                 return ops.cast(value, site.dtype)
     return value
+
+
+def _operand(site: CallSite, x: TensorView, windows: Windows) -> Any:
+    """Rounds what a large filter reads, since that is mostly stored by an earlier kernel."""
+    return ops.cast(x, site.dtype) if product(_taps(windows)).offset >= LARGE_WINDOW else x
 
 
 def _dims(site: CallSite) -> range:
@@ -213,6 +219,7 @@ def depthwise_conv(site: CallSite, x: TensorView, weight: TensorView, *geometry:
     dims = range(2, x.ndim)
     windows = sliding_windows(extents_of(x, dims), weight.shape()[2:], *geometry)
     windows = _with_lengths(windows, _own_extents(site, dims))
+    x = _operand(site, x, windows)
     return _result(site, filters.filtered(x, ops.squeeze(weight, [1]), windows))
 
 
@@ -224,6 +231,7 @@ def depthwise_input_gradient(
     windows = sliding_windows(extents, weight.shape()[2:], *geometry)
     if any(window.stride != 1 for window in windows.values()):
         _few(product(_covering(windows)))
+    grad = _operand(site, grad, windows)
     return _result(site, filters.input_gradient(grad, ops.squeeze(weight, [1]), windows, extents))
 
 
@@ -231,6 +239,7 @@ def depthwise_input_gradient(
 def depthwise_weight_gradient(site: CallSite, grad: Any, x: Any, *geometry: Any) -> Any:
     dims = range(2, x.ndim)
     windows = _with_lengths(sliding_windows(extents_of(x, dims), *geometry), extents_of(grad, dims))
+    grad, x = _operand(site, grad, windows), _operand(site, x, windows)
     return ops.broadcast(filters.weight_gradient(grad, x, windows), [d == 1 for d in range(x.ndim)])
 
 

@@ -149,6 +149,17 @@ def test_a_filter_is_not_repeated_inside_a_normalization():
     assert schedulers(report)[-2:] == ["window", "inner_persistent"]
 
 
+def test_a_large_filter_reads_a_stored_operand_instead_of_repeating_it():
+    def block(x, y):
+        total = (x + y).sin()
+        return total, depthwise(total, side=7, padding=3)
+
+    inputs = randn(1, 2, 8, 7), randn(1, 2, 8, 7)
+    ours, report = compiled(block)
+    torch.testing.assert_close(ours(*inputs), block(*inputs), atol=1e-4, rtol=1e-5)
+    assert schedulers(report) == ["pointwise", "window"]
+
+
 def test_nearest_reads_torchs_element_where_f32_rounds_to_the_next():
     x = torch.arange(26.0, device=DEVICE).view(1, 1, 26)
     exact = torch.arange(22, device=DEVICE) * 26 // 22
