@@ -26,13 +26,13 @@ def _log_add_exp(a: Any, b: Any) -> Any:
 
 
 _MEANINGS: dict[object, Callable[..., Any]] = {
-    aten.add.Tensor: lambda a, b, alpha=1: a + alpha * b,
+    aten.add.Tensor: operator.add,
     aten.mul.Tensor: operator.mul,
-    aten.addcmul.default: lambda a, b, c, value=1: a + value * b * c,
+    aten.addcmul.default: lambda a, b, c: a + b * c,
     aten.maximum.default: sympy.Max,
     aten.minimum.default: sympy.Min,
     aten.logaddexp.default: _log_add_exp,
-    aten.clone.default: lambda a, **layout: a,
+    aten.clone.default: lambda a: a,
 }
 _PLAIN_SCANS: dict[Callable[..., Any], Callable[[Tensor], Tensor]] = {
     operator.add: lambda x: x.cumsum(0, dtype=x.dtype),
@@ -85,15 +85,16 @@ def _recognize(body: Callable[..., Any], width: int) -> list[Scan] | None:
 
 
 def _formulas(body: Callable[..., Any], symbols: list[Any]) -> list[Any]:
-    """Returns the body's results as formulas, or none if it has an op that is not listed."""
+    """Returns the body's results as formulas, or none if it has a number or an unlisted op."""
     graph = make_fx(body)(*(torch.zeros(()) for _ in symbols)).graph
     values = dict(zip(graph.find_nodes(op="placeholder"), symbols, strict=True))
     for node in graph.nodes:
-        args, kwargs = torch.fx.map_arg((node.args, node.kwargs), values.__getitem__)
+        args: Any = torch.fx.map_arg(node.args, values.__getitem__)
         if node.op == "output":
-            return list(map(sympy.expand, args[0]))
-        if node.target in _MEANINGS:
-            values[node] = _MEANINGS[node.target](*args, **kwargs)
+            return list(args[0])
+        has_number = not all(isinstance(x, Node) for x in node.args)
+        if node.target in _MEANINGS and not has_number and node.kwargs.keys() <= {"memory_format"}:
+            values[node] = _MEANINGS[node.target](*args)
         elif node.op != "placeholder":
             break
     return []

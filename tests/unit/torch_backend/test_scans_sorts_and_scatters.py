@@ -162,6 +162,21 @@ def test_a_body_that_only_resembles_a_recurrence_stays_in_torch():
     assert "associative_scan" in left_to_torch(report)
 
 
+@pytest.mark.parametrize(
+    "body",
+    [
+        lambda a, b: [a + b * False],
+        lambda a, b: [torch.maximum(a, b * torch.nan)],
+        lambda a, b: [torch.add(a, b, alpha=0)],
+    ],
+)
+def test_a_body_with_a_number_stays_in_torch(body):
+    x = randn(2, 3)
+    fast, report = compiled(lambda x: scanned(body, x))
+    torch.testing.assert_close(list(fast(x)), stepwise(body, x), equal_nan=True)
+    assert "associative_scan" in left_to_torch(report)
+
+
 def test_the_recurrence_op_runs_outside_a_fusion():
     a, b = randn(11, 2), randn(11, 2)
     torch.testing.assert_close(linear_recurrence(a, b), stepwise(BODIES["recurrence"], a, b)[1])
