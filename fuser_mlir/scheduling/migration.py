@@ -13,6 +13,7 @@ from fuser_mlir.analysis.subgraph import Subgraph
 from fuser_mlir.dialects import host
 from fuser_mlir.dialects.fuser import ArgsortOp, ScanOp, ScatterOp, domain_of
 from fuser_mlir.dialects.inspection import ops_within
+from fuser_mlir.dialects.locations import blame
 from fuser_mlir.dialects.program import (
     SCHEDULER,
     consult_sizes,
@@ -21,6 +22,7 @@ from fuser_mlir.dialects.program import (
     main_function,
     scheduler_of,
 )
+from fuser_mlir.domain.symbolic.sizes import Sizes
 from fuser_mlir.rewrites.expansion import expand
 from fuser_mlir.scheduling.schedulers.registry import schedule_segment
 from fuser_mlir.scheduling.segmentation.extraction import outline
@@ -33,12 +35,21 @@ def migrate_segments(module: ModuleOp) -> None:
         function.attributes.pop(SCHEDULER, None)
         with consult_sizes(module) as sizes:
             expand(function, sizes, device := device_of(module))
+            _ask_for_missing_sizes(function, sizes)
             for part in outline(function, segment(Subgraph.of(function), sizes, device), sizes):
                 schedule_segment(part, sizes, device)
         for call in list(ops_within(main, (host.CallOp,))):
             if call.callee == SymbolRefAttr(function.sym_name):
                 _inline(function, call)
         Rewriter.erase_op(function)
+
+
+def _ask_for_missing_sizes(function: FuncOp, sizes: Sizes) -> None:
+    """An argsort outlasts the expansion only if the example lacks a size, which this names."""
+    for op in ops_within(function, (ArgsortOp,)):
+        with blame(op):
+            for size in (*op.operand_type().shape, *op.type.shape):
+                sizes.fix(size)
 
 
 def _is_outdated(function: object) -> bool:

@@ -46,6 +46,18 @@ def test_fresh_extents_and_views_survive_as_text():
     check_round_trips(print_module(module))
 
 
+def test_a_scatter_needs_no_example_sizes_and_a_sort_asks_for_them():
+    def compile_without_sizes(build):
+        with fuser_mlir.FusionDefinition() as fd:
+            fd.add_output(build(fd.ops, fd.define_tensor([-1], True, fuser_mlir.DataType.Int)))
+        run_passes(module := parse_module(fd.to_mlir()), [FuserPipeline()])
+        return print_cuda(module)
+
+    assert "atomicMax" in compile_without_sizes(lambda ops, x: ops.scatter(x, x, x, 0))
+    with pytest.raises(fuser_mlir.FuserError, match="size s0_0 is needed here: give an example"):
+        compile_without_sizes(lambda ops, x: ops.argsort(x, 0))
+
+
 def check_round_trips(text):
     direct, reparsed = parse_module(text), parse_module(text)
     run_passes(direct, [FuserPipeline()])

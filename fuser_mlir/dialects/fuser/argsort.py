@@ -1,4 +1,4 @@
-"""The sort that users write. `expand-argsorts` expresses it by `fuser.sort`."""
+"""The sort that users write. `expand-ops` expresses it by `fuser.sort`."""
 
 from collections.abc import Iterator, Sequence
 

@@ -12,11 +12,11 @@ from xdsl.dialects.func import FuncOp
 from xdsl.ir import SSAValue
 from xdsl.passes import ModulePass
 
-from fuser_mlir.dialects.fuser import ArgsortOp, ReduceOp, ScanOp, ScatterOp, TensorOp
+from fuser_mlir.dialects.fuser import ArgsortOp, ReduceOp, ScanOp, ScatterOp, SortOp, TensorOp
 from fuser_mlir.dialects.inspection import ops_within
 from fuser_mlir.dialects.program import consult_sizes, device_of, main_function, scheduler_of
 from fuser_mlir.domain.symbolic.sizes import Sizes
-from fuser_mlir.rewrites.expansion.argsorts import expand_argsort
+from fuser_mlir.rewrites.expansion.argsorts import expand_argsort, expand_sort
 from fuser_mlir.rewrites.expansion.reductions import expand_reduction
 from fuser_mlir.rewrites.expansion.scans import expand_scan
 from fuser_mlir.rewrites.expansion.scatters import expand_scatter
@@ -28,18 +28,20 @@ _EXPANSIONS: dict[type[TensorOp], Callable[..., list[SSAValue] | None]] = {
     ReduceOp: expand_reduction,
     ScanOp: expand_scan,
     ArgsortOp: expand_argsort,
+    SortOp: expand_sort,
     ScatterOp: expand_scatter,
 }
 
 
 def expand(function: FuncOp, sizes: Sizes, device: Device) -> None:
-    """An op stays as it is if the example lacks its sizes."""
+    """An op stays as it is if the example lacks its sizes, but for a scatter, which needs none."""
 
     def rule(op: TensorOp, rewrite: Rewrite) -> list[SSAValue] | None:
         if type(op) not in _EXPANSIONS or 0 in op.type.shape:
             return None
         shapes = (op.type.shape, *(op.operand_type(i).shape for i in range(len(op.operands))))
-        if not all(sizes.knows(size) for shape in shapes for size in shape):
+        is_known = all(sizes.knows(size) for shape in shapes for size in shape)
+        if not is_known and not isinstance(op, ScatterOp):
             return None
         tensors = Tensors(rewrite, sizes, device)
         if (results := _EXPANSIONS[type(op)](op, tensors)) is None:

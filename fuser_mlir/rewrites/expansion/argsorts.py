@@ -5,7 +5,7 @@ A gather of the sorted values is replaced too. If nothing else needs the positio
 
 from xdsl.ir import Operation
 
-from fuser_mlir.dialects.fuser import ArgsortOp, GatherOp
+from fuser_mlir.dialects.fuser import ArgsortOp, GatherOp, SortOp
 from fuser_mlir.domain.symbolic.conditions import at_most
 from fuser_mlir.domain.symbolic.expr import Expr
 from fuser_mlir.domain.tables.dtypes import DType
@@ -37,6 +37,13 @@ def expand_argsort(op: ArgsortOp, t: Tensors) -> State:
         values = t.like(t.expand(keys.values(state), gather.type.shape), gather.result)
         replace_results(gather, [values], t.rewrite)
     return [keys.positions(state) if needs_positions else t.full(shape, 0, DType.I64)]
+
+
+def expand_sort(op: SortOp, t: Tensors) -> State | None:
+    """A line of one element is in order."""
+    if not op.type.visible[op.axis.data].is_broadcast:
+        return None
+    return [t.expand(x, op.type.shape) for x in op.operands]
 
 
 def _takes_values(user: Operation, op: ArgsortOp) -> bool:

@@ -97,9 +97,9 @@ def _scatter_into(op: ScatterOp, t: Tensors, combiner: str, operands: State) -> 
 
 def _is_contended(op: ScatterOp, t: Tensors) -> bool:
     places, updates = op.type.shape[op.axis.data], op.loop_shape[op.axis.data]
-    return t.sizes.holds(at_most(product(op.type.shape), _MAX_REPLICATED)) and t.sizes.holds(
-        at_most(4 * _REPLICAS * places, updates)
-    )
+    is_small = at_most(product(op.type.shape), _MAX_REPLICATED)
+    is_busy = at_most(4 * _REPLICAS * places, updates)
+    return all(t.sizes.holds(condition, if_unknown=False) for condition in (is_small, is_busy))
 
 
 def _through_replicas(op: ScatterOp, t: Tensors, combiner: str, operands: State) -> SSAValue:

@@ -64,3 +64,14 @@ func.func @same_bits_on_every_run(%x: !fuser.tv<[8], f32>, %at: !fuser.tv<[3], i
   %s = fuser.scatter %x, %at, %new axis 0 combiner add : !fuser.tv<[8], f32>
   func.return %s : !fuser.tv<[8], f32>
 }
+
+// -----
+
+// A line of one element is in order.
+// CHECK-LABEL: @sort_of_one
+// CHECK-NOT: fuser.sort
+// CHECK: func.return
+func.func @sort_of_one(%x: !fuser.tv<[1], i32>) -> !fuser.tv<[1], i32> {
+  %s = fuser.sort %x axis 0 : !fuser.tv<[1], i32>
+  func.return %s : !fuser.tv<[1], i32>
+}
