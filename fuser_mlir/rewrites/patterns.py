@@ -127,11 +127,12 @@ def _can_stand_in(new: SSAValue, old: SSAValue) -> bool:
     return is_spare or not is_output(old)
 
 
-def apply_rules(function: FuncOp, rules: Sequence[Rule]) -> None:
-    """Applies the rules until none matches."""
-    if PatternRewriteWalker(RulePattern(rules)).rewrite_region(function.body):
+def apply_rules(function: FuncOp, rules: Sequence[Rule]) -> bool:
+    """Applies the rules until none matches, and returns whether any did."""
+    if changed := PatternRewriteWalker(RulePattern(rules)).rewrite_region(function.body):
         erase_dead_ops(function)
         function.update_function_type()
+    return changed
 
 
 @dataclass(frozen=True)

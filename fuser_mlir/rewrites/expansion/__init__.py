@@ -21,6 +21,7 @@ from fuser_mlir.rewrites.expansion.reductions import expand_reduction
 from fuser_mlir.rewrites.expansion.scans import expand_scan
 from fuser_mlir.rewrites.expansion.scatters import expand_scatter
 from fuser_mlir.rewrites.expansion.tensors import Tensors
+from fuser_mlir.rewrites.isolate_updates import isolate_updates
 from fuser_mlir.rewrites.patterns import Rewrite, apply_rules
 from fuser_mlir.target.device import Device
 
@@ -48,8 +49,8 @@ def expand(function: FuncOp, sizes: Sizes, device: Device) -> None:
             return None
         return list(map(tensors.like, results, op.results))
 
-    if any(ops_within(function, tuple(_EXPANSIONS))):
-        apply_rules(function, [rule])
+    if any(ops_within(function, tuple(_EXPANSIONS))) and apply_rules(function, [rule]):
+        isolate_updates(function)  # an op that kept a read in an earlier kernel may be gone
 
 
 @dataclass(frozen=True)

@@ -3,6 +3,7 @@
 from xdsl.passes import ModulePass
 
 from fuser_mlir.rewrites.expansion import ExpandOpsPass
+from fuser_mlir.rewrites.isolate_updates import IsolateUpdatesPass
 from fuser_mlir.rewrites.presegment.cancel_split_cat import CancelSplitCatPass
 from fuser_mlir.rewrites.presegment.choose_scatter_winners import ChooseScatterWinnersPass
 from fuser_mlir.rewrites.presegment.expand_powers import ExpandPowersPass
@@ -13,7 +14,6 @@ from fuser_mlir.rewrites.presegment.fuse_multiply_add import FuseMultiplyAddPass
 from fuser_mlir.rewrites.presegment.hoist_picks import HoistPicksPass
 from fuser_mlir.rewrites.presegment.infer_input_order import InferInputOrderPass
 from fuser_mlir.rewrites.presegment.infer_layouts import InferLayoutsPass
-from fuser_mlir.rewrites.presegment.isolate_updates import IsolateUpdatesPass
 from fuser_mlir.rewrites.presegment.merge_duplicates import MergeDuplicatesPass
 from fuser_mlir.rewrites.presegment.move_repeats import MoveRepeatsPass
 from fuser_mlir.rewrites.presegment.prepare_aliases import PrepareAliasesPass

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from fuser_mlir import DataType, FuserError
+from fuser_mlir import DataType, FuserError, FusionDefinition
 from tests.support.defining import define, integers, normal, steps
 
 
@@ -96,3 +96,20 @@ def test_a_sum_of_floats_has_one_update_for_each_place():
         fd.execute([x, index + 1])
     with pytest.raises(FuserError, match="reduce must be one of sum, prod, amax, amin"):
         define(lambda ops, x, index: ops.scatter_reduce(x, index, 1.0, 0, "mean"), x, index)
+
+
+@pytest.mark.parametrize(
+    "updates, build",
+    [
+        (2100, lambda ops, x, index: ops.scatter_reduce(x, index, 0.5, 0, "amax")),
+        (0, lambda ops, x, index: ops.scatter_reduce(ops.flip(x, [0]), index, 0.5, 0, "sum")),
+        (0, lambda ops, x, index: ops.cumsum(ops.flip(x, [0]), 1)),
+    ],
+)
+def test_an_input_is_overwritten_safely_if_its_reader_becomes_elementwise(updates, build):
+    x, index = np.float32([[-1], [3]]), integers(2, updates, 1)
+    with FusionDefinition() as fd:
+        target = fd.from_pytorch(x)
+        fd.add_output(build(fd.ops, target, fd.from_pytorch(index)), target)
+    fd.execute([x, index])
+    assert x.tolist() == ([[0.5], [3]] if updates else [[3], [-1]])
