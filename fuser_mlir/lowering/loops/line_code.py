@@ -1,6 +1,7 @@
 """A scan or a sort first gathers its operands in registers, and then works on them in place."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import NamedTuple
 
 from fuser_mlir.dialects.fuser import LineOp
@@ -36,10 +37,17 @@ class LineCode(StageCode):
 
     @property
     def registers(self) -> Registers:
+        """The op works in these, which are the result's own unless those hold narrow floats."""
+        return replace(self.results, buffers=self._working_buffers)
+
+    @property
+    def results(self) -> Registers:
         fixed = dict(zip(self.storage.axes(), self.storage.index_per_axis(), strict=True))
         return Registers(self.kernel, self.builder, self.storage.buffers, fixed)
 
     def start(self) -> None:
+        is_narrow = self.stage.op.type.dtype.is_reduced_float
+        self._working_buffers = (self.results.without(()) if is_narrow else self.results).buffers
         self.registers.fill(self.padding())
 
     def emit(self, statement: Statement, pass_number: int) -> None:

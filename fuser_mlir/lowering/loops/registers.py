@@ -14,6 +14,7 @@ from fuser_mlir.domain.tables.dtypes import Number
 from fuser_mlir.lowering.builder import Builder
 from fuser_mlir.lowering.kernel import Kernel
 from fuser_mlir.lowering.scalar.combiners import State
+from fuser_mlir.lowering.scalar.scalar_math import Math
 from fuser_mlir.lowering.value_types import buffer_type, dtype_of
 
 Indices = Mapping[IterDomain, Expr]
@@ -39,7 +40,8 @@ class Registers:
 
     def store(self, state: State, indices: Indices) -> None:
         for value, buffer in zip(state, self.buffers, strict=True):
-            self.builder.store(value, buffer, self._complete(indices))
+            stored = Math(self.builder).cast(value, dtype_of(buffer))
+            self.builder.store(stored, buffer, self._complete(indices))
 
     def constants(self, numbers: Sequence[Number]) -> State:
         return list(map(self.builder.constant, numbers, map(dtype_of, self.buffers)))
@@ -49,10 +51,12 @@ class Registers:
             self.store(self.constants(numbers), indices)
 
     def without(self, axes: Sequence[IterDomain]) -> "Registers":
-        """Declares new buffers of the same types that lack some of the axes."""
+        """Declares new buffers that lack some of the axes. Narrow floats become f32 in them."""
         fixed = {axis: index for axis, index in self.fixed.items() if axis not in axes}
         shape, indices = tuple(axis.extent for axis in fixed), tuple(fixed.values())
-        types = (buffer_type(dtype_of(buffer), MemoryType.LOCAL) for buffer in self.buffers)
+        types = (
+            buffer_type(dtype_of(buffer).for_math, MemoryType.LOCAL) for buffer in self.buffers
+        )
         declared = (loop.BufferOp.of((), [each], shape=shape, at=indices) for each in types)
         buffers = [self.builder.add(declaration).buffer for declaration in declared]
         return Registers(self.kernel, self.builder, buffers, fixed)

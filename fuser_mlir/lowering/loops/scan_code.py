@@ -37,6 +37,9 @@ class ScanCode(LineCode):
         held = _held_by_a_thread(digits)
         totals = self._scan_registers(states, held, is_inclusive=True)
         self._prepend_earlier(states, totals, digits[: len(digits) - len(held)])
+        if states.buffers != self.results.buffers:
+            with states.loops(states.free_axes) as indices:
+                self.results.store(states.load(indices), indices)
 
     def _prepend_earlier(self, states: Registers, totals: Registers, digits: list[Digit]) -> None:
         """Puts in front of each state the totals that come before its own along the digits."""

@@ -238,6 +238,23 @@ def test_a_scan_can_be_scheduled_by_hand(factors, kinds, inline_at):
     fd.manual_validate([x], [-np.cumsum(x, 1)])
 
 
+@pytest.mark.parametrize("dtype", [ml_dtypes.bfloat16, ml_dtypes.float8_e4m3fn])
+@pytest.mark.parametrize("factors", [[], [5, 3]])
+def test_a_scan_that_is_scheduled_by_hand_rounds_once(dtype, factors):
+    x = np.ones(400, dtype)
+    with FusionDefinition() as fd:
+        source = fd.from_pytorch(x, static_sizes=True)
+        for scan in (ops.cumsum, ops.cummax):
+            scanned = scan(source, 0)
+            fd.add_output(result := ops.set(scanned))
+            for tensor in (scanned, result):
+                for factor in factors:  # the second split leaves gaps within the line
+                    tensor.split(-1, factor)
+            schedule.inline_at(result, len(factors) // 2, [scanned])
+    sums, peaks = fd.manual_execute([x])
+    assert (sums == np.arange(1.0, 401).astype(dtype)).all() and (peaks == x).all()
+
+
 @pytest.mark.gpu
 @pytest.mark.parametrize("shape, dim", [((3_000_001,), 0), ((300, 9001), 1), ((9001, 300), 0)])
 def test_large_inputs_agree_with_torch(shape, dim):
