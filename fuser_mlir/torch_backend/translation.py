@@ -97,7 +97,9 @@ def _layout_of(value: torch.Tensor, shape: Sequence[Any]) -> Layout:
 def define(
     region: Region, layouts: Mapping[Node, Layout], approximate: bool = True
 ) -> FusionDefinition:
-    approximate = approximate and not any(map(is_decisive, region.outputs))
+    # Only what reaches 16-bit outputs is ever approximated.
+    halves = (node for node in region.outputs if tensors(node)[0].element_size() == 2)
+    approximate = approximate and not any(map(is_decisive, halves))
     with FusionDefinition(approximate=approximate) as fd:
         values = {node: _input(node, layouts.get(node), region.device) for node in region.inputs}
         outputs: dict[Node, TensorView] = {}

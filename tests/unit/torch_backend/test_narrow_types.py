@@ -68,6 +68,8 @@ def test_quantizing_blocks_is_one_fusion_with_eagers_bits(dtype):
     for ours, theirs in zip(function(x), quantize(x), strict=True):
         torch.testing.assert_close(ours.float(), theirs.float(), rtol=0, atol=0, equal_nan=True)
     assert (left_to_torch(report), fusion_calls(report.graphs[0])) == ({}, 1)
+    if dtype.is_floating_point:
+        assert "div_invariant" in report.graphs[0].fusions[0].definition.fec.get_cuda_kernel([x])
 
 
 @pytest.mark.parametrize(
