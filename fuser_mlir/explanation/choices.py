@@ -15,7 +15,7 @@ class Choice(NamedTuple):
     refusals: dict[str, str]
 
     @property
-    def settings(self) -> dict[str, int | bool]:
+    def settings(self) -> dict[str, int | bool | tuple[int, ...]]:
         return dataclasses.asdict(self.parameters) if self.parameters else {}
 
 

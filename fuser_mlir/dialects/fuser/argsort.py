@@ -24,6 +24,8 @@ class ArgsortOp(AlongAxisOp):
 
     axis = prop_def(Int)  # again, so that it prints first
     descending = opt_prop_def(UnitAttr)
+    unstable = opt_prop_def(UnitAttr)
+    """If it serves only to gather the values, -0 may then count as less than +0."""
 
     def check_operands(self) -> None:
         super().check_operands()

@@ -79,6 +79,8 @@ def linear_recurrence(a: TensorView, b: TensorView, dim: int) -> TensorView:
     model = mul(as_tensor(a), as_tensor(b))
     if not model.ndim:
         raise FuserError("needs a rank of 1 or more")
+    if model.dtype is DataType.Bool:
+        raise FuserError(f"is not defined for {model.dtype}")
     a, b = (
         cast(broadcast(x, [axis < model.ndim - x.ndim for axis in range(model.ndim)]), model.dtype)
         for x in (a, b)
@@ -100,10 +102,17 @@ def argmin(arg: TensorView, dim: int, keepdim: bool = False) -> TensorView:
 
 
 @reports_errors
-def sort(arg: TensorView, dim: int = -1, descending: bool = False) -> tuple[TensorView, TensorView]:
-    """Returns the sorted values, and the indices that `argsort` gives."""
-    indices = argsort(arg, dim, descending)
-    return take_along_axis(arg, indices, dim) if arg.ndim else set_(arg), indices
+def sort(
+    arg: TensorView, dim: int = -1, descending: bool = False, stable: bool = False
+) -> tuple[TensorView, TensorView]:
+    """Returns the sorted values, and the indices that `argsort` gives.
+
+    Without `stable`, -0 counts as less than +0 if the indices are not used, which is faster.
+    """
+    if not as_tensor(arg).ndim:
+        return set_(arg), argsort(arg, dim)
+    indices = _sorted_indices(arg, axis_of(dim, arg.ndim), None, bool(descending), bool(stable))
+    return take_along_axis(arg, indices, dim), indices
 
 
 @reports_errors
@@ -116,7 +125,7 @@ def argsort(
     """
     if not as_tensor(arg).ndim:
         return squeeze(argsort(_as_vector(arg), dim), [0])
-    return _sorted_indices(arg, axis_of(dim, arg.ndim), None, bool(descending))
+    return _sorted_indices(arg, axis_of(dim, arg.ndim), None, bool(descending), stable=True)
 
 
 @reports_errors
@@ -127,7 +136,7 @@ def topk(
     if not as_tensor(arg).ndim:
         values, indices = topk(_as_vector(arg), k, dim)
         return reshape(values, []), reshape(indices, [])
-    indices = _sorted_indices(arg, axis_of(dim, arg.ndim), size_of(k), bool(largest))
+    indices = _sorted_indices(arg, axis_of(dim, arg.ndim), size_of(k), bool(largest), stable=False)
     return take_along_axis(arg, indices, dim), indices
 
 
@@ -176,7 +185,16 @@ def _as_vector(arg: TensorView) -> TensorView:
     return broadcast(arg, [True])
 
 
-def _sorted_indices(arg: TensorView, axis: int, k: Expr | None, descending: bool) -> TensorView:
+def _sorted_indices(
+    arg: TensorView, axis: int, k: Expr | None, descending: bool, stable: bool
+) -> TensorView:
     shape = [size if dim != axis or k is None else k for dim, size in enumerate(shape_of(arg))]
-    op = ArgsortOp.make([ir_value(arg)], None, sized_axes(shape), axis=axis, descending=descending)
+    op = ArgsortOp.make(
+        [ir_value(arg)],
+        None,
+        sized_axes(shape),
+        axis=axis,
+        descending=descending,
+        unstable=not stable,
+    )
     return emit(op)

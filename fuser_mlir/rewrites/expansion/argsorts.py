@@ -28,7 +28,8 @@ def expand_argsort(op: ArgsortOp, t: Tensors) -> State:
     if length == 1:
         return [t.full(shape, 0, DType.I64)]
     gathers = [use.operation for use in op.result.uses if _takes_values(use.operation, op)]
-    needs_positions = len(gathers) < op.result.uses.get_length()
+    orders_zeros = dtype_of(x).is_float and op.unstable is None
+    needs_positions = orders_zeros or len(gathers) < op.result.uses.get_length()
     bits = t.sizes.round_up(length, _POSITION_LIMITS).bit_length() - 1 if needs_positions else 0
     keys = SortKeys(t, dtype_of(x), op.descending is not None, bits)
     state = _first(t, keys.encode(x, axis), axis, count)

@@ -56,8 +56,8 @@ def running_extreme(site: CallSite, x: TensorView, dim: int) -> Any:
 def sort(
     site: CallSite, x: TensorView, dim: int = -1, descending: bool = False, stable: Any = None
 ) -> Any:
-    _check_merges(site, dim)
-    return ops.sort(ops.cast(x, site.dtype), dim, descending)
+    _check_merges(site, dim, stable=bool(stable))
+    return ops.sort(ops.cast(x, site.dtype), dim, descending, bool(stable))
 
 
 @rule(aten.topk.default, kind=RuleKind.COSTLY)
@@ -77,7 +77,7 @@ def kthvalue(site: CallSite, x: TensorView, k: Any, dim: int = -1, keepdim: bool
     return [ops.broadcast(result, is_new) if keepdim else result for result in last]
 
 
-def _check_merges(site: CallSite, dim: int, kept: Any = None) -> None:
+def _check_merges(site: CallSite, dim: int, kept: Any = None, stable: bool = False) -> None:
     """Refuses the merge sorts that torch's radix sort beats.
 
     Each doubling of a line adds a round, whose launches a small tensor does not make up for.
@@ -87,6 +87,8 @@ def _check_merges(site: CallSite, dim: int, kept: Any = None) -> None:
     if length <= _LONGEST_IN_A_BLOCK or (kept is not None and hint(kept) <= _MOST_SELECTED):
         return
     has_indices = any(user.args[1:] == (1,) and user.users for user in site.node.users)
-    longest = _LONGEST_WITH_INDICES if has_indices or x.itemsize == 8 else _LONGEST_WITHOUT
+    longest = (
+        _LONGEST_WITH_INDICES if has_indices or stable or x.itemsize == 8 else _LONGEST_WITHOUT
+    )
     if length > longest or hint(x.numel()) < _FEWEST_MERGED:
         raise FuserError("torch's radix sort is faster at this size")

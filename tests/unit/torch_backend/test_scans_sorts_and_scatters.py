@@ -46,6 +46,12 @@ def test_ties_and_nan_are_ordered_as_in_torch(name):
     agree(ORDERED[name], with_ties(5, 21), dynamic=name in ("sort", "reversed"))
 
 
+def test_a_stable_sort_keeps_the_order_of_the_two_zeros():
+    zeros = torch.tensor([0.0, -0.0, -1.0, 0.0], device=DEVICE)
+    fast, _ = compiled(lambda x: 1 / x.sort(stable=True).values)
+    assert fast(zeros).tolist() == [-1, torch.inf, -torch.inf, torch.inf]
+
+
 SCATTERS = {
     "scatter_add": lambda x, i, v: x.scatter_add(0, i[:, None].expand(-1, 3), v),
     "amax": lambda x, i, v: x.scatter_reduce(0, i[:, None].expand_as(v), v, "amax"),

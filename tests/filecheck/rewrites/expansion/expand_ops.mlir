@@ -19,7 +19,7 @@ func.func @long_scan(%x: !fuser.tv<[1048576], f32>) -> !fuser.tv<[1048576], f32>
 // CHECK-NOT: fuser.gather
 // CHECK: func.return
 func.func @values_alone(%x: !fuser.tv<[8, 100], f32>) -> !fuser.tv<[8, 100], f32> {
-  %i = fuser.argsort %x axis 1 : !fuser.tv<[8, 100], i64>
+  %i = fuser.argsort %x axis 1 unstable : !fuser.tv<[8, 100], i64>
   %v = fuser.gather %x, %i axis 1 : !fuser.tv<[8, 100], f32>
   func.return %v : !fuser.tv<[8, 100], f32>
 }
