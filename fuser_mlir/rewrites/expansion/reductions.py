@@ -25,6 +25,8 @@ _ELEMENTS_PER_THREAD = 8
 _LONG_RUN, _SECTOR_ELEMENTS = 32, 16
 """A long run of neighbours, or one of whole sectors, is read well enough as it is."""
 _MIN_OUTER_LENGTH = 64
+_MIN_ROWS = 2048
+"""Fewer rows of a large matrix are so long that their threads keep memory busy as they are."""
 
 
 def expand_reduction(op: ReduceOp, t: Tensors) -> State | None:
@@ -66,7 +68,7 @@ def _several_rows_as_one(op: ReduceOp, t: Tensors) -> State | None:
     together = lanes // t.sizes.divisor(columns, lanes)
     if together < 4 or t.sizes.divisor(rows, together) < together:
         return None
-    if not t.sizes.holds(at_most(_MIN_OUTER_LENGTH * together, rows)):
+    if not t.sizes.holds(at_most(_MIN_ROWS, rows)):
         return None
     wide = t.merge(t.split(x, 0, rows // together, together), 1)
     partial = map(t.boundary, t.reduce(combiner, [wide], 0))
