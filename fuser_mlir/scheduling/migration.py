@@ -52,18 +52,15 @@ def _ask_for_missing_sizes(function: FuncOp, sizes: Sizes) -> None:
                 sizes.fix(size)
 
 
-def _is_outdated(function: object) -> bool:
-    if not isinstance(function, FuncOp):
-        return False
-    ends = Subgraph.of(function).output_ops
+def _is_outdated(function: FuncOp) -> bool:
+    fusion = Subgraph.of(function)
     if scheduler_of(function) in ("scan", "sort", "scatter"):
-        return bool(ends) and not any(
-            domain_of(op.result).is_scheduled for op in Subgraph.of(function).ops
-        )
+        is_scheduled = any(domain_of(op.result).is_scheduled for op in fusion.ops)
+        return bool(fusion.output_ops) and not is_scheduled
     return scheduler_of(function) is None and any(
         isinstance(op, ArgsortOp | ScatterOp)
         or (isinstance(op, ScanOp) and op.type.dtype.is_reduced_float)
-        for op in ends
+        for op in fusion.output_ops
     )
 
 

@@ -25,7 +25,7 @@ from fuser_mlir.frontend.values import (
 from fuser_mlir.frontend.values.result_types import for_math
 from fuser_mlir.frontend.values.scalar_arithmetic import magnitude
 
-_COMBINERS = {"sum": "add", "prod": "mul", "amax": "max", "amin": "min"}
+COMBINER_OF = {"sum": "add", "prod": "mul", "amax": "max", "amin": "min"}
 
 
 def emit_gather(
@@ -127,8 +127,8 @@ def scatter_reduce(
     `reduce` is "sum", "prod", "amax" or "amin". `atomic` makes sums and products of floats much
     faster, but their last bits then differ from run to run.
     """
-    if not isinstance(reduce, str) or reduce not in _COMBINERS:
-        raise FuserError(f"reduce must be one of {', '.join(_COMBINERS)}, not {reduce!r}")
+    if not isinstance(reduce, str) or reduce not in COMBINER_OF:
+        raise FuserError(f"reduce must be one of {', '.join(COMBINER_OF)}, not {reduce!r}")
     if as_val(src).is_tensor() and as_val(src).dtype is not as_tensor(arg).dtype:
         raise FuserError(f"src must have the type {arg.dtype}, not {as_val(src).dtype}")
     return emit_combining_scatter(arg, index, src, dim, "scatter_reduce", reduce, bool(atomic))
@@ -150,7 +150,7 @@ def emit_combining_scatter(
     wide = for_math(arg.dtype) if stored.is_float or stored.itemsize > 2 else DataType.Int32
     operands = [ir_value(arg, wide), ir_value(as_tensor(index))]
     operands.append(ir_value(cast(checked_cast(src, arg.dtype), wide)))
-    options = {"combiner": _COMBINERS[reduce], "atomic": atomic, "site": IndexSite(caller)}
+    options = {"combiner": COMBINER_OF[reduce], "atomic": atomic, "site": IndexSite(caller)}
     op = ScatterOp.make(operands, None, (), 1, axis=axis_of(dim, arg.ndim), **options)
     return cast(emit(op, wide), arg.dtype)
 

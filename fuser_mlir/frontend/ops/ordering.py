@@ -85,7 +85,7 @@ def linear_recurrence(a: TensorView, b: TensorView, dim: int) -> TensorView:
         cast(broadcast(x, [axis < model.ndim - x.ndim for axis in range(model.ndim)]), model.dtype)
         for x in (a, b)
     )
-    a = where(eq(positions(model, dim), 0), 0, a)  # so that not even a NaN there counts
+    a = where(eq(narrow_positions(model, dim), 0), 0, a)  # so that not even a NaN there counts
     return emit_scan("affine", [a, b], dim)[1]
 
 
@@ -140,7 +140,7 @@ def topk(
     return take_along_axis(arg, indices, dim), indices
 
 
-def positions(like: TensorView, dim: int) -> TensorView:
+def narrow_positions(like: TensorView, dim: int) -> TensorView:
     """Counts along `dim`, in the narrowest type that is sure to do. Other axes are broadcasts."""
     axis = axis_of(dim, like.ndim)
     length = shape_of(like)[axis].constant
@@ -162,7 +162,7 @@ def extreme_with_position(
         return extreme_with_position(combiner, _as_vector(arg), dim, False)
     axis = axis_of(dim, arg.ndim)
     current().note_limit(shape_of(arg)[axis], 1, 1 << 62, "the axis must not be empty")
-    value, position = emit_reduction(combiner, [arg, positions(arg, axis)], [axis])
+    value, position = emit_reduction(combiner, [arg, narrow_positions(arg, axis)], [axis])
     results = cast(value, arg.dtype), cast(position, DataType.Int)
     is_reduced = [other == axis for other in range(arg.ndim)]
     return [broadcast(result, is_reduced) if keepdim else result for result in results]

@@ -6,7 +6,7 @@ from typing import Any
 from fuser_mlir.errors import FuserError
 from fuser_mlir.frontend import ops
 from fuser_mlir.frontend.data_type import DataType
-from fuser_mlir.frontend.ops.ordering import emit_scan, positions
+from fuser_mlir.frontend.ops.ordering import emit_scan, narrow_positions
 from fuser_mlir.frontend.values import TensorView
 from fuser_mlir.torch_backend.nodes import aten, hint, prims
 from fuser_mlir.torch_backend.recurrence import linear_recurrence
@@ -48,7 +48,9 @@ def running_extreme(site: CallSite, x: TensorView, dim: int) -> Any:
     if not x.ndim:
         return x, ops.full([], 0, DataType.Int)
     combiner = "arg_max" if site.node.target is aten.cummax.default else "arg_min"
-    value, position = emit_scan(combiner, [*site.promoted(x), ops.neg(positions(x, dim))], dim)
+    value, position = emit_scan(
+        combiner, [*site.promoted(x), ops.neg(narrow_positions(x, dim))], dim
+    )
     return value, ops.cast(ops.neg(position), DataType.Int)
 
 

@@ -20,7 +20,7 @@ def _axes(x: TensorView, dims: Dims) -> list[int] | None:
     return listed if x.ndim else None
 
 
-def _count(x: TensorView, dims: Dims) -> Any:
+def element_count(x: TensorView, dims: Dims = None) -> Any:
     count: Any = 1
     for axis in _axes(x, dims) or ():
         count = ops.mul(count, x.size(axis))
@@ -50,7 +50,7 @@ def prod(
 def mean(
     site: CallSite, x: TensorView, dims: Dims = None, keepdim: bool = False, **types: Any
 ) -> Any:
-    return ops.div(*site.promoted(sum_(site, x, dims, keepdim), _count(x, dims)))
+    return ops.div(*site.promoted(sum_(site, x, dims, keepdim), element_count(x, dims)))
 
 
 @rule(aten.amax.default, aten.max.default, kind=RuleKind.COSTLY)
@@ -89,7 +89,7 @@ def var_mean(
     if isinstance(correction, int | float) and correction >= 0 and correction == int(correction):
         return ops.var_mean(x, axes, int(correction), keepdim)
     variance, average = ops.var_mean(x, axes, 0, keepdim)
-    count, correction = site.promoted(_count(x, dims), correction)
+    count, correction = site.promoted(element_count(x, dims), correction)
     return ops.div(ops.mul(variance, count), ops.maximum(ops.sub(count, correction), 0)), average
 
 
@@ -101,7 +101,7 @@ def var(site: CallSite, x: TensorView, dims: Dims = None, **options: Any) -> Any
 def _with_index(combiner: str, x: TensorView, dim: int | None, keepdim: bool) -> Any:
     """Returns the extremum and its first position, where NaN beats any number."""
     if dim is None:
-        results = _with_index(combiner, ops.reshape(x, [_count(x, None)]), 0, False)
+        results = _with_index(combiner, ops.reshape(x, [element_count(x, None)]), 0, False)
         return [ops.broadcast(result, [True] * x.ndim * keepdim) for result in results]
     return extreme_with_position(combiner, ops.cast(x, for_math(x.dtype())), dim, keepdim)
 

@@ -6,20 +6,26 @@ products of floats are otherwise atomic, as torch's are, unless it is set to be 
 
 import math
 from collections.abc import Sequence
-from functools import reduce
 from typing import Any
 
 import torch
 
 from fuser_mlir.dialects.fuser import type_of
+from fuser_mlir.domain.tables.op_table import identity
 from fuser_mlir.errors import FuserError
 from fuser_mlir.frontend import ops
-from fuser_mlir.frontend.data_type import DataType
-from fuser_mlir.frontend.ops.indexing import emit_combining_scatter, emit_gather, emit_scatter
+from fuser_mlir.frontend.data_type import DataType, storage
+from fuser_mlir.frontend.ops.indexing import (
+    COMBINER_OF,
+    emit_combining_scatter,
+    emit_gather,
+    emit_scatter,
+)
 from fuser_mlir.frontend.values import TensorView, as_val, ir_value, shape_of
 from fuser_mlir.torch_backend.nodes import aten
 from fuser_mlir.torch_backend.rules.indexing import caller, checked, flat_index, with_an_axis
 from fuser_mlir.torch_backend.rules.movement import along, positions
+from fuser_mlir.torch_backend.rules.reductions import element_count
 from fuser_mlir.torch_backend.rules.table import CallSite, RuleKind, rule
 
 _REDUCTIONS = {"add": "sum", "mean": "sum", "multiply": "prod"}
@@ -59,8 +65,11 @@ def scatter_reduce(
     if reduce == "mean" and not site.result.is_floating_point():
         raise FuserError("it takes a mean of integers")
     counts = ops.add(_counts(site, x, dim, index), int(include_self))
-    start = x if include_self else ops.where(ops.eq(counts, 0), x, _identity(site, reduce))
-    result = _combined(site, _REDUCTIONS.get(reduce, reduce), start, dim, index, source)
+    reduction = _REDUCTIONS.get(reduce, reduce)
+    if not include_self:
+        (neutral,) = identity(COMBINER_OF[reduction], [storage(site.math_type)])
+        x = ops.where(ops.eq(counts, 0), x, ops.cast(neutral, site.math_type))
+    result = _combined(site, reduction, x, dim, index, source)
     return ops.div(*site.promoted(result, ops.maximum(counts, 1))) if reduce == "mean" else result
 
 
@@ -72,17 +81,6 @@ def _counts(site: CallSite, x: TensorView, dim: int, index: TensorView) -> Tenso
             sizes[axis] = stops[axis] = 1
     index = ops.slice(index, [0] * index.ndim, stops, manual_normalization=True)
     return _combined(site, "sum", ops.full(sizes, 0, DataType.Int32), dim, index, 1)
-
-
-def _identity(site: CallSite, reduce: str) -> Any:
-    dtype = site.result.dtype
-    if reduce not in ("amax", "amin"):
-        return ops.cast(int(reduce == "prod"), site.math_type)
-    if dtype.is_floating_point:
-        return -torch.inf if reduce == "amax" else torch.inf
-    if dtype is torch.bool:
-        return reduce == "amin"
-    return torch.iinfo(dtype).min if reduce == "amax" else torch.iinfo(dtype).max
 
 
 @rule(aten.index_add.default, kind=RuleKind.COSTLY)
@@ -137,7 +135,7 @@ def index_put(
     if value.ndim > len(whole):
         value = ops.squeeze(value, range(value.ndim - len(whole)))
     value = ops.broadcast_in_dim(value, whole, range(len(whole) - value.ndim, len(whole)))
-    updates = reduce(ops.mul, flat.shape(), 1)
+    updates = element_count(flat)
     table = x if first == last else ops.reshape(x, [*before, count, *after])
     flat, value = ops.reshape(flat, [updates]), ops.reshape(value, [*before, updates, *after])
     if accumulate:
@@ -151,7 +149,7 @@ def index_put(
 def embedding_backward(
     site: CallSite, grad: TensorView, index: TensorView, rows: Any, padding: Any, by_frequency: bool
 ) -> Any:
-    count = reduce(ops.mul, index.shape(), 1)
+    count = element_count(index)
     index = ops.reshape(index, [count])
     (grad,) = site.promoted(ops.reshape(grad, [count, grad.size(-1)]))
     zeros = ops.full(site.shape, 0, site.math_type)
@@ -170,7 +168,7 @@ def histc(site: CallSite, x: TensorView, bins: Any = 100, low: Any = 0, high: An
         or not 0 < high - low < math.inf
     ):
         raise FuserError("its range depends on the data")
-    x = ops.reshape(ops.cast(x, site.dtype), [reduce(ops.mul, x.shape(), 1)])
+    x = ops.reshape(ops.cast(x, site.dtype), [element_count(x)])
     wide = site.math_type if site.result.is_floating_point() else DataType.Int
     x, low, high, count = (ops.cast(value, wide) for value in (x, low, high, bins))
     is_counted = ops.bitwise_and(ops.ge(x, low), ops.le(x, high))
