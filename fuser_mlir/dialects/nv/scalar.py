@@ -1,9 +1,8 @@
-"""The `nv` dialect has what NVIDIA GPUs offer and xDSL's `gpu` dialect lacks."""
+"""These ops work on one value or one element of memory."""
 
 from typing import ClassVar
 
 from xdsl.dialects.builtin import IndexType, MemRefType, UnitAttr
-from xdsl.ir import Dialect
 from xdsl.irdl import (
     irdl_op_definition,
     operand_def,
@@ -103,22 +102,6 @@ class ClusterRankOp(KeywordOp):
 
 
 @irdl_op_definition
-class ClusterArriveOp(KeywordOp):
-    """Does the first half of a cluster barrier. Unless `relaxed`, it publishes earlier writes."""
-
-    name = "nv.cluster_arrive"
-
-    relaxed = opt_prop_def(UnitAttr)
-
-
-@irdl_op_definition
-class ClusterWaitOp(KeywordOp):
-    """Waits until every thread of the cluster has arrived."""
-
-    name = "nv.cluster_wait"
-
-
-@irdl_op_definition
 class RemoteStoreOp(KeywordOp):
     """Writes to the shared memory of the block with a given rank in the cluster."""
 
@@ -128,87 +111,6 @@ class RemoteStoreOp(KeywordOp):
     buffer = operand_def(MemRefType)
     index = operand_def(IndexType)
     rank = operand_def(IndexType)
-
-
-@irdl_op_definition
-class GridBarrierOp(KeywordOp):
-    """Synchronizes all the threads of the grid. It makes the launch cooperative."""
-
-    name = "nv.grid_barrier"
-
-
-@irdl_op_definition
-class MBarrierInitOp(KeywordOp):
-    """Readies `count` mbarriers, each for so many arrivals. A block barrier must follow."""
-
-    name = "nv.mbarrier_init"
-
-    barriers = operand_def(MemRefType)
-    count = operand_def()
-    arrivals = operand_def()
-
-
-@irdl_op_definition
-class MBarrierArriveOp(KeywordOp):
-    """Says that this thread starts no more copies in the barrier's current phase."""
-
-    name = "nv.mbarrier_arrive"
-
-    barriers = operand_def(MemRefType)
-    slot = operand_def()
-
-
-@irdl_op_definition
-class MBarrierWaitOp(KeywordOp):
-    """Waits for the end of the phase that the slot's bit in `phases` names, and flips the bit."""
-
-    name = "nv.mbarrier_wait"
-
-    barriers = operand_def(MemRefType)
-    slot = operand_def()
-    phases = operand_def(MemRefType)
-
-
-@irdl_op_definition
-class BulkLoadOp(KeywordOp):
-    """Starts a copy of `count` elements to shared memory, which prolongs an mbarrier's phase."""
-
-    name = "nv.bulk_load"
-
-    source = operand_def(MemRefType)
-    source_index = operand_def()
-    target = operand_def(MemRefType)
-    target_index = operand_def()
-    count = operand_def()
-    barriers = operand_def(MemRefType)
-    slot = operand_def()
-
-
-@irdl_op_definition
-class BulkStoreOp(KeywordOp):
-    """Starts a copy of `count` elements from shared to global memory."""
-
-    name = "nv.bulk_store"
-
-    source = operand_def(MemRefType)
-    source_index = operand_def()
-    target = operand_def(MemRefType)
-    target_index = operand_def()
-    count = operand_def()
-
-
-@irdl_op_definition
-class BulkStoreWaitOp(KeywordOp):
-    """Waits until this thread's bulk stores have read their shared memory."""
-
-    name = "nv.bulk_store_wait"
-
-
-@irdl_op_definition
-class ProxyFenceOp(KeywordOp):
-    """Makes this thread's writes to shared memory visible to later bulk stores."""
-
-    name = "nv.proxy_fence"
 
 
 class AtomicOp(KeywordOp):
@@ -240,29 +142,3 @@ class AtomicMulOp(AtomicOp):
 
 
 ATOMIC_OPS = {"add": AtomicAddOp, "mul": AtomicMulOp, "max": AtomicMaxOp, "min": AtomicMinOp}
-
-NV = Dialect(
-    "nv",
-    [
-        IntrinsicOp,
-        ShuffleOp,
-        ShuffleFromOp,
-        SharedOp,
-        ForgetOp,
-        CheckedIndexOp,
-        ClusterRankOp,
-        ClusterArriveOp,
-        ClusterWaitOp,
-        RemoteStoreOp,
-        GridBarrierOp,
-        *ATOMIC_OPS.values(),
-        MBarrierInitOp,
-        MBarrierArriveOp,
-        MBarrierWaitOp,
-        BulkLoadOp,
-        BulkStoreOp,
-        BulkStoreWaitOp,
-        ProxyFenceOp,
-    ],
-    [],
-)
