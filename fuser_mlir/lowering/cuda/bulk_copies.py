@@ -4,6 +4,7 @@ STATEMENTS = {
     "nv.mbarrier_init": "mbarrier_init({0}, {1}, {2});",
     "nv.mbarrier_arrive": "mbarrier_arrive(&{0}[{1}]);",
     "nv.mbarrier_wait": "mbarrier_wait({0}, {1}, {2}[0]);",
+    "nv.mbarrier_wait_parity": "mbarrier_wait_parity({0}, {1}, {2});",
     "nv.bulk_load": "bulk_load(&{0}[{1}], &{2}[{3}], {4} * sizeof *{0}, &{5}[{6}]);",
     "nv.bulk_store": "bulk_store(&{0}[{1}], &{2}[{3}], {4} * sizeof *{0});",
     "nv.bulk_store_wait": "bulk_store_wait();",
@@ -38,6 +39,17 @@ __device__ void mbarrier_wait(long long* barriers, int slot, int& phases) {
                  : "memory");
   phases ^= 1u << slot;
 }""",
+    "mbarrier_wait_parity": """\
+// A wait that outlasts three ticks of the timer's upper half, or ten seconds, would never end.
+__device__ void mbarrier_wait_parity(long long* barriers, unsigned slot, unsigned parity) {
+  asm volatile("{ .reg .pred p; .reg .u32 start, now;"
+               " mbarrier.try_wait.parity.shared::cta.b64 p, [%0], %1; @p bra done;"
+               " mov.u32 start, %%globaltimer_hi;"
+               " again: mbarrier.try_wait.parity.shared::cta.b64 p, [%0], %1; @p bra done;"
+               " mov.u32 now, %%globaltimer_hi; sub.u32 now, now, start;"
+               " setp.lt.u32 p, now, 3; @p bra again; trap; done: }"
+               :: "r"(shared_address(barriers) + 8 * slot), "r"(parity) : "memory");
+}""",
     "bulk_load": """\
 __device__ void bulk_load(const void* from, void* to, unsigned bytes, long long* barrier) {
   asm volatile("mbarrier.expect_tx.relaxed.cta.shared::cta.b64 [%0], %1;"
@@ -56,5 +68,10 @@ __device__ void bulk_store(const void* from, void* to, unsigned bytes) {
     "bulk_store_wait": """\
 __device__ void bulk_store_wait() {
   asm volatile("cp.async.bulk.commit_group; cp.async.bulk.wait_group.read 0;" ::: "memory");
+}""",
+    "bulk_store_wait_but": """\
+template <int pending> __device__ void bulk_store_wait_but() {
+  asm volatile("cp.async.bulk.commit_group; cp.async.bulk.wait_group.read %0;"
+               :: "n"(pending) : "memory");
 }""",
 }

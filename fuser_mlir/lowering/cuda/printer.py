@@ -20,8 +20,10 @@ from xdsl.ir import Attribute, Block, Operation, SSAValue
 
 from fuser_mlir.dialects import nv
 from fuser_mlir.dialects.fuser.types import DTYPE_BY_BUILTIN
+from fuser_mlir.dialects.inspection import ops_within
 from fuser_mlir.domain.axes.tensor_domain import MemoryType
 from fuser_mlir.lowering.cuda import index_checks as cuda_index_checks
+from fuser_mlir.lowering.cuda import tensor_cores
 from fuser_mlir.lowering.cuda.spellings import (
     C_TYPES,
     COMPARISONS,
@@ -32,20 +34,27 @@ from fuser_mlir.lowering.cuda.spellings import (
     integer_literal,
 )
 from fuser_mlir.lowering.cuda.support import support_code
-from fuser_mlir.lowering.gpu.gpu_kernel import GpuKernel, IndexCheck, gpu_kernels
+from fuser_mlir.lowering.gpu.gpu_kernel import GpuKernel, IndexCheck, gpu_kernels, tensor_map_of
+from fuser_mlir.lowering.gpu.shared_memory import TILE_ALIGNMENT, shared_alignment
 from fuser_mlir.lowering.gpu.subset import UNROLL
 from fuser_mlir.lowering.value_types import dtype_of, lanes_of, memory_of
 
 
 def print_cuda(module: ModuleOp) -> str:
     """Returns one translation unit with all the module's kernels."""
-    text = "\n".join(_KernelPrinter(kernel, kernel.name).print() for kernel in gpu_kernels(module))
-    return support_code(text) + text
+    return _translation_unit(
+        [_KernelPrinter(kernel, kernel.name) for kernel in gpu_kernels(module)]
+    )
 
 
 def print_kernel(kernel: GpuKernel, name: str) -> str:
-    text = _KernelPrinter(kernel, name).print()
-    return support_code(text) + text
+    return _translation_unit([_KernelPrinter(kernel, name)])
+
+
+def _translation_unit(printers: "list[_KernelPrinter]") -> str:
+    text = "\n".join(printer.print() for printer in printers)
+    functions = dict.fromkeys(f.definition for printer in printers for f in printer.functions)
+    return support_code(text) + "".join(f"{function}\n\n" for function in functions) + text
 
 
 class _KernelPrinter:
@@ -55,12 +64,23 @@ class _KernelPrinter:
         self._counts: dict[str, int] = {}
         self._lines: list[str] = []
         self._depth = 1
+        self.functions: list[tensor_cores.Function] = []
+        """The kernel calls these, which are made for its instructions."""
+        products = ops_within(
+            kernel.function, (nv.MmaOp, nv.WgmmaOp, nv.WgmmaFenceOp, nv.WgmmaWaitOp)
+        )
+        buffers = (v for op in products for v in op.operands if isinstance(v.type, MemRefType))
+        self._quads = {dtype for dtype in map(dtype_of, buffers) if dtype.itemsize == 1}
+        """Fragments have these 8-bit types, which NVRTC must not take out of their words."""
 
     def print(self) -> str:
         kernel = self._kernel
-        parameters = ", ".join(map(self._parameter, kernel.body.args))
+        maps = (f"const __grid_constant__ TensorMap map{n}" for n in range(len(kernel.tensor_maps)))
+        parameters = ", ".join([*map(self._parameter, kernel.body.args), *maps])
         if kernel.shared_bytes:
-            self._line("extern __shared__ __align__(128) char shared[];")
+            buffers = (op.buffer for op in ops_within(kernel.function, nv.SharedOp))
+            alignment = max([TILE_ALIGNMENT, *map(shared_alignment, buffers)])
+            self._line(f"extern __shared__ __align__({alignment}) char shared[];")
         if kernel.index_checks:
             self._line(cuda_index_checks.DECLARATION)
         self._block(kernel.body)
@@ -89,6 +109,8 @@ class _KernelPrinter:
         if isinstance(value_type, VectorType):
             dtype = DTYPE_BY_BUILTIN[value_type.element_type]
             template = "Pairs" if dtype.is_half_width_float else "Vector"
+            if dtype in self._quads and value_type.get_shape()[0] >= 4:
+                template = "Quads"
             return f"{template}<{C_TYPES[dtype]}, {value_type.get_shape()[0]}>"
         return C_TYPES[DTYPE_BY_BUILTIN[value_type]]
 
@@ -134,14 +156,15 @@ class _KernelPrinter:
             case memref.AllocaOp():
                 element, size = C_TYPES[dtype_of(op.memref)], lanes_of(op.memref)
                 name = self._fresh(op.memref, "r")
-                if _is_packed(op.memref):
-                    self._line(f"Pairs<{element}, {size}> {name} = {{}};")
+                if self._is_packed(op.memref):
+                    template = "Pairs" if dtype_of(op.memref).itemsize == 2 else "Quads"
+                    self._line(f"{template}<{element}, {size}> {name} = {{}};")
                 else:
                     self._line(f"__align__(16) {element} {name}[{size}];")
             case nv.SharedOp():
                 pointer, name = f"{C_TYPES[dtype_of(op.buffer)]}*", self._fresh(op.buffer, "shared")
                 self._line(f"{pointer} {name} = ({pointer})(shared + {op.offset.data});")
-            case memref.StoreOp() if _is_packed(op.memref):
+            case memref.StoreOp() if self._is_packed(op.memref):
                 self._line(f"{names[1]}.set({names[2]}, {names[0]});")
             case memref.StoreOp() | vector.StoreOp():
                 self._line(f"{self._place(op.operands[0], op.operands[1], names[2])} = {names[0]};")
@@ -149,22 +172,85 @@ class _KernelPrinter:
                 self._line(f"__cluster_barrier_arrive{'_relaxed' if op.relaxed else ''}();")
             case gpu.ReturnOp():
                 pass
+            case nv.TensorMapOp():  # each copy names the parameter that it needs
+                self._names[op.map] = ""
+            case _ if op.name.startswith("nv.") and (statement := self._instruction(op, names)):
+                self._line(statement)
             case _ if op.name in STATEMENTS:
                 self._line(STATEMENTS[op.name].format(*names))
             case _:
                 expression, result = self._expression(op, names), op.results[0]
                 self._line(f"{self._type(result.type)} {self._fresh(result, 'v')} = {expression};")
 
+    def _instruction(self, op: Operation, names: list[str]) -> str | None:
+        """Returns the statement for an `nv` op whose spelling depends on more than its name."""
+        match op:
+            case nv.TileLoadOp() | nv.TileStoreOp():
+                tensor, rank = tensor_map_of(op), len(op.origin)
+                arguments = [f"map{self._kernel.tensor_maps.index(tensor)}"]
+                arguments.append(self._shared_address(op.operands[1], names[2]))
+                if isinstance(op, nv.TileLoadOp):
+                    arguments.append(str(math.prod(tensor.box) * tensor.itemsize))
+                    arguments.append(self._shared_address(op.barriers, names[4]))
+                return f"{op.name[3:]}_{rank}d({', '.join(arguments + names[-rank:])});"
+            case nv.BulkStoreWaitOp() if op.pending and op.pending.data:
+                return f"bulk_store_wait_but<{op.pending.data}>();"
+            case nv.NamedBarrierOp() | nv.NamedArriveOp():
+                verb = "sync" if isinstance(op, nv.NamedBarrierOp) else "arrive"
+                text = f'"bar.{verb} %0, {op.threads.data};"'
+                return f'asm volatile({text} :: "r"(int({names[0]})) : "memory");'
+            case nv.SetRegistersOp():
+                change = "inc" if op.grow else "dec"
+                return f'asm volatile("setmaxnreg.{change}.sync.aligned.u32 {op.count.data};");'
+            case nv.MmaOp():
+                fragments = map(self._register, op.operands[::2], names[1::2])
+                return self._call(tensor_cores.mma(op), *fragments)
+            case nv.WgmmaOp():
+                left = self._register(op.left[0], names[5]) if len(op.left) == 2 else names[4]
+                sums = self._register(op.sums, names[1])
+                return self._call(tensor_cores.wgmma(op), sums, names[2], names[3], left)
+            case nv.WgmmaFenceOp():
+                return " ".join([*map(self._pin, op.buffers), tensor_cores.FENCE])
+            case nv.WgmmaWaitOp():
+                return " ".join([tensor_cores.wait(op), *map(self._pin, op.buffers)])
+        return None
+
+    def _call(self, function: tensor_cores.Function, *arguments: str) -> str:
+        self.functions.append(function)
+        return f"{function.name}({', '.join(arguments)});"
+
+    def _shared_address(self, buffer: SSAValue, index: str) -> str:
+        itemsize = dtype_of(buffer).itemsize
+        return f"shared_address({self._names[buffer]}) + {itemsize} * unsigned({index})"
+
+    def _register(self, buffer: SSAValue, index: str) -> str:
+        """Returns a pointer to the register that holds an element."""
+        if self._is_packed(buffer):
+            return f"&{self._names[buffer]}.word[{index} / {4 // dtype_of(buffer).itemsize}]"
+        return f"&{self._names[buffer]}[{index}]"
+
+    def _pin(self, buffer: SSAValue) -> str:
+        return f"pin_registers({self._names[buffer]}{'.word' * self._is_packed(buffer)});"
+
+    def _is_packed(self, buffer: SSAValue) -> bool:
+        """Returns whether a buffer is declared as 32-bit words, of several elements each."""
+        dtype = dtype_of(buffer)
+        is_narrow = dtype.is_half_width_float or dtype in self._quads
+        return is_narrow and memory_of(buffer) is MemoryType.LOCAL
+
     def _expression(self, op: Operation, names: list[str]) -> str:
         match op:
-            case memref.LoadOp() if _is_packed(op.memref):
+            case memref.LoadOp() if self._is_packed(op.memref):
                 return f"{names[0]}.get({names[1]})"
             case memref.LoadOp() | vector.LoadOp():
                 return self._place(op.results[0], op.operands[0], names[1], "const ")
             case vector.BroadcastOp():  # of zero
                 return "{}"
             case arith.TruncFOp() if isinstance(op.result.type, VectorType):
-                return f"pack_{C_TYPES[dtype_of(op.result)]}({names[0]})"
+                packed = f"pack_{C_TYPES[dtype_of(op.result)]}({names[0]})"
+                if dtype_of(op.result) in self._quads:
+                    return f"bit_cast<{self._type(op.result.type)}>({packed})"
+                return packed
             case arith.CmpiOp() | arith.CmpfOp():
                 table = (
                     arith.CMPI_COMPARISON_OPERATIONS
@@ -177,6 +263,8 @@ class _KernelPrinter:
                 return f"{register}.{op.dimension.data.value}"
             case nv.IntrinsicOp():
                 return f"{op.function.data}({', '.join(names)})"
+            case nv.DescriptorOp():
+                return tensor_cores.descriptor(op, *names)
             case arith.BitcastOp():
                 return f"bit_cast<{self._type(op.result.type)}>({names[0]})"
             case nv.CheckedIndexOp():
@@ -201,7 +289,10 @@ class _KernelPrinter:
 
     def _place(self, value: SSAValue, buffer: SSAValue, index: str, qualifier: str = "") -> str:
         name = self._names[buffer]
-        element = f"{name}.word[{index} / 2]" if _is_packed(buffer) else f"{name}[{index}]"
+        element = f"{name}[{index}]"
+        if self._is_packed(buffer):
+            is_pairs = dtype_of(buffer).itemsize == 2
+            element = f"{name}.word[{index} / 2]" if is_pairs else f"((char*){name}.word)[{index}]"
         if not isinstance(value.type, VectorType):
             return element
         return f"*({qualifier}{self._type(value.type)}*)&{element}"
@@ -211,7 +302,3 @@ class _KernelPrinter:
             return integer_literal(attribute.value.data, self._type(value.type))
         assert isinstance(attribute, FloatAttr)
         return float_literal(attribute.value.data, dtype_of(value))
-
-
-def _is_packed(buffer: SSAValue) -> bool:
-    return memory_of(buffer) is MemoryType.LOCAL and dtype_of(buffer).is_half_width_float

@@ -7,6 +7,7 @@ import numpy as np
 from fuser_mlir.domain.tables.conversion import convert
 from fuser_mlir.domain.tables.dtypes import DType
 from fuser_mlir.lowering.cuda import bulk_copies as cuda_bulk_copies
+from fuser_mlir.lowering.cuda import tensor_cores
 from fuser_mlir.lowering.cuda.support import LONG_FUNCTIONS, PERIODIC_FUNCTIONS
 
 C_TYPES = {
@@ -95,7 +96,9 @@ SPECIAL_EXPRESSIONS = {
 }
 STATEMENTS = {
     **cuda_bulk_copies.STATEMENTS,
+    **tensor_cores.STATEMENTS,
     "gpu.barrier": "__syncthreads();",
+    "nv.warp_barrier": "__syncwarp();",
     "nv.atomic_add": "atomic_add(&{1}[{2}], {0});",
     "nv.atomic_mul": "atomic_mul(&{1}[{2}], {0});",
     "nv.atomic_max": "atomic_max(&{1}[{2}], {0});",

@@ -5,7 +5,7 @@ A kernel gets a definition if its text, or that of a definition that it gets, ha
 
 import re
 
-from fuser_mlir.lowering.cuda import atomics
+from fuser_mlir.lowering.cuda import atomics, tensor_cores, tile_copies
 from fuser_mlir.lowering.cuda import bulk_copies as cuda_bulk_copies
 from fuser_mlir.lowering.cuda import index_checks as cuda_index_checks
 
@@ -269,6 +269,8 @@ _DEFINITIONS = [
     ("philox", _PHILOX),
     ("grid_barrier", _GRID_BARRIER),
     *cuda_bulk_copies.DEFINITIONS.items(),
+    *tile_copies.DEFINITIONS.items(),
+    *tensor_cores.DEFINITIONS.items(),
     *cuda_index_checks.DEFINITIONS.items(),
 ]
 

@@ -1,11 +1,12 @@
 """Describes a finished kernel to the CUDA printer, the simulator and the launcher."""
 
+from collections.abc import Iterator
 from functools import cached_property
 from typing import NamedTuple
 
 from xdsl.dialects import gpu, memref, vector
 from xdsl.dialects.builtin import ModuleOp
-from xdsl.ir import SSAValue
+from xdsl.ir import Operation, SSAValue
 
 from fuser_mlir.dialects import host, nv
 from fuser_mlir.dialects.fuser import TensorOp
@@ -24,10 +25,11 @@ from fuser_mlir.domain.axes.tensor_domain import GRID_TYPES, THREAD_TYPES, Paral
 from fuser_mlir.domain.symbolic.expr import ONE
 from fuser_mlir.errors import FuserError, IndexSite
 from fuser_mlir.lowering.gpu.subset import INDEX_BITS, SHARED_BYTES, SIZE_PARAMETERS
+from fuser_mlir.lowering.gpu.tensor_maps import TensorMap
 from fuser_mlir.lowering.gpu.verifier import verify_kernel, verify_launch
 from fuser_mlir.lowering.kernel import geometry_of
 
-_LOADS = (memref.LoadOp, vector.LoadOp, nv.BulkLoadOp)
+_LOADS = (memref.LoadOp, vector.LoadOp, nv.BulkLoadOp, nv.TileLoadOp)
 
 
 class IndexCheck(NamedTuple):
@@ -65,11 +67,27 @@ class GpuKernel:
         checks = map(IndexCheck.of, ops_within(self.function, nv.CheckedIndexOp))
         return {check: number for number, check in enumerate(dict.fromkeys(checks))}
 
+    @cached_property
+    def tensor_maps(self) -> list[TensorMap]:
+        """These are the distinct maps of the tile copies. They follow the kernel's arguments."""
+        copies = ops_within(self.function, (nv.TileLoadOp, nv.TileStoreOp))
+        return list(dict.fromkeys(map(tensor_map_of, copies)))
+
     def reads(self, buffer: SSAValue) -> bool:
-        return any(isinstance(use.operation, _LOADS) for use in buffer.uses)
+        return any(isinstance(op, _LOADS) for op in _accesses(buffer))
 
     def writes(self, buffer: SSAValue) -> bool:
-        return any(not isinstance(use.operation, _LOADS) for use in buffer.uses)
+        return any(not isinstance(op, _LOADS) for op in _accesses(buffer))
+
+
+def _accesses(buffer: SSAValue) -> Iterator[Operation]:
+    for op in (use.operation for use in buffer.uses):
+        yield from _accesses(op.map) if isinstance(op, nv.TensorMapOp) else [op]
+
+
+def tensor_map_of(copy: nv.TileLoadOp | nv.TileStoreOp) -> TensorMap:
+    assert isinstance(copy.map.owner, nv.TensorMapOp)
+    return TensorMap.of(copy.map.owner, isinstance(copy, nv.TileStoreOp))
 
 
 def gpu_kernels(module: ModuleOp) -> list[GpuKernel]:

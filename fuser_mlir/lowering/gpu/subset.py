@@ -16,7 +16,18 @@ SHARED_BYTES = "nv.shared_bytes"
 UNROLL = "nv.unroll"
 
 SIGNATURES: dict[str, list[str]] = defaultdict(list)
-"""This maps an op's name, followed by any predicate or function, to the types that it takes."""
+"""This maps an op's name, followed by any predicate or function, to the types that it takes.
+
+In a row, `integer` stands for i32, i64 or index, and `...` for any further operands.
+"""
+
+_FP8, _BYTES = (DType.F8E4M3, DType.F8E5M2), (DType.I8, DType.U8)
+PRODUCT_TYPES = [
+    *((dtype, dtype, DType.F32) for dtype in (DType.BF16, DType.F16, DType.F32)),
+    *product(_FP8, _FP8, [DType.F32]),
+    *product(_BYTES, _BYTES, [DType.I32]),
+]
+"""The tensor cores take these types for the left operand, the right one and the sums."""
 
 
 def _allow(op: str, variants: str, signature: str, **choices: str) -> None:
@@ -111,7 +122,7 @@ _allow("nv.intrinsic ", "round_to_odd", _CAST, S=f"f64 {_DATA_INTEGERS}", T="f32
 _allow("nv.intrinsic ", "philox", "(i64, i64, i64, i32) -> (i32)")
 
 _allow("nv.", "shuffle", _UNARY, T=_SCALARS)
-_allow("nv.", "shuffle_from", "({T}, i32) -> ({T})", T=_SCALARS)
+_allow("nv.", "shuffle_from", "({T}, integer) -> ({T})", T=_SCALARS)
 _allow("nv.", "shared", "() -> (shared<{T}>)", T=_ELEMENTS)
 _allow("nv.", "forget", "(local<{T}>) -> ()", T="f16 bf16")
 _allow("nv.", "checked_index", "({T}, index) -> (index)", T=_INTEGERS)
@@ -121,11 +132,33 @@ _allow("nv.", "atomic_add", "(vector<f32>, global<f32>, index) -> ()")
 _allow("nv.", "cluster_rank", "() -> (index)")
 _allow("nv.", "cluster_arrive cluster_wait grid_barrier proxy_fence bulk_store_wait", "() -> ()")
 _allow("nv.", "remote_store", "({T}, shared<{T}>, index, index) -> ()", T=_ELEMENTS)
-_allow("nv.", "mbarrier_init", "(shared<i64>, i32, i32) -> ()")
-_allow("nv.", "mbarrier_arrive", "(shared<i64>, i32) -> ()")
-_allow("nv.", "mbarrier_wait", "(shared<i64>, i32, local<i32>) -> ()")
-_LOAD = "(global<{T}>, {I}, shared<{T}>, {I}, i32, shared<i64>, i32) -> ()"
-_allow("nv.", "bulk_load", _LOAD, T=_ELEMENTS, I=_SIGNED)
+_allow("nv.", "mbarrier_init mbarrier_wait_parity", "(shared<i64>, integer, integer) -> ()")
+_allow("nv.", "mbarrier_arrive", "(shared<i64>, integer) -> ()")
+_allow("nv.", "mbarrier_wait", "(shared<i64>, integer, local<i32>) -> ()")
+_allow("nv.", "warp_barrier set_registers wgmma_commit", "() -> ()")
+_allow("nv.", "named_barrier named_arrive", "(integer) -> ()")
+
+_GLOBAL, _SHARED, _SLOT = "global<{T}>, integer", "shared<{T}>, integer", "shared<i64>, integer"
+_allow("nv.", "bulk_load", f"({_GLOBAL}, {_SHARED}, integer, {_SLOT}) -> ()", T=_ELEMENTS)
+_allow("nv.", "bulk_store", f"({_SHARED}, {_GLOBAL}, integer) -> ()", T=_ELEMENTS)
+_MAPPED = " ".join(str(dtype) for dtype in DType if dtype.itemsize <= 8)
+_allow("nv.", "tensor_map", "(global<{T}>) -> (map)", T=_MAPPED)
+for _rank in range(1, 6):
+    _allow("nv.", "tile_load", f"(map, {_SHARED}, {_SLOT}{', integer' * _rank}) -> ()", T=_MAPPED)
+    _allow("nv.", "tile_store", f"(map, {_SHARED}{', integer' * _rank}) -> ()", T=_MAPPED)
+
+for _left, _right, _sums in PRODUCT_TYPES:
+    _fragments = (f"local<{dtype}>, integer" for dtype in (_sums, _left, _right))
+    _allow("nv.", "mma", f"({', '.join(_fragments)}) -> ()")
+_OPERANDS = " ".join(dict.fromkeys(str(types[0]) for types in PRODUCT_TYPES))
+_WGMMA = {"S": "f32 i32", "D": "i64 ui64"}
+_allow("nv.", "descriptor", f"({_SHARED}) -> ({{D}})", T=_ELEMENTS, D=_WGMMA["D"])
+_allow("nv.", "wgmma", "(local<{S}>, integer, i1, {D}, {D}) -> ()", **_WGMMA)
 _allow(
-    "nv.", "bulk_store", "(shared<{T}>, {I}, global<{T}>, {I}, i32) -> ()", T=_ELEMENTS, I=_SIGNED
+    "nv.",
+    "wgmma",
+    "(local<{S}>, integer, i1, {D}, local<{T}>, integer) -> ()",
+    T=_OPERANDS,
+    **_WGMMA,
 )
+_allow("nv.", "wgmma_fence wgmma_wait", "(...) -> ()")

@@ -4,6 +4,7 @@ People edit lowered IR, and xDSL accepts far more than `subset.py` lists. Both t
 the simulator get their kernels through this check, so neither has to doubt what it reads.
 """
 
+import re
 from collections.abc import Mapping
 from math import copysign, prod
 
@@ -30,6 +31,8 @@ from fuser_mlir.dialects.syntax.attributes import Bindings, Int, Word, Words
 from fuser_mlir.domain.axes.tensor_domain import GRID_TYPES, THREAD_TYPES, ParallelType
 from fuser_mlir.domain.memo import by_identity
 from fuser_mlir.errors import FuserError
+from fuser_mlir.lowering.gpu.instruction_rules import verify_instruction
+from fuser_mlir.lowering.gpu.shared_memory import bytes_of, shared_alignment
 from fuser_mlir.lowering.gpu.subset import (
     INDEX_BITS,
     SHARED_BYTES,
@@ -38,8 +41,8 @@ from fuser_mlir.lowering.gpu.subset import (
     UNROLL,
 )
 from fuser_mlir.lowering.passes.sweep_direction import BACKWARDS
-from fuser_mlir.lowering.value_types import dtype_of, lanes_of
-from fuser_mlir.target.device import VECTOR_BYTES, WARP, Device
+from fuser_mlir.lowering.value_types import lanes_of
+from fuser_mlir.target.device import WARP, Device
 
 _REQUIRED: Mapping[str, type[Attribute]] = {
     LAUNCH: Bindings,
@@ -63,7 +66,7 @@ def verify_kernel(function: gpu.FuncOp, device: Device) -> None:
         _verify_attributes(function, {**_REQUIRED, **_OPTIONAL})
         if missing := [name for name in _REQUIRED if name not in function.attributes]:
             raise FuserError(f"gpu.func: a kernel needs {', '.join(missing)}")
-        _verify_geometry(function, device)
+        threads = _verify_geometry(function, device)
         _verify_arguments(function)
         index_bits = _number(function, INDEX_BITS)
         if index_bits not in (32, 64):
@@ -72,6 +75,8 @@ def verify_kernel(function: gpu.FuncOp, device: Device) -> None:
         with blame(op):
             _verify_signature_once(op)
             _verify_values(op, index_bits)
+            if op.name.startswith("nv."):
+                verify_instruction(op, function, threads, device)
     _verify_shared_memory(function, device)
 
 
@@ -110,7 +115,8 @@ def _verify_attributes(op: Operation, kinds: Mapping[str, type[Attribute]]) -> N
             raise FuserError(f"{op.name}: {name} must be a #{kinds[name].name}, not {attribute}")
 
 
-def _verify_geometry(function: gpu.FuncOp, device: Device) -> None:
+def _verify_geometry(function: gpu.FuncOp, device: Device) -> int:
+    """Returns the number of threads in a block."""
     launch = function.attributes[LAUNCH]
     assert isinstance(launch, Bindings)
     extents, fixed = dict(launch.data), [k.value for k in (*THREAD_TYPES, ParallelType.CLUSTER)]
@@ -125,6 +131,7 @@ def _verify_geometry(function: gpu.FuncOp, device: Device) -> None:
         raise FuserError(
             f"gpu.func: a block has {threads} threads, and the limit is {device.max_threads}"
         )
+    return threads
 
 
 def _verify_arguments(function: gpu.FuncOp) -> None:
@@ -136,7 +143,7 @@ def _verify_arguments(function: gpu.FuncOp) -> None:
         raise FuserError("gpu.func: only a kernel without memory attributions is supported")
     for argument_type in types:
         if isinstance(argument_type, VectorType) or _spelling(argument_type).startswith(
-            ("shared", "local")
+            ("shared", "local", "map")
         ):
             raise FuserError(
                 f"gpu.func: an argument is a scalar or a global buffer, not {argument_type}"
@@ -162,7 +169,8 @@ def _verify_signature(op: Operation) -> None:
         raise FuserError(f"{name} is not supported in a kernel{choice}")
     _verify_attributes(op, {UNROLL: Attribute} if isinstance(op, scf.ForOp) else {})
     sides = (", ".join(_spelling(value.type) for value in s) for s in (op.operands, op.results))
-    if (types := "({}) -> ({})".format(*sides)) not in (rows := SIGNATURES[name]):
+    types, rows = "({}) -> ({})".format(*sides), SIGNATURES[name]
+    if types not in rows and not any(_matches(row, types) for row in rows):
         choice = f", only on {' or '.join(rows)}" if len(rows) <= 6 else ""
         raise FuserError(f"{name} is not supported on {types}{choice}")
     if isinstance(op, arith.TruncFOp) and lanes_of(op.input) != lanes_of(op.result):
@@ -174,6 +182,16 @@ def _verify_signature(op: Operation) -> None:
 
 
 _verify_signature_once = by_identity(_verify_signature, key=signature)
+
+
+def _matches(row: str, types: str) -> bool:
+    words, given = (re.findall(r"[^ ,()]+", text) for text in (row, types))
+    if words[0] == "...":
+        return given[-1] == "->"
+    return len(words) == len(given) and all(
+        word == actual or (word == "integer" and actual in ("i32", "i64", "index"))
+        for word, actual in zip(words, given, strict=True)
+    )
 
 
 def _name_with_variant(op: Operation) -> str:
@@ -193,6 +211,8 @@ def _spelling(value_type: Attribute) -> str:
     """Spells a type as the subset's rows do, such as `f32`, `vector<f32>` or `shared<f32>`."""
     if isinstance(value_type, IndexType):
         return "index"
+    if isinstance(value_type, nv.TensorMapType):
+        return "map"
     is_shaped = isinstance(value_type, VectorType | MemRefType)
     if (
         dtype := DTYPE_BY_BUILTIN.get(value_type.element_type if is_shaped else value_type)
@@ -251,12 +271,13 @@ def _verify_shared_memory(function: gpu.FuncOp, device: Device) -> None:
     buffers = ops_within(function, nv.SharedOp)
     for op in sorted(buffers, key=lambda op: (op.offset.data, lanes_of(op.buffer))):
         with blame(op):
-            if op.offset.data < end or op.offset.data % VECTOR_BYTES:
+            alignment = shared_alignment(op.buffer)
+            if op.offset.data < end or op.offset.data % alignment:
                 raise FuserError(
-                    f"nv.shared: the offset must be a multiple of {VECTOR_BYTES}, and at least "
+                    f"nv.shared: the offset must be a multiple of {alignment}, and at least "
                     f"{end}, where the buffer before it ends"
                 )
-            end = op.offset.data + lanes_of(op.buffer) * dtype_of(op.buffer).itemsize
+            end = op.offset.data + bytes_of(op.buffer)
             if end > total:
                 raise FuserError(f"nv.shared: it ends at byte {end}, and {SHARED_BYTES} is {total}")
 

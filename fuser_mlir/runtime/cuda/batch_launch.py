@@ -37,7 +37,7 @@ def can_batch(kernel: KernelImage, sizes: Mapping[str, int]) -> bool:
     """Returns whether a launch needs no grid to itself, and its arguments fit a table's cells."""
     count = len(kernel.scalars) + len(kernel.size_names)
     return (
-        not (kernel.is_cooperative or kernel.index_sites)
+        not (kernel.is_cooperative or kernel.index_sites or kernel.tensor_maps)
         and all(dtype is None or dtype.itemsize <= CELL for dtype in kernel.scalars)
         and count * CELL <= _TABLE_BYTES[0] // 4
         and 0 < prod(kernel.grid_for(sizes)) <= _MAX_BLOCKS

@@ -14,6 +14,7 @@ from fuser_mlir.domain.tables.dtypes import DType
 from fuser_mlir.errors import IndexSite, ScheduleError
 from fuser_mlir.lowering.cuda.printer import print_kernel
 from fuser_mlir.lowering.gpu.gpu_kernel import GpuKernel
+from fuser_mlir.lowering.gpu.tensor_maps import TensorMap
 from fuser_mlir.lowering.value_types import dtype_of
 from fuser_mlir.runtime.cuda.nvrtc import Binary, compile_cubin
 
@@ -38,6 +39,8 @@ class KernelImage:
     """Each of the kernel's index checks reports a bad index as an error at its site."""
     written: tuple[int, ...]
     """The kernel writes to the arguments at these positions."""
+    tensor_maps: tuple[TensorMap, ...] = ()
+    """These follow the sizes among the arguments."""
     ir: GpuKernel | None = field(default=None, compare=False)
     """The simulator runs this."""
     binary: Binary | None = field(default=None, compare=False, repr=False)
@@ -61,6 +64,7 @@ class KernelImage:
             kernel.index_bits,
             tuple(check.site for check in kernel.index_checks),
             tuple(v.index for v in values if isinstance(v.type, MemRefType) and kernel.writes(v)),
+            tuple(kernel.tensor_maps),
             kernel,
         )
 

@@ -15,6 +15,7 @@ from fuser_mlir.domain.tables.conversion import convert
 from fuser_mlir.domain.tables.dtypes import Category, DType, Number
 from fuser_mlir.runtime.cuda.driver import Gpu, bindings, checked, library
 from fuser_mlir.runtime.cuda.kernel_image import KernelImage
+from fuser_mlir.runtime.cuda.tensor_maps import EncodedMap
 
 # A CUlaunchConfig: the grid, the block, shared bytes, the stream, attributes and their count.
 CONFIG = struct.Struct("=7I4xQQI4x")
@@ -52,11 +53,13 @@ def launcher(
     )
     count, first = len(kernel.scalars) + len(kernel.size_names), CONFIG.size
     cells = (ctypes.addressof(config) + first + _CELL * position for position in range(count))
-    table = (ctypes.c_void_p * (count + 1))(*cells)
+    loaded = gpu.function(kernel, is_polled)
+    maps = [EncodedMap(gpu, loaded, tensor.at(sizes)) for tensor in kernel.tensor_maps]
+    table = (ctypes.c_void_p * (count + len(maps) + 1))(*cells, *(m.pointer for m in maps))
     formats = "".join(f"{_CELL}s" if dtype else "Q8x" for dtype in kernel.scalars)
     fill = struct.Struct(f"=QQI4x{formats}").pack_into
 
-    function = ctypes.c_void_p(int(gpu.function(kernel, is_polled)))
+    function = ctypes.c_void_p(int(loaded))
     call, lock = library().cuLaunchKernelEx, threading.Lock()
     encoders = [scalar_encoder(dtype) if dtype else address_of for dtype in kernel.scalars]
     parameters = list(zip(slots, encoders, strict=True))
@@ -67,6 +70,9 @@ def launcher(
             arguments.append(encode(values[slot]) if encode else values[slot].data_ptr())
         with lock:
             fill(config, STREAM_OFFSET, stream(), attributes, flags, *arguments)
+            for tensor in maps:
+                if tensor.address != arguments[tensor.argument]:
+                    tensor.point_at(arguments[tensor.argument])
             if call(config, function, table, None):
                 # The driver refuses a function whose context is not current on this thread.
                 with gpu.current():

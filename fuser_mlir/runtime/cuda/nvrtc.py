@@ -29,7 +29,7 @@ class Binary(NamedTuple):
 
 @lru_cache(maxsize=1024)
 def compile_cubin(source: str, arch: int) -> Binary:
-    return Binary(_compile(source, [f"-arch=sm_{arch}"], "CUBIN")[0])
+    return Binary(_compile(source, [f"-arch=sm_{_target(source, arch)}"], "CUBIN")[0])
 
 
 def compile_cubins(sources: Iterable[str], arch: int) -> dict[str, Binary]:
@@ -60,7 +60,17 @@ def identity() -> str:
 
 
 def compile_ptx(source: str, arch: int) -> str:
-    return _compile(source, [f"-arch=compute_{arch}"], "PTX")[0].rstrip(b"\0").decode()
+    return (
+        _compile(source, [f"-arch=compute_{_target(source, arch)}"], "PTX")[0]
+        .rstrip(b"\0")
+        .decode()
+    )
+
+
+def _target(source: str, arch: int) -> str:
+    """Some instructions need a target whose code no later GPU can run, such as sm_90a."""
+    is_specific = arch >= 90 and ("wgmma." in source or "setmaxnreg." in source)
+    return f"{arch}{'a' * is_specific}"
 
 
 def _compile(source: str, options: list[str], product: str) -> tuple[bytes, str]:

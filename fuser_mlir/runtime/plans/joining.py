@@ -49,7 +49,8 @@ def _moved(step: Step, slots: Sequence[int], sizes: Mapping[str, int], prefix: s
             return View(slots[slot], slots[source], fixed(shape), fixed(strides), *fixed([offset]))
         case Launch(kernel, used):
             names = tuple(prefix + name for name in kernel.size_names)
-            kernel = replace(kernel, grid=fixed(kernel.grid), size_names=names)
+            maps = tuple(tensor.at(sizes) for tensor in kernel.tensor_maps)
+            kernel = replace(kernel, grid=fixed(kernel.grid), size_names=names, tensor_maps=maps)
             return Launch(kernel, tuple(slots[slot] for slot in used))
         case Release(dead):
             return Release(tuple(slots[slot] for slot in dead))

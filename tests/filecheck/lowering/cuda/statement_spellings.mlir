@@ -52,6 +52,16 @@ func.func @f() {
     // CHECK-NEXT: bulk_store_wait();
     nv.proxy_fence
     // CHECK-NEXT: proxy_fence();
+    nv.bulk_store_wait pending 1
+    // CHECK-NEXT: bulk_store_wait_but<1>();
+    nv.mbarrier_wait_parity %shared1, %n0, %s0
+    // CHECK-NEXT: mbarrier_wait_parity(shared1, n0, s0);
+    nv.warp_barrier
+    // CHECK-NEXT: __syncwarp();
+    nv.named_arrive %s0 threads 32
+    // CHECK-NEXT: asm volatile("bar.arrive %0, 32;" :: "r"(int(s0)) : "memory");
+    nv.wgmma_commit
+    // CHECK-NEXT: asm volatile("wgmma.commit_group.sync.aligned;" ::: "memory");
     "gpu.return"() : () -> ()
   }) {sym_name = "statement_spellings", nv.launch = #fuser.bindings<[TIDx = 32]>, nv.sizes = #fuser.words<[N, M]>,
       nv.index_bits = #fuser.int<32>, nv.shared_bytes = #fuser.int<64>} : () -> ()
