@@ -20,7 +20,7 @@ _DIVISIBLE = (
     fuser.CastOp,
     fuser.CopyOp,
     fuser.SegmentSetOp,
-    fuser.UpdateOp,
+    fuser.UpdateAllOp,
     fuser.FullOp,
     fuser.BroadcastOp,
     fuser.SqueezeOp,

@@ -14,6 +14,7 @@ from fuser_mlir.dialects.fuser import (
     SegmentSetOp,
     StandaloneOp,
     TensorOp,
+    UpdateAtOp,
     UpdateOp,
     definition,
 )
@@ -29,8 +30,11 @@ class Sources(NamedTuple):
 
 def sources(last: TensorOp) -> Sources:
     """Finds the inputs behind an op, stopping at ops that surely run in an earlier kernel."""
-    start = last.operands[0] if isinstance(last, UpdateOp) else last.result
-    pending, seen = [(start, True)], set[tuple[SSAValue, bool]]()
+    starts: list[SSAValue] = [last.result]
+    if isinstance(last, UpdateOp):
+        starts = [last.operands[position] for position in last.positions_read]
+    pending = [(start, not isinstance(last, UpdateAtOp)) for start in starts]
+    seen = set[tuple[SSAValue, bool]]()
     while pending:
         value, in_step = item = pending.pop()
         op = definition(value)

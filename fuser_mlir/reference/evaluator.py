@@ -23,7 +23,12 @@ from fuser_mlir.domain.tables.philox import philox
 from fuser_mlir.errors import FuserError
 from fuser_mlir.reference import scans
 from fuser_mlir.reference.elementwise import REDUCTIONS, evaluate_row, rounded_magnitude, widened
-from fuser_mlir.reference.standalone import checked_indices, error_growth, evaluate_standalone
+from fuser_mlir.reference.standalone import (
+    checked_indices,
+    error_growth,
+    evaluate_standalone,
+    updated_at,
+)
 from fuser_mlir.reference.windows import unfold
 
 Array = NDArray[Any]
@@ -150,7 +155,9 @@ class _Evaluator:
                 return x
             case fuser.CastOp() | fuser.CopyOp() | fuser.SegmentSetOp():
                 return convert(x, op.type.dtype)
-            case fuser.FullOp() | fuser.ExpandOp() | fuser.UpdateOp():
+            case fuser.UpdateAtOp():
+                return updated_at(op, *operands)
+            case fuser.FullOp() | fuser.ExpandOp() | fuser.UpdateAllOp():
                 return np.broadcast_to(x, self._evaluate_extents(op.type.shape))
             case fuser.RandomBitsOp():
                 shape = self._evaluate_extents(op.type.shape)

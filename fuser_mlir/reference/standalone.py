@@ -84,3 +84,18 @@ def _scatter(op: _Scatter, old: Array, index: Array, values: Array) -> Array:
     else:
         UFUNCS[op.combiner.data].at(result, tuple(coordinates), updates)
     return result
+
+
+def updated_at(op: fuser.UpdateAtOp, values: Array, old: Array, *indices: Array) -> Array:
+    """Returns the whole input after the write."""
+    result, coordinates = np.array(old), list[Array](np.indices(values.shape))
+    for axis, index in zip(op.axes.data, indices, strict=True):
+        coordinates[axis] = np.broadcast_to(index, values.shape)
+    pairs = zip(coordinates, old.shape, strict=True)
+    is_inside = np.all([(at >= 0) & (at < size) for at, size in pairs], axis=0)
+    places = tuple(at[is_inside] for at in coordinates)
+    if op.adds:
+        np.add.at(result, places, values[is_inside])
+    else:
+        result[places] = values[is_inside]
+    return result

@@ -16,7 +16,7 @@ from fuser_mlir.dialects.fuser import (
     ElementwiseOp,
     ExpandOp,
     FullOp,
-    UpdateOp,
+    UpdateAllOp,
     domain_of,
     type_of,
 )
@@ -26,7 +26,7 @@ from fuser_mlir.domain.axes.tensor_domain import TensorDomain
 from fuser_mlir.domain.symbolic.expr import symbol
 from fuser_mlir.rewrites.retyping import retype
 
-_ELEMENTWISE = (CastOp, ConstantOp, CopyOp, ElementwiseOp, ExpandOp, FullOp, UpdateOp)
+_ELEMENTWISE = (CastOp, ConstantOp, CopyOp, ElementwiseOp, ExpandOp, FullOp, UpdateAllOp)
 
 
 def flatten_updates(module: ModuleOp) -> ModuleOp | None:

@@ -49,10 +49,11 @@ def isolate_updates(function: FuncOp) -> None:
 
 
 def _isolate(update: UpdateOp) -> None:
-    marker = SegmentSetOp.make([update.operands[0]])
-    marker.location = update.location
-    Rewriter.insert_op(marker, InsertPoint.before(update))
-    update.operands[0] = marker.result
+    for position in update.positions_read:
+        marker = SegmentSetOp.make([update.operands[position]])
+        marker.location = update.location
+        Rewriter.insert_op(marker, InsertPoint.before(update))
+        update.operands[position] = marker.result
 
 
 def _walk_like_target(update: UpdateOp) -> None:

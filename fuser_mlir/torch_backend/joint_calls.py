@@ -17,7 +17,7 @@ from fuser_mlir.runtime.execution.interceptors import INTERCEPTORS
 from fuser_mlir.runtime.execution.joint import JointExecutor, JointMember
 from fuser_mlir.runtime.plans.batching import MIN_BATCH
 from fuser_mlir.torch_backend.fused_call import FusedCall, traced_arguments, traced_target
-from fuser_mlir.torch_backend.nodes import nbytes, storage_of, written
+from fuser_mlir.torch_backend.nodes import is_partial_write, nbytes, storage_of, written
 from fuser_mlir.torch_backend.regions import Step
 from fuser_mlir.torch_backend.symbols import is_size
 from fuser_mlir.torch_backend.translation import Region
@@ -118,4 +118,5 @@ def _is_joinable(region: Region, call: FusedCall) -> bool:
 def _accesses(region: Region) -> tuple[set[Node], set[Node]]:
     """Returns the storage that a region reads, and that which it makes or overwrites."""
     targets = (target for node in region.nodes for target in written(node))
-    return set(map(storage_of, region.inputs)), {*region.outputs, *map(storage_of, targets)}
+    results = (*region.outputs, *filter(is_partial_write, region.nodes))
+    return set(map(storage_of, region.inputs)), {*results, *map(storage_of, targets)}

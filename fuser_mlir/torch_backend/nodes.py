@@ -134,6 +134,11 @@ def is_mutation(node: Node) -> bool:
     return target is write_view or (isinstance(target, OpOverload) and target._schema.is_mutable)
 
 
+def is_partial_write(node: Node) -> bool:
+    """Returns whether a call writes to a part of its first argument, and stands for all of it."""
+    return node.meta.get("is_partial_write", False)
+
+
 def written(node: Node) -> list[Node]:
     """Returns the arguments that a call overwrites."""
     if not is_mutation(node):

@@ -5,10 +5,13 @@ A cache of keys and values gains one row for each token, and that must not cost 
     new = index_put(cache, rows, values); copy_(cache, new)  ->  index_put_(cache, rows, values)
 """
 
+from typing import Any
+
+import torch
 from torch.fx import Graph, Node
 from torch.fx.node import map_arg
 
-from fuser_mlir.torch_backend.nodes import aten, operand, readers, storage_of, write_view
+from fuser_mlir.torch_backend.nodes import aten, example, operand, readers, storage_of, write_view
 
 _IN_PLACE = {
     aten.index_put.default: aten.index_put_.default,
@@ -34,6 +37,7 @@ def write_parts_in_place(graph: Graph) -> None:
             or target.op != "placeholder"
             or operand(new) is not target
             or new in returned
+            or any(example(index).dtype is torch.bool for index in _mask_candidates(new))
             or any(storage_of(argument) is target for argument in _later_arguments(new))
             or any(position[n] > position[new] for n in readers(target) if n is not copy)
         ):
@@ -43,6 +47,7 @@ def write_parts_in_place(graph: Graph) -> None:
         else:
             new.args = target, new.args[1], _VIEW_WRITTEN[new.target], *new.args[2:]
             new.target = write_view
+        new.meta["is_partial_write"] = True
         copy.replace_all_uses_with(target)
         graph.erase_node(copy)
 
@@ -51,3 +56,9 @@ def _later_arguments(node: Node) -> list[Node]:
     found: list[Node] = []
     map_arg((node.args[1:], node.kwargs), found.append)
     return found
+
+
+def _mask_candidates(node: Node) -> list[Node]:
+    """Returns the indices of an `index_put`. With a mask it takes a pass over the input anyway."""
+    indices: Any = node.args[1] if node.target is aten.index_put.default else ()
+    return [index for index in indices if index is not None]

@@ -20,6 +20,7 @@ from fuser_mlir.torch_backend.nodes import (
     elements,
     example,
     is_mutation,
+    is_partial_write,
     is_view,
     nbytes,
     operand,
@@ -59,13 +60,17 @@ class _Planner:
         self.fusible = {n for n in graph.nodes if n.op == "call_function" and n not in refused}
         self.pending = {node for node in self.fusible if not is_view(node)}
         """These nodes have yet to be computed, or must be computed again."""
+        self.writes = set(filter(is_partial_write, self.fusible))
+        """These keep their places as torch's calls do, but take their producers along."""
         self.earliest: dict[Node, int] = {}
         """This has the position of the last call of torch that each node depends on."""
         for node, index in self.position.items():
             waits = (self.earliest[source] for source in _operands(node))
-            self.earliest[node] = max(waits, default=-1) if node in self.fusible else index
+            is_fixed = node in self.writes or node not in self.fusible
+            self.earliest[node] = index if is_fixed else max(waits, default=-1)
         self.calls = [index for n, index in self.position.items() if n in refused and does_work(n)]
-        self.updates = [node for node in graph.nodes if node in self.pending and is_mutation(node)]
+        movable = self.pending - self.writes
+        self.updates = [node for node in graph.nodes if node in movable and is_mutation(node)]
         self.overwritten = {storage_of(operand(node)) for node in self.updates}
         self.returned = set(map(self._base, graph.output_node().all_input_nodes))
         self.roots = {
@@ -73,7 +78,7 @@ class _Planner:
             for node in graph.nodes
             if node not in self.fusible
             for source in node.all_input_nodes
-        }.union(*(self._read_before(n) for n in graph.nodes if n in refused))
+        }.union(*(self._read_before(n) for n in graph.nodes if n in refused or n in self.writes))
 
     def steps(self) -> Iterator[Step]:
         *body, output = self.position
@@ -89,6 +94,10 @@ class _Planner:
                     yield from self._compute(costly, now)
                     passed.clear()
                 yield node
+            elif node in self.writes:
+                earlier = sorted(self._read_before(node), key=self.position.__getitem__)
+                yield from self._compute(earlier, now)
+                yield self._region(self._cone(node))
             elif node in self.returned and not is_mutation(node):
                 yield from self._compute([node], now)
             elif not is_mutation(node):

@@ -17,6 +17,7 @@ from fuser_mlir.torch_backend.nodes import (
     hint,
     is_library_call,
     is_mutation,
+    is_partial_write,
     is_view,
     operand,
     readers,
@@ -86,7 +87,8 @@ def _static_refusal(node: Node, symbols: Container[str], on_gpu: bool, mutates: 
     for tensor in involved:
         if tensor.device != device and (tensor.ndim or tensor.device.type != "cpu"):
             return f"it copies from {tensor.device} to {device}"
-    if is_mutation(node) and (mutates or any(user.op != "output" for user in node.users)):
+    is_read = not is_partial_write(node) and any(user.op != "output" for user in node.users)
+    if is_mutation(node) and (mutates or is_read):
         return "it must keep its place among other ops"
     if not is_view(node) and not is_mutation(node) and _has_gaps(node) and _shows_storage(node):
         return "the gaps in its result's storage matter"

@@ -44,6 +44,7 @@ from fuser_mlir.torch_backend.nodes import (
     example,
     is_decisive,
     is_mutation,
+    is_partial_write,
     is_rounded,
     operand,
     source_of,
@@ -98,7 +99,8 @@ def define(
     region: Region, layouts: Mapping[Node, Layout], approximate: bool = True
 ) -> FusionDefinition:
     # Only what reaches 16-bit outputs is ever approximated.
-    halves = (node for node in region.outputs if tensors(node)[0].element_size() == 2)
+    stored = (*region.outputs, *filter(is_mutation, region.nodes))
+    halves = (node for node in stored if tensors(node)[0].element_size() == 2)
     approximate = approximate and not any(map(is_decisive, halves))
     with FusionDefinition(approximate=approximate) as fd:
         values = {node: _input(node, layouts.get(node), region.device) for node in region.inputs}
@@ -115,7 +117,7 @@ def define(
                     value = _match_traced_result(
                         value, node, is_rounded(node) or node in region.outputs
                     )
-                if is_mutation(node):
+                if is_mutation(node) and not is_partial_write(node):
                     fd.add_output(value, values[operand(node)])
                 elif node in region.outputs:
                     outputs[node] = _with_layout(value, example(node), list(outputs.values()))

@@ -7,7 +7,7 @@ from fuser_mlir.dialects.fuser.argsort import ArgsortOp
 from fuser_mlir.dialects.fuser.attention import AttentionGradOp, AttentionOp, AttentionPartOp
 from fuser_mlir.dialects.fuser.collective import CollectiveOp
 from fuser_mlir.dialects.fuser.domain_attr import DomainAttr
-from fuser_mlir.dialects.fuser.effects import DrawOp, UpdateOp
+from fuser_mlir.dialects.fuser.effects import DrawOp, UpdateAllOp, UpdateAtOp, UpdateOp
 from fuser_mlir.dialects.fuser.library import ContractionOp, LibraryOp, LinearOp, MatmulOp
 from fuser_mlir.dialects.fuser.movement import (
     BroadcastOp,
@@ -85,7 +85,8 @@ Fuser = Dialect(
         ReduceTapsOp,
         SortOp,
         SqueezeOp,
-        UpdateOp,
+        UpdateAllOp,
+        UpdateAtOp,
     ],
     [TensorType, ScalarType, DomainAttr, *PAYLOADS],
 )
@@ -138,6 +139,8 @@ __all__ = [
     "TensorOp",
     "TensorType",
     "UnfoldOp",
+    "UpdateAllOp",
+    "UpdateAtOp",
     "UpdateOp",
     "ValueType",
     "ViewOp",

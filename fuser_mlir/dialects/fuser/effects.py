@@ -1,33 +1,38 @@
 """These ops change something outside the fusion: an input, or the random number generator."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import ClassVar
 
+from xdsl.dialects.builtin import UnitAttr
 from xdsl.ir import BlockArgument, SSAValue
-from xdsl.irdl import irdl_op_definition, result_def
+from xdsl.irdl import irdl_op_definition, opt_prop_def, prop_def, result_def
 
-from fuser_mlir.dialects.fuser.tensor_op import TensorOp
-from fuser_mlir.dialects.fuser.types import ScalarType, TensorType
+from fuser_mlir.dialects.fuser.scatter import ATOMIC_TYPES
+from fuser_mlir.dialects.fuser.tensor_op import Requirement, TensorOp, stored_axis
+from fuser_mlir.dialects.fuser.types import ScalarType, TensorType, type_of
+from fuser_mlir.dialects.syntax.attributes import Ints
 from fuser_mlir.dialects.syntax.keyword_op import KeywordOp
 from fuser_mlir.domain.axes.iter_domain import Base
+from fuser_mlir.domain.axes.root import RootDomain, root_axes
+from fuser_mlir.domain.symbolic.conditions import at_most
 from fuser_mlir.domain.tables.dtypes import DType
 from fuser_mlir.errors import FuserError
 
 
-@irdl_op_definition
 class UpdateOp(TensorOp):
     """Writes the first operand over the second, an input, once all ops have read the old values.
 
     The result stands for the write. It is an output of the fusion without being returned.
     """
 
-    name = "fuser.update"
-
-    ARITY: ClassVar = 2
-
     @property
     def target(self) -> SSAValue:
         return self.operands[1]
+
+    @property
+    def positions_read(self) -> list[int]:
+        """Returns the position of each operand but the target."""
+        return [0, *range(2, len(self.operands))]
 
     def check_operands(self) -> None:
         value, target = self.operand_type(0), self.operand_type(1)
@@ -45,8 +50,66 @@ class UpdateOp(TensorOp):
         if any(isinstance(use.operation, TensorOp) for use in self.result.uses):
             raise self.error("no op may read the result: read the value instead")
 
+
+@irdl_op_definition
+class UpdateAllOp(UpdateOp):
+    """Overwrites every element of the input."""
+
+    name = "fuser.update"
+
+    ARITY: ClassVar = 2
+
     def infer_axes(self) -> Sequence[Base]:
         return self.operand_type(1).visible
+
+
+@irdl_op_definition
+class UpdateAtOp(UpdateOp):
+    """Writes the first operand into a part of the second, and touches nothing else of it.
+
+    A further operand for each of `axes` lines up with the value, and has the positions along that
+    axis. An element with a position outside its axis is not written. No two may go to one place,
+    unless they are added to it, which is atomic. The result has the value's shape.
+    """
+
+    name = "fuser.update_at"
+
+    axes = prop_def(Ints)
+    adds = opt_prop_def(UnitAttr)
+    ARITY: ClassVar = None
+
+    def check_operands(self) -> None:
+        axes = self.axes.data
+        if not axes or len(self.operands) != 2 + len(axes) or len(set(axes)) < len(axes):
+            raise self.error("takes a value, an input, and an index for each of its distinct axes")
+        super().check_operands()
+        rank = len(self.operand_type(1).visible)
+        if any(len(type_of(operand).visible) != rank for operand in self.operands):
+            raise self.error(f"the value and the indices must have the input's rank {rank}")
+        for axis, index in zip(axes, self.operands[2:], strict=True):
+            self.check_axis(axis, rank)
+            if (dtype := type_of(index).dtype) is not DType.I64:
+                raise self.error(f"an index must have the type {DType.I64}, not {dtype}")
+        if self.adds and (dtype := self.operand_type().dtype) not in ATOMIC_TYPES:
+            raise self.error(f"cannot add atomically in {dtype}")
+
+    def infer_axes(self) -> Sequence[Base]:
+        return list(map(stored_axis, self.operand_type().visible))
+
+    def root(self, operand: int) -> RootDomain:
+        """No axis of the input is an axis of the result."""
+        if operand != 1:
+            return super().root(operand)
+        shape = self.operand_type(1).shape
+        return RootDomain(root_axes(shape), (None,) * len(shape))
+
+    def requirements(self) -> Iterator[Requirement]:
+        yield from super().requirements()
+        pairs = zip(self.type.shape, self.operand_type(1).shape, strict=True)
+        for dim, (size, limit) in enumerate(pairs):
+            if dim not in self.axes.data:
+                problem = f"the value is larger than the input along axis {dim}"
+                yield Requirement(at_most(size, limit), problem)
 
 
 @irdl_op_definition

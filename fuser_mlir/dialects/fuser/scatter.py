@@ -17,6 +17,7 @@ from fuser_mlir.domain.symbolic.expr import Expr
 from fuser_mlir.domain.tables.dtypes import Category, DType
 
 SCATTER_COMBINERS = ("add", "mul", "max", "min")
+ATOMIC_TYPES = (DType.I32, DType.I64, DType.F32, DType.F64)
 
 
 @irdl_op_definition
@@ -118,5 +119,5 @@ def _check_operands(op: TensorOp, axis: int) -> None:
 def _check_combiner(op: TensorOp, combiner: str) -> None:
     if combiner not in SCATTER_COMBINERS:
         raise op.error(f"the combiner must be one of {', '.join(SCATTER_COMBINERS)}")
-    if (dtype := op.operand_type().dtype) not in (DType.I32, DType.I64, DType.F32, DType.F64):
+    if (dtype := op.operand_type().dtype) not in ATOMIC_TYPES:
         raise op.error(f"cannot {combiner} in {dtype}: cast the operands first")

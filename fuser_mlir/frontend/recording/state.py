@@ -21,7 +21,7 @@ from fuser_mlir.dialects.fuser import (
     SizeOp,
     TensorOp,
     TensorType,
-    UpdateOp,
+    UpdateAllOp,
     ValueType,
     definition,
     type_of,
@@ -167,7 +167,7 @@ class Recording:
 
         If the value is also an output, before or after, the input is returned in its place.
         """
-        self.add(UpdateOp.make([value, target]))
+        self.add(UpdateAllOp.make([value, target]))
         old, new = type_of(target), type_of(value)
         if definition(value) and list(map(may_stretch, old.visible)) == list(
             map(may_stretch, new.visible)

@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from xdsl.ir import BlockArgument, SSAValue
 
-from fuser_mlir.dialects.fuser import ScalarType, UpdateOp, type_of
+from fuser_mlir.dialects.fuser import ScalarType, UpdateAllOp, type_of
 from fuser_mlir.errors import FuserError, Location
 from fuser_mlir.frontend import ops
 from fuser_mlir.frontend.data_type import category
@@ -144,7 +144,7 @@ class InPlaceWrites:
             if position in by_value:
                 current().add_output(value)
             else:
-                current().add(UpdateOp.make([value, self._inputs[position]]))
+                current().add(UpdateAllOp.make([value, self._inputs[position]]))
         return by_value
 
     def _alias_of(self, tensor: TensorView) -> _Alias:

@@ -138,7 +138,7 @@ class Evaluator:
                 return (yield from self._gather(op, element))
             case fuser.RandomBitsOp():
                 return (yield from self._random_bits(op, element))
-            case fuser.UpdateOp():
+            case fuser.UpdateAllOp():
                 return (yield operand_element(op, 0, element)[0])
             case fuser.StandaloneOp():
                 raise schedule_error(op.result, NEEDS_OWN_SEGMENT)

@@ -8,7 +8,7 @@ from xdsl.ir import SSAValue
 from fuser_mlir.analysis.loop_nest import Loop
 from fuser_mlir.analysis.stages import Stage
 from fuser_mlir.dialects import loop
-from fuser_mlir.dialects.fuser import ReduceOp, ScanOp, ScatterIntoOp, SortOp
+from fuser_mlir.dialects.fuser import ReduceOp, ScanOp, ScatterIntoOp, SortOp, UpdateAtOp
 from fuser_mlir.dialects.locations import blame
 from fuser_mlir.dialects.loop import HARDWARE_IDS
 from fuser_mlir.domain.axes.indexing import Indexer
@@ -19,7 +19,7 @@ from fuser_mlir.lowering.loops.bulk_stages import BulkSynchronization, check_bul
 from fuser_mlir.lowering.loops.open_kernel import OpenKernel
 from fuser_mlir.lowering.loops.reduction_code import ReductionCode
 from fuser_mlir.lowering.loops.scan_code import ScanCode
-from fuser_mlir.lowering.loops.scatter_code import ScatterCode
+from fuser_mlir.lowering.loops.scatter_code import ScatterCode, UpdateAtCode
 from fuser_mlir.lowering.loops.sort_code import SortCode
 from fuser_mlir.lowering.loops.stage_code import StageCode
 from fuser_mlir.lowering.loops.statements import Statement, Statements
@@ -32,6 +32,7 @@ _STAGE_CODE: dict[type, type[StageCode]] = {
     ScanOp: ScanCode,
     SortOp: SortCode,
     ScatterIntoOp: ScatterCode,
+    UpdateAtOp: UpdateAtCode,
 }
 
 

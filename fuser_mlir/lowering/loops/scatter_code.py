@@ -1,25 +1,26 @@
-"""A scatter combines each value atomically with the element that its index names."""
+"""Emits the stages that write each value to the element that an index names."""
 
 from fuser_mlir.dialects import loop
-from fuser_mlir.dialects.fuser import ScatterIntoOp
+from fuser_mlir.dialects.fuser import ScatterIntoOp, UpdateAtOp
 from fuser_mlir.dialects.locations import index_site
 from fuser_mlir.dialects.loop import HARDWARE_IDS
-from fuser_mlir.domain.symbolic.conditions import equal
+from fuser_mlir.domain.symbolic.conditions import Condition, equal
+from fuser_mlir.domain.symbolic.expr import expr
+from fuser_mlir.domain.tables.dtypes import DType
 from fuser_mlir.lowering.loops.evaluation import operand_element
 from fuser_mlir.lowering.loops.stage_code import StageCode
 from fuser_mlir.lowering.loops.statements import Statement
+from fuser_mlir.lowering.scalar.scalar_math import Math
 
 
 class ScatterCode(StageCode):
+    """A scatter combines each value atomically with its element."""
+
     def emit(self, statement: Statement, pass_number: int) -> None:
         op, element = self.stage.op, statement.element
         assert isinstance(op, ScatterIntoOp)
         target, dim = op.operand_type().visible, op.axis.data
         coordinates = list(element.at[len(target) :])
-        # Threads that differ only in an id that the loops do not use would repeat the update.
-        used = self.storage.counters.values()
-        idle = (name for kind, name in HARDWARE_IDS.items() if kind in self.kernel.geometry)
-        once = [equal(name, 0) for name in idle if name not in used]
         with self.statements.predicated(self.stage, statement.predicate) as evaluator:
             index, value = (evaluator.evaluate(operand_element(op, i, element)[0]) for i in (1, 2))
             size = target[dim].size
@@ -27,5 +28,33 @@ class ScatterCode(StageCode):
             self.builder.add(
                 loop.BindOp.of([index], counter=position.text, below=size, site=index_site(op))
             )
-            store = self.builder.store(value, self.storage.buffers[0], coordinates, once)
+            store = self.builder.store(value, self.storage.buffers[0], coordinates, _once(self))
             store.update(combine=op.combiner.data)
+
+
+class UpdateAtCode(StageCode):
+    """An update of a part of an input skips the values whose positions lie outside it."""
+
+    def emit(self, statement: Statement, pass_number: int) -> None:
+        op, element, m = self.stage.op, statement.element, Math(self.builder)
+        assert isinstance(op, UpdateAtOp)
+        coordinates, when, bind = list(element.at), _once(self), self.statements.code.bind
+        with self.statements.predicated(self.stage, statement.predicate) as evaluator:
+            value, *indices = (
+                evaluator.evaluate(operand_element(op, i, element)[0]) for i in op.positions_read
+            )
+            for dim, index in zip(op.axes.data, indices, strict=True):
+                size = op.operand_type(1).shape[dim]
+                is_below = m("lt", index, self.builder.index(size))
+                is_inside = m("bitwise_and", m("ge", index, 0), is_below)
+                coordinates[dim] = bind(m("where", is_inside, index, 0), size)
+                when.append(equal(bind(m.cast(is_inside, DType.I32), expr(2)), 1))
+            store = self.builder.store(value, self.storage.buffers[0], coordinates, when)
+            store.update(combine=op.adds and "add")
+
+
+def _once(code: StageCode) -> list[Condition]:
+    """Threads that differ only in an id that the loops do not use would repeat the write."""
+    used = code.storage.counters.values()
+    idle = (name for kind, name in HARDWARE_IDS.items() if kind in code.kernel.geometry)
+    return [equal(name, 0) for name in idle if name not in used]

@@ -8,7 +8,7 @@ from xdsl.ir import SSAValue
 
 from fuser_mlir.analysis.subgraph import Subgraph
 from fuser_mlir.analysis.updates import sources
-from fuser_mlir.dialects.fuser import SegmentSetOp, StandaloneOp, UpdateOp, type_of
+from fuser_mlir.dialects.fuser import SegmentSetOp, StandaloneOp, UpdateAtOp, UpdateOp, type_of
 from fuser_mlir.domain.axes.iter_domain import merge_all
 from fuser_mlir.domain.axes.tensor_domain import ParallelType
 from fuser_mlir.rewrites import schedule
@@ -29,7 +29,7 @@ class InPlaceScheduler(Scheduler[PointwiseParameters]):
         if not (targets := _targets_read(fusion)):
             return Refusal("it overwrites nothing that it reads")
         if fusion.accumulations or any(
-            isinstance(op, SegmentSetOp | StandaloneOp) for op in fusion.ops
+            isinstance(op, SegmentSetOp | StandaloneOp | UpdateAtOp) for op in fusion.ops
         ):
             return Refusal("it is not elementwise")
         if len({type_of(output).logical for output in fusion.outputs}) > 1:
@@ -57,7 +57,7 @@ def _targets_read(fusion: Subgraph) -> list[SSAValue]:
         update.target
         for update in fusion.updates
         if any(
-            position == 0 or not isinstance(op, UpdateOp)
+            position != 1 or not isinstance(op, UpdateOp)
             for op, position in fusion.uses(update.target)
         )
     ]

@@ -105,20 +105,6 @@ for _op in (
     _decomposes(_op)(partial(_in_order_of_operands, _op))
 
 
-@_decomposes(aten._unsafe_index_put.default)
-def add_at(x: Tensor, indices: Sequence[Any], values: Tensor, accumulate: bool = False) -> Any:
-    """Turns the gradient of an upsampling into `index_add`, since torch would sort the indices."""
-    first = sum(index is None for index in indices)
-    given = indices[first:]
-    if not accumulate or len(indices) != x.ndim or any(index is None for index in given):
-        return NotImplemented
-    flat = given[0] % x.size(first)
-    for index, size in zip(given[1:], x.shape[first + 1 :], strict=True):
-        flat = flat * size + index % size
-    addends = values.expand(*x.shape[:first], *flat.shape).reshape(*x.shape[:first], flat.numel())
-    return x.flatten(first).index_add(first, flat.flatten(), addends).view(x.shape)
-
-
 @_decomposes(aten.nll_loss_backward.default, aten.nll_loss2d_backward.default)
 def nll_loss_backward(
     grad: Tensor,

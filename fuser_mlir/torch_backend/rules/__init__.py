@@ -8,6 +8,7 @@ from fuser_mlir.torch_backend.rules import (  # noqa: F401
     indexing,
     movement,
     ordering,
+    partial_writes,
     pointwise,
     random,
     reductions,

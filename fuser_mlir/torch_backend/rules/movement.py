@@ -6,6 +6,7 @@ from typing import Any
 
 from fuser_mlir.frontend import ops
 from fuser_mlir.frontend.data_type import DataType
+from fuser_mlir.frontend.ops import windows
 from fuser_mlir.frontend.values import TensorView, shape_of
 from fuser_mlir.torch_backend.nodes import aten, prims
 from fuser_mlir.torch_backend.rules.table import CallSite, rule
@@ -53,7 +54,7 @@ def slice_(
 ) -> Any:
     starts: list[Any] = [0] * x.ndim
     stops, steps = x.shape(), [1] * x.ndim
-    starts[dim], steps[dim] = _bound(start, x.size(dim)), step
+    starts[dim], steps[dim] = slice_bound(start, x.size(dim)), step
     length = ops.add(ops.mul(ops.sub(site.shape[dim], 1), step), 1)
     is_dense = isinstance(step, int) and step == 1
     stops[dim] = ops.add(starts[dim], length if is_dense else ops.maximum(length, 0))
@@ -65,7 +66,7 @@ def wrap_negative(index: Any, size: Any) -> Any:
     return ops.where(ops.lt(index, 0), ops.add(index, size), index)
 
 
-def _bound(index: Any, size: Any) -> Any:
+def slice_bound(index: Any, size: Any) -> Any:
     if index is None or (isinstance(index, int) and index == 0):
         return 0
     return ops.minimum(ops.maximum(wrap_negative(index, size), 0), size)
@@ -99,7 +100,7 @@ def slice_scatter(
 ) -> Any:
     x, piece = site.in_common_type(x, piece)
     inside = ops.full([piece.size(dim)], True, DataType.Bool)
-    first, size = _bound(start, x.size(dim)), x.size(dim)
+    first, size = slice_bound(start, x.size(dim)), x.size(dim)
     is_inside = along(_spread(inside, 0, first, step, size), dim, x.ndim)
     return ops.where(is_inside, _spread(piece, dim % x.ndim, first, step, size), x)
 
@@ -109,7 +110,7 @@ def slice_backward(
     site: CallSite, piece: TensorView, shape: Any, dim: int, start: Any, end: Any, step: Any
 ) -> Any:
     size = site.shape[dim]
-    return _spread(piece, dim % piece.ndim, _bound(start, size), step, size)
+    return _spread(piece, dim % piece.ndim, slice_bound(start, size), step, size)
 
 
 @rule(aten.select_scatter)
@@ -130,13 +131,6 @@ def _spread(piece: TensorView, dim: int, start: Any, step: Any, size: Any) -> Te
     return ops.pad(piece, [*later, start, ops.sub(ops.sub(size, start), piece.size(dim))])
 
 
-@rule(aten.flip, prims.rev)
-def flip(site: CallSite, x: TensorView, dims: Sequence[int]) -> Any:
-    for dim in dims if x.ndim else ():
-        x = ops.take_along_axis(x, ops.sub(ops.sub(x.size(dim), 1), positions(x, dim)), dim)
-    return x
-
-
 @rule(aten.repeat)
 def repeat(site: CallSite, x: TensorView, repeats: Sequence[Any]) -> Any:
     x = ops.broadcast(x, [True] * (len(repeats) - x.ndim) + [False] * x.ndim)
@@ -146,7 +140,7 @@ def repeat(site: CallSite, x: TensorView, repeats: Sequence[Any]) -> Any:
 
 def positions(x: TensorView, dim: int) -> TensorView:
     """Returns 0, 1, 2, ... along an axis of `x`."""
-    return along(ops.iota(x.size(dim)), dim, x.ndim)
+    return windows.positions(shape_of(x)[dim], dim, x.ndim)
 
 
 def along(vector: TensorView, dim: int, rank: int) -> TensorView:

@@ -34,3 +34,15 @@ func.func @swap(%x: !fuser.tv<[N], f32>, %y: !fuser.tv<[N], f32>) {
   %v = fuser.update %x, %y : !fuser.tv<[N], f32>
   func.return
 }
+
+// -----
+
+// Which elements a partial write replaces is not known, so all its reads of the target go ahead.
+// CHECK-LABEL: @partial_write_of_own_elements
+// CHECK: %[[VALUE:.*]] = fuser.segment_set %minus
+// CHECK: fuser.update_at %[[VALUE]], %x
+func.func @partial_write_of_own_elements(%x: !fuser.tv<[N], f32>, %at: !fuser.tv<[N], i64>) {
+  %minus = fuser.neg %x : !fuser.tv<[N], f32>
+  %u = fuser.update_at %minus, %x, %at axes [0] : !fuser.tv<[N], f32>
+  func.return
+}

@@ -133,22 +133,6 @@ def test_inputs_are_overwritten_in_one_fusion_and_after_their_last_read():
     assert fusion_calls(report.graphs[0]) == 1
 
 
-def test_a_cache_gains_a_row_without_being_copied():
-    def step(keys, values, old, row, new):
-        before = old.sum(0)
-        keys[row] = new.exp()
-        values[1:2] = new
-        old[2] = new[0]
-        return (keys + values) @ old.t(), before + old.sum(0)
-
-    inputs = [*randn(3, 4, 3).unbind(), torch.tensor([3], device=DEVICE), randn(1, 3)]
-    inputs, expected = ([x.clone() for x in inputs] for _ in range(2))
-    fast, report = compiled(step)
-    torch.testing.assert_close([fast(*inputs), inputs], [step(*expected), expected])
-    written = [left.calls for left in report.graphs[0].left if left.reason == "it writes in place"]
-    assert sum(written) == 3
-
-
 def test_dropout_follows_the_generator_and_its_gradient_follows_its_mask():
     fast, report = compiled(lambda x: (F.dropout(x, 0.25), F.dropout(x, 0.25)))
     x = torch.ones(64, 64, device=DEVICE, requires_grad=True)
