@@ -110,7 +110,15 @@ def _through_replicas(op: ScatterOp, t: Tensors, combiner: str, operands: State)
     run = t("div", t.positions(op.loop_shape[axis], axis, rank, DType.I64), _RUN)
     replica = t.cast(t("bitwise_and", run, _REPLICAS - 1), DType.I32)
     index = t("add", t("mul", replica, t.size(places, DType.I32)), checked)
-    target = t.boundary(t.full(shape, identity(combiner, [dtype])[0], dtype))
-    replicas = _scatter_into(op, t, combiner, [target, index, new])
-    totals = t.reduce(combiner, [t.split(replicas, axis, _REPLICAS, places)], axis)
-    return MERGES[combiner](t, [old], totals)[0]
+    adds_floats = combiner == "add" and dtype.is_float
+    target = t.boundary(
+        t.full(shape, -0.0 if adds_floats else identity(combiner, [dtype])[0], dtype)
+    )
+    replicas = t.split(
+        _scatter_into(op, t, combiner, [target, index, new]), axis, _REPLICAS, places
+    )
+    (total,) = t.reduce(combiner, [replicas], axis)
+    if adds_floats:  # a reduction starts from +0, but a sum of nothing but -0 must stay -0
+        (signs,) = t.reduce("min", [t.cast(t("signbit", replicas), DType.I32)], axis)
+        total = t("where", t("bitwise_and", t("eq", signs, 1), t("eq", total, 0.0)), -0.0, total)
+    return MERGES[combiner](t, [old], [total])[0]

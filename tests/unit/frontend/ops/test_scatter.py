@@ -113,3 +113,13 @@ def test_an_input_is_overwritten_safely_if_its_reader_becomes_elementwise(update
         fd.add_output(build(fd.ops, target, fd.from_pytorch(index)), target)
     fd.execute([x, index])
     assert x.tolist() == ([[0.5], [3]] if updates else [[3], [-1]])
+
+
+def test_a_sum_through_replicas_keeps_the_sign_of_a_zero():
+    x, index = np.float32([-0.0, -0.0, -0.0, 0.0]), np.arange(4200) % 2 + 1
+    values = np.full(4200, -0.0, np.float32)
+    values[[1, 3001]] = -1, 1
+    fd = define(lambda ops, *inputs: ops.scatter_reduce(*inputs, 0, "sum", True), x, index, values)
+    (result,) = fd.execute([x, index, values])
+    assert (result.tolist(), np.signbit(result).tolist()) == ([0] * 4, [True, True, False, False])
+    assert "reduction" in steps(fd, [x, index, values])
