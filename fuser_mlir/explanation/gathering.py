@@ -35,7 +35,8 @@ from fuser_mlir.explanation.sources import name_tensors, source_lines
 from fuser_mlir.pipeline import watching_passes
 from fuser_mlir.runtime.backends.gpu import GpuBackend
 from fuser_mlir.runtime.execution.executor import Call, Executor
-from fuser_mlir.runtime.plans.plan import Communicate, Launch, LibraryCall, Plan
+from fuser_mlir.runtime.plans.batching import batch_launches
+from fuser_mlir.runtime.plans.plan import Communicate, Launch, LaunchBatch, LibraryCall, Plan
 from fuser_mlir.runtime.plans.plan_cache import Target, compile_plan
 from fuser_mlir.runtime.timing.benchmark import benchmark_launches
 from fuser_mlir.scheduling.auto_schedule import AutoSchedulePass
@@ -53,6 +54,7 @@ class _Work(NamedTuple):
     first_written: list[SSAValue]
     """These are the allocations that no step before it has used."""
     seconds: float | None
+    batch: int
 
 
 class _PassObserver:
@@ -121,7 +123,7 @@ def explain(
     # Collectives would wait for ranks that may not be asking.
     if isinstance(backend, GpuBackend) and observer.segments and not executor.takes_shards:
         timings = benchmark_launches(executor, Call(placement, plan, sizes), inputs)
-    work = _work_by_segment(plan, observer, timings and timings.seconds)
+    work = _work_by_segment(plan, sizes, observer, timings and timings.seconds)
     if parameters is not None:
         observer.choices = [choice._replace(parameters=parameters) for choice in observer.choices]
     main = main_function(observer.unsegmented)
@@ -145,17 +147,19 @@ def explain(
 
 
 def _work_by_segment(
-    plan: Plan, observer: _PassObserver, seconds: Sequence[float] | None
+    plan: Plan, sizes: _Sizes, observer: _PassObserver, seconds: Sequence[float] | None
 ) -> list[list[_Work]]:
     steps = [step for step in plan.steps if isinstance(step, _WORK)]
     ops = [op for op in main_function(observer.module).walk() if isinstance(op, _WORK_OPS)]
     found: list[list[_Work]] = [[] for _ in observer.segments]
     used: set[SSAValue] = set()
+    batches = (s for s in batch_launches(plan, sizes).steps if isinstance(s, LaunchBatch))
+    batch_of = {id(launch): len(batch.launches) for batch in batches for launch in batch.launches}
     for step, op, time in zip(steps, ops, seconds or [None] * len(steps), strict=True):
         place = location_of(op)
         assert place is not None
         fresh = [v for v in set(op.operands) - used if isinstance(v.owner, host.AllocOp)]
-        found[place.line].append(_Work(step, fresh, time))
+        found[place.line].append(_Work(step, fresh, time, batch_of.get(id(step), 1)))
         used.update(op.operands)
     return found
 
@@ -179,24 +183,29 @@ def _segment(
             traffic.total_bytes(allocated, sizes) - traffic.total_bytes(fresh, sizes), 0
         ),
         kernels=tuple(
-            _kernel(step, time, sizes, arch) for step, _, time in work if isinstance(step, Launch)
+            _kernel(step, time, batch, sizes, arch)
+            for step, _, time, batch in work
+            if isinstance(step, Launch)
         ),
         calls=tuple(
             step.function if isinstance(step, LibraryCall) else step.communication.kind.value
-            for step, _, _ in work
+            for step, *_ in work
             if not isinstance(step, Launch)
         ),
         seconds=sum(times) if times else None,
     )
 
 
-def _kernel(launch: Launch, seconds: float | None, sizes: _Sizes, arch: int) -> KernelReport:
+def _kernel(
+    launch: Launch, seconds: float | None, batch: int, sizes: _Sizes, arch: int
+) -> KernelReport:
     image, binary = launch.kernel, launch.kernel.compiled(arch)
     return KernelReport(
         name=image.name,
         grid=image.grid_for(sizes),
         block=image.block,
         cluster=image.cluster,
+        batch=batch,
         registers=binary.registers,
         local_bytes=binary.spilled_bytes,
         shared_bytes=image.shared_bytes,

@@ -28,6 +28,8 @@ class KernelReport:
     grid: tuple[int, ...]
     block: tuple[int, ...]
     cluster: int
+    batch: int
+    """This many independent launches, with this one, run as one."""
     registers: int
     local_bytes: int
     """Each thread has this much local memory, for spilled registers and the stack."""

@@ -44,7 +44,8 @@ def bytes_read(fusion: Subgraph, sizes: _Sizes) -> dict[SSAValue, int]:
             sum(needed[result] for result in op.results), _elements(op.result, sizes)
         )
         needs_all = result_elements and isinstance(op, AccumulatingOp | ReduceTapsOp | StandaloneOp)
-        for operand in op.operands[:1] if isinstance(op, UpdateOp) else op.operands:
+        read = op.positions_read if isinstance(op, UpdateOp) else range(len(op.operands))
+        for operand in (op.operands[position] for position in read):
             needed[operand] += _elements(operand, sizes) if needs_all else result_elements
     return {
         value: min(needed[value] * type_of(value).dtype.itemsize, stored_bytes(value, sizes))

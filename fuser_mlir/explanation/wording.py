@@ -72,13 +72,16 @@ def op_list(labels: Iterable[str]) -> str:
 
 
 def segment_counts(findings: Findings) -> str:
-    kernels = sum(len(segment.kernels) for segment in findings.segments)
+    batches = [kernel.batch for segment in findings.segments for kernel in segment.kernels]
+    launches = sum(members // size for size, members in Counter(batches).items())
     calls = Counter(
         "library call" if segment.scheduler == LibraryScheduler.name else "collective"
         for segment in findings.segments
         for _ in segment.calls
     )
-    parts = [count(len(findings.segments), "segment"), count(kernels, "kernel")]
+    parts = [count(len(findings.segments), "segment"), count(len(batches), "kernel")]
+    if launches < len(batches):
+        parts[1] += f" in {launches} launch{'es' * (launches > 1)}"
     return ", ".join(parts + [count(number, noun) for noun, number in calls.items()])
 
 
@@ -89,6 +92,7 @@ def scheduling(segment: Segment) -> str:
 def launch_facts(kernel: KernelReport) -> list[str]:
     facts = [f"grid {kernel.grid}", f"block {kernel.block}"]
     facts += [f"cluster {kernel.cluster}"] * (kernel.cluster > 1)
+    facts += [f"in a batch of {kernel.batch}"] * (kernel.batch > 1)
     spills = f"{kernel.local_bytes} B of spills and stack" if kernel.local_bytes else "no spills"
     return [*facts, f"{kernel.registers} registers", spills, f"{kernel.shared_bytes} B shared"]
 

@@ -13,6 +13,9 @@ import ml_dtypes
 import numpy as np
 
 from fuser_mlir import DataType, FusionDefinition, ops
+from fuser_mlir.dialects.fuser import UpdateAtOp
+from fuser_mlir.frontend.recording import current
+from fuser_mlir.frontend.values import ir_value
 from tests.support.plans import kernels
 
 
@@ -55,6 +58,25 @@ def add_by_value(x):
     return [ops.scatter_reduce(x, index, x, 1, "sum", atomic) for atomic in (False, True)]
 
 
+def quantize(x):
+    scale = ops.max(ops.abs(x), [1], True) / 127
+    types = DataType.Float8_e4m3fn, DataType.Float8_e5m2, DataType.Int8
+    return [ops.segment_set(ops.cast(x / scale, data_type)) for data_type in types]
+
+
+def separate_sums(*tensors):
+    return [ops.sum(ops.segment_set(x * 2), [0]) for x in tensors]
+
+
+def write_rows(cache, rows):
+    """Writes at the rows -1, 3, 7 and so on, of which the first and the last lie outside."""
+    places = ops.broadcast(ops.iota(rows.size(0), -1, 4), [False, True])
+    target = current().function.args[0]
+    operands = [ir_value(rows, DataType.BFloat16), target, ir_value(places)]
+    current().add(UpdateAtOp.make(operands, axes=(0,)))
+    return [ops.sum(cache, [0])]
+
+
 class Case(NamedTuple):
     formula: Callable
     shapes: list[tuple[int, ...]]
@@ -90,6 +112,10 @@ CASES = {
     "top_k": Case(lambda x: ops.topk(x, 5), [(2, 9001)]),
     "long_sort": Case(lambda x: [ops.sort(x)[0]], [(17001,)]),
     "scatter_add": Case(add_by_value, [(3, 301)]),
+    "bytes": Case(quantize, [(33, 128)]),
+    "bytes_odd": Case(quantize, [(7, 1031)]),
+    "batched_launch": Case(separate_sums, [(301,)] * 5),
+    "partial_write": Case(write_rows, [(10, 264), (4, 264)]),
     "sort_and_scatter": Case(scatter_by_rank, [(3, 301)]),
 }
 

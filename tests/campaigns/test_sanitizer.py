@@ -20,6 +20,7 @@ def test_the_cases_reach_every_scheduler_and_every_kind_of_launch():
     assert {kernel.scheduler for plan in plans for kernel in plan} == generating
     assert any(kernel.cluster > 1 for plan in plans for kernel in plan)
     assert any(len(plan) == 2 for plan in plans)
+    assert any("e4m3*" in kernel.source for plan in plans for kernel in plan)
 
 
 @pytest.mark.gpu

@@ -66,3 +66,15 @@ def test_the_table_is_packed_as_the_kernel_declares_it(count, monkeypatch):
     for launcher in batch_launchers(gpu, kernel, members, lambda: 0, lambda address: address):
         launcher([*range(count), 2.5])
     assert seen == [(2.5, n, n) for n in range(count)]
+
+
+@pytest.mark.parametrize(
+    ("count", "length", "size", "summary"),
+    [(5, 1, 5, "10 kernels in 2 launches\n"), (3, 1, 1, "6 kernels\n")],
+)
+def test_an_explanation_shows_the_batches(count, length, size, summary):
+    fd, inputs = chains(count, length, [40])
+    explanation = fd.explain(inputs)
+    assert {kernel.batch for s in explanation.segments for kernel in s.kernels} == {size}
+    assert summary in str(explanation)
+    assert (f"in a batch of {size}" in str(explanation)) == (size > 1)
