@@ -1,9 +1,9 @@
 """Runs a kernel with every value a NumPy array over threads, or a scalar where they all agree."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import partial
-from math import prod
-from typing import Any
+from inspect import isgeneratorfunction
+from typing import Any, NamedTuple
 
 import numpy as np
 from xdsl.dialects import arith, gpu, memref, scf, vector
@@ -15,58 +15,34 @@ from fuser_mlir.dialects.locations import index_site
 from fuser_mlir.domain.tables.conversion import convert
 from fuser_mlir.lowering.gpu.gpu_kernel import GpuKernel
 from fuser_mlir.lowering.value_types import dtype_of, lanes_of
-from fuser_mlir.simulator import memory
+from fuser_mlir.simulator import memory, tensor_cores
 from fuser_mlir.simulator.arithmetic import CASTS, COMPARISONS, INTRINSICS, OPS
-from fuser_mlir.simulator.bulk_copies import BulkCopies
-from fuser_mlir.simulator.memory import AccessHistory, GlobalBuffer, Memory
+from fuser_mlir.simulator.async_copies import tensor_map
+from fuser_mlir.simulator.asynchronous_ops import strand_action
+from fuser_mlir.simulator.memory import Memory
+from fuser_mlir.simulator.strands import Steps
 from fuser_mlir.simulator.threads import Mask, SimulationError, Threads
 from fuser_mlir.target.device import WARP
 
-_THREADS_PER_BATCH = 1 << 14
-
 Action = Callable[..., Any]
 """An action takes the threads, the mask and the operands, and returns the op's result."""
-Code = list[tuple[Action, Sequence[SSAValue], SSAValue | None]]
 
 
-def simulate(kernel: GpuKernel, grid: tuple[int, ...], arguments: Sequence[Any]) -> None:
-    """Runs a kernel.
-
-    `arguments` has a `GlobalBuffer` for each tensor and a number for each scalar.
-    """
-    interpreter = _Interpreter(kernel)
-    parameters: dict[SSAValue, Any] = {}
-    for parameter, argument in zip(kernel.body.args, arguments, strict=True):
-        if isinstance(argument, GlobalBuffer):
-            description, size = f"argument {parameter.index}", len(argument.data)
-            history = AccessHistory(size, description) if kernel.writes(parameter) else None
-            argument = Memory(
-                description, argument.data, size, 0, argument.written, history, argument.address
-            )
-        else:
-            argument = interpreter.scalar(argument, parameter)
-        parameters[parameter] = argument
-    total, cluster = prod(grid), kernel.cluster
-    blocks_per_batch = max(_THREADS_PER_BATCH // prod(kernel.block) // cluster, 1) * cluster
-    step, time = total if kernel.is_cooperative else blocks_per_batch, 0
-    for first in range(0, total, step):
-        threads = Threads(grid, kernel.block, cluster, range(first, min(first + step, total)), time)
-        interpreter.values = dict(parameters)
-        try:
-            with np.errstate(all="ignore"):
-                interpreter.run(interpreter.code, threads, None)
-            interpreter.copies.finish()
-        except SimulationError as error:
-            raise SimulationError(f"in kernel {kernel.name}: {error.message}") from None
-        time = threads.time
+class _Instruction(NamedTuple):
+    action: Action
+    operands: Sequence[SSAValue]
+    result: SSAValue | None
+    waits: bool
+    """The action is a coroutine."""
 
 
-class _Interpreter:
-    def __init__(self, kernel: GpuKernel) -> None:
+Code = list[_Instruction]
+
+
+class Interpreter:
+    def __init__(self, kernel: GpuKernel, in_strands: bool) -> None:
+        self._kernel, self._in_strands = kernel, in_strands
         self._index = np.dtype(f"int{kernel.index_bits}")
-        self.values: dict[SSAValue, Any] = {}
-        self.copies = BulkCopies()
-        self._effects = _EFFECTS | self.copies.actions()
         self.code = self._compile(kernel.body)
 
     def scalar(self, number: Any, like: SSAValue) -> Any:
@@ -75,23 +51,38 @@ class _Interpreter:
         return convert(number, dtype_of(like))[()]
 
     def run(self, code: Code, threads: Threads, mask: Mask) -> Any:
-        """Returns what the block yields."""
-        values, result = self.values, None
-        for action, operands, target in code:
+        """Runs code that never waits, and returns what its block yields."""
+        values, result = threads.values, None
+        for action, operands, target, _ in code:
             result = action(threads, mask, *[values[operand] for operand in operands])
             if target is not None:
                 values[target] = result
         return result
 
+    def steps(self, code: Code, threads: Threads, mask: Mask) -> Steps:
+        """Runs any code, as a coroutine."""
+        values, result = threads.values, None
+        for action, operands, target, waits in code:
+            result = action(threads, mask, *[values[operand] for operand in operands])
+            if waits:
+                result = yield from result
+            if target is not None:
+                values[target] = result
+        return result
+
     def _compile(self, block: Block) -> Code:
-        return [
-            (self._action(op), tuple(op.operands), op.results[0] if op.results else None)
-            for op in block.ops
-        ]
+        code = []
+        for op in block.ops:
+            action, result = self._action(op), op.results[0] if op.results else None
+            waits = self._in_strands and isgeneratorfunction(action)
+            code.append(_Instruction(action, tuple(op.operands), result, waits))
+        return code
 
     def _action(self, op: Operation) -> Action:
         if function := self._pure(op):
             return lambda threads, mask, *operands: function(*operands)
+        if self._in_strands and (action := strand_action(op, self._kernel)):
+            return action
         match op:
             case scf.ForOp():
                 return self._loop(op)
@@ -99,6 +90,8 @@ class _Interpreter:
                 return self._branch(op)
             case memref.AllocaOp():
                 dtype, size = dtype_of(op.memref).numpy, lanes_of(op.memref)
+                if any(isinstance(use.operation, nv.WgmmaOp) for use in op.memref.uses):
+                    return partial(_fragments, dtype, size)
                 return lambda threads, mask: memory.registers(dtype, size, threads)
             case nv.SharedOp():
                 dtype, size = dtype_of(op.buffer).numpy, lanes_of(op.buffer)
@@ -131,7 +124,11 @@ class _Interpreter:
                 return partial(_checked_index, op)
             case nv.ClusterArriveOp():
                 return lambda threads, mask: threads.cluster_arrive(mask, op.relaxed is not None)
-        return self._effects[op.name]
+            case nv.TensorMapOp():
+                return partial(tensor_map, op)
+            case nv.DescriptorOp():
+                return partial(tensor_cores.descriptor, op)
+        return _EFFECTS[op.name]
 
     def _pure(self, op: Operation) -> Callable[..., Any] | None:
         match op:
@@ -159,36 +156,66 @@ class _Interpreter:
     def _loop(self, op: scf.ForOp) -> Action:
         body, counter = self._compile(op.body.block), op.body.block.args[0]
 
-        def action(threads: Threads, mask: Mask, low: Any, high: Any, step: Any) -> None:
+        def iterations(
+            threads: Threads, mask: Mask, low: Any, high: Any, step: Any
+        ) -> Iterator[Mask]:
             if not np.ndim(low) and not np.ndim(high):
                 for value in np.arange(low, high, step, dtype=self._index):
-                    self.values[counter] = value
-                    self.run(body, threads, mask)
+                    threads.values[counter] = value
+                    yield mask
                 return
             active = np.ones(threads.count, bool) if mask is None else mask
             while (active := active & (low < high)).any():  # each thread has bounds of its own
-                self.values[counter], low = low, low + step
-                self.run(body, threads, None if active.all() else active)
+                threads.values[counter], low = low, low + step
+                yield None if active.all() else active
 
-        return action
+        def action(threads: Threads, *operands: Any) -> None:
+            for active in iterations(threads, *operands):
+                self.run(body, threads, active)
+
+        def coroutine(threads: Threads, *operands: Any) -> Steps:
+            for active in iterations(threads, *operands):
+                yield from self.steps(body, threads, active)
+
+        return coroutine if any(instruction.waits for instruction in body) else action
 
     def _branch(self, op: scf.IfOp) -> Action:
         branches = [self._compile(region.block) if region.blocks else [] for region in op.regions]
         lanes = lanes_of(op.results[0]) if op.results else 0
 
-        def action(threads: Threads, mask: Mask, condition: Any) -> Any:
+        def taken(mask: Mask, condition: Any) -> list[tuple[Code, Mask]]:
             if not np.ndim(condition):
-                return self.run(branches[0 if condition else 1], threads, mask)
-            results = []
-            for code, taken in zip(branches, (condition, ~condition), strict=True):
-                active = taken if mask is None else taken & mask
-                if code and active.any():
-                    results.append(self.run(code, threads, None if active.all() else active))
+                return [(branches[0 if condition else 1], mask)]
+            masks = (side if mask is None else side & mask for side in (condition, ~condition))
+            return [
+                (code, None if active.all() else active)
+                for code, active in zip(branches, masks, strict=True)
+                if code and active.any()
+            ]
+
+        def merged(condition: Any, results: list[Any]) -> Any:
             if not lanes or len(results) == 1:
                 return results[0] if lanes else None
             return np.where(condition if lanes == 1 else condition[:, None], *results)
 
-        return action
+        def action(threads: Threads, mask: Mask, condition: Any) -> Any:
+            results = [self.run(code, threads, active) for code, active in taken(mask, condition)]
+            return merged(condition, results)
+
+        def coroutine(threads: Threads, mask: Mask, condition: Any) -> Steps:
+            results = []
+            for code, active in taken(mask, condition):
+                results.append((yield from self.steps(code, threads, active)))
+            return merged(condition, results)
+
+        waits = any(instruction.waits for code in branches for instruction in code)
+        return coroutine if waits else action
+
+
+def _fragments(dtype: np.dtype[Any], size: int, threads: Threads, mask: Mask) -> Memory:
+    buffer = memory.registers(dtype, size, threads)
+    buffer.history = tensor_cores.FragmentHistory(len(buffer.data), size)
+    return buffer
 
 
 def _shuffle(threads: Threads, mask: Mask, value: Any, keep: int, flip: int) -> Any:
@@ -196,9 +223,7 @@ def _shuffle(threads: Threads, mask: Mask, value: Any, keep: int, flip: int) -> 
 
 
 def _shuffle_from(threads: Threads, mask: Mask, value: Any, lane: Any) -> Any:
-    if threads.block_size % WARP:
-        raise SimulationError("a shuffle in a block that is not made of whole warps")
-    threads.converged(mask, WARP, "a shuffle")
+    threads.whole_warps(mask, "a shuffle")
     return value[threads.local_ids // WARP * WARP + lane % WARP] if np.ndim(value) else value
 
 
@@ -220,7 +245,7 @@ def _remote_store(
         raise SimulationError("a write to another block that may not have started")
     if np.any(((rank < 0) | (rank >= threads.cluster)) & (True if mask is None else mask)):
         raise SimulationError("a write to a block outside the cluster")
-    block = threads.local_ids // threads.block_size
+    block = threads.block_of
     buffer.store(
         value, offset, 1, mask, threads, (block - block % threads.cluster + rank) * buffer.size
     )
@@ -232,6 +257,7 @@ _EFFECTS: dict[str, Action] = {
     "nv.cluster_wait": Threads.cluster_wait,
     "nv.grid_barrier": Threads.grid_barrier,
     "nv.forget": lambda threads, mask, buffer: None,
+    "nv.mma": tensor_cores.mma,
     "nv.shuffle_from": _shuffle_from,
     **{op.name: partial(memory.atomic, _ATOMICS[name]) for name, op in nv.ATOMIC_OPS.items()},
     "nv.remote_store": _remote_store,

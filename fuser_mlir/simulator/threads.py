@@ -1,5 +1,6 @@
 """Tracks the threads that run in lock step, and the order that barriers give their accesses."""
 
+from collections.abc import Mapping
 from math import prod
 from typing import Any
 
@@ -7,6 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fuser_mlir.errors import FuserError
+from fuser_mlir.target.device import WARP
 
 Array = NDArray[Any]
 Mask = NDArray[np.bool_] | None
@@ -24,14 +26,29 @@ class Threads:
     """
 
     def __init__(
-        self, grid: tuple[int, ...], block: tuple[int, ...], cluster: int, blocks: range, time: int
+        self,
+        grid: tuple[int, ...],
+        block: tuple[int, ...],
+        cluster: int,
+        blocks: range,
+        time: int,
+        part: range | None = None,
     ) -> None:
+        """`part` selects some threads of each block."""
         self.grid, self.block, self.cluster = grid, block, cluster
         self.block_size, self.blocks = prod(block), blocks
-        self.count = len(blocks) * self.block_size
-        self.ids = np.arange(self.count) + blocks.start * self.block_size
-        self.time = time
+        part = part or range(self.block_size)
+        self.count, self.time = len(blocks) * len(part), time
         self.local_ids = np.arange(self.count)
+        self.block_of = self.local_ids // len(part)
+        """This counts each thread's block from the start of the batch."""
+        first_ids = (self.block_of + blocks.start) * self.block_size
+        self.ids = first_ids + part.start + self.local_ids % len(part)
+        self.values: dict[Any, Any] = {}
+        """This holds what the threads have computed, by SSA value."""
+        self.sizes: Mapping[str, int] = {}
+        self.shared: dict[Any, Any] = {}
+        """This holds the batch's buffers of shared memory."""
         self._block_barrier = np.zeros(len(blocks), np.int64)
         self._cluster_barrier = self._grid_barrier = 0
         self._arrival: int | None = None
@@ -65,9 +82,20 @@ class Threads:
             | (earlier_times < self._grid_barrier)
         )
 
-    def synchronized_since(self, time: int) -> bool:
-        """Returns whether every block has passed a barrier since `time`."""
-        return bool(np.all(self._block_barrier > time))
+    def activity(self, agent: int) -> str | None:
+        """Returns the asynchronous operation that made an access, or `None` if a thread did."""
+        return None
+
+    def active(self, mask: Mask, *values: Any) -> list[Array]:
+        """Returns each integer value as an array over the active threads."""
+        arrays = (np.asarray(value).astype(np.int64) for value in values)
+        whole = (array if array.ndim else np.full(self.count, array) for array in arrays)
+        return [array if mask is None else array[mask] for array in whole]
+
+    def whole_warps(self, mask: Mask, description: str) -> None:
+        if self.block_size % WARP:
+            raise SimulationError(f"{description} in a block that is not made of whole warps")
+        self.converged(mask, WARP, description)
 
     def converged(self, mask: Mask, width: int, description: str) -> Array:
         """Returns which groups of `width` threads are active, and refuses a group that diverges."""

@@ -76,6 +76,7 @@ class SimulatorBackend(Backend):
                 ir,
                 grid,
                 [*(v.buffer if isinstance(v, SimulatedArray) else v for v in given), *numbers],
+                sizes,
             )
 
         return action

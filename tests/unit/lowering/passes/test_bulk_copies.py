@@ -183,7 +183,7 @@ def test_refusals(schedule, x, problem):
 @pytest.mark.parametrize(
     ("missing", "problem"),
     [
-        ("nv.mbarrier_wait", "a read of shared memory that nothing has written"),
+        ("nv.mbarrier_wait", "no wait lies between a write by a bulk load and a read"),
         ("nv.mbarrier_arrive", "a phase of an mbarrier that never ends"),
         ("nv.mbarrier_init", "before all threads see it initialized"),
         ("nv.proxy_fence", "no proxy fence"),
