@@ -36,7 +36,7 @@ from fuser_mlir.rewrites.presegment.share_reciprocals import ShareReciprocalsPas
 from fuser_mlir.rewrites.sharding import GLOBAL_PASSES, LocalizePass
 from fuser_mlir.rewrites.share_functions import ShareKernelsPass, ShareSegmentsPass
 from fuser_mlir.rewrites.verify_schedule import VerifySchedulePass
-from fuser_mlir.scheduling.auto_schedule import AutoSchedulePass
+from fuser_mlir.scheduling.auto_schedule import ApplyChoicesPass, ChooseSchedulesPass
 from fuser_mlir.scheduling.segmentation.extraction import SegmentPass
 from fuser_mlir.target.device import device_named
 
@@ -110,6 +110,16 @@ class PresegmentPipeline(Pipeline):
 
 
 @dataclass(frozen=True)
+class AutoSchedulePipeline(Pipeline):
+    """Schedule each segment with the cheapest parameters that a scheduler proposes."""
+
+    name = "auto-schedule"
+
+    def passes(self) -> Sequence[ModulePass]:
+        return [ChooseSchedulesPass(), ApplyChoicesPass()]
+
+
+@dataclass(frozen=True)
 class LowerPipeline(Pipeline):
     """Lower scheduled segments to gpu kernels."""
 
@@ -155,7 +165,7 @@ class FuserPipeline(Pipeline):
             PresegmentPipeline(self.approximate),
             SegmentPass(),
             ShareSegmentsPass(),
-            AutoSchedulePass(),
+            AutoSchedulePipeline(),
             LowerPipeline(),
         ]
 

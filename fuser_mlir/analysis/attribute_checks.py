@@ -7,8 +7,8 @@ from xdsl.ir import Attribute
 
 from fuser_mlir.dialects.fuser.domain_attr import DomainAttr
 from fuser_mlir.dialects.fuser.values import DOMAIN
-from fuser_mlir.dialects.program import DEFINITIONS, GUARDS, SCHEDULER, SIZES, TARGET_DEVICE
-from fuser_mlir.dialects.syntax.attributes import Bindings, Conditions, Word
+from fuser_mlir.dialects.program import CHOICE, DEFINITIONS, GUARDS, SCHEDULER, SIZES, TARGET_DEVICE
+from fuser_mlir.dialects.syntax.attributes import Bindings, Choice, Conditions, Word
 from fuser_mlir.errors import FuserError
 
 Kinds = Mapping[str, type[Attribute]]
@@ -19,12 +19,14 @@ ON_MODULE: Kinds = {
     GUARDS: Conditions,
     TARGET_DEVICE: Bindings,
 }
-ON_FUNCTION: Kinds = {SCHEDULER: Word}
+ON_FUNCTION: Kinds = {SCHEDULER: Word, CHOICE: Choice}
 ON_ARGUMENT: Kinds = {DOMAIN: DomainAttr}
 
 
 def verify_attributes(attributes: Mapping[str, Attribute], kinds: Kinds) -> None:
     """Checks the `fuser.` attributes among these. Those of other dialects are left alone."""
+    if CHOICE in attributes and SCHEDULER in attributes:
+        raise FuserError(f"{CHOICE} would have no effect: {SCHEDULER} says that this is scheduled")
     for name, attribute in attributes.items():
         if not name.startswith("fuser."):
             continue

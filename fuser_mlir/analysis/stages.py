@@ -40,8 +40,12 @@ class Stage:
     reads: list[Read] = field(default_factory=list)
     producers: list[tuple[Stage, Read]] = field(default_factory=list)
     consumers: list[tuple[Stage, Read]] = field(default_factory=list)
-    work: int = 0
-    """The stage evaluates this many ops for each element."""
+    evaluations: list[tuple[TensorOp, Axes]] = field(default_factory=list)
+    """For each element, the stage evaluates these ops at these coordinates."""
+
+    @property
+    def work(self) -> int:
+        return len(self.evaluations)
 
     @property
     def feeds_bulk_copy(self) -> bool:
@@ -98,7 +102,7 @@ def _trace_reads(
     seen: set[object] = set()
     while pending and (work_limit is None or stage.work <= work_limit):
         op, axes = pending.pop()
-        stage.work += 1
+        stage.evaluations.append((op, axes))
         for position, operand in enumerate(op.operands):
             moved = move(op, position, axes)
             source = fusion.definition(operand)

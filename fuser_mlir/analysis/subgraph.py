@@ -9,7 +9,7 @@ from xdsl.dialects.func import FuncOp
 from xdsl.ir import BlockArgument, SSAValue
 
 from fuser_mlir.dialects import host
-from fuser_mlir.dialects.fuser import AccumulatingOp, ReduceOp, TensorOp, UpdateOp
+from fuser_mlir.dialects.fuser import AccumulatingOp, ReduceOp, StandaloneOp, TensorOp, UpdateOp
 
 
 class Subgraph:
@@ -50,6 +50,11 @@ class Subgraph:
     def accumulations(self) -> list[AccumulatingOp]:
         """These are the reductions, scans, sorts and scatters."""
         return [op for op in self.ops if isinstance(op, AccumulatingOp)]
+
+    @cached_property
+    def standalone_ops(self) -> list[StandaloneOp]:
+        """These are the library calls and the collectives."""
+        return [op for op in self.ops if isinstance(op, StandaloneOp)]
 
     @cached_property
     def updates(self) -> list[UpdateOp]:

@@ -16,6 +16,8 @@ from fuser_mlir.target.device import DEFAULT_DEVICE, Device
 SIZES, DEFINITIONS, GUARDS = "fuser.sizes", "fuser.definitions", "fuser.guards"
 TARGET_DEVICE = "fuser.device"
 SCHEDULER = "fuser.scheduler"
+CHOICE = "fuser.choice"
+"""This attribute of a segment names a scheduler and its parameters, which are yet to be applied."""
 LAUNCH = "nv.launch"
 """This attribute of a kernel gives the extent of each parallel type that it uses."""
 ALIGNMENT = "nv.align"
@@ -75,8 +77,12 @@ def device_of(module: ModuleOp) -> Device:
     if not isinstance(attribute, Bindings):
         return DEFAULT_DEVICE
     fields = {name: value.offset for name, value in attribute.data}
-    if fields.keys() != set(Device._fields) or min(fields.values()) < 1:
-        raise FuserError(f"{TARGET_DEVICE} needs positive values for {', '.join(Device._fields)}")
+    needed = [name for name in Device._fields if name not in Device._field_defaults]
+    if not set(needed) <= fields.keys() <= set(Device._fields) or min(fields.values()) < 1:
+        raise FuserError(
+            f"{TARGET_DEVICE} needs positive values for {', '.join(needed)}, "
+            f"and may have them for {', '.join(Device._field_defaults)}"
+        )
     return Device(**fields)
 
 

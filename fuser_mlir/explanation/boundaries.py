@@ -22,8 +22,9 @@ from fuser_mlir.dialects.fuser import (
     type_of,
 )
 from fuser_mlir.domain.symbolic.sizes import Sizes
-from fuser_mlir.explanation.choices import choice_for
+from fuser_mlir.explanation.choices import worded_refusals
 from fuser_mlir.explanation.sources import mention, with_origins
+from fuser_mlir.explanation.wording import duration
 from fuser_mlir.scheduling.common.scheduler import (
     MAX_RESHAPES,
     MAX_WORK,
@@ -32,7 +33,9 @@ from fuser_mlir.scheduling.common.scheduler import (
     reshapes_in_a_row,
 )
 from fuser_mlir.scheduling.schedulers.in_place import InPlaceScheduler
+from fuser_mlir.scheduling.schedulers.registry import ask_schedulers
 from fuser_mlir.scheduling.schedulers.window import wasted_windows
+from fuser_mlir.scheduling.segmentation.merge_costs import slowdown
 from fuser_mlir.target.device import Device
 
 
@@ -122,12 +125,22 @@ class Segmentation:
             yield Obstacle("limit", _excess(merged.fusion))
         if problem := wasted_windows(merged):
             yield Obstacle("windows", problem)
-        if (choice := choice_for(merged)).scheduler is None:
-            yield Obstacle("schedulers", "no scheduler takes both together", choice.refusals)
+        best, _, refusals = ask_schedulers(merged)
+        if best is None:
+            worded = worded_refusals(refusals, merged)
+            yield Obstacle("schedulers", "no scheduler takes both together", worded)
+            return
+        parts = self._segments[first], self._segments[second]
+        if times := slowdown(merged, best.microseconds, parts):
+            together, apart = (duration(time / 1e6) for time in times)
+            sizes = "" if merged.is_static else ", at sizes typical of those that the plan serves"
+            yield Obstacle(
+                "cost", f"one kernel would take about {together}, and the two take {apart}{sizes}"
+            )
         yield Obstacle(
             "untried",
-            f"the {choice.scheduler} scheduler would take both, but of the segments that read one "
-            "tensor, the segmenter tries to join only a few",
+            f"the {best.scheduler.name} scheduler would take both, but of the segments that read "
+            "one tensor, the segmenter tries to join only a few",
         )
 
     def _standalone(self, number: int) -> TensorOp | None:
@@ -158,7 +171,7 @@ class Segmentation:
         for earlier in updates[:start]:
             if merged.fusion.uses(earlier.target):
                 return f"{subject} after {describe(earlier.target)}, whose old values it needs"
-        if isinstance(answer := InPlaceScheduler().choose(merged), Refusal):
+        if isinstance(answer := InPlaceScheduler().propose(merged), Refusal):
             reason = with_origins(answer.reason, merged.fusion)
             return f"{subject}, and the in_place scheduler refuses both together: {reason}"
         return None

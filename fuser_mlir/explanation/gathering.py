@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import SSAValue
 
+from fuser_mlir.analysis import traffic
 from fuser_mlir.analysis.labels import fusion_name, telling_labels
 from fuser_mlir.analysis.size_symbols import bound_symbols
 from fuser_mlir.analysis.subgraph import Subgraph
@@ -23,12 +24,10 @@ from fuser_mlir.dialects.program import (
     functions,
     main_function,
     read_sizes,
-    scheduler_of,
 )
 from fuser_mlir.errors import Location
-from fuser_mlir.explanation import traffic
 from fuser_mlir.explanation.boundaries import Segmentation
-from fuser_mlir.explanation.choices import Choice, choice_for
+from fuser_mlir.explanation.choices import Choice, choice_on
 from fuser_mlir.explanation.records import Boundary, KernelReport, Segment, Tensor
 from fuser_mlir.explanation.result import Explanation
 from fuser_mlir.explanation.sources import name_tensors, source_lines
@@ -39,8 +38,7 @@ from fuser_mlir.runtime.plans.batching import batch_launches
 from fuser_mlir.runtime.plans.plan import Communicate, Launch, LaunchBatch, LibraryCall, Plan
 from fuser_mlir.runtime.plans.plan_cache import Target, compile_plan
 from fuser_mlir.runtime.timing.benchmark import benchmark_launches
-from fuser_mlir.scheduling.auto_schedule import AutoSchedulePass
-from fuser_mlir.scheduling.common.scheduler import Candidate
+from fuser_mlir.scheduling.auto_schedule import ApplyChoicesPass
 from fuser_mlir.scheduling.segmentation.extraction import SegmentPass, find_segments
 from fuser_mlir.target.device import Device
 
@@ -73,7 +71,7 @@ class _PassObserver:
             self.unsegmented = module.clone()
             name_tensors(main_function(self.unsegmented))
             self.segments = find_segments(self.unsegmented)
-        elif name == AutoSchedulePass.name:
+        elif name == ApplyChoicesPass.name:
             self._ask_schedulers(module)
         yield
 
@@ -82,13 +80,9 @@ class _PassObserver:
 
         It also stores a call's number as its location, which the ops that replace the call inherit.
         """
-        sizes, device, answers = read_sizes(module), device_of(module), {}
-        for function in functions(module):
-            if function.sym_visibility is not None:
-                given = scheduler_of(function)
-                candidate = Candidate(Subgraph.of(function), sizes, device)
-                choice = Choice(given, None, {}) if given else choice_for(candidate)
-                answers[function.sym_name] = choice
+        sizes, device = read_sizes(module), device_of(module)
+        segments = [f for f in functions(module) if f.sym_visibility is not None]
+        answers = {function.sym_name: choice_on(function, sizes, device) for function in segments}
         calls = [op for op in main_function(module).walk() if isinstance(op, host.CallOp)]
         self.choices = [answers[call.callee.root_reference] for call in calls]
         for number, call in enumerate(calls):
@@ -167,14 +161,15 @@ def _work_by_segment(
 def _segment(
     fusion: Subgraph, choice: Choice, work: Sequence[_Work], sizes: _Sizes, arch: int
 ) -> Segment:
-    assert choice.scheduler is not None
     allocated = [value for item in work for value in item.first_written]
     fresh = [value for value in fusion.outputs if not isinstance(value.owner, UpdateOp)]
     times = [item.seconds for item in work if item.seconds is not None]
     return Segment(
         scheduler=choice.scheduler,
         parameters=choice.settings,
-        refusals=choice.refusals,
+        estimate=choice.estimate,
+        rivals=choice.rivals,
+        refusals=dict(choice.refusals),
         summary=tuple(telling_labels(fusion.ops)),
         lines=source_lines(fusion.ops),
         reads=tuple(_tensor(v, sizes, n) for v, n in traffic.bytes_read(fusion, sizes).items()),

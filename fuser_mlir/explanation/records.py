@@ -39,11 +39,24 @@ class KernelReport:
 
 
 @dataclass(frozen=True)
+class Rival:
+    """This is a proposal that lost."""
+
+    scheduler: str
+    parameters: dict[str, int | bool | tuple[int, ...]]
+    estimate: float
+
+
+@dataclass(frozen=True)
 class Segment:
     scheduler: str
     parameters: dict[str, int | bool | tuple[int, ...]]
+    estimate: float | None
+    """The cost model expects this many seconds. A schedule that a person gave has no estimate."""
+    rivals: tuple[Rival, ...]
+    """These are the other proposals, the cheapest first."""
     refusals: dict[str, str]
-    """This has the reason of each scheduler that was asked earlier, and refused."""
+    """This has the reason of each scheduler that refused."""
     summary: tuple[str, ...]
     """These are its distinct ops, the most telling first."""
     lines: tuple[SourceLine, ...]

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from fuser_mlir.explanation import wording
 from fuser_mlir.explanation.records import Boundary, Findings, Segment, SourceLine, Tensor
 
-_MAX_LINES, _MAX_TENSORS = 24, 8
+_MAX_LINES, _MAX_TENSORS, _MAX_RIVALS = 24, 8, 4
 _WIDTH, _MAX_OPS_WIDTH, _MAX_SOURCE_WIDTH = 88, 32, 72
 
 
@@ -69,6 +69,7 @@ def _segment(number: int, segment: Segment, bandwidth: float | None) -> Iterator
     yield from _field("writes", _tensors(segment.writes))
     if segment.scratch_bytes:
         yield from _field("scratch", [f"{wording.size(segment.scratch_bytes)} of partial results"])
+    yield from _field("estimate", _estimates(segment))
     if segment.kernels:
         yield from _field("refused", _refusals(segment.refusals))
     yield from _field("calls", segment.calls)
@@ -111,6 +112,15 @@ def _tensors(tensors: Sequence[Tensor]) -> Iterator[str]:
     )
     if rest := tensors[_MAX_TENSORS:]:
         yield f"and {len(rest)} more, of {wording.size(sum(tensor.bytes for tensor in rest))}"
+
+
+def _estimates(segment: Segment) -> Iterator[str]:
+    if segment.estimate is not None:
+        yield wording.duration(segment.estimate)
+    for rival in segment.rivals[:_MAX_RIVALS]:
+        yield f"{wording.duration(rival.estimate)} for {wording.rival_name(rival, segment)}"
+    if rest := segment.rivals[_MAX_RIVALS:]:
+        yield f"and {wording.count(len(rest), 'more proposal')}"
 
 
 def _refusals(refusals: Mapping[str, str]) -> list[str]:

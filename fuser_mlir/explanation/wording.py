@@ -9,6 +9,7 @@ from fuser_mlir.explanation.records import (
     Boundary,
     Findings,
     KernelReport,
+    Rival,
     Segment,
     SourceLine,
     Tensor,
@@ -87,6 +88,13 @@ def segment_counts(findings: Findings) -> str:
 
 def scheduling(segment: Segment) -> str:
     return "a manual schedule" if segment.scheduler == USER else segment.scheduler
+
+
+def rival_name(rival: Rival, segment: Segment) -> str:
+    """Names a rival, with the parameters in which it differs from the winner."""
+    won = segment.parameters if rival.scheduler == segment.scheduler else {}
+    changes = (f"{name}={v}" for name, v in rival.parameters.items() if won.get(name) != v)
+    return rival.scheduler + (f" ({listed})" if (listed := ", ".join(changes)) else "")
 
 
 def launch_facts(kernel: KernelReport) -> list[str]:

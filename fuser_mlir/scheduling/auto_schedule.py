@@ -1,4 +1,4 @@
-"""Defines the pass that schedules every segment."""
+"""Defines the two passes that schedule every segment: one chooses, and the other applies."""
 
 from dataclasses import dataclass
 
@@ -7,20 +7,33 @@ from xdsl.dialects.builtin import ModuleOp
 from xdsl.passes import ModulePass
 
 from fuser_mlir.analysis.subgraph import Subgraph
-from fuser_mlir.dialects.program import consult_sizes, device_of, unscheduled_functions
+from fuser_mlir.dialects.program import CHOICE, consult_sizes, device_of, unscheduled_functions
+from fuser_mlir.scheduling.choices import apply_choice, choose
 from fuser_mlir.scheduling.migration import migrate_segments
-from fuser_mlir.scheduling.schedulers.registry import schedule_segment
 
 
 @dataclass(frozen=True)
-class AutoSchedulePass(ModulePass):
-    """Schedule each segment with the first scheduler that accepts it."""
+class ChooseSchedulesPass(ModulePass):
+    """Write the cheapest scheduler and parameters on each segment that has no choice yet."""
 
-    name = "auto-schedule"
+    name = "choose-schedules"
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
         migrate_segments(op)
         with consult_sizes(op) as sizes:
             for function in unscheduled_functions(op):
-                if Subgraph.of(function).ops:
-                    schedule_segment(function, sizes, device_of(op))
+                if CHOICE not in function.attributes and Subgraph.of(function).ops:
+                    choose(function, sizes, device_of(op))
+
+
+@dataclass(frozen=True)
+class ApplyChoicesPass(ModulePass):
+    """Schedule each segment with the scheduler and the parameters that stand on it."""
+
+    name = "apply-choices"
+
+    def apply(self, ctx: Context, op: ModuleOp) -> None:
+        with consult_sizes(op) as sizes:
+            for function in unscheduled_functions(op):
+                if CHOICE in function.attributes:
+                    apply_choice(function, sizes, device_of(op))

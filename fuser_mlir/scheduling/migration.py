@@ -24,7 +24,7 @@ from fuser_mlir.dialects.program import (
 )
 from fuser_mlir.domain.symbolic.sizes import Sizes
 from fuser_mlir.rewrites.expansion import expand
-from fuser_mlir.scheduling.schedulers.registry import schedule_segment
+from fuser_mlir.scheduling.choices import apply_choice, choose
 from fuser_mlir.scheduling.segmentation.extraction import outline
 from fuser_mlir.scheduling.segmentation.segmenter import segment
 
@@ -37,7 +37,8 @@ def migrate_segments(module: ModuleOp) -> None:
             expand(function, sizes, device := device_of(module))
             _ask_for_missing_sizes(function, sizes)
             for part in outline(function, segment(Subgraph.of(function), sizes, device), sizes):
-                schedule_segment(part, sizes, device)
+                choose(part, sizes, device)
+                apply_choice(part, sizes, device)
         for call in list(ops_within(main, (host.CallOp,))):
             if call.callee == SymbolRefAttr(function.sym_name):
                 _inline(function, call)

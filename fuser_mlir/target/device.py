@@ -19,13 +19,28 @@ class Device(NamedTuple):
     """A multiprocessor has this many 32-bit registers."""
     resident_threads: int = 2048
     max_threads: int = 1024
+    bandwidth: int = 3352
+    """This is the peak speed of device memory, in gigabytes a second."""
+    megahertz: int = 1980
+    cache_bytes: int = 50 << 20
+    """This is the size of the L2 cache."""
 
 
 DEVICES = {
     "h100": Device(90, 132, 227 << 10, 8),
-    "a100": Device(80, 108, 163 << 10, 1),
+    "a100": Device(80, 108, 163 << 10, 1, bandwidth=2039, megahertz=1410, cache_bytes=40 << 20),
     # So small that small inputs reach the cluster, grid and streaming schedules. For tests.
-    "tiny": Device(90, 4, 48 << 10, 2, registers=4096, resident_threads=256, max_threads=128),
+    "tiny": Device(
+        90,
+        4,
+        48 << 10,
+        2,
+        registers=4096,
+        resident_threads=256,
+        max_threads=128,
+        bandwidth=100,
+        cache_bytes=1 << 20,
+    ),
 }
 DEFAULT_DEVICE = DEVICES["h100"]
 

@@ -141,6 +141,46 @@ class Bindings(Payload[tuple[tuple[str, Expr], ...]]):
         return list_text(f"{name} = {value}" for name, value in self.data)
 
 
+Setting = int | bool | tuple[int, ...]
+
+
+@irdl_attr_definition
+class Choice(Payload[tuple[str, tuple[tuple[str, Setting], ...]]]):
+    """Names a scheduler and its parameters: `window, tile = [1, 4], threads = 128`."""
+
+    name = "fuser.choice"
+
+    @classmethod
+    def parse_bare(cls, parser: AttrParser) -> tuple[str, tuple[tuple[str, Setting], ...]]:
+        scheduler, settings = parse_word(parser), list[tuple[str, Setting]]()
+        while parser.parse_optional_punctuation(","):
+            name = parse_word(parser)
+            parser.parse_punctuation("=")
+            settings.append((name, cls._parse_setting(parser)))
+        return scheduler, tuple(settings)
+
+    @staticmethod
+    def _parse_setting(parser: AttrParser) -> Setting:
+        if (flag := parser.parse_optional_boolean()) is not None:
+            return flag
+        if (number := parser.parse_optional_integer(allow_boolean=False)) is not None:
+            return number
+        numbers = parser.parse_optional_comma_separated_list(
+            parser.Delimiter.SQUARE, lambda: parse_int(parser)
+        )
+        if numbers is None:
+            parser.raise_error("expected an integer, a list of integers, true or false")
+        return tuple(numbers)
+
+    @staticmethod
+    def spell(value: Setting) -> str:
+        return list_text(value) if isinstance(value, tuple) else str(value).lower()
+
+    def text(self) -> str:
+        scheduler, settings = self.data
+        return scheduler + "".join(f", {name} = {self.spell(value)}" for name, value in settings)
+
+
 @irdl_attr_definition
 class MeshAttr(Payload[Mesh]):
     """Holds device numbers in nested lists: `[[0, 1], [2, 3]]`."""
@@ -232,4 +272,17 @@ def _parse_string(parser: AttrParser) -> str:
     return parser.parse_str_literal()
 
 
-PAYLOADS = [Int, Ints, Word, Words, Index, Indices, Conditions, Bindings, MeshAttr, Literal, Site]
+PAYLOADS = [
+    Int,
+    Ints,
+    Word,
+    Words,
+    Index,
+    Indices,
+    Conditions,
+    Bindings,
+    Choice,
+    MeshAttr,
+    Literal,
+    Site,
+]

@@ -13,6 +13,7 @@ from math import gcd
 from fuser_mlir.domain.symbolic.conditions import Condition, at_most, equal
 from fuser_mlir.domain.symbolic.expr import Expr, expr, symbol
 from fuser_mlir.domain.symbolic.facts import Facts
+from fuser_mlir.domain.symbolic.typical_sizes import SymbolValues, moved_to_meet
 from fuser_mlir.errors import FuserError
 
 
@@ -37,6 +38,7 @@ class Sizes:
         self.guards = dict.fromkeys(guards)
         """Guards are only ever added."""
         self._facts, self._assumed = Facts(), 0
+        self._typical, self._met = SymbolValues({}, self.definitions), 0
 
     def define(self, value: Expr) -> Expr:
         """Returns the symbol that stands for `value`: one expression gets one symbol."""
@@ -111,6 +113,17 @@ class Sizes:
         self._assumed = len(self.guards)
         return self._facts.with_same_assumptions()
 
+    def typical(self) -> SymbolValues:
+        """Returns sizes to estimate times with. They add no guard, and follow from those so far."""
+        if new := list(islice(reversed(self.guards), len(self.guards) - self._met)):
+            self._typical = moved_to_meet(reversed(new), self._typical, self.definitions)
+            self._met = len(self.guards)
+        return self._typical
+
+    def supposing(self, values: SymbolValues) -> "Sizes":
+        """Returns a view that answers from these values, and whose guards bind no program."""
+        return _SupposedSizes(values, self.definitions)
+
     def _missing(self, value: Expr) -> set[str]:
         """Returns the sizes behind a value that the example lacks."""
         definitions = self.definitions
@@ -130,3 +143,12 @@ class Sizes:
             if name in self.definitions
         }
         return value.evaluate(ChainMap(defined, self.example) if defined else self.example)
+
+
+class _SupposedSizes(Sizes):
+    def __init__(self, values: SymbolValues, definitions: dict[str, Expr]) -> None:
+        super().__init__()
+        self.example, self.definitions, self._typical = values, definitions, values
+
+    def typical(self) -> SymbolValues:
+        return self._typical

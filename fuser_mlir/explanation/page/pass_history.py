@@ -12,7 +12,7 @@ from xdsl.dialects.builtin import ModuleOp
 from fuser_mlir.dialects.text import print_module
 from fuser_mlir.explanation.page.markup import Markup, tag
 from fuser_mlir.pipeline import PASSES, pass_progress, watching_passes
-from fuser_mlir.scheduling.auto_schedule import AutoSchedulePass
+from fuser_mlir.scheduling.auto_schedule import ApplyChoicesPass
 
 _START = "as written"
 
@@ -33,7 +33,7 @@ def record_history(lower: Callable[[], ModuleOp]) -> PassHistory:
             stages.append((_START, print_module(module)))
         yield
         stages.append((name, print_module(module)))
-        if name == AutoSchedulePass.name:
+        if name == ApplyChoicesPass.name:
             scheduled.append(module.clone())
 
     with pass_progress("writing the report"), watching_passes(watch):

@@ -88,7 +88,18 @@ def _verdicts(segment: Segment) -> Iterator[Content]:
     settings = (
         tag("span.fact", f"{name} ", tag("b", str(v))) for name, v in segment.parameters.items()
     )
-    yield tag("p.accepted", tag("b", wording.scheduling(segment)), settings)
+    about = [tag("b", wording.duration(segment.estimate))] if segment.estimate else []
+    estimate = (tag("span.fact", "about ", time) for time in about)
+    yield tag("p.accepted", tag("b", wording.scheduling(segment)), settings, estimate)
+    rivals = [
+        tag(
+            "li",
+            tag("b", wording.rival_name(rival, segment)),
+            f" about {wording.duration(rival.estimate)}",
+        )
+        for rival in segment.rivals
+    ]
+    yield tag("ul.refusals", rivals) if rivals else None
 
 
 def _refusals(refusals: Mapping[str, str]) -> Markup | None:

@@ -111,7 +111,7 @@ class FusionExecutorCache:
     ) -> str:
         """Returns the segments with their schedules, whose transforms the IR always shows."""
         placement, sizes = self._executor.bind(flattened(inputs), device)
-        return print_module(self._executor.lower(placement.backend.device, sizes, "auto-schedule"))
+        return print_module(self._executor.lower(placement.backend.device, sizes, "apply-choices"))
 
     def get_most_recent_cuda_kernel(self) -> str:
         return _cuda(self._latest())
@@ -119,7 +119,7 @@ class FusionExecutorCache:
     def get_most_recent_scheduled_ir(self, tensor_transforms: bool = False) -> str:
         placement, plan, sizes = self._latest()
         given = {name: size for name, size in sizes.items() if name not in plan.definitions}
-        return print_module(self._executor.lower(placement.backend.device, given, "auto-schedule"))
+        return print_module(self._executor.lower(placement.backend.device, given, "apply-choices"))
 
     def _latest(self) -> Call:
         if self._executor.latest is None:

@@ -23,8 +23,9 @@ from fuser_mlir.pipeline import flatten, run_passes
 from fuser_mlir.runtime.execution.executor import Executor
 from fuser_mlir.runtime.execution.sharded import executor_for
 from fuser_mlir.runtime.plans.plan_table import PlanTable
+from fuser_mlir.scheduling.choices import apply_scheduler
 from fuser_mlir.scheduling.common.scheduler import Candidate, Refusal, Scheduler
-from fuser_mlir.scheduling.schedulers.registry import SCHEDULERS, apply_scheduler
+from fuser_mlir.scheduling.schedulers.registry import ask, cheapest, scheduler_named
 from fuser_mlir.scheduling.segmentation.extraction import SegmentPass
 from fuser_mlir.target.device import Device
 
@@ -70,7 +71,7 @@ class WholeFusionExecutor(Executor):
         return module
 
     def _choose(self, module: ModuleOp, device: Device) -> tuple[Scheduler[Any], Any] | Refusal:
-        scheduler = next((known for known in SCHEDULERS if known.name == self._kind.name), None)
+        scheduler = scheduler_named(self._kind.name)
         function = main_function(module)
         fusion = Subgraph.of(function)
         if scheduler is None:
@@ -85,8 +86,8 @@ class WholeFusionExecutor(Executor):
             candidate = Candidate(fusion, sizes, device)
             if candidate.is_too_large():
                 return Refusal("the fusion is too large for one kernel")
-            choice = scheduler.choose(candidate)
-        return choice if isinstance(choice, Refusal) else (scheduler, choice)
+            choice = ask(scheduler, candidate)
+        return choice if isinstance(choice, Refusal) else (scheduler, cheapest(choice).parameters)
 
 
 def refusal_error(kind: SchedulerType, refusal: Refusal) -> ScheduleError:

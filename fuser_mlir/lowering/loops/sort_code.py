@@ -5,7 +5,7 @@ from math import prod
 
 from fuser_mlir.dialects import loop
 from fuser_mlir.dialects.fuser import SortOp
-from fuser_mlir.domain.axes.iter_domain import IterDomain
+from fuser_mlir.domain.axes.iter_domain import IterDomain, Skew, history
 from fuser_mlir.domain.axes.tensor_domain import ParallelType
 from fuser_mlir.domain.tables.dtypes import Number
 from fuser_mlir.lowering.loops.line_code import LineCode
@@ -23,6 +23,8 @@ class SortCode(LineCode):
         threads = prod(extents[position] for position in parallel)
         run = prod(extents[parallel[0] + 1 :] if parallel else extents)
         in_order = run * threads
+        if any(isinstance(axis, Skew) for axis in history(digit.axis for digit in digits)):
+            raise self.refusal("a sorted axis cannot be skewed")
         if any(extent.bit_count() != 1 for extent in extents):
             raise self.refusal("the parts of a sorted axis must be powers of two")
         if [digits[position].parallel_type for position in parallel] not in (

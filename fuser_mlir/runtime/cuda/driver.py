@@ -10,7 +10,7 @@ from typing import Any
 
 from fuser_mlir.errors import FuserError
 from fuser_mlir.runtime.cuda.kernel_image import KernelImage
-from fuser_mlir.target.device import Device
+from fuser_mlir.target.device import DEFAULT_DEVICE, Device
 
 _OLDEST_ARCH = 80
 _PORTABLE_CLUSTER = 8
@@ -81,9 +81,17 @@ class Gpu:
             self.attribute("MAX_REGISTERS_PER_MULTIPROCESSOR"),
             self.attribute("MAX_THREADS_PER_MULTIPROCESSOR"),
             self.attribute("MAX_THREADS_PER_BLOCK"),
+            self._bandwidth() or DEFAULT_DEVICE.bandwidth,
+            self.attribute("CLOCK_RATE") // 1000 or DEFAULT_DEVICE.megahertz,
+            self.attribute("L2_CACHE_SIZE") or DEFAULT_DEVICE.cache_bytes,
         )
         self._context = checked(cuda.cuDevicePrimaryCtxRetain(self._handle))
         self._functions: dict[tuple[str, int, bool], Any] = {}
+
+    def _bandwidth(self) -> int:
+        """Memory moves a bus of bits twice in each cycle. Some devices report 0 for either."""
+        kilohertz, bits = map(self.attribute, ("MEMORY_CLOCK_RATE", "GLOBAL_MEMORY_BUS_WIDTH"))
+        return 2 * kilohertz * bits // 8 // 10**6
 
     def attribute(self, name: str) -> int:
         cuda = bindings()

@@ -10,8 +10,10 @@ from typing import Any, ClassVar, Generic, NamedTuple, TypeVar
 from fuser_mlir.analysis.evaluations import evaluates_more_than
 from fuser_mlir.analysis.stages import Stage, find_stages
 from fuser_mlir.analysis.subgraph import Subgraph
-from fuser_mlir.dialects.fuser import ReshapeOp, TensorOp
+from fuser_mlir.dialects.fuser import ReshapeOp, StandaloneOp, TensorOp, type_of
+from fuser_mlir.domain.symbolic.expr import Expr
 from fuser_mlir.domain.symbolic.sizes import Sizes
+from fuser_mlir.domain.symbolic.typical_sizes import SymbolValues
 from fuser_mlir.target.device import Device
 
 P = TypeVar("P")
@@ -43,6 +45,28 @@ class Candidate:
         self._analyses: dict[object, Any] = {}
 
     @cached_property
+    def values(self) -> SymbolValues:
+        """Times are estimated for these sizes, which are typical of the guards at first use."""
+        return self.sizes.typical()
+
+    def size(self, extent: Expr) -> int:
+        """Returns an extent for an estimate. Parameters must rely on `sizes` instead."""
+        return max(extent.evaluate(self.values), 1)
+
+    def supposing(self, values: SymbolValues) -> Candidate:
+        """Returns the same fusion with other sizes, about which questions add no guards."""
+        twin = Candidate(self.fusion, self.sizes.supposing(values), self.device)
+        twin.stages = self.stages
+        return twin
+
+    @cached_property
+    def is_static(self) -> bool:
+        """This says whether all shapes are constants."""
+        tensors = (*self.fusion.inputs, *(op.result for op in self.fusion.ops))
+        types = {id(tensor.type): type_of(tensor) for tensor in tensors}.values()
+        return not any(size.terms for each in types for size in each.shape)
+
+    @cached_property
     def stages(self) -> list[Stage]:
         """The stages are the reductions and the outputs.
 
@@ -67,14 +91,32 @@ class Candidate:
 
 
 class Scheduler(ABC, Generic[P]):
-    """Chooses parameters, then calls the schedule primitives. It never touches the lowering."""
+    """Proposes parameters, estimates their times, and applies one set by the schedule primitives.
+
+    The parameters are a frozen dataclass of integers, flags and tuples of integers. A scheduler
+    never touches the lowering.
+    """
 
     name: ClassVar[str]
+    parameter_type: type[P]
+    standalone_ops: ClassVar[tuple[type[StandaloneOp], ...]] = ()
+    """The scheduler is not asked about a fusion with any other standalone op."""
+    is_exclusive: ClassVar[bool] = False
+    """This says that what the scheduler accepts is safe under no later one."""
 
     @abstractmethod
-    def choose(self, candidate: Candidate) -> P | Refusal:
-        """Returns the parameters for the sizes at hand, or the reason for a refusal."""
+    def propose(self, candidate: Candidate) -> Sequence[P] | Refusal:
+        """Returns parameters for the sizes at hand, the best guess first, or why there are none."""
+
+    @abstractmethod
+    def estimate(self, candidate: Candidate, parameters: P) -> float:
+        """Returns the microseconds that the cost model expects. It asks `sizes` nothing."""
 
     @abstractmethod
     def apply(self, candidate: Candidate, parameters: P) -> None:
         """Schedules a fusion that is a whole function and whose outputs have no consumers."""
+
+    def check(self, candidate: Candidate, parameters: P) -> Refusal | None:
+        """Says why parameters cannot be applied, if so. A person may have written them."""
+        proposed = self.propose(candidate)
+        return proposed if isinstance(proposed, Refusal) else None

@@ -27,7 +27,7 @@ _CROWDED_WORDS, _CROWDED_INSTRUCTIONS = 400, 8192
 
 _SIDES = (1, 2, 3, 4, 5, 7, 8)
 _RESULTS = (8, 16, 32, 64)
-_MAX_INSTRUCTIONS = 4096
+MAX_INSTRUCTIONS = 4096
 """This bounds a tile's code, and so the time to compile it."""
 _VAST = 48
 """With this side, a tile's halo no longer counts."""
@@ -53,7 +53,11 @@ class TileSearch:
 
     def fits(self, tile: Tile) -> bool:
         is_small = prod(tile) <= self._limit
-        return is_small and self._footprints.cost(tile).instructions <= _MAX_INSTRUCTIONS
+        return is_small and self._footprints.cost(tile).instructions <= MAX_INSTRUCTIONS
+
+    def instructions(self, tile: Tile) -> float:
+        """Returns the instructions for each result."""
+        return self._footprints.cost(tile).instructions / prod(tile)
 
     def repeated_work(self) -> float:
         """Returns the time for each result that the best tile spends on its halo.
@@ -63,7 +67,7 @@ class TileSearch:
         vast = self._unit
         for axis in self._order:
             vast = _with(vast, axis.position, min(axis.extent.constant or _VAST, _VAST))
-        best, ideal = (self._footprints.cost(t).instructions / prod(t) for t in (self.best, vast))
+        best, ideal = map(self.instructions, (self.best, vast))
         moved = 4 * self._footprints.cost(vast).words / prod(vast) + self._traffic / 2
         return best - max(ideal, PER_BYTE * moved)
 

@@ -4,6 +4,8 @@ Each thread loads its elements of all the overwritten inputs into registers befo
 and no other thread touches those. So the outputs may read one another's targets.
 """
 
+from dataclasses import dataclass
+
 from xdsl.ir import SSAValue
 
 from fuser_mlir.analysis.subgraph import Subgraph
@@ -12,19 +14,28 @@ from fuser_mlir.dialects.fuser import SegmentSetOp, StandaloneOp, UpdateAtOp, Up
 from fuser_mlir.domain.axes.iter_domain import merge_all
 from fuser_mlir.domain.axes.tensor_domain import ParallelType
 from fuser_mlir.rewrites import schedule
+from fuser_mlir.scheduling.common.cost_model import microseconds
 from fuser_mlir.scheduling.common.heuristics import vector_width
 from fuser_mlir.scheduling.common.memory_order import stored_axes
 from fuser_mlir.scheduling.common.scheduler import Candidate, Refusal, Scheduler
 from fuser_mlir.scheduling.common.tiler import Tiler
-from fuser_mlir.scheduling.schedulers.pointwise import PointwiseParameters
+from fuser_mlir.scheduling.common.workload import workload
 
 _ORDER = {"flat": ParallelType.BIDX, "thread": ParallelType.TIDX, "lane": ParallelType.VECTORIZE}
 
 
-class InPlaceScheduler(Scheduler[PointwiseParameters]):
-    name = "in_place"
+@dataclass(frozen=True)
+class InPlaceParameters:
+    vector: int
+    threads: int
 
-    def choose(self, candidate: Candidate) -> PointwiseParameters | Refusal:
+
+class InPlaceScheduler(Scheduler[InPlaceParameters]):
+    name = "in_place"
+    parameter_type = InPlaceParameters
+    is_exclusive = True
+
+    def propose(self, candidate: Candidate) -> list[InPlaceParameters] | Refusal:
         fusion = candidate.fusion
         if not (targets := _targets_read(fusion)):
             return Refusal("it overwrites nothing that it reads")
@@ -36,11 +47,14 @@ class InPlaceScheduler(Scheduler[PointwiseParameters]):
             return Refusal("its outputs differ in shape")
         if any(not sources(op).moved.isdisjoint(targets) for op in fusion.output_ops):
             return Refusal("it reads other elements of what it overwrites")
-        return PointwiseParameters(
-            vector_width(fusion.outputs), min(256, candidate.device.max_threads)
-        )
+        threads = min(256, candidate.device.max_threads)
+        return [InPlaceParameters(vector_width(fusion.outputs), threads)]
 
-    def apply(self, candidate: Candidate, parameters: PointwiseParameters) -> None:
+    def estimate(self, candidate: Candidate, parameters: InPlaceParameters) -> float:
+        launch = candidate.analysis(workload).launch(parameters.threads, parameters.vector)
+        return microseconds(launch, candidate.device)
+
+    def apply(self, candidate: Candidate, parameters: InPlaceParameters) -> None:
         fusion = candidate.fusion
         order = [axis.position for axis in stored_axes(fusion.updates[0].target)]
         caches = [schedule.cache_after(target) for target in _targets_read(fusion)]

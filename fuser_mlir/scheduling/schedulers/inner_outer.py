@@ -14,6 +14,7 @@ from fuser_mlir.dialects.fuser import ReduceOp, describe, type_of
 from fuser_mlir.domain.axes.tensor_domain import ParallelType
 from fuser_mlir.domain.symbolic.expr import ceildiv
 from fuser_mlir.rewrites import schedule
+from fuser_mlir.scheduling.common.cost_model import microseconds
 from fuser_mlir.scheduling.common.frame import Frame, find_frame, walk_order
 from fuser_mlir.scheduling.common.heuristics import (
     LADDER,
@@ -26,9 +27,11 @@ from fuser_mlir.scheduling.common.heuristics import (
 from fuser_mlir.scheduling.common.loads import Walk
 from fuser_mlir.scheduling.common.memory_order import widest_reads
 from fuser_mlir.scheduling.common.partial_results import finish_partials
+from fuser_mlir.scheduling.common.row_costs import BLOCK_EXCHANGE, merging_microseconds
 from fuser_mlir.scheduling.common.row_schedule import leave_partials
 from fuser_mlir.scheduling.common.scheduler import Candidate, Refusal, Scheduler
 from fuser_mlir.scheduling.common.tiler import Tiler
+from fuser_mlir.scheduling.common.workload import workload
 from fuser_mlir.target.device import WARP
 
 _ORDER = {
@@ -58,9 +61,10 @@ class InnerOuterParameters:
 
 class InnerOuterScheduler(Scheduler[InnerOuterParameters]):
     name = "inner_outer_persistent"
+    parameter_type = InnerOuterParameters
 
-    def choose(self, candidate: Candidate) -> InnerOuterParameters | Refusal:
-        found = _find_frame(candidate)
+    def propose(self, candidate: Candidate) -> list[InnerOuterParameters] | Refusal:
+        found = candidate.analysis(_find_frame)
         if isinstance(found, Refusal):
             return found
         frame, crosswise = found
@@ -85,7 +89,19 @@ class InnerOuterScheduler(Scheduler[InnerOuterParameters]):
         rows_per_block = floor_power_of_two(max_threads // resident // threads)
         steps = sizes.round_up(ceildiv(frame.rows, rows_per_block), POWERS_OF_TWO[2:11:2])
         blocks = min(steps, device.multiprocessors * resident)
-        return InnerOuterParameters(vector, rows_per_block, threads, batch, blocks)
+        return [InnerOuterParameters(vector, rows_per_block, threads, batch, blocks)]
+
+    def estimate(self, candidate: Candidate, parameters: InnerOuterParameters) -> float:
+        found = candidate.analysis(_find_frame)
+        assert not isinstance(found, Refusal)
+        frame, crosswise = found
+        threads = parameters.row_threads * parameters.column_threads
+        held = parameters.vector * parameters.batch
+        launch = candidate.analysis(workload).launch(threads, held, parameters.blocks)
+        registers = parameters.batch * _held_registers(frame, crosswise, parameters.vector)
+        launch = launch._replace(registers=_LONE_REGISTERS + registers, stall=BLOCK_EXCHANGE)
+        partials = 4 * len(crosswise) * candidate.size(frame.columns) * parameters.blocks
+        return microseconds(launch, candidate.device) + merging_microseconds(partials, candidate)
 
     def apply(self, candidate: Candidate, parameters: InnerOuterParameters) -> None:
         found = _find_frame(candidate)

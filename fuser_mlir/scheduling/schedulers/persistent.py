@@ -9,9 +9,12 @@ from typing import ClassVar
 
 from fuser_mlir.domain.symbolic.conditions import at_most
 from fuser_mlir.domain.symbolic.expr import ceildiv
-from fuser_mlir.scheduling.common.frame import Frame, find_frame, reduction_frame
+from fuser_mlir.scheduling.common.frame import Frame, balanced_frame, find_frame, reduction_frame
 from fuser_mlir.scheduling.common.resident_rows import (
     resident_parameters,
+)
+from fuser_mlir.scheduling.common.row_costs import (
+    row_microseconds,
 )
 from fuser_mlir.scheduling.common.row_schedule import RowParameters, schedule_rows
 from fuser_mlir.scheduling.common.scheduler import Candidate, Refusal, Scheduler
@@ -20,8 +23,9 @@ from fuser_mlir.scheduling.common.streaming import streaming_parameters
 
 class PersistentScheduler(Scheduler[RowParameters]):
     is_inner: ClassVar[bool]
+    parameter_type = RowParameters
 
-    def choose(self, candidate: Candidate) -> RowParameters | Refusal:
+    def propose(self, candidate: Candidate) -> list[RowParameters] | Refusal:
         frame = reduction_frame(candidate)
         if isinstance(frame, Refusal):
             return frame
@@ -30,13 +34,18 @@ class PersistentScheduler(Scheduler[RowParameters]):
         if frame.is_inner != self.is_inner:
             return Refusal(f"the reduced axes are {'' if frame.is_inner else 'not '}innermost")
         if parameters := resident_parameters(frame, candidate):
-            return parameters
+            return [parameters]
         parameters = streaming_parameters(frame, candidate, across_launches=False)
         rows_per_block = parameters.row_threads * (1 if frame.is_inner else parameters.vector)
         blocks = ceildiv(frame.rows, rows_per_block) * parameters.cluster
         if not candidate.sizes.holds(at_most(2 * candidate.device.multiprocessors, blocks)):
             return Refusal("the rows are too long to hold on chip and too few to fill the device")
-        return parameters
+        return [parameters]
+
+    def estimate(self, candidate: Candidate, parameters: RowParameters) -> float:
+        frame = candidate.analysis(balanced_frame)
+        assert isinstance(frame, Frame)
+        return row_microseconds(frame, candidate, parameters)
 
     def apply(self, candidate: Candidate, parameters: RowParameters) -> None:
         frame = find_frame(candidate.fusion, candidate.stages)

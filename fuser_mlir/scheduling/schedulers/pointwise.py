@@ -17,10 +17,12 @@ from fuser_mlir.domain.axes.tensor_domain import ParallelType
 from fuser_mlir.domain.symbolic.conditions import at_most
 from fuser_mlir.domain.symbolic.expr import product
 from fuser_mlir.domain.tables.dtypes import DType
+from fuser_mlir.scheduling.common.cost_model import microseconds
 from fuser_mlir.scheduling.common.heuristics import MAX_LANES, vector_width
 from fuser_mlir.scheduling.common.memory_order import output_order, widest_reads
 from fuser_mlir.scheduling.common.scheduler import Candidate, Refusal, Scheduler
 from fuser_mlir.scheduling.common.tiler import Tiler
+from fuser_mlir.scheduling.common.workload import with_strided_reads, workload
 from fuser_mlir.target.device import VECTOR_BYTES
 
 _ROWS_TOGETHER = 4
@@ -49,8 +51,9 @@ class PointwiseParameters:
 
 class PointwiseScheduler(Scheduler[PointwiseParameters]):
     name = "pointwise"
+    parameter_type = PointwiseParameters
 
-    def choose(self, candidate: Candidate) -> PointwiseParameters | Refusal:
+    def propose(self, candidate: Candidate) -> list[PointwiseParameters] | Refusal:
         if candidate.fusion.reductions:
             return Refusal("it has a reduction")
         if any(isinstance(op, LineOp) for op in candidate.fusion.ops):
@@ -63,15 +66,20 @@ class PointwiseScheduler(Scheduler[PointwiseParameters]):
         threads = min(256, candidate.device.max_threads)
         if scatters := [stage.op for stage in stages if isinstance(stage.op, ScatterIntoOp)]:
             lanes = min(vector, *map(_atomic_lanes, scatters))
-            return PointwiseParameters(lanes, threads, batch=_SCATTERED_ELEMENTS // lanes)
+            return [PointwiseParameters(lanes, threads, batch=_SCATTERED_ELEMENTS // lanes)]
         reused = min((_reused_axes(stage) for stage in stages), default=0)
         if vector == MAX_LANES and all(map(_repeats_per_pixel, stages)):
-            return PointwiseParameters(_CHANNELS * vector // 2, threads)
+            return [PointwiseParameters(_CHANNELS * vector // 2, threads)]
         if reused and _has_rows_to_spare(stages[0], reused, vector, candidate):
-            return PointwiseParameters(vector, threads, _ROWS_TOGETHER, reused)
+            return [PointwiseParameters(vector, threads, _ROWS_TOGETHER, reused)]
         moved = vector * sum(type_of(tensor).dtype.itemsize for tensor in (*sources, *outputs))
         is_light = moved < 2 * VECTOR_BYTES and _fills_device(candidate, vector * _MIN_WAVES)
-        return PointwiseParameters(vector, threads, batch=2 if is_light else 1)
+        return [PointwiseParameters(vector, threads, batch=2 if is_light else 1)]
+
+    def estimate(self, candidate: Candidate, parameters: PointwiseParameters) -> float:
+        held = parameters.vector * parameters.rows * parameters.batch
+        launch = candidate.analysis(workload).launch(parameters.threads, held)
+        return microseconds(with_strided_reads(launch, candidate, output_order), candidate.device)
 
     def apply(self, candidate: Candidate, parameters: PointwiseParameters) -> None:
         for stage in candidate.stages:

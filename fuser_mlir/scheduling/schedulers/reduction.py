@@ -1,8 +1,11 @@
 """Schedules reductions whose rows are streamed through once and never held."""
 
 from fuser_mlir.dialects.fuser import describe
-from fuser_mlir.scheduling.common.frame import Frame, find_frame, reduction_frame
+from fuser_mlir.scheduling.common.frame import Frame, balanced_frame, find_frame, reduction_frame
 from fuser_mlir.scheduling.common.partial_results import finish_partials
+from fuser_mlir.scheduling.common.row_costs import (
+    row_microseconds,
+)
 from fuser_mlir.scheduling.common.row_schedule import RowParameters, schedule_rows
 from fuser_mlir.scheduling.common.scheduler import Candidate, Refusal, Scheduler
 from fuser_mlir.scheduling.common.streaming import streaming_parameters
@@ -10,14 +13,20 @@ from fuser_mlir.scheduling.common.streaming import streaming_parameters
 
 class ReductionScheduler(Scheduler[RowParameters]):
     name = "reduction"
+    parameter_type = RowParameters
 
-    def choose(self, candidate: Candidate) -> RowParameters | Refusal:
+    def propose(self, candidate: Candidate) -> list[RowParameters] | Refusal:
         frame = reduction_frame(candidate)
         if isinstance(frame, Refusal):
             return frame
         if again := frame.second_pass:
             return Refusal(f"{describe(again[0].op.result)} needs a second pass over the row")
-        return streaming_parameters(frame, candidate, across_launches=True)
+        return [streaming_parameters(frame, candidate, across_launches=True)]
+
+    def estimate(self, candidate: Candidate, parameters: RowParameters) -> float:
+        frame = candidate.analysis(balanced_frame)
+        assert isinstance(frame, Frame)
+        return row_microseconds(frame, candidate, parameters)
 
     def apply(self, candidate: Candidate, parameters: RowParameters) -> None:
         frame = find_frame(candidate.fusion, candidate.stages)

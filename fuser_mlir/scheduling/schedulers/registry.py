@@ -1,17 +1,8 @@
-"""Lists the schedulers in the order in which they are asked, and applies one to a segment."""
+"""Lists the schedulers in the order in which they are asked, and finds the cheapest proposal."""
 
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from xdsl.dialects.func import FuncOp
-
-from fuser_mlir.analysis.subgraph import Subgraph
-from fuser_mlir.dialects.fuser import LineOp, ReduceOp
-from fuser_mlir.dialects.locations import blame
-from fuser_mlir.dialects.program import SCHEDULER
-from fuser_mlir.dialects.syntax.attributes import Word
-from fuser_mlir.domain.symbolic.sizes import Sizes
-from fuser_mlir.errors import ScheduleError
-from fuser_mlir.rewrites import schedule
 from fuser_mlir.scheduling.common.scheduler import Candidate, Refusal, Scheduler
 from fuser_mlir.scheduling.schedulers.in_place import InPlaceScheduler
 from fuser_mlir.scheduling.schedulers.inner_outer import InnerOuterScheduler
@@ -27,7 +18,6 @@ from fuser_mlir.scheduling.schedulers.sort import SortScheduler
 from fuser_mlir.scheduling.schedulers.standalone import STANDALONE_SCHEDULERS
 from fuser_mlir.scheduling.schedulers.transpose import TransposeScheduler
 from fuser_mlir.scheduling.schedulers.window import WindowScheduler
-from fuser_mlir.target.device import Device
 
 SCHEDULERS: list[Scheduler[Any]] = [
     *STANDALONE_SCHEDULERS,
@@ -45,41 +35,72 @@ SCHEDULERS: list[Scheduler[Any]] = [
 ]
 
 
-class Answers(NamedTuple):
-    accepting: Scheduler[Any] | None
+_RELATIVE_ERROR, _ABSOLUTE_ERROR = 0.05, 0.5
+"""Estimates are no finer than this share, plus these microseconds. A closer rival does not win."""
+
+
+class Proposal(NamedTuple):
+    scheduler: Scheduler[Any]
     parameters: Any
+    microseconds: float
+
+
+class Answers(NamedTuple):
+    best: Proposal | None
+    proposals: list[Proposal]
+    """These are all of them, in the order of the schedulers."""
     refusals: dict[str, str]
     """This maps the name of each scheduler that refused to its reason."""
 
 
 def ask_schedulers(candidate: Candidate) -> Answers:
-    """Asks the schedulers in order, until one accepts."""
+    """Asks every scheduler, and picks the cheapest proposal.
+
+    A scheduler's questions about sizes become guards. So once one has accepted, the others are
+    first asked about typical sizes, and about the real ones only if they would win.
+    """
+    best: Proposal | None = None
+    proposals: list[Proposal] = []
     refusals: dict[str, str] = {}
+    supposed = candidate
     for scheduler in SCHEDULERS:
-        answer = scheduler.choose(candidate)
-        if not isinstance(answer, Refusal):
-            return Answers(scheduler, answer, refusals)
-        refusals[scheduler.name] = answer.reason
-    return Answers(None, None, refusals)
+        answer = ask(scheduler, supposed)
+        if supposed is not candidate and not isinstance(answer, Refusal):
+            if cheapest(answer, best) is not best:
+                answer = ask(scheduler, candidate)
+        if isinstance(answer, Refusal):
+            refusals[scheduler.name] = answer.reason
+            continue
+        proposals += answer
+        best = cheapest(answer, best)
+        if scheduler.is_exclusive:
+            break
+        if supposed is candidate and not candidate.is_static:
+            supposed = candidate.supposing(candidate.values)
+    return Answers(best, proposals, refusals)
 
 
-def apply_scheduler(
-    function: FuncOp, scheduler: Scheduler[Any], parameters: Any, sizes: Sizes, device: Device
-) -> None:
-    fusion = Subgraph.of(function)
-    for output in fusion.outputs:
-        if fusion.uses(output) or isinstance(output.owner, ReduceOp | LineOp):
-            schedule.cache_fork(output)
-    scheduler.apply(Candidate(Subgraph.of(function), sizes, device), parameters)
-    function.attributes[SCHEDULER] = Word(scheduler.name)
+def ask(scheduler: Scheduler[Any], candidate: Candidate) -> list[Proposal] | Refusal:
+    """Returns one scheduler's proposals with their estimates, or its refusal."""
+    proposed = foreign_op(scheduler, candidate) or scheduler.propose(candidate)
+    if isinstance(proposed, Refusal):
+        return proposed
+    return [Proposal(scheduler, each, scheduler.estimate(candidate, each)) for each in proposed]
 
 
-def schedule_segment(function: FuncOp, sizes: Sizes, device: Device) -> None:
-    """Applies the first scheduler that accepts the segment."""
-    with blame(function):
-        candidate = Candidate(Subgraph.of(function), sizes, device)
-        scheduler, parameters, refusals = ask_schedulers(candidate)
-        if scheduler is None:
-            why = "; ".join(f"{name}: {reason}" for name, reason in refusals.items())
-            raise ScheduleError(f"no scheduler accepts this fusion: segment it ({why})")
-        apply_scheduler(function, scheduler, parameters, sizes, device)
+def cheapest(proposals: Sequence[Proposal], incumbent: Proposal | None = None) -> Proposal:
+    """Returns the incumbent, or else the first proposal, unless another is clearly cheaper."""
+    first = incumbent or proposals[0]
+    rival = min(proposals, key=lambda proposal: proposal.microseconds)
+    limit = first.microseconds * (1 - _RELATIVE_ERROR) - _ABSOLUTE_ERROR
+    return rival if rival.microseconds < limit else first
+
+
+def foreign_op(scheduler: Scheduler[Any], candidate: Candidate) -> Refusal | None:
+    if all(isinstance(op, scheduler.standalone_ops) for op in candidate.fusion.standalone_ops):
+        return None
+    return Refusal("it has a library call or a collective")
+
+
+def scheduler_named(name: str) -> Scheduler[Any] | None:
+    return next((scheduler for scheduler in SCHEDULERS if scheduler.name == name), None)

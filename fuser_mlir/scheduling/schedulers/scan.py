@@ -6,8 +6,7 @@ a scan's result again, the row stays in registers instead.
 
 from dataclasses import replace
 
-from fuser_mlir.analysis.stages import Stage
-from fuser_mlir.dialects.fuser import ReduceOp, ScanOp, describe, type_of
+from fuser_mlir.dialects.fuser import ScanOp, describe, type_of
 from fuser_mlir.domain.symbolic.conditions import at_most
 from fuser_mlir.domain.symbolic.expr import ceildiv
 from fuser_mlir.scheduling.common.frame import Frame, balanced_frame, find_frame
@@ -17,9 +16,13 @@ from fuser_mlir.scheduling.common.heuristics import (
     floor_power_of_two,
 )
 from fuser_mlir.scheduling.common.resident_rows import resident_parameters
+from fuser_mlir.scheduling.common.row_costs import (
+    row_microseconds,
+)
 from fuser_mlir.scheduling.common.row_schedule import RowParameters, schedule_rows
 from fuser_mlir.scheduling.common.scheduler import Candidate, Refusal, Scheduler
 from fuser_mlir.scheduling.common.streaming import lanes_and_skew
+from fuser_mlir.scheduling.common.workload import passes
 from fuser_mlir.target.device import VECTOR_BYTES, WARP
 
 _THREADS = 256
@@ -31,8 +34,9 @@ _STATE_BYTES = 64
 
 class ScanScheduler(Scheduler[RowParameters]):
     name = "scan"
+    parameter_type = RowParameters
 
-    def choose(self, candidate: Candidate) -> RowParameters | Refusal:
+    def propose(self, candidate: Candidate) -> list[RowParameters] | Refusal:
         frame = candidate.analysis(balanced_frame)
         if isinstance(frame, Refusal):
             return frame
@@ -46,31 +50,25 @@ class ScanScheduler(Scheduler[RowParameters]):
             if len(periods) > 1 or candidate.fusion.reductions:
                 return Refusal("it has a scan with a period beside other scans or reductions")
             return _by_period(frame, candidate)
-        passes = _passes(frame)
-        if any(passes.values()) and (parameters := resident_parameters(frame, candidate)):
-            return replace(parameters, contiguous_batch=not frame.is_inner)
+        numbers = passes(frame.axes)
+        if any(numbers.values()) and (parameters := resident_parameters(frame, candidate)):
+            return [replace(parameters, contiguous_batch=not frame.is_inner)]
         for scan in scans:
-            if any(passes[consumer] != passes[scan] for consumer, _ in scan.consumers):
+            if any(numbers[consumer] != numbers[scan] for consumer, _ in scan.consumers):
                 return Refusal(
                     f"{describe(scan.op.result)} is needed again, and is too long to hold"
                 )
-        return (_along_rows if frame.is_inner else _across_rows)(frame, candidate)
+        return [(_along_rows if frame.is_inner else _across_rows)(frame, candidate)]
+
+    def estimate(self, candidate: Candidate, parameters: RowParameters) -> float:
+        frame = candidate.analysis(balanced_frame)
+        assert isinstance(frame, Frame)
+        return row_microseconds(frame, candidate, parameters)
 
     def apply(self, candidate: Candidate, parameters: RowParameters) -> None:
         frame = find_frame(candidate.fusion, candidate.stages)
         assert isinstance(frame, Frame)
         schedule_rows(frame, parameters)
-
-
-def _passes(frame: Frame) -> dict[Stage, int]:
-    """Counts, for each stage, the reductions that must finish one after another before it."""
-    passes: dict[Stage, int] = {}
-    for stage in frame.axes:
-        earlier = (
-            passes[source] + isinstance(source.op, ReduceOp) for source, _ in stage.producers
-        )
-        passes[stage] = max(earlier, default=0)
-    return passes
 
 
 def _batch(frame: Frame, vector: int) -> int:
@@ -121,7 +119,7 @@ def _across_rows(frame: Frame, candidate: Candidate) -> RowParameters:
     return RowParameters(vector, row_threads, threads, batch, cluster, contiguous_batch=True)
 
 
-def _by_period(frame: Frame, candidate: Candidate) -> RowParameters | Refusal:
+def _by_period(frame: Frame, candidate: Candidate) -> list[RowParameters] | Refusal:
     """A block scans one period."""
     sizes, scan = candidate.sizes, frame.line_stages[0].op
     assert isinstance(scan, ScanOp) and scan.period
@@ -137,6 +135,5 @@ def _by_period(frame: Frame, candidate: Candidate) -> RowParameters | Refusal:
         row_threads, batch = min(vectors, block // threads), period // threads
     if batch > _MAX_BATCH or not sizes.holds(at_most(frame.rows, _MAX_GRID_ROWS * row_threads)):
         return Refusal("its period is too long, or it has too many rows for one")
-    return RowParameters(
-        vector, row_threads, threads, batch, contiguous_batch=not frame.is_inner, periodic=True
-    )
+    parameters = RowParameters(vector, row_threads, threads, batch, periodic=True)
+    return [replace(parameters, contiguous_batch=not frame.is_inner)]

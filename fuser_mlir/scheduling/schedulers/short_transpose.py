@@ -15,10 +15,12 @@ from xdsl.ir import SSAValue
 from fuser_mlir.domain.axes.tensor_domain import ParallelType
 from fuser_mlir.domain.symbolic.conditions import at_most
 from fuser_mlir.rewrites import schedule
+from fuser_mlir.scheduling.common.cost_model import microseconds
 from fuser_mlir.scheduling.common.heuristics import vector_width
 from fuser_mlir.scheduling.common.loads import Walk
 from fuser_mlir.scheduling.common.scheduler import Candidate, Refusal, Scheduler
 from fuser_mlir.scheduling.common.tiler import Tiler
+from fuser_mlir.scheduling.common.workload import workload
 from fuser_mlir.scheduling.schedulers.transpose import (
     SHORTEST_AXIS,
     Tiling,
@@ -43,8 +45,9 @@ class ShortTransposeParameters:
 
 class ShortTransposeScheduler(Scheduler[ShortTransposeParameters]):
     name = "short_transpose"
+    parameter_type = ShortTransposeParameters
 
-    def choose(self, candidate: Candidate) -> ShortTransposeParameters | Refusal:
+    def propose(self, candidate: Candidate) -> list[ShortTransposeParameters] | Refusal:
         tiling = candidate.analysis(find_tiling)
         if isinstance(tiling, Refusal):
             return tiling
@@ -66,7 +69,15 @@ class ShortTransposeScheduler(Scheduler[ShortTransposeParameters]):
         while vector > 1 and (vector * held > _MAX_HELD or vector * stored > _MAX_STORED_BYTES):
             vector //= 2
         threads = min(128, candidate.device.max_threads)
-        return ShortTransposeParameters(vector, threads, first_is_short)
+        return [ShortTransposeParameters(vector, threads, first_is_short)]
+
+    def estimate(self, candidate: Candidate, parameters: ShortTransposeParameters) -> float:
+        tiling = candidate.analysis(find_tiling)
+        assert isinstance(tiling, Tiling)
+        short = tiling.staged[0].walk[1 if parameters.first_is_short else 2]
+        held = parameters.vector * (candidate.size(short.extent) if short else 1)
+        launch = candidate.analysis(workload).launch(parameters.threads, held)
+        return microseconds(launch, candidate.device)
 
     def apply(self, candidate: Candidate, parameters: ShortTransposeParameters) -> None:
         tiling = find_tiling(candidate)

@@ -13,6 +13,7 @@ from fuser_mlir.scheduling.common.heuristics import (
     POWERS_OF_TWO,
     floor_power_of_two,
 )
+from fuser_mlir.scheduling.common.row_costs import row_microseconds
 from fuser_mlir.scheduling.common.row_schedule import RowParameters, schedule_rows
 from fuser_mlir.scheduling.common.scheduler import Candidate, Refusal, Scheduler
 from fuser_mlir.target.device import SORT_BYTES_PER_THREAD, sort_capacity
@@ -24,8 +25,9 @@ _SHORT_RUN = 8
 
 class SortScheduler(Scheduler[RowParameters]):
     name = "sort"
+    parameter_type = RowParameters
 
-    def choose(self, candidate: Candidate) -> RowParameters | Refusal:
+    def propose(self, candidate: Candidate) -> list[RowParameters] | Refusal:
         frame = candidate.analysis(balanced_frame)
         if isinstance(frame, Refusal):
             return frame
@@ -51,7 +53,12 @@ class SortScheduler(Scheduler[RowParameters]):
         held = length // threads
         run = min(held, max(_SHORT_RUN, kept // threads))
         rows = max(min(_BLOCK_THREADS, device.max_threads) // threads, 1)
-        return RowParameters(run, rows, threads, held // run, persistent=True)
+        return [RowParameters(run, rows, threads, held // run, persistent=True)]
+
+    def estimate(self, candidate: Candidate, parameters: RowParameters) -> float:
+        frame = candidate.analysis(balanced_frame)
+        assert isinstance(frame, Frame)
+        return row_microseconds(replace(frame, is_inner=True), candidate, parameters)
 
     def apply(self, candidate: Candidate, parameters: RowParameters) -> None:
         frame = find_frame(candidate.fusion, candidate.stages)

@@ -16,7 +16,8 @@ from fuser_mlir.domain.axes.iter_domain import Base, Merge, Split, bases, histor
 from fuser_mlir.domain.axes.tensor_domain import ParallelType
 from fuser_mlir.domain.symbolic.conditions import at_most
 from fuser_mlir.rewrites import schedule
-from fuser_mlir.scheduling.common.heuristics import vector_width
+from fuser_mlir.scheduling.common.cost_model import microseconds
+from fuser_mlir.scheduling.common.heuristics import ceil_div, vector_width
 from fuser_mlir.scheduling.common.loads import (
     Load,
     Walk,
@@ -33,6 +34,7 @@ from fuser_mlir.scheduling.common.memory_order import (
 )
 from fuser_mlir.scheduling.common.scheduler import Candidate, Refusal, Scheduler
 from fuser_mlir.scheduling.common.tiler import Tiler
+from fuser_mlir.scheduling.common.workload import workload
 
 _VECTORS_ACROSS = 8
 """Eight vectors are 128 bytes: a line of global memory, and all the banks of shared memory."""
@@ -61,8 +63,9 @@ class Tiling(NamedTuple):
 
 class TransposeScheduler(Scheduler[TransposeParameters]):
     name = "transpose"
+    parameter_type = TransposeParameters
 
-    def choose(self, candidate: Candidate) -> TransposeParameters | Refusal:
+    def propose(self, candidate: Candidate) -> list[TransposeParameters] | Refusal:
         tiling = candidate.analysis(find_tiling)
         if isinstance(tiling, Refusal):
             return tiling
@@ -80,7 +83,17 @@ class TransposeScheduler(Scheduler[TransposeParameters]):
         )
         across = _VECTORS_ACROSS * (2 if is_wide else 1)
         threads = min(512, across**2 * vector, device.max_threads)
-        return TransposeParameters(vector, threads, across)
+        return [TransposeParameters(vector, threads, across)]
+
+    def estimate(self, candidate: Candidate, parameters: TransposeParameters) -> float:
+        tiling = candidate.analysis(find_tiling)
+        assert isinstance(tiling, Tiling)
+        tile = (parameters.across * parameters.vector) ** 2
+        launch = candidate.analysis(workload).launch(
+            parameters.threads, ceil_div(tile, parameters.threads)
+        )
+        shared = tile * sum(type_of(load.tensor).dtype.itemsize for load in tiling.staged)
+        return microseconds(launch._replace(shared_bytes=shared), candidate.device)
 
     def apply(self, candidate: Candidate, parameters: TransposeParameters) -> None:
         tiling = find_tiling(candidate)

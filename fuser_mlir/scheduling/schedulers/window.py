@@ -6,6 +6,7 @@ common comes from the L1 cache, so no shared memory and no barrier is needed.
 """
 
 from dataclasses import dataclass
+from math import prod
 
 from fuser_mlir.dialects.fuser import (
     CatOp,
@@ -17,12 +18,14 @@ from fuser_mlir.dialects.fuser import (
     UpdateOp,
 )
 from fuser_mlir.domain.axes.tensor_domain import ParallelType
+from fuser_mlir.scheduling.common.cost_model import microseconds
 from fuser_mlir.scheduling.common.footprints import Footprints
 from fuser_mlir.scheduling.common.memory_order import output_order
 from fuser_mlir.scheduling.common.scheduler import Candidate, Refusal, Scheduler
-from fuser_mlir.scheduling.common.tile_search import PER_BYTE, Tile, TileSearch
+from fuser_mlir.scheduling.common.tile_search import MAX_INSTRUCTIONS, PER_BYTE, Tile, TileSearch
 from fuser_mlir.scheduling.common.tiler import Tiler
 from fuser_mlir.scheduling.common.window_cuts import window_operands
+from fuser_mlir.scheduling.common.workload import workload
 
 
 @dataclass(frozen=True)
@@ -34,12 +37,31 @@ class WindowParameters:
 
 class WindowScheduler(Scheduler[WindowParameters]):
     name = "window"
+    parameter_type = WindowParameters
 
-    def choose(self, candidate: Candidate) -> WindowParameters | Refusal:
+    def propose(self, candidate: Candidate) -> list[WindowParameters] | Refusal:
         search = candidate.analysis(_search)
         if isinstance(search, Refusal):
             return search
-        return WindowParameters(search.best, min(128, candidate.device.max_threads))
+        return [WindowParameters(search.best, min(128, candidate.device.max_threads))]
+
+    def estimate(self, candidate: Candidate, parameters: WindowParameters) -> float:
+        search = candidate.analysis(_search)
+        assert isinstance(search, TileSearch)
+        work, held = candidate.analysis(workload), prod(parameters.tile)
+        shared = search.instructions(parameters.tile) * work.elements
+        launch = work._replace(instructions=shared).launch(parameters.threads, held)
+        return microseconds(launch, candidate.device)
+
+    def check(self, candidate: Candidate, parameters: WindowParameters) -> Refusal | None:
+        if isinstance(footprints := _footprints(candidate), Refusal):
+            return footprints
+        tile, rank = parameters.tile, len(candidate.stages[0].domain.logical)
+        if len(tile) != rank:
+            return Refusal(f"the tile needs a side for each of the {rank} axes of the outputs")
+        if prod(tile) > MAX_INSTRUCTIONS or footprints.cost(tile).instructions > MAX_INSTRUCTIONS:
+            return Refusal(f"the tile would take more than {MAX_INSTRUCTIONS} instructions")
+        return None
 
     def apply(self, candidate: Candidate, parameters: WindowParameters) -> None:
         for stage in candidate.stages:
@@ -83,6 +105,13 @@ def wasted_windows(candidate: Candidate) -> str | None:
 
 
 def _search(candidate: Candidate) -> TileSearch | Refusal:
+    if isinstance(footprints := _footprints(candidate), Refusal):
+        return footprints
+    search = TileSearch(candidate, footprints, output_order(candidate.stages[0]))
+    return search if search.fits(search.best) else Refusal("a result takes too many instructions")
+
+
+def _footprints(candidate: Candidate) -> Footprints | Refusal:
     fusion = candidate.fusion
     has_window = any(isinstance(op, UnfoldOp | ReduceTapsOp) for op in fusion.ops)
     shifts = sum(isinstance(op, PadOp | SliceOp) for op in fusion.ops)
@@ -96,5 +125,4 @@ def _search(candidate: Candidate) -> TileSearch | Refusal:
     footprints = Footprints(fusion, candidate.sizes, order[-1].position)
     if not has_window and not footprints.overlap():
         return Refusal("neighbouring results read no common element")
-    search = TileSearch(candidate, footprints, order)
-    return search if search.fits(search.best) else Refusal("a result takes too many instructions")
+    return footprints

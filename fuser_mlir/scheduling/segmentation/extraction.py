@@ -21,6 +21,7 @@ from fuser_mlir.dialects.fuser import (
 )
 from fuser_mlir.dialects.locations import blame
 from fuser_mlir.dialects.program import (
+    CHOICE,
     SCHEDULER,
     consult_sizes,
     device_of,
@@ -145,6 +146,14 @@ class SegmentPass(ModulePass):
                 raise FuserError("a function holds either tensor ops or host ops, not both")
             return
         segments = find_segments(op)
+        choice = main.attributes.pop(CHOICE, None)
+        if choice and len(segments) != 1:
+            with blame(main):
+                raise FuserError(
+                    f"{CHOICE} is for one segment, and this fusion has {len(segments)}: "
+                    "run the segment pass first, and put it on one of them"
+                )
         with consult_sizes(op) as sizes:
-            outline(main, segments, sizes)
+            for function in outline(main, segments, sizes):
+                function.attributes.update({CHOICE: choice} if choice else {})
         main.attributes.pop(SCHEDULER, None)

@@ -4,6 +4,7 @@ Only *anchors* can lie on a boundary: reductions, outputs, markers, and values t
 times and are too costly to recompute. Every other op is copied into each group that needs it, so a
 boundary never falls on a widening cast or a broadcast. Groups start as one anchor each and are
 merged greedily, in topological order: first along edges, then side by side if they share an input.
+A merge that the cost model expects to slow them down is left out.
 
 A standalone op, such as a library call or a sort, keeps a group to itself. Groups with in-place
 updates run last, so nothing may depend on them.
@@ -46,6 +47,7 @@ from fuser_mlir.scheduling.common.window_cuts import window_cuts
 from fuser_mlir.scheduling.schedulers.in_place import InPlaceScheduler
 from fuser_mlir.scheduling.schedulers.registry import ask_schedulers
 from fuser_mlir.scheduling.schedulers.window import wasted_windows
+from fuser_mlir.scheduling.segmentation.merge_costs import is_near_floor, slowdown
 from fuser_mlir.target.device import Device
 
 _MARKERS = (SegmentSetOp, ScatterIntoOp)
@@ -68,19 +70,31 @@ def segment(fusion: Subgraph, sizes: Sizes, device: Device) -> list[Subgraph]:
     """Returns the segments, in an order in which they can run."""
     if not fusion.ops:
         return []
-    marked = any(isinstance(op, _MARKERS) and fusion.uses(op.result) for op in fusion.ops)
     computed = Subgraph(fusion.ops, [value for value in fusion.outputs if fusion.definition(value)])
-    is_divided = marked or any(isinstance(op, StandaloneOp | UpdateOp) for op in fusion.ops)
-    if not is_divided and _accepted(computed, sizes, device):
-        return [computed]
+    whole = Candidate(computed, sizes, device)
+    if not _must_be_divided(fusion) and (time := _microseconds(whole)) is not None:
+        if is_near_floor(whole, time):
+            return [computed]
+        parts = _Segmenter(computed, sizes.supposing(whole.values), device).run()
+        if len(parts) == 1 or not slowdown(whole, time, parts):
+            return [computed]
     return _Segmenter(computed, sizes, device).run()
 
 
-def _accepted(fusion: Subgraph, sizes: Sizes, device: Device) -> bool:
-    candidate = Candidate(fusion, sizes, device)
+def reads_a_marker(fusion: Subgraph) -> bool:
+    return any(isinstance(op, _MARKERS) and fusion.uses(op.result) for op in fusion.ops)
+
+
+def _must_be_divided(fusion: Subgraph) -> bool:
+    return reads_a_marker(fusion) or bool(fusion.standalone_ops or fusion.updates)
+
+
+def _microseconds(candidate: Candidate) -> float | None:
+    """Estimates the time as one segment, if it may be one."""
     if candidate.is_too_large() or wasted_windows(candidate):
-        return False
-    return ask_schedulers(candidate).accepting is not None
+        return None
+    best = ask_schedulers(candidate).best
+    return best and best.microseconds
 
 
 def _find_anchors(fusion: Subgraph, sizes: Sizes) -> dict[TensorOp, set[TensorOp]]:
@@ -236,7 +250,7 @@ class _Segmenter:
             or self._crosses_marker(merged)
             or self._has_indirect_path(a, b)
             or self._has_indirect_path(b, a)
-            or not _accepted(self._segment(merged.anchors, merged.ops), self.sizes, self.device)
+            or not self._pays(merged, pair)
         ):
             self.refused.add(frozenset(pair))
             return False
@@ -248,6 +262,12 @@ class _Segmenter:
             consumer.producers = consumer.producers.difference(pair) | {merged}
         self.group_of.update(dict.fromkeys(merged.anchors, merged))
         return True
+
+    def _pays(self, merged: _Group, parts: Iterable[_Group]) -> bool:
+        candidate = Candidate(self._segment(merged.anchors, merged.ops), self.sizes, self.device)
+        time = _microseconds(candidate)
+        apart = (self._segment(part.anchors, part.ops) for part in parts)
+        return time is not None and not slowdown(candidate, time, apart)
 
     def _keeps_updates_safe(self, group: _Group, is_sink: bool) -> bool:
         """Updates keep their order, and share a kernel only under the scheduler made for that."""
@@ -265,7 +285,7 @@ class _Segmenter:
             candidate.fusion.uses(earlier.target) for earlier in self.fusion.updates[: positions[0]]
         ):
             return False
-        return not isinstance(InPlaceScheduler().choose(candidate), Refusal)
+        return not isinstance(InPlaceScheduler().propose(candidate), Refusal)
 
     def _crosses_marker(self, group: _Group) -> bool:
         markers = (op for op in group.anchors if isinstance(op, _MARKERS))

@@ -46,7 +46,7 @@ def test_a_normalization():
     ]
     assert segment.scheduler == "inner_persistent" and segment.parameters["persistent"] is True
     assert "needs a second pass" in segment.refusals["reduction"]
-    assert "outer_persistent" not in segment.refusals  # it was never asked
+    assert segment.refusals["outer_persistent"] == "the reduced axes are innermost"
     assert kernel.name == "inner_persistent_sum_div" and f"\n{kernel.name}(" in kernel.cuda
     assert kernel.registers > 0 and kernel.local_bytes == 0
     assert found.bytes_moved == found.floor_bytes == 2 * X.nbytes

@@ -6,14 +6,14 @@ A change to a heuristic thus shows in review. If it is intended, rewrite the tab
 """
 
 from pathlib import Path
-from unittest import mock
 
 import fuser_mlir
 from benchmarks.sweep import SWEEP
 from benchmarks.workloads import WORKLOADS, build
+from fuser_mlir.dialects.program import functions
 from fuser_mlir.dialects.text import parse_module
 from fuser_mlir.runtime.execution.executor import Executor
-from fuser_mlir.scheduling.schedulers import registry
+from fuser_mlir.scheduling.choices import read_choice
 from fuser_mlir.target.device import DEVICES
 from tests.support.benchmark_inputs import stand_ins
 
@@ -29,9 +29,8 @@ def choices(workload, shape):
     inputs = stand_ins(workload, shape)
     executor = Executor(parse_module(build(fuser_mlir, workload, inputs).to_mlir()))
     _, sizes = executor.bind(inputs, "simulator")
-    with mock.patch.object(registry, "apply_scheduler", wraps=registry.apply_scheduler) as spy:
-        executor.lower(DEVICES["h100"], sizes, "auto-schedule")
-    return [call.args[1:3] for call in spy.call_args_list]
+    module = executor.lower(DEVICES["h100"], sizes, "choose-schedules")
+    return [read_choice(function) for function in functions(module)[1:]]
 
 
 def table():
@@ -41,7 +40,7 @@ def table():
             for shape in workload.shapes:
                 lines.append(f"{suite} {name} {'x'.join(map(str, shape))}")
                 for scheduler, parameters in choices(workload, shape):
-                    fields = vars(parameters).items() if parameters else ()
+                    fields = vars(parameters).items()
                     lines.append(f"  {scheduler.name}:" + "".join(f" {k}={v}" for k, v in fields))
     return "\n".join(lines) + "\n"
 
