@@ -5,7 +5,7 @@ into scatters that add. As one op it becomes a window, whose gradient is a windo
 """
 
 import inspect
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from fractions import Fraction
 from typing import Any
 
@@ -21,6 +21,7 @@ from torch.utils._python_dispatch import is_traceable_wrapper_subclass
 from fuser_mlir.dialects.fuser.windows import MAX_TAPS
 from fuser_mlir.domain.axes.window import Window
 from fuser_mlir.errors import FuserError
+from fuser_mlir.frontend.ops.antialiasing import Resize
 from fuser_mlir.frontend.ops.interpolation import resampling_window
 from fuser_mlir.torch_backend.nodes import aten
 from fuser_mlir.torch_backend.symbols import size_expr
@@ -32,8 +33,11 @@ _MODES = {
     "bilinear": ("linear", "upsample_bilinear{}d"),
     "trilinear": ("linear", "upsample_trilinear{}d"),
     "bicubic": ("cubic", "upsample_bicubic{}d"),
+    "bilinear-antialias": ("linear", "_upsample_bilinear{}d_aa"),
+    "bicubic-antialias": ("cubic", "_upsample_bicubic{}d_aa"),
 }
 """This maps each of torch's modes to the builder's, and to the name of its ATen op."""
+ANTIALIAS = "-antialias"
 _MAX_DENOMINATOR = 1000
 _SIGNATURE = inspect.signature(functional.interpolate)
 
@@ -42,19 +46,37 @@ def windows_of(
     old: Sequence[Any], new: Sequence[Any], mode: str, align_corners: bool, scales: Sequence[float]
 ) -> dict[int, Window]:
     """Returns the windows that resize axes from 2 on. `scales` is empty if only sizes are given."""
+    return {
+        dim: resampling_window(
+            size_expr(extent), size_expr(length), _MODES[mode][0], align_corners, ratio
+        )
+        for dim, extent, length, ratio in _axes(old, new, scales)
+    }
+
+
+def resizes_of(
+    old: Sequence[Any], new: Sequence[Any], mode: str, align_corners: bool, scales: Sequence[float]
+) -> dict[int, Resize]:
+    """Does the same for a mode with antialiasing, whose number of taps depends on the sizes."""
+    if align_corners or not all(isinstance(size, int) and size for size in (*old, *new)):
+        raise FuserError("it aligns the corners, or its sizes vary")
+    is_cubic = _MODES[mode][0] == "cubic"
+    return {
+        dim: Resize(extent, length, 1 / ratio if ratio else Fraction(extent, length), is_cubic)
+        for dim, extent, length, ratio in _axes(old, new, scales)
+    }
+
+
+def _axes(
+    old: Sequence[Any], new: Sequence[Any], scales: Sequence[float]
+) -> Iterator[tuple[int, Any, Any, Fraction | None]]:
+    """Yields each resized axis with its two sizes and its scale factor, if it has one."""
     if _scales_in_place(old, new, scales):
         raise FuserError("a scale factor leaves a size as it is")
     ratios = [Fraction(scale).limit_denominator(_MAX_DENOMINATOR) for scale in scales]
     if list(map(float, ratios)) != list(scales):
         raise FuserError("a scale factor is no simple fraction")
-    return {
-        axis + 2: resampling_window(
-            size_expr(extent), size_expr(length), _MODES[mode][0], align_corners, ratio
-        )
-        for axis, (extent, length, ratio) in enumerate(
-            zip(old, new, ratios or [None] * len(old), strict=True)
-        )
-    }
+    return zip(range(2, len(old) + 2), old, new, ratios or [None] * len(old), strict=True)
 
 
 def _scales_in_place(old: Sequence[Any], new: Sequence[Any], scales: Sequence[float]) -> bool:
@@ -123,7 +145,8 @@ def _traced_interpolate(dtype: torch.dtype, *args: Any, **kwargs: Any) -> Tensor
     given = _SIGNATURE.bind(*args, **kwargs)
     given.apply_defaults()
     x, size, factor, mode, align_corners, recomputes, antialias = given.args
-    if mode in _MODES and not antialias and _is_plain(x):
+    mode += ANTIALIAS if antialias else ""
+    if mode in _MODES and _is_plain(x):
         scales = _per_axis(factor, x) if size is None else []
         if all(isinstance(scale, int | float) for scale in scales):
             size = _per_axis(size, x) if not scales else list(map(_scaled, x.shape[2:], scales))
@@ -156,16 +179,22 @@ def _is_plain(x: Tensor) -> bool:
 def _matches_torch(
     x: Tensor, size: Sequence[Any], mode: str, align_corners: bool, scales: list[float]
 ) -> bool:
-    """Returns whether the windows read what torch reads, and their gradient has few taps."""
+    """Returns whether the windows read what torch reads, and they and their gradient are small."""
     if not all(isinstance(length, int | torch.SymInt) for length in size):
         return False
     try:
-        windows = windows_of(x.shape[2:], size, mode, align_corners, scales)
+        if mode.endswith(ANTIALIAS):
+            resizes = resizes_of(x.shape[2:], size, mode, align_corners, scales)
+            windows = {dim: resize.window for dim, resize in resizes.items()}
+        else:
+            windows = windows_of(x.shape[2:], size, mode, align_corners, scales)
     except FuserError:
         return False
     for dim, window in windows.items():
         extent = size_expr(x.shape[dim])
         if window.taps == 1 and not _rounds_like_torch(window, mode, extent.constant):
+            return False
+        if window.taps.offset > MAX_TAPS:
             return False
         taps = window.transposed(extent).taps.constant
         if x.requires_grad and (not taps or taps > MAX_TAPS):

@@ -33,6 +33,7 @@ from fuser_mlir.torch_backend.rounding import is_compared
 from fuser_mlir.torch_backend.rules import RULES, RuleKind
 from fuser_mlir.torch_backend.symbols import is_size, size_expr, symbols_of
 from fuser_mlir.torch_backend.translation import Region
+from fuser_mlir.torch_backend.window_calls import is_large_filter
 
 Step = Node | Region
 
@@ -109,7 +110,17 @@ class _Planner:
     def _compute(self, roots: Iterable[Node], now: int) -> Iterator[Region]:
         for root in roots:
             if root in self.pending:
-                yield self._region(self._grow(root, now))
+                yield from self._cut_at_filters(self._grow(root, now))
+
+    def _cut_at_filters(self, members: set[Node]) -> Iterator[Region]:
+        """Starts a fusion at each large filter, which layers that differ ahead of it can share."""
+        wanted = members & self.roots
+        for node in sorted(filter(is_large_filter, members), key=self.position.__getitem__):
+            if (source := self._base(operand(node))) in self.pending:
+                self.roots.add(source)
+                yield self._region(self._cone(source))
+                members = set[Node]().union(*map(self._cone, wanted))
+        yield self._region(members)
 
     def _base(self, node: Node) -> Node:
         while node in self.fusible and is_view(node):

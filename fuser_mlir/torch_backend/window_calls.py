@@ -20,6 +20,9 @@ from fuser_mlir.torch_backend.nodes import aten, example, operand
 TAP_TYPE = torch.int8
 _MAX_LEARNED_TAPS = 49
 """With more taps, the partial sums of a weight's gradient would outweigh the inputs."""
+_MAX_MULTIPLIER = 4
+_MAX_QUICK_TAPS = 25
+"""A larger filter takes about a second to compile."""
 
 _MAX_POOLS = {
     aten.max_pool2d_with_indices.default: (
@@ -37,24 +40,24 @@ Ints = Sequence[int]
 def depthwise_conv(
     x: Tensor, weight: Tensor, stride: Ints, padding: Ints, dilation: Ints
 ) -> Tensor:
-    return aten.convolution(x, weight, None, stride, padding, dilation, False, [0], len(weight))
+    return aten.convolution(x, weight, None, stride, padding, dilation, False, [0], x.shape[1])
 
 
 def depthwise_input_gradient(grad: Tensor, weight: Tensor, size: Ints, *geometry: Ints) -> Tensor:
-    """`size` is the input's along the filtered axes. `geometry` is as in `depthwise_conv`."""
-    shape = [*grad.shape[:2], *size]
+    """`size` is the input's shape without the batch. `geometry` is as in `depthwise_conv`."""
+    shape = [len(grad), *size]
     return _gradients(grad, grad.new_empty(shape), weight, geometry, [True, False])[0]
 
 
 def depthwise_weight_gradient(grad: Tensor, x: Tensor, kernel: Ints, *geometry: Ints) -> Tensor:
-    weight = grad.new_empty([x.shape[1], 1, *kernel])
+    weight = grad.new_empty([grad.shape[1], 1, *kernel])
     return _gradients(grad, x, weight, geometry, [False, True])[1]
 
 
 def _gradients(
     grad: Tensor, x: Tensor, weight: Tensor, geometry: Sequence[Ints], wanted: list[bool]
 ) -> Sequence[Tensor]:
-    settings = *geometry, False, [0], len(weight), [*wanted, False]
+    settings = *geometry, False, [0], x.shape[1], [*wanted, False]
     return aten.convolution_backward(grad, x, weight, None, *settings)
 
 
@@ -100,6 +103,11 @@ def max_pool_taps_backward(
     return result.unflatten(-1, size)
 
 
+def is_large_filter(node: Node) -> bool:
+    is_filter = node.target in (depthwise_conv, depthwise_input_gradient)
+    return is_filter and math.prod(example(node.args[1]).shape[2:]) > _MAX_QUICK_TAPS
+
+
 def expose_windows(graph: Graph) -> None:
     for node in list(graph.nodes):
         if node.target in _MAX_POOLS:
@@ -126,12 +134,14 @@ def _results(node: Node, position: int) -> list[Node]:
 
 
 def _is_depthwise(x: Tensor, weight: Tensor, transposed: Any, groups: Any) -> bool:
-    """Larger filters do more math than a fusion's threads keep up with."""
-    sizes = (groups, *weight.shape)
+    """Larger filters, or more of them for a channel, do more math than a fusion keeps up with."""
+    if not all(isinstance(size, int) for size in (groups, *weight.shape)):
+        return False
+    is_few = len(weight) <= _MAX_MULTIPLIER * groups
     return (
-        all(isinstance(size, int) for size in sizes)
-        and not transposed
-        and weight.shape[:2] == (groups, 1)
+        not transposed
+        and weight.shape[1] == 1
+        and (len(weight) == groups or (isinstance(x.shape[1], int) and is_few))
         and math.prod(weight.shape[2:]) <= MAX_TAPS
         and x.dtype in (torch.float16, torch.bfloat16, torch.float32, torch.float64)
     )
@@ -151,7 +161,7 @@ def _expose_gradients(node: Node) -> None:
     kernel = list(example(weight).shape[2:])
     fused = [wanted[0], wanted[1] and math.prod(kernel) <= _MAX_LEARNED_TAPS, False]
     for result in _results(node, 0) if fused[0] else ():
-        size = [_size(x, dim, node) for dim in range(-len(kernel), 0)]
+        size = [groups, *(_size(x, dim, node) for dim in range(-len(kernel), 0))]
         _replace(result, node, depthwise_input_gradient, grad, weight, size, *geometry)
     for result in _results(node, 1) if fused[1] else ():
         _replace(result, node, depthwise_weight_gradient, grad, x, kernel, *geometry)

@@ -96,7 +96,7 @@ def _weights(
 def resampled(arg: TensorView, windows: Windows) -> TensorView:
     if all(window.taps == 1 for window in windows.values()):
         return squeeze(slide(arg, windows, None), tap_axes(windows))
-    result = _as_float(arg)
+    result = as_float(arg)
     for dim, window in reversed(list(windows.items())):
         taps = slide(result, {dim: window}, None)
         weights = _weights(window, positions(window.length, dim, taps.ndim), ZERO, taps.dtype)
@@ -110,7 +110,7 @@ def resampled(arg: TensorView, windows: Windows) -> TensorView:
 def resampled_backward(
     grad: TensorView, windows: Windows, extents: Mapping[int, Expr]
 ) -> TensorView:
-    result = _as_float(grad)
+    result = as_float(grad)
     for dim, window in windows.items():
         transposed, (cover,) = transpose({dim: window}, extents, grad.ndim)
         terms = slide(result, transposed, 0)
@@ -134,7 +134,7 @@ def _share(cover: Cover, weights: Sequence[TensorView], extent: Expr) -> TensorV
     return reduce(math.add, shares)
 
 
-def _as_float(arg: TensorView) -> TensorView:
+def as_float(arg: TensorView) -> TensorView:
     if category(arg.dtype) is not Category.FLOAT:
         raise FuserError(f"is not defined for {arg.dtype}")
     return as_tensor(math.cast(arg, for_math(arg.dtype)))

@@ -11,6 +11,7 @@ from fuser_mlir.domain.symbolic.expr import Expr, product
 from fuser_mlir.errors import FuserError
 from fuser_mlir.frontend import ops
 from fuser_mlir.frontend.ops import filters, interpolation, pooling
+from fuser_mlir.frontend.ops.antialiasing import antialiased, antialiased_backward
 from fuser_mlir.frontend.ops.windows import (
     Windows,
     extents_of,
@@ -18,11 +19,11 @@ from fuser_mlir.frontend.ops.windows import (
     slide,
     sliding_windows,
 )
-from fuser_mlir.frontend.values import TensorView, size_of, size_value
+from fuser_mlir.frontend.values import TensorView, shape_of, size_of, size_value
 from fuser_mlir.scheduling.common.window_cuts import LARGE_WINDOW
 from fuser_mlir.torch_backend import window_calls
 from fuser_mlir.torch_backend.dtypes import DATA_TYPES
-from fuser_mlir.torch_backend.interpolations import windows_of
+from fuser_mlir.torch_backend.interpolations import ANTIALIAS, resizes_of, windows_of
 from fuser_mlir.torch_backend.nodes import aten, is_view, op_name
 from fuser_mlir.torch_backend.rules.table import RULES, CallSite, RuleKind, rule
 
@@ -219,7 +220,7 @@ def depthwise_conv(site: CallSite, x: TensorView, weight: TensorView, *geometry:
     dims = range(2, x.ndim)
     windows = sliding_windows(extents_of(x, dims), weight.shape()[2:], *geometry)
     windows = _with_lengths(windows, _own_extents(site, dims))
-    x = _operand(site, x, windows)
+    x = _for_each_filter(_operand(site, x, windows), site.argument(1).shape[0])
     return _result(site, filters.filtered(x, ops.squeeze(weight, [1]), windows))
 
 
@@ -232,7 +233,10 @@ def depthwise_input_gradient(
     if any(window.stride != 1 for window in windows.values()):
         _few(product(_covering(windows)))
     grad = _operand(site, grad, windows)
-    return _result(site, filters.input_gradient(grad, ops.squeeze(weight, [1]), windows, extents))
+    result = filters.input_gradient(grad, ops.squeeze(weight, [1]), windows, extents)
+    if (multiplier := site.argument(1).shape[0] // size[0]) > 1:
+        result = ops.sum(ops.reshape(result, [*site.shape[:2], multiplier, *site.shape[2:]]), [2])
+    return _result(site, result)
 
 
 @rule(window_calls.depthwise_weight_gradient, kind=_COSTLY)
@@ -240,18 +244,35 @@ def depthwise_weight_gradient(site: CallSite, grad: Any, x: Any, *geometry: Any)
     dims = range(2, x.ndim)
     windows = _with_lengths(sliding_windows(extents_of(x, dims), *geometry), extents_of(grad, dims))
     grad, x = _operand(site, grad, windows), _operand(site, x, windows)
+    x = _for_each_filter(x, site.result.shape[0])
     return ops.broadcast(filters.weight_gradient(grad, x, windows), [d == 1 for d in range(x.ndim)])
+
+
+def _for_each_filter(x: TensorView, count: int) -> TensorView:
+    """Repeats each channel for the filters that read it, of which there are `count` in all."""
+    batch, channels, *image = x.shape()
+    if (multiplier := count // (shape_of(x)[1].constant or count)) == 1:
+        return x
+    copies = ops.broadcast(x, [axis == 2 for axis in range(x.ndim + 1)])
+    copies = ops.expand(copies, [batch, channels, multiplier, *image])
+    return ops.reshape(copies, [batch, count, *image])
 
 
 @rule(_ours.interpolate.default, kind=_COSTLY)
 def interpolate(site: CallSite, x: TensorView, size: Any, *settings: Any) -> Any:
-    windows = windows_of(site.argument(0).shape[2:], site.result.shape[2:], *settings)
+    sizes = site.argument(0).shape[2:], site.result.shape[2:]
+    if settings[0].endswith(ANTIALIAS):
+        return _result(site, antialiased(x, resizes_of(*sizes, *settings)))
+    windows = windows_of(*sizes, *settings)
     return _result(site, interpolation.resampled(x, windows))
 
 
 @rule(_ours.interpolate_backward.default, kind=_COSTLY)
 def interpolate_backward(site: CallSite, grad: TensorView, size: Any, *settings: Any) -> Any:
-    windows = windows_of(site.result.shape[2:], site.argument(0).shape[2:], *settings)
+    sizes = site.result.shape[2:], site.argument(0).shape[2:]
+    if settings[0].endswith(ANTIALIAS):
+        return _result(site, antialiased_backward(grad, resizes_of(*sizes, *settings)))
+    windows = windows_of(*sizes, *settings)
     extents = _own_extents(site, list(windows))
     return _result(site, interpolation.resampled_backward(grad, windows, extents))
 

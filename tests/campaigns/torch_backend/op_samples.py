@@ -7,7 +7,8 @@ Each round draws one sample of each op, on the GPU if there is one. A sample is 
 of it ran in fusions and *left* if some stayed in torch. It is *skipped* if eager mode refuses it.
 It counts *as aot_eager* if it also fails with that backend, which has none of our code.
 A few are reported *wrong* for reasons that the manual lists: a fusion rounds 16-bit floats less
-often than eager mode, and a cast of NaN or infinity to an integer has no defined result.
+often than eager mode, and torch defines neither a cast of NaN or infinity to an integer, nor which
+of equal values `topk` and `kthvalue` point at.
 """
 
 import argparse

@@ -47,6 +47,7 @@ def depthwise(x, **geometry):
 
 
 LINE, IMAGE, VOLUME = (2, 3, 16), (1, 4, 9, 7), (1, 2, 5, 3, 3)
+ANTIALIASED = partial(F.interpolate, antialias=True)
 CASES = {
     "max_1d": (LINE, lambda x: F.max_pool1d(x, 3, 2, 1)),
     "max_dilated_ceil": (IMAGE, lambda x: F.max_pool2d(x, (3, 2), (2, 3), 1, (2, 3), True)),
@@ -67,6 +68,9 @@ CASES = {
     "bilinear": (IMAGE, partial(F.interpolate, scale_factor=2, mode="bilinear")),
     "trilinear": (VOLUME, partial(F.interpolate, scale_factor=(0.5, 1.4, 1), mode="trilinear")),
     "bicubic": (IMAGE, partial(F.interpolate, size=(5, 11), mode="bicubic")),
+    "antialias": (IMAGE, partial(ANTIALIASED, size=(4, 10), mode="bilinear")),
+    "antialias_cubic": (IMAGE, partial(ANTIALIASED, scale_factor=(1.3, 0.4), mode="bicubic")),
+    "antialias_to_one": (IMAGE, partial(ANTIALIASED, size=(1, 7), mode="bicubic")),
     "unfold": (LINE, lambda x: (x * 2).unfold(2, 5, 2).sin()),
     "im2col": (IMAGE, lambda x: F.unfold(x, (2, 3), (2, 1), 1, (1, 2))),
     "stencil": (IMAGE, lambda x: x[..., 2:, 1:-1] + x[..., :-2, :-2] * x[..., 1:-1, 2:]),
@@ -85,13 +89,22 @@ def test_channels_last_stays_so_in_16_bits():
     assert "window" in schedulers(check(CASES["bilinear"][1], x, atol=0.03, rtol=0.02))
 
 
-@pytest.mark.parametrize("layout, stride", [(torch.Tensor.contiguous, 1), (channels_last, (2, 3))])
-def test_both_gradients_of_a_depthwise_convolution(layout, stride):
+@pytest.mark.parametrize(
+    "layout, stride, groups, filters",
+    [
+        (torch.Tensor.contiguous, 1, 4, 4),
+        (channels_last, (2, 3), 4, 4),
+        (torch.Tensor.contiguous, 2, 1, 2),
+        (channels_last, 1, 4, 12),
+    ],
+)
+def test_both_gradients_of_a_depthwise_convolution(layout, stride, groups, filters):
     def gradients(convolve):
-        y = convolve(x, weight, None, stride, (1, 2), 1, 4)
-        return torch.autograd.grad(y, (x, weight), y.detach().cos())
+        y = convolve(x, weight, None, stride, (1, 2), 1, groups)
+        return y, torch.autograd.grad(y, (x, weight), y.detach().cos())
 
-    x, weight = layout(randn(2, 4, 11, 9)).requires_grad_(), randn(4, 1, 2, 3, requires_grad=True)
+    x = layout(randn(2, groups, 11, 9)).requires_grad_()
+    weight = randn(filters, 1, 2, 3, requires_grad=True)
     ours, report = compiled(lambda *arguments: F.conv2d(*arguments))
     torch.testing.assert_close(gradients(ours), gradients(F.conv2d), atol=1e-4, rtol=1e-5)
     assert not left_to_torch(report) and "depthwise_weight_gradient" in repr(report)
@@ -160,6 +173,26 @@ def test_a_large_filter_reads_a_stored_operand_instead_of_repeating_it():
     assert schedulers(report) == ["pointwise", "window"]
 
 
+def test_layers_that_differ_ahead_of_a_large_filter_share_its_fusion():
+    def blocks(x, weight, mixing):
+        for activation in (torch.sin, torch.relu):
+            x = activation(x)
+            x = (F.conv1d(x, weight, padding=15, groups=2) + x) @ mixing
+        return x
+
+    inputs = randn(1, 2, 8), randn(2, 1, 31), randn(8, 8)
+    ours, report = compiled(blocks)
+    torch.testing.assert_close(ours(*inputs), blocks(*inputs), atol=1e-4, rtol=1e-5)
+    assert [f.calls for f in report.graphs[0].fusions if "depthwise_conv" in f.ops] == [2]
+
+
+def test_an_antialiased_infinity_reaches_only_the_results_that_weigh_it():
+    x = randn(1, 1, 3, 14)
+    x[..., 6] = math.inf
+    resize = partial(ANTIALIASED, size=(2, 6), mode="bilinear")
+    torch.testing.assert_close(compiled(resize)[0](x), resize(x))
+
+
 def test_nearest_reads_torchs_element_where_f32_rounds_to_the_next():
     x = torch.arange(26.0, device=DEVICE).view(1, 1, 26)
     exact = torch.arange(22, device=DEVICE) * 26 // 22
@@ -191,10 +224,10 @@ def test_the_calls_that_replace_torchs_also_run_in_torch():
     got = window_calls.max_pool_taps_backward(grad, taps, IMAGE[2:], *geometry)
     torch.testing.assert_close(got, expected)
 
-    weight, settings = randn(4, 1, 3, 2, requires_grad=True), geometry[1:]
+    weight, settings = randn(8, 1, 3, 2, requires_grad=True), geometry[1:]
     y = window_calls.depthwise_conv(x.requires_grad_(), weight, *settings)
     got = (
-        window_calls.depthwise_input_gradient(y, weight, IMAGE[2:], *settings),
+        window_calls.depthwise_input_gradient(y, weight, IMAGE[1:], *settings),
         window_calls.depthwise_weight_gradient(y, x, [3, 2], *settings),
     )
     torch.testing.assert_close(got, torch.autograd.grad(y, (x, weight), y))
