@@ -10,6 +10,7 @@ from fuser_mlir.domain.symbolic.conditions import at_most
 from fuser_mlir.domain.symbolic.expr import Expr
 from fuser_mlir.domain.tables.dtypes import DType
 from fuser_mlir.rewrites.expansion.merge_sort import merge_sort
+from fuser_mlir.rewrites.expansion.preselection import preselected
 from fuser_mlir.rewrites.expansion.sort_keys import SortKeys
 from fuser_mlir.rewrites.expansion.tensors import State, Tensors, dtype_of, shape_of
 from fuser_mlir.rewrites.patterns import replace_results
@@ -32,7 +33,7 @@ def expand_argsort(op: ArgsortOp, t: Tensors) -> State:
     needs_positions = orders_zeros or len(gathers) < op.result.uses.get_length()
     bits = t.sizes.round_up(length, _POSITION_LIMITS).bit_length() - 1 if needs_positions else 0
     keys = SortKeys(t, dtype_of(x), op.descending is not None, bits)
-    state = _first(t, keys.encode(x, axis), axis, count)
+    state = _first(t, preselected(op, t, keys.encode(x, axis), needs_positions), axis, count)
     for gather in gathers:
         assert isinstance(gather, GatherOp)
         values = t.like(t.expand(keys.values(state), gather.type.shape), gather.result)

@@ -176,6 +176,31 @@ def test_lines_of_any_length_sort(shape, dim, k, dtype):
     define(lambda ops, x: ops.topk(x, k, dim)[0], x).validate([x], [wanted], device=TINY)
 
 
+@pytest.mark.parametrize("largest", [True, False])
+@pytest.mark.parametrize(
+    "shape, dim, k, dtype",
+    [
+        ((5, 4001), 1, 3, np.float32),
+        ((1100, 9), 0, 6, ml_dtypes.bfloat16),
+        ((9000,), 0, 1, np.float64),
+        ((3, 3000), 1, 20, np.int32),
+    ],
+)
+def test_a_few_of_many_are_sought_only_in_the_best_chunks(shape, dim, k, dtype, largest):
+    x = edgy(shape, dtype)
+    if x.ndim > 1 and x.dtype.kind != "i":  # lines in which ties and NaN decide among the chunks
+        zeros, gaps = np.moveaxis(x, dim, -1)[1:3]
+        zeros[:], zeros[500::3], gaps[:], gaps[700] = -0.0, 0.0, np.nan, np.inf
+    order = np.take(stable_order(x, dim, largest), range(k), dim)
+    wanted = np.take_along_axis(x, order, dim)
+    fd = define(lambda ops, x: ops.topk(x, k, dim, largest), x)
+    values, indices = fd.execute([x], device=TINY)
+    assert (indices == order).all() and str(values.tolist()) == str(wanted.tolist())
+    assert steps(fd, [x], TINY)[0] == "reduction"
+    alone = define(lambda ops, x: ops.topk(x, k, dim, largest)[0], x)
+    alone.validate([x], [wanted], device=TINY)
+
+
 def test_a_sort_fuses_with_what_surrounds_it():
     x = normal(20, 64)
 
