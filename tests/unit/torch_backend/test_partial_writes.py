@@ -58,6 +58,12 @@ def test_a_write_is_a_fusion_between_the_reads_of_old_and_new_values(name):
     assert not any("aten.copy_.default" in fusion.ops for fusion in report.graphs[0].fusions)
 
 
+def test_each_thread_writes_although_only_the_index_tells_their_places_apart():
+    places = torch.randperm(900, device=DEVICE)[:700]
+    check(lambda x, i, v: x.index_copy_(0, i, v).sum(), randn(900), places, randn(700))
+    check(lambda x, v: x[100:800].copy_(v).sum(), randn(900), randn(700))
+
+
 def decode(cache, length, new):
     cache.index_copy_(2, length + torch.arange(1, device=length.device), new * 2)
     length += 1
