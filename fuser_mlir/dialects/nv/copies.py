@@ -107,7 +107,10 @@ class TileLoadOp(KeywordOp):
 
 @irdl_op_definition
 class TileStoreOp(KeywordOp):
-    """Starts a copy of one box from shared memory. Elements outside the tensor are dropped."""
+    """Starts a copy of one box from shared memory. Elements outside the tensor are dropped.
+
+    The hardware drops only whole chunks of 16 bytes, so the tensor's rows must end with one.
+    """
 
     name = "nv.tile_store"
 

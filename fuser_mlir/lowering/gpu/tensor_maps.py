@@ -49,6 +49,15 @@ class TensorMap(NamedTuple):
         """Returns the map with numbers for its expressions, or refuses what a GPU cannot copy."""
         sizes = [size.evaluate(values) for size in self.sizes]
         strides = [stride.evaluate(values) for stride in self.strides]
+        if (
+            self.is_stored
+            and min(sizes) > 0
+            and (row := sizes[0] * self.itemsize) % BULK_COPY_GRANULE
+        ):
+            rule = (
+                f"a store writes whole chunks of {BULK_COPY_GRANULE} bytes, even past a row's end"
+            )
+            raise self._refusal(0, f"has {row} bytes, and {rule}")
         for axis, size in enumerate(sizes):
             if size > MAX_SIZE:
                 raise self._refusal(axis, f"has {size} elements, and the limit is {MAX_SIZE}")

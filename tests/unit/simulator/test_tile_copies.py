@@ -85,7 +85,15 @@ def test_swizzles(dtype, swizzle):
 
 @pytest.mark.parametrize("dtype", [DType.U8, DType.BF16, DType.F32], ids=str)
 def test_rows_that_end_within_16_bytes(dtype):
-    both_ways(dtype, [5, 37], [8, 32], [0, 16])
+    """They can be loaded. A GPU's store would write on to the end of the 16 bytes."""
+    tensor = {"sizes": [37, 5], "strides": [1, 48], "box": [32, 8]}
+    x, tile = numbered(dtype, 5, 48), numbered(dtype, 8, 32)
+    _, loaded = run(loader(dtype, [16, 0], **tensor), x, tile)
+    np.testing.assert_array_equal(loaded, np.pad(x[:, 16:37], [(0, 3), (0, 11)]))
+    with pytest.raises(
+        ScheduleError, match="axis -1 has .* bytes, and a store writes whole chunks"
+    ):
+        run(storer(dtype, [16, 0], **tensor), x, tile)
 
 
 def test_a_load_may_start_before_the_tensor():
