@@ -4,6 +4,7 @@ A copy moves its values at once. Its accesses are an agent's, though, so any oth
 them unless a wait lies between.
 """
 
+from collections.abc import Iterator
 from math import prod
 from typing import Any, NamedTuple
 
@@ -86,14 +87,19 @@ class _Copy(NamedTuple):
         self.tensor.data[cells] = self.shared.data[sources]
 
 
+def _by_count(strand: Strand, mask: Mask, count: Any) -> Iterator[Mask]:
+    """Divides the active threads into those whose copies have one length."""
+    (counts,), (own,) = strand.active(mask, count), strand.active(None, count)
+    for length in np.unique(counts):
+        yield own == length if mask is None else mask & (own == length)
+
+
 def _runs(
     strand: Strand, mask: Mask, tensor: Memory, start: Any, shared: Memory, at: Any, count: Any
 ) -> _Copy:
     (counts,) = strand.active(mask, count)
-    if (counts * tensor.data.itemsize % _CHUNK).any() or counts.min() <= 0:
+    if counts[0] * tensor.data.itemsize % _CHUNK or counts[0] <= 0:
         raise SimulationError("the size of a bulk copy is not a positive multiple of 16 bytes")
-    if (counts != counts[0]).any():
-        raise SimulationError("the sizes of a bulk copy differ among the threads that run together")
     tensor_cells, shared_cells = (
         memory.cells(index, memory.base, int(counts[0]), mask, strand).reshape(len(counts), -1)
         for memory, index in ((tensor, start), (shared, at))
@@ -102,12 +108,14 @@ def _runs(
 
 
 def bulk_load(strand: Strand, mask: Mask, *operands: Any) -> None:
-    _runs(strand, mask, *operands[:5]).load(strand, mask, *operands[5:])
+    for alike in _by_count(strand, mask, operands[4]):
+        _runs(strand, alike, *operands[:5]).load(strand, alike, *operands[5:])
 
 
 def bulk_store(strand: Strand, mask: Mask, shared: Memory, at: Any, *operands: Any) -> None:
     tensor, start, count = operands
-    _runs(strand, mask, tensor, start, shared, at, count).store(strand, mask)
+    for alike in _by_count(strand, mask, count):
+        _runs(strand, alike, tensor, start, shared, at, count).store(strand, alike)
 
 
 class _Map(NamedTuple):

@@ -66,12 +66,11 @@ class _KernelPrinter:
         self._depth = 1
         self.functions: list[tensor_cores.Function] = []
         """The kernel calls these, which are made for its instructions."""
-        products = ops_within(
-            kernel.function, (nv.MmaOp, nv.WgmmaOp, nv.WgmmaFenceOp, nv.WgmmaWaitOp)
-        )
-        buffers = (v for op in products for v in op.operands if isinstance(v.type, MemRefType))
+        by_word = (nv.MmaOp, nv.WgmmaOp, nv.WgmmaFenceOp, nv.WgmmaWaitOp, nv.ForgetOp)
+        operands = (v for op in ops_within(kernel.function, by_word) for v in op.operands)
+        buffers = (v for v in operands if isinstance(v.type, MemRefType))
         self._quads = {dtype for dtype in map(dtype_of, buffers) if dtype.itemsize == 1}
-        """Fragments have these 8-bit types, which NVRTC must not take out of their words."""
+        """Fragments and held rows have these 8-bit types, which must stay in their words."""
 
     def print(self) -> str:
         kernel = self._kernel

@@ -28,7 +28,7 @@ template <class T, int N> struct alignas(N % 8 ? N % 4 ? 4 : 8 : 16) Pairs {
 
 _FORGET = """\
 // Adds a zero that the compiler cannot know to be one.
-template <class T, int N> __device__ void forget(Pairs<T, N>& x) {
+template <class Words> __device__ void forget(Words& x) {
   unsigned bytes;
   asm volatile("mov.u32 %0, %%dynamic_smem_size;" : "=r"(bytes));
 #pragma unroll

@@ -10,7 +10,7 @@ from fuser_mlir.dialects import loop, nv
 from fuser_mlir.dialects.loop import HARDWARE_IDS
 from fuser_mlir.domain.axes.tensor_domain import THREAD_TYPES, MemoryType, ParallelType
 from fuser_mlir.domain.symbolic.conditions import Condition, less
-from fuser_mlir.domain.symbolic.expr import ONE, Expr, ceildiv
+from fuser_mlir.domain.symbolic.expr import ONE, ZERO, Expr, ceildiv, expr, symbol
 from fuser_mlir.lowering.builder import Builder, alloca
 from fuser_mlir.lowering.exchange.thread_index import ThreadIndex, linearize, thread_index
 from fuser_mlir.lowering.exchange.workspace import add_workspace
@@ -22,6 +22,7 @@ from fuser_mlir.target.device import WARP
 CombiningExchange = loop.AllReduceOp | loop.ScanAcrossOp
 Slot = Callable[[Expr, Expr], Expr]
 """Given an element and who wrote it, such a function returns its place in scratch memory."""
+NO_TURNS = ThreadIndex(ZERO, ONE)
 
 
 class Exchange:
@@ -59,7 +60,18 @@ class Exchange:
             return add_workspace(self.kernel, size, dtype_of(like))
         return self.builder.add(alloca(dtype_of(like), memory, size.offset)).memref
 
-    def share_with_cluster(self, parts: Sequence[tuple[State, State]], is_first: bool) -> Slot:
+    def turn(self) -> ThreadIndex:
+        """Returns the half of its scratch memory that an exchange in a single loop uses.
+
+        Two halves used in turn save the barrier that would protect the readers.
+        """
+        if len(self.loops) != 1 or self.loops[0].parent is not self.kernel.body:
+            return NO_TURNS
+        return ThreadIndex(symbol(self.loops[0].counter.data) % 2, expr(2))
+
+    def share_with_cluster(
+        self, parts: Sequence[tuple[State, State]], is_first: bool, turn: ThreadIndex = NO_TURNS
+    ) -> Slot:
         """Each block writes its registers into all the others, and then reads only its own.
 
         `parts` pairs register buffers with their scratch memory. If no exchange across the cluster
@@ -68,12 +80,14 @@ class Exchange:
         rank = thread_index(self.kernel, [ParallelType.CLUSTER])
 
         def slot(element: Expr, block: Expr) -> Expr:
-            return (element * rank.extent + block) * self.kept.extent + self.kept.place
+            whole = linearize([self.kept, (block, rank.extent), turn])
+            return element * whole.extent + whole.place
 
         # The peers must have started, and be done with what an earlier round wrote.
+        ready = self.builder if turn is NO_TURNS else Builder.ahead_of(self.loops[0])
         at_entry = Builder(self.kernel.body, self.kernel.body.first_op)
-        (at_entry if is_first else self.builder).add(nv.ClusterArriveOp.of(relaxed=is_first))
-        self.builder.add(nv.ClusterWaitOp.of())
+        (at_entry if is_first else ready).add(nv.ClusterArriveOp.of(relaxed=is_first))
+        ready.add(nv.ClusterWaitOp.of())
         for registers, scratch in parts:
             with self.each(lanes_of(registers[0])) as element:
                 with self.rounds(rank.extent, self.combined) as peer:

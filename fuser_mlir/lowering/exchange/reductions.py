@@ -13,9 +13,9 @@ from fuser_mlir.dialects import loop, nv
 from fuser_mlir.dialects.loop import HARDWARE_IDS
 from fuser_mlir.domain.axes.tensor_domain import GRID_TYPES, THREAD_TYPES, MemoryType, ParallelType
 from fuser_mlir.domain.symbolic.conditions import equal, less
-from fuser_mlir.domain.symbolic.expr import ONE, ZERO, Expr, expr, symbol
+from fuser_mlir.domain.symbolic.expr import ZERO, Expr, expr
 from fuser_mlir.domain.tables.op_table import identity
-from fuser_mlir.lowering.exchange.across_threads import Exchange, Slot
+from fuser_mlir.lowering.exchange.across_threads import NO_TURNS, Exchange, Slot
 from fuser_mlir.lowering.exchange.thread_index import ThreadIndex, linearize, thread_index
 from fuser_mlir.lowering.kernel import Kernel
 from fuser_mlir.lowering.scalar.combiners import COMBINER_CODE, State
@@ -61,15 +61,7 @@ class Reduction(Exchange):
                 state = self._butterfly(op, self.load(op.buffers, element), self.flips)
                 self.store(state, op.buffers, element)
             return
-        # In a single loop, two halves used in turn save the barrier that would protect the readers.
-        alternate = (
-            len(self.loops) == 1 and not self.batch and self.loops[0].parent is self.kernel.body
-        )
-        turn = (
-            ThreadIndex(symbol(self.loops[0].counter.data) % 2, expr(2))
-            if alternate
-            else ThreadIndex(ZERO, ONE)
-        )
+        turn = NO_TURNS if self.batch else self.turn()
         scratch = self._scratch(
             self.kept.extent * self.group.extent * turn.extent, MemoryType.SHARED
         )
@@ -86,13 +78,14 @@ class Reduction(Exchange):
                 )
         self.builder.add(gpu.BarrierOp())
         self._collect(scratch, slot, self.group.extent)
-        if (self.loops or self.batch) and not alternate:
+        if (self.loops or self.batch) and turn is NO_TURNS:
             self.builder.add(gpu.BarrierOp())
 
     def _across_cluster(self, is_first: bool) -> None:
-        blocks = self.kernel.geometry[_CLUSTER]
-        scratch = self._scratch(self.kept.extent * blocks, MemoryType.SHARED)
-        slot = self.share_with_cluster([(op.buffers, scratch[op]) for op in self.ops], is_first)
+        blocks, turn = self.kernel.geometry[_CLUSTER], self.turn()
+        scratch = self._scratch(self.kept.extent * blocks * turn.extent, MemoryType.SHARED)
+        parts = [(op.buffers, scratch[op]) for op in self.ops]
+        slot = self.share_with_cluster(parts, is_first, turn)
         self._collect(scratch, slot, blocks)
 
     def _across_grid(self) -> None:

@@ -40,6 +40,7 @@ def _allow(op: str, variants: str, signature: str, **choices: str) -> None:
 
 _FLOATS = "f32 f64"
 _NARROW = " ".join(str(dtype) for dtype in DType if dtype.is_reduced_float)
+_PACKED = " ".join(str(dtype) for dtype in DType if dtype.is_reduced_float or dtype.itemsize == 1)
 _SIGNED = "i32 i64 index"
 _DATA_INTEGERS = "i32 i64 ui64"
 _INTEGERS = f"{_SIGNED} ui64"
@@ -124,7 +125,7 @@ _allow("nv.intrinsic ", "philox", "(i64, i64, i64, i32) -> (i32)")
 _allow("nv.", "shuffle", _UNARY, T=_SCALARS)
 _allow("nv.", "shuffle_from", "({T}, integer) -> ({T})", T=_SCALARS)
 _allow("nv.", "shared", "() -> (shared<{T}>)", T=_ELEMENTS)
-_allow("nv.", "forget", "(local<{T}>) -> ()", T="f16 bf16")
+_allow("nv.", "forget", "(local<{T}>) -> ()", T=_PACKED)
 _allow("nv.", "checked_index", "({T}, index) -> (index)", T=_INTEGERS)
 _ATOMICS = "atomic_add atomic_mul atomic_max atomic_min"
 _allow("nv.", _ATOMICS, "({T}, global<{T}>, {I}) -> ()", T=f"{_DATA_INTEGERS} {_FLOATS}", I=_SIGNED)

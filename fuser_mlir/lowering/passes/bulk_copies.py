@@ -22,7 +22,16 @@ from fuser_mlir.domain.axes.tensor_domain import (
     ParallelType,
 )
 from fuser_mlir.domain.symbolic.conditions import Condition, equal
-from fuser_mlir.domain.symbolic.expr import ONE, ZERO, Expr, Monomial, of_atom, product, symbol
+from fuser_mlir.domain.symbolic.expr import (
+    ONE,
+    ZERO,
+    Expr,
+    Monomial,
+    minimum,
+    of_atom,
+    product,
+    symbol,
+)
 from fuser_mlir.domain.tables.dtypes import DType
 from fuser_mlir.errors import ScheduleError
 from fuser_mlir.lowering.builder import Builder, alloca
@@ -63,26 +72,34 @@ class _Copy:
 
     def emit(self, completion: tuple[_Barriers, Expr] | None) -> None:
         builder = Builder.ahead_of(self.op)
-        if conditions := self.kernel.facts.undecided(map(self._whole, self.conditions)):
+        limits = [self._limit(condition) for condition in self.conditions]
+        if conditions := self.kernel.facts.undecided(condition for condition, _ in limits):
             builder = Builder(builder.branch(conditions).then.block)
         operands: list[SSAValue] = []
         for access in (self.load, self.store):
             operands += [access.buffer, builder.index(self._start(access))]
-        operands.append(builder.constant(self.count, DType.I32))
+        if rooms := [room for _, room in limits if room is not None]:
+            operands.append(builder.index(minimum(self.count, *rooms), DType.I32))
+        else:
+            operands.append(builder.constant(self.count, DType.I32))
         if completion:
             barriers, slot = completion
             operands += [barriers.memory, builder.index(slot, DType.I32)]
         builder.add((nv.BulkLoadOp if completion else nv.BulkStoreOp).of(operands))
 
-    def _whole(self, condition: Condition) -> Condition:
-        """Widens a bounds check to the whole run, which cannot be copied in part."""
+    def _limit(self, condition: Condition) -> tuple[Condition, Expr | None]:
+        """Turns a bounds check into one for the whole run, and the length that it may cut it to."""
         value = self.kernel.facts.simplify(condition.value)
         if self.lane not in value.symbols:
-            return Condition(value, condition.relation)
+            return Condition(value, condition.relation), None
         room = value + symbol(self.lane) + 1
-        if condition.relation != ">=" or not self._is_multiple(room, self.count):
-            raise self._refusal("a bulk copy cannot be predicated: the split must divide")
-        return Condition(room - 1)
+        granule = BULK_COPY_GRANULE // dtype_of(self.load.buffer).itemsize
+        if condition.relation != ">=" or not self._is_multiple(room, granule):
+            raise self._refusal(
+                f"a bulk copy can end early only by {BULK_COPY_GRANULE} bytes at a time"
+            )
+        is_whole = self.kernel.facts.is_multiple(room, self.count)
+        return Condition(room - 1), None if is_whole else room
 
     def _start(self, access: loop.LoadOp | loop.StoreOp) -> Expr:
         start = self.kernel.facts.simplify(access.at.data[0]) - symbol(self.lane)

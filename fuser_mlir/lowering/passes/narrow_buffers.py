@@ -1,7 +1,7 @@
 """Keeps a row as narrow in registers as it is in memory.
 
-A schedule holds 16-bit inputs and recomputes from them in each pass. NVRTC would notice the
-common subexpressions and hold their f32 values instead, in twice the registers or more.
+A schedule holds 8-bit and 16-bit inputs and recomputes from them in each pass. NVRTC would notice
+the common subexpressions and hold their f32 values instead, in twice the registers or more.
 """
 
 from dataclasses import dataclass
@@ -24,13 +24,13 @@ def _narrow_reads(op: Operation) -> dict[SSAValue, None]:
         buffer
         for buffer in (load.buffer for load in ops_within(op, loop.LoadOp))
         if memory_of(buffer) is MemoryType.LOCAL
-        and dtype_of(buffer).is_half_width_float
+        and (dtype_of(buffer).is_half_width_float or dtype_of(buffer).itemsize == 1)
         and lanes_of(buffer) >= MIN_ELEMENTS
     )
 
 
 def separate_passes(block: Block) -> None:
-    """Puts an optimization barrier between two loops that read the same 16-bit registers."""
+    """Puts an optimization barrier between two loops that read the same narrow registers."""
     walked: set[SSAValue] = set()
     for op in list(block.ops):
         if isinstance(op, loop.ForOp):
@@ -44,7 +44,7 @@ def separate_passes(block: Block) -> None:
 
 @dataclass(frozen=True)
 class KeepBuffersNarrowPass(KernelPass):
-    """Stop NVRTC from holding widened copies of 16-bit registers between passes over them."""
+    """Stop NVRTC from holding widened copies of narrow registers between passes over them."""
 
     name = "keep-buffers-narrow"
 

@@ -10,6 +10,9 @@ A column sum whose rows have an odd length takes several rows as one, which is a
     reduce [rows, 4099]  ->  reduce [8, 4099] (reduce [rows / 8, 8 * 4099])
 """
 
+from collections.abc import Callable
+from functools import partial
+
 from xdsl.ir import BlockArgument, SSAValue
 
 from fuser_mlir.dialects.fuser import CastOp, ElementwiseOp, ReduceOp, domain_of, type_of
@@ -45,7 +48,7 @@ def expand_reduction(op: ReduceOp, t: Tensors) -> State | None:
 
 
 def _outer_axes_first(op: ReduceOp, t: Tensors, order: list[int]) -> State | None:
-    x, combiner, inner = op.operands[0], op.combiner.data, order[-1]
+    x, inner, reduce = op.operands[0], order[-1], _reduce_like(op, t)
     shape, reduced = shape_of(x), [a.position for a in op.type.logical if a.is_reduction]
     outer = [axis for axis in reduced if axis != inner]
     run = shape[inner].constant or 0
@@ -56,12 +59,12 @@ def _outer_axes_first(op: ReduceOp, t: Tensors, order: list[int]) -> State | Non
         and t.sizes.holds(at_most(_MIN_OUTER_LENGTH, product(shape[axis] for axis in outer)))
     ):
         return None
-    partial = list(map(t.boundary, t.reduce(combiner, [x], *outer)))
-    return t.reduce(combiner, partial, inner - sum(axis < inner for axis in outer))
+    parts = list(map(t.boundary, reduce([x], *outer)))
+    return reduce(parts, inner - sum(axis < inner for axis in outer))
 
 
 def _several_rows_as_one(op: ReduceOp, t: Tensors) -> State | None:
-    x, combiner = op.operands[0], op.combiner.data
+    x, reduce = op.operands[0], _reduce_like(op, t)
     if not (sources := _own_sources(x)) or not _is_large(x, t):
         return None
     (rows, columns), lanes = shape_of(x), VECTOR_BYTES // min(dtype_of(s).itemsize for s in sources)
@@ -71,8 +74,12 @@ def _several_rows_as_one(op: ReduceOp, t: Tensors) -> State | None:
     if not t.sizes.holds(at_most(_MIN_ROWS, rows)):
         return None
     wide = t.merge(t.split(x, 0, rows // together, together), 1)
-    partial = map(t.boundary, t.reduce(combiner, [wide], 0))
-    return t.reduce(combiner, [t.split(each, 0, together, columns) for each in partial], 0)
+    parts = map(t.boundary, reduce([wide], 0))
+    return reduce([t.split(each, 0, together, columns) for each in parts], 0)
+
+
+def _reduce_like(op: ReduceOp, t: Tensors) -> Callable[..., State]:
+    return partial(t.reduce, op.combiner.data, approx=op.approx is not None)
 
 
 def _own_sources(x: SSAValue) -> list[SSAValue]:

@@ -130,13 +130,15 @@ class Tensors:
     def gather(self, x: SSAValue, index: SSAValue, axis: int, **options: Any) -> SSAValue:
         return self.add(fuser.GatherOp.make([x, index], axis=axis, **options))
 
-    def reduce(self, combiner: str, state: State, *axes: int) -> State:
+    def reduce(self, combiner: str, state: State, *axes: int, approx: bool = False) -> State:
         logical = [
             Base(dim, axis.size, IterType.REDUCTION) if dim in axes else axis
             for dim, axis in enumerate(type_of(state[0]).visible)
         ]
         width = COMBINERS[combiner].width
-        return self.add_all(fuser.ReduceOp.make(state, None, logical, width, combiner=combiner))
+        return self.add_all(
+            fuser.ReduceOp.make(state, None, logical, width, combiner=combiner, approx=approx)
+        )
 
     def scan(self, combiner: str, state: State, axis: int, period: int | None = None) -> State:
         options = {"combiner": combiner, "axis": axis, "period": period}

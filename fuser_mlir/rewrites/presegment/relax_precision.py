@@ -8,17 +8,18 @@ from dataclasses import dataclass
 
 from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp
-from xdsl.ir import SSAValue
+from xdsl.ir import Operation, SSAValue
 
 from fuser_mlir.analysis.subgraph import Subgraph
 from fuser_mlir.dialects.fuser import ElementwiseOp, ReduceOp, TensorOp, type_of
 from fuser_mlir.dialects.program import unscheduled_functions
 from fuser_mlir.domain.tables.dtypes import DType
 from fuser_mlir.domain.tables.op_table import Trait
-from fuser_mlir.rewrites.patterns import Rewrite, RulesPass, constant_of, elementwise
+from fuser_mlir.rewrites.patterns import Rewrite, RulesPass, apply_rules, constant_of, elementwise
+from fuser_mlir.rewrites.presegment.merge_duplicates import MergeDuplicatesPass
 
 _APPROXIMATED = {"exp", "sigmoid", "tanh", "rsqrt", "reciprocal", "div"}
-"""`tanh` has no fast code of its own: its mark is for `one_plus_tanh`."""
+"""`tanh` has no fast code of its own: its mark is for the rules below."""
 
 
 def mark_approximate(fusion: Subgraph) -> None:
@@ -41,13 +42,37 @@ def mark_approximate(fusion: Subgraph) -> None:
 
 def one_plus_tanh(op: TensorOp, rewrite: Rewrite) -> SSAValue | None:
     """Uses 1 + tanh(z) = 2 sigmoid(2z), which takes two fast instructions and does not cancel."""
-    if not elementwise(op.result, "add"):
+    tanh = elementwise(other, "tanh") if (other := _beside_one(op)) else None
+    return rewrite.apply("mul", _sigmoid_for(tanh, rewrite), 2.0) if tanh and tanh.approx else None
+
+
+def one_minus_tanh_squared(op: TensorOp, rewrite: Rewrite) -> SSAValue | None:
+    """Uses 1 - tanh(z)^2 = 4 s (1 - s) with s = sigmoid(2z), if `one_plus_tanh` needs s anyway."""
+    if elementwise(op.result, "sub") and constant_of(op.operands[0]) == 1:
+        square = elementwise(op.operands[1], "mul")
+    else:
+        negated = elementwise(other, "neg") if (other := _beside_one(op)) else None
+        square = negated and elementwise(negated.operands[0], "mul")
+    if not square or square.operands[0] is not square.operands[1]:
         return None
-    for one, other in (op.operands, op.operands[::-1]):
-        if constant_of(one) == 1 and (tanh := elementwise(other, "tanh")) and tanh.approx:
-            doubled = rewrite.apply("mul", tanh.operands[0], 2.0)
-            return rewrite.apply("mul", rewrite.apply("sigmoid", doubled, approx=True), 2.0)
-    return None
+    tanh = elementwise(square.operands[0], "tanh")
+    if not (tanh and tanh.approx and any(_beside_one(use.operation) for use in tanh.result.uses)):
+        return None
+    sigmoid = _sigmoid_for(tanh, rewrite)
+    return rewrite.apply(
+        "mul", rewrite.apply("mul", sigmoid, 4.0), rewrite.apply("sub", 1.0, sigmoid)
+    )
+
+
+def _beside_one(op: Operation) -> SSAValue | None:
+    """Returns `x` if the op is `1 + x`."""
+    is_sum = isinstance(op, TensorOp) and elementwise(op.result, "add")
+    pairs = (op.operands, op.operands[::-1]) if is_sum else ()
+    return next((other for one, other in pairs if constant_of(one) == 1), None)
+
+
+def _sigmoid_for(tanh: TensorOp, rewrite: Rewrite) -> SSAValue:
+    return rewrite.apply("sigmoid", rewrite.apply("mul", tanh.operands[0], 2.0), approx=True)
 
 
 @dataclass(frozen=True)
@@ -58,6 +83,10 @@ class RelaxPrecisionPass(RulesPass):
     RULES = (one_plus_tanh,)
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
+        shares_sigmoids = False
         for function in unscheduled_functions(op):
             mark_approximate(Subgraph.of(function))
+            shares_sigmoids |= apply_rules(function, [one_minus_tanh_squared])
         super().apply(ctx, op)
+        if shares_sigmoids:
+            MergeDuplicatesPass().apply(ctx, op)

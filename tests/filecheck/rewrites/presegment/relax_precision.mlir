@@ -53,3 +53,41 @@ func.func @one_plus_tanh(%x: !wide, %exact: !wide) -> (!wide, !narrow) {
   %y = fuser.cast %s : !narrow
   func.return %z, %y : !wide, !narrow
 }
+
+// -----
+
+// The gradient of GELU needs one sigmoid, and no tanh.
+!wide = !fuser.tv<[N], f32>
+!narrow = !fuser.tv<[N], f16>
+// CHECK-LABEL: @one_minus_tanh_squared
+// CHECK-NOT: fuser.tanh
+// CHECK: fuser.sigmoid
+// CHECK-NOT: fuser.{{sigmoid|tanh}}
+// CHECK: func.return
+func.func @one_minus_tanh_squared(%x: !wide) -> !narrow {
+  %one = fuser.constant 1.0 : !fuser.tv<[], f32>
+  %t = fuser.tanh %x : !wide
+  %s = fuser.add %one, %t : !wide
+  %square = fuser.mul %t, %t : !wide
+  %d = fuser.sub %one, %square : !wide
+  %sum = fuser.add %s, %d : !wide
+  %y = fuser.cast %sum : !narrow
+  func.return %y : !narrow
+}
+
+// -----
+
+// By itself, 1 - tanh^2 keeps its tanh, with which it cancels less.
+!wide = !fuser.tv<[N], f32>
+!narrow = !fuser.tv<[N], f16>
+// CHECK-LABEL: @tanh_gradient
+// CHECK: fuser.tanh
+// CHECK-NOT: fuser.sigmoid
+func.func @tanh_gradient(%x: !wide) -> !narrow {
+  %one = fuser.constant 1.0 : !fuser.tv<[], f32>
+  %t = fuser.tanh %x : !wide
+  %square = fuser.mul %t, %t : !wide
+  %d = fuser.sub %one, %square : !wide
+  %y = fuser.cast %d : !narrow
+  func.return %y : !narrow
+}

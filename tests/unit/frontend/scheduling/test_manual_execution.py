@@ -186,8 +186,8 @@ def test_a_refused_bulk_copy_points_at_the_script():
         cache = x.cache_after(LoadStoreOpType.tma)
         cache.set_memory_type(MemoryType.shared)
         cache.split(0, 16).axis(1).parallelize(ParallelType.tma)
-    with pytest.raises(ScheduleError, match=r"test_manual_execution.py:\d+.* must divide"):
-        fd.manual_execute([X[0]])
+    with pytest.raises(ScheduleError, match=r"test_manual_execution.py:\d+.* 16 bytes at a time"):
+        fd.manual_execute([X[0, :38]])
 
 
 def test_an_output_is_laid_out_in_the_order_of_its_allocation_domain():

@@ -135,12 +135,13 @@ def test_many_blocks_and_trips():
     np.testing.assert_array_equal(streamed_product(4, run=1024).execute([x, y])[0], x * y)
 
 
-def test_split_must_divide_at_launch():
-    fd = streamed_product(1)
-    x = normal(4, 64)
-    np.testing.assert_array_equal(fd.execute([x, x])[0], x * x)
-    with pytest.raises(ScheduleError, match="axis Bulk:i128: .* the split must divide"):
-        fd.execute([x[:3], x[:3]])
+@pytest.mark.parametrize("depth", [1, 3])
+def test_the_last_run_may_end_early_by_whole_granules(depth):
+    fd = streamed_product(depth)
+    for x in (normal(4, 64), normal(3, 64), normal(37, 68), normal(2, 2)):
+        np.testing.assert_array_equal(fd.execute([x, x])[0], x * x)
+    with pytest.raises(ScheduleError, match="axis Bulk:i128: .* only by 16 bytes at a time"):
+        fd.execute([normal(3, 62)] * 2)
 
 
 def test_older_device():

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from fuser_mlir import FusionDefinition
+from fuser_mlir import DataType, FusionDefinition
 
 TINY = float(np.finfo(np.float32).tiny)
 EXPONENTS = np.linspace(-87, 87, 20001, dtype=np.float32)
@@ -57,3 +57,15 @@ def test_subnormal_results_become_zero(op):
 def test_subnormals_survive(op, operands, expected):
     result = approximate(op, *(np.float32([x]) for x in operands))[0]
     assert float(result) / expected == pytest.approx(1, rel=1e-4)
+
+
+@pytest.mark.parametrize("negated", [False, True])
+def test_the_gradient_of_gelu_takes_its_tanh_from_one_sigmoid(negated):
+    x = np.linspace(-12, 12, 4001, dtype=np.float32)
+    with FusionDefinition() as fd:
+        t = fd.ops.tanh(z := fd.from_pytorch(x))
+        slope = -(t * t) + 1.0 if negated else 1.0 - t * t
+        fd.add_output(fd.ops.cast(1.0 + t + z * slope, DataType.Half))
+    exact = 1 + np.tanh(x.astype(float)) + x / np.cosh(x.astype(float)) ** 2
+    np.testing.assert_allclose(fd.execute([x])[0], exact, rtol=1e-3, atol=3e-7)
+    assert "tanh" not in fd.fec.get_scheduled_ir([x]).partition("func.func private")[2]
