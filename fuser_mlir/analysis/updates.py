@@ -1,25 +1,32 @@
 """Finds what a kernel that overwrites an input reads, and whether that is safe."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Iterable, Sequence
 from typing import NamedTuple
 
 from xdsl.ir import SSAValue
 
 from fuser_mlir.analysis.stages import Stage
+from fuser_mlir.analysis.subgraph import Subgraph
 from fuser_mlir.dialects.fuser import (
     AccumulatingOp,
     CastOp,
     CopyOp,
     ElementwiseOp,
+    ReduceOp,
     SegmentSetOp,
     StandaloneOp,
     TensorOp,
+    UpdateAllOp,
     UpdateAtOp,
     UpdateOp,
     definition,
 )
 from fuser_mlir.dialects.locations import schedule_error
+from fuser_mlir.domain.axes.iter_domain import Base
 from fuser_mlir.domain.axes.tensor_domain import LAUNCH_TYPES, MemoryType, ParallelType
+from fuser_mlir.domain.symbolic.expr import Expr
+
+_IN_STEP = ElementwiseOp | CastOp | CopyOp
 
 
 class Sources(NamedTuple):
@@ -43,11 +50,45 @@ def sources(last: TensorOp) -> Sources:
             and op
             and not isinstance(op, AccumulatingOp | SegmentSetOp | StandaloneOp)
         ):
-            in_step &= isinstance(op, ElementwiseOp | CastOp | CopyOp)
+            in_step &= isinstance(op, _IN_STEP)
             pending += [(operand, in_step) for operand in op.operands]
         seen.add(item)
     inputs = {value for value, _ in seen if definition(value) is None}
     return Sources(inputs, {value for value in inputs if (value, False) in seen})
+
+
+def are_epilogues(ops: Collection[TensorOp], fusion: Subgraph) -> bool:
+    """Returns whether the updates among `ops` can end the kernel of the reductions among them.
+
+    Each must have the reductions' shape, and be all that its target's old values are needed for,
+    as a running mean is. It then waits for nothing, and no thread reads what another writes.
+    """
+    kinds = {(type(op), op.type.logical) for op in ops if isinstance(op, AccumulatingOp)}
+    if [kind for kind, _ in kinds] != [ReduceOp]:
+        return False
+    kept = _sizes(axis for _, axes in kinds for axis in axes)
+    return all(
+        isinstance(op, UpdateAllOp) and _sizes(op.type.logical) == kept and _owns_target(op, fusion)
+        for op in ops
+        if isinstance(op, UpdateOp)
+    )
+
+
+def _sizes(axes: Iterable[Base]) -> list[Expr]:
+    return [axis.size for axis in axes if not axis.is_reduction and axis.size != 1]
+
+
+def _owns_target(update: UpdateOp, fusion: Subgraph) -> bool:
+    """Returns whether the target's old values reach only its new ones, element by element."""
+    pending, seen = [update.target], set[TensorOp]([update])
+    while pending:
+        for user, _ in fusion.uses(pending.pop()):
+            if user not in seen:
+                if not isinstance(user, _IN_STEP) or user.result in fusion.outputs:
+                    return False
+                seen.add(user)
+                pending.append(user.result)
+    return True
 
 
 def check_update(update: UpdateOp, stages: Sequence[Stage]) -> None:

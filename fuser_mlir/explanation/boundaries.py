@@ -11,6 +11,7 @@ from typing import NamedTuple
 from xdsl.ir import SSAValue
 
 from fuser_mlir.analysis.subgraph import Subgraph
+from fuser_mlir.analysis.updates import are_epilogues
 from fuser_mlir.dialects.fuser import (
     CollectiveOp,
     LibraryOp,
@@ -159,6 +160,8 @@ class Segmentation:
         return Subgraph(sorted(ops, key=self._position.__getitem__), outputs)
 
     def _update_problem(self, first: int, second: int, merged: Candidate) -> str | None:
+        if are_epilogues(merged.fusion.ops, self._whole):
+            return None
         updates, merged_updates = self._whole.updates, merged.fusion.updates
         start = updates.index(merged_updates[0])
         subject = (

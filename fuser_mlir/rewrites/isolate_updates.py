@@ -1,8 +1,8 @@
 """Makes in-place updates safe: no op may see an input's new values.
 
-The segmenter runs the updates last, in program order, and fuses only what is safe. So they are
-sorted with readers before writers. Where no order will do, as in a swap, or an update reads other
-elements of its own target, as through a broadcast, a marker moves the reads to an earlier kernel.
+The segmenter runs the updates that others could notice last, in program order, and fuses only what
+is safe. So they are sorted with readers before writers. Where no order will do, as in a swap, or an
+update reads other elements of its own target, a marker moves the reads to an earlier kernel.
 """
 
 from dataclasses import dataclass

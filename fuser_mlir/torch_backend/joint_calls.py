@@ -1,7 +1,7 @@
 """Runs a series of independent fusions as one call, so that equal kernels share a launch.
 
-An optimizer's step has a fusion for each parameter, and the running statistics of batch norms have
-a few for each layer.
+An optimizer's step has a fusion for each parameter, and each batch norm has one that counts its
+batches.
 """
 
 from collections import Counter

@@ -114,7 +114,7 @@ class _Planner:
 
     def _cut_at_filters(self, members: set[Node]) -> Iterator[Region]:
         """Starts a fusion at each large filter, which layers that differ ahead of it can share."""
-        wanted = members & self.roots
+        wanted = {node for node in members if node in self.roots or is_mutation(node)}
         for node in sorted(filter(is_large_filter, members), key=self.position.__getitem__):
             if (source := self._base(operand(node))) in self.pending:
                 self.roots.add(source)
@@ -148,7 +148,7 @@ class _Planner:
     def _read_before(self, mutation: Node) -> set[Node]:
         """Returns the values that derive from what a mutation in torch overwrites, and outlive it.
 
-        The fusions' own updates come last, so what they write outlives it too.
+        The fusions' own updates mostly come last, so what they write outlives it too.
         """
         now, found = self.position[mutation], set[Node]()
         stack = list(map(storage_of, written(mutation)))
@@ -201,7 +201,8 @@ class _Planner:
                     searched[reader] = limit
                     if elements(reader) <= limit:
                         stack.append(reader)
-                        if reader in self.roots and (is_urgent or self._is_due(reader, now)):
+                        is_root = reader in self.roots or is_mutation(reader)
+                        if is_root and (is_urgent or self._is_due(reader, now)):
                             yield reader
 
     def _is_due(self, root: Node, now: int) -> bool:
@@ -209,8 +210,25 @@ class _Planner:
 
         One that the graph returns stays in memory to the end anyway, so it may come early.
         """
+        if is_mutation(root):
+            return root in self.updates and self._is_running_statistic(root)
         ahead = bisect_left(self.calls, self.position[root]) - bisect_left(self.calls, now)
-        return not is_mutation(root) and (root in self.returned or ahead <= _LOOKAHEAD)
+        return root in self.returned or ahead <= _LOOKAHEAD
+
+    def _is_running_statistic(self, update: Node) -> bool:
+        """Returns whether an update follows a reduction, and nothing else needs its old values."""
+        cone, target = self._cone(update), operand(update)
+        if target.op != "placeholder" or not any(
+            RULES[node.target].kind is RuleKind.COSTLY and elements(node) == elements(update)
+            for node in cone
+        ):
+            return False
+        derived = [target]
+        for value in derived:
+            derived += (r for r in self._readers(value) if r is not update and r not in derived)
+            if value is not target and (value not in cone or value in self.roots):
+                return False
+        return True
 
     def _region(self, members: set[Node]) -> Region:
         ordered = sorted(members, key=self.position.__getitem__)

@@ -104,6 +104,7 @@ CASES = {
     "norm_backward": Case(norm_backward, [(600, 768)] * 2),
     "norm_backward_odd": Case(norm_backward, [(301, 259)] * 2),
     "in_place": Case(gate, [(31, 67), (67,)], in_place=True),
+    "running_mean": Case(lambda old, x: [old / 2 + ops.sum(x, [1])], [(9,), (9, 4096)], True),
     "scan": Case(lambda x: [ops.cumsum(x, 1)], [(3, 5001)]),
     "long_scan": Case(lambda x: [ops.cummax(x, 0)], [(270001,)]),
     "column_scan": Case(lambda x: [ops.logcumsumexp(ops.flip(x, [0]), 0)], [(301, 40)]),

@@ -8,7 +8,14 @@ from xdsl.ir import SSAValue
 from fuser_mlir.analysis.loop_nest import Loop
 from fuser_mlir.analysis.stages import Stage
 from fuser_mlir.dialects import loop
-from fuser_mlir.dialects.fuser import ReduceOp, ScanOp, ScatterIntoOp, SortOp, UpdateAtOp
+from fuser_mlir.dialects.fuser import (
+    ReduceOp,
+    ScanOp,
+    ScatterIntoOp,
+    SortOp,
+    UpdateAllOp,
+    UpdateAtOp,
+)
 from fuser_mlir.dialects.locations import blame
 from fuser_mlir.dialects.loop import HARDWARE_IDS
 from fuser_mlir.domain.axes.indexing import Indexer
@@ -21,7 +28,7 @@ from fuser_mlir.lowering.loops.reduction_code import ReductionCode
 from fuser_mlir.lowering.loops.scan_code import ScanCode
 from fuser_mlir.lowering.loops.scatter_code import ScatterCode, UpdateAtCode
 from fuser_mlir.lowering.loops.sort_code import SortCode
-from fuser_mlir.lowering.loops.stage_code import StageCode
+from fuser_mlir.lowering.loops.stage_code import StageCode, UpdateCode
 from fuser_mlir.lowering.loops.statements import Statement, Statements
 from fuser_mlir.lowering.loops.storage import Storage
 from fuser_mlir.lowering.loops.tiles import can_jam, emit_tiles
@@ -32,6 +39,7 @@ _STAGE_CODE: dict[type, type[StageCode]] = {
     ScanOp: ScanCode,
     SortOp: SortCode,
     ScatterIntoOp: ScatterCode,
+    UpdateAllOp: UpdateCode,
     UpdateAtOp: UpdateAtCode,
 }
 

@@ -3,8 +3,7 @@
 from fuser_mlir.dialects import loop
 from fuser_mlir.dialects.fuser import ScatterIntoOp, UpdateAtOp
 from fuser_mlir.dialects.locations import index_site
-from fuser_mlir.dialects.loop import HARDWARE_IDS
-from fuser_mlir.domain.symbolic.conditions import Condition, equal
+from fuser_mlir.domain.symbolic.conditions import equal
 from fuser_mlir.domain.symbolic.expr import expr
 from fuser_mlir.domain.tables.dtypes import DType
 from fuser_mlir.lowering.loops.evaluation import operand_element
@@ -28,7 +27,9 @@ class ScatterCode(StageCode):
             self.builder.add(
                 loop.BindOp.of([index], counter=position.text, below=size, site=index_site(op))
             )
-            store = self.builder.store(value, self.storage.buffers[0], coordinates, _once(self))
+            store = self.builder.store(
+                value, self.storage.buffers[0], coordinates, self.only_once()
+            )
             store.update(combine=op.combiner.data)
 
 
@@ -38,7 +39,7 @@ class UpdateAtCode(StageCode):
     def emit(self, statement: Statement, pass_number: int) -> None:
         op, element, m = self.stage.op, statement.element, Math(self.builder)
         assert isinstance(op, UpdateAtOp)
-        coordinates, when, bind = list(element.at), _once(self), self.statements.code.bind
+        coordinates, when, bind = list(element.at), self.only_once(), self.statements.code.bind
         with self.statements.predicated(self.stage, statement.predicate) as evaluator:
             value, *indices = (
                 evaluator.evaluate(operand_element(op, i, element)[0]) for i in op.positions_read
@@ -51,10 +52,3 @@ class UpdateAtCode(StageCode):
                 when.append(equal(bind(m.cast(is_inside, DType.I32), expr(2)), 1))
             store = self.builder.store(value, self.storage.buffers[0], coordinates, when)
             store.update(combine=op.adds and "add")
-
-
-def _once(code: StageCode) -> list[Condition]:
-    """Threads that differ only in an id that the loops do not use would repeat the write."""
-    used = code.storage.counters.values()
-    idle = (name for kind, name in HARDWARE_IDS.items() if kind in code.kernel.geometry)
-    return [equal(name, 0) for name in idle if name not in used]

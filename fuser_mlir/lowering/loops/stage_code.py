@@ -2,6 +2,8 @@
 
 from fuser_mlir.analysis.stages import Stage
 from fuser_mlir.dialects.fuser import type_of
+from fuser_mlir.dialects.loop import HARDWARE_IDS
+from fuser_mlir.domain.symbolic.conditions import Condition, equal
 from fuser_mlir.domain.tables.dtypes import DType
 from fuser_mlir.lowering.loops.statements import Statement, Statements
 from fuser_mlir.lowering.loops.storage import Storage
@@ -34,3 +36,17 @@ class StageCode:
 
     def exchange(self) -> None:
         """Combines the results of the threads."""
+
+    def only_once(self) -> list[Condition]:
+        """Returns what picks one of the threads that differ only in ids that no loop uses."""
+        used = self.storage.counters.values()
+        idle = (name for kind, name in HARDWARE_IDS.items() if kind in self.kernel.geometry)
+        return [equal(name, 0) for name in idle if name not in used]
+
+
+class UpdateCode(StageCode):
+    """Only the thread that overwrites an element computes it, since it may read the old one."""
+
+    def emit(self, statement: Statement, pass_number: int) -> None:
+        predicate = [*statement.predicate, *statement.point.first_repeat, *self.only_once()]
+        super().emit(statement._replace(predicate=predicate), pass_number)

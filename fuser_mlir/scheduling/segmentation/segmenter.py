@@ -7,7 +7,7 @@ merged greedily, in topological order: first along edges, then side by side if t
 A merge that the cost model expects to slow them down is left out.
 
 A standalone op, such as a library call or a sort, keeps a group to itself. Groups with in-place
-updates run last, so nothing may depend on them.
+updates run last, so nothing may depend on them, unless the updates only end a reduction.
 """
 
 from __future__ import annotations
@@ -20,6 +20,7 @@ from xdsl.ir import SSAValue
 
 from fuser_mlir.analysis.evaluations import FORKING_OPS
 from fuser_mlir.analysis.subgraph import Subgraph
+from fuser_mlir.analysis.updates import are_epilogues
 from fuser_mlir.analysis.views import strided_view, view_chain
 from fuser_mlir.dialects.fuser import (
     AccumulatingOp,
@@ -270,8 +271,9 @@ class _Segmenter:
         return time is not None and not slowdown(candidate, time, apart)
 
     def _keeps_updates_safe(self, group: _Group, is_sink: bool) -> bool:
-        """Updates keep their order, and share a kernel only under the scheduler made for that."""
-        if not any(isinstance(op, UpdateOp) for op in group.anchors):
+        """Updates that end no reduction keep their order, and need the scheduler made for them."""
+        has_updates = any(isinstance(op, UpdateOp) for op in group.anchors)
+        if not has_updates or are_epilogues(group.anchors, self.fusion):
             return True
         positions = [
             position
@@ -318,6 +320,7 @@ class _Segmenter:
     def _priority(self, group: _Group) -> tuple[bool, int]:
         """Returns a sort key for program order, but with the updates last."""
         updates = [op for op in group.anchors if isinstance(op, UpdateOp)]
+        updates = [] if are_epilogues(group.anchors, self.fusion) else updates
         return bool(updates), min(self.position[op] for op in updates or group.anchors)
 
     def _in_order(self) -> list[_Group]:

@@ -82,7 +82,7 @@ def test_the_op_limit(monkeypatch):
 def test_an_update_that_must_wait():
     with FusionDefinition() as fd:
         x, running = fd.from_pytorch(X), fd.from_pytorch(X[0])
-        fd.add_output(fd.ops.add(running, fd.ops.sum(x, [0])), running)
+        fd.add_output(fd.ops.sum(fd.ops.mul(x, running), [0]), running)
     (boundary,) = fd.explain([X, X[0].copy()], device="simulator").boundaries
     assert boundary.cause == "in_place"
     assert "overwrites %t1" in boundary.reason and "not elementwise" in boundary.reason

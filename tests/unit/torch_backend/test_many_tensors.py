@@ -55,7 +55,7 @@ def test_clipping_gradients_takes_a_launch_for_the_norms_and_one_to_scale(launch
     assert launches == [1, 10]
 
 
-def test_the_running_statistics_of_all_batch_norms_take_three_launches(launches):
+def test_running_statistics_join_their_norms_kernels_and_the_counters_share_a_launch(launches):
     widths = [4, 8, 12, 16]
     ours = nn.ModuleList(nn.BatchNorm1d(width) for width in widths).to(DEVICE)
     theirs, inputs = copy.deepcopy(ours), [randn(6, width) for width in widths]
@@ -65,7 +65,16 @@ def test_the_running_statistics_of_all_batch_norms_take_three_launches(launches)
 
     torch.testing.assert_close(compiled(forward)[0](ours), forward(theirs))
     torch.testing.assert_close(ours.state_dict(), theirs.state_dict())
-    assert launches[-3:] == [4, 4, 4]
+    assert launches == [1, 1, 1, 1, 4]
+
+
+def test_a_running_statistic_waits_for_a_later_read_of_its_old_values():
+    def step(x, average):
+        old = average * 2
+        average.lerp_(x.mean(0), 0.1)
+        return (x - x.mean(0)) @ x.T @ x + old
+
+    compare(step, [randn(6, 4), randn(4)])
 
 
 def test_tensors_of_any_layout_are_updated_together():

@@ -241,3 +241,42 @@ def test_validate_does_not_trust_a_reference_that_the_run_overwrites(monkeypatch
     monkeypatch.setattr(fd, "execute", lambda inputs, device: [np.add(x, 1, out=x)])
     with pytest.raises(AssertionError, match="output 0"):
         fd.validate([x], [x])
+
+
+@pytest.mark.parametrize(
+    "shape, axis", [((6, 300), 1), ((300, 40), 0), ((3, 70000), 1), ((9000, 8), 0), ((33, 33), 1)]
+)
+@pytest.mark.parametrize("normalizes", [False, True])
+def test_a_running_mean_is_written_by_the_kernel_of_its_reduction(shape, axis, normalizes):
+    x, running = normal(*shape), normal(shape[1 - axis])
+    wanted = 0.5 * running + x.mean(axis)
+    with FusionDefinition() as fd:
+        t, average = fd.from_pytorch(x), fd.from_pytorch(running)
+        mean = fd.ops.sum(t, [axis]) / shape[axis]
+        fd.add_output(average * 0.5 + mean, average)
+        if normalizes:
+            fd.add_output(t - fd.ops.broadcast(mean, [dim == axis for dim in range(2)]))
+    fd.validate([x, running])
+    np.testing.assert_allclose(running, wanted, atol=1e-5)
+    assert "in_place" not in steps(fd, [x, running])
+
+
+@pytest.mark.parametrize(
+    "build",
+    [
+        lambda ops, x, old: [(ops.sum(x, [1]) + old, old), (x * old, None)],
+        lambda ops, x, old: [(ops.sum(x * old, [1]), old)],
+        lambda ops, x, old: [(ops.sum(x, [1]) + ops.flip(old, [0]), old)],
+        lambda ops, x, old: [(x * 2, x), (ops.sum(x, [1]) + old, old)],
+        lambda ops, x, old: [
+            (ops.sum(x, [1]) + old, old),
+            (ops.sum(ops.permute(x, [1, 0]), [1]), None),
+        ],
+    ],
+)
+def test_an_update_after_a_reduction_hides_no_old_value_from_other_ops(build):
+    inputs = [normal(200, 200), normal(200)]
+    with FusionDefinition() as fd:
+        for value, target in build(fd.ops, *map(fd.from_pytorch, inputs)):
+            fd.add_output(value, target)
+    fd.validate(inputs)
