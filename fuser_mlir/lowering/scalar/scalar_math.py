@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from xdsl.dialects import arith, builtin, math
 from xdsl.dialects import complex as complex_dialect
-from xdsl.dialects.builtin import IntegerAttr
+from xdsl.dialects.builtin import FloatAttr, IntegerAttr
 from xdsl.ir import Operation, SSAValue
 
 from fuser_mlir.dialects.fuser.types import BUILTIN_TYPES
@@ -123,6 +123,22 @@ def _comparison(ordered: str, signed: str, unsigned: str) -> Row:
     )
 
 
+def _extremum(op: type[Operation], loses: str) -> Code:
+    """Builds a maximum or a minimum. Against a constant other than 0 or NaN it is a selection.
+
+    That is the same instruction, but NVRTC can share it and all that follows from it among the
+    steps of a loop, which it does not for inline assembly.
+    """
+
+    def choose(m: Math, a: SSAValue, b: SSAValue) -> SSAValue:
+        bound = b.owner.value if isinstance(b.owner, arith.ConstantOp) else None
+        if isinstance(bound, FloatAttr) and abs(bound.value.data) > 0:
+            return m("where", m(loses, a, b), b, a)
+        return m.builder.op(op, a, b)
+
+    return choose
+
+
 def _integer_division(op: type[Operation]) -> Code:
     """Builds a division that is total, as in NumPy: a zero divisor gives 0, and overflow wraps."""
 
@@ -191,8 +207,8 @@ CODE: dict[str, Row] = {
     "pow": Row(math.PowFOp, _intrinsic("integer_power")),
     "gcd": Row(None, _intrinsic("gcd")),
     "complex": Row(_pair),
-    "minimum": Row(arith.MinimumfOp, arith.MinSIOp, arith.AndIOp, arith.MinUIOp),
-    "maximum": Row(arith.MaximumfOp, arith.MaxSIOp, arith.OrIOp, arith.MaxUIOp),
+    "minimum": Row(_extremum(arith.MinimumfOp, "gt"), arith.MinSIOp, arith.AndIOp, arith.MinUIOp),
+    "maximum": Row(_extremum(arith.MaximumfOp, "lt"), arith.MaxSIOp, arith.OrIOp, arith.MaxUIOp),
     "bitwise_left_shift": Row(None, _shift(arith.ShLIOp)),
     "bitwise_right_shift": Row(None, _shift(arith.ShRSIOp), unsigned=_shift(arith.ShRUIOp)),
     "logical_right_shift": Row(None, _shift(arith.ShRUIOp)),

@@ -19,6 +19,7 @@ from fuser_mlir.dialects.fuser import CastOp, ElementwiseOp, ReduceOp, domain_of
 from fuser_mlir.domain.axes.layout import axis_order
 from fuser_mlir.domain.symbolic.conditions import at_most
 from fuser_mlir.domain.symbolic.expr import product
+from fuser_mlir.rewrites.expansion.preselection import expand_arg_max
 from fuser_mlir.rewrites.expansion.tensors import State, Tensors, dtype_of, shape_of
 from fuser_mlir.rewrites.patterns import is_private
 from fuser_mlir.target.device import VECTOR_BYTES
@@ -33,6 +34,8 @@ _MIN_ROWS = 2048
 
 
 def expand_reduction(op: ReduceOp, t: Tensors) -> State | None:
+    if op.combiner.data == "arg_max":
+        return expand_arg_max(op, t)
     if len(op.operands) > 1 or op.type.dtype.is_reduced_float:
         return None
     x, logical = op.operands[0], op.type.logical

@@ -15,6 +15,7 @@ from fuser_mlir.scheduling.common.heuristics import (
 from fuser_mlir.scheduling.common.row_schedule import RowParameters
 from fuser_mlir.scheduling.common.scheduler import Candidate
 from fuser_mlir.scheduling.common.streaming import lanes_and_skew
+from fuser_mlir.scheduling.common.workload import workload
 from fuser_mlir.target.device import WARP
 
 HELD_REGISTERS = 16
@@ -23,6 +24,9 @@ HELD_REGISTERS = 16
 MAX_HELD_REGISTERS = 32
 _MIN_ROW_THREADS = 8
 """The vectors of this many threads fill a 128-byte line of memory."""
+_MIN_BUSY_ROW_THREADS = 4
+_BUSY_INSTRUCTIONS_PER_BYTE = 4
+"""With this much math, it pays to have fewer threads repeat what is done once for a row."""
 _BLOCK_THREADS = 256
 _LARGE_BLOCK_THREADS = 512
 _MAX_BATCH = 8
@@ -49,6 +53,11 @@ def _held_registers(frame: Frame, vector: int) -> int:
     return ceil_div(max(held, 1) * vector, _REGISTER_BYTES)
 
 
+def _is_busy(candidate: Candidate) -> bool:
+    work = candidate.analysis(workload)
+    return work.instructions >= _BUSY_INSTRUCTIONS_PER_BYTE * (work.read + work.written)
+
+
 def _resident_rows(frame: Frame, candidate: Candidate) -> RowParameters | None:
     """Returns parameters that keep a contiguous row in registers, if it fits."""
     sizes, device = candidate.sizes, candidate.device
@@ -68,7 +77,8 @@ def _resident_rows(frame: Frame, candidate: Candidate) -> RowParameters | None:
     threads = floor_power_of_two(row_vectors // preferred_batch)
     if threads < WARP and not skew:
         threads = ceil_power_of_two(ceil_div(row_vectors, preferred_batch))
-    threads = clamp(threads, min(_MIN_ROW_THREADS, ceil_power_of_two(row_vectors)), block_threads)
+    fewest = _MIN_BUSY_ROW_THREADS if _is_busy(candidate) else _MIN_ROW_THREADS
+    threads = clamp(threads, min(fewest, ceil_power_of_two(row_vectors)), block_threads)
     threads = max(threads, ceil_power_of_two(ceil_div(row_vectors, max_batch)))
     cluster = clamp(threads // block_threads, 1, device.max_cluster)
     threads //= cluster

@@ -201,6 +201,16 @@ def test_a_few_of_many_are_sought_only_in_the_best_chunks(shape, dim, k, dtype, 
     alone.validate([x], [wanted], device=TINY)
 
 
+@pytest.mark.parametrize("shape, dim", [((9, 1301), 1), ((1100, 9), 0)])
+def test_a_narrow_argmax_goes_by_chunks_and_still_gives_the_first_of_equals(shape, dim):
+    x = edgy(shape, ml_dtypes.bfloat16)
+    zeros, lowest, gaps = np.moveaxis(x, dim, -1)[-3:]
+    zeros[:], zeros[500:], lowest[:], gaps[[700, 1050]] = -0.0, 0.0, -np.inf, np.nan
+    fd = define(lambda ops, x: ops.argmax(ops.cast(x, DataType.Float), dim), x)
+    fd.validate([x], [np.argmax(x.astype(np.float32), dim)], device=TINY)
+    assert len(steps(fd, [x], TINY)) > 1
+
+
 def test_a_sort_fuses_with_what_surrounds_it():
     x = normal(20, 64)
 
