@@ -58,6 +58,10 @@ def add_by_value(x):
     return [ops.scatter_reduce(x, index, x, 1, "sum", atomic) for atomic in (False, True)]
 
 
+def histogram(counts, x):
+    return [ops.scatter_reduce(counts, ops.cast(ops.abs(x), DataType.Int), 1.0, 0, "sum")]
+
+
 def quantize(x):
     scale = ops.max(ops.abs(x), [1], True) / 127
     types = DataType.Float8_e4m3fn, DataType.Float8_e5m2, DataType.Int8
@@ -113,6 +117,7 @@ CASES = {
     "top_k": Case(lambda x: ops.topk(x, 5), [(2, 9001)]),
     "long_sort": Case(lambda x: [ops.sort(x)[0]], [(17001,)]),
     "scatter_add": Case(add_by_value, [(3, 301)]),
+    "histogram": Case(histogram, [(9,), (20001,)]),
     "bytes": Case(quantize, [(33, 128)]),
     "bytes_odd": Case(quantize, [(7, 1031)]),
     "batched_launch": Case(separate_sums, [(301,)] * 5),

@@ -13,7 +13,7 @@ from fuser_mlir.dialects.syntax.attributes import Int, Site, Word
 from fuser_mlir.domain.axes.iter_domain import Base, IterType
 from fuser_mlir.domain.axes.root import RootDomain, root_axes
 from fuser_mlir.domain.symbolic.conditions import at_most
-from fuser_mlir.domain.symbolic.expr import Expr
+from fuser_mlir.domain.symbolic.expr import Expr, product
 from fuser_mlir.domain.tables.dtypes import Category, DType
 
 SCATTER_COMBINERS = ("add", "mul", "max", "min")
@@ -73,6 +73,8 @@ class ScatterIntoOp(AccumulatingOp):
 
     combiner = prop_def(Word)
     axis = prop_def(Int)
+    bins = opt_prop_def(Int)
+    """Each block then combines its values in this many `i32` cells of shared memory first."""
     site = opt_prop_def(Site)
     LEAD: ClassVar = "combiner"
     ARITY: ClassVar = 3
@@ -82,6 +84,8 @@ class ScatterIntoOp(AccumulatingOp):
         _check_combiner(self, self.combiner.data)
         if any(axis.expanded is not None for axis in self.operand_type().visible):
             raise self.error("the tensor needs memory for each element")
+        if self.bins and (self.bins.data < 1 or self.operand_type().dtype is not DType.I32):
+            raise self.error("there must be at least one bin, and bins hold only i32")
 
     def infer_axes(self) -> Sequence[Base]:
         loops = (Base(0, size, IterType.REDUCTION) for size in self.operand_type(1).shape)
@@ -96,6 +100,9 @@ class ScatterIntoOp(AccumulatingOp):
 
     def requirements(self) -> Iterator[Requirement]:
         yield from super().requirements()
+        if self.bins:
+            fits = at_most(product(self.operand_type().shape), self.bins.data)
+            yield Requirement(fits, "the tensor has more elements than there are bins")
         pairs = zip(self.operand_type(1).shape, self.operand_type().shape, strict=True)
         for dim, (size, limit) in enumerate(pairs):
             if dim != self.axis.data:

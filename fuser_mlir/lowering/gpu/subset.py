@@ -129,6 +129,7 @@ _allow("nv.", "forget", "(local<{T}>) -> ()", T=_PACKED)
 _allow("nv.", "checked_index", "({T}, index) -> (index)", T=_INTEGERS)
 _ATOMICS = "atomic_add atomic_mul atomic_max atomic_min"
 _allow("nv.", _ATOMICS, "({T}, global<{T}>, {I}) -> ()", T=f"{_DATA_INTEGERS} {_FLOATS}", I=_SIGNED)
+_allow("nv.", _ATOMICS, "(i32, shared<i32>, {I}) -> ()", I=_SIGNED)
 _allow("nv.", "atomic_add", "(vector<f32>, global<f32>, index) -> ()")
 _allow("nv.", "cluster_rank", "() -> (index)")
 _allow("nv.", "cluster_arrive cluster_wait grid_barrier proxy_fence bulk_store_wait", "() -> ()")

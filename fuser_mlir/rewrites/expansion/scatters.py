@@ -1,7 +1,9 @@
 """A scatter that combines becomes a copy of its target, and atomic updates of that copy.
 
-Atomic updates of one place wait for each other. So a small target that takes very many, as a
-histogram does, is replicated, and the replicas are combined afterwards.
+Atomic updates of one place wait for each other. So if a small target takes very many, as a
+histogram does, each block first combines its own in shared memory. That has atomic updates only for
+`i32`. Other types go to replicas of the target, which are combined afterwards, unless they add one
+number throughout, and can be counted instead.
 
 Floats round differently in each order. Unless the op allows that, the updates are first sorted by
 their place and combined by a scan, which leaves one for each place that changes anything.
@@ -11,9 +13,13 @@ from xdsl.ir import SSAValue
 
 from fuser_mlir.dialects.fuser import (
     ArgsortOp,
+    BroadcastOp,
+    ExpandOp,
+    FullOp,
     ScatterIntoOp,
     ScatterOp,
     SegmentSetOp,
+    SliceOp,
     TensorType,
     domain_of,
     set_domain,
@@ -32,6 +38,7 @@ from fuser_mlir.rewrites.expansion.tensors import State, Tensors, dtype_of, shap
 
 _REPLICAS = 256
 _MAX_REPLICATED = 4096
+_BINS = (256, _MAX_REPLICATED)
 _RUN = 1024
 """This many neighbours in the index tensor, about a block's share, update one replica."""
 
@@ -45,6 +52,8 @@ def expand_scatter(op: ScatterOp, t: Tensors) -> State | None:
     for axis, size in enumerate(op.loop_shape if shape_of(values) else ()):
         values = t.slice(values, axis, 0, size)
     combiner, axis = op.combiner.data, op.axis.data
+    if combiner == "add" and _can_be_counted(op, t):
+        return [_counted(op, t)]
     if not op.type.dtype.is_float:
         return [_scattered(op, t, combiner, [old, index, values])]
     if combiner in ("add", "mul"):
@@ -55,6 +64,34 @@ def expand_scatter(op: ScatterOp, t: Tensors) -> State | None:
     sign = (lambda x: t("neg", x)) if combiner == "min" else (lambda x: x)
     old, values = (keys.encode(sign(x), axis)[0] for x in (old, values))
     return [sign(keys.values([_scattered(op, t, "max", [old, index, values])]))]
+
+
+def _can_be_counted(op: ScatterOp, t: Tensors) -> bool:
+    fits = at_most(op.loop_shape[op.axis.data], DType.I32.highest)
+    return (
+        op.type.dtype is not DType.I32
+        and _only_value(op.operands[2]) is not None
+        and _is_contended(op, t)
+        and t.sizes.holds(fits, if_unknown=False)
+    )
+
+
+def _only_value(values: SSAValue) -> SSAValue | None:
+    """Returns the value of rank 0 that a tensor is filled with, if it is known to be."""
+    while shape_of(values):
+        if not isinstance(op := values.owner, FullOp | BroadcastOp | ExpandOp | SliceOp):
+            return None
+        values = op.operands[0]
+    return values
+
+
+def _counted(op: ScatterOp, t: Tensors) -> SSAValue:
+    (old, index, values), dtype = op.operands, op.type.dtype
+    zeros, one = t.full(op.type.shape, 0, DType.I32), t.rewrite.constant(1, DType.I32)
+    counts, value = _scattered(op, t, "add", [zeros, index, one]), _only_value(values)
+    assert value is not None
+    total = t("add", old, t("mul", t.cast(counts, dtype), t.cast(value, dtype)))
+    return t("where", t("eq", counts, 0), old, total)
 
 
 def _one_for_each_place(op: ScatterOp, t: Tensors, combiner: str, values: SSAValue) -> State:
@@ -80,19 +117,23 @@ def _one_for_each_place(op: ScatterOp, t: Tensors, combiner: str, values: SSAVal
 
 
 def _scattered(op: ScatterOp, t: Tensors, combiner: str, operands: State) -> SSAValue:
+    (old, *updates), bins = operands, None
     if _is_contended(op, t):
-        return _through_replicas(op, t, combiner, operands)
-    old, *updates = operands
+        if dtype_of(old) is not DType.I32:
+            return _through_replicas(op, t, combiner, operands)
+        bins = t.sizes.round_up(product(op.type.shape), _BINS)
     target = t.add(SegmentSetOp.of([old], [TensorType.of(op.type.logical, dtype_of(old))]))
-    result = _scatter_into(op, t, combiner, [target, *updates])
+    result = _scatter_into(op, t, combiner, [target, *updates], bins)
     for tensor in (target, result) if op.domain else ():
         set_domain(tensor, replay_domains(domain_of(op.result), domain_of(tensor)))
     return result
 
 
-def _scatter_into(op: ScatterOp, t: Tensors, combiner: str, operands: State) -> SSAValue:
+def _scatter_into(
+    op: ScatterOp, t: Tensors, combiner: str, operands: State, bins: int | None = None
+) -> SSAValue:
     options = {"combiner": combiner, "axis": op.axis.data, "site": op.site and op.site.data}
-    return t.add(ScatterIntoOp.make(operands, None, (), 1, **options))
+    return t.add(ScatterIntoOp.make(operands, None, (), 1, bins=bins, **options))
 
 
 def _is_contended(op: ScatterOp, t: Tensors) -> bool:

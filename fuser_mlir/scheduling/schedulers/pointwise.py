@@ -33,6 +33,7 @@ _COSTLY_INSTRUCTIONS = 64
 _COSTLY_LANES = 2
 _CHANNELS = 3
 _MIN_REPEATS = 4
+_BINNED_ELEMENTS = (8, 32)
 _MIN_WAVES = 8
 """If the threads move little, and fill the device this many times, each takes two vectors."""
 
@@ -65,6 +66,8 @@ class PointwiseScheduler(Scheduler[PointwiseParameters]):
             vector = min(vector, _COSTLY_LANES)
         threads = min(256, candidate.device.max_threads)
         if scatters := [stage.op for stage in stages if isinstance(stage.op, ScatterIntoOp)]:
+            if bins := sum(op.bins.data for op in scatters if op.bins):
+                return _with_bins(bins, vector, candidate)
             lanes = min(vector, *map(_atomic_lanes, scatters))
             return [PointwiseParameters(lanes, threads, batch=_SCATTERED_ELEMENTS // lanes)]
         reused = min((_reused_axes(stage) for stage in stages), default=0)
@@ -122,6 +125,18 @@ def _streamed_reads(stage: Stage) -> list[Read]:
     widest, inner = widest_reads(stage), output_order(stage)[-1:]
     along = [r for r in stage.reads if any(not r.axes[a.position].is_broadcast for a in inner)]
     return [read for read in widest if read in along] or along or widest
+
+
+def _with_bins(bins: int, vector: int, candidate: Candidate) -> list[PointwiseParameters] | Refusal:
+    """Gives a block as many elements as leaves enough blocks, since each clears and stores bins."""
+    device = candidate.device
+    if bins * DType.I32.itemsize > device.shared_bytes:
+        return Refusal("the bins of its scatters do not fit shared memory")
+    threads = min(512, device.max_threads)
+    count = product(axis.extent for axis in output_order(candidate.stages[-1]))
+    share = count // (2 * device.multiprocessors * threads)
+    held = candidate.sizes.round_up(share, _BINNED_ELEMENTS)
+    return [PointwiseParameters(vector, threads, batch=held // vector)]
 
 
 def _atomic_lanes(op: ScatterIntoOp) -> int:

@@ -174,8 +174,10 @@ def histc(site: CallSite, x: TensorView, bins: Any = 100, low: Any = 0, high: An
     is_counted = ops.bitwise_and(ops.ge(x, low), ops.le(x, high))
     place = ops.div(ops.mul(ops.sub(x, low), count), ops.sub(high, low))
     place = ops.where(is_counted, ops.minimum(ops.cast(place, DataType.Int), ops.sub(bins, 1)), 0)
-    zeros = ops.full([bins], 0, DataType.Int)
-    return _combined(site, "sum", zeros, 0, place, ops.cast(is_counted, DataType.Int))
+    length = shape_of(x)[0].constant
+    counter = DataType.Int32 if length is not None and length < 1 << 31 else DataType.Int
+    zeros = ops.full([bins], 0, counter)
+    return _combined(site, "sum", zeros, 0, place, ops.cast(is_counted, counter))
 
 
 def _combined(

@@ -5,6 +5,7 @@ import pytest
 
 from fuser_mlir import DataType, FuserError, FusionDefinition
 from tests.support.defining import define, integers, normal, steps
+from tests.support.plans import kernels
 
 
 def scattered(x, index, values, dim):
@@ -123,3 +124,25 @@ def test_a_sum_through_replicas_keeps_the_sign_of_a_zero():
     (result,) = fd.execute([x, index, values])
     assert (result.tolist(), np.signbit(result).tolist()) == ([0] * 4, [True, True, False, False])
     assert "reduction" in steps(fd, [x, index, values])
+
+
+@pytest.mark.parametrize("reduce", UFUNCS)
+@pytest.mark.parametrize("shape, updates", [((5,), (6001,)), ((3, 4), (2, 4100))])
+def test_a_block_combines_integers_in_shared_memory(reduce, shape, updates):
+    x, index = integers(9, *shape, dtype=np.int32), integers(shape[-1] - 1, *updates)
+    values = 2 * integers(50, *updates, dtype=np.int32) - 51
+    wanted = x.copy()
+    UFUNCS[reduce].at(wanted, (*np.indices(updates)[:-1], index), values)
+    fd = define(lambda ops, *inputs: ops.scatter_reduce(*inputs, -1, reduce), x, index, values)
+    fd.validate([x, index, values], [wanted])
+    assert "__syncthreads" in kernels(fd, [x, index, values])[-1].source
+
+
+@pytest.mark.parametrize("value", [0.25, np.inf])
+def test_a_histogram_of_one_number_is_counted(value):
+    x, index = np.float32([1, -0.0, 2]), 2 * integers(2, 5000)
+    fd = define(lambda ops, x, index: ops.scatter_reduce(x, index, value, 0, "sum"), x, index)
+    (result,) = fd.execute([x, index])
+    first, last = (old + value * (index == at).sum() for at, old in ((0, 1), (2, 2)))
+    assert result.tolist() == [first, 0, last] and np.signbit(result[1])
+    assert set(steps(fd, [x, index])) == {"pointwise"}
