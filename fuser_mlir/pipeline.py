@@ -18,12 +18,15 @@ from fuser_mlir.lowering.build_loops import BuildLoopsPass
 from fuser_mlir.lowering.exchange.lower_exchanges import LowerReductionsPass
 from fuser_mlir.lowering.gpu.to_gpu import ConvertToGpuPass
 from fuser_mlir.lowering.passes.allocation import AllocateBuffersPass
+from fuser_mlir.lowering.passes.await_products import AwaitProductsPass
 from fuser_mlir.lowering.passes.barriers import InsertBarriersPass
 from fuser_mlir.lowering.passes.bulk_copies import LowerBulkCopiesPass
 from fuser_mlir.lowering.passes.circular_buffers import CircularBuffersPass
 from fuser_mlir.lowering.passes.flatten import FlattenIndicesPass
 from fuser_mlir.lowering.passes.narrow_buffers import KeepBuffersNarrowPass
 from fuser_mlir.lowering.passes.predicates import SettlePredicatesPass
+from fuser_mlir.lowering.passes.select_instructions import SelectInstructionsPass
+from fuser_mlir.lowering.passes.specialize_warps import SpecializeWarpsPass
 from fuser_mlir.lowering.passes.sweep_direction import AlternateSweepsPass
 from fuser_mlir.lowering.passes.unswitch import UnswitchLoopsPass
 from fuser_mlir.lowering.passes.vectorize import VectorizePass
@@ -131,12 +134,15 @@ class LowerPipeline(Pipeline):
             ShareKernelsPass(),
             SettlePredicatesPass(),
             InsertBarriersPass(),
+            SpecializeWarpsPass(),
             CircularBuffersPass(),
             AllocateBuffersPass(),
             FlattenIndicesPass(),
             UnswitchLoopsPass(),
             LowerBulkCopiesPass(),
             KeepBuffersNarrowPass(),
+            SelectInstructionsPass(),
+            AwaitProductsPass(),
             LowerReductionsPass(),
             VectorizePass(),
             AlternateSweepsPass(),

@@ -9,7 +9,7 @@ from typing import NamedTuple
 from fuser_mlir.dialects import fuser
 from fuser_mlir.dialects.fuser import TensorOp, domain_of
 from fuser_mlir.dialects.fuser.attention import AttentionPartOp
-from fuser_mlir.dialects.fuser.library import ContractionOp
+from fuser_mlir.dialects.fuser.library import LibraryProductOp
 from fuser_mlir.dialects.fuser.movement import ResizeOp
 from fuser_mlir.dialects.fuser.standalone import AlongAxisOp
 from fuser_mlir.domain.axes.iter_domain import Base, IterDomain, Merge, Split
@@ -38,7 +38,7 @@ _DIVISIBLE = (
     fuser.ScanOp,
     fuser.ArgsortOp,
     fuser.PartialProductOp,
-    ContractionOp,
+    LibraryProductOp,
     AttentionPartOp,
 )
 _ACROSS_DEVICES = ("add", "mul", "max", "min", "welford")

@@ -12,12 +12,13 @@ from fuser_mlir.analysis.stages import Read, Stage, find_stages
 from fuser_mlir.analysis.subgraph import Subgraph
 from fuser_mlir.dialects.fuser import LineOp, ScanOp, describe
 from fuser_mlir.dialects.locations import schedule_error
-from fuser_mlir.domain.axes.iter_domain import IterDomain
-from fuser_mlir.domain.axes.tensor_domain import LAUNCH_TYPES, ParallelType
+from fuser_mlir.domain.axes.canonical import simplified
+from fuser_mlir.domain.axes.iter_domain import IterDomain, history, substitution
+from fuser_mlir.domain.axes.tensor_domain import INSTRUCTION_TYPES, LAUNCH_TYPES, ParallelType
 from fuser_mlir.domain.symbolic.expr import ONE, Expr
 from fuser_mlir.errors import ScheduleError
 
-_INNERMOST = (ParallelType.VECTORIZE, ParallelType.BULK)
+_INNERMOST = (ParallelType.VECTORIZE, ParallelType.BULK, *INSTRUCTION_TYPES)
 _MAX_PROMOTION_ROUNDS = 64
 
 
@@ -80,9 +81,17 @@ def _matching_axis(
 ) -> IterDomain | None:
     """Returns the consumer's loop axis at a position, if it is mapped to the producer's axis."""
     loop = consumer.domain.loop
-    if position < len(loop) and read.mapping.maps(loop[position], axis, MappingMode.PERMISSIVE):
-        return loop[position]
-    return None
+    if position >= len(loop):
+        return None
+    theirs = loop[position]
+    if read.mapping.maps(theirs, axis, MappingMode.PERMISSIVE):
+        return theirs
+    # The normal form misses two cases: a split that happens to undo a merge with a broadcast, which
+    # promotion repairs, and an outer part that is untouched by a slice further in.
+    carried = read.mapping.carry(theirs)
+    stripped = substitution({a: None for a in history([carried]) if a.is_broadcast})(carried)
+    is_promoted = stripped is not None and simplified(stripped) == simplified(axis)
+    return theirs if is_promoted and read.mapping.preserves(theirs) else None
 
 
 def _can_carry(stage: Stage, position: int) -> bool:

@@ -19,7 +19,7 @@ from fuser_mlir.dialects.fuser import (
     domain_of,
     type_of,
 )
-from fuser_mlir.dialects.fuser.library import ContractionOp
+from fuser_mlir.dialects.fuser.library import LibraryProductOp
 from fuser_mlir.dialects.locations import blame
 from fuser_mlir.domain.axes.mesh import Mesh
 from fuser_mlir.domain.axes.tensor_domain import ParallelType
@@ -90,7 +90,7 @@ class Division(NamedTuple):
         order = sorted(shardings, key=lambda position: -sum(map(bool, shardings[position].axes)))
         if isinstance(op, UpdateOp):
             order = [position for position in order if op.operands[position] is op.target]
-        elif isinstance(op, ContractionOp):
+        elif isinstance(op, LibraryProductOp):
             order.sort(key=lambda position: position != 1)
         if not order:
             return None

@@ -16,8 +16,14 @@ from xdsl.ir import SSAValue
 
 from fuser_mlir.analysis.axis_mapping.read_map import Axes, ReadMap, read_through
 from fuser_mlir.analysis.subgraph import Subgraph
-from fuser_mlir.dialects.fuser import AccumulatingOp, ScatterIntoOp, TensorOp, domain_of
-from fuser_mlir.domain.axes.tensor_domain import TensorDomain
+from fuser_mlir.dialects.fuser import (
+    AccumulatingOp,
+    LibraryProductOp,
+    ScatterIntoOp,
+    TensorOp,
+    domain_of,
+)
+from fuser_mlir.domain.axes.tensor_domain import ParallelType, TensorDomain
 
 
 class Read(NamedTuple):
@@ -51,6 +57,12 @@ class Stage:
     def feeds_bulk_copy(self) -> bool:
         return any(consumer.domain.is_bulk_copy for consumer, _ in self.consumers)
 
+    @property
+    def instructions_fed(self) -> set[ParallelType]:
+        """These are the tensor-core instructions that take the tensor as an operand."""
+        direct = (c for c, _ in self.consumers if self.op.result in c.op.operands)
+        return {kind for consumer in direct if (kind := consumer.domain.instruction)}
+
 
 def find_stages(
     fusion: Subgraph,
@@ -69,7 +81,9 @@ def find_stages(
     readable: dict[object, Stage] = {}
     move = cache(read_through)  # stages that recompute the same ops retrace them
     for op in fusion.ops:
-        stored = op in also or isinstance(op, AccumulatingOp) or _is_scheduled(op)
+        stored = (
+            op in also or isinstance(op, AccumulatingOp | LibraryProductOp) or _is_scheduled(op)
+        )
         if stored or op in outputs:
             stages.append(stage := Stage(op, _loop_domain(op)))
             _trace_reads(stage, fusion, readable, move, work_limit)

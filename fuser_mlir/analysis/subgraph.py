@@ -9,7 +9,14 @@ from xdsl.dialects.func import FuncOp
 from xdsl.ir import BlockArgument, SSAValue
 
 from fuser_mlir.dialects import host
-from fuser_mlir.dialects.fuser import AccumulatingOp, ReduceOp, StandaloneOp, TensorOp, UpdateOp
+from fuser_mlir.dialects.fuser import (
+    AccumulatingOp,
+    ProductOp,
+    ReduceOp,
+    StandaloneOp,
+    TensorOp,
+    UpdateOp,
+)
 
 
 class Subgraph:
@@ -55,6 +62,10 @@ class Subgraph:
     def standalone_ops(self) -> list[StandaloneOp]:
         """These are the library calls and the collectives."""
         return [op for op in self.ops if isinstance(op, StandaloneOp)]
+
+    @cached_property
+    def products(self) -> list[ProductOp]:
+        return [op for op in self.ops if isinstance(op, ProductOp)]
 
     @cached_property
     def updates(self) -> list[UpdateOp]:

@@ -37,7 +37,11 @@ def strided_view(source: SSAValue, ops: Sequence[ViewOp], sizes: Sizes) -> Strid
         )
     else:
         strides = layout.strides(domain_of(source))
-    found: StridedView | None = StridedView(strides)
+    return seen_through(StridedView(strides), ops, sizes)
+
+
+def seen_through(source: StridedView, ops: Sequence[ViewOp], sizes: Sizes) -> StridedView | None:
+    found: StridedView | None = source
     for op in ops:
         found = found and _through(op, found, sizes)
     return found

@@ -20,7 +20,16 @@ from xdsl.irdl import (
 )
 from xdsl.traits import NoTerminator
 
-from fuser_mlir.dialects.syntax.attributes import Conditions, Index, Indices, Int, Site, Word, Words
+from fuser_mlir.dialects.syntax.attributes import (
+    Bindings,
+    Conditions,
+    Index,
+    Indices,
+    Int,
+    Site,
+    Word,
+    Words,
+)
 from fuser_mlir.dialects.syntax.keyword_op import KeywordOp
 from fuser_mlir.domain.axes.tensor_domain import ParallelType
 from fuser_mlir.domain.symbolic.conditions import Condition
@@ -85,6 +94,7 @@ class BufferOp(KeywordOp):
     at = prop_def(Indices)
     copies = opt_prop_def(Int)
     """This is the depth of circular buffering."""
+    specialized = opt_prop_def(UnitAttr)
     buffer = result_def(MemRefType)
 
 
@@ -114,7 +124,7 @@ class AccessOp(KeywordOp):
 class LoadOp(AccessOp):
     """Gives zero where the conditions fail.
 
-    `written_in` is `block` or `grid` if another thread of this kernel wrote the element.
+    `written_in` is `warp`, `block` or `grid` if another thread of this kernel wrote the element.
     """
 
     name = "loop.load"
@@ -135,6 +145,58 @@ class StoreOp(AccessOp):
     in_block = opt_prop_def(Index)
     combine = opt_prop_def(Word)
     """With a combiner, the value is combined atomically with the one that is there."""
+
+
+@irdl_op_definition
+class TileOp(AccessOp):
+    """Names an operand of a `loop.mma`.
+
+    In registers it is the fragment that starts at the index. In shared memory the index depends on
+    the symbols in `rows` and `terms`, which are the digits of the tile's two axes.
+    """
+
+    name = "loop.tile"
+
+    buffer = operand_def(MemRefType)
+    rows = opt_prop_def(Bindings)
+    terms = opt_prop_def(Bindings)
+    written_in = opt_prop_def(Word)
+    tile = result_def(MemRefType)
+
+    @property
+    def digits(self) -> list[tuple[str, Expr]]:
+        return [digit for axis in (self.rows, self.terms) if axis for digit in axis.data]
+
+
+@irdl_op_definition
+class MmaOp(KeywordOp):
+    """Adds the product of two tiles to the sums, by the instruction `Mma` or `Wgmma`."""
+
+    name = "loop.mma"
+
+    instruction = prop_def(Word)
+    sums = operand_def(MemRefType)
+    left = operand_def(MemRefType)
+    right = operand_def(MemRefType)
+    LEAD: ClassVar = "instruction"
+
+
+@irdl_op_definition
+class RolesOp(KeywordOp):
+    """The block's threads run `workers`, while one further thread runs `producer`.
+
+    There are `teams` copies of the block's threads, which the symbol `team` numbers. A block
+    barrier among the workers is one of their team.
+    """
+
+    name = "loop.roles"
+
+    team = prop_def(Word)
+    teams = prop_def(Int)
+    workers = region_def("single_block")
+    producer = region_def("single_block")
+    traits = traits_def(NoTerminator())
+    LEAD: ClassVar = "team"
 
 
 @irdl_op_definition
@@ -276,6 +338,9 @@ Loop = Dialect(
         ViewOp,
         LoadOp,
         StoreOp,
+        TileOp,
+        MmaOp,
+        RolesOp,
         ValueOp,
         TestOp,
         BindOp,

@@ -132,6 +132,17 @@ class CircularBufferOp(SchedOp):
 
     tensor = operand_def()
     depth = prop_def(Int)
+    specialized = opt_prop_def(UnitAttr)
+
+
+@irdl_op_definition
+class UseInstructionOp(SchedOp):
+    """Turns a product's last three loop axes into `Mma` or `Wgmma` instructions."""
+
+    name = "sched.use_instruction"
+
+    tensor = operand_def()
+    on = prop_def(Word)
 
 
 @irdl_op_definition
@@ -236,6 +247,7 @@ Sched = Dialect(
         ParallelizeOp,
         SetMemoryOp,
         CircularBufferOp,
+        UseInstructionOp,
         CacheAfterOp,
         CacheBeforeOp,
         CacheForkOp,

@@ -31,6 +31,8 @@ class ParallelType(Enum):
     jam = "Jam"
     tma = "Bulk"
     mma = "Mma"
+    wgmma = "Wgmma"
+    ping_pong = "PingPong"
     stream = "Stream"
 
 

@@ -17,6 +17,7 @@ from fuser_mlir.dialects import host
 from fuser_mlir.dialects.fuser import (
     CollectiveOp,
     LibraryOp,
+    LibraryProductOp,
     ScatterIntoOp,
     StandaloneOp,
 )
@@ -38,6 +39,7 @@ from fuser_mlir.lowering.host.segment_program import SegmentProgram
 from fuser_mlir.lowering.kernel_edits import erase
 from fuser_mlir.lowering.loops.evaluation import NEEDS_OWN_SEGMENT
 from fuser_mlir.lowering.loops.geometry import launch_geometry
+from fuser_mlir.lowering.loops.instruction_axes import instruction_depth
 from fuser_mlir.lowering.loops.nest_emitter import NestEmitter
 from fuser_mlir.lowering.loops.reduction_code import multi_pass_depth
 from fuser_mlir.scheduling.migration import migrate_segments
@@ -46,6 +48,9 @@ from fuser_mlir.scheduling.migration import migrate_segments
 def lower_segment(program: SegmentProgram) -> None:
     fusion = Subgraph.of(program.segment)
     standalone = [op for op in fusion.output_ops if isinstance(op, LibraryOp | CollectiveOp)]
+    is_by_hand = scheduler_of(program.segment) == USER
+    if is_by_hand:
+        standalone = [op for op in standalone if not isinstance(op, LibraryProductOp)]
     if standalone and len(standalone) == len(fusion.output_ops) and not fusion.accumulations:
         _lower_standalone(program, standalone)
     else:
@@ -90,10 +95,13 @@ def _lower_stages(program: SegmentProgram) -> None:
         for tensor in written:
             if tensor not in program.on_host:
                 program.allocate(tensor)
-        multi_pass_depths = {
-            stage: depth for stage in launch if (depth := multi_pass_depth(stage)) is not None
+        own_loops = {
+            stage: depth
+            for stage in launch
+            for depth in (multi_pass_depth(stage), instruction_depth(stage))
+            if depth is not None
         }
-        nest = NestBuilder(launch, program.sizes.are_equal).build(multi_pass_depths)
+        nest = NestBuilder(launch, program.sizes.are_equal).build(own_loops)
         geometry = launch_geometry(nest, program.sizes, program.device)
         read = [read.source for stage in launch for read in stage.reads]
         with program.launch(geometry, [*read, *written]) as code:

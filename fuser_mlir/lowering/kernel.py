@@ -5,6 +5,7 @@ from __future__ import annotations
 from abc import abstractmethod
 from collections.abc import Iterator
 from dataclasses import dataclass
+from math import prod
 from typing import TypeVar
 
 from xdsl.context import Context
@@ -18,7 +19,7 @@ from fuser_mlir.dialects.inspection import ops_within
 from fuser_mlir.dialects.locations import blame
 from fuser_mlir.dialects.program import ALIGNMENT, LAUNCH, consult_sizes, device_of, functions
 from fuser_mlir.dialects.syntax.attributes import Bindings, Int
-from fuser_mlir.domain.axes.tensor_domain import ParallelType
+from fuser_mlir.domain.axes.tensor_domain import THREAD_TYPES, ParallelType
 from fuser_mlir.domain.symbolic.expr import ONE, ZERO, Expr, IntLike, expr
 from fuser_mlir.domain.symbolic.facts import Facts
 from fuser_mlir.domain.symbolic.sizes import Sizes
@@ -26,6 +27,7 @@ from fuser_mlir.lowering.value_types import dtype_of
 from fuser_mlir.target.device import VECTOR_BYTES, Device
 
 Op = TypeVar("Op", bound=Operation)
+Access = loop.LoadOp | loop.StoreOp | loop.TileOp
 
 
 def geometry_of(kernel: Operation) -> dict[ParallelType, Expr]:
@@ -47,8 +49,21 @@ class Kernel:
         self.facts: Facts = self.sizes.facts()
         for kind, name in loop.HARDWARE_IDS.items():
             self.facts.declare_index(name.text, self.geometry.get(kind, ONE))
-        for op in ops_within(self.function, (loop.ForOp, loop.BindOp)):
-            self.facts.declare_index(op.counter.data, op.below.data)
+        for op in ops_within(self.function, (loop.ForOp, loop.BindOp, loop.TileOp, loop.RolesOp)):
+            match op:
+                case loop.TileOp():
+                    declared = op.digits
+                case loop.RolesOp():
+                    declared = [(op.team.data, expr(op.teams.data))]
+                case _:
+                    declared = [(op.counter.data, op.below.data)]
+            for name, extent in declared:
+                self.facts.declare_index(name, extent)
+
+    @property
+    def threads(self) -> int:
+        """This counts the threads of a block, without those that roles add."""
+        return prod(self.geometry.get(kind, ONE).offset for kind in THREAD_TYPES)
 
     def counter(self, extent: IntLike) -> Expr:
         """Returns a counter for a new loop, or the constant 0 if the loop has one iteration."""
@@ -87,9 +102,9 @@ def enclosing_loops(op: Operation) -> Iterator[loop.ForOp]:
         parent = parent.parent_op()
 
 
-def accesses_of(buffer: SSAValue) -> list[loop.LoadOp | loop.StoreOp]:
+def accesses_of(buffer: SSAValue) -> list[Access]:
     ops = (use.operation for use in buffer.uses)
-    return [op for op in ops if isinstance(op, loop.LoadOp | loop.StoreOp)]
+    return [op for op in ops if isinstance(op, Access)]
 
 
 def alignment_of(buffer: SSAValue) -> int:

@@ -14,7 +14,7 @@ from fuser_mlir.analysis.subgraph import Subgraph
 from fuser_mlir.dialects import fuser
 from fuser_mlir.dialects.fuser import TensorOp, domain_of
 from fuser_mlir.dialects.locations import blame
-from fuser_mlir.domain.axes.iter_domain import Base
+from fuser_mlir.domain.axes.iter_domain import Base, bases
 from fuser_mlir.domain.symbolic.expr import Expr
 from fuser_mlir.domain.tables.conversion import convert, convert_number
 from fuser_mlir.domain.tables.dtypes import Category
@@ -22,6 +22,7 @@ from fuser_mlir.domain.tables.op_table import Trait
 from fuser_mlir.domain.tables.philox import philox
 from fuser_mlir.errors import FuserError
 from fuser_mlir.reference import scans
+from fuser_mlir.reference.contraction import TF32_ERROR, contract
 from fuser_mlir.reference.elementwise import REDUCTIONS, evaluate_row, rounded_magnitude, widened
 from fuser_mlir.reference.standalone import (
     checked_indices,
@@ -101,6 +102,8 @@ class _Evaluator:
     def run(self, op: TensorOp, operands: list[Any]) -> Sequence[Any]:
         if isinstance(op, fuser.ReduceOp):
             return self._reduce(op, operands)
+        if isinstance(op, fuser.ContractOp):
+            return [self._contract(op, operands)]
         if operands and isinstance(operands[0], _PartialReduction):
             if not isinstance(op, fuser.CopyOp):
                 raise FuserError("the partial result of an rfactor can only be copied or reduced")
@@ -201,6 +204,24 @@ class _Evaluator:
             case fuser.GatherOp():
                 return np.take_along_axis(x, checked_indices(op, x, operands[1]), op.axis.data)
         raise FuserError(f"the reference evaluator cannot run {op.name}")
+
+    def _contract(self, op: fuser.ContractOp, operands: Sequence[Array]) -> Any:
+        """After an rfactor it gives the whole sums, which the reductions that follow pass on."""
+        root = domain_of(op.result).root
+        terms = root.logical if root else op.type.logical
+        pairs = zip(terms, op.type.logical, strict=True)
+        summed = {a.position for a in bases(t for t, axis in pairs if t and axis.is_reduction)}
+        sums, squares = contract(operands, (op.places(0), op.places(1)), summed)
+        count = math.prod(
+            self._evaluate_extents([a.size for a in op.type.logical if a.is_reduction])
+        )
+        growth = error_growth(count) * (TF32_ERROR if op.tf32 else 1)
+        sums = self._jittered(sums, np.maximum(np.sqrt(squares), np.abs(sums)) * growth, op)
+        if root is None:
+            return convert(np.squeeze(sums, tuple(summed)), op.type.dtype)
+        pairs = zip(terms, op.type.logical, strict=True)
+        kept = [t.position if isinstance(t, Base) else None for t, a in pairs if not a.is_reduction]
+        return _PartialReduction([sums], kept)
 
     def _reduce(self, op: fuser.ReduceOp, operands: list[Any]) -> Sequence[Any]:
         source = operands[0]

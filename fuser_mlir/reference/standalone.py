@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 
 from fuser_mlir.dialects import fuser
 from fuser_mlir.dialects.locations import index_site
+from fuser_mlir.domain.tables.dtypes import DType
 from fuser_mlir.errors import FuserError
 from fuser_mlir.reference.library import NUMPY, numpy_like_functions
 from fuser_mlir.reference.scans import UFUNCS
@@ -15,6 +16,8 @@ from fuser_mlir.reference.scans import UFUNCS
 Array = NDArray[Any]
 
 _Scatter = fuser.ScatterOp | fuser.ScatterIntoOp
+_SKIPPED_ROUNDINGS = {DType.BF16: 1 << 11, DType.F16: 1 << 8}
+"""A kernel may use a product unrounded. This is half a last place, in the unit of the scales."""
 
 
 def _refuse_dropout() -> NoReturn:
@@ -41,10 +44,11 @@ def evaluate_standalone(
             squares = _scatter(op, x**2, index, values**2)
             terms = index.shape[op.axis.data]
             return result, np.maximum(np.sqrt(squares), np.abs(result)) * error_growth(terms)
-        case fuser.ContractionOp():
+        case fuser.LibraryProductOp():
             function = _LIBRARY[op.function]
             (result,), (squares,) = function(*operands), function(*(abs(v) ** 2 for v in operands))
-            return result, np.maximum(np.sqrt(squares), np.abs(result)) * error_growth(x.shape[-1])
+            scale = np.maximum(np.sqrt(squares), np.abs(result)) * error_growth(x.shape[-1])
+            return result, scale + np.abs(result) * _SKIPPED_ROUNDINGS.get(op.type.dtype, 0)
     assert isinstance(op, fuser.AttentionPartOp)
     if operands[op.OPERANDS.index("dropout_p")]:
         _refuse_dropout()

@@ -56,7 +56,9 @@ def _apply(op: sched.SchedOp) -> SSAValue | None:
         case sched.SetMemoryOp():
             schedule.set_memory(op.tensor, _member(MemoryType, op.to.data))
         case sched.CircularBufferOp():
-            schedule.circular_buffer(op.tensor, op.depth.data)
+            schedule.circular_buffer(op.tensor, op.depth.data, op.specialized is not None)
+        case sched.UseInstructionOp():
+            schedule.use_instruction(op.tensor, _member(ParallelType, op.on.data))
         case sched.CacheAfterOp():
             consumers = [value.op for value in op.consumers if isinstance(value, OpResult)]
             return schedule.cache_after(op.tensor, consumers)

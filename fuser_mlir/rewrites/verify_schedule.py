@@ -11,32 +11,38 @@ from fuser_mlir.analysis.equal_extents import equal_extents
 from fuser_mlir.analysis.loop_nest import NestBuilder
 from fuser_mlir.analysis.stages import Stage, find_stages
 from fuser_mlir.analysis.subgraph import Subgraph
-from fuser_mlir.dialects.fuser import ReduceOp, domain_of
+from fuser_mlir.dialects.fuser import AccumulatingOp, domain_of
 from fuser_mlir.dialects.locations import schedule_error
 from fuser_mlir.dialects.program import functions
-from fuser_mlir.domain.axes.tensor_domain import MemoryType
+from fuser_mlir.domain.axes.tensor_domain import MemoryType, TensorDomain
 
 
 def verify_schedule(function: FuncOp) -> None:
     """Extents that only the launch can compare count as equal."""
     fusion = Subgraph.of(function)
     domains = [domain_of(op.result) for op in fusion.ops if op.domain is not None]
-    if not any(domain.inline or domain.buffers > 1 for domain in domains):
+    if not any(domain.inline or _is_circular(domain) for domain in domains):
         return
     stages, extents = find_stages(fusion), equal_extents(fusion)
     for stage in stages:
-        if stage.domain.buffers > 1 and (problem := _circular_buffer_problem(stage, fusion)):
+        if _is_circular(stage.domain) and (problem := _circular_buffer_problem(stage, fusion)):
             raise schedule_error(stage.op.result, f"cannot be circular buffered: {problem}")
     NestBuilder(stages, lambda a, b: not (a - b).substitute(extents).constant).build()
 
 
+def _is_circular(domain: TensorDomain) -> bool:
+    return domain.buffers > 1 or domain.specialized
+
+
 def _circular_buffer_problem(stage: Stage, fusion: Subgraph) -> str | None:
     domain = stage.domain
-    if isinstance(stage.op, ReduceOp) or stage.producers:
+    if domain.specialized and not (domain.is_bulk_copy and domain.memory is MemoryType.SHARED):
+        return "a producer warp makes only bulk copies to shared memory"
+    if not stage.feeds_bulk_copy and (isinstance(stage.op, AccumulatingOp) or stage.producers):
         return "only a cache of an input can be fetched ahead"
     if stage.op in fusion.output_ops or domain.memory in (MemoryType.GLOBAL, MemoryType.WORKSPACE):
         return "it is in global memory"
-    if all(axis in domain.parallel for axis in domain.loop[: domain.inline]):
+    if not domain.specialized and all(a in domain.parallel for a in domain.loop[: domain.inline]):
         return f"no serial axis of {domain.show(domain.loop)} lies within its inline position"
     return None
 

@@ -13,7 +13,7 @@ from typing import Any, get_origin, get_type_hints
 from xdsl.dialects.func import FuncOp
 
 from fuser_mlir.analysis.subgraph import Subgraph
-from fuser_mlir.dialects.fuser import LineOp, ReduceOp
+from fuser_mlir.dialects.fuser import ContractOp, LineOp, ReduceOp
 from fuser_mlir.dialects.locations import blame
 from fuser_mlir.dialects.program import CHOICE, SCHEDULER
 from fuser_mlir.dialects.syntax.attributes import Choice, Setting, Word
@@ -61,7 +61,7 @@ def apply_scheduler(
 ) -> None:
     fusion = Subgraph.of(function)
     for output in fusion.outputs:
-        if fusion.uses(output) or isinstance(output.owner, ReduceOp | LineOp):
+        if fusion.uses(output) or isinstance(output.owner, ReduceOp | ContractOp | LineOp):
             schedule.cache_fork(output)
     scheduler.apply(Candidate(Subgraph.of(function), sizes, device), parameters)
     function.attributes[SCHEDULER] = Word(scheduler.name)

@@ -5,7 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from fuser_mlir.domain.tables.conversion import round_to_odd
+from fuser_mlir.domain.tables.conversion import convert, round_to_odd
+from fuser_mlir.domain.tables.dtypes import DType
 from fuser_mlir.domain.tables.philox import philox
 from fuser_mlir.reference.special_functions import SPECIAL_FUNCTIONS, integer_power
 
@@ -93,6 +94,7 @@ INTRINSICS: dict[str, Function] = {
     **SPECIAL_FUNCTIONS,
     "integer_power": integer_power,
     "round_to_odd": lambda x: round_to_odd(np.asarray(x)),
+    "round_as_bf16": lambda x: convert(convert(x, DType.BF16), DType.F32),
     "ex2_approx_ftz": lambda x: _flush_subnormals(np.exp2(x)),
     "rcp_approx_ftz": lambda x: _flush_subnormals(1 / _flush_subnormals(x)),
     "rcp_approx": lambda x: 1 / x,

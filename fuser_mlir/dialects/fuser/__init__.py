@@ -6,9 +6,10 @@ from fuser_mlir.dialects.fuser.accumulating import AccumulatingOp, LineOp, ScanO
 from fuser_mlir.dialects.fuser.argsort import ArgsortOp
 from fuser_mlir.dialects.fuser.attention import AttentionGradOp, AttentionOp, AttentionPartOp
 from fuser_mlir.dialects.fuser.collective import CollectiveOp
+from fuser_mlir.dialects.fuser.contraction import ContractOp, ProductOp
 from fuser_mlir.dialects.fuser.domain_attr import DomainAttr
 from fuser_mlir.dialects.fuser.effects import DrawOp, UpdateAllOp, UpdateAtOp, UpdateOp
-from fuser_mlir.dialects.fuser.library import ContractionOp, LibraryOp, LinearOp, MatmulOp
+from fuser_mlir.dialects.fuser.library import LibraryOp, LibraryProductOp, LinearOp, MatmulOp
 from fuser_mlir.dialects.fuser.movement import (
     BroadcastOp,
     CatOp,
@@ -74,6 +75,7 @@ Fuser = Dialect(
         PermuteOp,
         RandomBitsOp,
         ReduceOp,
+        ContractOp,
         ReshapeOp,
         ScanOp,
         ScatterIntoOp,
@@ -104,7 +106,7 @@ __all__ = [
     "CatOp",
     "CollectiveOp",
     "ConstantOp",
-    "ContractionOp",
+    "ContractOp",
     "CopyOp",
     "DrawOp",
     "ElementwiseOp",
@@ -115,6 +117,7 @@ __all__ = [
     "GatherOp",
     "IotaOp",
     "LibraryOp",
+    "LibraryProductOp",
     "LineOp",
     "LinearOp",
     "MatmulOp",
@@ -122,6 +125,7 @@ __all__ = [
     "PadOp",
     "PartialProductOp",
     "PermuteOp",
+    "ProductOp",
     "RandomBitsOp",
     "ReduceOp",
     "ReduceTapsOp",

@@ -90,6 +90,7 @@ class Clauses(NamedTuple):
     memory: MemoryType | None = None
     inline: int | None = None
     buffers: int | None = None
+    producer: str | None = None
     mesh: Mesh | None = None
 
 
@@ -153,6 +154,7 @@ def encode(domain: TensorDomain) -> Clauses | None:
         domain.memory,
         domain.inline or None,
         None if domain.buffers == 1 else domain.buffers,
+        "warp" if domain.specialized else None,
         domain.mesh,
     )
     return None if clauses == Clauses() else clauses
@@ -203,6 +205,7 @@ def decode(clauses: Clauses | None, logical: tuple[Base, ...]) -> TensorDomain:
         clauses.inline or 0,
         1 if clauses.buffers is None else clauses.buffers,
         clauses.mesh,
+        clauses.producer is not None,
     )
 
 
@@ -295,5 +298,6 @@ _CLAUSE_PARSERS = {
     "memory": lambda parser: MemoryType(parser.parse_keyword_in([m.value for m in MemoryType])),
     "inline": parse_int,
     "buffers": parse_int,
+    "producer": lambda parser: parser.parse_keyword_in(["warp"]),
     "mesh": MeshAttr.parse_bare,
 }

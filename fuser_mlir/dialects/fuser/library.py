@@ -3,7 +3,8 @@
 from collections.abc import Hashable, Iterator, Sequence
 from typing import ClassVar
 
-from xdsl.irdl import irdl_op_definition
+from xdsl.dialects.builtin import UnitAttr
+from xdsl.irdl import irdl_op_definition, opt_prop_def
 
 from fuser_mlir.dialects.fuser.standalone import StandaloneOp
 from fuser_mlir.dialects.fuser.tensor_op import Requirement, combine_axes, stored_axis
@@ -36,8 +37,13 @@ class LibraryOp(StandaloneOp):
         return self.function, self.options, tuple(self.operands)
 
 
-class ContractionOp(LibraryOp):
-    """Computes a sum of products. The result type's last axis is the contracted one, and `red`."""
+class LibraryProductOp(LibraryOp):
+    """Computes a sum of products. The result type's last axis is the contracted one, and `red`.
+
+    With `approx`, an op in the same kernel that widens the result may get it unrounded.
+    """
+
+    approx = opt_prop_def(UnitAttr)
 
     def places(self, operand: int) -> list[int]:
         """Returns, for each axis of an operand, the result's logical axis that it lines up with."""
@@ -77,7 +83,7 @@ class ContractionOp(LibraryOp):
 
 
 @irdl_op_definition
-class MatmulOp(ContractionOp):
+class MatmulOp(LibraryProductOp):
     """Multiplies `[..., M, K]` by `[..., K, N]`.
 
     An operand of rank 1 is `[K]`, and batch axes broadcast.
@@ -98,7 +104,7 @@ class MatmulOp(ContractionOp):
 
 
 @irdl_op_definition
-class LinearOp(ContractionOp):
+class LinearOp(LibraryProductOp):
     """Multiplies `[M..., K]` by a transposed weight `[N..., K]`, and adds any bias `[N...]`."""
 
     name = "fuser.linear"

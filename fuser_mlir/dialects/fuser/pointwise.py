@@ -59,6 +59,9 @@ class CastOp(TensorOp):
 
     name = "fuser.cast"
 
+    approx = opt_prop_def(UnitAttr)
+    """A later cast back to the operand's type may then give the operand itself."""
+
     def infer_dtype(self) -> DType:
         return self.type.dtype
 

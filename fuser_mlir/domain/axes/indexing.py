@@ -90,6 +90,10 @@ class Indexer:
             return index + self.facts.simplify(row * axis.stride % axis.width) * direction
         return xor(index, self.facts.simplify(row % axis.extent))
 
+    def remember_repeat(self, whole: Expr, extent: Expr) -> None:
+        """Notes a merge with an outer extent of 1, for a tensor that lacks its inner axis."""
+        self._wholes.setdefault((ZERO, None, self.facts.simplify(extent)), whole)
+
     def _remember(self, whole: Expr, outer: Expr, inner: Expr, extent: Expr) -> None:
         self._parts.setdefault((whole, extent), (outer, inner))
         for key in ((outer, inner, extent), (outer, None, extent), (None, inner, extent)):
@@ -106,6 +110,8 @@ class Point:
         self._user = {source: axis for axis in ancestry for source in axis.inputs}
         self.bounds: list[Condition] = []
         """These conditions fail in the holes that indivisible splits, skews and pads leave."""
+        self.checked: dict[Condition, IterDomain] = {}
+        """This maps each of those conditions to the axis whose index it checks."""
         self.first_repeat: list[Condition] = []
         """These conditions hold for just one of the points that differ only along a broadcast."""
         for axis in reversed(ancestry):
@@ -131,6 +137,8 @@ class Point:
             whole = self[axis]  # within bounds, an outer axis of extent 1 has only the index 0
             is_unit = axis.outer.extent == 1
             parts = (ZERO, whole) if is_unit else indexer.divide(whole, axis.inner.extent)
+            if is_unit:
+                indexer.remember_repeat(whole, axis.inner.extent)
             for source, index in zip(axis.inputs, parts, strict=True):
                 self._index[source] = index
                 if source.is_broadcast:
@@ -156,10 +164,10 @@ class Point:
             index = indexer.move(axis, self[axis], self[axis.row], -1)
             may_underflow = may_overflow = isinstance(axis, Skew)
         self._index[source] = index = indexer.facts.simplify(index)
-        if may_underflow:
-            self.bounds.append(at_most(0, index))
-        if may_overflow:
-            self.bounds.append(less(index, source.extent))
+        bounds = [at_most(0, index)] if may_underflow else []
+        bounds += [less(index, source.extent)] if may_overflow else []
+        self.bounds += bounds
+        self.checked |= dict.fromkeys(bounds, source)
 
 
 def _checked_further_up(axis: IterDomain) -> bool:

@@ -40,6 +40,9 @@ class ParallelType(Enum):
     UNSWITCH = "Unswitch"
     JAM = "Jam"
     BULK = "Bulk"
+    MMA = "Mma"
+    WGMMA = "Wgmma"
+    PING_PONG = "PingPong"
 
     __hash__ = object.__hash__  # Enum's runs Python code
 
@@ -48,6 +51,7 @@ THREAD_TYPES = (ParallelType.TIDX, ParallelType.TIDY, ParallelType.TIDZ)
 GRID_TYPES = (ParallelType.BIDX, ParallelType.BIDY, ParallelType.BIDZ)
 DEVICE_TYPES = (ParallelType.DIDX, ParallelType.DIDY, ParallelType.DIDZ)
 LAUNCH_TYPES = (*GRID_TYPES, ParallelType.CLUSTER, *THREAD_TYPES)
+INSTRUCTION_TYPES = (ParallelType.MMA, ParallelType.WGMMA)
 
 
 class MemoryType(Enum):
@@ -83,6 +87,8 @@ class TensorDomain:
     """This is the depth of circular buffering."""
     mesh: Mesh | None = None
     """These devices hold the tensor. It is replicated along mesh axes that no DID axis uses."""
+    specialized: bool = False
+    """A warp that does nothing else fills the circular buffer."""
 
     @staticmethod
     def of(logical: tuple[Base, ...]) -> TensorDomain:
@@ -107,6 +113,12 @@ class TensorDomain:
     def is_bulk_copy(self) -> bool:
         return any(self.parallel_type(axis) is ParallelType.BULK for axis in self.loop)
 
+    @property
+    def instruction(self) -> ParallelType | None:
+        """This is the tensor-core instruction that the trailing loop axes stand for, if any."""
+        kinds = map(self.parallel_type, self.loop)
+        return next((kind for kind in kinds if kind in INSTRUCTION_TYPES), None)
+
     def parallel_type(self, axis: IterDomain) -> ParallelType:
         return self.parallel.get(axis, ParallelType.SERIAL)
 
@@ -125,6 +137,11 @@ class TensorDomain:
         live = {*loop, *self.memory_order}
         parallel = {axis: kind for axis, kind in self.parallel.items() if axis in live}
         return replace(self, loop=tuple(loop), parallel=parallel)
+
+    def by_element(self) -> TensorDomain:
+        """Makes the axes of a tensor-core instruction ordinary loops, as its consumers need."""
+        kinds = {a: kind for a, kind in self.parallel.items() if kind not in INSTRUCTION_TYPES}
+        return replace(self, parallel=kinds)
 
     def with_allocation(
         self, allocation: Sequence[IterDomain], contiguity: Contiguity | None = None

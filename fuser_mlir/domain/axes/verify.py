@@ -16,6 +16,7 @@ from fuser_mlir.domain.axes.iter_domain import (
 )
 from fuser_mlir.domain.axes.tensor_domain import (
     DEVICE_TYPES,
+    INSTRUCTION_TYPES,
     LAUNCH_TYPES,
     ParallelType,
     TensorDomain,
@@ -28,6 +29,7 @@ from fuser_mlir.errors import ScheduleError
 
 MAX_VECTOR_LANES = 64
 MAX_BUFFERS = 32
+_UNROLLED_TYPES = (ParallelType.VECTORIZE, ParallelType.UNROLL, *INSTRUCTION_TYPES)
 
 
 @by_identity
@@ -140,7 +142,7 @@ def _verify_parallel_types(domain: TensorDomain) -> None:
             if kind in taken:
                 raise ScheduleError(f"{where}: {kind.value} is bound twice")
             taken.add(kind)
-        if kind in (ParallelType.VECTORIZE, ParallelType.UNROLL) and axis.extent.constant is None:
+        if kind in _UNROLLED_TYPES and axis.extent.constant is None:
             raise ScheduleError(f"{where}: {kind.value} needs a constant extent")
         if kind is ParallelType.VECTORIZE:
             if axis.extent.offset > MAX_VECTOR_LANES:

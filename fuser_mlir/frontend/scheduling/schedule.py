@@ -12,6 +12,7 @@ from typing import Any
 from xdsl.ir import SSAValue
 
 from fuser_mlir.analysis.subgraph import Subgraph
+from fuser_mlir.domain.axes.tensor_domain import THREAD_TYPES
 from fuser_mlir.errors import ScheduleError
 from fuser_mlir.frontend import enums
 from fuser_mlir.frontend.enums import ParallelType
@@ -113,7 +114,17 @@ def warp_specialize(
     parallel_type: ParallelType,
     num_registers: tuple[int, int] | None = None,
 ) -> None:
-    raise ScheduleError("warp specialization is not supported: use circular_buffer")
+    """Makes a bulk copy's cache a circular buffer that an extra warp keeps full.
+
+    The producer always runs as far ahead as the buffer allows, and the compiler chooses where its
+    warp lies and how the registers are divided. So the last three arguments change nothing.
+    """
+    stages = operator.index(number_of_stages)
+    if not 0 <= operator.index(prefetch_distance) < stages:
+        raise ScheduleError(f"the prefetch distance must be from 0 to {stages - 1}")
+    if enums.parallel_type(parallel_type) not in THREAD_TYPES:
+        raise ScheduleError(f"a producer warp extends a block, so it cannot lie on {parallel_type}")
+    primitives.circular_buffer(as_tensor(tv)._editable(), stages, specialized=True)
 
 
 @reports_errors

@@ -86,8 +86,7 @@ class Schedulable(HasDomains):
         op = definition(tensor)
         old: list[SSAValue] = list(op.results) if op else []
         partial = schedule.rfactor(tensor, list(map(operator.index, axes)))
-        assert op is not None
-        self._handles.move(old, op.results)
+        self._handles.move(old, next(iter(partial.result.uses)).operation.results)
         return self._like(partial.results[old.index(tensor)])
 
     @reports_errors
@@ -116,12 +115,16 @@ class Schedulable(HasDomains):
     def cache_before(self, op_type: LoadStoreOpType = LoadStoreOpType.set) -> Self:
         """Returns a new tensor that takes over the computation. This one becomes its copy."""
         is_bulk = enums.is_bulk(op_type)
-        cache, _ = schedule.cache_before(self._editable())
-        caches = list(cache.owner.results)  # pyright: ignore[reportAttributeAccessIssue]
-        copies = [next(iter(cached.uses)).operation.results[0] for cached in caches]
-        for cached, copy in zip(caches, copies, strict=True):
-            copy.name_hint, cached.name_hint = cached.name_hint, f"{cached.name_hint}_cache"
-        self._handles.move(caches, copies)
+        tensor = self._editable()
+        cache, copy = schedule.cache_before(tensor)
+        if cache is tensor:
+            caches = list(cache.owner.results)  # pyright: ignore[reportAttributeAccessIssue]
+            copies = [next(iter(cached.uses)).operation.results[0] for cached in caches]
+            for cached, copy in zip(caches, copies, strict=True):
+                copy.name_hint, cached.name_hint = cached.name_hint, f"{cached.name_hint}_cache"
+            self._handles.move(caches, copies)
+        else:
+            self._handles.move([tensor], [copy])
         self._handles.bulk_copies += [self] * is_bulk
         return self._like(cache)
 
@@ -134,6 +137,12 @@ class Schedulable(HasDomains):
     def circular_buffer(self, depth: int) -> None:
         """Prefetches `depth - 1` iterations ahead in this cache's innermost inlined serial loop."""
         schedule.circular_buffer(self._editable(), operator.index(depth))
+
+    @reports_errors
+    def use_instruction(self, instruction: ParallelType) -> Self:
+        """Gives a product's last three axes, its rows, columns and terms, to the tensor cores."""
+        schedule.use_instruction(self._editable(), enums.parallel_type(instruction))
+        return self
 
     @reports_errors
     def inline_at(self, pos: int, best_effort: bool = False) -> None:

@@ -99,6 +99,13 @@ __device__ int to_int(float x) {
 }
 __device__ int to_int(double x) { return x != x ? 0 : __double2int_rz(x); }"""
 
+_ROUND_AS_BF16 = """\
+// A pair of bf16 whose lower half is zero has the bits of an f32.
+__device__ float round_as_bf16(float x) {
+  unsigned pair; asm("cvt.rn.bf16x2.f32 %0, %1, 0f00000000;" : "=r"(pair) : "f"(x));
+  return __uint_as_float(pair);
+}"""
+
 _DIV_INVARIANT = """\
 // Corrects a product with the reciprocal by its exact remainder. All that depends on b alone is
 // shared once inlined. Scaling b to about 1 keeps the remainder in range, so no branch is needed.
@@ -248,6 +255,7 @@ _DEFINITIONS = [
             ]
         ),
     ),
+    ("round_as_bf16", _ROUND_AS_BF16),
     _instruction("ex2_approx_ftz", "ex2.approx.ftz.f32"),
     _instruction("rcp_approx_ftz", "rcp.approx.ftz.f32"),
     _instruction("rcp_approx", "rcp.approx.f32"),

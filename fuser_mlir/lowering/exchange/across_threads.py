@@ -12,10 +12,10 @@ from fuser_mlir.domain.axes.tensor_domain import THREAD_TYPES, MemoryType, Paral
 from fuser_mlir.domain.symbolic.conditions import Condition, less
 from fuser_mlir.domain.symbolic.expr import ONE, ZERO, Expr, ceildiv, expr, symbol
 from fuser_mlir.lowering.builder import Builder, alloca
-from fuser_mlir.lowering.exchange.thread_index import ThreadIndex, linearize, thread_index
 from fuser_mlir.lowering.exchange.workspace import add_workspace
 from fuser_mlir.lowering.kernel import Kernel, enclosing_loops
 from fuser_mlir.lowering.scalar.combiners import State
+from fuser_mlir.lowering.thread_index import ThreadIndex, linearize, thread_index
 from fuser_mlir.lowering.value_types import dtype_of, lanes_of
 from fuser_mlir.target.device import WARP
 
@@ -34,6 +34,8 @@ class Exchange:
         self.over = {ParallelType(word) for word in first.over.data} & kernel.geometry.keys()
         self.kept = thread_index(kernel, (k for k in THREAD_TYPES if k not in self.over))
         """This index tells apart the threads of a block that have different states to combine."""
+        for roles in (op for op in kernel.body.ops if isinstance(op, loop.RolesOp)):
+            self.kept = linearize([self.kept, (symbol(roles.team.data), roles.teams.data)])
         self.combined = thread_index(kernel, (k for k in THREAD_TYPES if k in self.over))
         self.flips: list[int] = []
         """These are the bits of the lane id along which states combine."""

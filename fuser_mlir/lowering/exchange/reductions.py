@@ -16,10 +16,10 @@ from fuser_mlir.domain.symbolic.conditions import equal, less
 from fuser_mlir.domain.symbolic.expr import ZERO, Expr, expr
 from fuser_mlir.domain.tables.op_table import identity
 from fuser_mlir.lowering.exchange.across_threads import NO_TURNS, Exchange, Slot
-from fuser_mlir.lowering.exchange.thread_index import ThreadIndex, linearize, thread_index
 from fuser_mlir.lowering.kernel import Kernel
 from fuser_mlir.lowering.scalar.combiners import COMBINER_CODE, State
 from fuser_mlir.lowering.scalar.scalar_math import Math
+from fuser_mlir.lowering.thread_index import ThreadIndex, linearize, thread_index
 from fuser_mlir.lowering.value_types import dtype_of, lanes_of
 from fuser_mlir.target.device import WARP
 

@@ -19,10 +19,10 @@ from fuser_mlir.domain.axes.tensor_domain import THREAD_TYPES, MemoryType, Paral
 from fuser_mlir.domain.symbolic.expr import Expr, IntLike, expr
 from fuser_mlir.domain.tables.dtypes import DType
 from fuser_mlir.lowering.builder import Builder, alloca
-from fuser_mlir.lowering.exchange.thread_index import thread_index
 from fuser_mlir.lowering.kernel import Kernel
 from fuser_mlir.lowering.scalar.combiners import State
 from fuser_mlir.lowering.scalar.scalar_math import Math
+from fuser_mlir.lowering.thread_index import thread_index
 from fuser_mlir.lowering.value_types import dtype_of, lanes_of
 from fuser_mlir.target.device import WARP
 

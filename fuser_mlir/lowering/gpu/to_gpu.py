@@ -11,22 +11,25 @@ from xdsl.ir import Block, Operation, Region, SSAValue
 from xdsl.passes import ModulePass
 
 from fuser_mlir.dialects import loop, nv
+from fuser_mlir.dialects.inspection import ops_within
 from fuser_mlir.dialects.locations import blame
-from fuser_mlir.dialects.program import LAUNCH, consult_sizes, device_of, functions
-from fuser_mlir.dialects.syntax.attributes import Int, Words
-from fuser_mlir.domain.axes.tensor_domain import MemoryType
-from fuser_mlir.domain.symbolic.conditions import Condition
-from fuser_mlir.domain.symbolic.expr import ONE, ZERO
+from fuser_mlir.dialects.program import LAUNCH, RESIDENT_BLOCKS, consult_sizes, device_of, functions
+from fuser_mlir.dialects.syntax.attributes import Bindings, Int, Words
+from fuser_mlir.domain.axes.tensor_domain import THREAD_TYPES, MemoryType
+from fuser_mlir.domain.symbolic.conditions import Condition, equal, less
+from fuser_mlir.domain.symbolic.expr import ONE, ZERO, Expr, expr, symbol
 from fuser_mlir.domain.tables.dtypes import DType
 from fuser_mlir.errors import FuserError
 from fuser_mlir.lowering.builder import Builder
 from fuser_mlir.lowering.gpu.hardware_ids import hardware_id
 from fuser_mlir.lowering.gpu.index_math import INDEX, IndexMath
 from fuser_mlir.lowering.gpu.index_width import index_bits
+from fuser_mlir.lowering.gpu.roles import lay_out_roles
 from fuser_mlir.lowering.gpu.shared_memory import SharedMemory
 from fuser_mlir.lowering.gpu.subset import INDEX_BITS, SHARED_BYTES, SIZE_PARAMETERS, UNROLL
 from fuser_mlir.lowering.gpu.unrolling import loops_to_unroll
 from fuser_mlir.lowering.kernel import Kernel
+from fuser_mlir.lowering.passes.specialize_warps import FIRST_TEAM_BARRIER
 from fuser_mlir.lowering.scalar.scalar_math import Math
 from fuser_mlir.lowering.value_types import dtype_of, memory_of
 
@@ -40,6 +43,9 @@ class _Converter:
         self.size_names: list[str] = []
         self.shared = SharedMemory(kernel.device)
         self.unrolled = loops_to_unroll(kernel)
+        self.by_warpgroup = bool(ops_within(kernel.body, (nv.WgmmaOp, loop.RolesOp)))
+        self.team: Expr | None = None
+        """This is the number of the team whose ops are being converted, if there are roles."""
 
     def run(self) -> gpu.FuncOp:
         function = self.kernel.function
@@ -65,7 +71,7 @@ class _Converter:
         if kind is None:
             self.size_names.append(name)
             return self.entry.insert_arg(INDEX, len(self.entry.args))
-        return hardware_id(kind, self.kernel, Builder(self.entry), self.math)
+        return hardware_id(kind, self.kernel, Builder(self.entry), self.math, self.by_warpgroup)
 
     def _convert_block(self, block: Block) -> None:
         for op in list(block.ops):
@@ -98,6 +104,11 @@ class _Converter:
                 if op.otherwise.block.first_op is not None:
                     otherwise = self._region(lambda: self._convert_block(op.otherwise.block))
                 build.add(scf.IfOp.create(operands=[test], regions=[then, otherwise]))
+            case loop.RolesOp():
+                self._convert_roles(op)
+            case gpu.BarrierOp() if self.team is not None:
+                number = math.value(self.team + FIRST_TEAM_BARRIER)
+                build.add(nv.NamedBarrierOp.of([number], threads=self.kernel.threads))
             case loop.LoadOp():
                 return [self._masked_value(op.mask, lambda: self._load(op), op.value)]
             case loop.StoreOp():
@@ -134,6 +145,40 @@ class _Converter:
                 operands=bounds, regions=[self._region(fill, body)], attributes=attributes
             )
         )
+
+    def _convert_roles(self, op: loop.RolesOp) -> None:
+        kernel, math, attributes = self.kernel, self.math, self.kernel.function.attributes
+        resident = attributes.setdefault(RESIDENT_BLOCKS, Int(1))
+        assert isinstance(resident, Int)
+        layout = lay_out_roles(kernel, op.teams.data, resident.data)
+        launched = {**kernel.geometry, layout.axis: expr(layout.extent)}
+        attributes[LAUNCH] = Bindings(tuple((kind.value, n) for kind, n in launched.items()))
+        own = loop.HARDWARE_IDS[layout.axis]
+        place = kernel.new_symbol("role", layout.extent)
+        math.define(place.text, self._free_symbol(own.text))
+
+        def claim_registers(is_worker: bool) -> None:
+            if layout.registers:
+                count = layout.registers[not is_worker]
+                self.builder.add(nv.SetRegistersOp.of(count=count, grow=is_worker))
+
+        def work() -> None:
+            claim_registers(is_worker=True)
+            math.define(own.text, math.value(place % layout.per_team))
+            math.define(op.team.data, math.value(place // layout.per_team))
+            self.team = symbol(op.team.data)
+            self._convert_block(op.workers.block)
+            self.team = None
+
+        def produce() -> None:
+            claim_registers(is_worker=False)
+            others = (loop.HARDWARE_IDS[kind] for kind in THREAD_TYPES if kind is not layout.axis)
+            first = [equal(place, layout.workers), *(equal(other, 0) for other in others)]
+            self._masked(first, lambda: self._convert_block(op.producer.block))
+
+        test = math.test([less(place, layout.workers)])
+        regions = [self._region(work), self._region(produce)]
+        self.builder.add(scf.IfOp.create(operands=[test], regions=regions))
 
     def _bind(self, op: loop.BindOp) -> None:
         value = op.value

@@ -4,12 +4,11 @@ from typing import NamedTuple
 
 from xdsl.ir import BlockArgument, SSAValue
 
+from fuser_mlir.analysis.input_layouts import input_alignment, input_strides
 from fuser_mlir.dialects import host
-from fuser_mlir.dialects.fuser import domain_of, type_of
-from fuser_mlir.domain.axes import layout
-from fuser_mlir.domain.symbolic.conditions import at_most, equal
+from fuser_mlir.dialects.fuser import type_of
 from fuser_mlir.domain.symbolic.expr import Expr
-from fuser_mlir.domain.symbolic.sizes import Sizes, address_symbol, stride_symbol
+from fuser_mlir.domain.symbolic.sizes import Sizes
 from fuser_mlir.scheduling.segmentation.fresh_extents import in_terms_of
 from fuser_mlir.target.device import VECTOR_BYTES
 
@@ -34,17 +33,4 @@ def _layout(tensor: SSAValue, sizes: Sizes) -> HostLayout:
     if isinstance(tensor.owner, host.AllocOp):
         return HostLayout(tensor.owner.strides.data, VECTOR_BYTES)
     assert isinstance(tensor, BlockArgument)
-
-    def free_stride(axis: int, dense: Expr) -> Expr:
-        """A stride that was not promised to be dense often is, and then gets the same code."""
-        stride = stride_symbol(tensor.index, axis)
-        if sizes.knows(stride) and sizes.holds(equal(stride, dense)):
-            return dense
-        sizes.holds(at_most(0, stride), if_unknown=True)
-        return stride
-
-    alignment = sizes.divisor(address_symbol(tensor.index), VECTOR_BYTES, if_unknown=VECTOR_BYTES)
-    return HostLayout(
-        layout.strides(domain_of(tensor), free_stride),
-        max(alignment, type_of(tensor).dtype.itemsize),
-    )
+    return HostLayout(input_strides(tensor, sizes), input_alignment(tensor, sizes))

@@ -1,6 +1,7 @@
 """Checks the stages that are bulk copies, and places the waits for them."""
 
 from collections.abc import Sequence
+from math import prod
 
 from xdsl.ir import SSAValue
 
@@ -21,27 +22,30 @@ from fuser_mlir.target.device import BULK_COPY_GRANULE, FIRST_BULK_COPY_ARCH
 def check_bulk_copy(stage: Stage, memory: MemoryType, kernel: Kernel) -> None:
     """Raises an error if the schedule alone shows that a stage cannot be a bulk copy."""
     domain = stage.domain
-    position, *others = (
+    position, *_ = bulk = [
         n for n, a in enumerate(domain.loop) if domain.parallel_type(a) is ParallelType.BULK
-    )
+    ]
     sources = [producer.domain.memory for producer, _ in stage.producers]
     loads = memory is MemoryType.SHARED and not sources
     stores = memory is MemoryType.GLOBAL and sources == [MemoryType.SHARED] and not stage.consumers
-    inner = (a for a in domain.loop[position + 1 :] if not a.is_broadcast)
+    inner = (
+        a
+        for n, a in enumerate(domain.loop)
+        if n > position and n not in bulk and not a.is_broadcast
+    )
     if kernel.device.arch < FIRST_BULK_COPY_ARCH:
         problem = (
             f"bulk copies need sm_{FIRST_BULK_COPY_ARCH}, and the device is sm_{kernel.device.arch}"
         )
-    elif others:
-        problem = "tiled bulk copies, with several Bulk axes, are not supported: merge the axes"
     elif not loads and not stores:
         problem = "a bulk copy goes from an input to shared memory, or from there to an output"
-    elif domain.loop[position].is_reduction or domain.loop[position].is_broadcast:
+    elif any(domain.loop[n].is_reduction or domain.loop[n].is_broadcast for n in bulk):
         problem = "a Bulk axis must be an iteration axis"
     elif any(domain.parallel_type(axis) not in LAUNCH_TYPES for axis in inner):
         problem = "no loop may lie inside a Bulk one"
     elif (
-        size := kernel.sizes.fix(domain.loop[position].extent) * stage.op.type.dtype.itemsize
+        size := prod(kernel.sizes.fix(domain.loop[n].extent) for n in bulk)
+        * stage.op.type.dtype.itemsize
     ) % BULK_COPY_GRANULE:
         problem = f"a bulk copy moves a multiple of {BULK_COPY_GRANULE} bytes, not {size}"
     else:
@@ -57,7 +61,7 @@ class BulkSynchronization:
     def __init__(self, builder: Builder) -> None:
         self._builder = builder
         self._in_flight: dict[Stage, Sequence[SSAValue]] = {}
-        self._feeds_stores = False
+        self._store_slots: list[int] = []
 
     def before(self, readers: Sequence[Stage]) -> None:
         """Waits for the loads that these stages read."""
@@ -72,11 +76,12 @@ class BulkSynchronization:
         if stage.domain.is_bulk_copy:
             self._builder.add(loop.CommitOp.of(buffers, slot=ZERO))
             self._in_flight[stage] = buffers
-        if stage.feeds_bulk_copy:
+        elif stage.feeds_bulk_copy or ParallelType.WGMMA in stage.instructions_fed:
             self._builder.add(nv.ProxyFenceOp.of())
-            self._feeds_stores = True
+        if stage.feeds_bulk_copy:
+            self._store_slots.append(1 if stage.domain.is_bulk_copy else stage.domain.buffers)
 
     def at_end(self) -> None:
         """Waits for the stores, before the next iteration overwrites what they read."""
-        if self._feeds_stores:
-            self._builder.add(nv.BulkStoreWaitOp.of())
+        if self._store_slots:
+            self._builder.add(nv.BulkStoreWaitOp.of(pending=min(self._store_slots) - 1 or None))

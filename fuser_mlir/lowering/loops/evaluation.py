@@ -21,6 +21,7 @@ from fuser_mlir.lowering.builder import Builder
 from fuser_mlir.lowering.kernel import Kernel
 from fuser_mlir.lowering.scalar.scalar_math import Math
 from fuser_mlir.lowering.value_types import dtype_of, value_type
+from fuser_mlir.target.instructions import COLUMNS
 
 NEEDS_OWN_SEGMENT = "it needs a segment of its own, so no manual schedule can include it"
 _PHILOX_WORDS = 4
@@ -76,12 +77,23 @@ def _locate_tap(
     return ZERO if axis.is_broadcast else index, [_OUTSIDE] if is_outside else bounds
 
 
+def _for_whole_octets(condition: Condition, facts: Facts) -> Condition:
+    """Frees a test of a column of the lane, where possible, so that unrolling settles it."""
+    coarse = facts.simplify(condition.value // COLUMNS)
+    return Condition(coarse) if coarse.symbols < condition.value.symbols else condition
+
+
 class Evaluator:
     """Emits straight-line code, and each element of each tensor only once."""
 
-    def __init__(self, kernel: Kernel, builder: Builder, read: Read) -> None:
+    def __init__(
+        self, kernel: Kernel, builder: Builder, read: Read, is_epilogue: bool = False
+    ) -> None:
+        """An epilogue reads the sums of the tensor cores."""
         self._kernel, self._builder, self._read = kernel, builder, read
+        self._is_epilogue = is_epilogue
         self._known: dict[object, SSAValue] = {}
+        self._unrounded: dict[tuple[SSAValue, DType], SSAValue] = {}
         self._taps: dict[object, tuple[Expr, Sequence[Condition]]] = {}
 
     def evaluate(self, element: Element, compute: bool = False) -> SSAValue:
@@ -107,6 +119,17 @@ class Evaluator:
                     pending.append((self._key(wanted), self._steps(wanted)))
         assert value is not None
         return value
+
+    def evaluate_or_zero(
+        self, element: Element, inside: Sequence[Condition], compute: bool = False
+    ) -> SSAValue:
+        """Emits the element's value where the conditions hold, and zero elsewhere."""
+        if not (inside := self._kernel.facts.undecided(inside)):
+            return self.evaluate(element, compute)
+        value = self.evaluate(element._replace(mask=inside), compute)
+        if isinstance(value.owner, loop.LoadOp) and value.owner.mask == inside:
+            return value
+        return self._select(inside, value, self._builder.constant(0, dtype_of(value)))
 
     def _key(self, element: Element) -> object:
         """Elements with equal keys share one value."""
@@ -149,7 +172,20 @@ class Evaluator:
             return self._elementwise(op, values)
         if isinstance(op, fuser.BitcastOp):
             return builder.op(arith.BitcastOp, values[0], result=value_type(op.type.dtype))
-        return Math(builder).cast(values[0], op.type.dtype)
+        value = self._cast(values[0], op.type.dtype)
+        if isinstance(op, fuser.CastOp) and op.approx:
+            self._unrounded[value, dtype_of(values[0])] = values[0]
+        return value
+
+    def _cast(self, value: SSAValue, dtype: DType) -> SSAValue:
+        """A lone conversion to bf16 shares the slow unit of `exp`, which an epilogue waits for."""
+        if (value, dtype) in self._unrounded:
+            return self._unrounded[value, dtype]
+        rounding = value.owner
+        if self._is_epilogue and isinstance(rounding, arith.TruncFOp) and dtype is DType.F32:
+            if (dtype_of(rounding.operands[0]), dtype_of(value)) == (DType.F32, DType.BF16):
+                return self._builder.intrinsic("round_as_bf16", rounding.operands[0])
+        return Math(self._builder).cast(value, dtype)
 
     def _elementwise(self, op: fuser.ElementwiseOp, values: Sequence[SSAValue]) -> SSAValue:
         return Math(self._builder, op.approx is not None)(op.ROW.name, *values)
@@ -165,6 +201,14 @@ class Evaluator:
             if inside := facts.undecided(bounds):
                 mask = tuple(dict.fromkeys((*element.mask, *inside)))
                 source = source._replace(mask=mask, indexer=element.indexer.fork())
+            if inside and self._is_epilogue:  # this lets `locate` prove which thread has the sum
+                places = zip(source.at, op.operand_type(position).shape, op.type.shape, strict=True)
+                at = (
+                    i if size == whole or size.terms else facts.simplify(i % size)
+                    for i, size, whole in places
+                )
+                source = source._replace(at=tuple(at))
+                inside = [_for_whole_octets(condition, facts) for condition in inside]
             pieces.append((inside, (yield source)))
         result = pieces.pop()[1] if pieces else self._builder.constant(0, op.type.dtype)
         for inside, value in reversed(pieces):

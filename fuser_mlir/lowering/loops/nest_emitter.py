@@ -9,6 +9,7 @@ from fuser_mlir.analysis.loop_nest import Loop
 from fuser_mlir.analysis.stages import Stage
 from fuser_mlir.dialects import loop
 from fuser_mlir.dialects.fuser import (
+    ContractOp,
     ReduceOp,
     ScanOp,
     ScatterIntoOp,
@@ -18,24 +19,27 @@ from fuser_mlir.dialects.fuser import (
 )
 from fuser_mlir.dialects.locations import blame
 from fuser_mlir.dialects.loop import HARDWARE_IDS
-from fuser_mlir.domain.axes.indexing import Indexer
 from fuser_mlir.domain.axes.tensor_domain import LAUNCH_TYPES, MemoryType, ParallelType
 from fuser_mlir.domain.symbolic.expr import ZERO, Expr
 from fuser_mlir.domain.tables.dtypes import DType
 from fuser_mlir.lowering.loops.bulk_stages import BulkSynchronization, check_bulk_copy
+from fuser_mlir.lowering.loops.contraction_code import ContractionCode
+from fuser_mlir.lowering.loops.instruction_code import InstructionCode
 from fuser_mlir.lowering.loops.open_kernel import OpenKernel
 from fuser_mlir.lowering.loops.reduction_code import ReductionCode
 from fuser_mlir.lowering.loops.scan_code import ScanCode
 from fuser_mlir.lowering.loops.scatter_code import ScatterCode, UpdateAtCode
 from fuser_mlir.lowering.loops.sort_code import SortCode
 from fuser_mlir.lowering.loops.stage_code import StageCode, UpdateCode
-from fuser_mlir.lowering.loops.statements import Statement, Statements
+from fuser_mlir.lowering.loops.statements import Statements
 from fuser_mlir.lowering.loops.storage import Storage
 from fuser_mlir.lowering.loops.tiles import can_jam, emit_tiles
+from fuser_mlir.lowering.loops.trip_counts import busy_iterations
 from fuser_mlir.lowering.value_types import buffer_type
 
 _STAGE_CODE: dict[type, type[StageCode]] = {
     ReduceOp: ReductionCode,
+    ContractOp: ContractionCode,
     ScanOp: ScanCode,
     SortOp: SortCode,
     ScatterIntoOp: ScatterCode,
@@ -77,14 +81,18 @@ class NestEmitter:
             return emit_tiles(
                 self.code, {stage: self.counters[stage] for stage in node.stages}, node.depth
             )
-        counter = self._counter(node.extent, node.kind)
+        extent, ensured = busy_iterations(node, self.counters, self.kernel)
+        counter = self._counter(extent, node.kind)
+        self.statements.granted.update(ensured(counter))
         for stage in node.stages:
             self.counters.setdefault(stage, {})[node.depth] = counter
-        with self._loop(counter, node.extent, node.kind):
+        with self._loop(counter, extent, node.kind):
             self.emit(node.body, node.depth + 1)
 
     def _emit_leaf(self, stage: Stage, depth: int) -> None:
         code, domain, counters = self.code_of[stage], stage.domain, self.counters[stage]
+        if isinstance(code, InstructionCode):
+            return code.emit_instructions(counters)
         for pass_number in range(code.passes):
             with ExitStack() as loops:
                 for position, axis in list(enumerate(domain.loop))[depth:]:
@@ -93,7 +101,7 @@ class NestEmitter:
                     counters[position] = counter
                     loops.enter_context(self._loop(counter, axis.extent, kind))
                 ordered = [counters[position] for position in range(len(domain.loop))]
-                code.emit(Statement.at(stage, ordered, Indexer(self.kernel.facts)), pass_number)
+                code.emit(self.statements.at(stage, ordered), pass_number)
 
     def _counter(self, extent: Expr, kind: ParallelType) -> Expr:
         return HARDWARE_IDS[kind] if kind in LAUNCH_TYPES else self.kernel.counter(extent)
@@ -117,7 +125,7 @@ class NestEmitter:
         if domain.is_bulk_copy:
             check_bulk_copy(stage, memory, self.kernel)
         storage = self.statements.storage[op] = Storage(stage, memory, views, counters)
-        code_type = _STAGE_CODE.get(type(op), StageCode)
+        code_type = InstructionCode if domain.instruction else _STAGE_CODE.get(type(op), StageCode)
         code = self.code_of[stage] = code_type(stage, storage, self.statements)
         if not views:
             storage.buffers = [self._declare(storage, dtype) for dtype in code.buffer_types()]
@@ -131,6 +139,7 @@ class NestEmitter:
             shape=tuple(axis.extent for axis in storage.axes()),
             at=tuple(storage.index_per_axis()),
             copies=copies if copies > 1 else None,
+            specialized=storage.stage.domain.specialized,
         )
         declaration.location, declaration.buffer.name_hint = op.location, op.result.name_hint
         self.statements.declare(declaration)

@@ -76,10 +76,15 @@ class ReductionCode(StageCode):
                 self.builder.store(value, buffer, indices)
 
     def exchange(self) -> None:
-        axes, counters = self.stage.domain.loop, self.storage.counters
-        reduced = [counter for position, counter in counters.items() if axes[position].is_reduction]
-        if over := tuple(kind.value for kind, name in HARDWARE_IDS.items() if name in reduced):
+        if over := reduced_across(self.storage):
             op, buffers = self.op, self.storage.buffers[: len(self.op.results)]
             self.builder.add(
                 loop.AllReduceOp.of(buffers, combiner=op.combiner.data, over=over, approx=op.approx)
             )
+
+
+def reduced_across(storage: Storage) -> tuple[str, ...]:
+    """Names the parallel types of the threads and blocks that share each of a stage's sums."""
+    axes, counters = storage.stage.domain.loop, storage.counters
+    reduced = [counter for position, counter in counters.items() if axes[position].is_reduction]
+    return tuple(kind.value for kind, name in HARDWARE_IDS.items() if name in reduced)

@@ -26,8 +26,10 @@ class StageCode:
     def emit(self, statement: Statement, pass_number: int) -> None:
         storage, point = self.storage, statement.point
         indices = point.of(storage.axes())
-        with self.statements.predicated(self.stage, statement.predicate) as evaluator:
-            value = evaluator.evaluate(statement.element, compute=True)
+        padded = point.bounds if storage.is_padded_with_zeros else []
+        predicate = [condition for condition in statement.predicate if condition not in padded]
+        with self.statements.predicated(self.stage, predicate) as evaluator:
+            value = evaluator.evaluate_or_zero(statement.element, padded, compute=True)
             once = () if storage.on_chip else point.first_repeat
             self.builder.store(value, storage.buffers[0], indices, once)
 

@@ -54,13 +54,22 @@ class Statements:
         """This maps the op of each stage that has begun to its storage."""
         self._open: tuple[loop.IfOp, Evaluator] | None = None
         self._reader: Stage
+        self.granted: set[Condition] = set()
+        """The bounds of the loops see to these conditions."""
+
+    def at(self, stage: Stage, counters: Sequence[Expr]) -> Statement:
+        statement = Statement.at(stage, counters, Indexer(self.kernel.facts))
+        for conditions in (statement.predicate, statement.point.bounds):
+            conditions[:] = [each for each in conditions if each not in self.granted]
+        return statement
 
     @contextmanager
     def predicated(self, stage: Stage, predicate: Sequence[Condition]) -> Iterator[Evaluator]:
-        is_prefetched = stage.domain.buffers > 1  # the statement will move to an earlier iteration
+        is_prefetched = stage.domain.buffers > 1 or stage.domain.specialized  # it will be moved
         conditions = tuple(dict.fromkeys(predicate))
         if is_prefetched or not (last := self._joinable()) or last.conditions.data != conditions:
-            evaluator = Evaluator(self.kernel, self.builder, self._read)
+            reads_sums = any(source.domain.instruction for source, _ in stage.producers)
+            evaluator = Evaluator(self.kernel, self.builder, self._read, is_epilogue=reads_sums)
             self._open = self.builder.branch(conditions), evaluator
         assert self._open is not None
         branch, evaluator = self._open

@@ -8,16 +8,18 @@ from xdsl.ir import SSAValue
 
 from fuser_mlir.analysis.axis_mapping.modes import MappingMode, find_axis
 from fuser_mlir.analysis.stages import Stage
-from fuser_mlir.dialects.fuser import describe
+from fuser_mlir.dialects.fuser import AccumulatingOp, describe
 from fuser_mlir.dialects.locations import schedule_error
 from fuser_mlir.dialects.loop import HARDWARE_IDS
-from fuser_mlir.domain.axes.iter_domain import IterDomain, Resize, Swizzle, bases, history
+from fuser_mlir.domain.axes.iter_domain import IterDomain, Merge, Resize, Swizzle, bases, history
 from fuser_mlir.domain.axes.tensor_domain import THREAD_TYPES, MemoryType, ParallelType
-from fuser_mlir.domain.symbolic.expr import ZERO, Expr
+from fuser_mlir.domain.symbolic.conditions import less
+from fuser_mlir.domain.symbolic.expr import ONE, ZERO, Expr
 from fuser_mlir.lowering.kernel import Kernel
 from fuser_mlir.lowering.loops.evaluation import Element
+from fuser_mlir.target.device import WARP
 
-_NEEDS = {"block": "shared memory", "grid": "global memory"}
+_NEEDS = {"warp": "shared memory", "block": "shared memory", "grid": "global memory"}
 
 
 @dataclass
@@ -33,6 +35,12 @@ class Storage:
     def on_chip(self) -> bool:
         return self.memory in (MemoryType.LOCAL, MemoryType.SHARED)
 
+    @property
+    def is_padded_with_zeros(self) -> bool:
+        """An instruction has no bounds checks, so its operands hold zeros beyond their edges."""
+        is_plain = not isinstance(self.stage.op, AccumulatingOp)
+        return self.on_chip and is_plain and bool(self.stage.instructions_fed)
+
     def axes(self) -> list[IterDomain]:
         """Returns the axes that index the buffers."""
         if self.on_chip:
@@ -46,7 +54,7 @@ class Storage:
     def locate(
         self, element: Element, reader: Stage, kernel: Kernel
     ) -> tuple[list[Expr], str | None]:
-        """Returns an element's indices, and `block` or `grid` if another thread wrote it."""
+        """Returns an element's indices, and `warp`, `block` or `grid` if another thread has it."""
         domain, simplify = self.stage.domain, kernel.facts.simplify
         if not self.on_chip:
             self._check_written_once(reader)
@@ -72,12 +80,25 @@ class Storage:
                 foreign.add(kind)
                 culprits[kind] = position
         foreign = {kind for kind in foreign if kernel.geometry.get(kind, 1) != 1}
-        scope = None if not foreign else "block" if foreign.issubset(THREAD_TYPES) else "grid"
+        scope = _scope(foreign, kernel)
         if scope and (self.memory is MemoryType.LOCAL or (self.on_chip and scope == "grid")):
             kind = min(foreign & culprits.keys(), key=lambda k: (k in THREAD_TYPES, k.value))
             problem = f"where another {kind.value} holds it, which takes {_NEEDS[scope]}"
             raise self._refusal(culprits[kind], reader, problem)
         return [element.indexer.forward(axis, index) for axis in self.axes()], scope
+
+    def holds_padding_of(self, element: Element) -> bool:
+        """Returns whether an element beyond the tensor's edge still has a place of its own."""
+        index: dict[IterDomain, Expr] = dict(
+            zip(self.stage.domain.visible, element.at, strict=True)
+        )
+        inner = (axis.inner for axis in history(self.axes()) if isinstance(axis, Merge))
+        own = [axis for axis, shared in self._layout.items() if shared == 0]
+        indexer = element.indexer
+        return all(
+            indexer.facts.decide(less(indexer.forward(axis, index), axis.extent))
+            for axis in (*inner, *own)
+        )
 
     @cached_property
     def _layout(self) -> Mapping[IterDomain, Expr]:
@@ -96,6 +117,7 @@ class Storage:
         return (
             domain.is_bulk_copy
             or self.stage.feeds_bulk_copy
+            or bool(self.stage.instructions_fed)
             or any(isinstance(axis, Swizzle | Resize) for axis in history(domain.allocation))
             or set(domain.allocation) == set(domain.loop)
         )
@@ -104,6 +126,12 @@ class Storage:
         """Gives each counter to its loop axis in the allocation domain, or to one mapped to it."""
         tensor, domain = self.stage.op.result, self.stage.domain
         layout = dict.fromkeys(_stored(domain.memory_order), ZERO)
+        shared = {
+            position: domain.loop[position]
+            for position, counter in self.counters.items()
+            if position < domain.inline and counter not in map(HARDWARE_IDS.get, THREAD_TYPES)
+        }
+        fixed = _fixed_by(list(shared.values()), domain.loop, list(layout))
         for position, counter in self.counters.items():
             axis = domain.loop[position]
             if counter == 0 or not _stored([axis]):
@@ -111,13 +139,13 @@ class Storage:
             free = [stored for stored, index in layout.items() if index == 0]
             if (found := find_axis(free, axis, MappingMode.ALMOST_EXACT)) is not None:
                 layout[free[found]] = counter
-            elif position < domain.inline and counter not in map(HARDWARE_IDS.get, THREAD_TYPES):
+            elif position in shared and set(history([axis])).isdisjoint(history(fixed)):
                 raise schedule_error(
                     tensor,
                     f"the inlined axis {position} of {domain.show(domain.loop)} has no "
                     f"counterpart in the allocation domain {domain.show(domain.memory_order)}",
                 )
-        return layout
+        return {axis: index for axis, index in layout.items() if index != 0 or axis not in fixed}
 
     def _check_written_once(self, reader: Stage) -> None:
         """Global memory has one place for an element, however often a promoted loop visits it."""
@@ -138,3 +166,25 @@ class Storage:
 
 def _stored(axes: Sequence[IterDomain]) -> list[IterDomain]:
     return [axis for axis in axes if not axis.is_reduction and not axis.is_broadcast]
+
+
+def _fixed_by(
+    outer: Sequence[IterDomain], loop: Sequence[IterDomain], axes: Sequence[IterDomain]
+) -> list[IterDomain]:
+    """Returns those of the axes whose indices follow from the `outer` loop axes alone."""
+    settled, varying = history(outer), history(axis for axis in loop if axis not in outer)
+
+    def is_fixed(axis: IterDomain) -> bool:
+        derived = bool(axis.inputs) and all(map(is_fixed, axis.inputs))
+        return axis not in varying and (axis in settled or derived)
+
+    return list(filter(is_fixed, axes))
+
+
+def _scope(foreign: set[ParallelType], kernel: Kernel) -> str | None:
+    """Names the group of threads that differ from this one in the `foreign` ids alone."""
+    if not foreign.issubset(THREAD_TYPES):
+        return "grid"
+    warps = kernel.geometry.get(ParallelType.TIDZ, ONE).offset
+    is_one_warp = warps > 1 and kernel.threads == warps * WARP and ParallelType.TIDZ not in foreign
+    return None if not foreign else "warp" if is_one_warp else "block"

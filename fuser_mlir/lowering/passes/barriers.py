@@ -13,13 +13,20 @@ from fuser_mlir.lowering.builder import Builder
 from fuser_mlir.lowering.kernel import Kernel, KernelPass
 from fuser_mlir.lowering.value_types import memory_of
 
-_BLOCK, _GRID = 1, 2
-_SCOPES = {"block": _BLOCK, "grid": _GRID}
+_WARP, _BLOCK, _GRID = 1, 2, 3
+_SCOPES = {"warp": _WARP, "block": _BLOCK, "grid": _GRID}
+_BARRIERS = {_WARP: nv.WarpBarrierOp, _BLOCK: gpu.BarrierOp, _GRID: nv.GridBarrierOp}
+_READS = (loop.LoadOp, loop.TileOp)
 
 
 def _cross_thread_reads(op: Operation | Block) -> list[tuple[SSAValue, int]]:
-    loads = ops_within(op, loop.LoadOp)
-    return [(load.buffer, _SCOPES[load.written_in.data]) for load in loads if load.written_in]
+    """A producer warp has barriers of its own, so what it fetches is left out."""
+    return [
+        (read.buffer, _SCOPES[read.written_in.data])
+        for read in ops_within(op, _READS)
+        if read.written_in
+        and not (isinstance(read.buffer.owner, loop.BufferOp) and read.buffer.owner.specialized)
+    ]
 
 
 def _writes(op: Operation | Block) -> set[SSAValue]:
@@ -48,7 +55,7 @@ def insert_barriers(block: Block) -> None:
 
 
 def _barrier(scopes: Collection[int]) -> Operation:
-    return nv.GridBarrierOp.of() if _GRID in scopes else gpu.BarrierOp()
+    return _BARRIERS[max(scopes)].create()
 
 
 def _overwritten(outer: loop.ForOp) -> list[int]:
@@ -72,5 +79,5 @@ class InsertBarriersPass(KernelPass):
     def run(self, kernel: Kernel) -> None:
         if _cross_thread_reads(kernel.body):
             insert_barriers(kernel.body)
-            for load in kernel.ops(loop.LoadOp):
-                load.update(written_in=None)
+        for read in ops_within(kernel.body, _READS):
+            read.update(written_in=None)

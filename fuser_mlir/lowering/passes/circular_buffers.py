@@ -9,21 +9,28 @@ Shared memory holds iteration `i` in slot `i % depth`. Registers have no run-tim
 each slot is a buffer of its own, and every iteration moves the contents up by one.
 """
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 
 from xdsl.ir import Block, Operation, SSAValue
 
 from fuser_mlir.dialects import loop
-from fuser_mlir.dialects.inspection import expressions, ops_within
+from fuser_mlir.dialects.inspection import ops_within
 from fuser_mlir.domain.axes.tensor_domain import MemoryType, ParallelType
 from fuser_mlir.domain.axes.verify import MAX_VECTOR_LANES
 from fuser_mlir.domain.symbolic.conditions import less
 from fuser_mlir.domain.symbolic.expr import ZERO, Expr, expr, symbol
 from fuser_mlir.lowering.builder import Builder
-from fuser_mlir.lowering.kernel import Kernel, KernelPass, Op, accesses_of, enclosing_loops
-from fuser_mlir.lowering.kernel_edits import erase, move_ops, substitute_counters
+from fuser_mlir.lowering.kernel import Kernel, KernelPass, accesses_of, enclosing_loops
+from fuser_mlir.lowering.kernel_edits import (
+    clone_only,
+    erase,
+    move_ops,
+    needed_for,
+    substitute_counters,
+)
+from fuser_mlir.lowering.passes.store_buffers import feeds_bulk_stores, rotate_store_buffer
 from fuser_mlir.lowering.value_types import dtype_of, memory_of
 
 
@@ -35,10 +42,10 @@ class _Ring:
     ) -> None:
         self.kernel, self.declaration, self.outer, self.depth = kernel, declaration, outer, depth
         self.buffer, self.counter = declaration.buffer, symbol(outer.counter.data)
-        fetching = _needed_for(outer, lambda op: _fills(op, self.buffer))
-        self._fetch_loop = _clone_only(outer, {declaration, *fetching}, copies := {})
+        fetching = needed_for(outer.body, lambda op: _fills(op, self.buffer))
+        self._fetch_loop = clone_only(outer, {declaration, *fetching}, copies := {})
         self._fetched = copies[self.buffer]
-        working = _needed_for(outer, lambda op: not _fills(op, self.buffer))
+        working = needed_for(outer.body, lambda op: not _fills(op, self.buffer))
         for op in reversed(ops_within(outer.body, Operation)):
             if op not in working:
                 erase(op)
@@ -138,29 +145,6 @@ def _fills(op: Operation, buffer: SSAValue) -> bool:
     return isinstance(op, loop.StoreOp) and op.buffer is buffer
 
 
-def _needed_for(root: loop.ForOp, is_wanted: Callable[[Operation], bool]) -> set[object]:
-    """Returns the wanted effects in a loop, with the ops that they use and that enclose them."""
-    needed: set[object] = set()
-    used_symbols: set[str] = set()
-    for op in reversed(ops_within(root.body, Operation)):
-        if isinstance(op, loop.BindOp):
-            is_needed = op.counter.data in used_symbols
-        else:
-            is_needed = op in needed if op.results or op.regions else is_wanted(op)
-        if is_needed:
-            needed.update([op, op.parent_op(), *(operand.owner for operand in op.operands)])
-            used_symbols.update(name for value in expressions(op) for name in value.symbols)
-    return needed
-
-
-def _clone_only(op: Op, kept: set[object], copies: dict[SSAValue, SSAValue]) -> Op:
-    """Clones an op, and keeps in its regions only the ops in `kept`."""
-    copy = op.clone_without_regions(copies)
-    for old, new in zip(op.regions, copy.regions, strict=True):
-        new.add_block(Block(_clone_only(o, kept, copies) for o in old.block.ops if o in kept))
-    return copy
-
-
 @dataclass(frozen=True)
 class CircularBuffersPass(KernelPass):
     """Fill circular buffers ahead of the iterations that read them."""
@@ -174,6 +158,9 @@ class CircularBuffersPass(KernelPass):
                 continue
             depth = declaration.copies.data
             declaration.update(copies=None)
+            if feeds_bulk_stores(declaration):
+                rotate_store_buffer(kernel, declaration, depth)
+                continue
             loops = enclosing_loops(declaration)
             outer = next((op for op in loops if op.parallel_type is ParallelType.SERIAL), None)
             if outer is None or not declaration.buffer.first_use:

@@ -23,6 +23,9 @@ _COLLECTIVE = (
     loop.PhaseOp,
     nv.ProxyFenceOp,
     nv.BulkStoreWaitOp,
+    nv.WarpBarrierOp,
+    nv.MBarrierWaitParityOp,
+    loop.MmaOp,
 )
 
 

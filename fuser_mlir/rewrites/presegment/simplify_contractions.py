@@ -7,8 +7,8 @@ from xdsl.ir import SSAValue
 from fuser_mlir.dialects.fuser import (
     BroadcastOp,
     CastOp,
-    ContractionOp,
     FullOp,
+    LibraryProductOp,
     SqueezeOp,
     TensorOp,
     TensorType,
@@ -20,7 +20,7 @@ from fuser_mlir.rewrites.patterns import Rewrite, RulesPass
 
 def one_term(op: TensorOp, rewrite: Rewrite) -> SSAValue | None:
     """The contracted axis is a broadcast. Expanded operands would give an expanded result."""
-    if not isinstance(op, ContractionOp):
+    if not isinstance(op, LibraryProductOp):
         return None
     last = len(op.type.logical) - 1
     contracted = [op.operand_type(i).visible[op.places(i).index(last)] for i in (0, 1)]
@@ -32,14 +32,14 @@ def one_term(op: TensorOp, rewrite: Rewrite) -> SSAValue | None:
 
 
 def no_terms(op: TensorOp, rewrite: Rewrite) -> SSAValue | None:
-    if not isinstance(op, ContractionOp) or op.type.logical[-1].size != 0:
+    if not isinstance(op, LibraryProductOp) or op.type.logical[-1].size != 0:
         return None
     zero = rewrite.constant(0.0, op.type.dtype.for_math)
     zeros = FullOp.of([zero], [TensorType.of(op.type.visible, op.type.dtype.for_math)])
     return _finished(op, rewrite.insert(zeros), rewrite)
 
 
-def _lined_up(op: ContractionOp, position: int, rewrite: Rewrite) -> SSAValue:
+def _lined_up(op: LibraryProductOp, position: int, rewrite: Rewrite) -> SSAValue:
     """Gives an operand the axes of the result, without the contracted one."""
     value, places, rank = op.operands[position], op.places(position), len(op.type.visible)
     if rank in places:
@@ -50,7 +50,7 @@ def _lined_up(op: ContractionOp, position: int, rewrite: Rewrite) -> SSAValue:
     return _cast(value, op.type.dtype.for_math, rewrite)
 
 
-def _finished(op: ContractionOp, value: SSAValue, rewrite: Rewrite) -> SSAValue:
+def _finished(op: LibraryProductOp, value: SSAValue, rewrite: Rewrite) -> SSAValue:
     if len(op.operands) == 3:
         value = rewrite.apply("add", value, _lined_up(op, 2, rewrite))
     return _cast(value, op.type.dtype, rewrite)

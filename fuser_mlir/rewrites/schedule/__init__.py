@@ -8,6 +8,7 @@ from fuser_mlir.rewrites.schedule.propagation import (
     transform_like,
 )
 from fuser_mlir.rewrites.schedule.rfactoring import rfactor
+from fuser_mlir.rewrites.schedule.tensor_cores import use_instruction
 from fuser_mlir.rewrites.schedule.transforms import (
     circular_buffer,
     keep_resident,
@@ -46,4 +47,5 @@ __all__ = [
     "split",
     "swizzle",
     "transform_like",
+    "use_instruction",
 ]

@@ -8,10 +8,19 @@ from xdsl.ir import Operation, OpResult, SSAValue, Use
 from xdsl.rewriter import InsertPoint, Rewriter
 
 from fuser_mlir.analysis.subgraph import function_of
-from fuser_mlir.dialects.fuser import CopyOp, TensorOp, UpdateOp, definition, domain_of, set_domain
+from fuser_mlir.dialects.fuser import (
+    CopyOp,
+    LibraryProductOp,
+    TensorOp,
+    UpdateOp,
+    definition,
+    domain_of,
+    set_domain,
+)
 from fuser_mlir.dialects.locations import schedule_error
 from fuser_mlir.domain.axes.replay import replay_domains, replay_layout
 from fuser_mlir.domain.axes.tensor_domain import MemoryType, TensorDomain, dense
+from fuser_mlir.rewrites.schedule.tensor_cores import expose_sums
 
 
 def cache_after(tensor: SSAValue, consumers: Collection[Operation] = ()) -> SSAValue:
@@ -34,11 +43,14 @@ def cache_after(tensor: SSAValue, consumers: Collection[Operation] = ()) -> SSAV
 def cache_before(tensor: SSAValue) -> tuple[SSAValue, SSAValue]:
     """Computes into registers and copies from there. Returns the cache, then the copy.
 
-    The copy takes the tensor's place, with its layout and memory. Both keep its loops.
+    The copy takes the tensor's place, with its layout and memory. Both keep its loops. The cache of
+    a `matmul` or a `linear` holds the sums, before any bias and rounding.
     """
     op = definition(tensor)
     if op is None:
         raise schedule_error(tensor, "an input cannot be cached before: nothing computes it")
+    if isinstance(op, LibraryProductOp):
+        return expose_sums(op)
     domain = domain_of(tensor)
     copies = [_take_place(result, domain, list(result.uses)) for result in op.results]
     set_domain(tensor, _in_registers(domain))
@@ -66,7 +78,7 @@ def _writes(use: Use) -> bool:
 
 def _take_place(tensor: SSAValue, domain: TensorDomain, uses: list[Use]) -> SSAValue:
     copy = _copy(tensor, "out")
-    replayed = replay_domains(domain, domain_of(copy))
+    replayed = replay_domains(domain.by_element(), domain_of(copy))
     set_domain(copy, replace(replayed, memory=domain.memory, inline=domain.inline))
     for use in uses:
         use.operation.operands[use.index] = copy

@@ -34,7 +34,7 @@ def parallelize_like(
     kinds: Collection[ParallelType] = (),
 ) -> None:
     """Copies the parallel types of the first `position` axes to the axes that correspond."""
-    source = domain_of(reference)
+    source = domain_of(reference).by_element()
     wanted = [source.parallel_type(axis) for axis in source.loop][
         : prefix_length(reference, position)
     ]

@@ -6,25 +6,35 @@ from xdsl.ir import SSAValue
 from xdsl.rewriter import InsertPoint, Rewriter
 
 from fuser_mlir.analysis.subgraph import function_of
-from fuser_mlir.dialects.fuser import ReduceOp, TensorType, domain_of, set_domain
+from fuser_mlir.dialects.fuser import (
+    ContractOp,
+    LibraryProductOp,
+    ReduceOp,
+    TensorOp,
+    TensorType,
+    domain_of,
+    set_domain,
+)
 from fuser_mlir.dialects.locations import blame
 from fuser_mlir.domain.axes.rfactor import rfactor as rfactor_domain
 from fuser_mlir.errors import ScheduleError
 from fuser_mlir.rewrites.retyping import retype
 
 
-def rfactor(tensor: SSAValue, axes: Collection[int]) -> ReduceOp:
+def rfactor(tensor: SSAValue, axes: Collection[int]) -> TensorOp:
     """Makes a new producer that reduces the loop `axes`.
 
-    The tensor's op stays and merges the partial results. Its results get new types, and so are new
-    values: read them from the op again.
+    Its one user, a reduction, merges the partial results. That op's results replace the tensor and
+    its siblings.
     """
     op = tensor.owner
     with blame(tensor):
-        if not isinstance(op, ReduceOp):
+        if isinstance(op, LibraryProductOp):
+            raise ScheduleError("rfactor works on a product's sums, which cache_before gives")
+        if not isinstance(op, ReduceOp | ContractOp):
             raise ScheduleError("only the result of a reduction can be rfactored")
         partial_domain, rest = rfactor_domain(domain_of(tensor), axes)
-    partial = ReduceOp.create(
+    partial = type(op).create(
         operands=op.operands,
         result_types=[TensorType.of(partial_domain.logical, dtype) for dtype in op.dtypes],
         properties=dict(op.properties),
@@ -34,6 +44,12 @@ def rfactor(tensor: SSAValue, axes: Collection[int]) -> ReduceOp:
     set_domain(partial.result, partial_domain)
     for new, old in zip(partial.results, op.results, strict=True):
         new.name_hint = old.name_hint and f"{old.name_hint}_partial"
-    op.operands = partial.results
+    if isinstance(op, ContractOp):
+        total = ReduceOp.of(partial.results, op.result_types, combiner="add")
+        total.location, tensor = op.location, total.result
+        Rewriter.replace_op(op, total)
+        rest = rest.by_element()
+    else:
+        op.operands = partial.results
     function_of(retype(tensor, rest)).update_function_type()
     return partial

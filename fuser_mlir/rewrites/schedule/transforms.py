@@ -82,15 +82,19 @@ def set_memory(tensor: SSAValue, memory: MemoryType) -> None:
     edit_domain(tensor, place)
 
 
-def circular_buffer(tensor: SSAValue, depth: int) -> None:
-    """Fetches an input's cache `depth - 1` iterations ahead in its last inlined serial loop."""
+def circular_buffer(tensor: SSAValue, depth: int, specialized: bool = False) -> None:
+    """Fetches an input's cache `depth - 1` iterations ahead in its last inlined serial loop.
+
+    If `specialized`, a warp of its own does that. A buffer that bulk stores read is instead written
+    while the stores of the `depth - 1` iterations before are under way.
+    """
 
     def deepen(domain: TensorDomain) -> TensorDomain:
         if definition(tensor) is None:
             raise ScheduleError("an input has no buffer: cache it with cache_after")
         if not 1 <= depth <= MAX_BUFFERS:
             raise ScheduleError(f"a circular buffer has 1 to {MAX_BUFFERS} slots, not {depth}")
-        return replace(domain, buffers=depth)
+        return replace(domain, buffers=depth, specialized=specialized)
 
     edit_domain(tensor, deepen)
 

@@ -37,7 +37,7 @@ from fuser_mlir.dialects.fuser import (
     domain_of,
     type_of,
 )
-from fuser_mlir.dialects.fuser.library import ContractionOp, LinearOp
+from fuser_mlir.dialects.fuser.library import LibraryProductOp, LinearOp
 from fuser_mlir.dialects.locations import blame, schedule_error
 from fuser_mlir.dialects.program import scheduler_of
 from fuser_mlir.dialects.syntax.attributes import Literal
@@ -149,7 +149,7 @@ class _Decomposition:
         if not is_direct:
             self.reshard_after(op, division.result())
             declared, layout = _computed(division), _row_major(op.result)
-        last = self.split_product(op, division) if isinstance(op, ContractionOp) else op
+        last = self.split_product(op, division) if isinstance(op, LibraryProductOp) else op
         assert isinstance(last, ReduceOp)
         if last is op:
             self.split_reduction(last, division)
@@ -182,7 +182,7 @@ class _Decomposition:
             return operand
         return self.add(user, SegmentSetOp.of([operand], [visible_type(operand)]), sharding)
 
-    def split_product(self, op: ContractionOp, division: Division) -> ReduceOp:
+    def split_product(self, op: LibraryProductOp, division: Division) -> ReduceOp:
         *kept, contracted = op.type.logical
         sharding = division.result()
         parts, dtype = sharding.parts(len(kept)), op.type.dtype

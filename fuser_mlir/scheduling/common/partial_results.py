@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from xdsl.ir import SSAValue
 
 from fuser_mlir.analysis.subgraph import Subgraph
-from fuser_mlir.dialects.fuser import ReduceOp, TensorOp
+from fuser_mlir.dialects.fuser import TensorOp
 from fuser_mlir.scheduling.common.frame import Frame, find_frame
 from fuser_mlir.scheduling.common.row_schedule import schedule_rows
 from fuser_mlir.scheduling.common.scheduler import Candidate
@@ -15,7 +15,7 @@ from fuser_mlir.scheduling.common.streaming import (
 
 
 def finish_partials(
-    candidate: Candidate, partials: list[ReduceOp], outputs: Sequence[SSAValue]
+    candidate: Candidate, partials: Sequence[TensorOp], outputs: Sequence[SSAValue]
 ) -> None:
     """Schedules the second launch, which merges partial results in a fixed order."""
     whole = Subgraph.around(partials[0].result)

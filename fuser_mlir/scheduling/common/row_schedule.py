@@ -108,6 +108,7 @@ def leave_partials(op: ReduceOp, tiler: Tiler, innermost: bool) -> ReduceOp:
     """Reduces all but the block axis into a workspace, laid out for the second launch to read."""
     within_block = tiler.positions([name for name in tiler.names if name != "block"])
     partial = schedule.rfactor(op.result, _reduced(op, within_block))
+    assert isinstance(partial, ReduceOp)
     domain = domain_of(partial.result)
     block = domain.loop[tiler.names.index("block")]
     others = [axis for axis in type_of(partial.result).logical if axis != block]

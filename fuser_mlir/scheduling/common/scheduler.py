@@ -10,7 +10,7 @@ from typing import Any, ClassVar, Generic, NamedTuple, TypeVar
 from fuser_mlir.analysis.evaluations import evaluates_more_than
 from fuser_mlir.analysis.stages import Stage, find_stages
 from fuser_mlir.analysis.subgraph import Subgraph
-from fuser_mlir.dialects.fuser import ReshapeOp, StandaloneOp, TensorOp, type_of
+from fuser_mlir.dialects.fuser import ReshapeOp, TensorOp, type_of
 from fuser_mlir.domain.symbolic.expr import Expr
 from fuser_mlir.domain.symbolic.sizes import Sizes
 from fuser_mlir.domain.symbolic.typical_sizes import SymbolValues
@@ -99,8 +99,8 @@ class Scheduler(ABC, Generic[P]):
 
     name: ClassVar[str]
     parameter_type: type[P]
-    standalone_ops: ClassVar[tuple[type[StandaloneOp], ...]] = ()
-    """The scheduler is not asked about a fusion with any other standalone op."""
+    special_ops: ClassVar[tuple[type[TensorOp], ...]] = ()
+    """The scheduler is not asked about a fusion with any other product or standalone op."""
     is_exclusive: ClassVar[bool] = False
     """This says that what the scheduler accepts is safe under no later one."""
 

@@ -43,6 +43,9 @@ class Tiler:
         del self.names[max(first, second)]
         return outer
 
+    def rename(self, old: str, new: str) -> None:
+        self.names = [new if name == old else name for name in self.names]
+
     def arrange(self, order: Mapping[str, ParallelType]) -> None:
         """Puts the axes in the order of the mapping and gives them its parallel types."""
         arranged = [name for name in order if name in self.names]
@@ -59,6 +62,14 @@ class Tiler:
         others = range(len(self.names), len(domain_of(self.tensor).loop))
         schedule.reorder(self.tensor, {old: new for new, old in enumerate(others)})
 
+    def move_unnamed_before(self, name: str) -> None:
+        """The names from this one on then no longer give the positions."""
+        others, first = (
+            range(len(self.names), len(domain_of(self.tensor).loop)),
+            self.names.index(name),
+        )
+        schedule.reorder(self.tensor, {old: first + n for n, old in enumerate(others)})
+
     def allocate_in_shared_memory(self) -> None:
         """Replays the loop transforms so far onto the allocation domain."""
         schedule.set_memory(self.tensor, MemoryType.SHARED)
@@ -69,3 +80,7 @@ class Tiler:
 
     def after(self, name: str) -> int:
         return self.names.index(name) + 1
+
+    def after_all(self, names: Sequence[str]) -> int:
+        """Returns the position behind the last of those named axes that the tensor has."""
+        return max(self.positions(names), default=-1) + 1

@@ -17,10 +17,12 @@ from fuser_mlir.scheduling.schedulers.short_transpose import ShortTransposeSched
 from fuser_mlir.scheduling.schedulers.sort import SortScheduler
 from fuser_mlir.scheduling.schedulers.standalone import STANDALONE_SCHEDULERS
 from fuser_mlir.scheduling.schedulers.transpose import TransposeScheduler
+from fuser_mlir.scheduling.schedulers.warpgroup_product import WarpgroupProductScheduler
 from fuser_mlir.scheduling.schedulers.window import WindowScheduler
 
 SCHEDULERS: list[Scheduler[Any]] = [
     *STANDALONE_SCHEDULERS,
+    WarpgroupProductScheduler(),
     InPlaceScheduler(),
     WindowScheduler(),
     TransposeScheduler(),
@@ -97,9 +99,12 @@ def cheapest(proposals: Sequence[Proposal], incumbent: Proposal | None = None) -
 
 
 def foreign_op(scheduler: Scheduler[Any], candidate: Candidate) -> Refusal | None:
-    if all(isinstance(op, scheduler.standalone_ops) for op in candidate.fusion.standalone_ops):
+    fusion = candidate.fusion
+    if all(
+        isinstance(op, scheduler.special_ops) for op in (*fusion.standalone_ops, *fusion.products)
+    ):
         return None
-    return Refusal("it has a library call or a collective")
+    return Refusal("it has a matrix product, a library call or a collective")
 
 
 def scheduler_named(name: str) -> Scheduler[Any] | None:

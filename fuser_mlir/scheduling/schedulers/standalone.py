@@ -3,13 +3,17 @@
 from dataclasses import dataclass
 
 from fuser_mlir.dialects.fuser import CollectiveOp, LibraryOp
-from fuser_mlir.dialects.fuser.library import ContractionOp
+from fuser_mlir.dialects.fuser.library import LibraryProductOp
 from fuser_mlir.scheduling.common.cost_model import least_microseconds
 from fuser_mlir.scheduling.common.scheduler import Candidate, Refusal, Scheduler
 from fuser_mlir.scheduling.common.workload import elements, workload
+from fuser_mlir.scheduling.products.layouts import views_of
+from fuser_mlir.scheduling.products.warpgroup_search import library_microseconds
 
 _SLOWDOWNS = {2: 1, 4: 16, 8: 16, 16: 64}
 """A product of elements with this many bytes takes this many times as long as one of 16 bits."""
+_WORST_LIBRARY = 1.6
+"""A library has a kernel for any shape that takes at most this many times the ideal."""
 
 
 @dataclass(frozen=True)
@@ -22,7 +26,7 @@ class StandaloneScheduler(Scheduler[NoParameters]):
 
     def propose(self, candidate: Candidate) -> list[NoParameters] | Refusal:
         fusion = candidate.fusion
-        own = [op for op in fusion.ops if isinstance(op, self.standalone_ops)]
+        own = [op for op in fusion.ops if isinstance(op, self.special_ops)]
         if not own or fusion.accumulations or set(own) != set(fusion.output_ops):
             return Refusal("it does not end in such an op")
         return [NoParameters()]
@@ -32,7 +36,7 @@ class StandaloneScheduler(Scheduler[NoParameters]):
         flops = sum(
             2 * elements(op.type.logical, candidate) * _SLOWDOWNS[op.operand_type().dtype.itemsize]
             for op in candidate.fusion.ops
-            if isinstance(op, ContractionOp)
+            if isinstance(op, LibraryProductOp)
         )
         return least_microseconds(work.read + work.written, 0, flops, candidate.device)
 
@@ -41,11 +45,24 @@ class StandaloneScheduler(Scheduler[NoParameters]):
 
 
 class LibraryScheduler(StandaloneScheduler):
-    name, standalone_ops = "library", (LibraryOp,)
+    name, special_ops = "library", (LibraryOp,)
+
+    def propose(self, candidate: Candidate) -> list[NoParameters] | Refusal:
+        for product in candidate.fusion.products:
+            if not all(views_of(operand, candidate) for operand in product.operands):
+                return Refusal("an operand is not in memory")
+        return super().propose(candidate)
+
+    def estimate(self, candidate: Candidate, parameters: NoParameters) -> float:
+        ideal = super().estimate(candidate, parameters)
+        if not candidate.fusion.products:
+            return ideal
+        typical = candidate.supposing(candidate.values)
+        return min(library_microseconds(typical) or ideal, _WORST_LIBRARY * ideal)
 
 
 class CommunicationScheduler(StandaloneScheduler):
-    name, standalone_ops = "communication", (CollectiveOp,)
+    name, special_ops = "communication", (CollectiveOp,)
 
 
 STANDALONE_SCHEDULERS = [

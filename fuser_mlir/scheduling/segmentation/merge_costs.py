@@ -16,6 +16,8 @@ from fuser_mlir.scheduling.schedulers.registry import ask_schedulers
 
 _MARGIN = 1.25
 """One kernel may seem this much slower, since a cut also costs memory and time on the host."""
+_PRODUCT_MARGIN = 1.02
+"""Products take long, and their times are easier to foresee."""
 
 
 class Slowdown(NamedTuple):
@@ -25,7 +27,9 @@ class Slowdown(NamedTuple):
 
 def is_near_floor(merged: Candidate, microseconds: float) -> bool:
     """Returns whether no division could be clearly faster, which spares estimating any."""
-    return microseconds <= _MARGIN * (floor_microseconds(merged) + LAUNCH)
+    return not merged.fusion.products and microseconds <= _MARGIN * (
+        floor_microseconds(merged) + LAUNCH
+    )
 
 
 def slowdown(merged: Candidate, together: float, parts: Iterable[Subgraph]) -> Slowdown | None:
@@ -36,6 +40,6 @@ def slowdown(merged: Candidate, together: float, parts: Iterable[Subgraph]) -> S
     for part in parts:
         best = ask_schedulers(Candidate(part, sizes, merged.device)).best
         apart += best.microseconds if best else inf
-        if together <= _MARGIN * apart:
+        if together <= (_PRODUCT_MARGIN if merged.fusion.products else _MARGIN) * apart:
             return None
     return Slowdown(together, apart)

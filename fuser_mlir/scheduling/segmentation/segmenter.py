@@ -6,13 +6,15 @@ boundary never falls on a widening cast or a broadcast. Groups start as one anch
 merged greedily, in topological order: first along edges, then side by side if they share an input.
 A merge that the cost model expects to slow them down is left out.
 
-A standalone op, such as a library call or a sort, keeps a group to itself. Groups with in-place
-updates run last, so nothing may depend on them, unless the updates only end a reduction.
+A matrix product first takes its elementwise consumers, which cost it little. It takes reductions
+and producers last, if they have found no better company. Any other standalone op, such as
+attention, keeps a group to itself. Groups with in-place updates run last, so nothing may depend
+on them, unless the updates only end a reduction.
 """
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
 from itertools import pairwise
 
@@ -30,6 +32,7 @@ from fuser_mlir.dialects.fuser import (
     ElementwiseOp,
     IotaOp,
     LibraryOp,
+    ProductOp,
     ReduceOp,
     ReshapeOp,
     ScatterIntoOp,
@@ -65,6 +68,7 @@ class _Group:
     ops: set[TensorOp]
     producers: set[_Group] = field(default_factory=set)
     consumers: set[_Group] = field(default_factory=set)
+    has_product: bool = False
 
 
 def segment(fusion: Subgraph, sizes: Sizes, device: Device) -> list[Subgraph]:
@@ -87,7 +91,9 @@ def reads_a_marker(fusion: Subgraph) -> bool:
 
 
 def _must_be_divided(fusion: Subgraph) -> bool:
-    return reads_a_marker(fusion) or bool(fusion.standalone_ops or fusion.updates)
+    return reads_a_marker(fusion) or bool(
+        fusion.standalone_ops or fusion.updates or fusion.products
+    )
 
 
 def _microseconds(candidate: Candidate) -> float | None:
@@ -123,10 +129,10 @@ def _find_anchors(fusion: Subgraph, sizes: Sizes) -> dict[TensorOp, set[TensorOp
 
 
 def _library_sources(fusion: Subgraph, sizes: Sizes) -> Iterator[object]:
-    """Yields the ops whose results library calls read from memory, directly or through views."""
+    """Yields the ops whose results library calls and products read, directly or through views."""
     outputs = set(fusion.outputs)
     for op in fusion.ops:
-        for operand in op.operands if isinstance(op, LibraryOp) else ():
+        for operand in op.operands if isinstance(op, LibraryOp | ProductOp) else ():
             source, views = view_chain(operand)
             while stored := [view for view in views if view.result in outputs]:
                 source, views = stored[0].result, views[views.index(stored[0]) + 1 :]
@@ -188,6 +194,7 @@ class _Segmenter:
             group = self.group_of[op] = groups.setdefault(key, _Group(set(), set()))
             group.anchors.add(op)
             group.ops |= cone
+            group.has_product = isinstance(op, ProductOp)
         self.readers: dict[SSAValue, list[TensorOp]] = {}
         """This maps each input, and each anchor's result, to the anchors that are computed from it.
         """
@@ -212,10 +219,27 @@ class _Segmenter:
     def run(self) -> list[Subgraph]:
         for pair in pairwise(self.fusion.updates):
             self._try_merge(*pair)
-        for pairs in (self._edges, self._neighbours, self._edges):
-            while sum(self._try_merge(a, b) for a, b in pairs()):
-                pass
+        rounds = (self._edges, self._neighbours, self._edges)
+        self._merge_all(self._edges, self._is_elementwise_epilogue)
+        for pairs in rounds:
+            self._merge_all(pairs, lambda a, b: not self._has_product(a, b))
+        for pairs in rounds:
+            self._merge_all(pairs, self._has_product)
         return [self._segment(group.anchors, group.ops) for group in self._in_order()]
+
+    def _merge_all(
+        self,
+        pairs: Callable[[], Iterable[tuple[TensorOp, TensorOp]]],
+        is_due: Callable[[TensorOp, TensorOp], bool],
+    ) -> None:
+        while sum(is_due(a, b) and self._try_merge(a, b) for a, b in pairs()):
+            pass
+
+    def _has_product(self, *anchors: TensorOp) -> bool:
+        return any(self.group_of[anchor].has_product for anchor in anchors)
+
+    def _is_elementwise_epilogue(self, source: TensorOp, reader: TensorOp) -> bool:
+        return self._has_product(source) and not isinstance(reader, AccumulatingOp | StandaloneOp)
 
     def _edges(self) -> Iterator[tuple[TensorOp, TensorOp]]:
         """Yields producers with their consumers.
@@ -243,10 +267,15 @@ class _Segmenter:
         pair = a, b = self.group_of[first], self.group_of[second]
         if a is b or frozenset(pair) in self.refused:
             return False
-        merged = _Group(a.anchors | b.anchors, a.ops | b.ops)
+        merged = _Group(
+            a.anchors | b.anchors, a.ops | b.ops, has_product=a.has_product or b.has_product
+        )
         if (
             len(merged.ops) > MAX_WORK
-            or any(isinstance(op, StandaloneOp) for op in (first, second))
+            or any(
+                isinstance(op, StandaloneOp) and not isinstance(op, ProductOp)
+                for op in (first, second)
+            )
             or not self._keeps_updates_safe(merged, a.consumers | b.consumers <= set(pair))
             or self._crosses_marker(merged)
             or self._has_indirect_path(a, b)

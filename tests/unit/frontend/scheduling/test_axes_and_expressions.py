@@ -209,12 +209,18 @@ def parallel_first(tensor):
         (lambda t: t.circular_buffer(0), "1 to 32 slots, not 0"),
         (lambda t: t.set_allocation_domain([t.axis(1)], True), "leaves out axis i4"),
         (lambda t: (t.axis(0), t.split(0, 2))[0].parallelize(ParallelType.unroll), "not in the"),
-        (lambda t: t.axis(0).parallelize(ParallelType.mma), "ParallelType.mma is not supported"),
+        (
+            lambda t: t.axis(0).parallelize(ParallelType.stream),
+            "ParallelType.stream is not supported",
+        ),
         (lambda t: t.set_memory_type(MemoryType.tensor), "MemoryType.tensor is not supported"),
         (lambda t: t.cache_before(LoadStoreOpType.cp_async), "cp_async is not supported"),
         (lambda t: t.cache_after(cache_op=CacheOp.streaming), "streaming is not supported"),
         (lambda t: t.swizzle1d(0, ParallelType.mesh_x), "swizzle1d: .* not supported"),
-        (lambda t: fuser_mlir.schedule.warp_specialize(t, 2, 1, None), "warp specialization"),
+        (
+            lambda t: fuser_mlir.schedule.warp_specialize(t, 2, 2, None),
+            "prefetch distance must be from 0 to 1",
+        ),
     ],
 )
 def test_refused_calls_name_the_line(fd, call, problem):

@@ -150,11 +150,6 @@ def test_older_device():
         fd.execute(inputs, device="simulator:a100")
 
 
-def two_axes(cache):
-    for axis in cache.get_loop_domain():
-        axis.parallelize(ParallelType.tma)
-
-
 def last_axis(cache):
     cache.axis(-1).parallelize(ParallelType.tma)
 
@@ -162,7 +157,6 @@ def last_axis(cache):
 @pytest.mark.parametrize(
     ("schedule", "x", "problem"),
     [
-        (two_axes, normal(4, 8), "tiled bulk copies"),
         (last_axis, normal(4, 6), "multiple of 16 bytes, not 24"),
         (last_axis, normal(4, 10)[:, :8], "start at a multiple of 16 bytes in global"),
         (last_axis, normal(33)[1:].reshape(4, 8), "start at a multiple of 16 bytes in global"),

@@ -1,0 +1,1 @@
+"""The schedulers of matrix products share these analyses and pieces of schedules."""

@@ -1,0 +1,144 @@
+"""Schedules what a kernel computes from the sums that its threads hold in registers."""
+
+from collections.abc import Collection, Sequence
+
+from xdsl.ir import SSAValue
+
+from fuser_mlir.analysis.stages import Stage
+from fuser_mlir.analysis.subgraph import Subgraph
+from fuser_mlir.dialects.fuser import ReduceOp, TensorOp, domain_of
+from fuser_mlir.domain.axes.tensor_domain import MemoryType, ParallelType
+from fuser_mlir.domain.symbolic.conditions import equal
+from fuser_mlir.rewrites import schedule
+from fuser_mlir.scheduling.common.loads import Load, find_loads
+from fuser_mlir.scheduling.common.partial_results import finish_partials
+from fuser_mlir.scheduling.common.scheduler import Candidate
+from fuser_mlir.scheduling.common.tiler import Tiler
+from fuser_mlir.scheduling.products.frame import Axes, ProductFrame
+from fuser_mlir.scheduling.products.layouts import contiguous_axis
+from fuser_mlir.scheduling.products.shared_tiles import allocate_panels
+from fuser_mlir.scheduling.products.tiling import Tiling
+from fuser_mlir.target.device import BULK_COPY_GRANULE
+from fuser_mlir.target.instructions import WARP_ROWS
+
+_PER_TILE = ("block", "tile")
+_PER_SLAB = (*_PER_TILE, "warp", "slab", "band")
+
+
+def staged_outputs(frame: ProductFrame, candidate: Candidate) -> list[Stage]:
+    """Returns the outputs that go through shared memory. A quad's wider ones fill a sector."""
+    return [
+        stage
+        for stage, (_, rows, columns, _) in frame.epilogue.items()
+        if not isinstance(stage.op, ReduceOp)
+        and stage.op.type.dtype.itemsize <= 2
+        and rows
+        and columns
+        and contiguous_axis(stage.op.result, [columns, rows], candidate) == columns
+        and candidate.sizes.holds(
+            equal(columns.extent * stage.op.type.dtype.itemsize % BULK_COPY_GRANULE, 0)
+        )
+    ]
+
+
+def epilogue_loads(frame: ProductFrame, fusion: Subgraph) -> list[Load]:
+    loads = find_loads(
+        fusion,
+        {s.op: axes[:3] for s, axes in frame.epilogue.items() if s.op not in fusion.products},
+    )
+    return [
+        load for load in loads if load.tensor.owner not in fusion.products and any(load.walk[1:])
+    ]
+
+
+def is_matrix(load: Load) -> bool:
+    return all(load.walk[1:])
+
+
+class Epilogue:
+    """`positions` collects how far each new or scheduled tensor is to be inlined."""
+
+    def __init__(self, frame: ProductFrame, candidate: Candidate, tiling: Tiling) -> None:
+        self.frame, self.candidate, self.tiling = frame, candidate, tiling
+        self.positions: dict[SSAValue, int] = {}
+        self.partials: list[TensorOp] = []
+
+    def schedule(self, staged: Collection[Stage], slots: int, early: Sequence[Load]) -> None:
+        """The `early` loads start before the products, and each staged output has `slots` slabs."""
+        for load in early:
+            tiler = self._spread(schedule.cache_after(load.tensor, load.users), Axes(*load.walk))
+            self.positions[tiler.tensor] = tiler.after_all(_PER_TILE)
+        for stage, axes in self.frame.epilogue.items():
+            if isinstance(stage.op, ReduceOp):
+                self._leave_partials(stage.op, axes)
+            elif stage in staged:
+                self._store_by_slab(stage.op.result, axes, slots)
+            else:
+                self._spread(stage.op.result, axes)
+
+    def finish(self) -> None:
+        schedule.inline(self.positions)
+        if self.partials:
+            outputs = [stage.op.result for stage in self.frame.tail]
+            finish_partials(self.candidate, self.partials, outputs)
+
+    def _spread(self, tensor: SSAValue, axes: Axes) -> Tiler:
+        tiler = self.tiling.cut(tensor, axes)
+        self.tiling.deal(tiler)
+        self.tiling.spread(tiler)
+        tiler.arrange(self.tiling.in_registers())
+        return tiler
+
+    def _store_by_slab(self, output: SSAValue, axes: Axes, slots: int) -> None:
+        """Each warp fills slabs of its own, so it waits for no other warp."""
+        tiling, (slab, copy) = self.tiling, schedule.cache_before(output)
+        tilers = [tiling.cut(tensor, axes) for tensor in (slab, copy)]
+        for tiler in tilers:
+            tiling.deal(tiler)
+            tiler.split("m", line=WARP_ROWS, warp=tiling.warps)
+            tiler.split("n", element=tiling.slab)
+            tiler.rename("m", "band")
+            tiler.rename("n", "slab")
+        loops = tiling.in_registers()
+        by_slab = {name: loops[name] for name in _PER_SLAB}
+        filled, stored = tilers
+        stored.arrange(by_slab | dict.fromkeys(("line", "element"), ParallelType.BULK))
+        allocate_panels(filled, "line", "element")
+        filled.split("line", row=8)
+        filled.split("element", pair=2, quad=4)
+        filled.rename("line", "half")
+        filled.rename("element", "octet")
+        filled.arrange(loops)
+        schedule.circular_buffer(slab, slots)
+        self.positions[slab] = filled.after_all(_PER_SLAB)
+
+    def _leave_partials(self, op: ReduceOp, axes: Axes) -> None:
+        """Reduces each tile into a workspace."""
+        tiler = self.tiling.cut(op.result, axes)
+        loop = domain_of(op.result).loop
+        within = [
+            position for position in tiler.positions(["m", "n"]) if loop[position].is_reduction
+        ]
+        partial = schedule.rfactor(op.result, within)
+        tiler.tensor = partial.result
+        self.tiling.deal(tiler)
+        self.tiling.spread(tiler)
+        tiler.arrange(self.tiling.in_registers(ParallelType.SERIAL))
+        self.partials += store_partials(partial)
+        self.positions[partial.result] = tiler.after_all(_PER_TILE)
+
+
+def store_partials(partial: TensorOp) -> list[TensorOp]:
+    """Copies an rfactor's results to workspaces, with the axes that are yet to be reduced first."""
+    total = next(iter(partial.result.uses)).operation
+    assert isinstance(total, ReduceOp)
+    schedule.cache_before(partial.result)
+    copies = [operand.owner for operand in total.operands if isinstance(operand.owner, TensorOp)]
+    for copy in copies:
+        pairs = sorted(
+            zip(copy.type.logical, total.type.logical, strict=True),
+            key=lambda p: not p[1].is_reduction,
+        )
+        schedule.set_allocation(copy.result, [axis for axis, _ in pairs])
+        schedule.set_memory(copy.result, MemoryType.WORKSPACE)
+    return copies

@@ -1,0 +1,273 @@
+"""Views a fusion as tiles of a matrix product, with what is computed from each tile.
+
+Several products may share the tiles, as the two of a gated layer do. A stage behind them belongs to
+the *epilogue* if the thread that holds a sum holds all that the stage needs. A reduction there
+leaves partial results, which the stages of the *tail* read in a second launch.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from fuser_mlir.analysis.stages import Read, Stage
+from fuser_mlir.analysis.subgraph import Subgraph
+from fuser_mlir.dialects.fuser import (
+    AccumulatingOp,
+    GatherOp,
+    ProductOp,
+    ReduceOp,
+    SegmentSetOp,
+    TensorOp,
+    describe,
+    type_of,
+)
+from fuser_mlir.domain.axes.canonical import canonical
+from fuser_mlir.domain.axes.iter_domain import (
+    AxisMap,
+    Base,
+    IterDomain,
+    Merge,
+    Resize,
+    Split,
+    bases,
+    history,
+    merge_all,
+    substitution,
+)
+from fuser_mlir.domain.axes.root import invert
+from fuser_mlir.domain.symbolic.expr import ONE, Expr
+from fuser_mlir.scheduling.common.frame import find_frame
+from fuser_mlir.scheduling.common.loads import is_whole, uncovered_axes
+from fuser_mlir.scheduling.common.memory_order import output_order
+from fuser_mlir.scheduling.common.scheduler import Candidate, Refusal
+from fuser_mlir.scheduling.products.layouts import is_one_run
+from fuser_mlir.target.instructions import COLUMNS, PAIR
+
+
+class Axes(NamedTuple):
+    """These terms over a tensor's logical axes stand for the product's, where it has them."""
+
+    batch: IterDomain | None
+    rows: IterDomain | None
+    columns: IterDomain | None
+    terms: IterDomain | None = None
+
+
+class Product(NamedTuple):
+    op: ProductOp
+    axes: Axes
+    left: int
+    """This operand has the rows, and the other one the columns."""
+
+    def operand_axes(self, operand: int) -> Axes:
+        return Axes(*(_on_operand(self.op, operand, axis) for axis in self.axes))
+
+
+@dataclass
+class ProductFrame:
+    products: list[Product]
+    epilogue: dict[Stage, Axes]
+    tail: list[Stage]
+    period: int
+    """The epilogue reads other columns within runs of this many. A tile must hold whole runs."""
+
+    def extent(self, name: str) -> Expr:
+        axis = getattr(self.products[0].axes, name)
+        return ONE if axis is None else axis.extent
+
+    @property
+    def reductions(self) -> list[Stage]:
+        return [stage for stage in self.epilogue if isinstance(stage.op, ReduceOp)]
+
+
+def product_frame(candidate: Candidate) -> ProductFrame | Refusal:
+    """Ask for this through `candidate.analysis`."""
+    stages = candidate.stages
+    sums = [stage for stage in stages if isinstance(stage.op, ProductOp)]
+    if not sums:
+        return Refusal("it has no matrix product")
+    if (problem := _foreign_work(candidate.fusion, sums)) is not None:
+        return Refusal(problem)
+    first = _orient(sums[0], candidate)
+    if first.axes.rows is None or first.axes.columns is None or first.axes.terms is None:
+        return Refusal(f"an operand of {describe(first.op.result)} is a vector")
+    placed, frame = {sums[0]: first.axes}, ProductFrame([first], {}, [], 1)
+    for stage in stages:
+        if stage in sums:
+            continue
+        if any(p in frame.tail or isinstance(p.op, ReduceOp) for p, _ in stage.producers):
+            frame.tail.append(stage)
+            continue
+        if problem := _place(stage, placed, frame, sums):
+            return Refusal(f"{describe(stage.op.result)} {problem}")
+    if len(frame.products) != len(sums):
+        return Refusal("no output combines its products")
+    frame.epilogue |= {
+        s: placed[s]._replace(terms=None) for s in sums if s.op in candidate.fusion.output_ops
+    }
+    return _check_tail(frame, candidate.fusion) or frame
+
+
+def _foreign_work(fusion: Subgraph, sums: Sequence[Stage]) -> str | None:
+    if any(stage.producers for stage in sums):
+        return "a product needs the whole result of another stage"
+    if fusion.updates or any(
+        isinstance(op, SegmentSetOp) for op in fusion.ops if fusion.uses(op.result)
+    ):
+        return "it writes in place, or is to be divided"
+    if not all(
+        isinstance(op, ProductOp | ReduceOp) for op in fusion.ops if isinstance(op, AccumulatingOp)
+    ):
+        return "it has a scan, a sort or a scatter"
+    late: set[object] = {stage.op for stage in sums}
+    for op in fusion.ops:
+        if isinstance(op, GatherOp) and op.operands[0].owner in late:
+            return "it gathers from a product's result"
+        if any(operand.owner in late for operand in op.operands):
+            late.add(op)
+    return None
+
+
+def _varies(op: TensorOp, operand: int, axis: Base) -> bool:
+    return _on_operand(op, operand, axis) is not None
+
+
+def _on_operand(op: TensorOp, operand: int, axis: IterDomain | None) -> IterDomain | None:
+    visible = type_of(op.operands[operand]).visible
+    own: AxisMap = {
+        logical: None
+        if root is None or visible[root.position].is_broadcast
+        else visible[root.position]
+        for logical, root in zip(op.type.logical, op.root(operand).logical, strict=True)
+        if root is None or isinstance(root, Base)
+    }
+    return axis and substitution(own)(axis)
+
+
+def _orient(stage: Stage, candidate: Candidate) -> Product:
+    """The columns are what lies innermost in the first output, if one operand alone has that."""
+    op = stage.op
+    assert isinstance(op, ProductOp)
+    kept = [axis for axis in op.type.logical if not axis.is_reduction and not axis.is_broadcast]
+    readers = [
+        (reader, read) for reader, read in stage.consumers if not isinstance(reader.op, ReduceOp)
+    ]
+    innermost = [axis for axis in output_order(stage) if axis in kept][-1:]
+    for reader, read in readers[:1]:
+        innermost = bases(map(read.mapping.carry, output_order(reader)[-1:]))
+    right = int(all(axis not in kept or _varies(op, 1, axis) for axis in innermost))
+
+    def longest_run(operand: int) -> list[Base]:
+        own = [axis for axis in kept if not _varies(op, 1 - operand, axis)]
+        runs = (own[start:] for start in range(len(own)))
+        tensor = op.operands[operand]
+        fits = (
+            run
+            for run in runs
+            if is_one_run(tensor, _on_operand(op, operand, merge_all(run)), candidate)
+        )
+        return next(fits, own[-1:])
+
+    rows, columns = longest_run(1 - right), longest_run(right)
+    batch = [axis for axis in kept if axis not in rows and axis not in columns]
+    terms = [axis for axis in op.type.logical if axis.is_reduction]
+    groups = (merge_all(axes) if axes else None for axes in (batch, rows, columns, terms))
+    return Product(op, Axes(*groups), 1 - right)
+
+
+def _place(
+    stage: Stage, placed: dict[Stage, Axes], frame: ProductFrame, sums: Sequence[Stage]
+) -> str | None:
+    """Adds a stage to the epilogue, with any further products that it reads, or says why not."""
+    known = [(source, read) for source, read in stage.producers if source in placed]
+    if not known:
+        return "is not computed from the first product"
+    source, read = known[0]
+    inverse = invert([_unshifted(term) for term in read.axes], stage.domain.logical)
+    missing = dict.fromkeys(source.domain.logical)
+    found = [axis and substitution(missing | inverse)(axis) for axis in placed[source][:3]]
+    axes = Axes(*(axis and canonical(axis) for axis in found))
+    pairs = zip(axes, placed[source][:3], strict=False)
+    if any(theirs and not is_whole(own, theirs.extent) for own, theirs in pairs) or uncovered_axes(
+        stage.op.result, axes
+    ):
+        return "does not have one element for each sum"
+    if any(len({base.is_reduction for base in bases([axis])}) > 1 for axis in axes if axis):
+        return "reduces a part of the rows or of the columns"
+    for source, read in stage.producers:
+        if source not in placed:
+            if (sibling := _sibling(source, read, axes, frame.products[0])) is None:
+                return "combines products of different shapes"
+            frame.products.append(sibling)
+            placed[source] = sibling.axes
+        for own, theirs, may_shift in zip(axes, placed[source], (False, False, True), strict=False):
+            term = own and canonical(read.mapping.carry(own))
+            if term and theirs and term != canonical(theirs):
+                period = (
+                    _period(term) if may_shift and _unshifted(term) == canonical(theirs) else None
+                )
+                if period is None:
+                    return "reads sums that other threads hold"
+                frame.period = max(frame.period, period)
+    frame.epilogue[stage] = axes
+    return None
+
+
+def _sibling(stage: Stage, read: Read, reader: Axes, first: Product) -> Product | None:
+    op = stage.op
+    assert isinstance(op, ProductOp) and first.axes.terms is not None
+    batch, rows, columns = (axis and _unshifted(read.mapping.carry(axis)) for axis in reader[:3])
+    terms = merge_all([axis for axis in op.type.logical if axis.is_reduction])
+    axes = Axes(batch, rows, columns, terms)
+    steps = history(axis for axis in axes if axis)
+    if not all(isinstance(step, Base | Merge) and not step.is_broadcast for step in steps):
+        return None
+    for left in (first.left, 1 - first.left):
+        apart = not _on_operand(op, left, axes.columns) and not _on_operand(op, 1 - left, axes.rows)
+        if (
+            apart
+            and terms.extent == first.axes.terms.extent
+            and not uncovered_axes(op.result, axes)
+        ):
+            return Product(op, axes, left)
+    return None
+
+
+def _unshifted(term: IterDomain) -> IterDomain:
+    """Drops the slices and pads that move an axis and keep its extent."""
+    shifts = (a for a in history([term]) if isinstance(a, Resize) and a.extent == a.source.extent)
+    return canonical(substitution({shift: shift.source for shift in shifts})(term) or term)
+
+
+def _period(term: IterDomain) -> int | None:
+    """Returns the run of columns within which a term moves, if it stays within a thread."""
+    shift, *others = (axis for axis in history([term]) if isinstance(axis, Resize))
+    run, distance = shift.extent.constant, shift.left.constant
+    if others or run is None or distance is None or run.bit_count() != 1:
+        return None
+    is_innermost = shift == term or (isinstance(term, Merge) and term.inner == shift)
+    is_own = run == PAIR or distance % COLUMNS == 0
+    return (
+        run
+        if is_innermost
+        and is_own
+        and (not isinstance(shift.source, Split) or shift.source.is_inner)
+        else None
+    )
+
+
+def _check_tail(frame: ProductFrame, fusion: Subgraph) -> Refusal | None:
+    if not frame.reductions:
+        return None
+    for stage in frame.tail:
+        if isinstance(stage.op, ReduceOp) or any(
+            isinstance(p.op, ProductOp) for p, _ in stage.producers
+        ):
+            return Refusal(f"{describe(stage.op.result)} needs a second pass over the sums")
+    rest = find_frame(fusion, [*frame.reductions, *frame.tail])
+    if isinstance(rest, Refusal):
+        return rest
+    larger = [stage for stage in frame.tail if rest.axes[stage].column]
+    return (
+        Refusal(f"{describe(larger[0].op.result)} is larger than the reduction") if larger else None
+    )

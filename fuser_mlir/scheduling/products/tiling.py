@@ -1,0 +1,74 @@
+"""Cuts any tensor of a product's kernel into tiles, and deals the tiles out to the blocks."""
+
+from dataclasses import dataclass
+
+from xdsl.ir import SSAValue
+
+from fuser_mlir.domain.axes.tensor_domain import ParallelType
+from fuser_mlir.scheduling.common.tiler import Tiler
+from fuser_mlir.scheduling.products.frame import Axes
+from fuser_mlir.target.instructions import COLUMNS, HALVES, PAIR, QUAD, ROWS, WARP_ROWS
+
+Loops = dict[str, ParallelType]
+THREADS: Loops = {"warp": ParallelType.TIDZ, "row": ParallelType.TIDY, "quad": ParallelType.TIDX}
+
+
+@dataclass(frozen=True)
+class Tiling:
+    """A tile's rows are `[band, warp, half, row]`, and its columns `[slab, octet, quad, pair]`."""
+
+    rows: int
+    columns: int
+    warps: int
+    slab: int
+    blocks: int
+    """This many blocks take the tiles in turn."""
+    group: int = 1
+    """The blocks walk down this many rows of tiles before they move right, or all if this is 0."""
+    tile_loop: ParallelType = ParallelType.SERIAL
+
+    @property
+    def outer(self) -> Loops:
+        return {"block": ParallelType.BIDX, "tile": self.tile_loop}
+
+    def cut(self, tensor: SSAValue, axes: Axes) -> Tiler:
+        """Leaves the tile's axes `m` and `n` beside `rows` and `columns`, which count tiles."""
+        tiler = Tiler(tensor, **axes._asdict())
+        tiler.split("rows", m=self.rows)
+        tiler.split("columns", n=self.columns)
+        return tiler
+
+    def deal(self, tiler: Tiler) -> None:
+        """Merges the axes that count tiles, and splits them into `block` and `tile`."""
+        tiler.split("rows", member=max(self.group, 1))
+        walk = ("rows", "columns", "member") if self.group else ("columns", "rows")
+        if present := [name for name in ("split", "batch", *walk) if name in tiler.names]:
+            for name in present[1:]:
+                tiler.merge(present[0], name)
+            tiler.rename(present[0], "tile")
+            tiler.split("tile", block=self.blocks)
+
+    def spread(self, tiler: Tiler) -> None:
+        """Splits a tile as the tensor cores hold it."""
+        tiler.split("m", row=ROWS, half=HALVES, warp=self.warps)
+        tiler.split("n", pair=PAIR, quad=QUAD, octet=self.slab // COLUMNS)
+        tiler.rename("m", "band")
+        tiler.rename("n", "slab")
+
+    def in_registers(self, lanes: ParallelType = ParallelType.VECTORIZE) -> Loops:
+        """Returns the loops of a stage that walks a thread's sums, one slab after another."""
+        serial = dict.fromkeys(("slab", "band"), ParallelType.SERIAL)
+        inner = dict.fromkeys(("octet", "half"), ParallelType.SERIAL)
+        lanes_of_warp = {name: THREADS[name] for name in ("row", "quad")}
+        return (
+            self.outer
+            | {"warp": ParallelType.TIDZ}
+            | serial
+            | lanes_of_warp
+            | inner
+            | {"pair": lanes}
+        )
+
+    @property
+    def bands(self) -> int:
+        return self.rows // (self.warps * WARP_ROWS)

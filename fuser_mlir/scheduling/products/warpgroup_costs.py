@@ -1,0 +1,85 @@
+"""Estimates the time of a product on Hopper's warpgroups. The constants are fitted to sweeps."""
+
+from typing import NamedTuple
+
+from fuser_mlir.scheduling.common.cost_model import LAUNCH, least_microseconds
+from fuser_mlir.scheduling.common.heuristics import ceil_div
+from fuser_mlir.scheduling.products.shared_tiles import LINE_BYTES, panel_width
+from fuser_mlir.scheduling.products.warpgroup_schedule import WarpgroupParameters
+from fuser_mlir.target.device import Device
+from fuser_mlir.target.instructions import WARPGROUP_WARPS
+
+CACHED_BYTES = 16 << 20
+"""An operand of this size stays in the L2 cache while the other one streams through."""
+# These are the rates of one multiprocessor, for each microsecond.
+_SUMS = 51_000
+"""It advances this many sums by one step."""
+_FETCHED_BYTES = 115_000
+_INSTRUCTIONS = 224_000
+_STORE_INSTRUCTIONS = 7
+_ONE_WARPGROUP = 1.7
+"""An epilogue takes this much longer if each scheduler has just one warp to run."""
+_CONTENTION = 0.5
+"""This share of one team's math delays the other team's products."""
+_ROW_OF_ZEROS, _LATENCY = 0.005, 1.2
+_NARROW_PANEL = 32
+"""Copies of fewer 16-bit elements in a row are slow."""
+_MISSES, _TIE = 0.2, 0.015
+"""Each byte fetched for a sum costs these shares: if the operands miss the cache, and always."""
+_OVERLAP = 6
+
+
+class ProductWork(NamedTuple):
+    """Describes a fusion to the estimate, at its typical sizes."""
+
+    batch: int
+    rows: int
+    columns: int
+    steps: int
+    """A sum has this many steps of 128 bytes."""
+    products: int
+    row_operands: int
+    column_operands: int
+    instructions: float
+    """The epilogue takes this many for each sum."""
+    bytes: int
+    transposes_columns: bool = False
+    """An operand's columns then lie next to each other in memory, and come in panels."""
+
+    def tiles(self, rows: int, columns: int) -> int:
+        return self.batch * ceil_div(self.rows, rows) * ceil_div(self.columns, columns)
+
+    def step_bytes(self, rows: int, columns: int) -> int:
+        return 128 * (rows * self.row_operands + columns * self.column_operands)
+
+
+def warpgroup_microseconds(work: ProductWork, p: WarpgroupParameters, device: Device) -> float:
+    rounds = ceil_div(work.tiles(p.rows, p.columns) * p.splits, p.blocks)
+    main = ceil_div(work.steps, p.splits) * _step(work, p)
+    math = p.rows * p.columns * (work.instructions if p.splits == 1 else 0) / _INSTRUCTIONS
+    epilogue = math + p.rows * p.columns * _STORE_INSTRUCTIONS / _INSTRUCTIONS
+    epilogue *= _ONE_WARPGROUP if p.warps == WARPGROUP_WARPS else 1
+    if p.ping_pong:
+        turn = max(main + _CONTENTION * min(math, main), (main + epilogue) / 2)
+        busy = rounds * turn + min(main, epilogue)
+    else:
+        busy = rounds * (main + epilogue)
+    memory = least_microseconds(work.bytes, 0, 0, device)
+    total = ((LAUNCH + busy) ** _OVERLAP + memory**_OVERLAP) ** (1 / _OVERLAP)
+    if p.splits > 1:  # the partial sums stay in the L2 cache
+        sums = p.splits * work.batch * work.rows * work.columns
+        total += least_microseconds(4 * sums, work.instructions * sums / p.splits, 0, device)
+    return total
+
+
+def _step(work: ProductWork, p: WarpgroupParameters) -> float:
+    """Returns the time of one step along the sum, which waits for the products or the copies."""
+    sums, fetched = p.rows * p.columns * work.products, work.step_bytes(p.rows, p.columns)
+    outside = max(p.rows - work.rows, 0) + max(p.columns - work.columns, 0)
+    copies = fetched / _FETCHED_BYTES + outside * _ROW_OF_ZEROS
+    if work.transposes_columns and panel_width(p.columns, 2) < _NARROW_PANEL:
+        copies *= _NARROW_PANEL / panel_width(p.columns, 2) * 1.5
+    smaller = min(work.rows * work.row_operands, work.columns * work.column_operands)
+    is_uncached = smaller * work.steps * LINE_BYTES > CACHED_BYTES and work.steps > 32
+    misses = _MISSES * max(fetched / sums - 1.5, 0) if is_uncached else 0
+    return max(sums / _SUMS, copies, _LATENCY / p.stages) * (1 + misses + _TIE * fetched / sums)

@@ -1,0 +1,153 @@
+"""Schedules a product on Hopper: a producer warp fetches tiles, and warpgroups multiply them."""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from xdsl.ir import SSAValue
+
+from fuser_mlir.dialects.fuser import TensorOp, type_of
+from fuser_mlir.domain.axes.tensor_domain import ParallelType
+from fuser_mlir.rewrites import schedule
+from fuser_mlir.scheduling.common.partial_results import finish_partials
+from fuser_mlir.scheduling.common.scheduler import Candidate
+from fuser_mlir.scheduling.common.tiler import Tiler
+from fuser_mlir.scheduling.products.epilogue import (
+    Epilogue,
+    epilogue_loads,
+    is_matrix,
+    staged_outputs,
+    store_partials,
+)
+from fuser_mlir.scheduling.products.frame import Axes, Product, ProductFrame
+from fuser_mlir.scheduling.products.layouts import contiguous_axis
+from fuser_mlir.scheduling.products.shared_tiles import LINE_BYTES, allocate_panels, panel_width
+from fuser_mlir.scheduling.products.tiling import Tiling
+from fuser_mlir.target.instructions import SUM_BYTES, WARP_ROWS
+
+
+@dataclass(frozen=True)
+class WarpgroupParameters:
+    rows: int
+    columns: int
+    warps: int
+    """This many warps share a tile."""
+    stages: int
+    """The producer runs up to this many steps of 128 bytes ahead."""
+    blocks: int
+    ping_pong: bool = False
+    """Two teams of warps then take the tiles in turn."""
+    slabs: int = 0
+    """A warp has this many slabs of each output in shared memory. With none, it stores directly."""
+    group: int = 0
+    """The blocks walk down this many rows of tiles before they move right. 0 stands for all."""
+    splits: int = 1
+    """This many blocks share each sum, and leave partial results for a second launch."""
+    prefetch: bool = False
+    """The matrices that the epilogue reads then come to registers before the products start."""
+
+
+class Operand(NamedTuple):
+    tensor: SSAValue
+    axes: Axes
+    is_transposed: bool
+    """Its rows or columns then lie next to each other in memory, and not its terms."""
+
+
+def fetched_operands(
+    frame: ProductFrame, candidate: Candidate
+) -> dict[Operand, list[TensorOp]] | None:
+    """Maps each distinct operand to its products, if tile copies can fetch them all."""
+    users: dict[Operand, list[TensorOp]] = {}
+    for product in frame.products:
+        for position in (0, 1):
+            tensor, axes = product.op.operands[position], product.operand_axes(position)
+            own = axes.rows or axes.columns
+            if (
+                own is None
+                or axes.terms is None
+                or product.op.operands[0] is product.op.operands[1]
+            ):
+                return None
+            if (inner := contiguous_axis(tensor, [axes.terms, own], candidate)) is None:
+                return None
+            users.setdefault(Operand(tensor, axes, inner == own), []).append(product.op)
+    return users
+
+
+def tiling_of(parameters: WarpgroupParameters) -> Tiling:
+    p = parameters
+    loop = ParallelType.PING_PONG if p.ping_pong else ParallelType.SERIAL
+    return Tiling(p.rows, p.columns, p.warps, panel_width(p.columns, 2), p.blocks, p.group, loop)
+
+
+def schedule_warpgroups(frame: ProductFrame, candidate: Candidate, p: WarpgroupParameters) -> None:
+    tiling, operands = tiling_of(p), fetched_operands(frame, candidate)
+    assert operands is not None
+    epilogue = Epilogue(frame, candidate, tiling)
+    if p.splits == 1:
+        loads = epilogue_loads(frame, candidate.fusion)
+        early = [load for load in loads if p.prefetch or not is_matrix(load)]
+        epilogue.schedule(staged_outputs(frame, candidate) if p.slabs else (), p.slabs, early)
+    fetches = [
+        _fetch(schedule.cache_after(operand.tensor, users), operand, tiling, p)
+        for operand, users in operands.items()
+    ]
+    sums = [_multiply(product, tiling, p) for product in frame.products]
+    epilogue.positions |= {tiler.tensor: tiler.after("terms") for tiler in fetches}
+    epilogue.positions |= {tiler.tensor: tiler.after("tile") for tiler in sums}
+    if p.splits > 1:
+        partials = [copy for tiler in sums for copy in _store_sums(tiler)]
+        schedule.inline(epilogue.positions)
+        finish_partials(candidate, partials, [stage.op.result for stage in frame.epilogue])
+    else:
+        epilogue.finish()
+
+
+def _cut_terms(tiler: Tiler, itemsize: int, splits: int) -> None:
+    tiler.split("terms", k=LINE_BYTES // itemsize)
+    if splits > 1:
+        position = tiler.names.index("terms")
+        schedule.split(tiler.tensor, position, splits, outer=True)
+        tiler.names.insert(position, "split")
+
+
+def _fetch(cache: SSAValue, operand: Operand, tiling: Tiling, p: WarpgroupParameters) -> Tiler:
+    itemsize = type_of(cache).dtype.itemsize
+    tiler, own = tiling.cut(cache, operand.axes), "m" if operand.axes.rows else "n"
+    _cut_terms(tiler, itemsize, p.splits)
+    if operand.is_transposed:
+        tiler.split(own, element=panel_width(p.rows if own == "m" else p.columns, itemsize))
+        tiler.rename(own, "panel")
+    box = ("k", "element") if operand.is_transposed else (own, "k")
+    allocate_panels(tiler, *box)
+    tiling.deal(tiler)
+    inner = {"terms": ParallelType.SERIAL, "panel": ParallelType.UNROLL}
+    tiler.arrange(tiling.outer | inner | dict.fromkeys(box, ParallelType.BULK))
+    schedule.circular_buffer(cache, p.stages, specialized=True)
+    return tiler
+
+
+def _multiply(product: Product, tiling: Tiling, p: WarpgroupParameters) -> Tiler:
+    itemsize = product.op.operand_type().dtype.itemsize
+    tiler = tiling.cut(product.op.result, product.axes)
+    _cut_terms(tiler, itemsize, p.splits)
+    if p.splits > 1:
+        tiler.tensor = schedule.rfactor(tiler.tensor, tiler.positions(["terms", "k"])).result
+    tiling.deal(tiler)
+    tiler.split("k", term=SUM_BYTES // itemsize)
+    tiler.split("m", height=p.warps * WARP_ROWS)
+    unrolled = dict.fromkeys(("k", "m"), ParallelType.UNROLL)
+    tile = dict.fromkeys(("height", "n", "term"), ParallelType.SERIAL)
+    tiler.arrange(tiling.outer | {"terms": ParallelType.SERIAL} | unrolled | tile)
+    tiler.move_unnamed_before("k")
+    schedule.use_instruction(tiler.tensor, ParallelType.WGMMA)
+    return tiler
+
+
+def _store_sums(tiler: Tiler) -> list[TensorOp]:
+    partial = tiler.tensor.owner
+    assert isinstance(partial, TensorOp)
+    copies = store_partials(partial)
+    for copy in copies:
+        schedule.parallelize(copy.result, -1, ParallelType.VECTORIZE)
+    return copies

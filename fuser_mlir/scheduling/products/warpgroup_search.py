@@ -1,0 +1,169 @@
+"""Lists the tiles, rings and splits with which Hopper's warpgroups can run a product."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+
+from fuser_mlir.analysis.instruction_counts import instructions
+from fuser_mlir.dialects.fuser import type_of
+from fuser_mlir.domain.axes.tensor_domain import ParallelType
+from fuser_mlir.domain.tables.dtypes import DType
+from fuser_mlir.scheduling.common.heuristics import ceil_div
+from fuser_mlir.scheduling.common.scheduler import Candidate, Refusal
+from fuser_mlir.scheduling.common.workload import workload
+from fuser_mlir.scheduling.products.epilogue import epilogue_loads, is_matrix, staged_outputs
+from fuser_mlir.scheduling.products.frame import ProductFrame, product_frame
+from fuser_mlir.scheduling.products.shared_tiles import LINE_BYTES, panel_width
+from fuser_mlir.scheduling.products.warpgroup_costs import (
+    CACHED_BYTES,
+    ProductWork,
+    warpgroup_microseconds,
+)
+from fuser_mlir.scheduling.products.warpgroup_schedule import (
+    WarpgroupParameters,
+    fetched_operands,
+)
+from fuser_mlir.target.device import WARP
+from fuser_mlir.target.instructions import INSTRUCTIONS, WARP_ROWS
+
+_SHAPES = ((64, 4), (128, 4), (128, 8), (192, 12), (256, 8))
+"""These are the rows of a tile, and the warps that share them."""
+_WIDTHS = (256, 192, 160, 144, 128, 112, 96, 80, 64, 48, 32, 16)
+_SPLITS = (1, 2, 3, 4, 6, 8, 12, 16, 24, 32, 64)
+_SUM_REGISTERS = {4: 192, 8: 192, 12: 96}
+"""A thread has this many registers for sums and prefetched values, by the warps of a team."""
+_MAX_STAGES, _MIN_STAGES = 8, 2
+_REDUCTION, _ACCESS = 4, 7
+"""A reduction, and each further matrix, cost this many instructions for each sum."""
+_BARRIER_BYTES, _REDUCTION_BYTES = 256, 16
+
+
+def warpgroup_obstacle(frame: ProductFrame, candidate: Candidate) -> str | None:
+    dtypes = [type_of(operand).dtype for p in frame.products for operand in p.op.operands[:2]]
+    for left, right in zip(dtypes[::2], dtypes[1::2], strict=True):
+        if obstacle := INSTRUCTIONS[ParallelType.WGMMA].obstacle(left, right, candidate.device):
+            return obstacle
+    if DType.F32 in dtypes:
+        return "f32 operands would lose bits on the tensor cores"
+    if len({dtype.itemsize for dtype in dtypes}) > 1:
+        return "its products have types of different widths"
+    if (operands := fetched_operands(frame, candidate)) is None:
+        return "an operand is computed, or its rows do not start at multiples of 16 bytes"
+    if dtypes[0].itemsize != 2 and any(operand.is_transposed for operand in operands):
+        return f"operands of {dtypes[0]} must have their terms next to each other in memory"
+    return None
+
+
+def product_work(candidate: Candidate) -> ProductWork:
+    frame = candidate.analysis(product_frame)
+    assert isinstance(frame, ProductFrame)
+    batch, rows, columns, terms = (
+        candidate.size(frame.extent(name)) for name in ("batch", "rows", "columns", "terms")
+    )
+    operands = fetched_operands(frame, candidate) or {}
+    with_rows = sum(operand.axes.rows is not None for operand in operands)
+    work, itemsize = (
+        candidate.analysis(workload),
+        frame.products[0].op.operand_type().dtype.itemsize,
+    )
+    math = sum(instructions(op) for stage in frame.epilogue for op, _ in stage.evaluations)
+    loads = epilogue_loads(frame, candidate.fusion)
+    accesses = sum(map(is_matrix, loads)) + len(frame.epilogue) - len(frame.reductions)
+    return ProductWork(
+        batch,
+        rows,
+        columns,
+        ceil_div(terms * itemsize, LINE_BYTES),
+        len(frame.products),
+        with_rows,
+        len(operands) - with_rows,
+        math + _REDUCTION * len(frame.reductions) + _ACCESS * max(accesses - 1, 0),
+        work.read + work.written,
+        any(operand.is_transposed and operand.axes.columns for operand in operands),
+    )
+
+
+def configurations(
+    frame: ProductFrame, work: ProductWork, candidate: Candidate
+) -> Iterator[WarpgroupParameters]:
+    device, staged = candidate.device, staged_outputs(frame, candidate)
+    matrices = [load for load in epilogue_loads(frame, candidate.fusion) if is_matrix(load)]
+    prefetched = sum(type_of(load.tensor).dtype.itemsize for load in matrices) / 4
+    can_split = not frame.reductions and frame.period == 1 and work.products == 1
+    for rows, warps in _SHAPES:
+        for columns in (width for width in _WIDTHS if _holds_periods(width, frame)):
+            held, tiles = rows * columns // (warps * WARP), work.tiles(rows, columns)
+            if held * work.products > min(_SUM_REGISTERS[warps], 160):
+                continue
+            for splits in _SPLITS if can_split and tiles < device.multiprocessors else (1,):
+                if splits > 1 and (
+                    tiles * splits > 2 * device.multiprocessors or work.steps < 4 * splits
+                ):
+                    continue
+                is_busy = tiles * splits > device.multiprocessors
+                for ping_pong in (False, True) if warps == 4 and is_busy else (False,):
+                    blocks = (
+                        tiles * splits
+                        if candidate.is_static and not is_busy
+                        else device.multiprocessors
+                    )
+                    p = WarpgroupParameters(
+                        rows, columns, warps, 1, blocks, ping_pong, splits=splits
+                    )
+                    p = replace(
+                        p,
+                        group=_group(work, p, candidate),
+                        prefetch=bool(matrices)
+                        and held * (work.products + prefetched) <= _SUM_REGISTERS[warps],
+                    )
+                    outputs = sum(stage.op.type.dtype.itemsize for stage in staged) * (splits == 1)
+                    if (
+                        p := _with_buffers(p, work, outputs, len(frame.reductions), candidate)
+                    ).stages >= _MIN_STAGES:
+                        yield p
+
+
+def _holds_periods(columns: int, frame: ProductFrame) -> bool:
+    if frame.period in (1, columns):
+        return True
+    return columns % frame.period == 0 and frame.extent("columns") % columns == 0
+
+
+def _with_buffers(
+    p: WarpgroupParameters,
+    work: ProductWork,
+    output_bytes: int,
+    reductions: int,
+    candidate: Candidate,
+) -> WarpgroupParameters:
+    """Takes two slabs for each warp, unless that costs one of few stages."""
+    warps, width = p.warps * (1 + p.ping_pong), panel_width(p.columns, 2)
+    free = (
+        candidate.device.shared_bytes
+        - _BARRIER_BYTES
+        - reductions * warps * p.columns * _REDUCTION_BYTES
+    )
+    slab, step = warps * WARP_ROWS * width * output_bytes, work.step_bytes(p.rows, p.columns)
+    stages = [min((free - count * slab) // step, _MAX_STAGES) for count in (0, 1, 2)]
+    slabs = 0 if not slab else 2 if stages[2] >= min(stages[1], 4) else 1
+    return replace(p, slabs=slabs, stages=stages[slabs])
+
+
+def _group(work: ProductWork, p: WarpgroupParameters, candidate: Candidate) -> int:
+    """Blocks that run together should share operands, and a small operand stay in the cache."""
+    row_bytes = work.steps * LINE_BYTES
+    if min(work.rows, work.columns) * row_bytes > CACHED_BYTES and candidate.is_static:
+        count = ceil_div(work.rows, p.rows)
+        sizes = range(2048 // p.rows, 3, -1)
+        if (group := next((size for size in sizes if count % size == 0), None)) is not None:
+            return group
+    return 0 if work.rows < work.columns else 1
+
+
+def library_microseconds(candidate: Candidate) -> float | None:
+    """Estimates a library's product as the best of ours whose epilogue overlaps nothing."""
+    frame = candidate.analysis(product_frame)
+    if isinstance(frame, Refusal) or warpgroup_obstacle(frame, candidate):
+        return None
+    work = candidate.analysis(product_work)
+    plain = (p for p in configurations(frame, work, candidate) if not p.ping_pong)
+    return min((warpgroup_microseconds(work, p, candidate.device) for p in plain), default=None)

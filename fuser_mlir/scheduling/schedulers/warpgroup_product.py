@@ -1,0 +1,48 @@
+"""Schedules products whose operands are in memory on Hopper's tensor cores, with any epilogue."""
+
+from fuser_mlir.dialects.fuser import ContractOp, LibraryProductOp
+from fuser_mlir.scheduling.common.scheduler import Candidate, Refusal, Scheduler
+from fuser_mlir.scheduling.products.frame import product_frame
+from fuser_mlir.scheduling.products.sums import with_exposed_sums
+from fuser_mlir.scheduling.products.warpgroup_costs import warpgroup_microseconds
+from fuser_mlir.scheduling.products.warpgroup_schedule import (
+    WarpgroupParameters,
+    schedule_warpgroups,
+)
+from fuser_mlir.scheduling.products.warpgroup_search import (
+    configurations,
+    product_work,
+    warpgroup_obstacle,
+)
+
+_PROPOSALS = 4
+_LADDER = (64, 256, 1024, 4096, 8192)
+"""Sizes between two of these share a kernel."""
+
+
+class WarpgroupProductScheduler(Scheduler[WarpgroupParameters]):
+    name = "warpgroup_product"
+    parameter_type = WarpgroupParameters
+    special_ops = (LibraryProductOp, ContractOp)
+
+    def propose(self, candidate: Candidate) -> list[WarpgroupParameters] | Refusal:
+        frame = candidate.analysis(product_frame)
+        if isinstance(frame, Refusal):
+            return frame
+        if obstacle := warpgroup_obstacle(frame, candidate):
+            return Refusal(obstacle)
+        for name in ("batch", "rows", "columns", "terms"):
+            candidate.sizes.round_up(frame.extent(name), _LADDER)
+        work = candidate.analysis(product_work)
+        found = list(configurations(frame, work, candidate))
+        found.sort(key=lambda p: warpgroup_microseconds(work, p, candidate.device))
+        return found[:_PROPOSALS] or Refusal("no tile fits the registers and the shared memory")
+
+    def estimate(self, candidate: Candidate, parameters: WarpgroupParameters) -> float:
+        return warpgroup_microseconds(
+            candidate.analysis(product_work), parameters, candidate.device
+        )
+
+    def apply(self, candidate: Candidate, parameters: WarpgroupParameters) -> None:
+        candidate, frame = with_exposed_sums(candidate)
+        schedule_warpgroups(frame, candidate, parameters)

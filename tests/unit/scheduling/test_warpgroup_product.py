@@ -1,0 +1,146 @@
+"""Products on Hopper's warpgroups: layouts, epilogues, and when they beat the library."""
+
+import numpy as np
+import pytest
+
+from fuser_mlir import DataType, ops
+from fuser_mlir.dialects.program import functions, scheduler_of
+from fuser_mlir.pipeline import AutoSchedulePipeline, PresegmentPipeline, SegmentPass, run_passes
+from fuser_mlir.scheduling.schedulers.warpgroup_product import WarpgroupProductScheduler
+from tests.support.plans import schedulers
+from tests.support.products import defined, forced, operand
+
+M, N, K = 200, 256, 136
+PLAIN = {"rows": 128, "columns": 128, "warps": 8, "stages": 2, "blocks": 2, "splits": 1}
+PLAIN |= {"ping_pong": False, "group": 1}
+TURNS = PLAIN | {"warps": 4, "ping_pong": True, "blocks": 1}
+
+
+def narrow(x):
+    return ops.cast(x, DataType.BFloat16)
+
+
+def transposed(x):
+    return ops.permute(x, [1, 0])
+
+
+def rotary(x, w, cos, sin):
+    y = ops.cast(ops.reshape(ops.linear(x, w), [M, 2, 128]), DataType.Float)
+    return narrow(y * cos + ops.cat([-y[:, :, 64:], y[:, :, :64]], 2) * sin)
+
+
+def gated(x, gate, up):
+    h = ops.linear(x, gate)
+    return narrow(h * ops.sigmoid(h) * ops.linear(x, up))
+
+
+def with_column_sum(x, w, h):
+    gradient = ops.linear(x, w) * ops.sigmoid(h)
+    return narrow(gradient), ops.sum(gradient, [0])
+
+
+def log_sum_exp(x, w):
+    y = ops.cast(ops.linear(x, w), DataType.Float)
+    peak = ops.max(y, [1])
+    return peak + ops.log(ops.sum(ops.exp(y - ops.broadcast(peak, [False, True])), [1]))
+
+
+CASES = {
+    "linear": (ops.linear, [(M, K), (N, K), (N,)]),
+    "matmul": (ops.matmul, [(M, K), (K, N)]),
+    "both transposed": (lambda x, w: ops.matmul(transposed(x), w), [(K, M), (K, N)]),
+    "transposed result": (lambda x, w: narrow(-transposed(ops.linear(x, w))), [(M, K), (N, K)]),
+    "batch": (ops.matmul, [(2, 72, K), (2, K, 136)]),
+    "shared weight": (ops.linear, [(3, 50, K), (136, K)]),
+    "sliced rows": (lambda x, w: ops.linear(x[:, :40], w), [(2, 50, K), (72, K)]),
+    "odd width": (ops.linear, [(M, K), (131, K)]),
+    "one step": (ops.linear, [(M, 8), (N, 8)]),
+    "two outputs": (lambda x, w: (y := ops.linear(x, w), narrow(ops.relu(y))), [(M, K), (N, K)]),
+    "residual": (lambda x, w, r, s: ops.linear(x, w) * s + r, [(M, K), (N, K), (M, N), (M, 1)]),
+    "gated": (gated, [(M, K), (136, K), (136, K)]),
+    "rotary": (rotary, [(M, K), (N, K), (M, 1, 128), (M, 1, 128)]),
+    "column sum": (with_column_sum, [(M, K), (136, K), (M, 136)]),
+    "log-sum-exp": (log_sum_exp, [(M, K), (203, K)]),
+    "total": (lambda x, w: ops.sum(ops.abs(ops.linear(x, w))), [(M, K), (136, K)]),
+}
+
+
+def check(name, settings, static=True):
+    function, shapes = CASES[name]
+    inputs = [operand(*shape, seed=seed) for seed, shape in enumerate(shapes)]
+    fd = defined(function, inputs, static)
+    with forced(WarpgroupProductScheduler, **settings):
+        fd.validate(inputs)
+        assert set(schedulers(fd, inputs)) == {"warpgroup_product"}
+
+
+@pytest.mark.parametrize("name", CASES)
+def test_everything_joins_the_products_kernel(name):
+    check(name, PLAIN)
+
+
+@pytest.mark.parametrize("name", ["linear", "one step", "column sum", "shared weight", "residual"])
+def test_teams_take_turns_at_run_time_sizes(name):
+    check(name, TURNS, static=False)
+
+
+@pytest.mark.parametrize(
+    ("name", "settings"),
+    [
+        ("rotary", {"columns": 256}),
+        ("matmul", {"rows": 192, "warps": 12, "columns": 96}),
+        ("matmul", {"columns": 80, "slabs": 1}),
+        ("linear", {"columns": 192, "rows": 64, "warps": 4, "group": 2, "slabs": 2}),
+        ("linear", {"group": 0, "stages": 1}),
+        ("both transposed", {"splits": 2}),
+        ("residual", {"splits": 3, "blocks": 5}),
+    ],
+    ids=str,
+)
+def test_other_parameters(name, settings):
+    check(name, PLAIN | settings)
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda x, w: ops.linear(x, w)[1:] * 2.0,
+        lambda x, w: (y := ops.linear(x, w)) + ops.flip(y, [1]),
+        lambda x, w: (y := ops.linear(x, w)) + transposed(y),
+        lambda x, w: ops.cumsum(ops.linear(x, w), 1),
+        lambda x, w: (y := ops.linear(x, w)) - ops.max(y, [1], keepdim=True),
+        lambda x, w: ops.sum(ops.reshape(ops.linear(x, w), [72, 9, 8]), [2]),
+        lambda x, w: ops.linear(ops.linear(x, w), w),
+    ],
+)
+def test_what_needs_other_threads_sums_runs_later(function):
+    inputs = [operand(72, 72, seed=seed) for seed in (0, 1)]
+    fd = defined(function, inputs)
+    with forced(WarpgroupProductScheduler):
+        fd.validate(inputs)
+        assert len(schedulers(fd, inputs)) >= 2
+
+
+def test_unaligned_inputs_do_not_get_the_kernel_of_aligned_ones():
+    x, w = operand(72 * 64 + 8), operand(72, 64)
+    aligned, shifted = (x[start : start + 72 * 64].reshape(72, 64) for start in (0, 3))
+    fd = defined(lambda x, w: narrow(ops.relu(ops.linear(x, w))), [aligned, w], static=False)
+    with forced(WarpgroupProductScheduler):
+        for rows in (aligned, shifted):
+            fd.validate([rows, w], device="simulator")
+        assert schedulers(fd, [aligned, w], "simulator") == ["warpgroup_product"]
+        assert "warpgroup_product" not in schedulers(fd, [shifted, w], "simulator")
+
+
+@pytest.mark.parametrize(
+    ("function", "expected"),
+    [
+        (ops.linear, "library"),
+        (lambda x, w: narrow(ops.relu(ops.linear(x, w))), "warpgroup_product"),
+    ],
+)
+def test_the_library_keeps_a_large_product_with_nothing_to_fuse(function, expected):
+    inputs = [np.empty((4096, 4096), operand(1).dtype)] * 2
+    module = defined(function, inputs)._recording.module
+    run_passes(module, [PresegmentPipeline(), SegmentPass(), AutoSchedulePipeline()])
+    assert [scheduler_of(segment) for segment in functions(module)[1:]] == [expected]
