@@ -47,11 +47,20 @@ func.func @few_updates(%x: !fuser.tv<[8], f32>, %at: !fuser.tv<[3], i64>, %new: 
 // -----
 
 // CHECK-LABEL: @histogram
-// CHECK: fuser.scatter_into add {{.*}} : !fuser.tv<[2048, red 100000], i32>
-// CHECK: fuser.reduce add {{.*}} : !fuser.tv<[red 256, 8], i32>
+// CHECK: fuser.scatter_into add {{.*}} bins 256 : !fuser.tv<[8, red 100000], i32>
 func.func @histogram(%x: !fuser.tv<[8], i32>, %at: !fuser.tv<[100000], i64>, %one: !fuser.tv<[], i32>) -> !fuser.tv<[8], i32> {
   %s = fuser.scatter %x, %at, %one axis 0 combiner add : !fuser.tv<[8], i32>
   func.return %s : !fuser.tv<[8], i32>
+}
+
+// -----
+
+// CHECK-LABEL: @weighted_histogram
+// CHECK: fuser.scatter_into add {{.*}} axis 0 : !fuser.tv<[2048, red 100000], i64>
+// CHECK: fuser.reduce add {{.*}} : !fuser.tv<[red 256, 8], i64>
+func.func @weighted_histogram(%x: !fuser.tv<[8], i64>, %at: !fuser.tv<[100000], i64>, %weights: !fuser.tv<[100000], i64>) -> !fuser.tv<[8], i64> {
+  %s = fuser.scatter %x, %at, %weights axis 0 combiner add : !fuser.tv<[8], i64>
+  func.return %s : !fuser.tv<[8], i64>
 }
 
 // -----
