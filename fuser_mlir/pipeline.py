@@ -18,11 +18,13 @@ from fuser_mlir.lowering.build_loops import BuildLoopsPass
 from fuser_mlir.lowering.exchange.lower_exchanges import LowerReductionsPass
 from fuser_mlir.lowering.gpu.to_gpu import ConvertToGpuPass
 from fuser_mlir.lowering.passes.allocation import AllocateBuffersPass
+from fuser_mlir.lowering.passes.async_copies import LowerAsyncCopiesPass
 from fuser_mlir.lowering.passes.await_products import AwaitProductsPass
 from fuser_mlir.lowering.passes.barriers import InsertBarriersPass
 from fuser_mlir.lowering.passes.bulk_copies import LowerBulkCopiesPass
 from fuser_mlir.lowering.passes.circular_buffers import CircularBuffersPass
 from fuser_mlir.lowering.passes.flatten import FlattenIndicesPass
+from fuser_mlir.lowering.passes.matrix_copies import LowerMatrixCopiesPass
 from fuser_mlir.lowering.passes.narrow_buffers import KeepBuffersNarrowPass
 from fuser_mlir.lowering.passes.predicates import SettlePredicatesPass
 from fuser_mlir.lowering.passes.select_instructions import SelectInstructionsPass
@@ -144,7 +146,9 @@ class LowerPipeline(Pipeline):
             SelectInstructionsPass(),
             AwaitProductsPass(),
             LowerReductionsPass(),
+            LowerMatrixCopiesPass(),
             VectorizePass(),
+            LowerAsyncCopiesPass(),
             AlternateSweepsPass(),
             ConvertToGpuPass(),
         ]

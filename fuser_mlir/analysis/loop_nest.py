@@ -14,11 +14,16 @@ from fuser_mlir.dialects.fuser import LineOp, ScanOp, describe
 from fuser_mlir.dialects.locations import schedule_error
 from fuser_mlir.domain.axes.canonical import simplified
 from fuser_mlir.domain.axes.iter_domain import IterDomain, history, substitution
-from fuser_mlir.domain.axes.tensor_domain import INSTRUCTION_TYPES, LAUNCH_TYPES, ParallelType
+from fuser_mlir.domain.axes.tensor_domain import (
+    INSTRUCTION_TYPES,
+    LAUNCH_TYPES,
+    VECTOR_TYPES,
+    ParallelType,
+)
 from fuser_mlir.domain.symbolic.expr import ONE, Expr
 from fuser_mlir.errors import ScheduleError
 
-_INNERMOST = (ParallelType.VECTORIZE, ParallelType.BULK, *INSTRUCTION_TYPES)
+_INNERMOST = (*VECTOR_TYPES, ParallelType.BULK, ParallelType.MATRIX, *INSTRUCTION_TYPES)
 _MAX_PROMOTION_ROUNDS = 64
 
 
@@ -36,6 +41,25 @@ class Loop:
 def stages_in_order(nest: Sequence[Loop | Stage]) -> Iterator[Stage]:
     for item in nest:
         yield from stages_in_order(item.body) if isinstance(item, Loop) else [item]
+
+
+def bound_axes(
+    body: Sequence[Loop | Stage], outer: Mapping[int, ParallelType] = {}
+) -> Iterator[tuple[Stage, int, ParallelType]]:
+    """Yields each axis that runs in parallel, by its own type or that of a loop that it shares."""
+    for node in body:
+        if isinstance(node, Loop):
+            yield from bound_axes(node.body, {**outer, node.depth: node.kind})
+            continue
+        taken: set[ParallelType] = set()
+        for position, axis in enumerate(node.domain.loop):
+            kind = outer.get(position) or node.domain.parallel_type(axis)
+            if kind in LAUNCH_TYPES and not axis.is_broadcast:
+                if kind in taken:
+                    problem = f"with the loops that it shares, {kind.value} is bound twice"
+                    raise schedule_error(node.op.result, f"axis {position}: {problem}")
+                taken.add(kind)
+                yield node, position, kind
 
 
 def inline_obstacle(stage: Stage, position: int) -> str | None:
@@ -174,7 +198,8 @@ class NestBuilder:
 
 
 def _is_asynchronous(stage: Stage) -> bool:
-    return stage.domain.buffers > 1 or stage.domain.is_bulk_copy
+    domain = stage.domain
+    return domain.buffers > 1 or domain.is_bulk_copy or bool(domain.axes_on(ParallelType.ASYNC))
 
 
 def _groups(stages: Sequence[Stage], depth: int) -> list[list[Stage]]:

@@ -145,6 +145,8 @@ class StoreOp(AccessOp):
     in_block = opt_prop_def(Index)
     combine = opt_prop_def(Word)
     """With a combiner, the value is combined atomically with the one that is there."""
+    asynchronous = opt_prop_def(UnitAttr)
+    """The value may land as late as the next `nv.async_wait` that covers it."""
 
 
 @irdl_op_definition

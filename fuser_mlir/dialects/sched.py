@@ -16,6 +16,7 @@ from xdsl.irdl import (
 from xdsl.parser import Parser
 from xdsl.printer import Printer
 
+from fuser_mlir.dialects.fuser.domain_attr import DomainAttr
 from fuser_mlir.dialects.syntax.attributes import Index, Int, Ints, Word, Words
 from fuser_mlir.dialects.syntax.keyword_op import KeywordOp
 
@@ -105,6 +106,16 @@ class SkewOp(TransformOp):
     row = prop_def(Int)
     stride = prop_def(Index)
     width = prop_def(Int)
+
+
+@irdl_op_definition
+class SetLoopOp(SchedOp):
+    """Starts the loop domain afresh. `to` has transforms and a `loop` clause, as a domain does."""
+
+    name = "sched.set_loop"
+
+    tensor = operand_def()
+    to = prop_def(DomainAttr)
 
 
 @irdl_op_definition
@@ -244,6 +255,7 @@ Sched = Dialect(
         ResizeOp,
         SwizzleOp,
         SkewOp,
+        SetLoopOp,
         ParallelizeOp,
         SetMemoryOp,
         CircularBufferOp,

@@ -30,6 +30,8 @@ class ParallelType(Enum):
     unswitch = "Unswitch"
     jam = "Jam"
     tma = "Bulk"
+    cp_async = "Async"
+    matrix = "Matrix"
     mma = "Mma"
     wgmma = "Wgmma"
     ping_pong = "PingPong"
@@ -76,8 +78,11 @@ def memory_type(member: MemoryType) -> tensor_domain.MemoryType:
     )
 
 
-def is_bulk(member: LoadStoreOpType) -> bool:
-    return supported(member, LoadStoreOpType, {"set": False, "tma": True})
+def copy_kind(member: LoadStoreOpType) -> tensor_domain.ParallelType | None:
+    """Returns the parallel type that stands for a copy's instruction, if it is no plain copy."""
+    names = {"tma": "Bulk", "cp_async": "Async", "load_matrix": "Matrix"}
+    kinds = {name: tensor_domain.ParallelType(kind) for name, kind in names.items()}
+    return supported(member, LoadStoreOpType, {"set": None, **kinds})
 
 
 def check_cache_op(member: CacheOp) -> None:

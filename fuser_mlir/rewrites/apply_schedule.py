@@ -14,6 +14,7 @@ from xdsl.pattern_rewriter import PatternRewriter, PatternRewriteWalker, Rewrite
 from fuser_mlir.analysis.subgraph import Subgraph
 from fuser_mlir.dialects import sched
 from fuser_mlir.dialects.fuser import UpdateOp, definition, domain_of, set_domain, type_of
+from fuser_mlir.dialects.fuser.domain_attr import Clauses, decode
 from fuser_mlir.dialects.locations import location_of
 from fuser_mlir.dialects.program import SCHEDULER, USER, main_function, scheduler_of
 from fuser_mlir.dialects.syntax.attributes import Word
@@ -53,6 +54,8 @@ def _apply(op: sched.SchedOp) -> SSAValue | None:
     match op:
         case sched.ParallelizeOp():
             schedule.parallelize(op.tensor, op.axis.data, _member(ParallelType, op.on.data))
+        case sched.SetLoopOp():
+            _set_loop(op.tensor, op.to.data)
         case sched.SetMemoryOp():
             schedule.set_memory(op.tensor, _member(MemoryType, op.to.data))
         case sched.CircularBufferOp():
@@ -80,6 +83,15 @@ def _apply(op: sched.SchedOp) -> SSAValue | None:
                 op.selected or [member.result for member in Subgraph.of(function).ops]
             )
     return None
+
+
+def _set_loop(tensor: SSAValue, clauses: Clauses) -> None:
+    if clauses.loop is None or clauses != Clauses(steps=clauses.steps, loop=clauses.loop):
+        raise ScheduleError("sched.set_loop takes transforms and a loop clause, and no other")
+    given = decode(clauses, domain_of(tensor).logical)
+    schedule.set_loop(tensor, given.loop)
+    for position, axis in enumerate(given.loop):
+        schedule.parallelize(tensor, position, given.parallel_type(axis))
 
 
 def _transform(op: sched.TransformOp, tensor: SSAValue, allocation: bool) -> None:

@@ -1,4 +1,4 @@
-"""Simulates bulk and tile copies.
+"""Simulates bulk copies, tile copies and `cp.async`.
 
 A copy moves its values at once. Its accesses are an agent's, though, so any other access races with
 them unless a wait lies between.
@@ -23,6 +23,10 @@ _CHUNK, _LINE = 16, 128
 
 class _Stores(Queue):
     KIND, OPERATION = Kind.STORE, "a bulk copy"
+
+
+class _Copies(Queue):
+    KIND, OPERATION = Kind.COPY, "an asynchronous copy"
 
 
 def swizzled(addresses: Array, swizzle: int) -> Array:
@@ -54,6 +58,29 @@ def wait_for_stores(pending: int, strand: Strand, mask: Mask) -> None:
     (ids,), queue = strand.active(mask, strand.ids), strand.unit(_Stores)
     queue.commit(ids)
     queue.wait(ids, pending)
+
+
+def async_copy(count: int, strand: Strand, mask: Mask, *operands: Any) -> None:
+    source, start, target, at, is_inside = operands
+    ids, inside = strand.active(mask, strand.ids, is_inside)
+    agents, inside = np.repeat(strand.unit(_Copies).start(ids), count), np.repeat(inside, count) > 0
+    ids, cells = np.repeat(ids, count), target.cells(at, target.base, count, mask, strand).ravel()
+    target.record_write(cells, ids, strand, agents)
+    target.data[cells] = 0
+    if inside.any():
+        readers = np.broadcast_to(is_inside if mask is None else is_inside & mask, strand.count)
+        read = source.cells(start, source.base, count, readers, strand).ravel()
+        source.record_read(read, ids[inside], strand, agents[inside])
+        target.data[cells[inside]] = source.data[read]
+
+
+def commit_copies(strand: Strand, mask: Mask) -> None:
+    strand.unit(_Copies).commit(*strand.active(mask, strand.ids))
+
+
+def wait_for_copies(pending: int, strand: Strand, mask: Mask) -> None:
+    (ids,) = strand.active(mask, strand.ids)
+    strand.unit(_Copies).wait(ids, pending)
 
 
 class _Copy(NamedTuple):

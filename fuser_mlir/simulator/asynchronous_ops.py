@@ -21,6 +21,7 @@ _ACTIONS: dict[type[Operation], Callable[..., Any]] = {
     nv.BulkStoreOp: async_copies.bulk_store,
     nv.TileLoadOp: async_copies.tile_load,
     nv.TileStoreOp: async_copies.tile_store,
+    nv.AsyncCommitOp: async_copies.commit_copies,
     nv.ProxyFenceOp: async_copies.proxy_fence,
     nv.WgmmaFenceOp: tensor_cores.fence,
     nv.WgmmaCommitOp: tensor_cores.commit,
@@ -32,7 +33,8 @@ _BARRIERS: dict[type[Operation], Callable[..., Any]] = {
 }
 ROLE_OPS = (nv.MBarrierWaitParityOp, nv.NamedBarrierOp, nv.NamedArriveOp, nv.SetRegistersOp)
 """In a kernel with any of these, warpgroups may have roles of their own."""
-ASYNCHRONOUS_OPS = (*_ACTIONS, *ROLE_OPS, nv.BulkStoreWaitOp, nv.WgmmaOp, nv.WgmmaWaitOp)
+_WAITS = (nv.BulkStoreWaitOp, nv.AsyncWaitOp, nv.WgmmaWaitOp)
+ASYNCHRONOUS_OPS = (*_ACTIONS, *ROLE_OPS, *_WAITS, nv.AsyncCopyOp, nv.WgmmaOp)
 """A kernel with any of these runs in strands."""
 
 
@@ -48,6 +50,10 @@ def strand_action(op: Operation, kernel: GpuKernel) -> Callable[..., Any] | None
             return partial(barriers.cluster_arrive, op.relaxed is not None)
         case nv.BulkStoreWaitOp():
             return partial(async_copies.wait_for_stores, op.pending.data if op.pending else 0)
+        case nv.AsyncCopyOp():
+            return partial(async_copies.async_copy, op.count.data)
+        case nv.AsyncWaitOp():
+            return partial(async_copies.wait_for_copies, op.pending.data)
         case nv.WgmmaOp():
             return partial(tensor_cores.wgmma, op)
         case nv.WgmmaWaitOp():

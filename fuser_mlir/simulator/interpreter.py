@@ -19,6 +19,7 @@ from fuser_mlir.simulator import memory, tensor_cores
 from fuser_mlir.simulator.arithmetic import CASTS, COMPARISONS, INTRINSICS, OPS
 from fuser_mlir.simulator.async_copies import tensor_map
 from fuser_mlir.simulator.asynchronous_ops import strand_action
+from fuser_mlir.simulator.matrix_copies import copy_matrices
 from fuser_mlir.simulator.memory import Memory
 from fuser_mlir.simulator.strands import Steps
 from fuser_mlir.simulator.threads import Mask, SimulationError, Threads
@@ -126,6 +127,8 @@ class Interpreter:
                 return lambda threads, mask: threads.cluster_arrive(mask, op.relaxed is not None)
             case nv.TensorMapOp():
                 return partial(tensor_map, op)
+            case nv.MatrixCopyOp():
+                return partial(copy_matrices, op)
             case nv.DescriptorOp():
                 return partial(tensor_cores.descriptor, op)
         return _EFFECTS[op.name]

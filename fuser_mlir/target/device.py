@@ -54,6 +54,8 @@ def device_named(name: str) -> Device:
 BULK_COPY_GRANULE = 16
 """Sizes and addresses of bulk copies are multiples of this many bytes."""
 FIRST_BULK_COPY_ARCH = 90
+ASYNC_COPY_BYTES = (4, 8, 16)
+"""One `cp.async` moves so many bytes."""
 MAX_TILE_RANK, MAX_BOX = 5, 256
 """A tile copy has at most this many axes, of this many elements each."""
 

@@ -251,6 +251,7 @@ class Case:
                 tensor.set_memory_type(MemoryType.shared)
                 self.lay_out(tensor)
         self.copy_in_bulk()
+        self.copy_asynchronously()
         if self.chance(0.5, "inline_most"):
             sched.inline_most()
         elif self.chance(0.8, "inline_at"):
@@ -291,8 +292,17 @@ class Case:
                 cache.set_allocation_domain(loop, True)
                 last.parallelize(P.tma)
 
-    def fetch_ahead(self):
-        for cache in self.caches:
+    def copy_asynchronously(self):
+        for source, array in zip(self.sources, self.inputs, strict=True):
+            cache = source.uses()[0].output(0)
+            last = cache.get_loop_domain()[-1:] if cache in self.caches else []
+            if last and last[0].get_parallel_type() is P.vectorize:
+                if self.extent(last[0]) * array.itemsize % 4 == 0 and self.chance(0.7, "cp.async"):
+                    cache.set_memory_type(MemoryType.shared)
+                    last[0].parallelize(P.cp_async)
+
+    def fetch_ahead(self, *others):
+        for cache in (*self.caches, *others):
             inlined = cache.get_loop_domain()[: cache.get_inline_position()]
             if any(axis.get_parallel_type() is P.serial for axis in inlined):
                 if self.chance(0.5, "circular buffer"):
@@ -326,10 +336,11 @@ class RecklessCase(Case):
             if memory is MemoryType.shared:
                 self.lay_out(tensor)
         self.copy_in_bulk()
+        self.copy_asynchronously()
         for tensor in self.shuffled(self.tensors):
             with contextlib.suppress(ScheduleError):
                 tensor.inline_at(self.random.randint(0, 4), self.chance(0.5))
-        self.fetch_ahead()
+        self.fetch_ahead(*self.intermediates())
 
     schedule_each = propagate
 

@@ -118,3 +118,36 @@ class TileStoreOp(KeywordOp):
     source = operand_def(MemRefType)
     source_index = operand_def()
     origin = var_operand_def()
+
+
+@irdl_op_definition
+class AsyncCopyOp(KeywordOp):
+    """Starts this thread's copy of `count` elements, of 4, 8 or 16 bytes in all, to shared memory.
+
+    Unless the i1 `is_inside` holds, it reads nothing and writes zeros.
+    """
+
+    name = "nv.async_copy"
+
+    source = operand_def(MemRefType)
+    source_index = operand_def()
+    target = operand_def(MemRefType)
+    target_index = operand_def()
+    is_inside = operand_def()
+    count = prop_def(Int)
+
+
+@irdl_op_definition
+class AsyncCommitOp(KeywordOp):
+    """Ends a group of this thread's `async_copy`s."""
+
+    name = "nv.async_commit"
+
+
+@irdl_op_definition
+class AsyncWaitOp(KeywordOp):
+    """Waits for all but the latest `pending` groups of this thread's `async_copy`s."""
+
+    name = "nv.async_wait"
+
+    pending = prop_def(Int)

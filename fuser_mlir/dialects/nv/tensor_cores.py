@@ -100,3 +100,28 @@ class WgmmaWaitOp(KeywordOp):
 
     buffers = var_operand_def(MemRefType)
     pending = prop_def(Int)
+
+
+class MatrixCopyOp(KeywordOp):
+    """A warp moves 1, 2 or 4 matrices of 8 rows of 16 bytes between shared memory and fragments.
+
+    Lane `8 * m + r` names the start of row `r` of matrix `m`. Lane `4 * r + q` holds the `q`th
+    4 bytes of row `r` of each matrix or, if they are `transposed`, of column `r`.
+    """
+
+    shared = operand_def(MemRefType)
+    shared_index = operand_def()
+    registers = operand_def(MemRefType)
+    registers_index = operand_def()
+    count = prop_def(Int)
+    transposed = opt_prop_def(UnitAttr)
+
+
+@irdl_op_definition
+class LoadMatrixOp(MatrixCopyOp):
+    name = "nv.load_matrix"
+
+
+@irdl_op_definition
+class StoreMatrixOp(MatrixCopyOp):
+    name = "nv.store_matrix"

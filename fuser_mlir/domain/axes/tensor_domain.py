@@ -40,6 +40,8 @@ class ParallelType(Enum):
     UNSWITCH = "Unswitch"
     JAM = "Jam"
     BULK = "Bulk"
+    ASYNC = "Async"
+    MATRIX = "Matrix"
     MMA = "Mma"
     WGMMA = "Wgmma"
     PING_PONG = "PingPong"
@@ -51,6 +53,7 @@ THREAD_TYPES = (ParallelType.TIDX, ParallelType.TIDY, ParallelType.TIDZ)
 GRID_TYPES = (ParallelType.BIDX, ParallelType.BIDY, ParallelType.BIDZ)
 DEVICE_TYPES = (ParallelType.DIDX, ParallelType.DIDY, ParallelType.DIDZ)
 LAUNCH_TYPES = (*GRID_TYPES, ParallelType.CLUSTER, *THREAD_TYPES)
+VECTOR_TYPES = (ParallelType.VECTORIZE, ParallelType.ASYNC)
 INSTRUCTION_TYPES = (ParallelType.MMA, ParallelType.WGMMA)
 
 
@@ -121,6 +124,10 @@ class TensorDomain:
 
     def parallel_type(self, axis: IterDomain) -> ParallelType:
         return self.parallel.get(axis, ParallelType.SERIAL)
+
+    def axes_on(self, kind: ParallelType) -> list[IterDomain]:
+        """Returns the loop axes that have a parallel type."""
+        return [axis for axis in self.loop if self.parallel.get(axis) is kind]
 
     def position(self, axis: int) -> int:
         """Checks a position in the loop domain. Negative numbers count from the end."""

@@ -18,6 +18,7 @@ from fuser_mlir.domain.axes.tensor_domain import (
     DEVICE_TYPES,
     INSTRUCTION_TYPES,
     LAUNCH_TYPES,
+    VECTOR_TYPES,
     ParallelType,
     TensorDomain,
     dense,
@@ -29,7 +30,7 @@ from fuser_mlir.errors import ScheduleError
 
 MAX_VECTOR_LANES = 64
 MAX_BUFFERS = 32
-_UNROLLED_TYPES = (ParallelType.VECTORIZE, ParallelType.UNROLL, *INSTRUCTION_TYPES)
+_UNROLLED_TYPES = (*VECTOR_TYPES, ParallelType.UNROLL, ParallelType.MATRIX, *INSTRUCTION_TYPES)
 
 
 @by_identity
@@ -144,7 +145,11 @@ def _verify_parallel_types(domain: TensorDomain) -> None:
             taken.add(kind)
         if kind in _UNROLLED_TYPES and axis.extent.constant is None:
             raise ScheduleError(f"{where}: {kind.value} needs a constant extent")
-        if kind is ParallelType.VECTORIZE:
+        if kind is ParallelType.MATRIX:
+            inner = (a for a in domain.loop[position:] if not a.is_broadcast)
+            if not {*map(domain.parallel_type, inner)} <= {kind, *LAUNCH_TYPES}:
+                raise ScheduleError(f"{where}: only Matrix loops may lie inside a Matrix loop")
+        if kind in VECTOR_TYPES:
             if axis.extent.offset > MAX_VECTOR_LANES:
                 raise ScheduleError(f"{where}: a vector has at most {MAX_VECTOR_LANES} lanes")
             for inner in domain.loop[position + 1 :]:

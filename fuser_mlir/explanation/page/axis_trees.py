@@ -14,6 +14,7 @@ from fuser_mlir.domain.axes.iter_domain import IterDomain, Resize, Split, bases
 from fuser_mlir.domain.axes.tensor_domain import (
     GRID_TYPES,
     LAUNCH_TYPES,
+    VECTOR_TYPES,
     MemoryType,
     ParallelType,
     TensorDomain,
@@ -26,6 +27,7 @@ _Sizes = Mapping[str, int]
 _Parallel = Mapping[IterDomain, ParallelType]
 _Point = tuple[float, float]
 _COLUMN, _ROW, _WIDTH, _HEIGHT = 76, 62, 66, 20
+_WIDE_TYPES = (*VECTOR_TYPES, ParallelType.BULK, ParallelType.MATRIX)
 _KEY = "i64 is an ordinary axis of extent 64, r64 a reduced one and b1 a broadcast."
 
 
@@ -187,4 +189,4 @@ def _style(axis: IterDomain, parallel: _Parallel) -> str:
         return "grid"
     if kind in LAUNCH_TYPES:
         return "thread"
-    return "vector" if kind in (ParallelType.VECTORIZE, ParallelType.BULK) else "unroll"
+    return "vector" if kind in _WIDE_TYPES else "unroll"

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from fuser_mlir.errors import FuserError, ScheduleError
+from fuser_mlir.frontend.data_type import DataType
 from fuser_mlir.frontend.fusion.graph import Fusion
 from fuser_mlir.frontend.fusion.inputs import flattened
 from fuser_mlir.frontend.fusion.parameters import (
@@ -76,10 +77,13 @@ class KernelExecutor:
         assert self._executor is not None
         if options:
             options._check()
-        if launch not in (None, LaunchParams()) or not options:
+        is_narrow = options is not None and options.index_type is DataType.Int32
+        if launch not in (None, LaunchParams()) or not options or is_narrow:
             call = self._executor.resolve(args, self._device_for(options))
             for kernel in call.plan.kernels:
                 (launch or LaunchParams())._check(kernel.block, kernel.grid_for(call.sizes))
+                if is_narrow and kernel.index_bits > 32:
+                    raise ScheduleError("index_type is Int32, but these sizes need 64-bit indices")
 
 
 def _choice(chosen: HeuristicParams | None) -> object:

@@ -13,6 +13,7 @@ from fuser_mlir.frontend.fusion.parameters import CompileParams
 from fuser_mlir.frontend.fusion.single_kernel import scheduled_executor
 from fuser_mlir.frontend.recording import OPEN, Recording, reports_errors
 from fuser_mlir.frontend.values import TensorView, Val, as_tensor, as_val, ir_value
+from fuser_mlir.frontend.values.copy_kinds import settle_copies
 from fuser_mlir.frontend.values.handles import Handles
 from fuser_mlir.lowering.cuda.printer import print_cuda
 from fuser_mlir.rewrites.patterns import erase_dead_ops
@@ -95,3 +96,4 @@ class FusionGuard:
 
     def __exit__(self, *exception: object) -> None:
         OPEN.reset(self._tokens.pop())
+        settle_copies(self._fusion._handles)

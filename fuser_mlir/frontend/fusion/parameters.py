@@ -8,6 +8,7 @@ from enum import Enum
 from typing import Any
 
 from fuser_mlir.errors import ScheduleError
+from fuser_mlir.frontend.data_type import DataType
 
 
 class SchedulerType(Enum):
@@ -47,7 +48,10 @@ class LaunchParams:
 
 @dataclass(slots=True, kw_only=True)
 class CompileParams:
-    """Only `device` has an effect. The other fields tune nvFuser's own code generator."""
+    """Only `device` and `index_type` have an effect. The rest tunes nvFuser's code generator.
+
+    Indices have 32 bits wherever they provably fit. With `DataType.Int32` they must.
+    """
 
     index_type: object = None
     maxrregcount: int = 255
@@ -57,7 +61,10 @@ class CompileParams:
     include_paths: list[str] = field(default_factory=list)
 
     def _check(self) -> None:
-        defaults = CompileParams(device=self.device, enable_magic_zero=self.enable_magic_zero)
+        if self.index_type not in (None, DataType.Int32, DataType.Int):
+            raise ScheduleError(f"index_type is DataType.Int32 or Int, not {self.index_type}")
+        free = ("index_type", "enable_magic_zero", "device")
+        defaults = CompileParams(**{name: getattr(self, name) for name in free})
         for name in self.__slots__:
             if getattr(self, name) != getattr(defaults, name):
                 raise ScheduleError(f"CompileParams.{name} is not supported")

@@ -8,8 +8,7 @@ from typing import Any
 from xdsl.dialects.builtin import ModuleOp
 
 from fuser_mlir.analysis.subgraph import Subgraph
-from fuser_mlir.dialects.fuser import SegmentSetOp, domain_of
-from fuser_mlir.dialects.locations import schedule_error
+from fuser_mlir.dialects.fuser import SegmentSetOp
 from fuser_mlir.dialects.program import SCHEDULER, USER, consult_sizes, main_function, scheduler_of
 from fuser_mlir.dialects.syntax.attributes import Word
 from fuser_mlir.errors import ScheduleError
@@ -18,6 +17,7 @@ from fuser_mlir.frontend.fusion.parameters import (
     SchedulerType,
 )
 from fuser_mlir.frontend.recording import Recording
+from fuser_mlir.frontend.values.copy_kinds import check_copies, settle_copies
 from fuser_mlir.frontend.values.handles import Handles
 from fuser_mlir.pipeline import flatten, run_passes
 from fuser_mlir.runtime.execution.executor import Executor
@@ -98,9 +98,8 @@ def scheduled_executor(recording: Recording) -> Executor:
     """Returns an executor that runs the fusion as one kernel, exactly as it is scheduled."""
     if (chosen := recording.heuristics) is not None:
         return WholeFusionExecutor(recording, chosen.scheduler_type, chosen._edited())
-    for view in Handles.of(recording.function.body.block).bulk_copies:
-        if not domain_of(view._value).is_bulk_copy:
-            raise schedule_error(view._value, "a tma copy needs an axis with ParallelType.tma")
+    settle_copies(handles := Handles.of(recording.function.body.block))
+    check_copies(handles)
     module = recording.module.clone()
     main_function(module).attributes.setdefault(SCHEDULER, Word(USER))
     return executor_for(module, recording.approximate)

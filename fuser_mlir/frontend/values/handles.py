@@ -9,6 +9,7 @@ from weakref import WeakValueDictionary
 from xdsl.ir import Block, SSAValue
 
 from fuser_mlir.dialects import fuser
+from fuser_mlir.domain.axes.tensor_domain import ParallelType
 from fuser_mlir.errors import FuserError
 
 _TABLES: WeakValueDictionary[Block | None, Handles] = WeakValueDictionary()
@@ -60,8 +61,8 @@ class Handles:
 
     def __init__(self) -> None:
         self._by_value: dict[SSAValue, list[Handle]] = {}
-        self.bulk_copies: list[Handle] = []
-        """These are the caches that the script asked to be bulk copies."""
+        self.copies: list[tuple[Handle, ParallelType]] = []
+        """The script asked for these copies to be made by the instructions of these types."""
 
     @staticmethod
     def of(block: Block | None) -> Handles:

@@ -99,7 +99,7 @@ class Schedulable(HasDomains):
     ) -> Self:
         """Returns a copy that the `cached_uses`, by default all, read instead of this tensor."""
         enums.check_cache_op(cache_op)
-        is_bulk = enums.is_bulk(op_type)
+        kind = enums.copy_kind(op_type)
         users = [use.output(0)._value.owner for use in cached_uses]
         cache = schedule.cache_after(self._editable(), users)
         if op := definition(cache):
@@ -108,13 +108,13 @@ class Schedulable(HasDomains):
             domain = domain_of(cache)
             set_domain(cache, replace(domain, allocation=None, contiguity=dense(domain.logical)))
         view = self._like(cache)
-        self._handles.bulk_copies += [view] * is_bulk
+        self._handles.copies += [(view, kind)] if kind else []
         return view
 
     @reports_errors
     def cache_before(self, op_type: LoadStoreOpType = LoadStoreOpType.set) -> Self:
         """Returns a new tensor that takes over the computation. This one becomes its copy."""
-        is_bulk = enums.is_bulk(op_type)
+        kind = enums.copy_kind(op_type)
         tensor = self._editable()
         cache, copy = schedule.cache_before(tensor)
         if cache is tensor:
@@ -125,7 +125,7 @@ class Schedulable(HasDomains):
             self._handles.move(caches, copies)
         else:
             self._handles.move([tensor], [copy])
-        self._handles.bulk_copies += [self] * is_bulk
+        self._handles.copies += [(self, kind)] if kind else []
         return self._like(cache)
 
     @reports_errors
@@ -152,6 +152,15 @@ class Schedulable(HasDomains):
     @reports_errors
     def set_memory_type(self, memory_type: MemoryType) -> None:
         schedule.set_memory(self._editable(), enums.memory_type(memory_type))
+
+    @reports_errors
+    def set_loop_domain(self, leading: Sequence[IterDomain]) -> Self:
+        """Starts the loops afresh with these of the tensor's axes. What they leave out follows."""
+        tensor = self._editable()
+        if not all(isinstance(axis, IterDomain) for axis in leading):
+            raise TypeError("a loop domain is a list of IterDomains")
+        schedule.set_loop(tensor, [axis._of(tensor) for axis in leading])
+        return self
 
     @reports_errors
     def set_allocation_domain(

@@ -1,4 +1,4 @@
-"""Spells bulk copies and mbarriers in CUDA: a statement for each op, and the PTX behind it."""
+"""Spells asynchronous copies and mbarriers in CUDA, with the PTX behind each statement."""
 
 STATEMENTS = {
     "nv.mbarrier_init": "mbarrier_init({0}, {1}, {2});",
@@ -9,6 +9,7 @@ STATEMENTS = {
     "nv.bulk_store": "bulk_store(&{0}[{1}], &{2}[{3}], {4} * sizeof *{0});",
     "nv.bulk_store_wait": "bulk_store_wait();",
     "nv.proxy_fence": "proxy_fence();",
+    "nv.async_commit": 'asm volatile("cp.async.commit_group;" ::: "memory");',
 }
 
 # Each definition comes after those that it uses.
@@ -68,6 +69,17 @@ __device__ void bulk_store(const void* from, void* to, unsigned bytes) {
     "bulk_store_wait": """\
 __device__ void bulk_store_wait() {
   asm volatile("cp.async.bulk.commit_group; cp.async.bulk.wait_group.read 0;" ::: "memory");
+}""",
+    "async_copy": """\
+// Only a copy of 16 bytes can pass by the L1 cache.
+template <int bytes> __device__ void async_copy(const void* from, unsigned to, bool is_inside) {
+  auto source = __cvta_generic_to_global(from);
+  if constexpr (bytes == 16)
+    asm volatile("cp.async.cg.shared.global.L2::128B [%0], [%1], 16, %2;"
+                 :: "r"(to), "l"(source), "r"(is_inside ? 16 : 0) : "memory");
+  else
+    asm volatile("cp.async.ca.shared.global.L2::128B [%0], [%1], %2, %3;"
+                 :: "r"(to), "l"(source), "n"(bytes), "r"(is_inside ? bytes : 0) : "memory");
 }""",
     "bulk_store_wait_but": """\
 template <int pending> __device__ void bulk_store_wait_but() {

@@ -24,6 +24,7 @@ from fuser_mlir.dialects.inspection import ops_within
 from fuser_mlir.domain.axes.tensor_domain import MemoryType
 from fuser_mlir.lowering.cuda import index_checks as cuda_index_checks
 from fuser_mlir.lowering.cuda import tensor_cores
+from fuser_mlir.lowering.cuda.matrix_copies import matrix_copy
 from fuser_mlir.lowering.cuda.spellings import (
     C_TYPES,
     COMPARISONS,
@@ -38,6 +39,8 @@ from fuser_mlir.lowering.gpu.gpu_kernel import GpuKernel, IndexCheck, gpu_kernel
 from fuser_mlir.lowering.gpu.shared_memory import TILE_ALIGNMENT, shared_alignment
 from fuser_mlir.lowering.gpu.subset import UNROLL
 from fuser_mlir.lowering.value_types import dtype_of, lanes_of, memory_of
+
+_BY_WORD = (nv.ForgetOp, nv.MmaOp, nv.WgmmaOp, nv.WgmmaFenceOp, nv.WgmmaWaitOp, nv.MatrixCopyOp)
 
 
 def print_cuda(module: ModuleOp) -> str:
@@ -66,8 +69,7 @@ class _KernelPrinter:
         self._depth = 1
         self.functions: list[tensor_cores.Function] = []
         """The kernel calls these, which are made for its instructions."""
-        by_word = (nv.MmaOp, nv.WgmmaOp, nv.WgmmaFenceOp, nv.WgmmaWaitOp, nv.ForgetOp)
-        operands = (v for op in ops_within(kernel.function, by_word) for v in op.operands)
+        operands = (v for op in ops_within(kernel.function, _BY_WORD) for v in op.operands)
         buffers = (v for v in operands if isinstance(v.type, MemRefType))
         self._quads = {dtype for dtype in map(dtype_of, buffers) if dtype.itemsize == 1}
         """Fragments and held rows have these 8-bit types, which must stay in their words."""
@@ -194,6 +196,15 @@ class _KernelPrinter:
                 return f"{op.name[3:]}_{rank}d({', '.join(arguments + names[-rank:])});"
             case nv.BulkStoreWaitOp() if op.pending and op.pending.data:
                 return f"bulk_store_wait_but<{op.pending.data}>();"
+            case nv.AsyncCopyOp():
+                size = op.count.data * dtype_of(op.source).itemsize
+                target = self._shared_address(op.target, names[3])
+                return f"async_copy<{size}>({names[0]} + {names[1]}, {target}, {names[4]});"
+            case nv.AsyncWaitOp():
+                return f'asm volatile("cp.async.wait_group {op.pending.data};" ::: "memory");'
+            case nv.MatrixCopyOp():
+                row = self._shared_address(op.shared, names[1])
+                return self._call(matrix_copy(op), row, self._register(op.registers, names[3]))
             case nv.NamedBarrierOp() | nv.NamedArriveOp():
                 verb = "sync" if isinstance(op, nv.NamedBarrierOp) else "arrive"
                 text = f'"bar.{verb} %0, {op.threads.data};"'

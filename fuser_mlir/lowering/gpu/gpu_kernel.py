@@ -29,7 +29,7 @@ from fuser_mlir.lowering.gpu.tensor_maps import TensorMap
 from fuser_mlir.lowering.gpu.verifier import verify_kernel, verify_launch
 from fuser_mlir.lowering.kernel import geometry_of
 
-_LOADS = (memref.LoadOp, vector.LoadOp, nv.BulkLoadOp, nv.TileLoadOp)
+_LOADS = (memref.LoadOp, vector.LoadOp, nv.BulkLoadOp, nv.TileLoadOp, nv.AsyncCopyOp)
 
 
 class IndexCheck(NamedTuple):

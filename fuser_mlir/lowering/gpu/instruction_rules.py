@@ -9,7 +9,7 @@ from fuser_mlir.domain.tables.dtypes import DTYPE_BY_SPELLING, DType
 from fuser_mlir.errors import FuserError
 from fuser_mlir.lowering.gpu.subset import PRODUCT_TYPES
 from fuser_mlir.lowering.value_types import dtype_of, memory_of
-from fuser_mlir.target.device import BULK_COPY_GRANULE, WARP, Device
+from fuser_mlir.target.device import ASYNC_COPY_BYTES, BULK_COPY_GRANULE, WARP, Device
 
 _WARPGROUP = 4 * WARP
 _SWIZZLES = (0, 32, 64, 128)
@@ -25,6 +25,7 @@ _SINCE_HOPPER = (
     nv.MBarrierWaitOp,
     nv.MBarrierWaitParityOp,
     nv.SetRegistersOp,
+    nv.StoreMatrixOp,
 )
 
 
@@ -64,8 +65,15 @@ def _problem(op: Operation, function: gpu.FuncOp, threads: int) -> str | None:
             if threads < _WARPGROUP:
                 return f"it needs {_WARPGROUP} threads, and a block has {threads}"
             return _wgmma_problem(op)
-        case nv.MmaOp() | nv.WarpBarrierOp() if threads % WARP:
+        case nv.MmaOp() | nv.WarpBarrierOp() | nv.MatrixCopyOp() if threads % WARP:
             return f"a block of {threads} threads is not made of whole warps"
+        case nv.MatrixCopyOp() if op.count.data not in (1, 2, 4):
+            return f"count is 1, 2 or 4, not {op.count.data}"
+        case nv.MatrixCopyOp() if op.transposed and dtype_of(op.shared).itemsize != 2:
+            return f"only values of 16 bits can be transposed, not {dtype_of(op.shared)}"
+        case nv.AsyncCopyOp():
+            if (size := op.count.data * dtype_of(op.source).itemsize) not in ASYNC_COPY_BYTES:
+                return f"it copies 4, 8 or 16 bytes, not {size}"
         case nv.WgmmaFenceOp() | nv.WgmmaWaitOp():
             for buffer in op.buffers:
                 if memory_of(buffer).value != "local" or dtype_of(buffer) not in _FRAGMENT_TYPES:

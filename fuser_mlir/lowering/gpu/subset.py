@@ -144,6 +144,10 @@ _allow("nv.", "named_barrier named_arrive", "(integer) -> ()")
 _GLOBAL, _SHARED, _SLOT = "global<{T}>, integer", "shared<{T}>, integer", "shared<i64>, integer"
 _allow("nv.", "bulk_load", f"({_GLOBAL}, {_SHARED}, integer, {_SLOT}) -> ()", T=_ELEMENTS)
 _allow("nv.", "bulk_store", f"({_SHARED}, {_GLOBAL}, integer) -> ()", T=_ELEMENTS)
+_allow("nv.", "async_copy", f"({_GLOBAL}, {_SHARED}, i1) -> ()", T=_ELEMENTS)
+_allow("nv.", "async_commit async_wait", "() -> ()")
+_MATRIX = f"({_SHARED}, local<{{T}}>, integer) -> ()"
+_allow("nv.", "load_matrix store_matrix", _MATRIX, T=f"{_NARROW} i8 ui8 f32 i32")
 _MAPPED = " ".join(str(dtype) for dtype in DType if dtype.itemsize <= 8)
 _allow("nv.", "tensor_map", "(global<{T}>) -> (map)", T=_MAPPED)
 for _rank in range(1, 6):

@@ -55,12 +55,17 @@ def check_bulk_copy(stage: Stage, memory: MemoryType, kernel: Kernel) -> None:
     )
 
 
+def _needs_proxy_fence(stage: Stage) -> bool:
+    return stage.feeds_bulk_copy or ParallelType.WGMMA in stage.instructions_fed
+
+
 class BulkSynchronization:
-    """Commits, waits for and fences the bulk copies among the nodes of one loop body."""
+    """Commits, waits for and fences the asynchronous copies among the nodes of one loop body."""
 
     def __init__(self, builder: Builder) -> None:
         self._builder = builder
         self._in_flight: dict[Stage, Sequence[SSAValue]] = {}
+        self._async_copies: list[Stage] = []
         self._store_slots: list[int] = []
 
     def before(self, readers: Sequence[Stage]) -> None:
@@ -68,6 +73,12 @@ class BulkSynchronization:
         needed = {producer for reader in readers for producer, _ in reader.producers}
         for stage in [stage for stage in self._in_flight if stage in needed]:
             self._builder.add(loop.WaitOp.of(self._in_flight.pop(stage), slot=ZERO))
+        if not needed.isdisjoint(self._async_copies):
+            self._builder.add(nv.AsyncCommitOp.of())
+            self._builder.add(nv.AsyncWaitOp.of(pending=0))
+            if any(map(_needs_proxy_fence, self._async_copies)):
+                self._builder.add(nv.ProxyFenceOp.of())
+            self._async_copies.clear()
 
     def after(self, stage: Stage, buffers: Sequence[SSAValue]) -> None:
         """Publishes what a stage has written to shared memory, or has started to load there."""
@@ -76,7 +87,9 @@ class BulkSynchronization:
         if stage.domain.is_bulk_copy:
             self._builder.add(loop.CommitOp.of(buffers, slot=ZERO))
             self._in_flight[stage] = buffers
-        elif stage.feeds_bulk_copy or ParallelType.WGMMA in stage.instructions_fed:
+        elif stage.domain.axes_on(ParallelType.ASYNC) and stage.domain.buffers == 1:
+            self._async_copies.append(stage)  # a circular buffer gets its waits with its slots
+        elif _needs_proxy_fence(stage):
             self._builder.add(nv.ProxyFenceOp.of())
         if stage.feeds_bulk_copy:
             self._store_slots.append(1 if stage.domain.is_bulk_copy else stage.domain.buffers)

@@ -1,9 +1,9 @@
 """Computes the extent of each parallel type in a launch."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from math import prod
 
-from fuser_mlir.analysis.loop_nest import Loop
+from fuser_mlir.analysis.loop_nest import Loop, bound_axes
 from fuser_mlir.analysis.stages import Stage
 from fuser_mlir.dialects.locations import schedule_error
 from fuser_mlir.domain.axes.tensor_domain import (
@@ -25,7 +25,7 @@ def launch_geometry(
     """Returns the largest extent bound to each parallel type. Only the grid's may be symbolic."""
     geometry: dict[ParallelType, Expr] = {}
     grid: dict[ParallelType, list[Expr]] = {}
-    for stage, position, kind in _bound_axes(body, {}):
+    for stage, position, kind in bound_axes(body):
         extent = stage.domain.loop[position].extent
         if kind not in GRID_TYPES or extent == 0:
             extent = expr(max(sizes.fix(extent), 1))
@@ -39,24 +39,6 @@ def launch_geometry(
     geometry |= {kind: maximum(*extents) for kind, extents in grid.items()}
     facts = sizes.facts()
     return {kind: facts.simplify(geometry[kind]) for kind in LAUNCH_TYPES if kind in geometry}
-
-
-def _bound_axes(
-    body: Sequence[Loop | Stage], outer: dict[int, ParallelType]
-) -> Iterator[tuple[Stage, int, ParallelType]]:
-    for node in body:
-        if isinstance(node, Loop):
-            yield from _bound_axes(node.body, {**outer, node.depth: node.kind})
-            continue
-        taken: set[ParallelType] = set()
-        for position, axis in enumerate(node.domain.loop):
-            kind = outer.get(position) or node.domain.parallel_type(axis)
-            if kind in LAUNCH_TYPES and not axis.is_broadcast:
-                if kind in taken:
-                    problem = f"with the loops that it shares, {kind.value} is bound twice"
-                    raise schedule_error(node.op.result, f"axis {position}: {problem}")
-                taken.add(kind)
-                yield node, position, kind
 
 
 def _excess(geometry: dict[ParallelType, Expr], device: Device) -> str | None:

@@ -24,6 +24,7 @@ from fuser_mlir.domain.symbolic.expr import ZERO, Expr
 from fuser_mlir.domain.tables.dtypes import DType
 from fuser_mlir.lowering.loops.bulk_stages import BulkSynchronization, check_bulk_copy
 from fuser_mlir.lowering.loops.contraction_code import ContractionCode
+from fuser_mlir.lowering.loops.copy_rules import check_async_copy
 from fuser_mlir.lowering.loops.instruction_code import InstructionCode
 from fuser_mlir.lowering.loops.open_kernel import OpenKernel
 from fuser_mlir.lowering.loops.reduction_code import ReductionCode
@@ -46,6 +47,7 @@ _STAGE_CODE: dict[type, type[StageCode]] = {
     UpdateAllOp: UpdateCode,
     UpdateAtOp: UpdateAtCode,
 }
+_LOOP_KINDS = {ParallelType.JAM: ParallelType.UNROLL, ParallelType.ASYNC: ParallelType.VECTORIZE}
 
 
 class NestEmitter:
@@ -108,7 +110,7 @@ class NestEmitter:
 
     @contextmanager
     def _loop(self, counter: Expr, extent: Expr, kind: ParallelType) -> Iterator[None]:
-        kind = ParallelType.UNROLL if kind is ParallelType.JAM else kind
+        kind = _LOOP_KINDS.get(kind, kind)
         with self.builder.loop(ZERO if kind in LAUNCH_TYPES else counter, extent, kind):
             yield
 
@@ -124,6 +126,8 @@ class NestEmitter:
         memory = MemoryType.GLOBAL if views else domain.memory or MemoryType.LOCAL
         if domain.is_bulk_copy:
             check_bulk_copy(stage, memory, self.kernel)
+        if domain.axes_on(ParallelType.ASYNC):
+            check_async_copy(stage, memory)
         storage = self.statements.storage[op] = Storage(stage, memory, views, counters)
         code_type = InstructionCode if domain.instruction else _STAGE_CODE.get(type(op), StageCode)
         code = self.code_of[stage] = code_type(stage, storage, self.statements)

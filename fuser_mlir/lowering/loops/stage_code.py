@@ -3,8 +3,10 @@
 from fuser_mlir.analysis.stages import Stage
 from fuser_mlir.dialects.fuser import type_of
 from fuser_mlir.dialects.loop import HARDWARE_IDS
+from fuser_mlir.domain.axes.tensor_domain import MemoryType, ParallelType
 from fuser_mlir.domain.symbolic.conditions import Condition, equal
 from fuser_mlir.domain.tables.dtypes import DType
+from fuser_mlir.lowering.loops.copy_rules import check_matrix_holes
 from fuser_mlir.lowering.loops.statements import Statement, Statements
 from fuser_mlir.lowering.loops.storage import Storage
 
@@ -24,14 +26,17 @@ class StageCode:
         """Runs once the buffers exist, ahead of the loops that the stage does not share."""
 
     def emit(self, statement: Statement, pass_number: int) -> None:
-        storage, point = self.storage, statement.point
+        storage, point, domain = self.storage, statement.point, self.stage.domain
+        if storage.memory is MemoryType.SHARED and domain.axes_on(ParallelType.MATRIX):
+            check_matrix_holes(storage, point, self.kernel.facts)
         indices = point.of(storage.axes())
         padded = point.bounds if storage.is_padded_with_zeros else []
         predicate = [condition for condition in statement.predicate if condition not in padded]
         with self.statements.predicated(self.stage, predicate) as evaluator:
             value = evaluator.evaluate_or_zero(statement.element, padded, compute=True)
             once = () if storage.on_chip else point.first_repeat
-            self.builder.store(value, storage.buffers[0], indices, once)
+            store = self.builder.store(value, storage.buffers[0], indices, once)
+            store.update(asynchronous=bool(domain.axes_on(ParallelType.ASYNC)))
 
     def finish(self) -> None:
         """Runs behind those loops, in each thread alone."""

@@ -114,10 +114,12 @@ class Storage:
         domain = self.stage.domain
         if self.memory is not MemoryType.SHARED or domain.allocation is None:
             return False
+        accessors = (self.stage, *(consumer for consumer, _ in self.stage.consumers))
         return (
             domain.is_bulk_copy
             or self.stage.feeds_bulk_copy
             or bool(self.stage.instructions_fed)
+            or any(stage.domain.axes_on(ParallelType.MATRIX) for stage in accessors)
             or any(isinstance(axis, Swizzle | Resize) for axis in history(domain.allocation))
             or set(domain.allocation) == set(domain.loop)
         )

@@ -11,6 +11,7 @@ from fuser_mlir.dialects.inspection import ops_within
 from fuser_mlir.domain.axes.tensor_domain import MemoryType
 from fuser_mlir.lowering.builder import Builder
 from fuser_mlir.lowering.kernel import Kernel, KernelPass
+from fuser_mlir.lowering.passes.async_copies import is_filled_asynchronously
 from fuser_mlir.lowering.value_types import memory_of
 
 _WARP, _BLOCK, _GRID = 1, 2, 3
@@ -50,6 +51,8 @@ def insert_barriers(block: Block) -> None:
         published.update(dict.fromkeys(_writes(op), 0))
         if isinstance(op, loop.WaitOp):
             published[op.buffer] = _BLOCK
+        if isinstance(op, nv.AsyncWaitOp):  # the writes of the copies may come as late as this
+            published |= dict.fromkeys(filter(is_filled_asynchronously, published), 0)
     if isinstance(outer := block.parent_op(), loop.ForOp) and (scopes := _overwritten(outer)):
         block.add_op(_barrier(scopes))
 

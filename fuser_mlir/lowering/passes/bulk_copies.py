@@ -28,7 +28,7 @@ from fuser_mlir.errors import ScheduleError
 from fuser_mlir.lowering.builder import Builder, alloca
 from fuser_mlir.lowering.kernel import Kernel, KernelPass, alignment_of, enclosing_loops
 from fuser_mlir.lowering.kernel_edits import erase
-from fuser_mlir.lowering.passes.swizzles import unswizzle
+from fuser_mlir.lowering.passes.swizzles import unswizzle, unswizzled_lanes
 from fuser_mlir.lowering.passes.tensor_maps import TileCopy
 from fuser_mlir.lowering.value_types import dtype_of, memory_of
 from fuser_mlir.target.device import BULK_COPY_GRANULE
@@ -97,7 +97,12 @@ class _Copy:
     def _emit_tile(self, completion: Completion | None) -> None:
         near, far = (self.store, self.load) if completion else (self.load, self.store)
         kernel, itemsize = self.kernel, dtype_of(far.buffer).itemsize
-        conditions = kernel.facts.undecided(self.conditions)
+        renaming = unswizzled_lanes(far.at.data[0], self.lanes)
+        near_index, far_index = (access.at.data[0].substitute(renaming) for access in (near, far))
+        conditions, mask = (
+            kernel.facts.undecided(condition.substitute(renaming) for condition in each)
+            for each in (self.conditions, self.load.mask)
+        )
         edges = [c for c in conditions if not c.value.symbols.isdisjoint(self.lanes)]
         try:
             if alignment_of(far.buffer) % BULK_COPY_GRANULE:
@@ -105,10 +110,9 @@ class _Copy:
                     f"the tensor must start at a multiple of {BULK_COPY_GRANULE} bytes"
                 )
             tile = TileCopy(kernel, self.lanes, itemsize)
-            layout = unswizzle(near.at.data[0], itemsize, kernel.facts)
+            layout = unswizzle(near_index, itemsize, kernel.facts)
             start, order = tile.order_in_shared_memory(layout)
-            bounds = [*edges, *kernel.facts.undecided(self.load.mask)]
-            offset, axes = tile.axes(far.at.data[0], order, bounds, layout.swizzle)
+            offset, axes = tile.axes(far_index, order, [*edges, *mask], layout.swizzle)
             if not completion and not tile.ends_evenly(axes[0]):
                 raise ScheduleError(
                     f"a stored row must end at a multiple of {BULK_COPY_GRANULE} bytes"

@@ -4,6 +4,7 @@ With a swizzle of 32, 64 or 128 bytes, the hardware flips the 16-byte chunk of a
 of the bits that count 128 bytes.
 """
 
+from collections.abc import Collection
 from typing import NamedTuple
 
 from fuser_mlir.domain.symbolic.expr import Expr, of_atom
@@ -19,6 +20,19 @@ class SharedLayout(NamedTuple):
     offset: Expr
     """This counts bytes, before the swizzle."""
     swizzle: int | None
+
+
+def unswizzled_lanes(index: Expr, lanes: Collection[str]) -> dict[str, Expr]:
+    """Returns a renaming of a copy's lanes that takes the swizzle of its loops out of an index.
+
+    The other side of the copy then has the swizzle. The lanes still cover the same elements.
+    """
+    flips = (atom for monomial, _ in index.terms for atom in monomial if atom.op == "xor")
+    order, renaming = list(lanes), {}
+    for flip in flips:
+        if own := [operand.text for operand in flip.operands if operand.name in lanes]:
+            renaming[max(own, key=order.index)] = of_atom(flip)
+    return renaming
 
 
 def unswizzle(index: Expr, itemsize: int, facts: Facts) -> SharedLayout:

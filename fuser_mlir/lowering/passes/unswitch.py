@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 
 from xdsl.dialects import gpu
+from xdsl.ir import Operation
 
 from fuser_mlir.dialects import loop, nv
 from fuser_mlir.dialects.inspection import ops_within
@@ -23,6 +24,7 @@ _COLLECTIVE = (
     loop.PhaseOp,
     nv.ProxyFenceOp,
     nv.BulkStoreWaitOp,
+    nv.AsyncWaitOp,
     nv.WarpBarrierOp,
     nv.MBarrierWaitParityOp,
     loop.MmaOp,
@@ -49,8 +51,13 @@ def extreme(
     return Condition(value, condition.relation)
 
 
+def _is_collective(op: Operation) -> bool:
+    is_matrix = isinstance(op, loop.ForOp) and op.parallel_type is ParallelType.MATRIX
+    return is_matrix or isinstance(op, _COLLECTIVE)
+
+
 def unswitch(kernel: Kernel, outer: loop.ForOp) -> None:
-    if any(isinstance(op, _COLLECTIVE) for op in outer.walk()):
+    if any(map(_is_collective, outer.walk())):
         return  # threads that took different branches would not meet
     extents = {op.counter.data: op.below.data for op in ops_within(outer, loop.ForOp)}
     conditions = (c for branch in ops_within(outer, loop.IfOp) for c in branch.conditions.data)

@@ -181,7 +181,8 @@ class _Vectorizer:
         builder = Builder.ahead_of(self.op)
         for first in range(0, self.lanes, width):
             vector = builder.load(load.buffer, [self._start(load) + first], load.mask, width)
-            builder.store(vector, store.buffer, [self._start(store) + first], store.mask)
+            wide = builder.store(vector, store.buffer, [self._start(store) + first], store.mask)
+            wide.update(asynchronous=store.asynchronous)
         erase(store)
         return True
 

@@ -7,13 +7,13 @@ from xdsl.ir import SSAValue
 
 from fuser_mlir.analysis.axis_mapping.modes import MappingMode, find_axis
 from fuser_mlir.analysis.equal_extents import equal_extents
-from fuser_mlir.analysis.loop_nest import NestBuilder, inline_obstacle, inline_refusal
+from fuser_mlir.analysis.loop_nest import NestBuilder, bound_axes, inline_obstacle, inline_refusal
 from fuser_mlir.analysis.stages import Stage, find_stages
 from fuser_mlir.analysis.subgraph import Subgraph
 from fuser_mlir.dialects.fuser import TensorOp, definition, domain_of, set_domain
 from fuser_mlir.dialects.locations import schedule_error
 from fuser_mlir.domain.axes.iter_domain import Merge, history
-from fuser_mlir.domain.axes.tensor_domain import MemoryType, ParallelType
+from fuser_mlir.domain.axes.tensor_domain import LAUNCH_TYPES, MemoryType, ParallelType
 from fuser_mlir.domain.symbolic.expr import Expr
 from fuser_mlir.errors import ScheduleError
 from fuser_mlir.rewrites.schedule.propagation import followers, prefix_length
@@ -93,7 +93,7 @@ def _deepen(
     for position in range(wanted, old.inline, -1):
         stage.domain = replace(old, inline=position)
         try:
-            if not alone or _is_promoted(stage):  # then other stages have a say, too
+            if not alone or _is_promoted(stage) or _binds_otherwise(stage):  # others have a say
                 _try_nest(stages, extents)
             return
         except ScheduleError:
@@ -113,6 +113,17 @@ def _is_promoted(stage: Stage) -> bool:
     return any(merge.outer.is_broadcast != merge.inner.is_broadcast for merge in merges)
 
 
+def _binds_otherwise(stage: Stage) -> bool:
+    """Returns whether the stage has a thread or block axis where a consumer has another axis."""
+    own = map(stage.domain.parallel_type, stage.domain.loop)
+    bound = [(position, kind) for position, kind in enumerate(own) if kind in LAUNCH_TYPES]
+    return any(
+        domain.axes_on(kind) != list(domain.loop[position : position + 1])
+        for domain in (consumer.domain for consumer, _ in stage.consumers)
+        for position, kind in bound
+    )
+
+
 def _is_unrolled(stage: Stage, position: int) -> bool:
     """Stopping at an unrolled axis keeps its loads together, ahead of their uses."""
     return stage.domain.parallel_type(stage.domain.loop[position]) is ParallelType.UNROLL
@@ -121,7 +132,8 @@ def _is_unrolled(stage: Stage, position: int) -> bool:
 def _try_nest(stages: Sequence[Stage], extents: Mapping[str, Expr]) -> None:
     unpromoted = [stage.domain for stage in stages]
     try:
-        NestBuilder(stages, lambda a, b: a.substitute(extents) == b.substitute(extents)).build()
+        nest = NestBuilder(stages, lambda a, b: a.substitute(extents) == b.substitute(extents))
+        list(bound_axes(nest.build()))  # which refuses a parallel type that is bound twice
     finally:
         for stage, domain in zip(stages, unpromoted, strict=True):
             stage.domain = domain

@@ -16,6 +16,9 @@ from fuser_mlir.domain.axes.replay import adopt_loop
 from fuser_mlir.domain.axes.tensor_domain import ParallelType, TensorDomain
 from fuser_mlir.errors import ScheduleError
 
+_ELSEWHERE = {ParallelType.ASYNC: ParallelType.VECTORIZE, ParallelType.MATRIX: ParallelType.SERIAL}
+"""These instructions suit one tensor, so its followers get other parallel types."""
+
 
 def transform_like(
     reference: SSAValue, selected: Collection[SSAValue] = (), position: int = -1
@@ -35,7 +38,7 @@ def parallelize_like(
 ) -> None:
     """Copies the parallel types of the first `position` axes to the axes that correspond."""
     source = domain_of(reference).by_element()
-    wanted = [source.parallel_type(axis) for axis in source.loop][
+    wanted = [_ELSEWHERE.get(kind, kind) for kind in map(source.parallel_type, source.loop)][
         : prefix_length(reference, position)
     ]
     for tensor, axes in followers(reference, selected):

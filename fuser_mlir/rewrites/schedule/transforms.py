@@ -58,7 +58,9 @@ def set_loop(tensor: SSAValue, leading: Sequence[IterDomain]) -> None:
     """Starts the loop domain afresh with the given axes. What they do not cover follows."""
 
     def restart(domain: TensorDomain) -> TensorDomain:
-        return adopt_loop(replace(domain, loop=domain.logical, parallel={}, inline=0), leading)
+        afresh = adopt_loop(replace(domain, loop=domain.logical, parallel={}, inline=0), leading)
+        verify_cover(domain, afresh.loop, domain.logical, "loop")
+        return afresh
 
     edit_domain(tensor, restart)
 
@@ -83,7 +85,7 @@ def set_memory(tensor: SSAValue, memory: MemoryType) -> None:
 
 
 def circular_buffer(tensor: SSAValue, depth: int, specialized: bool = False) -> None:
-    """Fetches an input's cache `depth - 1` iterations ahead in its last inlined serial loop.
+    """Fetches a cache `depth - 1` iterations ahead in its last inlined serial loop.
 
     If `specialized`, a warp of its own does that. A buffer that bulk stores read is instead written
     while the stores of the `depth - 1` iterations before are under way.

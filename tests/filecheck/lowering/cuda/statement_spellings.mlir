@@ -56,6 +56,10 @@ func.func @f() {
     // CHECK-NEXT: bulk_store_wait_but<1>();
     nv.mbarrier_wait_parity %shared1, %n0, %s0
     // CHECK-NEXT: mbarrier_wait_parity(shared1, n0, s0);
+    nv.async_commit
+    // CHECK-NEXT: asm volatile("cp.async.commit_group;" ::: "memory");
+    nv.async_wait pending 2
+    // CHECK-NEXT: asm volatile("cp.async.wait_group 2;" ::: "memory");
     nv.warp_barrier
     // CHECK-NEXT: __syncwarp();
     nv.named_arrive %s0 threads 32

@@ -115,3 +115,14 @@ func.func @circular_buffer(%x: !fuser.tv<[M, 4], f32>) -> !fuser.tv<[M, 4], f32>
   sched.circular_buffer %cache depth 3
   func.return %y : !fuser.tv<[M, 4], f32>
 }
+
+// -----
+
+// CHECK-LABEL: @set_loop
+// CHECK-NEXT: domain<a0, a1 = split(d1, 4), loop [TIDx: a1, d0, a0]>
+func.func @set_loop(%x: !fuser.tv<[M, 6], f32>) -> !fuser.tv<[M, 6], f32> {
+  %y = fuser.neg %x : !fuser.tv<[M, 6], f32>
+  sched.merge %y outer 0 inner 1
+  sched.set_loop %y to steps, lanes = split(d1, 4), loop [TIDx: lanes, d0]
+  func.return %y : !fuser.tv<[M, 6], f32>
+}

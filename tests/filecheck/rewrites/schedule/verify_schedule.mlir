@@ -27,9 +27,9 @@ func.func @vector(%x: !fuser.tv<[4], f32>) -> !fuser.tv<[4], f32> {
 
 // -----
 
-// CHECK: error: %b: cannot be circular buffered: only a cache of an input can be fetched ahead
+// CHECK: error: %b: cannot be circular buffered: its fetch cannot take along %a, which is computed in the loop over axis 0
 func.func @circular_buffer_of_a_stored_tensor(%x: !fuser.tv<[4], f32>) -> !fuser.tv<[4], f32> {
-  %a = fuser.abs %x : !fuser.tv<[4], f32> domain<memory local>
+  %a = fuser.abs %x : !fuser.tv<[4], f32> domain<memory shared, inline 1>
   %b = fuser.copy %a : !fuser.tv<[4], f32> domain<inline 1, buffers 2>
   %y = fuser.neg %b : !fuser.tv<[4], f32>
   func.return %y : !fuser.tv<[4], f32>

@@ -9,7 +9,6 @@ from fuser_mlir import (
     FuserError,
     FusionDefinition,
     IdMappingMode,
-    LoadStoreOpType,
     MemoryType,
     ParallelType,
     ScheduleError,
@@ -214,7 +213,6 @@ def parallel_first(tensor):
             "ParallelType.stream is not supported",
         ),
         (lambda t: t.set_memory_type(MemoryType.tensor), "MemoryType.tensor is not supported"),
-        (lambda t: t.cache_before(LoadStoreOpType.cp_async), "cp_async is not supported"),
         (lambda t: t.cache_after(cache_op=CacheOp.streaming), "streaming is not supported"),
         (lambda t: t.swizzle1d(0, ParallelType.mesh_x), "swizzle1d: .* not supported"),
         (
