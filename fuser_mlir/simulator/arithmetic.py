@@ -37,6 +37,13 @@ def _minimum(a: Any, b: Any) -> Any:
     return np.where((a == 0) & (b == 0), -(-a - b), np.minimum(a, b))
 
 
+def round_to_tf32(x: Any, ties_to_even: bool = False) -> Any:
+    """Keeps 10 bits of an f32's fraction. By default a tie goes away from zero."""
+    bits = np.asarray(x).view(np.uint32)
+    half = np.uint32(0xFFF) + (bits >> 13 & 1 if ties_to_even else 1)
+    return np.where(np.isnan(x), x, (bits + half >> 13 << 13).view(np.float32))[()]
+
+
 def _complex(real: Any, imaginary: Any) -> Any:
     parts = np.stack(np.broadcast_arrays(real, imaginary), -1)
     return parts.view(f"c{2 * parts.itemsize}")[..., 0]
@@ -99,6 +106,7 @@ INTRINSICS: dict[str, Function] = {
     "rcp_approx_ftz": lambda x: _flush_subnormals(1 / _flush_subnormals(x)),
     "rcp_approx": lambda x: 1 / x,
     "rsqrt_approx": lambda x: 1 / np.sqrt(x),
+    "round_to_tf32": round_to_tf32,
     "philox": philox,
     "div_full": np.divide,
     "div_invariant": np.divide,

@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fuser_mlir.dialects import nv
+from fuser_mlir.simulator.arithmetic import round_to_tf32
 from fuser_mlir.simulator.clocks import Kind
 from fuser_mlir.simulator.mbarriers import expect_load
 from fuser_mlir.simulator.memory import AccessHistory, Memory
@@ -152,6 +153,7 @@ class _Map(NamedTuple):
     strides: list[int]
     box: tuple[int, ...]
     swizzle: int
+    rounds_to_tf32: bool
 
 
 def tensor_map(op: nv.TensorMapOp, threads: Threads, mask: Mask, tensor: Memory) -> _Map:
@@ -161,7 +163,8 @@ def tensor_map(op: nv.TensorMapOp, threads: Threads, mask: Mask, tensor: Memory)
         raise SimulationError(
             f"a tensor map of {tensor.description} starts at no multiple of 16 bytes"
         )
-    return _Map(tensor, offset, sizes, strides, op.box.data, op.swizzle.data if op.swizzle else 0)
+    swizzle = op.swizzle.data if op.swizzle else 0
+    return _Map(tensor, offset, sizes, strides, op.box.data, swizzle, op.tf32 is not None)
 
 
 def _boxes(
@@ -193,6 +196,9 @@ def tile_load(strand: Strand, mask: Mask, source: _Map, *operands: Any) -> None:
     shared, at, barriers, slot, *origin = operands
     copy = _boxes(strand, mask, source, shared, at, strand.active(mask, *origin))
     copy.load(strand, mask, barriers, slot)
+    if source.rounds_to_tf32:
+        cells = copy.shared_cells
+        shared.data[cells] = round_to_tf32(shared.data[cells], ties_to_even=True)
 
 
 def tile_store(strand: Strand, mask: Mask, target: _Map, *operands: Any) -> None:

@@ -45,3 +45,6 @@ INSTRUCTIONS = {
     ParallelType.MMA: Instruction(1, COLUMNS, range(80, 1000), range(89, 1000)),
     ParallelType.WGMMA: Instruction(WARPGROUP_WARPS, 256, range(90, 91), range(90, 91)),
 }
+
+ROUND_TO_TF32 = "round_to_tf32"
+"""The tensor cores truncate an f32, which biases their sums. This intrinsic rounds it first."""

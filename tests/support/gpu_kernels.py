@@ -97,9 +97,9 @@ class HandKernel:
     def registers(self, dtype, size):
         return self.builder.add(alloca(dtype, MemoryType.LOCAL, size)).memref
 
-    def tensor_map(self, buffer, sizes, strides, box, swizzle=None, offset=0):
+    def tensor_map(self, buffer, sizes, strides, box, swizzle=None, offset=0, tf32=False):
         axes = {"sizes": tuple(map(expr, sizes)), "strides": tuple(map(expr, strides))}
-        rest = {"offset": expr(offset), "box": tuple(box), "swizzle": swizzle or None}
+        rest = {"offset": expr(offset), "box": tuple(box), "swizzle": swizzle or None, "tf32": tf32}
         return self.op(nv.TensorMapOp, buffer, result=nv.TensorMapType(), **axes, **rest)
 
     def descriptor(self, buffer, chunk, leading, stride, swizzle):

@@ -1,6 +1,6 @@
 """These ops start asynchronous copies, and wait for them."""
 
-from xdsl.dialects.builtin import MemRefType
+from xdsl.dialects.builtin import MemRefType, UnitAttr
 from xdsl.ir import ParametrizedAttribute, TypeAttribute
 from xdsl.irdl import (
     irdl_attr_definition,
@@ -74,7 +74,8 @@ class TensorMapOp(KeywordOp):
 
     All lists start with the innermost axis, whose stride is 1, and count elements. `offset` is that
     of the tensor's first element. In shared memory a box is dense, and with a `swizzle` of 32, 64
-    or 128 bytes, bits 7 and up of each address flip that many 16-byte chunks.
+    or 128 bytes, bits 7 and up of each address flip that many 16-byte chunks. With `tf32`, a
+    load rounds each f32 to the nearest TF32.
     """
 
     name = "nv.tensor_map"
@@ -85,6 +86,7 @@ class TensorMapOp(KeywordOp):
     strides = prop_def(Indices)
     box = prop_def(Ints)
     swizzle = opt_prop_def(Int)
+    tf32 = opt_prop_def(UnitAttr)
     map = result_def(TensorMapType)
 
 

@@ -32,6 +32,10 @@ template <class T, int N> struct alignas(N % 16 ? N % 8 ? 4 : 8 : 16) Quads {
     word[i / 4] = word[i / 4] & ~(0xffu << i % 4 * 8) | bits << i % 4 * 8;
   }
 };""",
+    "round_to_tf32": """\
+__device__ float round_to_tf32(float x) {
+  unsigned r; asm("cvt.rna.tf32.f32 %0, %1;" : "=r"(r) : "f"(x)); return __uint_as_float(r);
+}""",
     "pin_registers": """\
 // The C++ compiler thinks that a wgmma ends where it starts. This keeps the uses of its registers
 // on their side of a fence or a wait.

@@ -98,6 +98,8 @@ def _map_problem(op: nv.TensorMapOp, function: gpu.FuncOp) -> str | None:
         return "it describes an argument, and stands outside all loops and ifs"
     if not 1 <= len(box) == len(op.sizes.data) == len(op.strides.data) <= _MAX_RANK:
         return f"sizes, strides and box have the same length, from 1 to {_MAX_RANK}"
+    if op.tf32 and dtype_of(op.buffer) is not DType.F32:
+        return f"only f32 can be rounded to TF32, not {dtype_of(op.buffer)}"
     if op.strides.data[0] != 1:
         return f"the innermost stride is 1, not {op.strides.data[0]}"
     if not all(1 <= extent <= _MAX_BOX for extent in box):

@@ -119,6 +119,7 @@ _allow("nv.intrinsic ", "fmod hypot nextafter div_invariant", _BINARY, T=_FLOATS
 _allow("nv.intrinsic ", "gcd integer_power", _BINARY, T=_DATA_INTEGERS)
 _allow("nv.intrinsic ", "round_as_bf16", _UNARY, T="f32")
 _allow("nv.intrinsic ", "ex2_approx_ftz rcp_approx_ftz rcp_approx rsqrt_approx", _UNARY, T="f32")
+_allow("nv.intrinsic ", "round_to_tf32", _UNARY, T="f32")
 _allow("nv.intrinsic ", "div_full", _BINARY, T="f32")
 _allow("nv.intrinsic ", "round_to_odd", _CAST, S=f"f64 {_DATA_INTEGERS}", T="f32")
 _allow("nv.intrinsic ", "philox", "(i64, i64, i64, i32) -> (i32)")

@@ -30,6 +30,7 @@ class TensorMap(NamedTuple):
     box: tuple[int, ...]
     swizzle: int
     is_stored: bool
+    rounds_to_tf32: bool
 
     @staticmethod
     def of(op: nv.TensorMapOp, is_stored: bool) -> TensorMap:
@@ -43,6 +44,7 @@ class TensorMap(NamedTuple):
             op.box.data,
             op.swizzle.data if op.swizzle else 0,
             is_stored,
+            op.tf32 is not None and not is_stored,
         )
 
     def at(self, values: Mapping[str, int]) -> TensorMap:

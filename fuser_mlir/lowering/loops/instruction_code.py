@@ -21,13 +21,21 @@ from fuser_mlir.domain.axes.iter_domain import IterDomain
 from fuser_mlir.domain.axes.tensor_domain import LAUNCH_TYPES, MemoryType, ParallelType
 from fuser_mlir.domain.symbolic.conditions import Condition
 from fuser_mlir.domain.symbolic.expr import ZERO, Expr, expr
+from fuser_mlir.domain.tables.dtypes import DType
 from fuser_mlir.lowering.loops.contraction_code import ContractionCode
 from fuser_mlir.lowering.loops.evaluation import Element, operand_element
 from fuser_mlir.lowering.loops.instruction_axes import match_instruction, operands_along
 from fuser_mlir.lowering.loops.statements import Statements
 from fuser_mlir.lowering.loops.storage import Storage
 from fuser_mlir.lowering.value_types import buffer_type
-from fuser_mlir.target.instructions import HALVES, PAIR, QUAD, SUM_BYTES, WARPGROUP_WARPS
+from fuser_mlir.target.instructions import (
+    HALVES,
+    PAIR,
+    QUAD,
+    ROUND_TO_TF32,
+    SUM_BYTES,
+    WARPGROUP_WARPS,
+)
 
 Counters = Mapping[int, Expr]
 _QUAD, _ROW, _WARP = (HARDWARE_IDS[ParallelType(name)] for name in ("TIDx", "TIDy", "TIDz"))
@@ -110,6 +118,8 @@ class InstructionCode(ContractionCode):
             element, inside = self._element(operand, counters)
             with self.statements.predicated(self.stage, ()) as evaluator:
                 value = evaluator.evaluate_or_zero(element, inside)
+                if dtype is DType.F32:
+                    value = self.builder.intrinsic(ROUND_TO_TF32, value)
                 at = [*outer.values(), (side * halves + half) * run + lane]
                 self.builder.store(value, registers, at)
         return registers

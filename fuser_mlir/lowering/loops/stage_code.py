@@ -9,6 +9,7 @@ from fuser_mlir.domain.tables.dtypes import DType
 from fuser_mlir.lowering.loops.copy_rules import check_matrix_holes
 from fuser_mlir.lowering.loops.statements import Statement, Statements
 from fuser_mlir.lowering.loops.storage import Storage
+from fuser_mlir.target.instructions import ROUND_TO_TF32
 
 
 class StageCode:
@@ -34,6 +35,8 @@ class StageCode:
         predicate = [condition for condition in statement.predicate if condition not in padded]
         with self.statements.predicated(self.stage, predicate) as evaluator:
             value = evaluator.evaluate_or_zero(statement.element, padded, compute=True)
+            if storage.is_read_as_tf32:
+                value = self.builder.intrinsic(ROUND_TO_TF32, value)
             once = () if storage.on_chip else point.first_repeat
             store = self.builder.store(value, storage.buffers[0], indices, once)
             store.update(asynchronous=bool(domain.axes_on(ParallelType.ASYNC)))

@@ -8,13 +8,14 @@ from xdsl.ir import SSAValue
 
 from fuser_mlir.analysis.axis_mapping.modes import MappingMode, find_axis
 from fuser_mlir.analysis.stages import Stage
-from fuser_mlir.dialects.fuser import AccumulatingOp, describe
+from fuser_mlir.dialects.fuser import AccumulatingOp, ContractOp, describe
 from fuser_mlir.dialects.locations import schedule_error
 from fuser_mlir.dialects.loop import HARDWARE_IDS
 from fuser_mlir.domain.axes.iter_domain import IterDomain, Merge, Resize, Swizzle, bases, history
 from fuser_mlir.domain.axes.tensor_domain import THREAD_TYPES, MemoryType, ParallelType
 from fuser_mlir.domain.symbolic.conditions import less
 from fuser_mlir.domain.symbolic.expr import ONE, ZERO, Expr
+from fuser_mlir.domain.tables.dtypes import DType
 from fuser_mlir.lowering.kernel import Kernel
 from fuser_mlir.lowering.loops.evaluation import Element
 from fuser_mlir.target.device import WARP
@@ -40,6 +41,19 @@ class Storage:
         """An instruction has no bounds checks, so its operands hold zeros beyond their edges."""
         is_plain = not isinstance(self.stage.op, AccumulatingOp)
         return self.on_chip and is_plain and bool(self.stage.instructions_fed)
+
+    @property
+    def is_read_as_tf32(self) -> bool:
+        """Only `wgmma`s read the tensor, so it may be rounded for them. `cp.async` cannot round."""
+        stage, tensor = self.stage, self.stage.op.result
+        return (
+            self.memory is MemoryType.SHARED
+            and stage.op.type.dtype is DType.F32
+            and not stage.domain.axes_on(ParallelType.ASYNC)
+            and ParallelType.WGMMA in stage.instructions_fed
+            and all(consumer.domain.instruction for consumer, _ in stage.consumers)
+            and all(isinstance(use.operation, ContractOp) for use in tensor.uses)
+        )
 
     def axes(self) -> list[IterDomain]:
         """Returns the axes that index the buffers."""

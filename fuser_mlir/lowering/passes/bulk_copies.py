@@ -32,6 +32,7 @@ from fuser_mlir.lowering.passes.swizzles import unswizzle, unswizzled_lanes
 from fuser_mlir.lowering.passes.tensor_maps import TileCopy
 from fuser_mlir.lowering.value_types import dtype_of, memory_of
 from fuser_mlir.target.device import BULK_COPY_GRANULE
+from fuser_mlir.target.instructions import ROUND_TO_TF32
 
 
 class _Barriers:
@@ -65,14 +66,18 @@ class _Copy:
         self.count = prod(self.lanes.values())
         match [inner for inner in op.body.walk() if not inner.regions]:
             case [loop.LoadOp() as load, loop.StoreOp() as store]:
-                self.load, self.store = load, store
+                self.load, self.store, self.rounds = load, store, False
+            case [loop.LoadOp() as load, nv.IntrinsicOp() as call, loop.StoreOp() as store] if (
+                call.function.data == ROUND_TO_TF32
+            ):
+                self.load, self.store, self.rounds = load, store, True
             case _:
                 raise self._refusal("a bulk copy cannot compute, convert or pad")
         self.conditions = [*(c for guard in guards for c in guard.conditions.data), *store.mask]
 
     def emit(self, completion: Completion | None) -> None:
         """Copies a run if it can, since that needs no tensor map."""
-        if len(self.lanes) > 1 or self.load.mask:
+        if len(self.lanes) > 1 or self.load.mask or self.rounds:
             return self._emit_tile(completion)
         try:
             limits = list(map(self._limit, self.conditions))
@@ -121,7 +126,9 @@ class _Copy:
             raise self._refusal(refusal.message) from None
         described = nv.TensorMapOp.of([far.buffer], [nv.TensorMapType()], offset=offset)
         sizes, strides, box = zip(*((a.size, a.stride, a.box) for a in axes), strict=True)
-        described.update(sizes=sizes, strides=strides, box=box, swizzle=layout.swizzle)
+        described.update(
+            sizes=sizes, strides=strides, box=box, swizzle=layout.swizzle, tf32=self.rounds
+        )
         twins = (op for op in kernel.ops(nv.TensorMapOp) if op.buffer is far.buffer)
         twin = next((op for op in twins if op.properties == described.properties), None)
         if twin:

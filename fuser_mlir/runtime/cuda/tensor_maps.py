@@ -10,6 +10,7 @@ from fuser_mlir.runtime.cuda.driver import Gpu, bindings, checked, library
 _BYTES, _ALIGNMENT = 128, 128
 _DATA_TYPES = {1: 0, 2: 1, 4: 2, 8: 4}
 """These are the driver's codes for the unsigned integers of so many bytes."""
+_TF32 = 11
 _SWIZZLES = {0: 0, 32: 1, 64: 2, 128: 3}
 _PROMOTE_TO_256_BYTES = 3
 
@@ -51,7 +52,7 @@ class EncodedMap:
         with self._gpu.current():
             status = library().cuTensorMapEncodeTiled(
                 self.pointer,
-                _DATA_TYPES[tensor.itemsize],
+                _TF32 if tensor.rounds_to_tf32 else _DATA_TYPES[tensor.itemsize],
                 rank,
                 ctypes.c_void_p(first),
                 wide(*sizes),

@@ -140,3 +140,23 @@ def test_copies_that_a_gpu_faults_on(make, origin, size, message):
     kernel = make(DType.F32, origin, sizes=[size], strides=[1], box=[8])
     with pytest.raises(SimulationError, match=message):
         on_simulator(kernel, numbered(DType.F32, 16), numbered(DType.F32, 8))
+
+
+STEP = 2.0**-10
+UNROUNDED = np.float32([1 + n * STEP / 4 for n in range(12)] + [-1 - STEP / 2, 0, np.inf, np.nan])
+
+
+@pytest.mark.parametrize(("by_map", "ties"), [(True, [0, 2, 2, 0]), (False, [1, 2, 3, 1])])
+def test_rounding_to_tf32(by_map, ties):
+    """A load takes a tie to the even neighbour, and the intrinsic away from zero."""
+    if by_map:
+        kernel = loader(DType.F32, [0], sizes=[16], strides=[1], box=[16], tf32=True)
+    else:
+        k = HandKernel(DType.F32, DType.F32)
+        with k.when(k.thread < 16):
+            rounded = k.builder.intrinsic("round_to_tf32", k.load(k.buffers[0], k.thread))
+            k.store(rounded, k.buffers[1], k.thread)
+        kernel = k.finish()
+    steps = [step for n in range(3) for step in (n, n, ties[n], n + 1)]
+    expected = [*(1 + step * STEP for step in steps), -1 - ties[3] * STEP, 0, np.inf, np.nan]
+    np.testing.assert_array_equal(run(kernel, UNROUNDED, np.zeros(16, np.float32))[1], expected)
