@@ -52,7 +52,7 @@ def make_context() -> Context:
 def parse_module(text: str, file: str = "<string>") -> builtin.ModuleOp:
     """Parses, without verifying. Each op gets its place in the text as its location."""
     text = text.removeprefix("\ufeff")
-    _check_limits(text, file)
+    _lay_outs(text, file)
     parser = None
     try:
         parser = _LocatingParser(make_context(), text, file)
@@ -77,7 +77,7 @@ def print_module(module: Operation) -> str:
     return stream.getvalue() + "\n"
 
 
-def _check_limits(text: str, file: str) -> None:
+def _lay_outs(text: str, file: str) -> None:
     """Scans far more quickly than the parser, so that a refusal comes at once."""
     if len(text) > MAX_FILE_BYTES:
         raise FuserError(f"{file} is larger than the limit of {MAX_FILE_BYTES >> 20} MiB")

@@ -148,7 +148,7 @@ class HandKernel:
     def finish(self, resident_blocks=1):
         """Returns the kernel, once it has been printed, parsed back and verified."""
         self.builder.add(gpu.ReturnOp.create())
-        self._shared.check_limit()
+        self._shared.lay_out()
         function = gpu.FuncOp("kernel", (self.entry.arg_types, ()), Region(self.entry), True)
         function.attributes |= {
             LAUNCH: Bindings(tuple((name, expr(n)) for name, n in self._launch.items())),

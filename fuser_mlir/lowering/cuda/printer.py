@@ -21,10 +21,9 @@ from xdsl.ir import Attribute, Block, Operation, SSAValue
 from fuser_mlir.dialects import nv
 from fuser_mlir.dialects.fuser.types import DTYPE_BY_BUILTIN
 from fuser_mlir.dialects.inspection import ops_within
-from fuser_mlir.domain.axes.tensor_domain import MemoryType
 from fuser_mlir.lowering.cuda import index_checks as cuda_index_checks
 from fuser_mlir.lowering.cuda import tensor_cores
-from fuser_mlir.lowering.cuda.matrix_copies import matrix_copy
+from fuser_mlir.lowering.cuda.instructions import InstructionPrinter
 from fuser_mlir.lowering.cuda.spellings import (
     C_TYPES,
     COMPARISONS,
@@ -35,12 +34,10 @@ from fuser_mlir.lowering.cuda.spellings import (
     integer_literal,
 )
 from fuser_mlir.lowering.cuda.support import support_code
-from fuser_mlir.lowering.gpu.gpu_kernel import GpuKernel, IndexCheck, gpu_kernels, tensor_map_of
+from fuser_mlir.lowering.gpu.gpu_kernel import GpuKernel, IndexCheck, gpu_kernels
 from fuser_mlir.lowering.gpu.shared_memory import TILE_ALIGNMENT, shared_alignment
 from fuser_mlir.lowering.gpu.subset import UNROLL
-from fuser_mlir.lowering.value_types import dtype_of, lanes_of, memory_of
-
-_BY_WORD = (nv.ForgetOp, nv.MmaOp, nv.WgmmaOp, nv.WgmmaFenceOp, nv.WgmmaWaitOp, nv.MatrixCopyOp)
+from fuser_mlir.lowering.value_types import dtype_of, lanes_of
 
 
 def print_cuda(module: ModuleOp) -> str:
@@ -56,7 +53,9 @@ def print_kernel(kernel: GpuKernel, name: str) -> str:
 
 def _translation_unit(printers: "list[_KernelPrinter]") -> str:
     text = "\n".join(printer.print() for printer in printers)
-    functions = dict.fromkeys(f.definition for printer in printers for f in printer.functions)
+    functions = dict.fromkeys(
+        f.definition for printer in printers for f in printer.instructions.functions
+    )
     return support_code(text) + "".join(f"{function}\n\n" for function in functions) + text
 
 
@@ -67,12 +66,7 @@ class _KernelPrinter:
         self._counts: dict[str, int] = {}
         self._lines: list[str] = []
         self._depth = 1
-        self.functions: list[tensor_cores.Function] = []
-        """The kernel calls these, which are made for its instructions."""
-        operands = (v for op in ops_within(kernel.function, _BY_WORD) for v in op.operands)
-        buffers = (v for v in operands if isinstance(v.type, MemRefType))
-        self._quads = {dtype for dtype in map(dtype_of, buffers) if dtype.itemsize == 1}
-        """Fragments and held rows have these 8-bit types, which must stay in their words."""
+        self.instructions = InstructionPrinter(kernel, self._names)
 
     def print(self) -> str:
         kernel = self._kernel
@@ -110,7 +104,7 @@ class _KernelPrinter:
         if isinstance(value_type, VectorType):
             dtype = DTYPE_BY_BUILTIN[value_type.element_type]
             template = "Pairs" if dtype.is_half_width_float else "Vector"
-            if dtype in self._quads and value_type.get_shape()[0] >= 4:
+            if dtype in self.instructions.quads and value_type.get_shape()[0] >= 4:
                 template = "Quads"
             return f"{template}<{C_TYPES[dtype]}, {value_type.get_shape()[0]}>"
         return C_TYPES[DTYPE_BY_BUILTIN[value_type]]
@@ -157,7 +151,7 @@ class _KernelPrinter:
             case memref.AllocaOp():
                 element, size = C_TYPES[dtype_of(op.memref)], lanes_of(op.memref)
                 name = self._fresh(op.memref, "r")
-                if self._is_packed(op.memref):
+                if self.instructions.is_packed(op.memref):
                     template = "Pairs" if dtype_of(op.memref).itemsize == 2 else "Quads"
                     self._line(f"{template}<{element}, {size}> {name} = {{}};")
                 else:
@@ -165,7 +159,7 @@ class _KernelPrinter:
             case nv.SharedOp():
                 pointer, name = f"{C_TYPES[dtype_of(op.buffer)]}*", self._fresh(op.buffer, "shared")
                 self._line(f"{pointer} {name} = ({pointer})(shared + {op.offset.data});")
-            case memref.StoreOp() if self._is_packed(op.memref):
+            case memref.StoreOp() if self.instructions.is_packed(op.memref):
                 self._line(f"{names[1]}.set({names[2]}, {names[0]});")
             case memref.StoreOp() | vector.StoreOp():
                 self._line(f"{self._place(op.operands[0], op.operands[1], names[2])} = {names[0]};")
@@ -175,7 +169,9 @@ class _KernelPrinter:
                 pass
             case nv.TensorMapOp():  # each copy names the parameter that it needs
                 self._names[op.map] = ""
-            case _ if op.name.startswith("nv.") and (statement := self._instruction(op, names)):
+            case _ if op.name.startswith("nv.") and (
+                statement := self.instructions.statement(op, names)
+            ):
                 self._line(statement)
             case _ if op.name in STATEMENTS:
                 self._line(STATEMENTS[op.name].format(*names))
@@ -183,74 +179,9 @@ class _KernelPrinter:
                 expression, result = self._expression(op, names), op.results[0]
                 self._line(f"{self._type(result.type)} {self._fresh(result, 'v')} = {expression};")
 
-    def _instruction(self, op: Operation, names: list[str]) -> str | None:
-        """Returns the statement for an `nv` op whose spelling depends on more than its name."""
-        match op:
-            case nv.TileLoadOp() | nv.TileStoreOp():
-                tensor, rank = tensor_map_of(op), len(op.origin)
-                arguments = [f"map{self._kernel.tensor_maps.index(tensor)}"]
-                arguments.append(self._shared_address(op.operands[1], names[2]))
-                if isinstance(op, nv.TileLoadOp):
-                    arguments.append(str(math.prod(tensor.box) * tensor.itemsize))
-                    arguments.append(self._shared_address(op.barriers, names[4]))
-                return f"{op.name[3:]}_{rank}d({', '.join(arguments + names[-rank:])});"
-            case nv.BulkStoreWaitOp() if op.pending and op.pending.data:
-                return f"bulk_store_wait_but<{op.pending.data}>();"
-            case nv.AsyncCopyOp():
-                size = op.count.data * dtype_of(op.source).itemsize
-                target = self._shared_address(op.target, names[3])
-                return f"async_copy<{size}>({names[0]} + {names[1]}, {target}, {names[4]});"
-            case nv.AsyncWaitOp():
-                return f'asm volatile("cp.async.wait_group {op.pending.data};" ::: "memory");'
-            case nv.MatrixCopyOp():
-                row = self._shared_address(op.shared, names[1])
-                return self._call(matrix_copy(op), row, self._register(op.registers, names[3]))
-            case nv.NamedBarrierOp() | nv.NamedArriveOp():
-                verb = "sync" if isinstance(op, nv.NamedBarrierOp) else "arrive"
-                text = f'"bar.{verb} %0, {op.threads.data};"'
-                return f'asm volatile({text} :: "r"(int({names[0]})) : "memory");'
-            case nv.SetRegistersOp():
-                change = "inc" if op.grow else "dec"
-                return f'asm volatile("setmaxnreg.{change}.sync.aligned.u32 {op.count.data};");'
-            case nv.MmaOp():
-                fragments = map(self._register, op.operands[::2], names[1::2])
-                return self._call(tensor_cores.mma(op), *fragments)
-            case nv.WgmmaOp():
-                left = self._register(op.left[0], names[5]) if len(op.left) == 2 else names[4]
-                sums = self._register(op.sums, names[1])
-                return self._call(tensor_cores.wgmma(op), sums, names[2], names[3], left)
-            case nv.WgmmaFenceOp():
-                return " ".join([*map(self._pin, op.buffers), tensor_cores.FENCE])
-            case nv.WgmmaWaitOp():
-                return " ".join([tensor_cores.wait(op), *map(self._pin, op.buffers)])
-        return None
-
-    def _call(self, function: tensor_cores.Function, *arguments: str) -> str:
-        self.functions.append(function)
-        return f"{function.name}({', '.join(arguments)});"
-
-    def _shared_address(self, buffer: SSAValue, index: str) -> str:
-        itemsize = dtype_of(buffer).itemsize
-        return f"shared_address({self._names[buffer]}) + {itemsize} * unsigned({index})"
-
-    def _register(self, buffer: SSAValue, index: str) -> str:
-        """Returns a pointer to the register that holds an element."""
-        if self._is_packed(buffer):
-            return f"&{self._names[buffer]}.word[{index} / {4 // dtype_of(buffer).itemsize}]"
-        return f"&{self._names[buffer]}[{index}]"
-
-    def _pin(self, buffer: SSAValue) -> str:
-        return f"pin_registers({self._names[buffer]}{'.word' * self._is_packed(buffer)});"
-
-    def _is_packed(self, buffer: SSAValue) -> bool:
-        """Returns whether a buffer is declared as 32-bit words, of several elements each."""
-        dtype = dtype_of(buffer)
-        is_narrow = dtype.is_half_width_float or dtype in self._quads
-        return is_narrow and memory_of(buffer) is MemoryType.LOCAL
-
     def _expression(self, op: Operation, names: list[str]) -> str:
         match op:
-            case memref.LoadOp() if self._is_packed(op.memref):
+            case memref.LoadOp() if self.instructions.is_packed(op.memref):
                 return f"{names[0]}.get({names[1]})"
             case memref.LoadOp() | vector.LoadOp():
                 return self._place(op.results[0], op.operands[0], names[1], "const ")
@@ -258,7 +189,7 @@ class _KernelPrinter:
                 return "{}"
             case arith.TruncFOp() if isinstance(op.result.type, VectorType):
                 packed = f"pack_{C_TYPES[dtype_of(op.result)]}({names[0]})"
-                if dtype_of(op.result) in self._quads:
+                if dtype_of(op.result) in self.instructions.quads:
                     return f"bit_cast<{self._type(op.result.type)}>({packed})"
                 return packed
             case arith.CmpiOp() | arith.CmpfOp():
@@ -300,7 +231,7 @@ class _KernelPrinter:
     def _place(self, value: SSAValue, buffer: SSAValue, index: str, qualifier: str = "") -> str:
         name = self._names[buffer]
         element = f"{name}[{index}]"
-        if self._is_packed(buffer):
+        if self.instructions.is_packed(buffer):
             is_pairs = dtype_of(buffer).itemsize == 2
             element = f"{name}.word[{index} / 2]" if is_pairs else f"((char*){name}.word)[{index}]"
         if not isinstance(value.type, VectorType):

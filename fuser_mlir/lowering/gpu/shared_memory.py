@@ -24,7 +24,7 @@ class SharedMemory:
         self._buffers.append(nv.SharedOp.of((), buffer.result_types, offset=0))
         return self._buffers[-1]
 
-    def check_limit(self) -> None:
+    def lay_out(self) -> None:
         """Settles the offsets, which depend on the buffers' uses, and refuses what does not fit."""
 
         def rank(op: nv.SharedOp) -> tuple[int, int]:

@@ -53,7 +53,7 @@ class _Converter:
             new.name_hint = old.name_hint
             old.replace_all_uses_with(new)
         self._convert_block(self.kernel.body)
-        self.shared.check_limit()
+        self.shared.lay_out()
         result = gpu.FuncOp(
             function.sym_name.data, (self.entry.arg_types, ()), Region(self.entry), True
         )

@@ -8,8 +8,7 @@
 Shared memory holds iteration `i` in slot `i % depth`. Registers have no run-time addresses, so
 each slot is a buffer of its own, and every iteration moves the contents up by one.
 
-A fetch takes along the stages in the loop that keep values in registers for it alone. The
-`cp.async` copies of a loop make one group for each iteration, whichever buffers they fill.
+A fetch takes along the stages in the loop that keep values in registers for it alone.
 """
 
 from collections.abc import Collection, Iterator, Sequence
@@ -20,7 +19,7 @@ from itertools import dropwhile
 
 from xdsl.ir import Block, Operation, SSAValue
 
-from fuser_mlir.dialects import loop, nv
+from fuser_mlir.dialects import loop
 from fuser_mlir.dialects.inspection import ops_within
 from fuser_mlir.domain.axes.tensor_domain import MemoryType, ParallelType
 from fuser_mlir.domain.axes.verify import MAX_VECTOR_LANES
@@ -36,22 +35,9 @@ from fuser_mlir.lowering.kernel_edits import (
     substitute_counters,
 )
 from fuser_mlir.lowering.passes.async_copies import is_filled_asynchronously
+from fuser_mlir.lowering.passes.copy_groups import CopyGroups, await_at_once
 from fuser_mlir.lowering.passes.store_buffers import feeds_bulk_stores, rotate_store_buffer
 from fuser_mlir.lowering.value_types import dtype_of, memory_of
-
-
-class _Groups:
-    """Holds the groups of a loop's `cp.async` copies, for a depth that all its rings have."""
-
-    def __init__(self, outer: loop.ForOp, depth: int) -> None:
-        self._commits = [
-            Builder.ahead_of(outer).add(nv.AsyncCommitOp.of()) for _ in range(1, depth)
-        ]
-        _await_copies(Builder(outer.body, outer.body.first_op), depth - 1)
-
-    def builder(self, iteration: int) -> Builder:
-        """Returns where the copies for one of the first iterations go."""
-        return Builder.ahead_of(self._commits[min(iteration, len(self._commits) - 1)])
 
 
 class _Ring:
@@ -63,7 +49,7 @@ class _Ring:
         declaration: loop.BufferOp,
         outer: loop.ForOp,
         depth: int,
-        groups: _Groups | None,
+        groups: CopyGroups | None,
     ) -> None:
         self.groups = groups
         self.kernel, self.declaration, self.outer, self.depth = kernel, declaration, outer, depth
@@ -212,19 +198,6 @@ def _least_depth(declarations: Sequence[loop.BufferOp], outer: loop.ForOp) -> in
     return min(op.copies.data for op in own if op.copies and is_filled_asynchronously(op.buffer))
 
 
-def _await_copies(builder: Builder, pending: int) -> None:
-    builder.add(nv.AsyncCommitOp.of())
-    builder.add(nv.AsyncWaitOp.of(pending=pending))
-
-
-def _await_at_once(declaration: loop.BufferOp) -> None:
-    block = declaration.parent
-    assert block is not None
-    stores = {a for a in accesses_of(declaration.buffer) if isinstance(a, loop.StoreOp)}
-    last = [op for op in block.ops if stores.intersection(ops_within(op, loop.StoreOp))][-1]
-    _await_copies(Builder(block, last.next_op), 0)
-
-
 @dataclass(frozen=True)
 class CircularBuffersPass(KernelPass):
     """Fill circular buffers ahead of the iterations that read them."""
@@ -233,7 +206,7 @@ class CircularBuffersPass(KernelPass):
 
     def run(self, kernel: Kernel) -> None:
         circular = [op for op in kernel.ops(loop.BufferOp) if op.copies]
-        groups: dict[loop.ForOp, _Groups] = {}
+        groups: dict[loop.ForOp, CopyGroups] = {}
         # Each fetch goes to the top of its loop, so the last one has to go first.
         for declaration in reversed(circular):
             assert declaration.copies is not None
@@ -249,7 +222,7 @@ class CircularBuffersPass(KernelPass):
             # A loop of one iteration is not emitted, so `outer` may be another, or none.
             if outer and buffer.first_use and not feeds_stores and _can_fetch_ahead(buffer, outer):
                 if is_async and outer not in groups:
-                    groups[outer] = _Groups(outer, _least_depth(circular, outer))
+                    groups[outer] = CopyGroups(outer, _least_depth(circular, outer))
                 declaration.update(copies=None)
                 _Ring(
                     kernel, declaration, outer, depth, groups[outer] if is_async else None
@@ -257,6 +230,6 @@ class CircularBuffersPass(KernelPass):
                 continue
             declaration.update(copies=None)
             if is_async:
-                _await_at_once(declaration)
+                await_at_once(declaration)
             if feeds_stores:
                 rotate_store_buffer(kernel, declaration, depth)

@@ -11,7 +11,7 @@ from xdsl.dialects.builtin import MemRefType
 
 from fuser_mlir.domain.symbolic.expr import Expr
 from fuser_mlir.domain.tables.dtypes import DType
-from fuser_mlir.errors import IndexSite, ScheduleError
+from fuser_mlir.errors import FuserError, IndexSite, ScheduleError
 from fuser_mlir.lowering.cuda.printer import print_kernel
 from fuser_mlir.lowering.gpu.gpu_kernel import GpuKernel
 from fuser_mlir.lowering.gpu.tensor_maps import TensorMap
@@ -76,6 +76,11 @@ class KernelImage:
         return self.binary or compile_cubin(self.source, arch)
 
     def grid_for(self, sizes: Mapping[str, int]) -> tuple[int, ...]:
+        """Every launch starts here, so this also refuses edited IR that names an unknown size."""
+        mapped = (x for m in self.tensor_maps for x in (m.offset, *m.sizes, *m.strides))
+        used = set(self.size_names).union(*(x.symbols for x in (*self.grid, *mapped)))
+        if unknown := used - sizes.keys():
+            raise FuserError(f"the kernel {self.name} uses the unknown size {min(unknown)}")
         grid = tuple(extent.evaluate(sizes) for extent in self.grid)
         for blocks, (axis, limit) in zip(grid, _GRID_LIMITS.items(), strict=True):
             if blocks > limit:

@@ -5,7 +5,7 @@ from math import prod
 import numpy as np
 import pytest
 
-from fuser_mlir import ScheduleError
+from fuser_mlir import FuserError, ScheduleError
 from fuser_mlir.dialects import nv
 from fuser_mlir.domain.symbolic.expr import symbol
 from fuser_mlir.domain.tables.dtypes import DType
@@ -160,3 +160,9 @@ def test_rounding_to_tf32(by_map, ties):
     steps = [step for n in range(3) for step in (n, n, ties[n], n + 1)]
     expected = [*(1 + step * STEP for step in steps), -1 - ties[3] * STEP, 0, np.inf, np.nan]
     np.testing.assert_array_equal(run(kernel, UNROUNDED, np.zeros(16, np.float32))[1], expected)
+
+
+def test_a_size_that_the_launch_does_not_have():
+    kernel = loader(DType.F32, [0], sizes=[symbol("Q")], strides=[1], box=[8])
+    with pytest.raises(FuserError, match="uses the unknown size Q"):
+        on_simulator(kernel, numbered(DType.F32, 8), numbered(DType.F32, 8))

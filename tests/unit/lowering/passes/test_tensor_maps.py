@@ -79,3 +79,17 @@ def test_tf32_operands_are_rounded_and_not_truncated():
     for source in (text, in_registers):
         (result,) = FusionDefinition.from_mlir(source).execute(inputs)
         np.testing.assert_array_equal(result, -4 * 96)
+
+
+@pytest.mark.gpu
+def test_maps_follow_their_tensors_and_a_captured_launch_keeps_its_own(torch):
+    first, second = torch.randn(2, 37, 140, device="cuda")
+    fd = negated(first, 16, 32)
+    for x in (first, second, first):
+        assert torch.equal(fd.execute([x])[0], -x)
+    with torch.cuda.graph(graph := torch.cuda.CUDAGraph()):
+        (captured,) = fd.execute([second])
+    fd.execute([first])
+    second.mul_(2)
+    graph.replay()
+    assert torch.equal(captured, -second)
