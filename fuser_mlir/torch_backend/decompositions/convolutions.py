@@ -9,7 +9,7 @@ from fuser_mlir.torch_backend.nodes import aten
 
 
 def convolution(x: Tensor, weight: Tensor, bias: Tensor | None, *geometry: Any) -> Any:
-    if bias is None:
+    if bias is None or bias.dtype is not x.dtype:  # an addition would promote the result
         return NotImplemented
     return aten.convolution(x, weight, None, *geometry) + bias.view(-1, *[1] * (x.ndim - 2))
 

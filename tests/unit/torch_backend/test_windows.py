@@ -216,6 +216,13 @@ def test_large_windows_and_dense_convolutions_stay_in_torch():
     ]
 
 
+@pytest.mark.skipif(DEVICE == "cuda", reason="only torch's CPU kernels take a wider bias")
+def test_a_wider_bias_does_not_widen_a_convolution():
+    x, weight, bias = randn(2, 2, 7).bfloat16(), randn(2, 1, 4).bfloat16(), randn(2)
+    convolve = partial(F.conv1d, padding="same", dilation=2, groups=2)
+    torch.testing.assert_close(compiled(convolve)[0](x, weight, bias), convolve(x, weight, bias))
+
+
 def test_the_calls_that_replace_torchs_also_run_in_torch():
     x, geometry = randn(*IMAGE), ([3, 2], [2, 1], [1, 1], [1, 2])
     pooled, expected = results(lambda x: F.max_pool2d(x, *geometry), [x])
