@@ -5,7 +5,7 @@ from fuser_mlir.dialects.fuser import CopyOp
 from fuser_mlir.dialects.locations import schedule_error
 from fuser_mlir.dialects.loop import HARDWARE_IDS
 from fuser_mlir.domain.axes.indexing import Point
-from fuser_mlir.domain.axes.iter_domain import Base, Merge, history
+from fuser_mlir.domain.axes.iter_domain import Base, Merge, Split, history
 from fuser_mlir.domain.axes.tensor_domain import THREAD_TYPES, MemoryType, ParallelType
 from fuser_mlir.domain.symbolic.facts import Facts
 from fuser_mlir.errors import ScheduleError
@@ -31,13 +31,14 @@ def check_matrix_holes(storage: Storage, point: Point, facts: Facts) -> None:
         return
     lanes = {HARDWARE_IDS[kind].text for kind in THREAD_TYPES}
     lanes.update(point[axis].text for axis in domain.axes_on(ParallelType.MATRIX))
-    is_merged = any(isinstance(a, Merge) for a in set(history(axes)) - set(history(domain.loop)))
+    looped, stored = set(history(domain.loop)), set(history(domain.memory_order))
+    is_merged = any(isinstance(axis, Merge) for axis in stored - looped)
+    split_alike = {axis.source for axis in looped & stored if isinstance(axis, Split)}
     for bound in point.bounds:
-        varies = facts.undecided([bound]) and not lanes.isdisjoint(bound.value.symbols)
-        if varies and (is_merged or not isinstance(point.checked[bound], Base)):
-            rule = (
-                f"a warp stores whole matrices, so the split of {point.checked[bound]} must divide"
-            )
+        axis = point.checked[bound]
+        has_room = axis in split_alike or (isinstance(axis, Base) and not is_merged)
+        if not has_room and not lanes.isdisjoint(bound.value.symbols) and facts.undecided([bound]):
+            rule = f"a warp stores whole matrices, so the split of {axis} must divide"
             raise _refusal(storage.stage, ParallelType.MATRIX, rule)
 
 

@@ -6,7 +6,7 @@ from xdsl.ir import SSAValue
 
 from fuser_mlir.analysis.stages import Stage
 from fuser_mlir.analysis.subgraph import Subgraph
-from fuser_mlir.dialects.fuser import ReduceOp, TensorOp, domain_of
+from fuser_mlir.dialects.fuser import ReduceOp, TensorOp, domain_of, type_of
 from fuser_mlir.domain.axes.tensor_domain import MemoryType, ParallelType
 from fuser_mlir.domain.symbolic.conditions import equal
 from fuser_mlir.rewrites import schedule
@@ -108,6 +108,8 @@ class Epilogue:
         filled.split("element", pair=2, quad=4)
         filled.rename("line", "half")
         filled.rename("element", "octet")
+        if type_of(output).dtype.is_half_width_float:  # a pair is a lane's part of a matrix
+            loops = {**loops, **dict.fromkeys(("octet", "half", "pair"), ParallelType.MATRIX)}
         filled.arrange(loops)
         schedule.circular_buffer(slab, slots)
         self.positions[slab] = filled.after_all(_PER_SLAB)

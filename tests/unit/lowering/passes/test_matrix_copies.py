@@ -118,7 +118,7 @@ def test_nvfusers_spelling_with_threads_along_x():
     [
         ({"dtype": "f2", "width": 32, "run": 4}, "four neighbouring lanes must hold 16 adjacent"),
         ({"dtype": "f4", "width": 32, "transposed": True}, "four neighbouring lanes"),
-        ({"dtype": "f2", "width": 60, "transposed": True}, "the split of i60 must divide"),
+        ({"dtype": "f2", "width": 60}, "the split of i60 must divide"),
     ],
 )
 def test_refusals(options, rule):
