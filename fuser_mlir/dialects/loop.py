@@ -172,7 +172,10 @@ class TileOp(AccessOp):
 
 @irdl_op_definition
 class MmaOp(KeywordOp):
-    """Adds the product of two tiles to the sums, by the instruction `Mma` or `Wgmma`."""
+    """Adds the product of two tiles to the sums, by the instruction `Mma` or `Wgmma`.
+
+    A `Wgmma` replaces the sums where the index `step` is 0.
+    """
 
     name = "loop.mma"
 
@@ -180,6 +183,7 @@ class MmaOp(KeywordOp):
     sums = operand_def(MemRefType)
     left = operand_def(MemRefType)
     right = operand_def(MemRefType)
+    step = opt_prop_def(Index)
     LEAD: ClassVar = "instruction"
 
 

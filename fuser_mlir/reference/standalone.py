@@ -6,6 +6,7 @@ from typing import Any, NoReturn
 import numpy as np
 from numpy.typing import NDArray
 
+from fuser_mlir.analysis.views import view_chain
 from fuser_mlir.dialects import fuser
 from fuser_mlir.dialects.locations import index_site
 from fuser_mlir.domain.tables.dtypes import DType
@@ -17,7 +18,7 @@ Array = NDArray[Any]
 
 _Scatter = fuser.ScatterOp | fuser.ScatterIntoOp
 _SKIPPED_ROUNDINGS = {DType.BF16: 1 << 11, DType.F16: 1 << 8}
-"""A kernel may use a product unrounded. This is half a last place, in the unit of the scales."""
+"""A kernel may skip the rounding of a product or its operands. This is that error as a scale."""
 
 
 def _refuse_dropout() -> NoReturn:
@@ -48,7 +49,9 @@ def evaluate_standalone(
             function = _LIBRARY[op.function]
             (result,), (squares,) = function(*operands), function(*(abs(v) ** 2 for v in operands))
             scale = np.maximum(np.sqrt(squares), np.abs(result)) * error_growth(x.shape[-1])
-            return result, scale + np.abs(result) * _SKIPPED_ROUNDINGS.get(op.type.dtype, 0)
+            is_cast = any(isinstance(view_chain(v)[0].owner, fuser.CastOp) for v in op.operands[:2])
+            rounded = scale if is_cast else np.abs(result)
+            return result, scale + rounded * _SKIPPED_ROUNDINGS.get(op.type.dtype, 0)
     assert isinstance(op, fuser.AttentionPartOp)
     if operands[op.OPERANDS.index("dropout_p")]:
         _refuse_dropout()

@@ -20,7 +20,7 @@ from fuser_mlir.dialects.loop import HARDWARE_IDS
 from fuser_mlir.domain.axes.iter_domain import IterDomain
 from fuser_mlir.domain.axes.tensor_domain import LAUNCH_TYPES, MemoryType, ParallelType
 from fuser_mlir.domain.symbolic.conditions import Condition
-from fuser_mlir.domain.symbolic.expr import ZERO, Expr, expr
+from fuser_mlir.domain.symbolic.expr import ZERO, Expr, expr, total
 from fuser_mlir.domain.tables.dtypes import DType
 from fuser_mlir.lowering.loops.contraction_code import ContractionCode
 from fuser_mlir.lowering.loops.evaluation import Element, operand_element
@@ -47,6 +47,15 @@ class InstructionCode(ContractionCode):
         self.axes = match_instruction(stage, self.kernel)
         assert isinstance(stage.op, ContractOp) and stage.domain.instruction is not None
         self.op, self.kind, self.loop = stage.op, stage.domain.instruction, stage.domain.loop
+
+    def start(self) -> None:
+        if not self._overwrites():
+            super().start()
+
+    def _overwrites(self) -> bool:
+        """The first `wgmma` of a sum can replace what the registers hold, if there is one."""
+        summed = (axis.extent - 1 for axis in self.loop if axis.is_reduction)
+        return self.kind is ParallelType.WGMMA and all(map(self.kernel.facts.nonnegative, summed))
 
     def emit_instructions(self, outer: Counters) -> None:
         """Emits the unrolled loops that follow the `outer` ones, first for the fragments."""
@@ -78,7 +87,10 @@ class InstructionCode(ContractionCode):
                     tiles.append(self._tile(fragments[operand], at))
                 else:
                     tiles.append(self._shared_tile(operand, counters))
-            self.builder.add(loop.MmaOp.of(tiles, instruction=self.kind.value))
+            summed = (n for n, axis in enumerate(self.loop) if axis.is_reduction)
+            step = total(counters[n] for n in summed if counters[n] not in HARDWARE_IDS.values())
+            op = self.builder.add(loop.MmaOp.of(tiles, instruction=self.kind.value))
+            op.update(step=step if self._overwrites() else None)
 
     def _varies(self, operand: int, axis: IterDomain) -> bool:
         return axis.is_reduction or operand in operands_along(self.op, axis)

@@ -28,7 +28,7 @@ from fuser_mlir.lowering.kernel import Kernel, KernelPass
 from fuser_mlir.lowering.kernel_edits import erase
 from fuser_mlir.lowering.value_types import lanes_of, memory_of
 
-_OPERANDS = (arith.ConstantOp, loop.ValueOp, nv.DescriptorOp)
+_OPERANDS = (arith.ConstantOp, loop.ValueOp, loop.TestOp, nv.DescriptorOp)
 _RING = (loop.BindOp, loop.IfOp, nv.MBarrierWaitParityOp, nv.MBarrierArriveOp, nv.WarpBarrierOp)
 
 

@@ -7,6 +7,7 @@ from xdsl.ir import SSAValue
 from fuser_mlir.dialects import loop, nv
 from fuser_mlir.dialects.locations import blame
 from fuser_mlir.domain.axes.tensor_domain import ParallelType
+from fuser_mlir.domain.symbolic.conditions import less
 from fuser_mlir.domain.symbolic.expr import product
 from fuser_mlir.domain.tables.dtypes import DType
 from fuser_mlir.errors import FuserError
@@ -28,9 +29,9 @@ def select_instruction(kernel: Kernel, op: loop.MmaOp) -> None:
         assert right.rows is not None
         left_operands, transpose_left = _operand(kernel, left, builder)
         right_operands, transpose_right = _operand(kernel, right, builder)
-        always = builder.constant(True, DType.BOOL)
+        adds = builder.test([less(0, op.step.data)] if op.step else [])
         product_op = nv.WgmmaOp.of(
-            [*_fragment(sums, builder), always, *right_operands, *left_operands]
+            [*_fragment(sums, builder), adds, *right_operands, *left_operands]
         )
         builder.add(product_op).update(
             columns=product(extent for _, extent in right.rows.data).offset,

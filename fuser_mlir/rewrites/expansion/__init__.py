@@ -12,6 +12,7 @@ from xdsl.dialects.func import FuncOp
 from xdsl.ir import SSAValue
 from xdsl.passes import ModulePass
 
+from fuser_mlir.analysis.scaled_blocks import adds_blocks
 from fuser_mlir.dialects.fuser import ArgsortOp, ReduceOp, ScanOp, ScatterOp, SortOp, TensorOp
 from fuser_mlir.dialects.inspection import ops_within
 from fuser_mlir.dialects.program import consult_sizes, device_of, main_function, scheduler_of
@@ -38,7 +39,7 @@ def expand(function: FuncOp, sizes: Sizes, device: Device) -> None:
     """An op stays as it is if the example lacks its sizes, but for a scatter, which needs none."""
 
     def rule(op: TensorOp, rewrite: Rewrite) -> list[SSAValue] | None:
-        if type(op) not in _EXPANSIONS or 0 in op.type.shape:
+        if type(op) not in _EXPANSIONS or 0 in op.type.shape or adds_blocks(op):
             return None
         shapes = (op.type.shape, *(op.operand_type(i).shape for i in range(len(op.operands))))
         is_known = all(sizes.knows(size) for shape in shapes for size in shape)

@@ -16,7 +16,9 @@ from fuser_mlir.rewrites.presegment.infer_input_order import InferInputOrderPass
 from fuser_mlir.rewrites.presegment.infer_layouts import InferLayoutsPass
 from fuser_mlir.rewrites.presegment.merge_duplicates import MergeDuplicatesPass
 from fuser_mlir.rewrites.presegment.move_repeats import MoveRepeatsPass
+from fuser_mlir.rewrites.presegment.narrow_products import NarrowProductsPass
 from fuser_mlir.rewrites.presegment.prepare_aliases import PrepareAliasesPass
+from fuser_mlir.rewrites.presegment.reduce_product_picks import ReduceProductPicksPass
 from fuser_mlir.rewrites.presegment.regroup_cats import RegroupCatsPass
 from fuser_mlir.rewrites.presegment.relax_precision import RelaxPrecisionPass
 from fuser_mlir.rewrites.presegment.remove_broadcast_squeeze import RemoveBroadcastSqueezePass
@@ -50,9 +52,11 @@ PRESEGMENT_PASSES: list[type[ModulePass]] = [
     MergeDuplicatesPass,
     FuseMaxSumExpPass,
     RelaxPrecisionPass,
+    NarrowProductsPass,
     ShareReciprocalsPass,
     FuseMultiplyAddPass,
     HoistPicksPass,
+    ReduceProductPicksPass,
     StoreRepeatedMathPass,
     UnrollTapsPass,
     UnrollShortReductionsPass,

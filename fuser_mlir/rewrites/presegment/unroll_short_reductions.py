@@ -14,6 +14,7 @@ from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import SSAValue
 from xdsl.passes import ModulePass
 
+from fuser_mlir.analysis.scaled_blocks import adds_blocks
 from fuser_mlir.dialects.fuser import ReduceOp, SliceOp, SqueezeOp, TensorOp
 from fuser_mlir.dialects.program import consult_sizes, unscheduled_functions
 from fuser_mlir.domain.symbolic.conditions import at_most
@@ -28,7 +29,12 @@ _MIN_RESULTS = 1 << 16
 
 
 def short_reduction(sizes: Sizes, op: TensorOp, rewrite: Rewrite) -> SSAValue | None:
-    if not isinstance(op, ReduceOp) or op.domain or op.combiner.data not in _ROWS:
+    if (
+        not isinstance(op, ReduceOp)
+        or op.domain
+        or op.combiner.data not in _ROWS
+        or adds_blocks(op)
+    ):
         return None
     *kept, last = op.type.logical
     length, results = last.size.constant or 0, product(op.type.shape)

@@ -4,13 +4,16 @@ from collections.abc import Collection, Sequence
 
 from xdsl.ir import SSAValue
 
+from fuser_mlir.analysis.axis_mapping.read_map import ReadMap
+from fuser_mlir.analysis.instruction_counts import instructions
 from fuser_mlir.analysis.stages import Stage
 from fuser_mlir.analysis.subgraph import Subgraph
 from fuser_mlir.dialects.fuser import ReduceOp, TensorOp, domain_of, type_of
+from fuser_mlir.domain.axes.canonical import canonical
 from fuser_mlir.domain.axes.tensor_domain import MemoryType, ParallelType
 from fuser_mlir.domain.symbolic.conditions import equal
 from fuser_mlir.rewrites import schedule
-from fuser_mlir.scheduling.common.loads import Load, find_loads
+from fuser_mlir.scheduling.common.loads import Load, find_loads, is_whole
 from fuser_mlir.scheduling.common.partial_results import finish_partials
 from fuser_mlir.scheduling.common.scheduler import Candidate
 from fuser_mlir.scheduling.common.tiler import Tiler
@@ -23,14 +26,15 @@ from fuser_mlir.target.instructions import WARP_ROWS
 
 _PER_TILE = ("block", "tile")
 _PER_SLAB = (*_PER_TILE, "warp", "slab", "band")
+_MIN_SHARED_INSTRUCTIONS = 4
 
 
 def staged_outputs(frame: ProductFrame, candidate: Candidate) -> list[Stage]:
     """Returns the outputs that go through shared memory. A quad's wider ones fill a sector."""
     return [
         stage
-        for stage, (_, rows, columns, _) in frame.epilogue.items()
-        if not isinstance(stage.op, ReduceOp)
+        for stage, (_, rows, columns, *_) in frame.epilogue.items()
+        if stage not in frame.reductions
         and stage.op.type.dtype.itemsize <= 2
         and rows
         and columns
@@ -42,13 +46,32 @@ def staged_outputs(frame: ProductFrame, candidate: Candidate) -> list[Stage]:
 
 
 def epilogue_loads(frame: ProductFrame, fusion: Subgraph) -> list[Load]:
-    loads = find_loads(
-        fusion,
-        {s.op: axes[:3] for s, axes in frame.epilogue.items() if s.op not in fusion.products},
-    )
+    walks = {s.op: axes[:3] for s, axes in frame.epilogue.items() if s.op not in fusion.products}
+    loads = find_loads(fusion, walks)
     return [
         load for load in loads if load.tensor.owner not in fusion.products and any(load.walk[1:])
     ]
+
+
+def shared_values(frame: ProductFrame) -> dict[TensorOp, Axes]:
+    """Returns the last costly ops that several stages of the epilogue would each compute."""
+    users: dict[TensorOp, list[tuple[Stage, Axes]]] = {}
+    for stage, axes in frame.epilogue.items() if frame.period == 1 else ():
+        for op, terms in stage.evaluations[1:]:
+            carry = ReadMap(stage.domain.logical, terms).carry
+            own = Axes(*(axis and canonical(carry(axis)) for axis in axes))
+            if all(a is None or is_whole(a, a.extent) for a in own):
+                users.setdefault(op, []).append((stage, own))
+    everywhere = {
+        op: uses[0][1] for op, uses in users.items() if len(uses) == len(frame.epilogue) > 1
+    }
+    if sum(map(instructions, everywhere)) < _MIN_SHARED_INSTRUCTIONS:
+        return {}
+    return {
+        op: axes
+        for op, axes in everywhere.items()
+        if any(use.operation not in everywhere for use in op.result.uses)
+    }
 
 
 def is_matrix(load: Load) -> bool:
@@ -68,6 +91,8 @@ class Epilogue:
         for load in early:
             tiler = self._spread(schedule.cache_after(load.tensor, load.users), Axes(*load.walk))
             self.positions[tiler.tensor] = tiler.after_all(_PER_TILE)
+        for op, axes in shared_values(self.frame).items():
+            self.positions[op.result] = self._spread(op.result, axes).after_all(_PER_SLAB)
         for stage, axes in self.frame.epilogue.items():
             if isinstance(stage.op, ReduceOp):
                 self._leave_partials(stage.op, axes)
@@ -115,17 +140,15 @@ class Epilogue:
         self.positions[slab] = filled.after_all(_PER_SLAB)
 
     def _leave_partials(self, op: ReduceOp, axes: Axes) -> None:
-        """Reduces each tile into a workspace."""
+        """Reduces a warp's part of each tile into a workspace, so that warps need not meet."""
         tiler = self.tiling.cut(op.result, axes)
-        loop = domain_of(op.result).loop
-        within = [
-            position for position in tiler.positions(["m", "n"]) if loop[position].is_reduction
-        ]
-        partial = schedule.rfactor(op.result, within)
+        self.tiling.spread(tiler)
+        loop, loops = domain_of(op.result).loop, self.tiling.in_registers(ParallelType.SERIAL)
+        within = tiler.positions([name for name in loops if name != "warp"])
+        partial = schedule.rfactor(op.result, [n for n in within if loop[n].is_reduction])
         tiler.tensor = partial.result
         self.tiling.deal(tiler)
-        self.tiling.spread(tiler)
-        tiler.arrange(self.tiling.in_registers(ParallelType.SERIAL))
+        tiler.arrange(loops)
         self.partials += store_partials(partial)
         self.positions[partial.result] = tiler.after_all(_PER_TILE)
 

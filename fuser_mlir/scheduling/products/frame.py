@@ -9,6 +9,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
+from fuser_mlir.analysis.scaled_blocks import scaled_blocks
 from fuser_mlir.analysis.stages import Read, Stage
 from fuser_mlir.analysis.subgraph import Subgraph
 from fuser_mlir.dialects.fuser import (
@@ -51,6 +52,8 @@ class Axes(NamedTuple):
     rows: IterDomain | None
     columns: IterDomain | None
     terms: IterDomain | None = None
+    blocks: IterDomain | None = None
+    """The sum then has blocks of `terms`, which are scaled and added by a reduction."""
 
 
 class Product(NamedTuple):
@@ -58,6 +61,8 @@ class Product(NamedTuple):
     axes: Axes
     left: int
     """This operand has the rows, and the other one the columns."""
+    total: tuple[Stage, Axes] | None = None
+    """This reduction adds the blocks, if there are any."""
 
     def operand_axes(self, operand: int) -> Axes:
         return Axes(*(_on_operand(self.op, operand, axis) for axis in self.axes))
@@ -77,7 +82,8 @@ class ProductFrame:
 
     @property
     def reductions(self) -> list[Stage]:
-        return [stage for stage in self.epilogue if isinstance(stage.op, ReduceOp)]
+        totals = [product.total[0] for product in self.products if product.total]
+        return [s for s in self.epilogue if isinstance(s.op, ReduceOp) and s not in totals]
 
 
 def product_frame(candidate: Candidate) -> ProductFrame | Refusal:
@@ -91,11 +97,13 @@ def product_frame(candidate: Candidate) -> ProductFrame | Refusal:
     first = _orient(sums[0], candidate)
     if first.axes.rows is None or first.axes.columns is None or first.axes.terms is None:
         return Refusal(f"an operand of {describe(first.op.result)} is a vector")
-    placed, frame = {sums[0]: first.axes}, ProductFrame([first], {}, [], 1)
+    placed, frame = dict([first.total or (sums[0], first.axes)]), ProductFrame([first], {}, [], 1)
+    if first.total and len(sums) > 1:
+        return Refusal("a product with scaled blocks shares its tiles with no other")
     for stage in stages:
-        if stage in sums:
+        if stage in sums or stage in placed:
             continue
-        if any(p in frame.tail or isinstance(p.op, ReduceOp) for p, _ in stage.producers):
+        if any(p in frame.tail or p in frame.reductions for p, _ in stage.producers):
             frame.tail.append(stage)
             continue
         if problem := _place(stage, placed, frame, sums):
@@ -103,7 +111,7 @@ def product_frame(candidate: Candidate) -> ProductFrame | Refusal:
     if len(frame.products) != len(sums):
         return Refusal("no output combines its products")
     frame.epilogue |= {
-        s: placed[s]._replace(terms=None) for s in sums if s.op in candidate.fusion.output_ops
+        s: Axes(*axes[:3]) for s, axes in placed.items() if s.op in candidate.fusion.output_ops
     }
     return _check_tail(frame, candidate.fusion) or frame
 
@@ -148,7 +156,8 @@ def _orient(stage: Stage, candidate: Candidate) -> Product:
     """The columns are what lies innermost in the first output, if one operand alone has that."""
     op = stage.op
     assert isinstance(op, ProductOp)
-    kept = [axis for axis in op.type.logical if not axis.is_reduction and not axis.is_broadcast]
+    blocks = scaled_blocks(op) if stage.consumers else None
+    kept = [a for a in op.type.logical if not a.is_reduction and not a.is_broadcast and a != blocks]
     readers = [
         (reader, read) for reader, read in stage.consumers if not isinstance(reader.op, ReduceOp)
     ]
@@ -172,7 +181,14 @@ def _orient(stage: Stage, candidate: Candidate) -> Product:
     batch = [axis for axis in kept if axis not in rows and axis not in columns]
     terms = [axis for axis in op.type.logical if axis.is_reduction]
     groups = (merge_all(axes) if axes else None for axes in (batch, rows, columns, terms))
-    return Product(op, Axes(*groups), 1 - right)
+    axes = Axes(*groups)._replace(blocks=blocks)
+    if blocks is None:
+        return Product(op, axes, 1 - right)
+    total = stage.consumers[0][0]
+    alike = substitution(dict(zip(op.type.visible, total.domain.logical, strict=True)))
+    return Product(
+        op, axes, 1 - right, (total, Axes(*(a and alike(a) for a in axes._replace(terms=None))))
+    )
 
 
 def _place(
@@ -180,7 +196,7 @@ def _place(
 ) -> str | None:
     """Adds a stage to the epilogue, with any further products that it reads, or says why not."""
     known = [(source, read) for source, read in stage.producers if source in placed]
-    if not known:
+    if not known or (frame.products[0].total and len(known) < len(stage.producers)):
         return "is not computed from the first product"
     source, read = known[0]
     inverse = invert([_unshifted(term) for term in read.axes], stage.domain.logical)
@@ -260,9 +276,8 @@ def _check_tail(frame: ProductFrame, fusion: Subgraph) -> Refusal | None:
     if not frame.reductions:
         return None
     for stage in frame.tail:
-        if isinstance(stage.op, ReduceOp) or any(
-            isinstance(p.op, ProductOp) for p, _ in stage.producers
-        ):
+        sources = (source for source, _ in stage.producers)
+        if isinstance(stage.op, ReduceOp) or not set(sources) <= set(frame.reductions):
             return Refusal(f"{describe(stage.op.result)} needs a second pass over the sums")
     rest = find_frame(fusion, [*frame.reductions, *frame.tail])
     if isinstance(rest, Refusal):

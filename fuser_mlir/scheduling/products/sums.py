@@ -1,10 +1,17 @@
-"""Readies a segment's products for a schedule."""
+"""Schedules the stages that hold a product's sums."""
+
+from xdsl.ir import SSAValue
 
 from fuser_mlir.analysis.subgraph import Subgraph, function_of
-from fuser_mlir.dialects.fuser import LibraryProductOp
+from fuser_mlir.dialects.fuser import ContractOp, LibraryProductOp
+from fuser_mlir.domain.axes.tensor_domain import ParallelType
 from fuser_mlir.rewrites import schedule
+from fuser_mlir.scheduling.common.loads import find_loads
 from fuser_mlir.scheduling.common.scheduler import Candidate
-from fuser_mlir.scheduling.products.frame import ProductFrame, product_frame
+from fuser_mlir.scheduling.common.tiler import Tiler
+from fuser_mlir.scheduling.products.frame import Axes, Product, ProductFrame, product_frame
+from fuser_mlir.scheduling.products.tiling import Tiling
+from fuser_mlir.target.instructions import INSTRUCTIONS, SUM_BYTES, WARP_ROWS
 
 
 def with_exposed_sums(candidate: Candidate) -> tuple[Candidate, ProductFrame]:
@@ -17,3 +24,53 @@ def with_exposed_sums(candidate: Candidate) -> tuple[Candidate, ProductFrame]:
     frame = product_frame(exposed)
     assert isinstance(frame, ProductFrame), frame
     return exposed, frame
+
+
+def tile_sums(
+    tiler: Tiler, tiling: Tiling, instruction: ParallelType | None, by_band: bool = False
+) -> int:
+    """Arranges a contraction whose tiles are dealt out. Returns the position behind its steps.
+
+    With `by_band`, a band of rows finishes a step before the next starts, and counts as a step.
+    """
+    op = tiler.tensor.owner
+    assert isinstance(op, ContractOp)
+    outer = tiling.outer | {"terms": ParallelType.SERIAL}
+    if instruction is None:
+        tiling.spread(tiler)
+        inner = tiling.in_registers(ParallelType.SERIAL)
+        tiler.arrange(
+            outer | {"k": ParallelType.SERIAL} | {n: inner[n] for n in inner if n not in outer}
+        )
+        return tiler.after("terms")
+    tiler.split("k", term=SUM_BYTES // op.operand_type().dtype.itemsize)
+    tiler.split("m", height=tiling.warps * WARP_ROWS)
+    tiler.split("n", width=min(tiling.columns, INSTRUCTIONS[instruction].max_columns))
+    unrolled = ("m", "k", "n") if by_band else ("k", "m", "n")
+    tile = dict.fromkeys(("height", "width", "term"), ParallelType.SERIAL)
+    tiler.arrange(outer | dict.fromkeys(unrolled, ParallelType.UNROLL) | tile)
+    if by_band:
+        schedule.parallelize(tiler.tensor, tiler.names.index("m"), ParallelType.SERIAL)
+    tiler.move_unnamed_before("k")
+    schedule.use_instruction(tiler.tensor, instruction)
+    return tiler.after("m" if by_band else "terms")
+
+
+def add_blocks(product: Product, tiling: Tiling, candidate: Candidate) -> dict[SSAValue, int]:
+    """Schedules the reduction that scales and adds blocks. Returns the positions to inline at."""
+    assert product.total is not None
+    total, axes = product.total
+    positions: dict[SSAValue, int] = {}
+    scales = find_loads(candidate.fusion, {total.op: axes})
+    caches = [
+        (schedule.cache_after(s.tensor, s.users), Axes(*s.walk)) for s in scales if s.walk[-1]
+    ]
+    for tensor, own in (*caches, (total.op.result, axes)):
+        tiler = tiling.cut(tensor, own)
+        tiling.cut_terms(tiler, 1)
+        tiling.deal(tiler)
+        tiling.spread(tiler)
+        loops = tiling.in_registers(ParallelType.SERIAL)
+        tiler.arrange(tiling.outer | dict.fromkeys(("terms", "band"), ParallelType.SERIAL) | loops)
+        positions[tensor] = tiler.after("tile" if tensor is total.op.result else "terms")
+    return positions

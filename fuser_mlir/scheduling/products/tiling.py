@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from xdsl.ir import SSAValue
 
 from fuser_mlir.domain.axes.tensor_domain import ParallelType
+from fuser_mlir.rewrites import schedule
 from fuser_mlir.scheduling.common.tiler import Tiler
 from fuser_mlir.scheduling.products.frame import Axes
 from fuser_mlir.target.instructions import COLUMNS, HALVES, PAIR, QUAD, ROWS, WARP_ROWS
@@ -22,13 +23,15 @@ class Tiling:
     warps: int
     slab: int
     blocks: int
-    """This many blocks take the tiles in turn."""
+    """This many blocks take the tiles in turn. With 0, each tile has a block."""
     group: int = 1
     """The blocks walk down this many rows of tiles before they move right, or all if this is 0."""
     tile_loop: ParallelType = ParallelType.SERIAL
 
     @property
     def outer(self) -> Loops:
+        if not self.blocks:
+            return {"tile": ParallelType.BIDX}
         return {"block": ParallelType.BIDX, "tile": self.tile_loop}
 
     def cut(self, tensor: SSAValue, axes: Axes) -> Tiler:
@@ -38,6 +41,18 @@ class Tiling:
         tiler.split("columns", n=self.columns)
         return tiler
 
+    def cut_terms(self, tiler: Tiler, step: int, splits: int = 1) -> None:
+        """Leaves `k`, which one step sums, beside `terms`, which counts steps, and any `split`."""
+        if "blocks" in tiler.names:
+            tiler.rename("terms", "k")
+            tiler.rename("blocks", "terms")
+        else:
+            tiler.split("terms", k=step)
+        if splits > 1:
+            position = tiler.names.index("terms")
+            schedule.split(tiler.tensor, position, splits, outer=True)
+            tiler.names.insert(position, "split")
+
     def deal(self, tiler: Tiler) -> None:
         """Merges the axes that count tiles, and splits them into `block` and `tile`."""
         tiler.split("rows", member=max(self.group, 1))
@@ -46,7 +61,7 @@ class Tiling:
             for name in present[1:]:
                 tiler.merge(present[0], name)
             tiler.rename(present[0], "tile")
-            tiler.split("tile", block=self.blocks)
+            tiler.split("tile", block=self.blocks or 1)
 
     def spread(self, tiler: Tiler) -> None:
         """Splits a tile as the tensor cores hold it."""

@@ -21,8 +21,8 @@ from fuser_mlir.scheduling.products.epilogue import (
 from fuser_mlir.scheduling.products.frame import Axes, Product, ProductFrame
 from fuser_mlir.scheduling.products.layouts import contiguous_axis
 from fuser_mlir.scheduling.products.shared_tiles import LINE_BYTES, allocate_panels, panel_width
+from fuser_mlir.scheduling.products.sums import add_blocks, tile_sums
 from fuser_mlir.scheduling.products.tiling import Tiling
-from fuser_mlir.target.instructions import SUM_BYTES, WARP_ROWS
 
 
 @dataclass(frozen=True)
@@ -92,29 +92,25 @@ def schedule_warpgroups(frame: ProductFrame, candidate: Candidate, p: WarpgroupP
         _fetch(schedule.cache_after(operand.tensor, users), operand, tiling, p)
         for operand, users in operands.items()
     ]
-    sums = [_multiply(product, tiling, p) for product in frame.products]
     epilogue.positions |= {tiler.tensor: tiler.after("terms") for tiler in fetches}
-    epilogue.positions |= {tiler.tensor: tiler.after("tile") for tiler in sums}
     if p.splits > 1:
-        partials = [copy for tiler in sums for copy in _store_sums(tiler)]
+        partials = _split_sums(frame.products[0], tiling, p.splits, epilogue.positions)
         schedule.inline(epilogue.positions)
-        finish_partials(candidate, partials, [stage.op.result for stage in frame.epilogue])
-    else:
-        epilogue.finish()
-
-
-def _cut_terms(tiler: Tiler, itemsize: int, splits: int) -> None:
-    tiler.split("terms", k=LINE_BYTES // itemsize)
-    if splits > 1:
-        position = tiler.names.index("terms")
-        schedule.split(tiler.tensor, position, splits, outer=True)
-        tiler.names.insert(position, "split")
+        return finish_partials(candidate, partials, [stage.op.result for stage in frame.epilogue])
+    for product in frame.products:
+        tiler = _cut(product, tiling)
+        tiling.deal(tiler)
+        end_of_step = tile_sums(tiler, tiling, ParallelType.WGMMA, by_band=bool(product.total))
+        epilogue.positions[tiler.tensor] = end_of_step if product.total else tiler.after("tile")
+        if product.total:
+            epilogue.positions |= add_blocks(product, tiling, candidate)
+    epilogue.finish()
 
 
 def _fetch(cache: SSAValue, operand: Operand, tiling: Tiling, p: WarpgroupParameters) -> Tiler:
     itemsize = type_of(cache).dtype.itemsize
     tiler, own = tiling.cut(cache, operand.axes), "m" if operand.axes.rows else "n"
-    _cut_terms(tiler, itemsize, p.splits)
+    tiling.cut_terms(tiler, LINE_BYTES // itemsize, p.splits)
     if operand.is_transposed:
         tiler.split(own, element=panel_width(p.rows if own == "m" else p.columns, itemsize))
         tiler.rename(own, "panel")
@@ -127,26 +123,22 @@ def _fetch(cache: SSAValue, operand: Operand, tiling: Tiling, p: WarpgroupParame
     return tiler
 
 
-def _multiply(product: Product, tiling: Tiling, p: WarpgroupParameters) -> Tiler:
-    itemsize = product.op.operand_type().dtype.itemsize
+def _cut(product: Product, tiling: Tiling, splits: int = 1) -> Tiler:
     tiler = tiling.cut(product.op.result, product.axes)
-    _cut_terms(tiler, itemsize, p.splits)
-    if p.splits > 1:
-        tiler.tensor = schedule.rfactor(tiler.tensor, tiler.positions(["terms", "k"])).result
-    tiling.deal(tiler)
-    tiler.split("k", term=SUM_BYTES // itemsize)
-    tiler.split("m", height=p.warps * WARP_ROWS)
-    unrolled = dict.fromkeys(("k", "m"), ParallelType.UNROLL)
-    tile = dict.fromkeys(("height", "n", "term"), ParallelType.SERIAL)
-    tiler.arrange(tiling.outer | {"terms": ParallelType.SERIAL} | unrolled | tile)
-    tiler.move_unnamed_before("k")
-    schedule.use_instruction(tiler.tensor, ParallelType.WGMMA)
+    tiling.cut_terms(tiler, LINE_BYTES // product.op.operand_type().dtype.itemsize, splits)
     return tiler
 
 
-def _store_sums(tiler: Tiler) -> list[TensorOp]:
-    partial = tiler.tensor.owner
-    assert isinstance(partial, TensorOp)
+def _split_sums(
+    product: Product, tiling: Tiling, splits: int, positions: dict[SSAValue, int]
+) -> list[TensorOp]:
+    """Leaves each split's sums in a workspace, and returns the copies that write it."""
+    tiler = _cut(product, tiling, splits)
+    partial = schedule.rfactor(tiler.tensor, tiler.positions(["terms", "k"]))
+    tiler.tensor = partial.result
+    tiling.deal(tiler)
+    tile_sums(tiler, tiling, ParallelType.WGMMA)
+    positions[partial.result] = tiler.after("tile")
     copies = store_partials(partial)
     for copy in copies:
         schedule.parallelize(copy.result, -1, ParallelType.VECTORIZE)

@@ -2,10 +2,12 @@
 
 from collections.abc import Iterator
 from dataclasses import replace
+from itertools import product
 
 from fuser_mlir.analysis.instruction_counts import instructions
-from fuser_mlir.dialects.fuser import type_of
+from fuser_mlir.dialects.fuser import ContractOp, type_of
 from fuser_mlir.domain.axes.tensor_domain import ParallelType
+from fuser_mlir.domain.symbolic.conditions import at_most
 from fuser_mlir.domain.tables.dtypes import DType
 from fuser_mlir.scheduling.common.heuristics import ceil_div
 from fuser_mlir.scheduling.common.scheduler import Candidate, Refusal
@@ -23,7 +25,7 @@ from fuser_mlir.scheduling.products.warpgroup_schedule import (
     fetched_operands,
 )
 from fuser_mlir.target.device import WARP
-from fuser_mlir.target.instructions import INSTRUCTIONS, WARP_ROWS
+from fuser_mlir.target.instructions import INSTRUCTIONS, WARP_ROWS, WARPGROUP_WARPS
 
 _SHAPES = ((64, 4), (128, 4), (128, 8), (192, 12), (256, 8))
 """These are the rows of a tile, and the warps that share them."""
@@ -34,7 +36,7 @@ _SUM_REGISTERS = {4: 192, 8: 192, 12: 96}
 _MAX_STAGES, _MIN_STAGES = 8, 2
 _REDUCTION, _ACCESS = 4, 7
 """A reduction, and each further matrix, cost this many instructions for each sum."""
-_BARRIER_BYTES, _REDUCTION_BYTES = 256, 16
+_BARRIER_BYTES = 256
 
 
 def warpgroup_obstacle(frame: ProductFrame, candidate: Candidate) -> str | None:
@@ -42,7 +44,18 @@ def warpgroup_obstacle(frame: ProductFrame, candidate: Candidate) -> str | None:
     for left, right in zip(dtypes[::2], dtypes[1::2], strict=True):
         if obstacle := INSTRUCTIONS[ParallelType.WGMMA].obstacle(left, right, candidate.device):
             return obstacle
-    if DType.F32 in dtypes:
+    first = frame.products[0]
+    if first.total and frame.extent("terms") * dtypes[0].itemsize != LINE_BYTES:
+        return f"its scaled blocks do not have {LINE_BYTES} bytes"
+    if (
+        dtypes[0].is_float
+        and dtypes[0].itemsize == 1
+        and not candidate.sizes.holds(at_most(frame.extent("terms"), LINE_BYTES))
+    ):
+        return "the tensor cores would drop bits from a long sum of 8-bit floats"
+    if DType.F32 in dtypes and not all(
+        isinstance(p.op, ContractOp) and p.op.tf32 for p in frame.products
+    ):
         return "f32 operands would lose bits on the tensor cores"
     if len({dtype.itemsize for dtype in dtypes}) > 1:
         return "its products have types of different widths"
@@ -65,14 +78,14 @@ def product_work(candidate: Candidate) -> ProductWork:
         candidate.analysis(workload),
         frame.products[0].op.operand_type().dtype.itemsize,
     )
-    math = sum(instructions(op) for stage in frame.epilogue for op, _ in stage.evaluations)
+    math = sum(map(instructions, {op for stage in frame.epilogue for op, _ in stage.evaluations}))
     loads = epilogue_loads(frame, candidate.fusion)
     accesses = sum(map(is_matrix, loads)) + len(frame.epilogue) - len(frame.reductions)
     return ProductWork(
         batch,
         rows,
         columns,
-        ceil_div(terms * itemsize, LINE_BYTES),
+        ceil_div(terms * itemsize, LINE_BYTES) * candidate.size(frame.extent("blocks")),
         len(frame.products),
         with_rows,
         len(operands) - with_rows,
@@ -85,41 +98,36 @@ def product_work(candidate: Candidate) -> ProductWork:
 def configurations(
     frame: ProductFrame, work: ProductWork, candidate: Candidate
 ) -> Iterator[WarpgroupParameters]:
-    device, staged = candidate.device, staged_outputs(frame, candidate)
     matrices = [load for load in epilogue_loads(frame, candidate.fusion) if is_matrix(load)]
     prefetched = sum(type_of(load.tensor).dtype.itemsize for load in matrices) / 4
-    can_split = not frame.reductions and frame.period == 1 and work.products == 1
-    for rows, warps in _SHAPES:
-        for columns in (width for width in _WIDTHS if _holds_periods(width, frame)):
-            held, tiles = rows * columns // (warps * WARP), work.tiles(rows, columns)
-            if held * work.products > min(_SUM_REGISTERS[warps], 160):
-                continue
-            for splits in _SPLITS if can_split and tiles < device.multiprocessors else (1,):
-                if splits > 1 and (
-                    tiles * splits > 2 * device.multiprocessors or work.steps < 4 * splits
-                ):
-                    continue
-                is_busy = tiles * splits > device.multiprocessors
-                for ping_pong in (False, True) if warps == 4 and is_busy else (False,):
-                    blocks = (
-                        tiles * splits
-                        if candidate.is_static and not is_busy
-                        else device.multiprocessors
-                    )
-                    p = WarpgroupParameters(
-                        rows, columns, warps, 1, blocks, ping_pong, splits=splits
-                    )
-                    p = replace(
-                        p,
-                        group=_group(work, p, candidate),
-                        prefetch=bool(matrices)
-                        and held * (work.products + prefetched) <= _SUM_REGISTERS[warps],
-                    )
-                    outputs = sum(stage.op.type.dtype.itemsize for stage in staged) * (splits == 1)
-                    if (
-                        p := _with_buffers(p, work, outputs, len(frame.reductions), candidate)
-                    ).stages >= _MIN_STAGES:
-                        yield p
+    outputs = sum(stage.op.type.dtype.itemsize for stage in staged_outputs(frame, candidate))
+    has_blocks = frame.products[0].total is not None
+    can_split = not (frame.reductions or has_blocks) and frame.period == work.products == 1
+    for (rows, warps), columns in product(_SHAPES, _WIDTHS):
+        held = rows * columns // (warps * WARP)
+        sums = held * work.products + columns // 2 * has_blocks
+        if sums > _SUM_REGISTERS[warps] or not _holds_periods(columns, frame):
+            continue
+        prefetch = bool(matrices) and sums + held * prefetched <= _SUM_REGISTERS[warps]
+        tile = WarpgroupParameters(rows, columns, warps, 1, 1, prefetch=prefetch)
+        tile = replace(tile, group=_group(work, tile, candidate))
+        for dealt in _ways_to_deal(tile, work, can_split, candidate):
+            p = _with_buffers(dealt, work, outputs if dealt.splits == 1 else 0, candidate)
+            if p.stages >= _MIN_STAGES:
+                yield p
+
+
+def _ways_to_deal(
+    p: WarpgroupParameters, work: ProductWork, can_split: bool, candidate: Candidate
+) -> Iterator[WarpgroupParameters]:
+    """Sums are split only to fill the device, and teams take turns only if it is more than full."""
+    tiles, most = work.tiles(p.rows, p.columns), candidate.device.multiprocessors
+    for splits in _SPLITS if can_split and tiles < most else (1,):
+        if splits == 1 or (tiles * splits <= 2 * most and work.steps >= 4 * splits):
+            blocks = min(tiles * splits, most) if candidate.is_static else most
+            yield replace(p, blocks=blocks, splits=splits)
+            if (p.warps == 4 or (p.warps == 8 and p.rows * p.columns * work.products <= 16384)) and tiles * splits > most:
+                yield replace(p, blocks=blocks, splits=splits, ping_pong=True)
 
 
 def _holds_periods(columns: int, frame: ProductFrame) -> bool:
@@ -129,19 +137,11 @@ def _holds_periods(columns: int, frame: ProductFrame) -> bool:
 
 
 def _with_buffers(
-    p: WarpgroupParameters,
-    work: ProductWork,
-    output_bytes: int,
-    reductions: int,
-    candidate: Candidate,
+    p: WarpgroupParameters, work: ProductWork, output_bytes: int, candidate: Candidate
 ) -> WarpgroupParameters:
     """Takes two slabs for each warp, unless that costs one of few stages."""
     warps, width = p.warps * (1 + p.ping_pong), panel_width(p.columns, 2)
-    free = (
-        candidate.device.shared_bytes
-        - _BARRIER_BYTES
-        - reductions * warps * p.columns * _REDUCTION_BYTES
-    )
+    free = candidate.device.shared_bytes - _BARRIER_BYTES
     slab, step = warps * WARP_ROWS * width * output_bytes, work.step_bytes(p.rows, p.columns)
     stages = [min((free - count * slab) // step, _MAX_STAGES) for count in (0, 1, 2)]
     slabs = 0 if not slab else 2 if stages[2] >= min(stages[1], 4) else 1

@@ -21,6 +21,7 @@ from itertools import pairwise
 from xdsl.ir import SSAValue
 
 from fuser_mlir.analysis.evaluations import FORKING_OPS
+from fuser_mlir.analysis.scaled_blocks import scaled_blocks
 from fuser_mlir.analysis.subgraph import Subgraph
 from fuser_mlir.analysis.updates import are_epilogues
 from fuser_mlir.analysis.views import strided_view, view_chain
@@ -115,7 +116,10 @@ def _find_anchors(fusion: Subgraph, sizes: Sizes) -> dict[TensorOp, set[TensorOp
         shared = len({user for user, _ in fusion.uses(op.result)}) > 1
         if (
             op in stored
-            or isinstance(op, AccumulatingOp | SegmentSetOp | StandaloneOp)
+            or (
+                isinstance(op, AccumulatingOp | SegmentSetOp | StandaloneOp)
+                and not scaled_blocks(op)
+            )
             or (isinstance(op, SliceOp) and isinstance(op.operands[0].owner, SortOp))
             or len(cone) > MAX_WORK // 4
             or (isinstance(op, ReshapeOp) and _count(ReshapeOp, cone) >= MAX_RESHAPES)
@@ -194,7 +198,7 @@ class _Segmenter:
             group = self.group_of[op] = groups.setdefault(key, _Group(set(), set()))
             group.anchors.add(op)
             group.ops |= cone
-            group.has_product = isinstance(op, ProductOp)
+            group.has_product = any(isinstance(member, ProductOp) for member in cone)
         self.readers: dict[SSAValue, list[TensorOp]] = {}
         """This maps each input, and each anchor's result, to the anchors that are computed from it.
         """

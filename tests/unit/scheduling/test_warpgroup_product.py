@@ -3,72 +3,20 @@
 import numpy as np
 import pytest
 
-from fuser_mlir import DataType, ops
+from fuser_mlir import ops
 from fuser_mlir.dialects.program import functions, scheduler_of
 from fuser_mlir.pipeline import AutoSchedulePipeline, PresegmentPipeline, SegmentPass, run_passes
 from fuser_mlir.scheduling.schedulers.warpgroup_product import WarpgroupProductScheduler
 from tests.support.plans import schedulers
-from tests.support.products import defined, forced, operand
+from tests.support.products import CASES, build_case, defined, forced, narrow, operand, transposed
 
-M, N, K = 200, 256, 136
 PLAIN = {"rows": 128, "columns": 128, "warps": 8, "stages": 2, "blocks": 2, "splits": 1}
 PLAIN |= {"ping_pong": False, "group": 1}
 TURNS = PLAIN | {"warps": 4, "ping_pong": True, "blocks": 1}
 
 
-def narrow(x):
-    return ops.cast(x, DataType.BFloat16)
-
-
-def transposed(x):
-    return ops.permute(x, [1, 0])
-
-
-def rotary(x, w, cos, sin):
-    y = ops.cast(ops.reshape(ops.linear(x, w), [M, 2, 128]), DataType.Float)
-    return narrow(y * cos + ops.cat([-y[:, :, 64:], y[:, :, :64]], 2) * sin)
-
-
-def gated(x, gate, up):
-    h = ops.linear(x, gate)
-    return narrow(h * ops.sigmoid(h) * ops.linear(x, up))
-
-
-def with_column_sum(x, w, h):
-    gradient = ops.linear(x, w) * ops.sigmoid(h)
-    return narrow(gradient), ops.sum(gradient, [0])
-
-
-def log_sum_exp(x, w):
-    y = ops.cast(ops.linear(x, w), DataType.Float)
-    peak = ops.max(y, [1])
-    return peak + ops.log(ops.sum(ops.exp(y - ops.broadcast(peak, [False, True])), [1]))
-
-
-CASES = {
-    "linear": (ops.linear, [(M, K), (N, K), (N,)]),
-    "matmul": (ops.matmul, [(M, K), (K, N)]),
-    "both transposed": (lambda x, w: ops.matmul(transposed(x), w), [(K, M), (K, N)]),
-    "transposed result": (lambda x, w: narrow(-transposed(ops.linear(x, w))), [(M, K), (N, K)]),
-    "batch": (ops.matmul, [(2, 72, K), (2, K, 136)]),
-    "shared weight": (ops.linear, [(3, 50, K), (136, K)]),
-    "sliced rows": (lambda x, w: ops.linear(x[:, :40], w), [(2, 50, K), (72, K)]),
-    "odd width": (ops.linear, [(M, K), (131, K)]),
-    "one step": (ops.linear, [(M, 8), (N, 8)]),
-    "two outputs": (lambda x, w: (y := ops.linear(x, w), narrow(ops.relu(y))), [(M, K), (N, K)]),
-    "residual": (lambda x, w, r, s: ops.linear(x, w) * s + r, [(M, K), (N, K), (M, N), (M, 1)]),
-    "gated": (gated, [(M, K), (136, K), (136, K)]),
-    "rotary": (rotary, [(M, K), (N, K), (M, 1, 128), (M, 1, 128)]),
-    "column sum": (with_column_sum, [(M, K), (136, K), (M, 136)]),
-    "log-sum-exp": (log_sum_exp, [(M, K), (203, K)]),
-    "total": (lambda x, w: ops.sum(ops.abs(ops.linear(x, w))), [(M, K), (136, K)]),
-}
-
-
 def check(name, settings, static=True):
-    function, shapes = CASES[name]
-    inputs = [operand(*shape, seed=seed) for seed, shape in enumerate(shapes)]
-    fd = defined(function, inputs, static)
+    fd, inputs = build_case(name, static)
     with forced(WarpgroupProductScheduler, **settings):
         fd.validate(inputs)
         assert set(schedulers(fd, inputs)) == {"warpgroup_product"}
