@@ -15,6 +15,8 @@ from fuser_mlir.runtime.cuda.driver import gpu_count
 from fuser_mlir.runtime.cuda.nvrtc import compile_cubin
 from fuser_mlir.runtime.execution import compiler
 from fuser_mlir.runtime.plans.plan_cache import forget_plans
+from fuser_mlir.scheduling.common.scheduler import Refusal
+from fuser_mlir.scheduling.schedulers.block_product import BlockProductScheduler
 
 os.environ["FUSER_CACHE_DIR"] = ""  # no disk cache, here or in the processes that tests start
 
@@ -60,3 +62,9 @@ def torch():
     yield torch
     torch.cuda.synchronize()
     torch.cuda.empty_cache()
+
+
+@pytest.fixture
+def library_products(monkeypatch):
+    """Leaves small products to the library, although a kernel would save a launch."""
+    monkeypatch.setattr(BlockProductScheduler, "propose", lambda *_: Refusal("it is ruled out"))

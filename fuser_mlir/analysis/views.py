@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from xdsl.ir import BlockArgument, SSAValue
 
-from fuser_mlir.dialects.fuser import ViewOp, domain_of
+from fuser_mlir.dialects.fuser import SlicesOp, ViewOp, domain_of
 from fuser_mlir.domain.axes import layout
 from fuser_mlir.domain.axes.iter_domain import Flip, IterDomain, Merge, Resize, Split, history
 from fuser_mlir.domain.symbolic.conditions import equal
@@ -40,14 +40,18 @@ def strided_view(source: SSAValue, ops: Sequence[ViewOp], sizes: Sizes) -> Strid
     return seen_through(StridedView(strides), ops, sizes)
 
 
-def seen_through(source: StridedView, ops: Sequence[ViewOp], sizes: Sizes) -> StridedView | None:
+def seen_through(
+    source: StridedView, ops: Sequence[ViewOp | SlicesOp], sizes: Sizes
+) -> StridedView | None:
     found: StridedView | None = source
     for op in ops:
         found = found and _through(op, found, sizes)
     return found
 
 
-def _through(op: ViewOp, operand: StridedView, sizes: Sizes) -> StridedView | None:
+def _through(op: ViewOp | SlicesOp, operand: StridedView, sizes: Sizes) -> StridedView | None:
+    if isinstance(op, SlicesOp):  # each slice starts some whole number of rows further on
+        return operand._replace(strides=(operand.strides[0], *operand.strides))
     root, offset = op.root(0), operand.offset
     lined_up = zip(root.axes, op.operand_type().visible, operand.strides, strict=True)
     step: dict[IterDomain | None, Expr] = {None: ZERO}

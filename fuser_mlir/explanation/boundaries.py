@@ -15,6 +15,7 @@ from fuser_mlir.analysis.updates import are_epilogues
 from fuser_mlir.dialects.fuser import (
     CollectiveOp,
     LibraryOp,
+    ProductOp,
     ScatterIntoOp,
     SegmentSetOp,
     StandaloneOp,
@@ -146,7 +147,8 @@ class Segmentation:
 
     def _standalone(self, number: int) -> TensorOp | None:
         ops = self._segments[number].output_ops
-        return next((op for op in ops if isinstance(op, StandaloneOp)), None)
+        alone = (op for op in ops if isinstance(op, StandaloneOp) and not isinstance(op, ProductOp))
+        return next(alone, None)
 
     def _merged(self, *pair: int) -> Subgraph:
         ops = {op for number in pair for op in self._segments[number].ops}

@@ -20,6 +20,7 @@ from fuser_mlir.dialects.fuser.movement import (
     PermuteOp,
     ReshapeOp,
     SliceOp,
+    SlicesOp,
     SqueezeOp,
     ViewOp,
 )
@@ -66,6 +67,7 @@ Fuser = Dialect(
         FlipOp,
         FullOp,
         GatherOp,
+        SlicesOp,
         IotaOp,
         LinearOp,
         MatmulOp,
@@ -137,6 +139,7 @@ __all__ = [
     "SegmentSetOp",
     "SizeOp",
     "SliceOp",
+    "SlicesOp",
     "SortOp",
     "SqueezeOp",
     "StandaloneOp",

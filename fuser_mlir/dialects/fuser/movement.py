@@ -10,6 +10,7 @@ from fuser_mlir.dialects.fuser.tensor_op import (
     Requirement,
     TensorOp,
     combine_axes,
+    sized_axes,
     sized_axis,
 )
 from fuser_mlir.dialects.fuser.types import type_of
@@ -17,8 +18,8 @@ from fuser_mlir.dialects.syntax.attributes import Indices, Int, Ints, Site
 from fuser_mlir.domain.axes.iter_domain import Base, Flip, IterType, broadcast_axis, resize
 from fuser_mlir.domain.axes.root import RootDomain, reshape_root, root_axes
 from fuser_mlir.domain.symbolic.conditions import at_most, equal
-from fuser_mlir.domain.symbolic.expr import Expr, product, total
-from fuser_mlir.domain.tables.dtypes import Category
+from fuser_mlir.domain.symbolic.expr import Expr, expr, product, total
+from fuser_mlir.domain.tables.dtypes import Category, DType
 
 
 class ViewOp(TensorOp):
@@ -317,3 +318,38 @@ class GatherOp(TensorOp):
         dim, shape = self.axis.data, self.type.shape
         axes = root_axes([*shape[:dim], self.operand_type().shape[dim], *shape[dim + 1 :]])
         return RootDomain(axes, (*axes[:dim], None, *axes[dim + 1 :]))
+
+
+@irdl_op_definition
+class SlicesOp(TensorOp):
+    """Takes `length` rows of the first operand from each of the starts in the second.
+
+    The result is `[starts, length, ...]`. A start is clamped to the rows, and past them are zeros.
+    """
+
+    name = "fuser.slices"
+
+    length = prop_def(Int)
+    ARITY: ClassVar = 2
+
+    def check_operands(self) -> None:
+        source, starts = self.operand_type(0), self.operand_type(1)
+        if starts.dtype is not DType.I32 or len(starts.visible) != 1:
+            raise self.error("the starts must be a vector of i32")
+        if not source.visible or self.length.data < 1:
+            raise self.error("takes at least one row of a tensor")
+
+    def infer_dtype(self) -> DType:
+        return self.operand_type().dtype
+
+    def infer_axes(self) -> Sequence[Base]:
+        rest = self.operand_type(0).visible[1:]
+        return [*self.operand_type(1).visible, *sized_axes([expr(self.length.data)]), *rest]
+
+    def root(self, operand: int) -> RootDomain:
+        axes = root_axes(self.operand_type(operand).shape)
+        others = [None] * (len(self.type.logical) - 1)
+        return RootDomain(axes, (*axes, *others) if operand else (None, None, *axes[1:]))
+
+    def requirements(self) -> Iterator[Requirement]:
+        yield Requirement(at_most(1, self.operand_type().shape[0]), "the tensor has no rows")

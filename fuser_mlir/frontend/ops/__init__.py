@@ -93,6 +93,7 @@ from fuser_mlir.frontend.ops.elementwise import set_ as set
 from fuser_mlir.frontend.ops.embedding import embedding_fwd
 from fuser_mlir.frontend.ops.factories import full, iota
 from fuser_mlir.frontend.ops.filters import depthwise_conv, depthwise_conv_backward
+from fuser_mlir.frontend.ops.grouped_products import grouped_mm
 from fuser_mlir.frontend.ops.indexing import (
     gather,
     index_select,
@@ -147,7 +148,6 @@ from fuser_mlir.frontend.ops.shapes import (
 from fuser_mlir.frontend.ops.shapes import slice_ as slice
 from fuser_mlir.frontend.ops.unsupported import (
     cutlass_nvfp4_grouped_mm,
-    grouped_mm,
     nv_block_quantize,
     nv_grouped_block_quantize,
     preprocess_grouped_matmul_input_sf,

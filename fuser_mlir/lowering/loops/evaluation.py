@@ -126,10 +126,7 @@ class Evaluator:
         """Emits the element's value where the conditions hold, and zero elsewhere."""
         if not (inside := self._kernel.facts.undecided(inside)):
             return self.evaluate(element, compute)
-        value = self.evaluate(element._replace(mask=inside), compute)
-        if isinstance(value.owner, loop.LoadOp) and value.owner.mask == inside:
-            return value
-        return self._select(inside, value, self._builder.constant(0, dtype_of(value)))
+        return self._or_zero(inside, self.evaluate(element._replace(mask=inside), compute))
 
     def _key(self, element: Element) -> object:
         """Elements with equal keys share one value."""
@@ -159,6 +156,8 @@ class Evaluator:
                 return (yield from self._reduce_taps(op, element))
             case fuser.GatherOp():
                 return (yield from self._gather(op, element))
+            case fuser.SlicesOp():
+                return (yield from self._slices(op, element))
             case fuser.RandomBitsOp():
                 return (yield from self._random_bits(op, element))
             case fuser.UpdateAllOp():
@@ -280,3 +279,24 @@ class Evaluator:
             *source.at[dim + 1 :],
         )
         return (yield source._replace(at=coordinates))
+
+    def _slices(self, op: fuser.SlicesOp, element: Element) -> Steps:
+        """The start is read with no mask, so that a tile copy can read it once for all elements."""
+        which, row, *rest = element.at
+        builder, facts, math = self._builder, self._kernel.facts, Math(self._builder)
+        rows, count = op.operand_type(0).visible[0], op.operand_type(1).visible[0].extent
+        place = facts.simplify(minimum(maximum(which, 0), count - 1))
+        start = yield Element(op.operands[1], (place,), (), element.indexer)
+        start = math("minimum", math("maximum", start, 0), builder.index(rows.size - 1, DType.I32))
+        first = self._kernel.new_symbol("g", rows.size)
+        builder.add(loop.BindOp.of([start], counter=first.text, below=rows.size, in_range=True))
+        inside = facts.undecided([less(first + row, rows.size)])
+        at, mask = (ZERO if rows.is_broadcast else first + row, *rest), (*element.mask, *inside)
+        value = yield Element(op.operands[0], at, mask, element.indexer.fork())
+        return self._or_zero(inside, value)
+
+    def _or_zero(self, inside: Sequence[Condition], value: SSAValue) -> SSAValue:
+        is_masked = isinstance(value.owner, loop.LoadOp) and set(inside) <= set(value.owner.mask)
+        if is_masked or not inside:
+            return value
+        return self._select(inside, value, self._builder.constant(0, dtype_of(value)))

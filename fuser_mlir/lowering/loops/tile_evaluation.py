@@ -50,7 +50,9 @@ class TileEvaluator(Evaluator):
         if tensor not in known and isinstance(owner := tensor.owner, fuser.TensorOp):
             assert owner.parent is not None
             for op in owner.parent.ops:
-                found = isinstance(op, fuser.GatherOp) or any(map(known.get, op.operands))
+                found = isinstance(op, fuser.GatherOp | fuser.SlicesOp) or any(
+                    map(known.get, op.operands)
+                )
                 known.update(dict.fromkeys(op.results, found))
         return known.get(tensor, False)
 

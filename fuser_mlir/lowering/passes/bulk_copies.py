@@ -15,7 +15,7 @@ from xdsl.dialects import gpu
 from xdsl.ir import Operation, SSAValue
 
 from fuser_mlir.dialects import loop, nv
-from fuser_mlir.dialects.inspection import ops_within
+from fuser_mlir.dialects.inspection import expressions, ops_within
 from fuser_mlir.dialects.locations import blame
 from fuser_mlir.domain.axes.tensor_domain import (
     MemoryType,
@@ -64,6 +64,7 @@ class _Copy:
         loops, guards = ops_within(op, loop.ForOp), ops_within(op, loop.IfOp)
         self.lanes = {each.counter.data: kernel.sizes.fix(each.below.data) for each in loops}
         self.count = prod(self.lanes.values())
+        self._hoist_starts()
         match [inner for inner in op.body.walk() if not inner.regions]:
             case [loop.LoadOp() as load, loop.StoreOp() as store]:
                 self.load, self.store, self.rounds = load, store, False
@@ -74,6 +75,19 @@ class _Copy:
             case _:
                 raise self._refusal("a bulk copy cannot compute, convert or pad")
         self.conditions = [*(c for guard in guards for c in guard.conditions.data), *store.mask]
+
+    def _hoist_starts(self) -> None:
+        """Moves out what finds the start of a slice in the data. It is safe under no condition."""
+        inner = [op for op in self.op.body.walk() if not op.regions]
+        binds = [n for n, op in enumerate(inner) if isinstance(op, loop.BindOp)]
+        ahead = inner[: max(binds, default=-1) + 1]
+        used = {name for op in ahead for value in expressions(op) for name in value.symbols}
+        if used.isdisjoint(self.lanes) and all(
+            op.in_range for op in ahead if isinstance(op, loop.BindOp)
+        ):
+            for op in ahead:
+                op.detach()
+                Builder.ahead_of(self.op).add(op)
 
     def emit(self, completion: Completion | None) -> None:
         """Copies a run if it can, since that needs no tensor map."""

@@ -27,6 +27,7 @@ from fuser_mlir.rewrites.presegment.repeat_to_expand import RepeatToExpandPass
 from fuser_mlir.rewrites.presegment.scatter_accumulate import ScatterAccumulatePass
 from fuser_mlir.rewrites.presegment.share_reciprocals import ShareReciprocalsPass
 from fuser_mlir.rewrites.presegment.simplify_contractions import SimplifyContractionsPass
+from fuser_mlir.rewrites.presegment.sink_product_gathers import SinkProductGathersPass
 from fuser_mlir.rewrites.presegment.store_repeated_math import StoreRepeatedMathPass
 from fuser_mlir.rewrites.presegment.transpose_filters import TransposeFiltersPass
 from fuser_mlir.rewrites.presegment.unify_extents import UnifyExtentsPass
@@ -50,6 +51,7 @@ PRESEGMENT_PASSES: list[type[ModulePass]] = [
     FoldOneHotSumsPass,
     ExpandPowersPass,
     MergeDuplicatesPass,
+    SinkProductGathersPass,
     FuseMaxSumExpPass,
     RelaxPrecisionPass,
     NarrowProductsPass,

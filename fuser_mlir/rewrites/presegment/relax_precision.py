@@ -11,7 +11,15 @@ from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import Operation, SSAValue
 
 from fuser_mlir.analysis.subgraph import Subgraph
-from fuser_mlir.dialects.fuser import ElementwiseOp, LibraryProductOp, ReduceOp, TensorOp, type_of
+from fuser_mlir.dialects.fuser import (
+    CastOp,
+    ContractOp,
+    ElementwiseOp,
+    LibraryProductOp,
+    ReduceOp,
+    TensorOp,
+    type_of,
+)
 from fuser_mlir.dialects.program import unscheduled_functions
 from fuser_mlir.domain.tables.dtypes import DType
 from fuser_mlir.domain.tables.op_table import Trait
@@ -30,7 +38,12 @@ def mark_approximate(fusion: Subgraph) -> None:
         jumps = isinstance(op, ElementwiseOp) and Trait.JUMPS in op.ROW.traits
         if needed or jumps or not all(dtype.is_float for dtype in op.dtypes):
             exact.update(op.operands)
-        if isinstance(op, LibraryProductOp) and op.type.dtype.is_reduced_float and not needed:
+        rounds_sums = isinstance(op, CastOp) and isinstance(op.operands[0].owner, ContractOp)
+        if (
+            (rounds_sums or isinstance(op, LibraryProductOp))
+            and op.type.dtype.is_half_width_float
+            and not needed
+        ):
             op.update(approx=True)
         if op.type.dtype is not DType.F32:
             continue

@@ -94,6 +94,9 @@ def product_frame(candidate: Candidate) -> ProductFrame | Refusal:
         return Refusal("it has no matrix product")
     if (problem := _foreign_work(candidate.fusion, sums)) is not None:
         return Refusal(problem)
+    extents = (axis.size for stage in sums for axis in stage.domain.logical)
+    if candidate.fusion.standalone_ops and not all(map(candidate.sizes.knows, extents)):
+        return Refusal("there is no example of its sizes")
     first = _orient(sums[0], candidate)
     if first.axes.rows is None or first.axes.columns is None or first.axes.terms is None:
         return Refusal(f"an operand of {describe(first.op.result)} is a vector")

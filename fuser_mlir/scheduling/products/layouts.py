@@ -9,7 +9,7 @@ from fuser_mlir.analysis.input_layouts import input_alignment, input_strides
 from fuser_mlir.analysis.subgraph import function_of
 from fuser_mlir.analysis.views import StridedView, seen_through
 from fuser_mlir.dialects import host
-from fuser_mlir.dialects.fuser import ScalarType, ViewOp, domain_of, type_of
+from fuser_mlir.dialects.fuser import ScalarType, SlicesOp, ViewOp, domain_of, type_of
 from fuser_mlir.dialects.program import main_function
 from fuser_mlir.domain.axes import layout
 from fuser_mlir.domain.axes.iter_domain import Base, IterDomain, Merge, Split, bases
@@ -26,8 +26,8 @@ def views_of(
 
     Returns `None` for any other tensor, and for one whose memory lacks the alignment, in bytes.
     """
-    ops: list[ViewOp] = []
-    while isinstance(op := candidate.fusion.definition(tensor), ViewOp) and (
+    ops: list[ViewOp | SlicesOp] = []
+    while isinstance(op := candidate.fusion.definition(tensor), ViewOp | SlicesOp) and (
         ops or tensor not in candidate.fusion.outputs
     ):
         ops.insert(0, op)

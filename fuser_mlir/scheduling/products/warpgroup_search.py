@@ -25,7 +25,7 @@ from fuser_mlir.scheduling.products.warpgroup_schedule import (
     fetched_operands,
 )
 from fuser_mlir.target.device import WARP
-from fuser_mlir.target.instructions import INSTRUCTIONS, WARP_ROWS, WARPGROUP_WARPS
+from fuser_mlir.target.instructions import INSTRUCTIONS, WARP_ROWS
 
 _SHAPES = ((64, 4), (128, 4), (128, 8), (192, 12), (256, 8))
 """These are the rows of a tile, and the warps that share them."""
@@ -126,7 +126,9 @@ def _ways_to_deal(
         if splits == 1 or (tiles * splits <= 2 * most and work.steps >= 4 * splits):
             blocks = min(tiles * splits, most) if candidate.is_static else most
             yield replace(p, blocks=blocks, splits=splits)
-            if (p.warps == 4 or (p.warps == 8 and p.rows * p.columns * work.products <= 16384)) and tiles * splits > most:
+            if (
+                p.warps == 4 or (p.warps == 8 and p.rows * p.columns * work.products <= 16384)
+            ) and tiles * splits > most:
                 yield replace(p, blocks=blocks, splits=splits, ping_pong=True)
 
 

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from fuser_mlir.dialects.fuser import CollectiveOp, LibraryOp
+from fuser_mlir.dialects.fuser import CollectiveOp, LibraryOp, SlicesOp
 from fuser_mlir.dialects.fuser.library import LibraryProductOp
 from fuser_mlir.scheduling.common.cost_model import least_microseconds
 from fuser_mlir.scheduling.common.scheduler import Candidate, Refusal, Scheduler
@@ -49,7 +49,8 @@ class LibraryScheduler(StandaloneScheduler):
 
     def propose(self, candidate: Candidate) -> list[NoParameters] | Refusal:
         for product in candidate.fusion.products:
-            if not all(views_of(operand, candidate) for operand in product.operands):
+            is_sliced = any(isinstance(op, SlicesOp) for op in candidate.fusion.ops)
+            if is_sliced or not all(views_of(operand, candidate) for operand in product.operands):
                 return Refusal("an operand is not in memory")
         return super().propose(candidate)
 

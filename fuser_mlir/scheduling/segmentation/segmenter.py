@@ -14,23 +14,26 @@ on them, unless the updates only end a reduction.
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from itertools import pairwise
 
 from xdsl.ir import SSAValue
 
 from fuser_mlir.analysis.evaluations import FORKING_OPS
-from fuser_mlir.analysis.scaled_blocks import scaled_blocks
+from fuser_mlir.analysis.scaled_blocks import adds_blocks, scaled_blocks
 from fuser_mlir.analysis.subgraph import Subgraph
 from fuser_mlir.analysis.updates import are_epilogues
 from fuser_mlir.analysis.views import strided_view, view_chain
 from fuser_mlir.dialects.fuser import (
     AccumulatingOp,
     BroadcastOp,
+    CastOp,
     CollectiveOp,
     ConstantOp,
+    ContractOp,
     ElementwiseOp,
+    GatherOp,
     IotaOp,
     LibraryOp,
     ProductOp,
@@ -39,6 +42,7 @@ from fuser_mlir.dialects.fuser import (
     ScatterIntoOp,
     SegmentSetOp,
     SliceOp,
+    SlicesOp,
     SortOp,
     StandaloneOp,
     TensorOp,
@@ -125,6 +129,7 @@ def _find_anchors(fusion: Subgraph, sizes: Sizes) -> dict[TensorOp, set[TensorOp
             or (isinstance(op, ReshapeOp) and _count(ReshapeOp, cone) >= MAX_RESHAPES)
             or (shared and _is_costly(op, cone))
             or _ends_an_epilogue(op, cone, fusion)
+            or _finishes_sums(op, cone, fusion)
         ):
             anchors[op] = cone
         else:
@@ -138,6 +143,9 @@ def _library_sources(fusion: Subgraph, sizes: Sizes) -> Iterator[object]:
     for op in fusion.ops:
         for operand in op.operands if isinstance(op, LibraryOp | ProductOp) else ():
             source, views = view_chain(operand)
+            if isinstance(op, ContractOp) and isinstance(source.owner, SlicesOp):
+                operand = source.owner.operands[0]
+                source, views = view_chain(operand)
             while stored := [view for view in views if view.result in outputs]:
                 source, views = stored[0].result, views[views.index(stored[0]) + 1 :]
             if not views:
@@ -167,6 +175,22 @@ def _ends_an_epilogue(op: TensorOp, cone: set[TensorOp], fusion: Subgraph) -> bo
         and any(isinstance(value.owner, ReduceOp) for member in cone for value in member.operands)
         and any(_reaches_larger(result, fusion) for result in op.results)
     )
+
+
+def _finishes_sums(op: TensorOp, cone: set[TensorOp], fusion: Subgraph) -> bool:
+    """Returns whether a contraction's wide sums are rounded here, or are about to be gathered."""
+    if not fusion.products or not isinstance(op, CastOp | ElementwiseOp):
+        return False
+    is_gathered = any(isinstance(user, GatherOp) and not n for user, n in fusion.uses(op.result))
+    if not is_gathered and not (isinstance(op, CastOp) and op.type.dtype.itemsize < 4):
+        return False
+    sources = (value.owner for member in cone for value in member.operands)
+    return any(isinstance(source, TensorOp) and _holds_sums(source) for source in sources)
+
+
+def _holds_sums(op: TensorOp) -> bool:
+    is_rounding = isinstance(op, CastOp) and isinstance(op.operands[0].owner, ContractOp)
+    return is_rounding or adds_blocks(op) or (isinstance(op, ContractOp) and not scaled_blocks(op))
 
 
 def _reaches_larger(value: SSAValue, fusion: Subgraph) -> bool:
@@ -219,6 +243,7 @@ class _Segmenter:
             later.producers.add(earlier)
             earlier.consumers.add(later)
         self.refused: set[frozenset[_Group]] = set()
+        self.slower: set[frozenset[_Group]] = set()
 
     def run(self) -> list[Subgraph]:
         for pair in pairwise(self.fusion.updates):
@@ -227,8 +252,9 @@ class _Segmenter:
         self._merge_all(self._edges, self._is_elementwise_epilogue)
         for pairs in rounds:
             self._merge_all(pairs, lambda a, b: not self._has_product(a, b))
-        for pairs in rounds:
-            self._merge_all(pairs, self._has_product)
+        self.refused -= self.slower  # products ask about sizes, which sharpens the estimates
+        for pairs in rounds if self.fusion.products else ():
+            self._merge_all(pairs, lambda a, b: True)
         return [self._segment(group.anchors, group.ops) for group in self._in_order()]
 
     def _merge_all(
@@ -297,11 +323,14 @@ class _Segmenter:
         self.group_of.update(dict.fromkeys(merged.anchors, merged))
         return True
 
-    def _pays(self, merged: _Group, parts: Iterable[_Group]) -> bool:
+    def _pays(self, merged: _Group, parts: Sequence[_Group]) -> bool:
         candidate = Candidate(self._segment(merged.anchors, merged.ops), self.sizes, self.device)
         time = _microseconds(candidate)
         apart = (self._segment(part.anchors, part.ops) for part in parts)
-        return time is not None and not slowdown(candidate, time, apart)
+        if time is not None and slowdown(candidate, time, apart):
+            self.slower.add(frozenset(parts))
+            return False
+        return time is not None
 
     def _keeps_updates_safe(self, group: _Group, is_sink: bool) -> bool:
         """Updates that end no reduction keep their order, and need the scheduler made for them."""

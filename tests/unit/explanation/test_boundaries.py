@@ -31,13 +31,13 @@ def test_a_segment_set_is_named_with_its_line():
     assert not explained(lambda ops, x: ops.cos(ops.sin(x)), X).boundaries
 
 
-def test_a_library_call_and_the_cycle_around_it():
+def test_a_library_call_and_the_cycle_around_it(library_products):
     def build(ops, x, w):
         total = ops.sum(x, [1], keepdim=True)
         return ops.add(ops.matmul(ops.div(x, total), w), total)
 
     found = explained(build, X, W)
-    assert causes(found) == {(0, 1): "library", (1, 2): "library", (0, 2): "cycle"}
+    assert causes(found) == {(0, 1): "schedulers", (1, 2): "schedulers", (0, 2): "cycle"}
     assert found.boundaries[-1].reason.startswith("segment 1 needs segment 0 and must run before")
     assert (found.segments[1].calls, found.segments[1].kernels) == (("matmul",), ())
 

@@ -111,7 +111,6 @@ UNSUPPORTED = """
 fd.define_tensor([2], dtype=DataType.Float4_e2m1fn_x2)
 ops.cast(x, DataType.Float8_e8m0fnu)
 ops.scaled_mm(x, x, x, x)
-ops.grouped_mm(x, x, i)
 ops.nv_block_quantize(x)
 """
 

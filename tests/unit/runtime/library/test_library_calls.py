@@ -8,6 +8,8 @@ from fuser_mlir import DataType, FusionDefinition
 from fuser_mlir.runtime.library import NUMPY_FUNCTIONS, TORCH_FUNCTIONS, call_with_torch
 from tests.support.defining import define, normal, steps
 
+pytestmark = pytest.mark.usefixtures("library_products")
+
 
 @pytest.mark.parametrize(
     "left, right",
