@@ -5,6 +5,10 @@ first reads whole lines of memory:
 
     reduce [pixels, groups, channels]  ->  reduce channels (reduce pixels)
 
+A sum of points with three coordinates becomes three sums, whose threads lie along the points:
+
+    reduce [points, 3]  ->  cat (reduce [points, 0], reduce [points, 1], reduce [points, 2])
+
 A column sum whose rows have an odd length takes several rows as one, which is aligned:
 
     reduce [rows, 4099]  ->  reduce [8, 4099] (reduce [rows / 8, 8 * 4099])
@@ -15,7 +19,7 @@ from functools import partial
 
 from xdsl.ir import BlockArgument, SSAValue
 
-from fuser_mlir.dialects.fuser import CastOp, ElementwiseOp, ReduceOp, domain_of, type_of
+from fuser_mlir.dialects.fuser import CastOp, CatOp, ElementwiseOp, ReduceOp, domain_of, type_of
 from fuser_mlir.domain.axes.layout import axis_order
 from fuser_mlir.domain.symbolic.conditions import at_most
 from fuser_mlir.domain.symbolic.expr import product
@@ -28,6 +32,8 @@ _ELEMENTS_PER_THREAD = 8
 """With less than this for each thread of the device, a second launch does not pay."""
 _LONG_RUN, _SECTOR_ELEMENTS = 32, 16
 """A long run of neighbours, or one of whole sectors, is read well enough as it is."""
+_FEW_CHANNELS = (2, 3)
+_ROWS_PER_MULTIPROCESSOR = 2
 _MIN_OUTER_LENGTH = 64
 _MIN_ROWS = 2048
 """Fewer rows of a large matrix are so long that their threads keep memory busy as they are."""
@@ -45,6 +51,8 @@ def expand_reduction(op: ReduceOp, t: Tensors) -> State | None:
         return None
     if kinds[-3:] == [True, False, True]:
         return _outer_axes_first(op, t, order)
+    if kinds[-2:] == [True, False] and logical[order[-1]].size.constant in _FEW_CHANNELS:
+        return _each_channel(op, t, order)
     if kinds == [True, False] and order == [0, 1] and len(logical) == 2:
         return _several_rows_as_one(op, t)
     return None
@@ -64,6 +72,20 @@ def _outer_axes_first(op: ReduceOp, t: Tensors, order: list[int]) -> State | Non
         return None
     parts = list(map(t.boundary, reduce([x], *outer)))
     return reduce(parts, inner - sum(axis < inner for axis in outer))
+
+
+def _each_channel(op: ReduceOp, t: Tensors, order: list[int]) -> State | None:
+    x, channel, reduce = op.operands[0], order[-1], _reduce_like(op, t)
+    shape, reduced = shape_of(x), [a.position for a in op.type.logical if a.is_reduction]
+    if not _is_large(x, t) or not t.sizes.holds(at_most(_LONG_RUN, shape[order[-2]])):
+        return None
+    planes = (t.slice(x, channel, n, n + 1) for n in range(shape[channel].offset))
+    axis = channel - sum(dim < channel for dim in reduced)
+    results = zip(*(reduce([plane], *reduced) for plane in planes), strict=True)
+    rows = product(size for dim, size in enumerate(shape) if dim != channel and dim not in reduced)
+    if not t.sizes.holds(at_most(_ROWS_PER_MULTIPROCESSOR * t.device.multiprocessors, rows)):
+        results = (list(map(t.boundary, pieces)) for pieces in results)  # blocks will share a row
+    return [t.add(CatOp.make(pieces, axis=axis)) for pieces in results]
 
 
 def _several_rows_as_one(op: ReduceOp, t: Tensors) -> State | None:

@@ -28,3 +28,14 @@ def test_rows_of_odd_length_are_summed_several_at_a_time(rows, is_divided):
     fd = define(lambda ops, x: ops.max(ops.abs(x), [0]), x)
     fd.validate([x], [np.abs(x).max(0)], device=TINY)
     assert len(fd.explain([x], device=TINY).segments) == 1 + is_divided
+
+
+@pytest.mark.parametrize("shape, axes", [((40, 100, 3), [1]), ((2, 30, 70, 2), [1, 2])])
+def test_each_of_a_few_channels_is_reduced_along_its_points(shape, axes):
+    x = normal(*shape) + np.arange(shape[-1], dtype=np.float32)
+    with FusionDefinition() as fd:
+        for result in ops.var_mean(fd.from_pytorch(x, static_sizes=True), axes, 0):
+            fd.add_output(result)
+    wide = x.astype(float)
+    fd.validate([x], [wide.var(tuple(axes)), wide.mean(tuple(axes))], device=TINY)
+    assert any("cat" in segment.summary for segment in fd.explain([x], device=TINY).segments)
