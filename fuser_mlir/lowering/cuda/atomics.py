@@ -34,6 +34,10 @@ template <class T> __device__ void atomic_add(T* sum, T x) { atomicAdd(sum, x); 
 __device__ void atomic_add(long long* sum, long long x) {
   atomicAdd((unsigned long long*)sum, (unsigned long long)x);
 }
+// In a kernel with a fence, atomicAdd would send the old value back although nothing reads it.
+__device__ void atomic_add(float* sum, float x) {
+  asm volatile("red.global.add.f32 [%0], %1;" :: "l"(sum), "f"(x));
+}
 template <int N> __device__ void atomic_add(float* sum, Vector<float, N> vector) {
   const float* x = (const float*)&vector;
 #if __CUDA_ARCH__ >= 900
@@ -44,7 +48,7 @@ template <int N> __device__ void atomic_add(float* sum, Vector<float, N> vector)
   }
 #endif
 #pragma unroll
-  for (int i = 0; i < N; ++i) atomicAdd(sum + i, x[i]);
+  for (int i = 0; i < N; ++i) atomic_add(sum + i, x[i]);
 }""",
     "atomic_mul": _by_swapping("atomic_mul", "old * x"),
     "atomic_max": _extremum("atomic_max", "atomicMax", "maximum"),

@@ -68,7 +68,10 @@ class PointwiseScheduler(Scheduler[PointwiseParameters]):
         if scatters := [stage.op for stage in stages if isinstance(stage.op, ScatterIntoOp)]:
             if bins := sum(op.bins.data for op in scatters if op.bins):
                 return _with_bins(bins, vector, candidate)
-            lanes = min(vector, *map(_atomic_lanes, scatters))
+            largest = max(
+                scatters, key=lambda op: candidate.size(product(op.operand_type(1).shape))
+            )
+            lanes = min(vector, _atomic_lanes(largest))
             return [PointwiseParameters(lanes, threads, batch=_SCATTERED_ELEMENTS // lanes)]
         reused = min((_reused_axes(stage) for stage in stages), default=0)
         if vector == MAX_LANES and all(map(_repeats_per_pixel, stages)):

@@ -146,3 +146,15 @@ def test_a_histogram_of_one_number_is_counted(value):
     first, last = (old + value * (index == at).sum() for at, old in ((0, 1), (2, 2)))
     assert result.tolist() == [first, 0, last] and np.signbit(result[1])
     assert set(steps(fd, [x, index])) == {"pointwise"}
+
+
+def test_a_small_scatter_leaves_a_large_one_its_vectors():
+    inputs = [normal(6, 16), normal(6), integers(6, 64), normal(64, 16)]
+    with FusionDefinition() as fd:
+        sums, counts, index, x = (fd.from_pytorch(each, static_sizes=True) for each in inputs)
+        spread = fd.ops.expand(fd.ops.broadcast(index, [False, True]), x.shape())
+        fd.add_output(fd.ops.scatter_reduce(sums, spread, x, 0, "sum", atomic=True))
+        fd.add_output(fd.ops.scatter_reduce(counts, index, 1.0, 0, "sum", atomic=True))
+    fd.validate(inputs)
+    (scatter,) = (k.source for k in kernels(fd, inputs) if "atomic_add" in k.source)
+    assert "Vector<float, 4>" in scatter.partition("__global__")[2]
