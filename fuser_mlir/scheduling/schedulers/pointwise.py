@@ -71,7 +71,7 @@ class PointwiseScheduler(Scheduler[PointwiseParameters]):
             largest = max(
                 scatters, key=lambda op: candidate.size(product(op.operand_type(1).shape))
             )
-            lanes = min(vector, _atomic_lanes(largest))
+            lanes = _atomic_lanes(largest)
             return [PointwiseParameters(lanes, threads, batch=_SCATTERED_ELEMENTS // lanes)]
         reused = min((_reused_axes(stage) for stage in stages), default=0)
         if vector == MAX_LANES and all(map(_repeats_per_pixel, stages)):
