@@ -63,6 +63,11 @@ def gated(x, gate, up):
     return narrow(h * ops.sigmoid(h) * ops.linear(x, up))
 
 
+def gated_halves(x, w, bias):
+    both = ops.reshape(ops.linear(x, w, bias), [2, M // 2, N])
+    return narrow(ops.sigmoid(both[:, :, : N // 2]) * both[:, :, N // 2 :])
+
+
 def with_column_sum(x, w, h):
     gradient = ops.linear(x, w) * ops.sigmoid(h)
     return narrow(gradient), ops.sum(gradient, [0])
@@ -87,6 +92,12 @@ CASES = {
     "two outputs": (lambda x, w: (y := ops.linear(x, w), narrow(ops.relu(y))), [(M, K), (N, K)]),
     "residual": (lambda x, w, r, s: ops.linear(x, w) * s + r, [(M, K), (N, K), (M, N), (M, 1)]),
     "gated": (gated, [(M, K), (136, K), (136, K)]),
+    "gated halves": (gated_halves, [(M, K), (N, K), (N,)]),
+    "low rank": (
+        lambda x, w, a, b: narrow(2.0 * ops.linear(a, b) + ops.linear(x, w)),
+        [(M, K), (136, K), (M, 24), (136, 24)],
+    ),
+    "sum of a broadcast": (lambda x, w: ops.sum(x[:, None] * w[None], [2]), [(72, K), (136, K)]),
     "rotary": (rotary, [(M, K), (N, K), (M, 1, 128), (M, 1, 128)]),
     "column sum": (with_column_sum, [(M, K), (136, K), (M, 136)]),
     "log-sum-exp": (log_sum_exp, [(M, K), (203, K)]),

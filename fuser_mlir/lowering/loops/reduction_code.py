@@ -1,5 +1,8 @@
 """A reduction folds its elements into accumulators, which the threads then combine."""
 
+from xdsl.dialects import arith
+
+from fuser_mlir.analysis.scaled_blocks import adds_blocks
 from fuser_mlir.analysis.stages import Stage
 from fuser_mlir.dialects import loop
 from fuser_mlir.dialects.fuser import ReduceOp
@@ -41,6 +44,7 @@ class ReductionCode(StageCode):
         else:
             self.fold = (multi_pass_depth(stage) is not None and code.chunk_fold) or code.fold
         self.passes = len(self.fold.passes)
+        self._adds_blocks = adds_blocks(self.op)
 
     def buffer_types(self) -> list[DType]:
         return [*super().buffer_types(), *[self.op.type.dtype] * self.fold.scratch]
@@ -59,7 +63,10 @@ class ReductionCode(StageCode):
         with self.statements.predicated(self.stage, predicate) as evaluator:
             values = [evaluator.evaluate(operand) for operand, _ in operands]
             old = [self.builder.load(buffer, indices) for buffer in buffers]
-            new = self.fold.passes[pass_number](self.math, old, values)
+            if self._adds_blocks and isinstance(scaled := values[0].owner, arith.MulfOp):
+                new = [self.math("fma", *scaled.operands, old[0])]
+            else:
+                new = self.fold.passes[pass_number](self.math, old, values)
             for before, after, buffer in zip(old, new, buffers, strict=True):
                 if after is not before:
                     self.builder.store(after, buffer, indices)

@@ -18,6 +18,7 @@ from fuser_mlir.rewrites.presegment.merge_duplicates import MergeDuplicatesPass
 from fuser_mlir.rewrites.presegment.move_repeats import MoveRepeatsPass
 from fuser_mlir.rewrites.presegment.narrow_products import NarrowProductsPass
 from fuser_mlir.rewrites.presegment.prepare_aliases import PrepareAliasesPass
+from fuser_mlir.rewrites.presegment.raise_products import RaiseProductsPass
 from fuser_mlir.rewrites.presegment.reduce_product_picks import ReduceProductPicksPass
 from fuser_mlir.rewrites.presegment.regroup_cats import RegroupCatsPass
 from fuser_mlir.rewrites.presegment.relax_precision import RelaxPrecisionPass
@@ -28,6 +29,7 @@ from fuser_mlir.rewrites.presegment.scatter_accumulate import ScatterAccumulateP
 from fuser_mlir.rewrites.presegment.share_reciprocals import ShareReciprocalsPass
 from fuser_mlir.rewrites.presegment.simplify_contractions import SimplifyContractionsPass
 from fuser_mlir.rewrites.presegment.sink_product_gathers import SinkProductGathersPass
+from fuser_mlir.rewrites.presegment.slice_products import SliceProductsPass
 from fuser_mlir.rewrites.presegment.store_repeated_math import StoreRepeatedMathPass
 from fuser_mlir.rewrites.presegment.transpose_filters import TransposeFiltersPass
 from fuser_mlir.rewrites.presegment.unify_extents import UnifyExtentsPass
@@ -51,6 +53,8 @@ PRESEGMENT_PASSES: list[type[ModulePass]] = [
     FoldOneHotSumsPass,
     ExpandPowersPass,
     MergeDuplicatesPass,
+    RaiseProductsPass,
+    SliceProductsPass,
     SinkProductGathersPass,
     FuseMaxSumExpPass,
     RelaxPrecisionPass,

@@ -11,10 +11,7 @@ from dataclasses import dataclass
 from functools import partial, reduce
 from typing import NamedTuple
 
-from xdsl.context import Context
-from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import SSAValue
-from xdsl.passes import ModulePass
 
 from fuser_mlir.analysis.axis_mapping.read_map import read_through
 from fuser_mlir.analysis.views import strided_view, view_chain
@@ -28,8 +25,6 @@ from fuser_mlir.dialects.fuser import (
     ViewOp,
     type_of,
 )
-from fuser_mlir.dialects.inspection import ops_within
-from fuser_mlir.dialects.program import consult_sizes, device_of, unscheduled_functions
 from fuser_mlir.domain.axes.canonical import simplified
 from fuser_mlir.domain.axes.iter_domain import Base, IterDomain, IterType, split
 from fuser_mlir.domain.axes.tensor_domain import ParallelType
@@ -37,7 +32,8 @@ from fuser_mlir.domain.symbolic.conditions import at_most, equal
 from fuser_mlir.domain.symbolic.expr import ONE, product
 from fuser_mlir.domain.tables.dtypes import DType
 from fuser_mlir.rewrites.expansion.tensors import Tensors, dtype_of, shape_of
-from fuser_mlir.rewrites.patterns import Rewrite, apply_rules, elementwise
+from fuser_mlir.rewrites.patterns import elementwise
+from fuser_mlir.rewrites.sized_rules import SizedRulesPass
 from fuser_mlir.target.instructions import INSTRUCTIONS
 
 BLOCK = 128
@@ -202,17 +198,8 @@ def _lined_up(value: SSAValue, places: list[int], rank: int, t: Tensors) -> SSAV
 
 
 @dataclass(frozen=True)
-class NarrowProductsPass(ModulePass):
+class NarrowProductsPass(SizedRulesPass):
     """Multiply dequantized 8-bit operands as they are, and scale the sums instead."""
 
     name = "narrow-products"
-
-    def apply(self, ctx: Context, op: ModuleOp) -> None:
-        with consult_sizes(op) as sizes:
-
-            def rule(product: TensorOp, rewrite: Rewrite) -> SSAValue | None:
-                return narrow_product(product, Tensors(rewrite, sizes, device_of(op)))
-
-            for function in unscheduled_functions(op):
-                if ops_within(function, LibraryProductOp):
-                    apply_rules(function, [rule])
+    ROOT, RULES = LibraryProductOp, (narrow_product,)

@@ -19,6 +19,7 @@ from fuser_mlir.dialects.fuser import (
     IotaOp,
     ProductOp,
     ReduceOp,
+    SegmentSetOp,
     TensorOp,
     ViewOp,
     type_of,
@@ -43,6 +44,7 @@ def pick_by_reduction(op: TensorOp, rewrite: Rewrite) -> SSAValue | None:
     places = rewrite.insert(BroadcastOp.make([places], axes=others)) if others else places
     checks = {"wrap": op.wrap is not None, "site": op.site and op.site.data}
     label = rewrite.insert(GatherOp.make([places, index], axis=dim, **checks))
+    label = rewrite.insert(SegmentSetOp.make([label]))  # a check would slow the product's kernel
     wide = rewrite.insert(CastOp.make([rows], op.type.dtype.for_math))
     kept = rewrite.apply(
         "where",

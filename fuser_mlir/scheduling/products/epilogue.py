@@ -8,7 +8,16 @@ from fuser_mlir.analysis.axis_mapping.read_map import ReadMap
 from fuser_mlir.analysis.instruction_counts import instructions
 from fuser_mlir.analysis.stages import Stage
 from fuser_mlir.analysis.subgraph import Subgraph
-from fuser_mlir.dialects.fuser import ReduceOp, TensorOp, domain_of, type_of
+from fuser_mlir.dialects.fuser import (
+    CastOp,
+    CopyOp,
+    ElementwiseOp,
+    ReduceOp,
+    TensorOp,
+    ViewOp,
+    domain_of,
+    type_of,
+)
 from fuser_mlir.domain.axes.canonical import canonical
 from fuser_mlir.domain.axes.tensor_domain import MemoryType, ParallelType
 from fuser_mlir.domain.symbolic.conditions import equal
@@ -17,12 +26,12 @@ from fuser_mlir.scheduling.common.loads import Load, find_loads, is_whole
 from fuser_mlir.scheduling.common.partial_results import finish_partials
 from fuser_mlir.scheduling.common.scheduler import Candidate
 from fuser_mlir.scheduling.common.tiler import Tiler
-from fuser_mlir.scheduling.products.frame import Axes, ProductFrame
+from fuser_mlir.scheduling.products.frame import Axes, Product, ProductFrame
 from fuser_mlir.scheduling.products.layouts import contiguous_axis
 from fuser_mlir.scheduling.products.shared_tiles import allocate_panels
 from fuser_mlir.scheduling.products.tiling import Tiling
 from fuser_mlir.target.device import BULK_COPY_GRANULE
-from fuser_mlir.target.instructions import WARP_ROWS
+from fuser_mlir.target.instructions import SUM_BYTES, WARP_ROWS
 
 _PER_TILE = ("block", "tile")
 _PER_SLAB = (*_PER_TILE, "warp", "slab", "band")
@@ -53,8 +62,8 @@ def epilogue_loads(frame: ProductFrame, fusion: Subgraph) -> list[Load]:
     ]
 
 
-def shared_values(frame: ProductFrame) -> dict[TensorOp, Axes]:
-    """Returns the last costly ops that several stages of the epilogue would each compute."""
+def shared_values(frame: ProductFrame, least: int) -> dict[TensorOp, Axes]:
+    """Returns the last ops that all the epilogue's stages compute, from `least` instructions on."""
     users: dict[TensorOp, list[tuple[Stage, Axes]]] = {}
     for stage, axes in frame.epilogue.items() if frame.period == 1 else ():
         for op, terms in stage.evaluations[1:]:
@@ -65,12 +74,22 @@ def shared_values(frame: ProductFrame) -> dict[TensorOp, Axes]:
     everywhere = {
         op: uses[0][1] for op, uses in users.items() if len(uses) == len(frame.epilogue) > 1
     }
-    if sum(map(instructions, everywhere)) < _MIN_SHARED_INSTRUCTIONS:
+    if sum(map(instructions, everywhere)) < least:
         return {}
+
+    def is_needed_further(op: TensorOp) -> bool:
+        """Casts and views cost nothing, and are better left to each stage."""
+        users = (use.operation for use in op.result.uses)
+        return any(
+            user not in everywhere
+            or (isinstance(user, CastOp | CopyOp | ViewOp) and is_needed_further(user))
+            for user in users
+        )
+
     return {
         op: axes
         for op, axes in everywhere.items()
-        if any(use.operation not in everywhere for use in op.result.uses)
+        if isinstance(op, ElementwiseOp) and is_needed_further(op)
     }
 
 
@@ -91,11 +110,17 @@ class Epilogue:
         for load in early:
             tiler = self._spread(schedule.cache_after(load.tensor, load.users), Axes(*load.walk))
             self.positions[tiler.tensor] = tiler.after_all(_PER_TILE)
-        for op, axes in shared_values(self.frame).items():
+        least = 0 if staged else _MIN_SHARED_INSTRUCTIONS  # a sum then dies with its slab
+        shared = shared_values(self.frame, least)
+        for op, axes in shared.items():
             self.positions[op.result] = self._spread(op.result, axes).after_all(_PER_SLAB)
+        for product in self.frame.short_products:
+            self._multiply_by_slab(product)
         for stage, axes in self.frame.epilogue.items():
             if isinstance(stage.op, ReduceOp):
-                self._leave_partials(stage.op, axes)
+                self._leave_partials(
+                    stage.op, axes, is_alone=not shared and not self.frame.short_products
+                )
             elif stage in staged:
                 self._store_by_slab(stage.op.result, axes, slots)
             else:
@@ -113,6 +138,21 @@ class Epilogue:
         self.tiling.spread(tiler)
         tiler.arrange(self.tiling.in_registers())
         return tiler
+
+    def _multiply_by_slab(self, product: Product) -> None:
+        """The fragments come straight from global memory."""
+        tiler = self.tiling.cut(product.op.result, product.axes)
+        self.tiling.deal(tiler)
+        self.tiling.spread(tiler)
+        tiler.split("terms", term=SUM_BYTES // product.op.operand_type().dtype.itemsize)
+        loops = self.tiling.in_registers()
+        outer = {
+            name: kind for name, kind in loops.items() if name not in ("octet", "half", "pair")
+        }
+        unrolled = dict.fromkeys(("terms", "octet"), ParallelType.UNROLL)
+        tiler.arrange(outer | unrolled | dict.fromkeys(("half", "pair", "term"), ParallelType.MMA))
+        tiler.move_unnamed_before("half")
+        self.positions[tiler.tensor] = tiler.after_all(_PER_SLAB)
 
     def _store_by_slab(self, output: SSAValue, axes: Axes, slots: int) -> None:
         """Each warp fills slabs of its own, so it waits for no other warp."""
@@ -139,8 +179,11 @@ class Epilogue:
         schedule.circular_buffer(slab, slots)
         self.positions[slab] = filled.after_all(_PER_SLAB)
 
-    def _leave_partials(self, op: ReduceOp, axes: Axes) -> None:
-        """Reduces a warp's part of each tile into a workspace, so that warps need not meet."""
+    def _leave_partials(self, op: ReduceOp, axes: Axes, is_alone: bool) -> None:
+        """Reduces a warp's part of each tile into a workspace, so that warps need not meet.
+
+        A reduction with loops of its own tests its bounds once, for the tiles that have no holes.
+        """
         tiler = self.tiling.cut(op.result, axes)
         self.tiling.spread(tiler)
         loop, loops = domain_of(op.result).loop, self.tiling.in_registers(ParallelType.SERIAL)
@@ -148,7 +191,7 @@ class Epilogue:
         partial = schedule.rfactor(op.result, [n for n in within if loop[n].is_reduction])
         tiler.tensor = partial.result
         self.tiling.deal(tiler)
-        tiler.arrange(loops)
+        tiler.arrange(loops | {"slab": ParallelType.UNROLL} if is_alone else loops)
         self.partials += store_partials(partial)
         self.positions[partial.result] = tiler.after_all(_PER_TILE)
 

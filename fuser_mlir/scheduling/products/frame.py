@@ -6,7 +6,7 @@ leaves partial results, which the stages of the *tail* read in a second launch.
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from fuser_mlir.analysis.scaled_blocks import scaled_blocks
@@ -36,13 +36,16 @@ from fuser_mlir.domain.axes.iter_domain import (
     substitution,
 )
 from fuser_mlir.domain.axes.root import invert
-from fuser_mlir.domain.symbolic.expr import ONE, Expr
+from fuser_mlir.domain.axes.tensor_domain import ParallelType
+from fuser_mlir.domain.symbolic.expr import ONE, Expr, product
 from fuser_mlir.scheduling.common.frame import find_frame
 from fuser_mlir.scheduling.common.loads import is_whole, uncovered_axes
 from fuser_mlir.scheduling.common.memory_order import output_order
 from fuser_mlir.scheduling.common.scheduler import Candidate, Refusal
 from fuser_mlir.scheduling.products.layouts import is_one_run
-from fuser_mlir.target.instructions import COLUMNS, PAIR
+from fuser_mlir.target.instructions import COLUMNS, INSTRUCTIONS, PAIR
+
+_MAX_SHORT_TERMS = 64
 
 
 class Axes(NamedTuple):
@@ -75,6 +78,8 @@ class ProductFrame:
     tail: list[Stage]
     period: int
     """The epilogue reads other columns within runs of this many. A tile must hold whole runs."""
+    short_products: list[Product] = field(default_factory=list)
+    """These have so few terms that the epilogue computes them, a slab at a time."""
 
     def extent(self, name: str) -> Expr:
         axis = getattr(self.products[0].axes, name)
@@ -90,6 +95,7 @@ def product_frame(candidate: Candidate) -> ProductFrame | Refusal:
     """Ask for this through `candidate.analysis`."""
     stages = candidate.stages
     sums = [stage for stage in stages if isinstance(stage.op, ProductOp)]
+    sums.sort(key=lambda stage: _is_short(stage.op))
     if not sums:
         return Refusal("it has no matrix product")
     if (problem := _foreign_work(candidate.fusion, sums)) is not None:
@@ -111,12 +117,21 @@ def product_frame(candidate: Candidate) -> ProductFrame | Refusal:
             continue
         if problem := _place(stage, placed, frame, sums):
             return Refusal(f"{describe(stage.op.result)} {problem}")
-    if len(frame.products) != len(sums):
+    if len(frame.products) + len(frame.short_products) != len(sums):
         return Refusal("no output combines its products")
     frame.epilogue |= {
         s: Axes(*axes[:3]) for s, axes in placed.items() if s.op in candidate.fusion.output_ops
     }
+    is_stored = any(p.op in candidate.fusion.output_ops for p in frame.short_products)
+    is_far = frame.period > 1 or candidate.device.arch not in INSTRUCTIONS[ParallelType.MMA].archs
+    if frame.short_products and (is_stored or is_far):
+        return Refusal("it combines sums of different lengths")
     return _check_tail(frame, candidate.fusion) or frame
+
+
+def _is_short(op: TensorOp) -> bool:
+    terms = product(axis.size for axis in op.type.logical if axis.is_reduction)
+    return 0 < (terms.constant or 0) <= _MAX_SHORT_TERMS
 
 
 def _foreign_work(fusion: Subgraph, sums: Sequence[Stage]) -> str | None:
@@ -217,7 +232,17 @@ def _place(
         if source not in placed:
             if (sibling := _sibling(source, read, axes, frame.products[0])) is None:
                 return "combines products of different shapes"
-            frame.products.append(sibling)
+            assert sibling.axes.terms is not None
+            if sibling.axes.terms.extent == frame.extent("terms"):
+                frame.products.append(sibling)
+            elif (
+                _is_short(sibling.op)
+                and len(source.consumers) == 1
+                and source.op.operand_type().dtype.is_half_width_float
+            ):
+                frame.short_products.append(sibling)
+            else:
+                return "combines sums of different lengths"
             placed[source] = sibling.axes
         for own, theirs, may_shift in zip(axes, placed[source], (False, False, True), strict=False):
             term = own and canonical(read.mapping.carry(own))
@@ -234,7 +259,7 @@ def _place(
 
 def _sibling(stage: Stage, read: Read, reader: Axes, first: Product) -> Product | None:
     op = stage.op
-    assert isinstance(op, ProductOp) and first.axes.terms is not None
+    assert isinstance(op, ProductOp)
     batch, rows, columns = (axis and _unshifted(read.mapping.carry(axis)) for axis in reader[:3])
     terms = merge_all([axis for axis in op.type.logical if axis.is_reduction])
     axes = Axes(batch, rows, columns, terms)
@@ -243,11 +268,7 @@ def _sibling(stage: Stage, read: Read, reader: Axes, first: Product) -> Product 
         return None
     for left in (first.left, 1 - first.left):
         apart = not _on_operand(op, left, axes.columns) and not _on_operand(op, 1 - left, axes.rows)
-        if (
-            apart
-            and terms.extent == first.axes.terms.extent
-            and not uncovered_axes(op.result, axes)
-        ):
+        if apart and not uncovered_axes(op.result, axes):
             return Product(op, axes, left)
     return None
 

@@ -26,6 +26,9 @@ _NARROW_PANEL = 32
 """Copies of fewer 16-bit elements in a row are slow."""
 _MISSES, _TIE = 0.2, 0.015
 """Each byte fetched for a sum costs these shares: if the operands miss the cache, and always."""
+_ODD_WIDTH, _STRADDLING = 1.04, 1.4
+_SERIALIZED = 1.25
+"""ptxas overlaps no products in a kernel that can report a bad index."""
 _OVERLAP = 6
 
 
@@ -45,6 +48,11 @@ class ProductWork(NamedTuple):
     bytes: int
     transposes_columns: bool = False
     """An operand's columns then lie next to each other in memory, and come in panels."""
+    straddling: float = 0
+    """This share of the operands has rows that start within a cache line."""
+    block_instructions: int = 0
+    """Adding a block takes this many for each sum."""
+    checks_indices: bool = False
 
     def tiles(self, rows: int, columns: int) -> int:
         return self.batch * ceil_div(self.rows, rows) * ceil_div(self.columns, columns)
@@ -76,10 +84,18 @@ def _step(work: ProductWork, p: WarpgroupParameters) -> float:
     """Returns the time of one step along the sum, which waits for the products or the copies."""
     sums, fetched = p.rows * p.columns * work.products, work.step_bytes(p.rows, p.columns)
     outside = max(p.rows - work.rows, 0) + max(p.columns - work.columns, 0)
-    copies = fetched / _FETCHED_BYTES + outside * _ROW_OF_ZEROS
+    copies = (
+        fetched * (1 + _STRADDLING * work.straddling) / _FETCHED_BYTES + outside * _ROW_OF_ZEROS
+    )
     if work.transposes_columns and panel_width(p.columns, 2) < _NARROW_PANEL:
         copies *= _NARROW_PANEL / panel_width(p.columns, 2) * 1.5
     smaller = min(work.rows * work.row_operands, work.columns * work.column_operands)
     is_uncached = smaller * work.steps * LINE_BYTES > CACHED_BYTES and work.steps > 32
     misses = _MISSES * max(fetched / sums - 1.5, 0) if is_uncached else 0
-    return max(sums / _SUMS, copies, _LATENCY / p.stages) * (1 + misses + _TIE * fetched / sums)
+    products = sums / _SUMS + sums * max(work.block_instructions - 0.6, 0) / _INSTRUCTIONS
+    products *= _SERIALIZED if work.checks_indices else 1
+    return (
+        max(products, copies, _LATENCY / p.stages)
+        * (1 + misses + _TIE * fetched / sums)
+        * (_ODD_WIDTH if p.columns % 32 else 1)
+    )

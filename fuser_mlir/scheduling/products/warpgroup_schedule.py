@@ -42,8 +42,8 @@ class WarpgroupParameters:
     """The blocks walk down this many rows of tiles before they move right. 0 stands for all."""
     splits: int = 1
     """This many blocks share each sum, and leave partial results for a second launch."""
-    prefetch: bool = False
-    """The matrices that the epilogue reads then come to registers before the products start."""
+    prefetch: int = 0
+    """With 1 the epilogue's vectors are loaded ahead of the products, with 2 its matrices too."""
 
 
 class Operand(NamedTuple):
@@ -84,10 +84,7 @@ def schedule_warpgroups(frame: ProductFrame, candidate: Candidate, p: WarpgroupP
     tiling, operands = tiling_of(p), fetched_operands(frame, candidate)
     assert operands is not None
     epilogue = Epilogue(frame, candidate, tiling)
-    if p.splits == 1:
-        loads = epilogue_loads(frame, candidate.fusion)
-        early = [load for load in loads if p.prefetch or not is_matrix(load)]
-        epilogue.schedule(staged_outputs(frame, candidate) if p.slabs else (), p.slabs, early)
+    loads, staged = epilogue_loads(frame, candidate.fusion), staged_outputs(frame, candidate)
     fetches = [
         _fetch(schedule.cache_after(operand.tensor, users), operand, tiling, p)
         for operand, users in operands.items()
@@ -97,6 +94,8 @@ def schedule_warpgroups(frame: ProductFrame, candidate: Candidate, p: WarpgroupP
         partials = _split_sums(frame.products[0], tiling, p.splits, epilogue.positions)
         schedule.inline(epilogue.positions)
         return finish_partials(candidate, partials, [stage.op.result for stage in frame.epilogue])
+    early = [load for load in loads if p.prefetch >= 1 + is_matrix(load)]
+    epilogue.schedule(staged if p.slabs else (), p.slabs, early)
     for product in frame.products:
         tiler = _cut(product, tiling)
         tiling.deal(tiler)

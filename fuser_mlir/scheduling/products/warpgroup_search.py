@@ -5,7 +5,8 @@ from dataclasses import replace
 from itertools import product
 
 from fuser_mlir.analysis.instruction_counts import instructions
-from fuser_mlir.dialects.fuser import ContractOp, type_of
+from fuser_mlir.analysis.views import StridedView
+from fuser_mlir.dialects.fuser import ContractOp, GatherOp, type_of
 from fuser_mlir.domain.axes.tensor_domain import ParallelType
 from fuser_mlir.domain.symbolic.conditions import at_most
 from fuser_mlir.domain.tables.dtypes import DType
@@ -14,6 +15,7 @@ from fuser_mlir.scheduling.common.scheduler import Candidate, Refusal
 from fuser_mlir.scheduling.common.workload import workload
 from fuser_mlir.scheduling.products.epilogue import epilogue_loads, is_matrix, staged_outputs
 from fuser_mlir.scheduling.products.frame import ProductFrame, product_frame
+from fuser_mlir.scheduling.products.layouts import views_of
 from fuser_mlir.scheduling.products.shared_tiles import LINE_BYTES, panel_width
 from fuser_mlir.scheduling.products.warpgroup_costs import (
     CACHED_BYTES,
@@ -21,21 +23,24 @@ from fuser_mlir.scheduling.products.warpgroup_costs import (
     warpgroup_microseconds,
 )
 from fuser_mlir.scheduling.products.warpgroup_schedule import (
+    Operand,
     WarpgroupParameters,
     fetched_operands,
 )
 from fuser_mlir.target.device import WARP
-from fuser_mlir.target.instructions import INSTRUCTIONS, WARP_ROWS
+from fuser_mlir.target.instructions import INSTRUCTIONS, QUAD, WARP_ROWS, WARPGROUP_WARPS
 
 _SHAPES = ((64, 4), (128, 4), (128, 8), (192, 12), (256, 8))
 """These are the rows of a tile, and the warps that share them."""
 _WIDTHS = (256, 192, 160, 144, 128, 112, 96, 80, 64, 48, 32, 16)
 _SPLITS = (1, 2, 3, 4, 6, 8, 12, 16, 24, 32, 64)
 _SUM_REGISTERS = {4: 192, 8: 192, 12: 96}
-"""A thread has this many registers for sums and prefetched values, by the warps of a team."""
+"""A thread has this many registers for sums, by the warps of a team."""
+_SLACK = 8
+"""Prefetched values may take this many more."""
 _MAX_STAGES, _MIN_STAGES = 8, 2
-_REDUCTION, _ACCESS = 4, 7
-"""A reduction, and each further matrix, cost this many instructions for each sum."""
+_REDUCTION, _SHORT_PRODUCT, _ACCESS = 4, 4, 7
+"""A reduction, a short product and each further matrix cost this many instructions for each sum."""
 _BARRIER_BYTES = 256
 
 
@@ -79,6 +84,7 @@ def product_work(candidate: Candidate) -> ProductWork:
         frame.products[0].op.operand_type().dtype.itemsize,
     )
     math = sum(map(instructions, {op for stage in frame.epilogue for op, _ in stage.evaluations}))
+    math += _SHORT_PRODUCT * len(frame.short_products)
     loads = epilogue_loads(frame, candidate.fusion)
     accesses = sum(map(is_matrix, loads)) + len(frame.epilogue) - len(frame.reductions)
     return ProductWork(
@@ -92,23 +98,40 @@ def product_work(candidate: Candidate) -> ProductWork:
         math + _REDUCTION * len(frame.reductions) + _ACCESS * max(accesses - 1, 0),
         work.read + work.written,
         any(operand.is_transposed and operand.axes.columns for operand in operands),
+        sum(_straddles_lines(operand, candidate) for operand in operands) / len(operands),
+        max(sum(instructions(op) for op, _ in total[0].evaluations) - 1, 1)
+        if (total := frame.products[0].total)
+        else 0,
+        any(isinstance(op, GatherOp) for stage in frame.epilogue for op, _ in stage.evaluations),
     )
+
+
+def _straddles_lines(operand: Operand, candidate: Candidate) -> bool:
+    """Returns whether rows start within the cache's lines. Those of unknown lengths seldom do."""
+    (view, *_) = views_of(operand.tensor, candidate) or [StridedView(())]
+    pitches = [stride.offset for stride in view.strides if stride.constant and stride != 1]
+    return any(pitch * type_of(operand.tensor).dtype.itemsize % LINE_BYTES for pitch in pitches)
 
 
 def configurations(
     frame: ProductFrame, work: ProductWork, candidate: Candidate
 ) -> Iterator[WarpgroupParameters]:
-    matrices = [load for load in epilogue_loads(frame, candidate.fusion) if is_matrix(load)]
-    prefetched = sum(type_of(load.tensor).dtype.itemsize for load in matrices) / 4
+    loads = epilogue_loads(frame, candidate.fusion)
+    matrices = sum(type_of(load.tensor).dtype.itemsize for load in loads if is_matrix(load))
+    vectors = sum(type_of(each.tensor).dtype.itemsize for each in loads if not each.walk[1])
     outputs = sum(stage.op.type.dtype.itemsize for stage in staged_outputs(frame, candidate))
     has_blocks = frame.products[0].total is not None
-    can_split = not (frame.reductions or has_blocks) and frame.period == work.products == 1
+    can_split = (
+        not (frame.reductions or frame.short_products or has_blocks)
+        and frame.period == work.products == 1
+    )
     for (rows, warps), columns in product(_SHAPES, _WIDTHS):
         held = rows * columns // (warps * WARP)
-        sums = held * work.products + columns // 2 * has_blocks
+        sums = held * work.products + columns // 2 * has_blocks + WARP * len(frame.short_products)
         if sums > _SUM_REGISTERS[warps] or not _holds_periods(columns, frame):
             continue
-        prefetch = bool(matrices) and sums + held * prefetched <= _SUM_REGISTERS[warps]
+        spare = 4 * (_SUM_REGISTERS[warps] + _SLACK - sums) - vectors * columns // QUAD
+        prefetch = (spare >= 0) + (0 < held * matrices <= spare)
         tile = WarpgroupParameters(rows, columns, warps, 1, 1, prefetch=prefetch)
         tile = replace(tile, group=_group(work, tile, candidate))
         for dealt in _ways_to_deal(tile, work, can_split, candidate):
@@ -126,9 +149,7 @@ def _ways_to_deal(
         if splits == 1 or (tiles * splits <= 2 * most and work.steps >= 4 * splits):
             blocks = min(tiles * splits, most) if candidate.is_static else most
             yield replace(p, blocks=blocks, splits=splits)
-            if (
-                p.warps == 4 or (p.warps == 8 and p.rows * p.columns * work.products <= 16384)
-            ) and tiles * splits > most:
+            if p.warps == WARPGROUP_WARPS and tiles * splits > most and not work.block_instructions:
                 yield replace(p, blocks=blocks, splits=splits, ping_pong=True)
 
 
@@ -162,10 +183,10 @@ def _group(work: ProductWork, p: WarpgroupParameters, candidate: Candidate) -> i
 
 
 def library_microseconds(candidate: Candidate) -> float | None:
-    """Estimates a library's product as the best of ours whose epilogue overlaps nothing."""
+    """Estimates a library's product as our best without teams, and at any pitch."""
     frame = candidate.analysis(product_frame)
     if isinstance(frame, Refusal) or warpgroup_obstacle(frame, candidate):
         return None
-    work = candidate.analysis(product_work)
+    work = candidate.analysis(product_work)._replace(straddling=0)
     plain = (p for p in configurations(frame, work, candidate) if not p.ping_pong)
     return min((warpgroup_microseconds(work, p, candidate.device) for p in plain), default=None)

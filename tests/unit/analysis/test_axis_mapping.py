@@ -162,13 +162,16 @@ def test_inlining_shares_the_loops_that_the_graphs_show():
             case.fd.sched.inline_most()
             modes = IdMappingMode.exact, IdMappingMode.permissive, IdMappingMode.loop
             exact, permissive, loop = (mapped_in(case.fd, mode) for mode in modes)
+            almost_exact = mapped_in(case.fd, IdMappingMode.almost_exact)
             for stage, producer, consumer in stage_pairs(case):
                 pairs = zip(producer.get_loop_domain(), consumer.get_loop_domain(), strict=False)
                 for position, pair in enumerate(pairs):
                     where, is_inlined = (seed, producer, position), position < stage.domain.inline
                     if is_inlined:
                         assert loop(*pair), where
-                        assert permissive(*pair) or pair[0].is_broadcast(), where
+                        assert permissive(*pair) or almost_exact(*pair) or pair[0].is_broadcast(), (
+                            where
+                        )
                     if len(stage.consumers) == 1 and not stage.producers:
                         assert loop(*pair) == is_inlined, where
                     if len(stage.consumers) == 1 and exact(*pair):

@@ -94,7 +94,7 @@ def test_a_loss_stores_no_logits_and_checks_its_labels():
     fd = defined(losses, inputs)
     with forced(WarpgroupProductScheduler, **TILE):
         fd.validate(inputs)
-        first, *_ = kernels(fd, inputs)
+        (first,) = (kernel for kernel in kernels(fd, inputs) if "wgmma" in kernel.source)
         with pytest.raises(FuserError, match="203"):
             fd.execute([*inputs[:2], labels + 62], device="simulator")
-    assert "bf16* __restrict__ out" not in first.source and "wgmma" in first.source
+    assert "bf16* __restrict__ out" not in first.source
