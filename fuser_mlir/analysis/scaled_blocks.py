@@ -42,7 +42,7 @@ def _total(op: ContractOp) -> ReduceOp | None:
     while value.has_one_use():
         user = next(iter(value.uses)).operation
         if isinstance(user, ReduceOp) and user.combiner.data == "add":
-            return user
+            return user if len(user.type.logical) == len(op.type.visible) else None
         if not isinstance(user, ElementwiseOp | CastOp) or user.type.logical != op.type.visible:
             break
         value = user.result

@@ -1,0 +1,173 @@
+"""Random matrix products with random neighbours, under a random one of the feasible schedules.
+
+python -m tests.campaigns.random_products FIRST_SEED COUNT
+"""
+
+import contextlib
+import random
+import sys
+from collections import Counter
+from unittest import mock
+
+import ml_dtypes
+import numpy as np
+
+from fuser_mlir import DataType, ops
+from fuser_mlir.runtime.cuda.driver import gpu_count
+from fuser_mlir.runtime.plans.plan_cache import forget_plans
+from fuser_mlir.scheduling.common.scheduler import Refusal
+from fuser_mlir.scheduling.products.frame import product_frame
+from fuser_mlir.scheduling.products.warpgroup_search import configurations, product_work
+from fuser_mlir.scheduling.schedulers.registry import SCHEDULERS
+from tests.support.plans import schedulers
+from tests.support.products import BF16, defined, operand
+
+FP8 = ml_dtypes.float8_e4m3fn
+PRODUCT_SCHEDULERS = [each for each in SCHEDULERS if each.name.endswith("_product")]
+
+
+class Case:
+    """Draws the inputs, and the steps that `build` replays on their handles."""
+
+    def __init__(self, seed):
+        self.random = choose = random.Random(seed)
+        self.inputs = []
+        self.dtype = choose.choice([BF16] * 5 + [np.float16] * 2 + [np.float32])
+        self.is_static = choose.random() < 0.6
+        self.is_aligned = choose.random() < 0.8
+        self.batch = choose.choice([(), (), (), (2,), (3,), (2, 2)])
+        self.m = choose.choice([1, 3, 8, 17, 40]) if choose.random() < 0.25 else self.size()
+        self.n, self.k = self.size(), self.size()
+        self.narrow = choose.choice([None] * 8 + [FP8, np.int8]) if self.dtype is BF16 else None
+        self.k = 128 * choose.randint(1, 3) if self.narrow else self.k
+        self.product = self.new_product()
+        self.steps = [self.new_step() for _ in range(choose.randint(0, 3))]
+        self.ending = self.new_ending()
+
+    def size(self):
+        most = 900 if gpu_count() else 100 if self.batch else 200
+        size = self.random.randint(2, most)
+        return -size % 8 + size if self.is_aligned or self.random.random() < 0.5 else size
+
+    def tensor(self, *shape, dtype=None):
+        """Adds an input, which may be transposed or a slice. Returns a function for its handle."""
+        choose, dtype = self.random, dtype or self.dtype
+        is_turned = len(shape) > 1 and not self.narrow and choose.random() < 0.3
+        stored = (*shape[:-2], shape[-1], shape[-2]) if is_turned else shape
+        margin = choose.choice([0, 0, 0, 8 if self.is_aligned else 3])
+        array = operand(*stored[:-1], stored[-1] + margin, dtype=dtype, seed=len(self.inputs))
+        array = array[..., margin:]
+        self.inputs.append(array.swapaxes(-1, -2) if is_turned else array)
+        position = len(self.inputs) - 1
+        return lambda handles: handles[position]
+
+    def new_product(self, left=None, k=None):
+        k, choose = k or self.k, self.random
+        self.left = left = left or self.new_operand(*self.batch, self.m, k)
+        if self.narrow or choose.random() < 0.5:
+            right = self.new_operand(self.n, k)
+            bias = [self.tensor(self.n)] * (choose.random() < 0.4)
+            return lambda h: ops.linear(left(h), right(h), *(each(h) for each in bias))
+        batch = choose.choice([(), self.batch, self.batch[-1:], (1,) * len(self.batch)])
+        right = self.new_operand(*batch, k, self.n)
+        return lambda h: ops.matmul(left(h), right(h))
+
+    def new_operand(self, *shape):
+        if not self.narrow and self.random.random() < 0.85:
+            return self.tensor(*shape)
+        stored = self.tensor(*shape, dtype=self.narrow or self.random.choice([np.int8, self.dtype]))
+        scale = self.tensor(*shape[:-1], 1, dtype=np.float32)
+        return lambda h: self.rounded(ops.cast(stored(h), DataType.Float) * (scale(h) / 64.0))
+
+    def rounded(self, x):
+        names = {BF16: DataType.BFloat16, np.float16: DataType.Half, np.float32: DataType.Float}
+        return ops.cast(x, names[self.dtype])
+
+    def new_step(self):
+        choose, full = self.random, (*self.batch, self.m, self.n)
+        kind = choose.choice(["unary", "input", "input", "sibling", "short", "reshape"])
+        if kind == "unary":
+            function = choose.choice([ops.relu, ops.tanh, ops.neg, lambda y: y * ops.sigmoid(y)])
+            return lambda h, y: function(y)
+        if kind == "reshape":
+            return lambda h, y: ops.reshape(-ops.reshape(y, [-1, self.n]), y.shape())
+        if kind == "input":
+            shape = [size if choose.random() < 0.6 else 1 for size in full]
+            other = self.tensor(*shape, dtype=choose.choice([self.dtype, np.float32]))
+        elif kind == "sibling":
+            other = self.new_product(self.left if choose.random() < 0.7 else None)
+        else:
+            left, other = self.left, self.new_product(k=choose.choice([8, 16, 40]))
+            self.left = left
+        combine = choose.choice([ops.add, ops.mul])
+        return lambda h, y: combine(y, other(h))
+
+    def new_ending(self):
+        rank = len(self.batch) + 2
+        axes = self.random.choice([[rank - 1], [rank - 2], range(rank - 1), range(rank), [0]])
+        turned = [*range(rank - 2), rank - 1, rank - 2]
+        return self.random.choice(
+            [
+                self.rounded,
+                self.rounded,
+                lambda y: ops.cast(y, DataType.Float),
+                lambda y: self.rounded(ops.permute(y, turned) * 2.0),
+                lambda y: (self.rounded(y), self.rounded(ops.tanh(y))),
+                lambda y: (self.rounded(y), ops.sum(y, list(axes))),
+                lambda y: ops.max(y, list(axes)) + 1.0,
+                lambda y: (ops.sum(y, list(axes)), ops.sum(y * y, list(axes))),
+                lambda y: self.rounded(y - ops.max(y, [rank - 1], keepdim=True)),
+            ]
+        )
+
+    def build(self, *handles):
+        value = self.product(handles)
+        for step in self.steps:
+            value = step(handles, value)
+        return self.ending(value)
+
+
+@contextlib.contextmanager
+def random_choices(seed):
+    """Makes the estimates random, and lets the warpgroups propose any feasible tile."""
+    (warpgroups,) = (each for each in PRODUCT_SCHEDULERS if each.name == "warpgroup_product")
+    propose = warpgroups.propose
+
+    def propose_any(candidate):
+        if isinstance(refusal := propose(candidate), Refusal):
+            return refusal
+        frame, work = candidate.analysis(product_frame), candidate.analysis(product_work)
+        few_blocks = candidate.device._replace(multiprocessors=3)
+        with mock.patch.object(candidate, "device", few_blocks):
+            return [random.Random(seed).choice(list(configurations(frame, work, candidate)))]
+
+    with contextlib.ExitStack() as patches:
+        patches.enter_context(mock.patch.object(warpgroups, "propose", propose_any))
+        for each in PRODUCT_SCHEDULERS:
+            is_favoured = random.Random(f"{seed} {each.name}").random() < 0.8
+            if is_favoured:
+                patches.enter_context(mock.patch.object(each, "estimate", lambda *_: 0.01))
+        yield
+
+
+def check(seed):
+    """Returns the schedulers of the kernels, once the results are right."""
+    case = Case(seed)
+    forget_plans()
+    fd = defined(case.build, case.inputs, case.is_static)
+    with random_choices(seed):
+        fd.validate(case.inputs)
+        return schedulers(fd, case.inputs)
+
+
+if __name__ == "__main__":
+    first, count = map(int, sys.argv[1:])
+    reached = Counter()
+    for seed in range(first, first + count):
+        try:
+            reached.update(set(check(seed)))
+        except Exception as error:
+            reached["failed"] += 1
+            print(f"seed {seed}: {type(error).__name__}: {str(error)[:300]}", flush=True)
+    print(dict(reached))
+    sys.exit(bool(reached["failed"]))
