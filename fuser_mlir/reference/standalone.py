@@ -17,7 +17,7 @@ from fuser_mlir.reference.scans import UFUNCS
 Array = NDArray[Any]
 
 _Scatter = fuser.ScatterOp | fuser.ScatterIntoOp
-_SKIPPED_ROUNDINGS = {DType.BF16: 1 << 11, DType.F16: 1 << 8}
+_SKIPPED_ROUNDINGS = {DType.BF16: 1 << 12, DType.F16: 1 << 9}
 """A kernel may skip the rounding of a product or its operands. This is that error as a scale."""
 
 

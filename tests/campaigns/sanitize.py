@@ -81,6 +81,15 @@ def write_rows(cache, rows):
     return [ops.sum(cache, [0])]
 
 
+def narrow_product(x, w):
+    return ops.linear(*(ops.cast(operand, DataType.BFloat16) for operand in (x, w)))
+
+
+def product_with_sums(x, w, residual):
+    h = narrow_product(x, w) + residual
+    return [h, ops.sum(h, [0])]
+
+
 class Case(NamedTuple):
     formula: Callable
     shapes: list[tuple[int, ...]]
@@ -122,6 +131,10 @@ CASES = {
     "bytes_odd": Case(quantize, [(7, 1031)]),
     "batched_launch": Case(separate_sums, [(301,)] * 5),
     "partial_write": Case(write_rows, [(10, 264), (4, 264)]),
+    "product": Case(product_with_sums, [(200, 136), (264, 136), (200, 264)]),
+    "product_in_turns": Case(lambda x, w: [-narrow_product(x, w)], [(2100, 72), (1032, 72)]),
+    "product_split": Case(lambda x, w: [-narrow_product(x, w)], [(72, 8200), (72, 8200)]),
+    "product_odd": Case(lambda x, w: [-narrow_product(ops.abs(x), w)], [(70, 37), (45, 37)]),
     "sort_and_scatter": Case(scatter_by_rank, [(3, 301)]),
 }
 

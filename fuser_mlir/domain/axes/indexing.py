@@ -90,10 +90,6 @@ class Indexer:
             return index + self.facts.simplify(row * axis.stride % axis.width) * direction
         return xor(index, self.facts.simplify(row % axis.extent))
 
-    def remember_repeat(self, whole: Expr, extent: Expr) -> None:
-        """Notes a merge with an outer extent of 1, for a tensor that lacks its inner axis."""
-        self._wholes.setdefault((ZERO, None, self.facts.simplify(extent)), whole)
-
     def _remember(self, whole: Expr, outer: Expr, inner: Expr, extent: Expr) -> None:
         self._parts.setdefault((whole, extent), (outer, inner))
         for key in ((outer, inner, extent), (outer, None, extent), (None, inner, extent)):
@@ -137,8 +133,6 @@ class Point:
             whole = self[axis]  # within bounds, an outer axis of extent 1 has only the index 0
             is_unit = axis.outer.extent == 1
             parts = (ZERO, whole) if is_unit else indexer.divide(whole, axis.inner.extent)
-            if is_unit:
-                indexer.remember_repeat(whole, axis.inner.extent)
             for source, index in zip(axis.inputs, parts, strict=True):
                 self._index[source] = index
                 if source.is_broadcast:

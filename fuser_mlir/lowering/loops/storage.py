@@ -11,8 +11,19 @@ from fuser_mlir.analysis.stages import Stage
 from fuser_mlir.dialects.fuser import AccumulatingOp, ContractOp, describe
 from fuser_mlir.dialects.locations import schedule_error
 from fuser_mlir.dialects.loop import HARDWARE_IDS
-from fuser_mlir.domain.axes.iter_domain import IterDomain, Merge, Resize, Swizzle, bases, history
-from fuser_mlir.domain.axes.tensor_domain import THREAD_TYPES, MemoryType, ParallelType
+from fuser_mlir.domain.axes.indexing import Indexer
+from fuser_mlir.domain.axes.iter_domain import (
+    AxisMap,
+    Base,
+    IterDomain,
+    Merge,
+    Resize,
+    Swizzle,
+    bases,
+    history,
+    substitution,
+)
+from fuser_mlir.domain.axes.tensor_domain import THREAD_TYPES, MemoryType, ParallelType, uncovered
 from fuser_mlir.domain.symbolic.conditions import less
 from fuser_mlir.domain.symbolic.expr import ONE, ZERO, Expr
 from fuser_mlir.domain.tables.dtypes import DType
@@ -84,7 +95,9 @@ class Storage:
             if axis.is_reduction or axis.is_broadcast:
                 continue
             kind = next((k for k, name in HARDWARE_IDS.items() if name == counter), None)
-            if element.indexer.forward(axis, index) == simplify(counter):
+            if element.indexer.forward(axis, index) == simplify(counter) or self._repeats_here(
+                axis, element, index
+            ):
                 foreign.discard(kind)
             elif kind is None:
                 raise self._refusal(
@@ -100,6 +113,23 @@ class Storage:
             problem = f"where another {kind.value} holds it, which takes {_NEEDS[scope]}"
             raise self._refusal(culprits[kind], reader, problem)
         return [element.indexer.forward(axis, index) for axis in self.axes()], scope
+
+    def _repeats_here(
+        self, axis: IterDomain, element: Element, index: dict[IterDomain, Expr]
+    ) -> bool:
+        """Returns whether a promoted loop, which visits an element often, visits it right now."""
+        loop = self.stage.domain.loop
+        promoted = {loop[n]: i for n, i in self.counters.items() if _is_promoted(loop[n])}
+        halves = (half for half in uncovered(list(promoted), ()) if _is_promoted(half))
+        if axis not in promoted or any(halves):
+            return False
+        sources = (s for step in history([axis]) if _is_promoted(step) for s in step.inputs)
+        own = [source for source in sources if not _is_promoted(source) and not source.is_broadcast]
+        opaque: AxisMap = {source: Base(n, source.extent) for n, source in enumerate(own)}
+        facts, rebuild = element.indexer.facts, substitution(opaque)
+        known = {a: facts.simplify(i) for a, i in promoted.items() if set(own) & set(history([a]))}
+        now = Indexer(facts).backward({rebuild(a) or a: i for a, i in known.items()})
+        return all(element.indexer.forward(a, index) == now[opaque[a] or a] for a in own)
 
     def holds_padding_of(self, element: Element) -> bool:
         """Returns whether an element beyond the tensor's edge still has a place of its own."""
@@ -166,9 +196,7 @@ class Storage:
     def _check_written_once(self, reader: Stage) -> None:
         """Global memory has one place for an element, however often a promoted loop visits it."""
         for position, axis in enumerate(self.stage.domain.loop):
-            if not axis.is_broadcast and any(
-                a.is_broadcast and a.extent != 1 for a in bases([axis])
-            ):
+            if not axis.is_broadcast and _is_promoted(axis):
                 problem = "in a loop that repeats its elements, which global memory cannot hold"
                 raise self._refusal(position, reader, problem)
 
@@ -204,3 +232,7 @@ def _scope(foreign: set[ParallelType], kernel: Kernel) -> str | None:
     warps = kernel.geometry.get(ParallelType.TIDZ, ONE).offset
     is_one_warp = warps > 1 and kernel.threads == warps * WARP and ParallelType.TIDZ not in foreign
     return None if not foreign else "warp" if is_one_warp else "block"
+
+
+def _is_promoted(axis: IterDomain) -> bool:
+    return any(base.is_broadcast and base.extent != 1 for base in bases([axis]))

@@ -228,6 +228,8 @@ def _place(
         return "does not have one element for each sum"
     if any(len({base.is_reduction for base in bases([axis])}) > 1 for axis in axes if axis):
         return "reduces a part of the rows or of the columns"
+    if isinstance(stage.op, ReduceOp) and not any(a and a.is_reduction for a in axes[1:]):
+        return "reduces neither the rows nor the columns"
     for source, read in stage.producers:
         if source not in placed:
             if (sibling := _sibling(source, read, axes, frame.products[0])) is None:
