@@ -1,13 +1,14 @@
 """Defines the measurements on the GPU. Each yields the figures of one row as it gets them."""
 
 from collections.abc import Iterator, Sequence
-from functools import partial
+from functools import cache, partial
 from typing import Any
 
 import numpy as np
 import torch
 
 from benchmarks.accuracy import check, check_against_eager
+from benchmarks.awkward import AWKWARD
 from benchmarks.programs import PROGRAMS
 from benchmarks.sweep import SWEEP
 from benchmarks.systems import Call, System
@@ -24,7 +25,7 @@ from benchmarks.workloads import WORKLOADS, Shape, Workload
 
 Figures = Iterator[dict[str, Any]]
 
-SUITES = {"headline": WORKLOADS, "sweep": SWEEP}
+SUITES = {"headline": WORKLOADS, "sweep": SWEEP, "awkward": AWKWARD}
 _ROTATED_BYTES = 400e6  # several times the L2 cache
 
 
@@ -35,12 +36,19 @@ def nothing(system: System) -> Figures:
 
 def bandwidth(system: System) -> Figures:
     """Measures the bandwidth of a 1 GiB device copy, which sets the memory floor."""
+    yield _copy_figures()
+
+
+@cache
+def _copy_figures() -> dict[str, Any]:
     source = torch.empty(1 << 28, device="cuda").normal_()
     copy = device_time(Rotation(torch.clone, [[source]]))
-    yield {"device": torch.cuda.get_device_name(), "gb_per_s": 2 * source.nbytes / copy.us / 1e3}
+    return {"device": torch.cuda.get_device_name(), "gb_per_s": 2 * source.nbytes / copy.us / 1e3}
 
 
 def kernels(system: System, suite: str, workload: str, shape: Shape) -> Figures:
+    """Times a fusion. The row has its own bandwidth, so a suite may come from another card."""
+    yield from bandwidth(system)
     fusion = SUITES[suite][workload]
     inputs = _inputs(fusion, shape)
     call, first, seconds = _first_call(system, fusion, inputs)

@@ -68,7 +68,10 @@ def tables(results: Results) -> Iterator[tuple[str, str]]:
         header = ["Suite", "cases right", "geometric mean ÷ the builder's", "worst case"]
         yield "backend", _table(header, backend)
     if programs := results.programs():
-        yield "programs", _programs(programs)
+        yield "programs", _with_own_card("Program", programs, [OURS, *PROGRAM_SYSTEMS[1:]])
+    if awkward := results.cases("awkward"):
+        ran = [system for system in TITLES if any(system in case.rows for case in awkward)]
+        yield "awkward", _with_own_card("Case", awkward, ran)
     if training := list(_training(results)):
         header = ["Model", "backend", "step, ms", "peak memory, GB", "first step, s", "loss"]
         yield "models", _table(header, training)
@@ -111,9 +114,8 @@ def _times(case: Case, systems: Sequence[str]) -> list[str]:
     return [case.name, _cell(case.floor or None, ".1f"), *map(time, systems), *ratios]
 
 
-def _programs(cases: Sequence[Case]) -> str:
-    systems = [OURS, *PROGRAM_SYSTEMS[1:]]
-    header = ["Program, µs", "floor", *(TITLES[s] for s in systems), "÷ floor", "÷ best peer"]
+def _with_own_card(subject: str, cases: Sequence[Case], systems: Sequence[str]) -> str:
+    header = [f"{subject}, µs", "floor", *(TITLES[s] for s in systems), "÷ floor", "÷ best peer"]
     rows = [row for case in cases for row in case.rows.values()]
     note = f"On {' and '.join(sorted({row['device'] for row in rows if 'device' in row}))}."
     if ratios := [c.times[OURS] / c.best_peer for c in cases if OURS in c.times and c.best_peer]:

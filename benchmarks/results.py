@@ -75,8 +75,10 @@ class Results:
                 name = f"{row['workload']} {'×'.join(map(str, row['shape']))}"
                 grouped.setdefault(name, {})[row["system"]] = row
         return [
-            Case(
-                name, max(row.get("bytes", 0) for row in rows.values()) / self.gb_per_s / 1e3, rows
-            )
-            for name, rows in grouped.items()
+            Case(name, self._floor(list(rows.values())), rows) for name, rows in grouped.items()
         ]
+
+    def _floor(self, rows: list[Row]) -> float:
+        own = [row["gb_per_s"] for row in rows if "gb_per_s" in row]
+        gb_per_s = statistics.median(own) if own else self.gb_per_s
+        return max(row.get("bytes", 0) for row in rows) / gb_per_s / 1e3

@@ -1,6 +1,6 @@
 """Estimates how many instructions a GPU issues for one element of an op."""
 
-from fuser_mlir.dialects.fuser import CastOp, ElementwiseOp, TensorOp
+from fuser_mlir.dialects.fuser import CastOp, ElementwiseOp, RandomBitsOp, TensorOp
 from fuser_mlir.domain.tables.dtypes import DType
 from fuser_mlir.domain.tables.op_table import Promotion
 
@@ -18,6 +18,8 @@ _INSTRUCTIONS = {
 }
 """These are rounded lengths of the usual path through CUDA's f32 functions. Other ops take 1."""
 _APPROXIMATE = 4
+_PHILOX_WORD = 16
+"""This is a quarter of the rounds that give four random words."""
 _WIDE = 3
 """An op on 64 bits takes this many times as long."""
 _COMPLEX = 4
@@ -25,7 +27,9 @@ _COMPLEX = 4
 
 
 def instructions(op: TensorOp) -> int:
-    """Returns the estimate for an elementwise op or a cast. Any other op counts as free."""
+    """Returns the estimate for an elementwise op, a cast or a draw. Any other counts as free."""
+    if isinstance(op, RandomBitsOp):
+        return _PHILOX_WORD
     if not isinstance(op, ElementwiseOp):
         return int(isinstance(op, CastOp))
     dtype, count = op.operand_type(-1).dtype, _INSTRUCTIONS.get(op.ROW.name, 1)

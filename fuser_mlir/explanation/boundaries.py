@@ -37,7 +37,7 @@ from fuser_mlir.scheduling.common.scheduler import (
 from fuser_mlir.scheduling.schedulers.in_place import InPlaceScheduler
 from fuser_mlir.scheduling.schedulers.registry import ask_schedulers
 from fuser_mlir.scheduling.schedulers.window import wasted_windows
-from fuser_mlir.scheduling.segmentation.merge_costs import slowdown
+from fuser_mlir.scheduling.segmentation.merge_costs import by_itself, slowdown
 from fuser_mlir.target.device import Device
 
 
@@ -132,7 +132,7 @@ class Segmentation:
             worded = worded_refusals(refusals, merged)
             yield Obstacle("schedulers", "no scheduler takes both together", worded)
             return
-        parts = self._segments[first], self._segments[second]
+        parts = (by_itself(self._segments[number], merged) for number in (first, second))
         if times := slowdown(merged, best.microseconds, parts):
             together, apart = (duration(time / 1e6) for time in times)
             sizes = "" if merged.is_static else ", at sizes typical of those that the plan serves"

@@ -5,6 +5,7 @@ import numpy as np
 import torch
 
 DTYPES = {
+    torch.bool: np.bool_,
     torch.bfloat16: ml_dtypes.bfloat16,
     torch.float16: np.float16,
     torch.float32: np.float32,

@@ -17,13 +17,15 @@ from fuser_mlir.domain.symbolic.expr import ZERO, Expr, expr
 from fuser_mlir.domain.tables.op_table import identity
 from fuser_mlir.lowering.exchange.across_threads import NO_TURNS, Exchange, Slot
 from fuser_mlir.lowering.kernel import Kernel
-from fuser_mlir.lowering.scalar.combiners import COMBINER_CODE, State
+from fuser_mlir.lowering.scalar.combiners import COMBINER_CODE, Lanes, State
 from fuser_mlir.lowering.scalar.scalar_math import Math
 from fuser_mlir.lowering.thread_index import ThreadIndex, linearize, thread_index
 from fuser_mlir.lowering.value_types import dtype_of, lanes_of
 from fuser_mlir.target.device import WARP
 
 _CLUSTER = ParallelType.CLUSTER
+_MANY_FLIPS = 2
+"""From this many steps on, a butterfly costs more than a merge of all its lanes at once."""
 
 
 class Reduction(Exchange):
@@ -149,11 +151,21 @@ class Reduction(Exchange):
         self, op: loop.AllReduceOp, state: State, flips: Sequence[int], agree: bool = True
     ) -> State:
         code = COMBINER_CODE[op.combiner.data]
+        if code.merge_lanes and len(flips) >= _MANY_FLIPS:
+            return code.merge_lanes(self._math(op), state, self._lanes(op, flips))
         for flip in flips:
             state = code.merge(self._math(op), state, self._shuffle(state, WARP - 1, flip))
         if flips and agree and not code.commutes:
             return self._shuffle(state, WARP - 1 - sum(flips), 0)
         return state
+
+    def _lanes(self, op: loop.AllReduceOp, flips: Sequence[int]) -> Lanes:
+        def total(value: SSAValue) -> SSAValue:
+            for flip in flips:
+                value = self._math(op)("add", value, *self._shuffle([value], WARP - 1, flip))
+            return value
+
+        return Lanes(lambda value: self._shuffle([value], WARP - 1 - sum(flips), 0)[0], total)
 
     def _shuffle(self, state: State, keep: int, flip: int) -> State:
         return [

@@ -26,6 +26,13 @@ class Fold(NamedTuple):
     """Turns the accumulators into the state."""
 
 
+class Lanes(NamedTuple):
+    """These exchange a value among the lanes of a warp whose states are to merge."""
+
+    first: Callable[[SSAValue], SSAValue]
+    total: Callable[[SSAValue], SSAValue]
+
+
 class CombinerCode(NamedTuple):
     merge: Step
     fold: Fold
@@ -33,6 +40,8 @@ class CombinerCode(NamedTuple):
     """This fold is cheaper, but needs elements that can be read more than once."""
     commutes: bool = True
     """This says whether `merge` gives the same bits with its operands swapped."""
+    merge_lanes: Callable[[Math, State, Lanes], State] | None = None
+    """This merges the states of many lanes at once, in fewer instructions than by pairs."""
 
 
 def _is_finite(m: Math, x: SSAValue) -> SSAValue:
@@ -45,6 +54,18 @@ def _welford_merge(m: Math, a: State, b: State) -> State:
     shift = m("mul", delta, m("div", count_b, m("maximum", count, 1.0)))
     mean = m("where", _is_finite(m, delta), m("add", mean_a, shift), m("add", mean_a, mean_b))
     return [mean, m("fma", m("mul", delta, count_a), shift, m("add", m2_a, m2_b)), count]
+
+
+def _welford_merge_lanes(m: Math, state: State, lanes: Lanes) -> State:
+    """Takes three sums and one division. Deviations from one lane's mean keep it stable."""
+    mean, squares, count = state
+    first, total = lanes.first(mean), lanes.total(count)
+    pivot = m("where", _is_finite(m, first), first, 0.0)
+    offset = m("sub", mean, pivot)
+    shift = lanes.total(m("mul", offset, m("div", count, m("maximum", total, 1.0))))
+    deviation = m("sub", offset, shift)
+    squares = lanes.total(m("fma", m("mul", deviation, count), deviation, squares))
+    return [m("add", pivot, shift), squares, total]
 
 
 def _welford_step(m: Math, state: State, element: State) -> State:
@@ -92,7 +113,10 @@ COMBINER_CODE: dict[str, CombinerCode] = {
         for name, merge in MERGES.items()
     },
     "welford": CombinerCode(
-        _welford_merge, Fold([_welford_step], 1, _welford_finish), commutes=False
+        _welford_merge,
+        Fold([_welford_step], 1, _welford_finish),
+        commutes=False,
+        merge_lanes=_welford_merge_lanes,
     ),
     "max_sum_exp": CombinerCode(_exp_merge, Fold([_exp_step]), Fold([_peak_pass, _sum_pass])),
 }

@@ -12,6 +12,8 @@ A sum of points with three coordinates becomes three sums, whose threads lie alo
 A column sum whose rows have an odd length takes several rows as one, which is aligned:
 
     reduce [rows, 4099]  ->  reduce [8, 4099] (reduce [rows / 8, 8 * 4099])
+
+Rows that are left over join the second reduction.
 """
 
 from collections.abc import Callable
@@ -21,7 +23,7 @@ from xdsl.ir import BlockArgument, SSAValue
 
 from fuser_mlir.dialects.fuser import CastOp, CatOp, ElementwiseOp, ReduceOp, domain_of, type_of
 from fuser_mlir.domain.axes.layout import axis_order
-from fuser_mlir.domain.symbolic.conditions import at_most
+from fuser_mlir.domain.symbolic.conditions import at_most, equal
 from fuser_mlir.domain.symbolic.expr import product
 from fuser_mlir.rewrites.expansion.preselection import expand_arg_max
 from fuser_mlir.rewrites.expansion.tensors import State, Tensors, dtype_of, shape_of
@@ -94,13 +96,17 @@ def _several_rows_as_one(op: ReduceOp, t: Tensors) -> State | None:
         return None
     (rows, columns), lanes = shape_of(x), VECTOR_BYTES // min(dtype_of(s).itemsize for s in sources)
     together = lanes // t.sizes.divisor(columns, lanes)
-    if together < 4 or t.sizes.divisor(rows, together) < together:
+    if together < 4 or not t.sizes.holds(at_most(_MIN_ROWS, rows)):
         return None
-    if not t.sizes.holds(at_most(_MIN_ROWS, rows)):
+    is_even = t.sizes.holds(equal(rows % together, 0))
+    if not is_even and len(op.results) > 1:  # a row that is left over is no state of the combiner
         return None
-    wide = t.merge(t.split(x, 0, rows // together, together), 1)
-    parts = map(t.boundary, reduce([wide], 0))
-    return reduce([t.split(each, 0, together, columns) for each in parts], 0)
+    whole = rows if is_even else rows // together * together
+    wide = t.merge(t.split(t.slice(x, 0, 0, whole), 0, rows // together, together), 1)
+    parts = [t.split(t.boundary(part), 0, together, columns) for part in reduce([wide], 0)]
+    if not is_even:
+        parts = [t.add(CatOp.make([*parts, t.slice(x, 0, whole, rows)], axis=0))]
+    return reduce(parts, 0)
 
 
 def _reduce_like(op: ReduceOp, t: Tensors) -> Callable[..., State]:

@@ -15,21 +15,26 @@ LAUNCH = 2.0
 MAX_REGISTERS = 255
 _COPY_SHARE = 0.9
 """A large copy reaches this share of the peak bandwidth."""
-_MEMORY_LATENCY = 0.6
-_CACHE_BYTES_PER_CYCLE = 32
+_MEMORY_LATENCY = 0.5
+_CACHE_BYTES_PER_CYCLE = 64
 """This much passes between a multiprocessor and the L2 cache."""
-_INSTRUCTIONS_PER_CYCLE = 100
-"""The threads of a multiprocessor issue this many, of the 128 that they could."""
-_CYCLES_PER_INSTRUCTION = 3
+_INSTRUCTIONS_PER_CYCLE = 128
+"""The threads of a multiprocessor issue this many."""
+_CYCLES_PER_INSTRUCTION = 4
 """One thread issues no faster than this."""
 _FLOPS_PER_CYCLE = {80: 1700, 90: 3070, 100: 5600}
 _OTHER_FLOPS_PER_CYCLE = 450
 """A multiprocessor's tensor cores sustain this many on 16-bit floats, by compute capability."""
 _MAX_RESIDENT_BLOCKS = 32
+_PARTITIONS = 4
+_CLUSTER_SHARE = 0.88
+"""Clusters of four or eight blocks can count on this share of the multiprocessors."""
+_BLOCK_BYTES_PER_CYCLE = 46
+"""A block moves this much at best, while the other multiprocessors leave memory to it."""
 _SPILL_BYTES = 8
 """A spilled register is stored and loaded once in each step."""
-_OVERLAP = 4
-"""Times that overlap add up by this norm, so that two equal ones take a fifth longer than one."""
+_OVERLAP = 3
+"""Times that overlap add up by this norm, so that two equal ones take a quarter longer than one."""
 
 
 class Launch(NamedTuple):
@@ -53,16 +58,20 @@ class Launch(NamedTuple):
     """A thread loads, computes and stores this many times in a row."""
     stall: float = 0
     """In each step, a block has nothing in flight for this long, as at a barrier."""
+    cluster: int = 1
+    prefetches: bool = False
+    """The loads of a step then overlap the math of the one before."""
 
 
 def microseconds(launch: Launch, device: Device) -> float:
     """Blocks run in waves that fill the device, and a last one that may not."""
-    spilled = launch.registers - min(MAX_REGISTERS, device.registers // launch.threads)
+    spilled = launch.registers - register_limit(launch.threads, 1, device)
     if spilled > 0:
         traffic = _SPILL_BYTES * spilled * launch.blocks * launch.threads * launch.steps
         launch = launch._replace(
             registers=launch.registers - spilled, cached_bytes=launch.cached_bytes + traffic
         )
+    device = device._replace(multiprocessors=usable_multiprocessors(launch.cluster, device))
     wave = device.multiprocessors * resident_blocks(launch, device)
     full, rest = divmod(launch.blocks, wave)
     return LAUNCH + sum(
@@ -79,13 +88,29 @@ def least_microseconds(nbytes: float, instructions: float, flops: float, device:
     return LAUNCH + max(nbytes / _bytes_per_microsecond(device), math)
 
 
+def usable_multiprocessors(cluster: int, device: Device) -> int:
+    """A cluster lies within one group of multiprocessors, and larger ones leave some idle."""
+    share = 1 if cluster <= 2 else _CLUSTER_SHARE
+    return max(int(device.multiprocessors * share) // cluster, 1) * cluster
+
+
+def register_limit(threads: int, blocks: int, device: Device) -> int:
+    """Returns the registers that a thread may have, if a multiprocessor is to hold these blocks.
+
+    Each of its four partitions has a quarter of the registers, and takes whole warps.
+    """
+    warps = ceil_div(ceil_div(threads, WARP) * blocks, _PARTITIONS) * _PARTITIONS
+    return min(device.registers // (warps * WARP) // 8 * 8, MAX_REGISTERS)
+
+
 def resident_blocks(launch: Launch, device: Device) -> int:
     """Counts the blocks that one multiprocessor runs at once."""
-    threads = ceil_div(launch.threads, WARP) * WARP
+    warps = ceil_div(launch.threads, WARP)
+    with_registers = device.registers // _PARTITIONS // (WARP * ceil_div(launch.registers, 8) * 8)
     limits = (
         _MAX_RESIDENT_BLOCKS,
-        device.resident_threads // threads,
-        device.registers // (threads * ceil_div(launch.registers, 8) * 8),
+        device.resident_threads // WARP // warps,
+        with_registers * _PARTITIONS // warps,
         device.shared_bytes // max(launch.shared_bytes, 1),
     )
     return max(min(limits), 1)
@@ -94,18 +119,32 @@ def resident_blocks(launch: Launch, device: Device) -> int:
 def _wave_time(launch: Launch, blocks: int, device: Device) -> float:
     share, sharing = blocks / launch.blocks, ceil_div(blocks, device.multiprocessors)
     own = sharing / launch.blocks  # the share of the busiest multiprocessor
-    issued = min(_INSTRUCTIONS_PER_CYCLE, sharing * launch.threads / _CYCLES_PER_INSTRUCTION)
     cycles = (
         (launch.bytes + launch.cached_bytes) * own / _CACHE_BYTES_PER_CYCLE,
-        launch.instructions * own / issued,
+        launch.instructions * own / _INSTRUCTIONS_PER_CYCLE * (sharing > 1),  # or the block's own
         launch.flops * own / _flops_per_cycle(device),
     )
-    round_trips = launch.bytes / (launch.blocks * launch.threads * launch.in_flight)
     times = (
         launch.bytes * share / _bytes_per_microsecond(device),
         max(cycles) / device.megahertz,
-        round_trips * _MEMORY_LATENCY + launch.steps * launch.stall,
+        _block_time(launch, device),
     )
+    return _overlapped(*times)
+
+
+def _block_time(launch: Launch, device: Device) -> float:
+    """Returns the time of a block that runs alone, and so waits for each thing in turn."""
+    moved = launch.bytes / launch.blocks
+    round_trips = moved / (launch.threads * launch.in_flight)
+    streaming = moved / _BLOCK_BYTES_PER_CYCLE / device.megahertz
+    loading = max(round_trips * _MEMORY_LATENCY, streaming)
+    issued = min(_INSTRUCTIONS_PER_CYCLE, launch.threads / _CYCLES_PER_INSTRUCTION)
+    working = launch.instructions / launch.blocks / issued / device.megahertz
+    working += launch.steps * launch.stall
+    return _overlapped(loading, working) if launch.prefetches else loading + working
+
+
+def _overlapped(*times: float) -> float:
     return sum(time**_OVERLAP for time in times) ** (1 / _OVERLAP)
 
 

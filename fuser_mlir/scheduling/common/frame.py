@@ -91,6 +91,15 @@ class Frame:
         return load.walk.count(None) == self.axes[self.reference].count(None)
 
 
+def passes(stages: Iterable[Stage]) -> dict[Stage, int]:
+    """Counts, for each stage, the reductions that must finish one after another before it."""
+    found: dict[Stage, int] = {}
+    for stage in stages:
+        earlier = (found[source] + isinstance(source.op, ReduceOp) for source, _ in stage.producers)
+        found[stage] = max(earlier, default=0)
+    return found
+
+
 def walk_order(stage: Stage) -> list[Base]:
     reads = widest_reads(stage)
     return read_order(stage, reads[0]) if reads else output_order(stage)

@@ -1,11 +1,14 @@
 """Several schedulers share these small pieces of arithmetic."""
 
+from bisect import bisect_left
 from collections.abc import Iterable
 
 from xdsl.ir import SSAValue
 
 from fuser_mlir.dialects.fuser import type_of
-from fuser_mlir.target.device import VECTOR_BYTES
+from fuser_mlir.domain.symbolic.expr import Expr
+from fuser_mlir.domain.symbolic.sizes import Sizes
+from fuser_mlir.target.device import VECTOR_BYTES, WARP
 
 MAX_LANES = 8
 
@@ -28,6 +31,20 @@ def ceil_div(dividend: int, divisor: int) -> int:
 
 def clamp(value: int, low: int, high: int) -> int:
     return max(low, min(value, high))
+
+
+def whole_warps(threads: int) -> int:
+    """Rounds a thread count up to whole warps, or to a power of two if it is below one warp."""
+    return ceil_power_of_two(threads) if threads < WARP else ceil_div(threads, WARP) * WARP
+
+
+def rounded(count: int) -> int:
+    return LADDER[bisect_left(LADDER, count)]
+
+
+def row_vectors(count: Expr, sizes: Sizes) -> int:
+    """Returns a constant as it is, and rounds a run-time count up so that a range shares code."""
+    return count.constant or sizes.round_up(count, LADDER)
 
 
 def vector_width(tensors: Iterable[SSAValue]) -> int:

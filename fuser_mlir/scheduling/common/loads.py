@@ -5,7 +5,8 @@ from typing import NamedTuple
 
 from xdsl.ir import SSAValue
 
-from fuser_mlir.analysis.stages import Read, Stage, find_stages
+from fuser_mlir.analysis.axis_mapping.read_map import ReadMap
+from fuser_mlir.analysis.stages import Stage, find_stages
 from fuser_mlir.analysis.subgraph import Subgraph
 from fuser_mlir.dialects.fuser import (
     AccumulatingOp,
@@ -48,7 +49,11 @@ def find_loads(fusion: Subgraph, walks: Mapping[TensorOp, Walk]) -> list[Load]:
     for stage in load_stages(fusion):
         for read in stage.reads:
             if not isinstance(fusion.definition(read.source), AccumulatingOp):
-                way = _in_step(stage, walks[stage.op], read) if stage.op in walks else None
+                way = (
+                    walk_in(read.source, read.mapping, walks[stage.op])
+                    if stage.op in walks
+                    else None
+                )
                 ways.setdefault((read.source, read.user), {}).setdefault(way, set()).add(stage.op)
     loads: dict[tuple[SSAValue, Walk], Load] = {}
     for (tensor, user), readers in ways.items():
@@ -83,12 +88,12 @@ def uncovered_axes(tensor: SSAValue, axes: Sequence[IterDomain | None]) -> list[
     return [axis for axis in uncovered(present, type_of(tensor).logical) if not axis.is_broadcast]
 
 
-def _in_step(stage: Stage, walk: Walk, read: Read) -> Walk | None:
-    """Maps a walk to a read's source, if that has each axis in full or is constant along it."""
+def walk_in(source: SSAValue, mapping: ReadMap, walk: Walk) -> Walk | None:
+    """Maps a stage's walk to a source, if that has each axis in full or is constant along it."""
     found: list[IterDomain | None] = []
     for stage_axis in walk:
-        axis = stage_axis and canonical(read.mapping.carry(stage_axis))
+        axis = stage_axis and canonical(mapping.carry(stage_axis))
         if stage_axis and axis and not axis.is_broadcast and not is_whole(axis, stage_axis.extent):
             return None
         found.append(None if axis is None or axis.is_broadcast else axis)
-    return None if uncovered_axes(read.source, found) else tuple(found)
+    return None if uncovered_axes(source, found) else tuple(found)

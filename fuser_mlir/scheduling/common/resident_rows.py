@@ -46,7 +46,7 @@ def resident_parameters(frame: Frame, candidate: Candidate) -> RowParameters | N
     return (_resident_rows if frame.is_inner else _resident_columns)(frame, candidate)
 
 
-def _held_registers(frame: Frame, vector: int) -> int:
+def held_registers(frame: Frame, vector: int) -> int:
     """Counts the registers that a thread needs for each vector that it holds."""
     held = sum(type_of(load.tensor).dtype.itemsize for load in frame.reduced_loads(frame.axes))
     held += sum(dtype.itemsize for stage in frame.line_stages for dtype in stage.op.dtypes)
@@ -62,7 +62,7 @@ def _resident_rows(frame: Frame, candidate: Candidate) -> RowParameters | None:
     """Returns parameters that keep a contiguous row in registers, if it fits."""
     sizes, device = candidate.sizes, candidate.device
     vector, skew = lanes_and_skew(frame, candidate)
-    registers = _held_registers(frame, vector)
+    registers = held_registers(frame, vector)
     batch_cap = _MAX_BATCH if vector > _NARROW_LANES else _MAX_NARROW_BATCH
     row_vectors = sizes.round_up(ceildiv(frame.columns + (vector - 1) * skew, vector), LADDER)
     preferred_batch = clamp(HELD_REGISTERS // registers, 1, batch_cap // 2)
@@ -98,7 +98,7 @@ def _resident_columns(frame: Frame, candidate: Candidate) -> RowParameters | Non
     sizes, device = candidate.sizes, candidate.device
     vector = min(lanes_and_skew(frame, candidate)[0], _MAX_OUTER_LANES)
     columns = sizes.round_up(frame.columns, LADDER)
-    max_batch = clamp(MAX_HELD_REGISTERS // _held_registers(frame, vector), 1, _MAX_NARROW_BATCH)
+    max_batch = clamp(MAX_HELD_REGISTERS // held_registers(frame, vector), 1, _MAX_NARROW_BATCH)
     vectors = sizes.round_up(ceildiv(frame.rows, vector), _OUTER_VECTOR_COUNTS)
     threads = ceil_power_of_two(ceil_div(columns, max_batch))
     min_threads = device.multiprocessors * _MIN_THREADS_PER_MULTIPROCESSOR

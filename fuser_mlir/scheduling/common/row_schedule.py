@@ -14,6 +14,7 @@ from fuser_mlir.domain.axes.tensor_domain import MemoryType, ParallelType
 from fuser_mlir.domain.tables.op_table import COMBINERS
 from fuser_mlir.rewrites import schedule
 from fuser_mlir.scheduling.common.frame import Axes, Frame
+from fuser_mlir.scheduling.common.kept_values import kept_values
 from fuser_mlir.scheduling.common.tiler import Tiler
 
 
@@ -38,16 +39,22 @@ class RowParameters:
     """The steps along a row are then independent, and each has a block of its own."""
     resident: int = 0
     """Each multiprocessor must hold this many blocks, if all of them are to run at once."""
+    keep: bool = False
+    """Costly values that several passes need then stay in registers too."""
 
 
 def schedule_rows(frame: Frame, parameters: RowParameters) -> list[ReduceOp]:
     """Schedules all stages. Returns the reductions that leave partial results, if any do."""
     first_pass = [stage for stage in frame.axes if not stage.producers]
     loads = frame.reduced_loads(list(frame.axes) if parameters.persistent else first_pass)
+    kept = kept_values(frame) if parameters.keep else []
+    for value in kept:
+        tile(value.tensor, Axes(*value.walk), frame, parameters)
     positions: dict[SSAValue, int] = {}
     for load in loads:
         cache = schedule.cache_after(load.tensor, load.users)
-        tiler = tile(cache, Axes(*load.walk), frame, parameters)
+        # Loops of different kinds stay apart, so that all loads start before the kept values' math.
+        tiler = tile(cache, Axes(*load.walk), frame, parameters, unroll=bool(kept))
         if not parameters.persistent:
             positions[cache] = tiler.after("column")
     partials: list[ReduceOp] = []

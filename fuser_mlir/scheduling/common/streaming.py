@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from fuser_mlir.dialects.fuser import ReduceOp
+from fuser_mlir.dialects.fuser import ReduceOp, type_of
 from fuser_mlir.domain.symbolic.conditions import at_most
 from fuser_mlir.domain.symbolic.expr import ceildiv
 from fuser_mlir.scheduling.common.frame import Frame
@@ -32,6 +32,10 @@ _NARROW_LANES = 2
 _MIN_ROW_THREADS = 4
 _LINE_VECTORS = 8
 """This many vectors fill a 128-byte line of memory."""
+_HEAVY_LANES = 4
+"""Across the rows, each lane has an exchange of its own."""
+_ONE_WAVE_BYTES = 128
+"""A thread has at most this much in flight, if half of the threads that fit are to run."""
 _MAX_RESIDENT_BLOCKS = 32
 _MIN_BLOCKS_PER_MULTIPROCESSOR = 4
 _SHORT_COLUMN_STEPS = 16
@@ -133,6 +137,32 @@ def _outer(frame: Frame, candidate: Candidate, across_launches: bool) -> RowPara
         return replace(parameters, resident=ceil_div(grid, device.multiprocessors))
     spread = floor_power_of_two(min(blocks, steps // 2))
     return _spread(parameters, spread, steps, device, across_launches)
+
+
+def one_wave_parameters(
+    frame: Frame, candidate: Candidate, guess: RowParameters
+) -> list[RowParameters]:
+    """Proposes to run heavy math on short columns in blocks that all fit the device at once.
+
+    Fewer threads then share a column, so that they spend less on their exchange.
+    """
+    sizes, device = candidate.sizes, candidate.device
+    if frame.is_inner or guess.blocks * guess.cluster > 1 or not _is_heavy(frame):
+        return []
+    if any(len(stage.op.results) > 1 for stage in frame.axes):  # tuples need more registers
+        return []
+    rows = sizes.round_up(frame.rows, _OUTER_ROW_COUNTS)
+    columns = sizes.round_up(frame.columns, _OUTER_COLUMN_COUNTS)
+    block_threads, vector = min(_BLOCK_THREADS, device.max_threads), min(guess.vector, _HEAVY_LANES)
+    sharing = device.multiprocessors * device.resident_threads // 2 * vector // rows
+    threads = floor_power_of_two(sharing)
+    if not sharing or threads > min(block_threads // _LINE_VECTORS, columns):
+        return []
+    read = sum(type_of(load.tensor).dtype.itemsize for load in frame.reduced_loads(frame.axes))
+    most = floor_power_of_two(_ONE_WAVE_BYTES // (max(read, 1) * vector))
+    row_threads, batch = block_threads // threads, min(most, 2 * BATCH, columns // threads)
+    resident = ceil_div(ceil_div(rows, vector * row_threads), device.multiprocessors)
+    return [RowParameters(vector, row_threads, threads, batch, resident=resident)]
 
 
 def _blocks_to_fill(device: Device, threads: int) -> int:

@@ -14,7 +14,7 @@ from fuser_mlir.dialects import fuser
 from fuser_mlir.dialects.fuser import ReduceOp, TensorOp, type_of
 from fuser_mlir.domain.axes.iter_domain import Base, bases
 from fuser_mlir.scheduling.common.cost_model import Launch, least_microseconds
-from fuser_mlir.scheduling.common.frame import walk_order
+from fuser_mlir.scheduling.common.frame import passes, walk_order
 from fuser_mlir.scheduling.common.heuristics import MAX_LANES, ceil_div
 from fuser_mlir.scheduling.common.memory_order import read_order, stored_axes, widest_reads
 from fuser_mlir.scheduling.common.scheduler import Candidate
@@ -29,7 +29,7 @@ _MOVES = {
     fuser.SortOp: 128,
 }
 """These ops do no math, and take about this many instructions for each element."""
-_SETUP = 24
+_SETUP = 12
 """A thread takes this many instructions to find its elements."""
 _ACCESSED_BYTES = 8
 """Each instruction that loads or stores moves about this much, with its share of the addresses."""
@@ -93,13 +93,23 @@ def elements(axes: Iterable[Base], candidate: Candidate) -> int:
     return prod(candidate.size(axis.extent) for axis in axes)
 
 
-def with_strided_reads(
-    launch: Launch, candidate: Candidate, order: Callable[[Stage], list[Base]]
-) -> Launch:
-    """Adds the cost of reading across an input's rows, an element and a sector at a time.
+class Strided(NamedTuple):
+    """This is the cost of reading across an input's rows, an element and a sector at a time."""
 
-    `order` gives the axes of a stage as its loops walk them.
-    """
+    instructions: int
+    cached_bytes: int
+
+    def added_to(self, launch: Launch) -> Launch:
+        return launch._replace(
+            instructions=launch.instructions + self.instructions,
+            cached_bytes=launch.cached_bytes + self.cached_bytes,
+        )
+
+
+def strided_reads(
+    candidate: Candidate, order: Callable[[Stage], list[Base]] = walk_order
+) -> Strided:
+    """`order` gives the axes of a stage as its loops walk them."""
     counts: dict[SSAValue, int] = {}
     for stage in candidate.stages:
         walked = order(stage)[-1:]
@@ -114,19 +124,7 @@ def with_strided_reads(
         for source, count in counts.items()
         if elements(stored_axes(source)[-1:], candidate) >= _SHORT_STRIDE
     )
-    return launch._replace(
-        instructions=launch.instructions + _STRIDED_LOAD * sum(counts.values()),
-        cached_bytes=launch.cached_bytes + wasted,
-    )
-
-
-def passes(stages: Iterable[Stage]) -> dict[Stage, int]:
-    """Counts, for each stage, the reductions that must finish one after another before it."""
-    found: dict[Stage, int] = {}
-    for stage in stages:
-        earlier = (found[source] + isinstance(source.op, ReduceOp) for source, _ in stage.producers)
-        found[stage] = max(earlier, default=0)
-    return found
+    return Strided(_STRIDED_LOAD * sum(counts.values()), wasted)
 
 
 def _instructions(candidate: Candidate) -> float:

@@ -2,61 +2,51 @@
 
 A fixed number of blocks walk the rows, and fetch the next while they work on one. A thread keeps
 the same columns throughout, and so their sums, in registers. A second launch adds the blocks' sums.
-Longer rows are refused: in a cluster, the barrier for each row costs more than reading twice.
+Longer rows wait in shared memory, which bulk copies fill, and the longest take a cluster.
 """
-
-from dataclasses import dataclass
 
 from xdsl.ir import SSAValue
 
 from fuser_mlir.analysis.stages import Stage
-from fuser_mlir.dialects.fuser import ReduceOp, describe, type_of
-from fuser_mlir.domain.axes.tensor_domain import ParallelType
-from fuser_mlir.domain.symbolic.expr import ceildiv
+from fuser_mlir.dialects.fuser import ReduceOp, describe
+from fuser_mlir.domain.axes.tensor_domain import MemoryType, ParallelType
 from fuser_mlir.rewrites import schedule
-from fuser_mlir.scheduling.common.cost_model import microseconds
+from fuser_mlir.scheduling.common.cost_model import (
+    microseconds,
+)
 from fuser_mlir.scheduling.common.frame import Frame, find_frame, walk_order
 from fuser_mlir.scheduling.common.heuristics import (
-    LADDER,
-    POWERS_OF_TWO,
     ceil_div,
-    ceil_power_of_two,
-    floor_power_of_two,
-    vector_width,
 )
 from fuser_mlir.scheduling.common.loads import Walk
-from fuser_mlir.scheduling.common.memory_order import widest_reads
 from fuser_mlir.scheduling.common.partial_results import finish_partials
-from fuser_mlir.scheduling.common.row_costs import BLOCK_EXCHANGE, merging_microseconds
+from fuser_mlir.scheduling.common.row_costs import exchange, merging_microseconds
 from fuser_mlir.scheduling.common.row_schedule import leave_partials
 from fuser_mlir.scheduling.common.scheduler import Candidate, Refusal, Scheduler
 from fuser_mlir.scheduling.common.tiler import Tiler
 from fuser_mlir.scheduling.common.workload import workload
-from fuser_mlir.target.device import WARP
+from fuser_mlir.scheduling.schedulers.inner_outer_parameters import (
+    DEPTH,
+    LONE_REGISTERS,
+    HeldBytes,
+    InnerOuterParameters,
+    held_bytes,
+    inner_outer_parameters,
+)
 
 _ORDER = {
     "block": ParallelType.BIDX,
     "row_thread": ParallelType.TIDY,
     "row": ParallelType.SERIAL,
+    "cluster": ParallelType.CLUSTER,
     "column_thread": ParallelType.TIDX,
     "column": ParallelType.SERIAL,
     "batch": ParallelType.SERIAL,
     "lane": ParallelType.VECTORIZE,
+    "run": ParallelType.BULK,
 }
-_WORKING_REGISTERS = 48
-"""A thread needs these for addresses and the math of one vector, beside all that it holds."""
-_LONE_REGISTERS = 36
-"""These suffice for a thread that holds a single vector."""
-_MAX_REGISTERS = 255
-
-
-@dataclass(frozen=True)
-class InnerOuterParameters:
-    vector: int
-    row_threads: int
-    column_threads: int
-    batch: int
-    blocks: int
+_STEP_INSTRUCTIONS = 60
+"""A thread takes this many for each row, to fetch the next and to wait for this one."""
 
 
 class InnerOuterScheduler(Scheduler[InnerOuterParameters]):
@@ -67,41 +57,36 @@ class InnerOuterScheduler(Scheduler[InnerOuterParameters]):
         found = candidate.analysis(_find_frame)
         if isinstance(found, Refusal):
             return found
-        frame, crosswise = found
-        sizes, device = candidate.sizes, candidate.device
-        widest = vector_width(read.source for read in widest_reads(frame.reference))
-        vector = sizes.divisor(frame.columns, widest)
-        vectors = sizes.round_up(ceildiv(frame.columns, vector), LADDER)
-        held = _held_registers(frame, crosswise, vector)
-        # Two vectors a thread, unless the row is short, or too long for that many threads.
-        for batch in (1 if vectors < 256 else 2, 3, 4, 6, 8):
-            threads = _whole_warps(ceil_div(vectors, batch))
-            registers = _WORKING_REGISTERS + batch * held
-            max_threads = min(device.registers // registers, device.max_threads)
-            if threads <= max_threads and registers <= _MAX_REGISTERS:
-                break
-        else:
-            return Refusal("a row and its columns' partial results do not fit the registers")
-        # Fewer blocks leave fewer partial results, but short rows would wait on each other in them.
-        resident = 2 if threads <= min(128, max_threads // 2) else 1
-        if batch == 1:
-            max_threads = min(device.registers // (_LONE_REGISTERS + held), device.max_threads)
-        rows_per_block = floor_power_of_two(max_threads // resident // threads)
-        steps = sizes.round_up(ceildiv(frame.rows, rows_per_block), POWERS_OF_TWO[2:11:2])
-        blocks = min(steps, device.multiprocessors * resident)
-        return [InnerOuterParameters(vector, rows_per_block, threads, batch, blocks)]
+        return inner_outer_parameters(found[0], candidate, candidate.analysis(_held)) or Refusal(
+            "the rows are too long for a cluster, or too long for one block and too few"
+        )
 
     def estimate(self, candidate: Candidate, parameters: InnerOuterParameters) -> float:
         found = candidate.analysis(_find_frame)
         assert not isinstance(found, Refusal)
-        frame, crosswise = found
+        (frame, crosswise), held = found, candidate.analysis(_held)
         threads = parameters.row_threads * parameters.column_threads
-        held = parameters.vector * parameters.batch
-        launch = candidate.analysis(workload).launch(threads, held, parameters.blocks)
-        registers = parameters.batch * _held_registers(frame, crosswise, parameters.vector)
-        launch = launch._replace(registers=_LONE_REGISTERS + registers, stall=BLOCK_EXCHANGE)
-        partials = 4 * len(crosswise) * candidate.size(frame.columns) * parameters.blocks
+        own, blocks = parameters.vector * parameters.batch, parameters.blocks * parameters.cluster
+        launch = candidate.analysis(workload).launch(threads, own, blocks)
+        along = [s.op for s in frame.axes if isinstance(s.op, ReduceOp) and s not in crosswise]
+        merging = exchange(along, parameters.column_threads, parameters.cluster)
+        steps = ceil_div(candidate.size(frame.rows), parameters.blocks * parameters.row_threads)
+        for_each_step = (_STEP_INSTRUCTIONS + merging.instructions) * steps * blocks * threads
+        launch = launch._replace(
+            instructions=launch.instructions + for_each_step,
+            registers=LONE_REGISTERS + held.registers(own, parameters.bulk),
+            steps=steps + 1,  # nothing hides the first row's loads
+            stall=merging.stall,
+            cluster=parameters.cluster,
+            prefetches=True,
+        )
+        partials = held.sums * candidate.size(frame.columns) * parameters.blocks
         return microseconds(launch, candidate.device) + merging_microseconds(partials, candidate)
+
+    def check(self, candidate: Candidate, parameters: InnerOuterParameters) -> Refusal | None:
+        if isinstance(found := candidate.analysis(_find_frame), Refusal):
+            return found
+        return Refusal("blocks must be at least 2") if parameters.blocks < 2 else None
 
     def apply(self, candidate: Candidate, parameters: InnerOuterParameters) -> None:
         found = _find_frame(candidate)
@@ -111,7 +96,8 @@ class InnerOuterScheduler(Scheduler[InnerOuterParameters]):
         prefetched: list[SSAValue] = []
         for load in frame.loads(frame.axes):
             cache = schedule.cache_after(load.tensor, load.users)
-            tiler = _tile(cache, load.walk, parameters)
+            is_bulk = parameters.bulk and frame.is_matrix(load)
+            tiler = _tile(cache, load.walk, parameters, is_bulk)
             if load.walk[0] is not None:
                 per_row[cache] = tiler.after("row")
                 prefetched.append(cache)
@@ -123,29 +109,35 @@ class InnerOuterScheduler(Scheduler[InnerOuterParameters]):
             elif isinstance(stage.op, ReduceOp):
                 per_row[stage.op.result] = tiler.after("row")
         schedule.inline(per_row)
-        if resident := parameters.blocks // candidate.device.multiprocessors:
+        grid, multiprocessors = (
+            parameters.blocks * parameters.cluster,
+            candidate.device.multiprocessors,
+        )
+        if resident := grid // multiprocessors or int(parameters.bulk or parameters.cluster > 1):
             schedule.keep_resident(frame.reference.op.result, resident)
         for cache in prefetched:
-            schedule.circular_buffer(cache, 2)
+            schedule.circular_buffer(cache, DEPTH)
         tail = [stage.op.result for stage in candidate.stages if stage not in frame.axes]
         finish_partials(candidate, partials, tail)
 
 
-def _whole_warps(threads: int) -> int:
-    """Rounds a thread count up to whole warps, or to a power of two if it is below one warp."""
-    return ceil_power_of_two(threads) if threads < WARP else ceil_div(threads, WARP) * WARP
-
-
-def _tile(tensor: SSAValue, walk: Walk, parameters: InnerOuterParameters) -> Tiler:
+def _tile(
+    tensor: SSAValue, walk: Walk, parameters: InnerOuterParameters, is_bulk: bool = False
+) -> Tiler:
     tiler = Tiler(tensor, row=walk[0], column=walk[1])
     tiler.split("row", row_thread=parameters.row_threads, block=parameters.blocks)
-    tiler.split(
-        "column",
-        lane=parameters.vector,
-        column_thread=parameters.column_threads,
-        batch=parameters.batch,
-    )
+    vector, threads, batch = parameters.vector, parameters.column_threads, parameters.batch
+    if parameters.bulk:
+        part = "run" if is_bulk else "batch"
+        tiler.split("column", **{part: vector * threads * batch}, cluster=parameters.cluster)
+        tiler.split("batch", lane=vector, column_thread=threads)
+    else:
+        tiler.split(
+            "column", lane=vector, column_thread=threads, batch=batch, cluster=parameters.cluster
+        )
     tiler.arrange(_ORDER)
+    if is_bulk:
+        schedule.set_memory(tensor, MemoryType.SHARED)
     return tiler
 
 
@@ -176,10 +168,7 @@ def _find_frame(candidate: Candidate) -> tuple[Frame, list[Stage]] | Refusal:
     return frame, crosswise
 
 
-def _held_registers(frame: Frame, crosswise: list[Stage], vector: int) -> int:
-    """Counts a vector's registers: this row, the next, the columns' inputs and their sums."""
-    held = sum(len(stage.op.results) * stage.op.type.dtype.itemsize for stage in crosswise)
-    for load in frame.loads(frame.axes):
-        if load.walk[1] is not None:
-            held += type_of(load.tensor).dtype.itemsize * (2 if frame.is_matrix(load) else 1)
-    return ceil_div(held * vector, 4)
+def _held(candidate: Candidate) -> HeldBytes:
+    found = candidate.analysis(_find_frame)
+    assert not isinstance(found, Refusal)
+    return held_bytes(*found)

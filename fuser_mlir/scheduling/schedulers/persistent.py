@@ -5,11 +5,14 @@ them. A row that one block cannot hold is spread over a cluster. One that a clus
 read again, provided that there are enough rows to fill the device.
 """
 
+from dataclasses import replace
 from typing import ClassVar
 
 from fuser_mlir.domain.symbolic.conditions import at_most
 from fuser_mlir.domain.symbolic.expr import ceildiv
 from fuser_mlir.scheduling.common.frame import Frame, balanced_frame, find_frame, reduction_frame
+from fuser_mlir.scheduling.common.kept_values import kept_in
+from fuser_mlir.scheduling.common.long_rows import has_wide_rows, long_row_parameters
 from fuser_mlir.scheduling.common.resident_rows import (
     resident_parameters,
 )
@@ -33,14 +36,20 @@ class PersistentScheduler(Scheduler[RowParameters]):
             return Refusal("nothing walks the row again after a reduction")
         if frame.is_inner != self.is_inner:
             return Refusal(f"the reduced axes are {'' if frame.is_inner else 'not '}innermost")
-        if parameters := resident_parameters(frame, candidate):
-            return [parameters]
+        keep = bool(candidate.analysis(kept_in))
+        guess = resident_parameters(frame, candidate)
+        others = long_row_parameters(frame, candidate, guess, keep)
+        if guess:
+            usual = [replace(guess, keep=True), guess] if keep else [guess]
+            return [*others, *usual] if has_wide_rows(frame, guess) else [*usual, *others]
         parameters = streaming_parameters(frame, candidate, across_launches=False)
         rows_per_block = parameters.row_threads * (1 if frame.is_inner else parameters.vector)
         blocks = ceildiv(frame.rows, rows_per_block) * parameters.cluster
-        if not candidate.sizes.holds(at_most(2 * candidate.device.multiprocessors, blocks)):
-            return Refusal("the rows are too long to hold on chip and too few to fill the device")
-        return [parameters]
+        if candidate.sizes.holds(at_most(2 * candidate.device.multiprocessors, blocks)):
+            return [parameters, *others]
+        return others or Refusal(
+            "the rows are too long to hold on chip and too few to fill the device"
+        )
 
     def estimate(self, candidate: Candidate, parameters: RowParameters) -> float:
         frame = candidate.analysis(balanced_frame)

@@ -22,7 +22,7 @@ from fuser_mlir.scheduling.common.heuristics import MAX_LANES, vector_width
 from fuser_mlir.scheduling.common.memory_order import output_order, widest_reads
 from fuser_mlir.scheduling.common.scheduler import Candidate, Refusal, Scheduler
 from fuser_mlir.scheduling.common.tiler import Tiler
-from fuser_mlir.scheduling.common.workload import with_strided_reads, workload
+from fuser_mlir.scheduling.common.workload import strided_reads, workload
 from fuser_mlir.target.device import VECTOR_BYTES
 
 _ROWS_TOGETHER = 4
@@ -85,7 +85,9 @@ class PointwiseScheduler(Scheduler[PointwiseParameters]):
     def estimate(self, candidate: Candidate, parameters: PointwiseParameters) -> float:
         held = parameters.vector * parameters.rows * parameters.batch
         launch = candidate.analysis(workload).launch(parameters.threads, held)
-        return microseconds(with_strided_reads(launch, candidate, output_order), candidate.device)
+        return microseconds(
+            strided_reads(candidate, output_order).added_to(launch), candidate.device
+        )
 
     def apply(self, candidate: Candidate, parameters: PointwiseParameters) -> None:
         for stage in candidate.stages:

@@ -8,7 +8,7 @@ from fuser_mlir.scheduling.common.row_costs import (
 )
 from fuser_mlir.scheduling.common.row_schedule import RowParameters, schedule_rows
 from fuser_mlir.scheduling.common.scheduler import Candidate, Refusal, Scheduler
-from fuser_mlir.scheduling.common.streaming import streaming_parameters
+from fuser_mlir.scheduling.common.streaming import one_wave_parameters, streaming_parameters
 
 
 class ReductionScheduler(Scheduler[RowParameters]):
@@ -21,7 +21,8 @@ class ReductionScheduler(Scheduler[RowParameters]):
             return frame
         if again := frame.second_pass:
             return Refusal(f"{describe(again[0].op.result)} needs a second pass over the row")
-        return [streaming_parameters(frame, candidate, across_launches=True)]
+        guess = streaming_parameters(frame, candidate, across_launches=True)
+        return [*one_wave_parameters(frame, candidate, guess), guess]
 
     def estimate(self, candidate: Candidate, parameters: RowParameters) -> float:
         frame = candidate.analysis(balanced_frame)

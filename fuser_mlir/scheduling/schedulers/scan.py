@@ -9,7 +9,7 @@ from dataclasses import replace
 from fuser_mlir.dialects.fuser import ScanOp, describe, type_of
 from fuser_mlir.domain.symbolic.conditions import at_most
 from fuser_mlir.domain.symbolic.expr import ceildiv
-from fuser_mlir.scheduling.common.frame import Frame, balanced_frame, find_frame
+from fuser_mlir.scheduling.common.frame import Frame, balanced_frame, find_frame, passes
 from fuser_mlir.scheduling.common.heuristics import (
     POWERS_OF_TWO,
     clamp,
@@ -22,7 +22,6 @@ from fuser_mlir.scheduling.common.row_costs import (
 from fuser_mlir.scheduling.common.row_schedule import RowParameters, schedule_rows
 from fuser_mlir.scheduling.common.scheduler import Candidate, Refusal, Scheduler
 from fuser_mlir.scheduling.common.streaming import lanes_and_skew
-from fuser_mlir.scheduling.common.workload import passes
 from fuser_mlir.target.device import VECTOR_BYTES, WARP
 
 _THREADS = 256

@@ -32,14 +32,20 @@ def is_near_floor(merged: Candidate, microseconds: float) -> bool:
     )
 
 
-def slowdown(merged: Candidate, together: float, parts: Iterable[Subgraph]) -> Slowdown | None:
-    """Returns both times, if the parts are clearly faster apart. Their estimates add no guards."""
+def slowdown(merged: Candidate, together: float, parts: Iterable[float]) -> Slowdown | None:
+    """Returns both times, if the parts are clearly faster apart. It takes no more than it needs."""
     if is_near_floor(merged, together):
         return None
-    sizes, apart = merged.sizes.supposing(merged.values), 0.0
+    apart = 0.0
     for part in parts:
-        best = ask_schedulers(Candidate(part, sizes, merged.device)).best
-        apart += best.microseconds if best else inf
+        apart += part
         if together <= (_PRODUCT_MARGIN if merged.fusion.products else _MARGIN) * apart:
             return None
     return Slowdown(together, apart)
+
+
+def by_itself(part: Subgraph, merged: Candidate) -> float:
+    """Estimates a part of a fusion as its own segment, for the same sizes and with no guard."""
+    sizes = merged.sizes.supposing(merged.values)
+    best = ask_schedulers(Candidate(part, sizes, merged.device)).best
+    return best.microseconds if best else inf

@@ -14,7 +14,7 @@ on them, unless the updates only end a reduction.
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from itertools import pairwise
 
@@ -56,7 +56,7 @@ from fuser_mlir.scheduling.common.window_cuts import window_cuts
 from fuser_mlir.scheduling.schedulers.in_place import InPlaceScheduler
 from fuser_mlir.scheduling.schedulers.registry import ask_schedulers
 from fuser_mlir.scheduling.schedulers.window import wasted_windows
-from fuser_mlir.scheduling.segmentation.merge_costs import is_near_floor, slowdown
+from fuser_mlir.scheduling.segmentation.merge_costs import by_itself, is_near_floor, slowdown
 from fuser_mlir.target.device import Device
 
 _MARKERS = (SegmentSetOp, ScatterIntoOp)
@@ -74,6 +74,8 @@ class _Group:
     producers: set[_Group] = field(default_factory=set)
     consumers: set[_Group] = field(default_factory=set)
     has_product: bool = False
+    estimate: tuple[float, Mapping[str, int]] | None = None
+    """This is its time as a segment, with the sizes for which that holds."""
 
 
 def segment(fusion: Subgraph, sizes: Sizes, device: Device) -> list[Subgraph]:
@@ -86,7 +88,7 @@ def segment(fusion: Subgraph, sizes: Sizes, device: Device) -> list[Subgraph]:
         if is_near_floor(whole, time):
             return [computed]
         parts = _Segmenter(computed, sizes.supposing(whole.values), device).run()
-        if len(parts) == 1 or not slowdown(whole, time, parts):
+        if len(parts) == 1 or not slowdown(whole, time, (by_itself(p, whole) for p in parts)):
             return [computed]
     return _Segmenter(computed, sizes, device).run()
 
@@ -325,12 +327,19 @@ class _Segmenter:
 
     def _pays(self, merged: _Group, parts: Sequence[_Group]) -> bool:
         candidate = Candidate(self._segment(merged.anchors, merged.ops), self.sizes, self.device)
-        time = _microseconds(candidate)
-        apart = (self._segment(part.anchors, part.ops) for part in parts)
-        if time is not None and slowdown(candidate, time, apart):
+        if (time := _microseconds(candidate)) is None:
+            return False
+        merged.estimate = time, candidate.values
+        if slowdown(candidate, time, (self._estimate(part, candidate) for part in parts)):
             self.slower.add(frozenset(parts))
             return False
-        return time is not None
+        return True
+
+    def _estimate(self, part: _Group, merged: Candidate) -> float:
+        if part.estimate is None or part.estimate[1] != merged.values:
+            time = by_itself(self._segment(part.anchors, part.ops), merged)
+            part.estimate = time, merged.values
+        return part.estimate[0]
 
     def _keeps_updates_safe(self, group: _Group, is_sink: bool) -> bool:
         """Updates that end no reduction keep their order, and need the scheduler made for them."""

@@ -25,6 +25,8 @@ ROWS = [
     case("backend", "a", us=50.0),
     case("backend", "b", us=800.0),
     case("backend", "<c>", failed="AssertionError: an element is off"),
+    case("fuser_mlir", "long", suite="awkward", us=75.0, device="A third", gb_per_s=4000),
+    case("xla", "long", suite="awkward", us=100.0, device="A third", gb_per_s=4000),
     {"system": "inductor", "measure": "training", "workload": "Net", "failed": "no memory"},
     {"system": "fuser_mlir", "measure": "training", "workload": "Net", "ms": [3, 1, 8]}
     | {"peak_bytes": 2e9, "first_step_s": 4, "loss": 0.5},
@@ -52,6 +54,12 @@ def test_a_program_is_compared_with_its_best_peer_and_its_own_cards_floor(report
     lines = report("").splitlines()
     assert "| p | 50.0 | **60.0** | 240.0 | 120.0 | 1.20 | 0.50 |" in lines
     assert "On Another card. The geometric mean of the last column is 0.50." in lines
+
+
+def test_the_awkward_suite_has_its_own_cards_floor(report):
+    lines = report("").splitlines()
+    assert "| long 2×8 | 25.0 | **75.0** | 100.0 | 3.00 | 0.75 |" in lines
+    assert "On A third. The geometric mean of the last column is 0.75." in lines
 
 
 def test_the_tables_take_the_latest_rows_and_compare_on_common_cases(report):

@@ -1,10 +1,11 @@
-"""The second benchmark suite's own fusions, at small sizes, against their formulas in float64."""
+"""The later benchmark suites' own fusions, at small sizes, against their formulas in float64."""
 
 import pytest
 import torch
 
 import fuser_mlir
 from benchmarks.accuracy import as_tensors, check
+from benchmarks.awkward import AWKWARD
 from benchmarks.sweep import SWEEP
 from benchmarks.workloads import WORKLOADS, build
 
@@ -24,17 +25,23 @@ SHAPES = {
     "softcap_pad": (5, 257),
     "layerscale_nchw": (2, 56, 48),
     "adamw": (9, 64),
+    "dropout_layernorm": (5, 256),
+    "dropout_rmsnorm": (5, 256),
+    "dropout_layernorm_bwd": (20, 256),
+    "dropout_rmsnorm_bwd": (20, 256),
+    "bias_gelu_bwd": (20, 96),
 }
+LATER = SWEEP | AWKWARD
 
 
 def test_every_fusion_is_covered():
-    assert SHAPES.keys() == SWEEP.keys() - WORKLOADS.keys()
+    assert SHAPES.keys() == LATER.keys() - WORKLOADS.keys()
 
 
 @pytest.mark.parametrize("name", SHAPES)
 def test_both_statements_agree_with_float64(name):
     torch.manual_seed(0)
-    workload = SWEEP[name]
+    workload = LATER[name]
     inputs = workload.inputs(*SHAPES[name])
     check(build(fuser_mlir, workload, inputs).execute(inputs), workload, inputs)
     if name != "layernorm_bwd_fp16":  # torch's CPU kernel takes no fp32 statistics with fp16

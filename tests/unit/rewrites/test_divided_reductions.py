@@ -22,9 +22,12 @@ def test_a_channels_last_group_norm_reduces_its_pixels_first():
     assert steps(fd, [x], TINY)[0] == "reduction"
 
 
-@pytest.mark.parametrize("rows, is_divided", [(2048, True), (2051, False)])
+@pytest.mark.parametrize(
+    "rows, is_divided", [(2048, True), (2049, True), (2055, True), (2047, False)]
+)
 def test_rows_of_odd_length_are_summed_several_at_a_time(rows, is_divided):
     x = normal(rows, 19, dtype=ml_dtypes.bfloat16)
+    x[-1, ::2] = 9
     fd = define(lambda ops, x: ops.max(ops.abs(x), [0]), x)
     fd.validate([x], [np.abs(x).max(0)], device=TINY)
     assert len(fd.explain([x], device=TINY).segments) == 1 + is_divided

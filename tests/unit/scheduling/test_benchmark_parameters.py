@@ -8,6 +8,7 @@ A change to a heuristic thus shows in review. If it is intended, rewrite the tab
 from pathlib import Path
 
 import fuser_mlir
+from benchmarks.awkward import AWKWARD
 from benchmarks.sweep import SWEEP
 from benchmarks.workloads import WORKLOADS, build
 from fuser_mlir.dialects.program import functions
@@ -35,7 +36,7 @@ def choices(workload, shape):
 
 def table():
     lines = [HEADER]
-    for suite, workloads in (("headline", WORKLOADS), ("sweep", SWEEP)):
+    for suite, workloads in (("headline", WORKLOADS), ("sweep", SWEEP), ("awkward", AWKWARD)):
         for name, workload in workloads.items():
             for shape in workload.shapes:
                 lines.append(f"{suite} {name} {'x'.join(map(str, shape))}")
