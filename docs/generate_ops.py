@@ -20,7 +20,10 @@ _SECTIONS = {
     "Windows": ("windows", "pooling", "filters", "interpolation"),
     "Factories": ("factories", "random"),
     "Scans and sorting": ("ordering",),
-    "Matrix products and attention": ("matrices",),
+    "Matrix products and attention": (
+        "matrices",
+        "grouped_products",
+    ),
 }
 _SCALAR_OPERANDS = {"low", "high", "limit", "value", "scale"}
 

@@ -26,6 +26,8 @@ RESIDENT_BLOCKS = "nv.resident_blocks"
 """This many blocks of a kernel, or of a segment's first kernel, must fit a multiprocessor."""
 USER = "user"
 """This names the scheduler of a function that is lowered as it stands."""
+_LIBRARY_FIELDS = ("has_library", "max_multiplications")
+"""These fields of a device may be 0, and are written only where they are not the default."""
 
 
 def functions(module: ModuleOp) -> list[FuncOp]:
@@ -78,14 +80,19 @@ def device_of(module: ModuleOp) -> Device:
         return DEFAULT_DEVICE
     fields = {name: value.offset for name, value in attribute.data}
     needed = [name for name in Device._fields if name not in Device._field_defaults]
-    if not set(needed) <= fields.keys() <= set(Device._fields) or min(fields.values()) < 1:
+    is_positive = all(value >= (name not in _LIBRARY_FIELDS) for name, value in fields.items())
+    if not set(needed) <= fields.keys() <= set(Device._fields) or not is_positive:
         raise FuserError(
             f"{TARGET_DEVICE} needs positive values for {', '.join(needed)}, "
             f"and may have them for {', '.join(Device._field_defaults)}"
         )
-    return Device(**fields)
+    return Device._make({**Device._field_defaults, **fields}[name] for name in Device._fields)
 
 
 def set_device(module: ModuleOp, device: Device) -> None:
-    fields = tuple((name, expr(value)) for name, value in device._asdict().items())
+    fields = tuple(
+        (name, expr(int(value)))
+        for name, value in device._asdict().items()
+        if name not in _LIBRARY_FIELDS or value != Device._field_defaults[name]
+    )
     module.attributes[TARGET_DEVICE] = Bindings(fields)

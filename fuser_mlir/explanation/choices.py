@@ -9,7 +9,8 @@ from fuser_mlir.analysis.subgraph import Subgraph
 from fuser_mlir.dialects.program import CHOICE, scheduler_of
 from fuser_mlir.domain.symbolic.sizes import Sizes
 from fuser_mlir.domain.symbolic.typical_sizes import SymbolValues
-from fuser_mlir.explanation.records import Rival
+from fuser_mlir.explanation.products import compare_products
+from fuser_mlir.explanation.records import Products, Rival
 from fuser_mlir.explanation.sources import with_origins
 from fuser_mlir.scheduling.choices import read_choice
 from fuser_mlir.scheduling.common.scheduler import Candidate
@@ -23,6 +24,7 @@ class Choice(NamedTuple):
     estimate: float | None = None
     rivals: tuple[Rival, ...] = ()
     refusals: dict[str, str] = {}
+    products: Products | None = None
 
     @property
     def settings(self) -> dict[str, int | bool | tuple[int, ...]]:
@@ -38,7 +40,7 @@ def choice_on(function: FuncOp, sizes: Sizes, device: Device) -> Choice:
     candidate = Candidate(Subgraph.of(function), example, device)
     if scheduler.check(candidate, parameters):  # the next pass raises the error
         return Choice(scheduler.name)
-    _, proposals, refusals = ask_schedulers(candidate)
+    answers = _, proposals, refusals = ask_schedulers(candidate)
     rivals = (
         Rival(rival.scheduler.name, dict(vars(rival.parameters)), rival.microseconds / 1e6)
         for rival in sorted(proposals, key=lambda proposal: proposal.microseconds)
@@ -46,7 +48,14 @@ def choice_on(function: FuncOp, sizes: Sizes, device: Device) -> Choice:
     )
     estimate = scheduler.estimate(candidate, parameters) / 1e6
     worded = worded_refusals(refusals, candidate)
-    return Choice(scheduler.name, parameters, estimate, tuple(rivals), worded)
+    return Choice(
+        scheduler.name,
+        parameters,
+        estimate,
+        tuple(rivals),
+        worded,
+        compare_products(candidate, answers),
+    )
 
 
 def worded_refusals(refusals: Mapping[str, str], candidate: Candidate) -> dict[str, str]:

@@ -188,6 +188,7 @@ def _segment(
             if not isinstance(step, Launch)
         ),
         seconds=sum(times) if times else None,
+        products=choice.products,
     )
 
 

@@ -48,6 +48,19 @@ class Rival:
 
 
 @dataclass(frozen=True)
+class Products:
+    """Compares the two ways to run a segment that has matrix products. Times are in seconds."""
+
+    library: float | str
+    """This estimates library calls with the other ops behind them, or says what rules those out."""
+    kernel: float | str
+    """This does the same for a generated kernel."""
+    at_peak: float
+    """The multiplications alone take this long at the best rate that the GPU sustains."""
+    on_tensor_cores: bool
+
+
+@dataclass(frozen=True)
 class Segment:
     scheduler: str
     parameters: dict[str, int | bool | tuple[int, ...]]
@@ -68,6 +81,7 @@ class Segment:
     calls: tuple[str, ...]
     """These are the library functions or collectives that run in place of a kernel."""
     seconds: float | None
+    products: Products | None = None
 
     @property
     def bytes_moved(self) -> int:

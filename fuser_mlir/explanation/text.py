@@ -70,6 +70,7 @@ def _segment(number: int, segment: Segment, bandwidth: float | None) -> Iterator
     if segment.scratch_bytes:
         yield from _field("scratch", [f"{wording.size(segment.scratch_bytes)} of partial results"])
     yield from _field("estimate", _estimates(segment))
+    yield from _field("product", wording.product_verdict(segment))
     if segment.kernels:
         yield from _field("refused", _refusals(segment.refusals))
     yield from _field("calls", segment.calls)

@@ -114,8 +114,32 @@ def speed(segment: Segment, bandwidth: float | None) -> str | None:
         return None
     achieved = (segment.bytes_moved - 2 * segment.scratch_bytes) / segment.seconds
     floor = f"{share(achieved / bandwidth)} of its memory floor"
-    note = " (a library call may be bound by its math)" * bool(segment.calls)
+    note = " (a library call may be bound by its math)" * bool(
+        segment.calls and not segment.products
+    )
     return f"{duration(segment.seconds)}, {rate(achieved)}, {floor}{note}"
+
+
+def product_verdict(segment: Segment) -> list[str]:
+    """Says why the library or a kernel runs a segment's products, and how near the peak."""
+    products, time = segment.products, segment.seconds or segment.estimate
+    if products is None or segment.estimate is None or not time:
+        return []
+    names = ["a generated kernel", "the library"]
+    winner, loser = reversed(names) if segment.calls else names
+    other = products.kernel if segment.calls else products.library
+    if isinstance(other, str):
+        verdict = f"{winner} runs it, and {loser} cannot: {other}"
+    else:
+        own = duration(segment.estimate)
+        verdict = f"{winner} wins with {own}, against {duration(other)} for {loser}"
+        if other < segment.estimate:
+            verdict += ", which is too close to tell"
+        elif not segment.calls and len(segment.summary) > 1:
+            verdict += " and the other ops"
+    peak = "the tensor cores' peak" if products.on_tensor_cores else "the peak for its type"
+    basis = "measured" if segment.seconds else "estimated"
+    return [verdict, f"{share(products.at_peak / time)} of {peak}, as {basis}"]
 
 
 def grouped(refusals: Mapping[str, str]) -> list[tuple[str, str]]:

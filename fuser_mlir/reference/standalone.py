@@ -11,6 +11,7 @@ from fuser_mlir.dialects import fuser
 from fuser_mlir.dialects.locations import index_site
 from fuser_mlir.domain.tables.dtypes import DType
 from fuser_mlir.errors import FuserError
+from fuser_mlir.reference.contraction import TF32_ERROR
 from fuser_mlir.reference.library import NUMPY, numpy_like_functions
 from fuser_mlir.reference.scans import UFUNCS
 
@@ -49,6 +50,7 @@ def evaluate_standalone(
             function = _LIBRARY[op.function]
             (result,), (squares,) = function(*operands), function(*(abs(v) ** 2 for v in operands))
             scale = np.maximum(np.sqrt(squares), np.abs(result)) * error_growth(x.shape[-1])
+            scale = scale * (TF32_ERROR if op.tf32 else 1)
             is_cast = any(isinstance(view_chain(v)[0].owner, fuser.CastOp) for v in op.operands[:2])
             rounded = scale if is_cast else np.abs(result)
             return result, scale + rounded * _SKIPPED_ROUNDINGS.get(op.type.dtype, 0)

@@ -24,6 +24,10 @@ class Device(NamedTuple):
     megahertz: int = 1980
     cache_bytes: int = 50 << 20
     """This is the size of the L2 cache."""
+    has_library: bool = True
+    """The arrays come with a library that multiplies matrices."""
+    max_multiplications: int = 0
+    """If this is set, as it is for the simulator, larger 16-bit products go to the library."""
 
 
 DEVICES = {

@@ -21,11 +21,13 @@ from fuser_mlir.torch_backend.bodies import compile_bodies
 from fuser_mlir.torch_backend.classes import check_classes
 from fuser_mlir.torch_backend.decompositions import decompositions
 from fuser_mlir.torch_backend.divisors import check_divisors
-from fuser_mlir.torch_backend.fused_call import FusedCall
+from fuser_mlir.torch_backend.fused_call import FusedCall, fused_call
 from fuser_mlir.torch_backend.host_graph import host_function
 from fuser_mlir.torch_backend.interpolations import keep_interpolations
 from fuser_mlir.torch_backend.joint_calls import join_calls
+from fuser_mlir.torch_backend.nodes import is_product
 from fuser_mlir.torch_backend.overlaps import guard_overlaps
+from fuser_mlir.torch_backend.padding import pad_products
 from fuser_mlir.torch_backend.partial_writes import write_parts_in_place
 from fuser_mlir.torch_backend.partition import partition
 from fuser_mlir.torch_backend.random_bodies import seed_bodies
@@ -47,6 +49,7 @@ _THREADS = 3
 @dataclass(frozen=True)
 class _Options:
     approximate: bool = True
+    library: bool = True
     report: Report | None = None
 
 
@@ -58,7 +61,7 @@ def backend(
     options: Mapping[str, Any] | None = None,
     mode: str | None = None,
 ) -> Callable[..., Any]:
-    """Compiles a graph for `backend="fuser_mlir"`. The options are `approximate` and `report`."""
+    """Compiles a graph for `backend="fuser_mlir"`. The options are those of `_Options`."""
     chosen = _read_options(options or {}, mode)
     seed_bodies(module)
     check_classes(module)
@@ -86,10 +89,10 @@ def backend(
 def _read_options(options: Mapping[str, Any], mode: str | None) -> _Options:
     if mode is not None:
         raise FuserError(f"the backend fuser_mlir has no modes, so it cannot take mode={mode!r}")
-    kinds = {"approximate": bool, "report": Report}
+    kinds = {"approximate": bool, "library": bool, "report": Report}
     for name, value in options.items():
         if name not in kinds:
-            raise FuserError(f"the backend has no option {name!r}: it takes {' and '.join(kinds)}")
+            raise FuserError(f"the backend has no option {name!r}: it takes {', '.join(kinds)}")
         if not isinstance(value, kinds[name]):
             raise FuserError(f"the option {name} takes a {kinds[name].__name__}, not {value!r}")
     return _Options(**options)
@@ -110,9 +113,12 @@ def _compile(
     graph.output(graph.graph_copy(module.graph, {}))
     if kind in ("inference", "body"):
         expose_windows(graph)
+        pad_products(graph)
         simplify(graph)
     if kind == "inference":
         write_parts_in_place(graph)
+    for node in filter(is_product, graph.nodes):
+        node.meta["is_generated"] = not options.library
     check_divisors(graph)
     symbols = bind_symbols(graph)
     refused = refusals(graph, symbols)
@@ -127,7 +133,7 @@ def _compile(
     for position, step in enumerate(steps):
         if isinstance(step, Region):
             if (key := structure_of(step)) not in distinct:
-                distinct[key] = FusedCall(step, f"fusion{len(distinct)}", options.approximate)
+                distinct[key] = fused_call(step, f"fusion{len(distinct)}", options.approximate)
             calls[position] = distinct[key]
     steps, joined = join_calls(steps, calls)
     # Only a fusion's first call waits for its thread, and repeats a compile that failed there.

@@ -16,7 +16,8 @@ from fuser_mlir.runtime.execution.executor import Executor
 from fuser_mlir.runtime.plans.plan_cache import Target
 from fuser_mlir.target.device import VECTOR_BYTES
 from fuser_mlir.torch_backend.dtypes import DATA_TYPES
-from fuser_mlir.torch_backend.nodes import example, hint, traced_shape_and_strides
+from fuser_mlir.torch_backend.nodes import example, hint, is_product, traced_shape_and_strides
+from fuser_mlir.torch_backend.rules.products import uses_tf32
 from fuser_mlir.torch_backend.translation import Layout, Region, define, input_layouts
 
 
@@ -62,6 +63,27 @@ class FusedCall:
     @staticmethod
     def _executor_of(definition: FusionDefinition) -> Executor:
         return definition._compiled()._executor
+
+
+class _CallOfFloatProducts(FusedCall):
+    """Follows torch's setting for TF32, which may change even between the two passes."""
+
+    def __init__(self, region: Region, name: str, approximate: bool) -> None:
+        super().__init__(region, name, approximate)
+        self._uses_tf32 = uses_tf32()
+        self._other: FusedCall | None = None
+
+    def __call__(self, *inputs: Any) -> list[torch.Tensor]:
+        if uses_tf32() is self._uses_tf32:
+            return super().__call__(*inputs)
+        self._other = self._other or FusedCall(self.region, self.__name__, self._approximate)
+        return self._other(*inputs)
+
+
+def fused_call(region: Region, name: str, approximate: bool) -> FusedCall:
+    types = {example(node).dtype for node in region.nodes if is_product(node)}
+    kind = _CallOfFloatProducts if torch.float32 in types else FusedCall
+    return kind(region, name, approximate)
 
 
 def traced_arguments(region: Region) -> list[Argument]:

@@ -17,7 +17,7 @@ from fuser_mlir.runtime.execution.interceptors import INTERCEPTORS
 from fuser_mlir.runtime.execution.joint import JointExecutor, JointMember
 from fuser_mlir.runtime.plans.batching import MIN_BATCH
 from fuser_mlir.torch_backend.fused_call import FusedCall, traced_arguments, traced_target
-from fuser_mlir.torch_backend.nodes import is_partial_write, nbytes, storage_of, written
+from fuser_mlir.torch_backend.nodes import is_partial_write, is_product, nbytes, storage_of, written
 from fuser_mlir.torch_backend.regions import Step
 from fuser_mlir.torch_backend.symbols import is_size
 from fuser_mlir.torch_backend.translation import Region
@@ -110,6 +110,8 @@ def _kind(step: Step) -> object:
 
 
 def _is_joinable(region: Region, call: FusedCall) -> bool:
+    if any(map(is_product, region.nodes)):
+        return False
     signature = call.executor.signature
     has_checks = signature.checks or signature.size_scalars or any(map(is_size, region.inputs))
     return not has_checks and sum(map(nbytes, region.outputs)) <= _MAX_OUTPUT_BYTES

@@ -29,9 +29,17 @@ READ_STORAGE = (
 )
 """These are the ops that can tell how their first argument lies in its storage."""
 
+_PRODUCTS = {
+    getattr(aten, name).default: first
+    for first, names in enumerate(
+        ("mm bmm mv dot _int_mm _scaled_mm _grouped_mm", "addmm baddbmm addmv")
+    )
+    for name in names.split()
+}
+"""Fusions take these products. Each has the position of the first of its two factors."""
 _LIBRARY_CALLS = """
-    mm bmm addmm addbmm baddbmm mv addmv dot vdot _addmm_activation _int_mm _scaled_mm _grouped_mm
-    _scaled_grouped_mm convolution _convolution convolution_backward
+    mm bmm addmm addbmm baddbmm vdot _addmm_activation _scaled_mm_v2 _scaled_grouped_mm
+    convolution _convolution convolution_backward
 """.split()
 _ATTENTION = ("_scaled_dot_product_", "_flash_attention_", "_efficient_attention_")
 _FRAME = re.compile(r'File "(.*)", line (\d+)')
@@ -168,8 +176,25 @@ def op_name(node: Node) -> str:
     return str(target) if isinstance(target, OpOverload) else getattr(target, "__name__", "")
 
 
+def is_product(node: Node) -> bool:
+    return node.target in _PRODUCTS
+
+
+def factors(product: Node) -> list[Node]:
+    """Returns the two matrices that a product multiplies."""
+    first = _PRODUCTS[product.target]
+    return [x for x in product.args[first : first + 2] if isinstance(x, Node)]
+
+
+def is_generated(product: Node) -> bool:
+    """Returns whether the option `library=False` applies to a product."""
+    return product.meta.get("is_generated", False)
+
+
 def is_library_call(node: Node) -> bool:
-    """Returns whether it is one of ATen's matrix products, convolutions or attention ops."""
+    """Returns whether it is a convolution, attention or a product that has no rule."""
+    if is_product(node):
+        return False
     namespace, _, name = op_name(node).rpartition(".")[0].partition(".")
     return namespace == "aten" and (name in _LIBRARY_CALLS or name.startswith(_ATTENTION))
 

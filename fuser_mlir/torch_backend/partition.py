@@ -23,7 +23,7 @@ from fuser_mlir.torch_backend.nodes import (
     is_view,
     tensors,
 )
-from fuser_mlir.torch_backend.padding import sum_padded_columns
+from fuser_mlir.torch_backend.padding import pad_products, sum_padded_columns
 from fuser_mlir.torch_backend.randomness import describe_replays, is_random
 from fuser_mlir.torch_backend.rounding import compares_tensors, is_compared
 from fuser_mlir.torch_backend.rules import RULES
@@ -45,6 +45,7 @@ def partition(
     graph = joint.graph
     guard_unit_sizes(graph)
     expose_windows(graph)
+    pad_products(graph)
     forward = _forward_nodes(graph, num_fwd_outputs)
     rerun = (n for n in graph.nodes if n not in forward or is_checkpointed(n))
     read_later = {source for node in rerun if tensors(node) for source in node.all_input_nodes}

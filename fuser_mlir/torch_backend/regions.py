@@ -4,6 +4,10 @@ A *root* is a value that must be in memory: torch reads it, or the graph returns
 from the first root that is needed, and takes along each root that is ready and shares a large value
 with it. Views cost nothing in torch, so a fusion holds only those that lie within it.
 
+A matrix product waits, as any other value does, so that what follows it joins its fusion. Its
+factors are computed at its place, and so no fusion has two products in a row. That is where a
+model's layers repeat, and can share their fusions.
+
 Two rules bound the memory that this costs. A root is taken along only a few of torch's calls ahead
 of its place, and a value that keeps much larger ones alive becomes a root.
 """
@@ -19,8 +23,10 @@ from fuser_mlir.torch_backend.nodes import (
     does_work,
     elements,
     example,
+    factors,
     is_mutation,
     is_partial_write,
+    is_product,
     is_view,
     nbytes,
     operand,
@@ -42,6 +48,11 @@ _LOOKAHEAD = 4
 """This counts calls of torch. Without it, layers that share a mask would be recomputed at once."""
 _MAX_HELD = 4
 """A value is computed at once if it keeps this many times its size alive, as a running sum does."""
+_MAX_PROLOGUE = 32
+_WIDENING = 1.5
+"""A factor is widened if it has this many times the bytes of what it is computed from."""
+_SMALL_FACTOR = 16
+"""A factor is small if the other one has this many times its bytes."""
 
 
 def plan_steps(graph: Graph, refused: Container[Node], symbols: Mapping[str, Node]) -> list[Step]:
@@ -67,9 +78,13 @@ class _Planner:
         """This has the position of the last call of torch that each node depends on."""
         for node, index in self.position.items():
             waits = (self.earliest[source] for source in _operands(node))
-            is_fixed = node in self.writes or node not in self.fusible
+            is_fixed = node in self.writes or node not in self.fusible or is_product(node)
             self.earliest[node] = index if is_fixed else max(waits, default=-1)
-        self.calls = [index for n, index in self.position.items() if n in refused and does_work(n)]
+        self.calls = [
+            index
+            for n, index in self.position.items()
+            if is_product(n) or (n in refused and does_work(n))
+        ]
         movable = self.pending - self.writes
         self.updates = [node for node in graph.nodes if node in movable and is_mutation(node)]
         self.overwritten = {storage_of(operand(node)) for node in self.updates}
@@ -80,6 +95,8 @@ class _Planner:
             if node not in self.fusible
             for source in node.all_input_nodes
         }.union(*(self._read_before(n) for n in graph.nodes if n in refused or n in self.writes))
+        products = [node for node in graph.nodes if node in self.fusible and is_product(node)]
+        self.roots.update(factor for node in products for factor in self._stored_factors(node))
 
     def steps(self) -> Iterator[Step]:
         *body, output = self.position
@@ -87,25 +104,73 @@ class _Planner:
         for now, node in enumerate(body):
             if node not in self.fusible:
                 needed = [*map(self._base, node.all_input_nodes), *self._read_before(node)]
-                yield from self._compute(sorted(needed, key=self.position.__getitem__), now)
                 if does_work(node):
-                    self.roots.update(
-                        costly := [n for n in passed if self._keeps_much_alive(n, now)]
-                    )
-                    yield from self._compute(costly, now)
-                    passed.clear()
+                    yield from self._prepare_call(needed, passed, now)
+                else:
+                    yield from self._compute(sorted(needed, key=self.position.__getitem__), now)
                 yield node
+            elif is_product(node):
+                stored = (self._prologue(self._base(source))[1] for source in _operands(node))
+                if needed := list(set[Node]().union(*stored) & self.pending):
+                    yield from self._prepare_call(needed, passed, now)
+                passed.append(node)
             elif node in self.writes:
                 earlier = sorted(self._read_before(node), key=self.position.__getitem__)
                 yield from self._compute(earlier, now)
                 yield self._region(self._cone(node))
-            elif node in self.returned and not is_mutation(node):
+            elif node in self.returned and not is_mutation(node) and not self._awaits_product(node):
                 yield from self._compute([node], now)
             elif not is_mutation(node):
                 passed.append(node)
+        yield from self._compute([n for n in passed if n in self.returned], len(body))
         self.roots.update(self.updates)
-        yield from self._compute(self.updates, len(body))
+        yield from self._compute(self.updates, len(self.position))
         yield output
+
+    def _prepare_call(self, needed: list[Node], passed: list[Node], now: int) -> Iterator[Region]:
+        """Computes a call's operands, and the values since the last call that must not wait longer.
+
+        Products that are only returned, as a weight's gradient is, go first and free their factors.
+        """
+        returned = [node for node in passed if node in self.returned]
+        final = [n for n in returned if all(r.op == "output" for r in self._readers(n))]
+        yield from self._compute([*final, *sorted(needed, key=self.position.__getitem__)], now)
+        self.roots.update(costly := [n for n in passed if self._keeps_much_alive(n, now)])
+        yield from self._compute([*returned, *costly], now)
+        passed.clear()
+
+    def _stored_factors(self, product: Node) -> Iterator[Node]:
+        """Returns the factors that an earlier fusion computes.
+
+        One that is dequantized, or much smaller than the other, may instead join the product.
+        """
+        pair = factors(product)
+        for factor, other in (pair, pair[::-1]):
+            cone, sources = self._prologue(self._base(factor))
+            is_widened = _WIDENING * sum(map(nbytes, sources)) <= nbytes(factor)
+            is_small = _SMALL_FACTOR * nbytes(factor) <= nbytes(other)
+            if (
+                len(cone) > _MAX_PROLOGUE
+                or any(map(is_product, cone))
+                or not (is_widened or is_small)
+            ):
+                yield self._base(factor)
+        others = (self._base(n) for n in _operands(product) if n not in pair)
+        yield from (n for n in others if any(map(is_product, self._prologue(n)[0])))
+
+    def _prologue(self, value: Node) -> tuple[set[Node], set[Node]]:
+        """Returns the nodes that compute a value from stored ones, and those. It may stop early."""
+        cone, sources, stack = set[Node](), set[Node](), [value]
+        while stack and len(cone) <= _MAX_PROLOGUE:
+            if (node := stack.pop()) not in self.pending or node in self.roots:
+                sources.add(node)
+            elif node not in cone:
+                cone.add(node)
+                stack += map(self._base, _operands(node))
+        return cone, sources
+
+    def _awaits_product(self, node: Node) -> bool:
+        return any(map(is_product, self._cone(node)))
 
     def _compute(self, roots: Iterable[Node], now: int) -> Iterator[Region]:
         for root in roots:
@@ -184,7 +249,17 @@ class _Planner:
             tried |= shared
             for value in sorted(shared, key=elements, reverse=True):
                 roots += self._roots_after(value, now, searched)
+            for product in filter(is_product, cone):
+                roots += self._siblings(product, now)
         return members
+
+    def _siblings(self, product: Node, now: int) -> Iterator[Node]:
+        """Returns the products that are ready and have the same rows, as q, k and v do."""
+        rows = factors(product)[0]
+        for user in rows.users:
+            is_ready = user in self.pending and self.position[user] < now
+            if is_ready and is_product(user) and factors(user)[0] is rows:
+                yield user
 
     def _roots_after(self, value: Node, now: int, searched: dict[Node, float]) -> Iterator[Node]:
         """Returns the roots that are ready and that come from a value without much outgrowing it.
@@ -192,12 +267,16 @@ class _Planner:
         Whatever reads an input must go along with that input's update, whatever its size.
         `searched` has the largest limit on sizes under which each node was visited.
         """
-        is_urgent = value in self.overwritten and now == len(self.position) - 1
+        is_urgent = value in self.overwritten and now == len(self.position)
         limit, stack = math.inf if is_urgent else 2 * elements(value), [value]
         while stack and tensors(value):
             for reader in self._readers(stack.pop()):
                 is_ready = reader in self.pending and self.earliest[reader] < now
-                if is_ready and searched.get(reader, -1) < limit:
+                if (
+                    is_ready
+                    and (is_urgent or not is_product(reader))
+                    and searched.get(reader, -1) < limit
+                ):
                     searched[reader] = limit
                     if elements(reader) <= limit:
                         stack.append(reader)

@@ -1,7 +1,8 @@
 """Decides where a fusion rounds to 16 bits as eager mode does, instead of carrying on in f32.
 
 It does so at explicit casts, at its outputs, and wherever the model writes in place. It also does
-so in all that leads to a decision without passing through a library call. A decision is a
+so in all that leads to a decision without passing through a matrix product or a library
+call. A decision is a
 comparison, a rounding to an integer, the place of a maximum or any other discontinuous op, whether
 a fusion or torch runs it. Those then fall as they do in eager mode.
 """
@@ -20,6 +21,7 @@ from fuser_mlir.torch_backend.nodes import (
     example,
     is_library_call,
     is_mutation,
+    is_product,
     is_view,
     operand,
     readers,
@@ -71,7 +73,7 @@ def mark_roundings(graph: Graph, refused: Container[Node]) -> None:
     for node in reversed(graph.nodes):
         if node.op != "call_function" or is_library_call(node):
             continue
-        if node in decisive or _decides(node, node in refused):
+        if not is_product(node) and (node in decisive or _decides(node, node in refused)):
             decisive.update(node.all_input_nodes)
         if is_mutation(node) or node.target in _STORES:
             stored.update(node.all_input_nodes[1:2])

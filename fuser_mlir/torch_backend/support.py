@@ -13,11 +13,14 @@ from fuser_mlir.torch_backend.dtypes import is_supported
 from fuser_mlir.torch_backend.nodes import (
     READ_STORAGE,
     example,
+    factors,
     has_data_dependent_shape,
     hint,
+    is_generated,
     is_library_call,
     is_mutation,
     is_partial_write,
+    is_product,
     is_view,
     operand,
     readers,
@@ -58,7 +61,7 @@ def refusals(
 def _static_refusal(node: Node, symbols: Container[str], on_gpu: bool, mutates: bool) -> str | None:
     if node.target not in RULES and is_mutation(node):
         return "it writes in place"
-    if is_library_call(node):
+    if is_library_call(node) or (is_product(node) and _is_faster_in_torch(node)):
         return "a library call"
     involved = [
         tensor for neighbour in (node, *node.all_input_nodes) for tensor in tensors(neighbour)
@@ -97,6 +100,12 @@ def _static_refusal(node: Node, symbols: Container[str], on_gpu: bool, mutates: 
     except FuserError as error:
         return error.message
     return f"the size {unknown[0]} is not among the inputs" if unknown else None
+
+
+def _is_faster_in_torch(product: Node) -> bool:
+    """On the CPU, a fusion could only hand a product of 32 or 64 bits on to NumPy."""
+    is_wide = any(x.is_cpu and x.element_size() > 2 for x in map(example, factors(product)))
+    return is_wide and not is_generated(product)
 
 
 def _only_feeds_rules(node: Node) -> bool:

@@ -10,6 +10,7 @@ from torch.fx.node import map_arg
 from fuser_mlir.dialects.fuser import (
     CastOp,
     ElementwiseOp,
+    LibraryProductOp,
     ScalarType,
     ScatterOp,
     TensorType,
@@ -164,13 +165,14 @@ def _with_layout(value: TensorView, like: torch.Tensor, others: Sequence[TensorV
     """Returns the value in storage of its own, with its axes in the order of `like`'s."""
     result, order = ir_value(value), _axis_order(like)
     if (
-        isinstance(result.owner, CastOp | ElementwiseOp | ScatterOp)
+        isinstance(result.owner, CastOp | ElementwiseOp | ScatterOp | LibraryProductOp)
         and isinstance(result.type, TensorType)
         and all(axis.expanded is None for axis in type_of(result).visible)
         and all(ir_value(other) is not result for other in others)
     ):
         domain = domain_of(result)
-        set_domain(result, domain.with_allocation([domain.logical[axis] for axis in order]))
+        summed = [axis for axis in domain.logical if axis.is_reduction]
+        set_domain(result, domain.with_allocation([*(domain.logical[n] for n in order), *summed]))
         return value
     return ops.stride_order(value, [value.ndim - 1 - order.index(dim) for dim in range(value.ndim)])
 

@@ -40,10 +40,15 @@ class LibraryOp(StandaloneOp):
 class LibraryProductOp(LibraryOp):
     """Computes a sum of products. The result type's last axis is the contracted one, and `red`.
 
-    With `approx`, an op in the same kernel that widens the result may get it unrounded.
+    With `approx`, an op in the same kernel that widens the result may get it unrounded. With
+    `tf32`, a kernel may round f32 operands to TF32. With `generated`, the library is ruled out,
+    and with `called`, a kernel is.
     """
 
     approx = opt_prop_def(UnitAttr)
+    tf32 = opt_prop_def(UnitAttr)
+    generated = opt_prop_def(UnitAttr)
+    called = opt_prop_def(UnitAttr)
 
     def places(self, operand: int) -> list[int]:
         """Returns, for each axis of an operand, the result's logical axis that it lines up with."""

@@ -24,6 +24,7 @@ def segment_card(
         "Writes": tensor_chips(segment.writes),
         "Scratch": scratch if segment.scratch_bytes else None,
         "Scheduler": list(_verdicts(segment)) if segment.kernels else None,
+        "Product": [tag("p", line) for line in wording.product_verdict(segment)],
         "Calls": ", ".join(segment.calls),
         "Kernels": [_kernel(kernel, listings[kernel.cuda]) for kernel in segment.kernels],
         "Time": wording.speed(segment, findings.bandwidth),

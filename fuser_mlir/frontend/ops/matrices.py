@@ -1,4 +1,4 @@
-"""Defines matrix products and attention, which run as calls of the arrays' own library."""
+"""Defines matrix products and attention."""
 
 import math
 from collections.abc import Sequence
@@ -9,9 +9,12 @@ from fuser_mlir.dialects.fuser import (
     AttentionGradOp,
     AttentionOp,
     AttentionPartOp,
+    LibraryProductOp,
     LinearOp,
     MatmulOp,
+    type_of,
 )
+from fuser_mlir.domain.tables.dtypes import DType
 from fuser_mlir.errors import FuserError
 from fuser_mlir.frontend.data_type import DataType
 from fuser_mlir.frontend.ops.elementwise import add, cast, where
@@ -21,15 +24,40 @@ from fuser_mlir.frontend.values import Operand, TensorView, as_tensor, as_val, e
 
 
 @reports_errors
-def matmul(arg1: TensorView, arg2: TensorView) -> TensorView:
-    """Returns the matrix product, with the shapes of `torch.matmul`."""
-    return emit(MatmulOp.make(_tensors(arg1, arg2)))
+def matmul(
+    arg1: TensorView, arg2: TensorView, *, tf32: bool = False, library: bool = True
+) -> TensorView:
+    """Returns the matrix product, with the shapes of `torch.matmul`.
+
+    `tf32=True` lets a kernel round Float operands to TF32. `library=False` rules out a call of the
+    arrays' own library.
+    """
+    return _product(MatmulOp, _tensors(arg1, arg2), tf32, library)
 
 
 @reports_errors
-def linear(arg1: TensorView, arg2: TensorView, bias: TensorView | None = None) -> TensorView:
-    """Returns `arg1 @ arg2.T + bias`."""
-    return emit(LinearOp.make(_tensors(arg1, arg2, *([] if bias is None else [bias]))))
+def linear(
+    arg1: TensorView,
+    arg2: TensorView,
+    bias: TensorView | None = None,
+    *,
+    tf32: bool = False,
+    library: bool = True,
+) -> TensorView:
+    """Returns `arg1 @ arg2.T + bias`. The keywords are those of `matmul`."""
+    return _product(
+        LinearOp, _tensors(arg1, arg2, *([] if bias is None else [bias])), tf32, library
+    )
+
+
+def _product(
+    op: type[LibraryProductOp], operands: Sequence[SSAValue], tf32: bool, library: bool
+) -> TensorView:
+    for name, flag in (("tf32", tf32), ("library", library)):
+        if not isinstance(flag, bool):
+            raise FuserError(f"{name} must be True or False, not {flag!r}")
+    is_rounded = tf32 and type_of(operands[0]).dtype is DType.F32
+    return emit(op.make(operands, tf32=is_rounded, generated=not library))
 
 
 @reports_errors

@@ -59,6 +59,8 @@ def narrow_product(op: TensorOp, t: Tensors) -> SSAValue | None:
     left, right = map(_dequantized, op.operands[:2])
     if not left or not right or not _suits_the_tensor_cores(op, left, right, t):
         return None
+    if op.called:
+        return None
     if not op.approx and (left.scale or right.scale or dtype_of(left.narrow).is_float):
         return None
     last, terms = len(op.type.visible), op.type.logical[-1].size

@@ -1,9 +1,17 @@
-"""Matrix products that sum one term, or none, are elementwise and fuse with their neighbours."""
+"""Matrix products that sum one term, or none, are elementwise and fuse with their neighbours.
+
+A product with a vector has no tiles, so it is a reduction wherever the library is ruled out. One
+that would take too long on the simulator is left to the library.
+"""
 
 from dataclasses import dataclass
 
+from xdsl.context import Context
+from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import SSAValue
+from xdsl.passes import ModulePass
 
+from fuser_mlir.analysis.library_use import is_too_large_to_simulate, library_obstacle
 from fuser_mlir.dialects.fuser import (
     BroadcastOp,
     CastOp,
@@ -14,8 +22,11 @@ from fuser_mlir.dialects.fuser import (
     TensorType,
     type_of,
 )
+from fuser_mlir.dialects.inspection import ops_within
+from fuser_mlir.dialects.program import consult_sizes, device_of, unscheduled_functions
 from fuser_mlir.domain.tables.dtypes import DType
-from fuser_mlir.rewrites.patterns import Rewrite, RulesPass
+from fuser_mlir.rewrites.expansion.tensors import Tensors
+from fuser_mlir.rewrites.patterns import Rewrite, apply_rules
 
 
 def one_term(op: TensorOp, rewrite: Rewrite) -> SSAValue | None:
@@ -37,6 +48,30 @@ def no_terms(op: TensorOp, rewrite: Rewrite) -> SSAValue | None:
     zero = rewrite.constant(0.0, op.type.dtype.for_math)
     zeros = FullOp.of([zero], [TensorType.of(op.type.visible, op.type.dtype.for_math)])
     return _finished(op, rewrite.insert(zeros), rewrite)
+
+
+def with_a_vector(op: TensorOp, t: Tensors) -> SSAValue | None:
+    if not isinstance(op, LibraryProductOp) or not library_obstacle(op, t.device):
+        return None
+    rank = len(op.type.logical)
+    varying = [
+        {
+            place
+            for place, axis in zip(op.places(n), op.operand_type(n).visible, strict=True)
+            if not axis.is_broadcast
+        }
+        for n in (0, 1)
+    ]
+    if varying[0] - varying[1] and varying[1] - varying[0] and rank - 1 in varying[0] & varying[1]:
+        return None
+    factors: list[SSAValue] = []
+    for position, value in enumerate(op.operands[:2]):
+        places = op.places(position)
+        value = t.move_axis(value, places.index(rank - 1), len(places) - 1)
+        value = t.broadcast(value, *(place for place in range(rank) if place not in places))
+        factors.append(t.cast(value, op.type.dtype.for_math))
+    terms = t("mul", *factors)
+    return _finished(op, t.reduce("add", [terms], rank - 1)[0], t.rewrite)
 
 
 def _lined_up(op: LibraryProductOp, position: int, rewrite: Rewrite) -> SSAValue:
@@ -61,8 +96,20 @@ def _cast(value: SSAValue, dtype: DType, rewrite: Rewrite) -> SSAValue:
 
 
 @dataclass(frozen=True)
-class SimplifyContractionsPass(RulesPass):
+class SimplifyContractionsPass(ModulePass):
     """Replace a matmul or linear by a product where K is 1, and by zeros where K is 0."""
 
     name = "simplify-contractions"
-    RULES = (no_terms, one_term)
+
+    def apply(self, ctx: Context, op: ModuleOp) -> None:
+        with consult_sizes(op) as sizes:
+
+            def by_reduction(product: TensorOp, rewrite: Rewrite) -> SSAValue | None:
+                return with_a_vector(product, Tensors(rewrite, sizes, device_of(op)))
+
+            for function in unscheduled_functions(op):
+                if ops_within(function, LibraryProductOp):
+                    apply_rules(function, [no_terms, one_term, by_reduction])
+                for product in ops_within(function, LibraryProductOp):
+                    if is_too_large_to_simulate(product, sizes, device_of(op)):
+                        product.update(called=True)

@@ -46,7 +46,9 @@ def expose_sums(op: LibraryProductOp) -> tuple[SSAValue, SSAValue]:
 
     left, right = (tuple(op.places(position)) for position in (0, 1))
     value = sums = add(
-        ContractOp.make(op.operands[:2], None, op.type.logical, left=left, right=right)
+        ContractOp.make(
+            op.operands[:2], None, op.type.logical, left=left, right=right, tf32=op.tf32
+        )
     )
     if len(op.operands) == 3:
         bias, rows = add(CastOp.make(op.operands[2:], op.type.dtype.for_math)), op.places(2)[0]

@@ -1,7 +1,7 @@
 """Defines the base class of the backends, which turn a plan into a function for exact sizes."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Container, Mapping, Sequence
 from typing import Any
 
 from fuser_mlir.dialects.syntax.attributes import Literal
@@ -54,6 +54,10 @@ class Backend(ABC):
         self, source: Any, shape: tuple[int, ...], strides: tuple[int, ...], offset: int
     ) -> Any: ...
 
+    def inner_viewer(self) -> Callable[..., Any]:
+        """Returns what stands for `view` where the caller never gets the result."""
+        return self.view
+
     @abstractmethod
     def launcher(
         self, kernel: KernelImage, slots: Sequence[int], sizes: Mapping[str, int]
@@ -102,7 +106,7 @@ class Backend(ABC):
 
     def prepare(self, plan: Plan, sizes: Mapping[str, int]) -> Run:
         """Does all that depends on the sizes alone, so that a call does as little as it can."""
-        actions = [self.action(step, sizes) for step in plan.steps]
+        actions = [self.action(step, sizes, plan.outputs) for step in plan.steps]
         outputs, empty = plan.outputs, [None] * plan.slot_count
         only = outputs[0] if len(outputs) == 1 else None  # a comprehension costs a call
 
@@ -114,7 +118,7 @@ class Backend(ABC):
 
         return run
 
-    def action(self, step: Step, sizes: Mapping[str, int]) -> Action:
+    def action(self, step: Step, sizes: Mapping[str, int], returned: Container[int] = ()) -> Action:
         match step:
             case Allocate(slot, shape, strides, dtype):
                 allocate = self.allocator(evaluated(shape, sizes), evaluated(strides, sizes), dtype)
@@ -125,7 +129,8 @@ class Backend(ABC):
                 return fill
             case View(slot, source, shape, strides, offset):
                 window = evaluated(shape, sizes), evaluated(strides, sizes), offset.evaluate(sizes)
-                return lambda slots: slots.__setitem__(slot, self.view(slots[source], *window))
+                view = self.view if slot in returned else self.inner_viewer()
+                return lambda slots: slots.__setitem__(slot, view(slots[source], *window))
             case Launch(kernel, used):
                 return self.launcher(kernel, used, sizes)
             case LaunchBatch(launches):

@@ -29,6 +29,10 @@ _MAX_QUEUED_CALLS = 32
 class DLPackBackend(GpuBackend):
     address_of = attrgetter("info.address")
 
+    def __init__(self, gpu: Gpu) -> None:
+        super().__init__(gpu)
+        self.device = gpu.device._replace(has_library=False)
+
     def allocator(
         self, shape: tuple[int, ...], strides: tuple[int, ...], dtype: DType
     ) -> Callable[[], Any]:

@@ -12,6 +12,7 @@ from fuser_mlir.runtime.arrays.kinds import empty_strided, flat_view, strided_vi
 from fuser_mlir.runtime.backends.base import Action, Backend, Run, Slots
 from fuser_mlir.runtime.cuda.kernel_image import KernelImage
 from fuser_mlir.runtime.plans.plan import Plan
+from fuser_mlir.runtime.plans.plan_cache import Target
 from fuser_mlir.simulator import GlobalBuffer, SimulationError, simulate
 from fuser_mlir.target.device import Device
 
@@ -26,9 +27,15 @@ class SimulatedArray(NamedTuple):
 class SimulatorBackend(Backend):
     name = "simulator"
     is_simulated = True
+    max_multiplications = 1 << 26
+    """A larger product goes to NumPy, since its kernel would run for many seconds."""
 
     def __init__(self, device: Device) -> None:
         self.device = device
+
+    @property
+    def target(self) -> Target:
+        return Target(self.device._replace(max_multiplications=self.max_multiplications), True)
 
     def allocator(
         self, shape: tuple[int, ...], strides: tuple[int, ...], dtype: DType

@@ -3,6 +3,7 @@
 import sys
 from collections.abc import Callable
 from functools import partial
+from operator import itemgetter
 from typing import Any
 
 from fuser_mlir.domain.tables.dtypes import DType
@@ -10,7 +11,12 @@ from fuser_mlir.runtime.arrays.kinds import torch_dtype
 from fuser_mlir.runtime.backends.base import Action, Slots
 from fuser_mlir.runtime.backends.gpu import GpuBackend
 from fuser_mlir.runtime.cuda.driver import gpu_count
-from fuser_mlir.runtime.library import TORCH_FUNCTIONS, call_with_torch, library_function
+from fuser_mlir.runtime.library import (
+    TORCH_FUNCTIONS,
+    TORCH_PRODUCTS,
+    call_with_torch,
+    library_function,
+)
 from fuser_mlir.runtime.library.generators import draw_on_gpu, refuse_capture
 from fuser_mlir.runtime.plans.plan import LibraryCall
 from fuser_mlir.target.device import VECTOR_BYTES
@@ -45,7 +51,13 @@ class TorchBackend(GpuBackend):
     ) -> Any:
         return source.detach().as_strided(shape, strides, source.storage_offset() + offset)
 
+    def inner_viewer(self) -> Callable[..., Any]:
+        """This is what torch.compile's code makes views with. It skips the dispatcher."""
+        return sys.modules["torch"]._C._dynamo.guards._reinterpret_tensor
+
     def library_caller(self, step: LibraryCall) -> Action:
+        if step.function in TORCH_PRODUCTS:
+            return _product_caller(step)
         torch, function = sys.modules["torch"], library_function(TORCH_FUNCTIONS, step.function)
 
         def call(slots: Slots) -> None:
@@ -65,3 +77,17 @@ class TorchBackend(GpuBackend):
         torch = sys.modules["torch"]
         refuse_capture(torch.cuda.is_current_stream_capturing())
         return draw_on_gpu(torch.cuda.default_generators[self.gpu.index])
+
+
+def _product_caller(step: LibraryCall) -> Action:
+    torch, function = sys.modules["torch"], TORCH_PRODUCTS[step.function]
+    arguments = itemgetter(step.results[0][1], *step.operands)
+
+    def call(slots: Slots) -> None:
+        if torch.is_grad_enabled():  # a fusion records no gradients
+            with torch.no_grad():
+                function(torch, *arguments(slots))
+        else:
+            function(torch, *arguments(slots))
+
+    return call

@@ -5,14 +5,22 @@ from collections.abc import Mapping
 from fuser_mlir.errors import FuserError
 from fuser_mlir.reference.library import NUMPY, Function, numpy_like_functions
 from fuser_mlir.runtime.library.generators import draw_on_host
-from fuser_mlir.runtime.library.with_torch import TORCH_FUNCTIONS, call_with_torch
+from fuser_mlir.runtime.library.with_torch import TORCH_FUNCTIONS, TORCH_PRODUCTS, call_with_torch
 
-__all__ = ["NUMPY_FUNCTIONS", "TORCH_FUNCTIONS", "call_with_torch", "library_function"]
+__all__ = [
+    "NUMPY_FUNCTIONS",
+    "TORCH_FUNCTIONS",
+    "TORCH_PRODUCTS",
+    "call_with_torch",
+    "library_function",
+]
 
 NUMPY_FUNCTIONS = numpy_like_functions(NUMPY, draw_on_host)
 
 
 def library_function(functions: Mapping[str, Function], name: str) -> Function:
     if name not in functions:
-        raise FuserError(f"host.library has no function {name}: it has {', '.join(functions)}")
+        raise FuserError(
+            f"host.library has no function {name}: it has {', '.join(NUMPY_FUNCTIONS)}"
+        )
     return functions[name]

@@ -10,16 +10,30 @@ from fuser_mlir.runtime.library.generators import draw_on_host, refuse_capture
 _MAX_FLASH_HEAD = 256
 
 
-def _linear(torch: Any, x: Any, weight: Any, bias: Any = None) -> Sequence[Any]:
+def _matmul(torch: Any, out: Any, a: Any, b: Any) -> None:
+    ranks = a.dim(), b.dim()
+    if ranks == (2, 2):
+        torch.mm(a, b, out=out)
+    elif ranks == (3, 3) and len(a) == len(b):
+        torch.bmm(a, b, out=out)
+    elif out.is_contiguous() and min(ranks) > 1:
+        torch.matmul(a, b, out=out)
+    else:
+        out.copy_(torch.matmul(a, b))
+
+
+def _linear(torch: Any, out: Any, x: Any, weight: Any, bias: Any = None) -> None:
     """torch adds a bias before it rounds the product only if both operands are matrices."""
-    kept = weight.shape[:-1]
-    if bias is not None and (bias.shape != kept or len(kept) > 1):
-        bias = bias.expand(kept).flatten()
-    if len(kept) == 1 and (bias is None or x.dim() == 2):
-        return [torch.nn.functional.linear(x, weight, bias)]
-    rows = x.reshape(math.prod(x.shape[:-1]), x.shape[-1])
-    product = torch.nn.functional.linear(rows, weight.flatten(0, -2), bias)
-    return [product.view(*x.shape[:-1], *kept)]
+    if x.dim() == weight.dim() == 2:
+        torch._C._nn.linear(x, weight, bias, out=out)
+        return
+    rows, kept = math.prod(x.shape[:-1]), weight.shape[:-1]
+    bias = None if bias is None else bias.expand(kept).flatten()
+    operands = x.reshape(rows, x.shape[-1]), weight.flatten(0, -2), bias
+    if out.is_contiguous():
+        torch._C._nn.linear(*operands, out=out.view(rows, math.prod(kept)))
+    else:
+        out.copy_(torch._C._nn.linear(*operands).view(out.shape))
 
 
 def _attention(
@@ -150,9 +164,9 @@ def _arrays(torch: Any) -> attention.ArrayLibrary:
     return attention.ArrayLibrary(torch, uniform)
 
 
+TORCH_PRODUCTS: dict[str, Callable[..., None]] = {"matmul": _matmul, "linear": _linear}
+"""These write into their second argument. Autocast leaves such calls alone."""
 TORCH_FUNCTIONS: dict[str, Callable[..., Sequence[Any]]] = {
-    "matmul": lambda torch, a, b: [torch.matmul(a, b)],
-    "linear": _linear,
     "attention": _attention,
     "attention_grad": _attention_grad,
 }

@@ -2,7 +2,7 @@
 
 import copy
 import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from math import prod
 from typing import Any, NamedTuple
 
@@ -75,8 +75,8 @@ def prepare_wrapped(
     """Prepares a run as the executor does, but passes each step's action through `wrap`."""
     backend, wrapped = call.placement.backend, copy.copy(call.placement.backend)
 
-    def action(step: Step, sizes: Mapping[str, int]) -> Action:
-        return wrap(step, backend.action(step, sizes))
+    def action(step: Step, *context: Any) -> Action:
+        return wrap(step, backend.action(step, *context))
 
     vars(wrapped)["action"] = action
     placement = call.placement._replace(backend=wrapped)

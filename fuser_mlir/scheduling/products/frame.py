@@ -15,6 +15,7 @@ from fuser_mlir.analysis.subgraph import Subgraph
 from fuser_mlir.dialects.fuser import (
     AccumulatingOp,
     GatherOp,
+    LibraryProductOp,
     ProductOp,
     ReduceOp,
     SegmentSetOp,
@@ -103,13 +104,15 @@ def product_frame(candidate: Candidate) -> ProductFrame | Refusal:
     extents = (axis.size for stage in sums for axis in stage.domain.logical)
     if candidate.fusion.standalone_ops and not all(map(candidate.sizes.knows, extents)):
         return Refusal("there is no example of its sizes")
+    if any(isinstance(op, LibraryProductOp) and op.called for op in candidate.fusion.products):
+        return Refusal("its product is left to the library")
     first = _orient(sums[0], candidate)
     if first.axes.rows is None or first.axes.columns is None or first.axes.terms is None:
         return Refusal(f"an operand of {describe(first.op.result)} is a vector")
     placed, frame = dict([first.total or (sums[0], first.axes)]), ProductFrame([first], {}, [], 1)
     if first.total and len(sums) > 1:
         return Refusal("a product with scaled blocks shares its tiles with no other")
-    for stage in stages:
+    for stage in sorted(stages, key=lambda stage: _reads_only(stage, sums[1:])):
         if stage in sums or stage in placed:
             continue
         if any(p in frame.tail or p in frame.reductions for p, _ in stage.producers):
@@ -152,6 +155,12 @@ def _foreign_work(fusion: Subgraph, sums: Sequence[Stage]) -> str | None:
         if any(operand.owner in late for operand in op.operands):
             late.add(op)
     return None
+
+
+def _reads_only(stage: Stage, products: Sequence[Stage]) -> bool:
+    """Such a stage waits until another one has lined these products up with the first."""
+    is_plain = not isinstance(stage.op, ReduceOp)
+    return is_plain and all(source in products for source, _ in stage.producers)
 
 
 def _varies(op: TensorOp, operand: int, axis: Base) -> bool:

@@ -63,7 +63,9 @@ def add_blocks(product: Product, tiling: Tiling, candidate: Candidate) -> dict[S
     positions: dict[SSAValue, int] = {}
     scales = find_loads(candidate.fusion, {total.op: axes})
     caches = [
-        (schedule.cache_after(s.tensor, s.users), Axes(*s.walk)) for s in scales if s.walk[-1]
+        (schedule.cache_after(s.tensor, s.users), Axes(*s.walk))
+        for s in scales
+        if s.walk[-1] and any(s.walk[:3])
     ]
     for tensor, own in (*caches, (total.op.result, axes)):
         tiler = tiling.cut(tensor, own)

@@ -6,7 +6,7 @@ from itertools import product
 
 from fuser_mlir.analysis.instruction_counts import instructions
 from fuser_mlir.analysis.views import StridedView
-from fuser_mlir.dialects.fuser import ContractOp, GatherOp, type_of
+from fuser_mlir.dialects.fuser import GatherOp, type_of
 from fuser_mlir.domain.axes.tensor_domain import ParallelType
 from fuser_mlir.domain.symbolic.conditions import at_most
 from fuser_mlir.domain.tables.dtypes import DType
@@ -58,9 +58,7 @@ def warpgroup_obstacle(frame: ProductFrame, candidate: Candidate) -> str | None:
         and not candidate.sizes.holds(at_most(frame.extent("terms"), LINE_BYTES))
     ):
         return "the tensor cores would drop bits from a long sum of 8-bit floats"
-    if DType.F32 in dtypes and not all(
-        isinstance(p.op, ContractOp) and p.op.tf32 for p in frame.products
-    ):
+    if DType.F32 in dtypes and not all(p.op.tf32 for p in frame.products):
         return "f32 operands would lose bits on the tensor cores"
     if len({dtype.itemsize for dtype in dtypes}) > 1:
         return "its products have types of different widths"

@@ -130,7 +130,7 @@ class BlockProductScheduler(Scheduler[BlockProductParameters]):
 def _instruction(product: Product, candidate: Candidate) -> ParallelType | None:
     op = product.op
     left, right = (type_of(operand).dtype for operand in op.operands[:2])
-    is_exact = left is not DType.F32 or (isinstance(op, ContractOp) and op.tf32)
+    is_exact = left is not DType.F32 or op.tf32
     obstacle = INSTRUCTIONS[ParallelType.MMA].obstacle(left, right, candidate.device)
     return ParallelType.MMA if is_exact and not obstacle else None
 

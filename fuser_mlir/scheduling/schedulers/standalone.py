@@ -2,6 +2,8 @@
 
 from dataclasses import dataclass
 
+from fuser_mlir.analysis.library_use import library_obstacle
+from fuser_mlir.analysis.product_rates import slowdown_of
 from fuser_mlir.dialects.fuser import CollectiveOp, LibraryOp, SlicesOp
 from fuser_mlir.dialects.fuser.library import LibraryProductOp
 from fuser_mlir.scheduling.common.cost_model import least_microseconds
@@ -10,8 +12,6 @@ from fuser_mlir.scheduling.common.workload import elements, workload
 from fuser_mlir.scheduling.products.layouts import views_of
 from fuser_mlir.scheduling.products.warpgroup_search import library_microseconds
 
-_SLOWDOWNS = {2: 1, 4: 16, 8: 16, 16: 64}
-"""A product of elements with this many bytes takes this many times as long as one of 16 bits."""
 _WORST_LIBRARY = 1.6
 """A library has a kernel for any shape that takes at most this many times the ideal."""
 
@@ -34,7 +34,7 @@ class StandaloneScheduler(Scheduler[NoParameters]):
     def estimate(self, candidate: Candidate, parameters: NoParameters) -> float:
         work = candidate.analysis(workload)
         flops = sum(
-            2 * elements(op.type.logical, candidate) * _SLOWDOWNS[op.operand_type().dtype.itemsize]
+            2 * elements(op.type.logical, candidate) * slowdown_of(op)
             for op in candidate.fusion.ops
             if isinstance(op, LibraryProductOp)
         )
@@ -49,6 +49,10 @@ class LibraryScheduler(StandaloneScheduler):
 
     def propose(self, candidate: Candidate) -> list[NoParameters] | Refusal:
         for product in candidate.fusion.products:
+            if isinstance(product, LibraryProductOp) and (
+                obstacle := library_obstacle(product, candidate.device)
+            ):
+                return Refusal(obstacle)
             is_sliced = any(isinstance(op, SlicesOp) for op in candidate.fusion.ops)
             if is_sliced or not all(views_of(operand, candidate) for operand in product.operands):
                 return Refusal("an operand is not in memory")

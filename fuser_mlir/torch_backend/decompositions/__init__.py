@@ -15,7 +15,6 @@ from fuser_mlir.torch_backend.decompositions.foreach import PER_TENSOR
 from fuser_mlir.torch_backend.decompositions.thresholds import THRESHOLDS
 from fuser_mlir.torch_backend.dtypes import DATA_TYPES
 from fuser_mlir.torch_backend.nodes import aten, has_data_dependent_shape
-from fuser_mlir.torch_backend.padding import PADDED_PRODUCTS
 
 _ACTIVATIONS = """
     celu elu elu_backward gelu gelu_backward glu glu_backward hardshrink hardsigmoid
@@ -57,7 +56,7 @@ _MOVEMENT = """
 def decompositions() -> dict[Any, Decomposition]:
     table = _from_torch(_ACTIVATIONS, _POINTWISE, _LOSSES, _REDUCTIONS, _MOVEMENT)
     table |= {op: partial(_in_memory_format, f) for op, f in _from_torch(_BATCH_NORMS).items()}
-    table |= CUSTOM | THRESHOLDS | PER_TENSOR | PADDED_PRODUCTS | WITHOUT_BIAS
+    table |= CUSTOM | THRESHOLDS | PER_TENSOR | WITHOUT_BIAS
     checked = {op: partial(_if_fusible, function) for op, function in table.items()}
     return checked | _from_torch(_WITH_RESERVE)
 

@@ -34,6 +34,15 @@ def fma(a: Tensor, b: Tensor, c: Tensor) -> Tensor:
     return a * b + c
 
 
+@_decomposes(aten._addmm_activation.default)
+def addmm_activation(
+    bias: Tensor, a: Tensor, b: Tensor, *, use_gelu: bool = False, **factors: Any
+) -> Tensor:
+    """On a GPU, torch's kernel takes the form of GELU that uses tanh."""
+    x = aten.addmm(bias, a, b, **factors)
+    return aten.gelu(x, approximate="tanh" if x.is_cuda else "none") if use_gelu else aten.relu(x)
+
+
 @_decomposes(aten.detach.default)
 def detach(x: Tensor) -> Tensor:
     return aten.alias(x)

@@ -10,10 +10,12 @@ from fuser_mlir.torch_backend.rules import (  # noqa: F401
     ordering,
     partial_writes,
     pointwise,
+    products,
     random,
     reductions,
     scatters,
     special,
+    special_products,
     windows,
 )
 from fuser_mlir.torch_backend.rules.table import RULES, CallSite, RuleKind

@@ -116,7 +116,7 @@ def check(seed):
     trains, dynamic = rng.random() < 0.6, rng.random() < 0.25
     budget = rng.choice([1.0, 1.0, 0.4, 0.0])
     exec(text := source(rng, trains), scope)
-    fast, _ = compiled(scope["program"], dynamic=dynamic)
+    fast, _ = compiled(scope["program"], dynamic=dynamic, library=seed % 2 == 0)
     torch.manual_seed(seed)
     for side in range(_SIDE, _SIDE + 1 + dynamic):
         inputs = [randn(side, side), randn(side, side), randn(side, side).t()]

@@ -36,7 +36,7 @@ def test_the_backend_is_found_by_name():
     "settings, problem",
     [
         ({"mode": "max-autotune"}, "has no modes"),
-        ({"options": {"aproximate": False}}, "no option 'aproximate': it takes approximate and"),
+        ({"options": {"aproximate": False}}, "no option 'aproximate': it takes approximate, "),
         ({"options": {"report": []}}, "the option report takes a Report, not"),
     ],
 )
@@ -55,7 +55,7 @@ def test_approximations_can_be_turned_off(approximate):
 
 def test_the_report_says_what_stayed_and_why():
     def model(x, codes):
-        y = (x @ x).mode().values.exp()
+        y = F.conv1d(x, x[..., None]).mode().values.exp()
         return y, codes.float(), x[x > 0].sin()
 
     x, codes = randn(4, 4), torch.ones(3, dtype=torch.uint32, device=DEVICE)
@@ -63,12 +63,12 @@ def test_the_report_says_what_stayed_and_why():
         fast, report = compiled(model)
         torch.testing.assert_close(fast(x, codes), model(x, codes))
     left = left_to_torch(report)
-    assert left["aten.mm.default"] == "a library call"
+    assert left["aten.convolution.default"] == "a library call"
     assert left["aten.mode.default"] == "no rule translates it"
     assert left["aten._to_copy.default"] == "fusions have no torch.uint32"
     assert left["aten.sin.default"] == "a size depends on the data"
     line = model.__code__.co_firstlineno + 1
-    assert f"1 x aten.mm.default: a library call ({__file__}:{line})" in str(report)
+    assert f"1 x aten.convolution.default: a library call ({__file__}:{line})" in str(report)
 
 
 def test_equal_layers_share_a_fusion_which_takes_later_readers_along():
@@ -186,35 +186,6 @@ def test_run_time_sizes_in_shapes_and_in_math():
     assert len(report.graphs) == 1 and list(left_to_torch(report)) == ["aten.mm.default"]
 
 
-@pytest.mark.parametrize("transposed", [(False, False), (True, False), (False, True), (True, True)])
-def test_padded_products_have_aligned_rows_and_the_same_result(transposed, monkeypatch):
-    a, b = (
-        randn(columns, rows).t() if flag else randn(rows, columns)
-        for (rows, columns), flag in zip([(5, 11), (11, 3)], transposed, strict=True)
-    )
-    bias, strides, addmm = randn(3), [], torch.addmm
-
-    def spy(bias, *matrices):
-        strides.extend(max(matrix.stride()) for matrix in matrices)
-        return addmm(bias, *matrices)
-
-    monkeypatch.setattr(torch, "addmm", spy)
-    product = padding._padded_product(bias, a, b)
-    torch.testing.assert_close(product, a @ b + bias)
-    assert product.is_contiguous() and [stride % 8 for stride in strides] == [0, 0]
-
-
-@pytest.mark.gpu
-def test_a_large_odd_product_is_padded():
-    x, weight = (randn(n, 1024, dtype=torch.bfloat16, requires_grad=True) for n in (1024, 1027))
-    fast, report = compiled(lambda x, weight: F.linear(x, weight))
-    results = [f(x, weight) for f in (fast, F.linear)]
-    gradients = [torch.autograd.grad(y, (x, weight), results[1] / 32) for y in results]
-    torch.testing.assert_close(*zip(results, gradients, strict=True), rtol=0.02, atol=0.5)
-    ops = [op for graph in report.graphs for fusion in graph.fusions for op in fusion.ops]
-    assert "aten.constant_pad_nd.default" in ops
-
-
 @pytest.mark.gpu
 def test_a_cuda_graph_replays_with_new_dropout_masks():
     fast, x = compiled(lambda x: F.dropout(x.exp(), 0.5))[0], randn(4096)
@@ -252,7 +223,7 @@ def test_a_bias_and_an_upsampling_around_a_convolution(mode):
 
 
 def test_a_padded_layer_sums_its_padded_gradient(monkeypatch):
-    monkeypatch.setattr(padding, "_is_profitable", lambda a, b: any(padding._padding_amounts(a, b)))
+    monkeypatch.setattr(padding, "_is_profitable", lambda product: True)
     inputs = [randn(*shape, requires_grad=True) for shape in ((8, 8), (11, 8), (11,))]
     labels = torch.tensor([0, 10, -100, 3] * 2, device=DEVICE)
 

@@ -5,7 +5,12 @@ import numpy as np
 import pytest
 
 from fuser_mlir import DataType, FusionDefinition
-from fuser_mlir.runtime.library import NUMPY_FUNCTIONS, TORCH_FUNCTIONS, call_with_torch
+from fuser_mlir.runtime.library import (
+    NUMPY_FUNCTIONS,
+    TORCH_FUNCTIONS,
+    TORCH_PRODUCTS,
+    call_with_torch,
+)
 from tests.support.defining import define, normal, steps
 
 pytestmark = pytest.mark.usefixtures("library_products")
@@ -81,8 +86,6 @@ def test_the_functions_for_torch_and_for_numpy_agree():
     q, k, v = normal(1, 2, 3, 4), normal(1, 2, 5, 4), normal(1, 2, 5, 6)
     saved = NUMPY_FUNCTIONS["attention"](q, k, v, 0.0, True, 0.5)
     for name, operands in [
-        ("linear", [q, k, normal(1, 1, 5)]),
-        ("linear", [q, normal(5, 4), normal(1)]),
         ("attention", [q, k, v, 0.0, False, np.nan, normal(1, 1, 3, 5)]),
         ("attention_grad", [q, k, v, 0.0, True, 0.5, normal(1, 2, 3, 6), *saved]),
     ]:
@@ -90,6 +93,32 @@ def test_the_functions_for_torch_and_for_numpy_agree():
         outputs = call_with_torch(torch, TORCH_FUNCTIONS[name], tensors)
         for got, want in zip(outputs, NUMPY_FUNCTIONS[name](*operands), strict=True):
             np.testing.assert_allclose(got, want, atol=1e-5)
+
+
+@pytest.mark.parametrize(
+    ("name", "shapes"),
+    [
+        ("linear", [(1, 2, 3, 4), (1, 2, 5, 4), (1, 1, 5)]),
+        ("linear", [(1, 2, 3, 4), (5, 4), (1,)]),
+        ("linear", [(3, 4), (5, 4), (5,)]),
+        ("linear", [(4,), (5, 4)]),
+        ("matmul", [(3, 4), (4, 5)]),
+        ("matmul", [(2, 3, 4), (2, 4, 5)]),
+        ("matmul", [(2, 3, 4), (1, 4, 5)]),
+        ("matmul", [(2, 3, 4), (4, 5)]),
+        ("matmul", [(3, 4), (2, 4, 5)]),
+        ("matmul", [(4,), (2, 4, 5)]),
+        ("matmul", [(4,), (4,)]),
+    ],
+)
+@pytest.mark.parametrize("is_reversed", [False, True])
+def test_torchs_products_write_into_their_allocation(name, shapes, is_reversed):
+    torch = pytest.importorskip("torch")
+    operands = [normal(*shape) for shape in shapes]
+    (want,) = NUMPY_FUNCTIONS[name](*operands)
+    memory = np.full(np.shape(want), np.nan, np.float32, order="F" if is_reversed else "C")
+    TORCH_PRODUCTS[name](torch, torch.from_numpy(memory), *map(torch.tensor, operands))
+    np.testing.assert_allclose(memory, want, atol=1e-5)
 
 
 def test_bad_operands_are_refused():
@@ -213,7 +242,7 @@ def test_a_16_bit_linear_rounds_once(shape, library):
     weight = x.new_tensor([[256, 1, 0, 0, 0, 0, 0, 0]] * 8)
     bias = x.new_full((8,), -256)
     if library == "torch":
-        (y,) = TORCH_FUNCTIONS["linear"](torch, x, weight, bias)
+        TORCH_PRODUCTS["linear"](torch, y := x.new_empty(shape), x, weight, bias)
     else:
         (y,) = define(lambda ops, *inputs: ops.linear(*inputs), x, weight, bias).execute(
             [x, weight, bias]

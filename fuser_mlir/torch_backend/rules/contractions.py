@@ -1,0 +1,46 @@
+"""Builds products whose sums a rule needs unrounded, which no library call would give it."""
+
+from fuser_mlir.dialects.fuser import ContractOp
+from fuser_mlir.domain.axes.iter_domain import Base, IterType
+from fuser_mlir.errors import FuserError
+from fuser_mlir.frontend.values import TensorView, emit, ir_value
+from fuser_mlir.runtime.backends.simulator import SimulatorBackend
+from fuser_mlir.runtime.cuda.driver import gpu
+from fuser_mlir.target.device import BULK_COPY_GRANULE, DEFAULT_DEVICE
+from fuser_mlir.torch_backend.nodes import example, factors, hint, is_generated
+from fuser_mlir.torch_backend.rules.table import CallSite
+
+_HOPPER = 90
+_MIN_LINES = 64
+"""A product with fewer rows or columns would leave most of a tile empty."""
+
+
+def contract(
+    a: TensorView, b: TensorView, left: tuple[int, ...], right: tuple[int, ...]
+) -> TensorView:
+    """`left` and `right` place the operands' axes among the result's, whose last is summed."""
+    logical = [Base(0, 1)] * max(left) + [Base(0, 1, IterType.REDUCTION)]
+    return emit(ContractOp.make([ir_value(a), ir_value(b)], None, logical, left=left, right=right))
+
+
+def check_tiles(site: CallSite) -> None:
+    """Refuses a product that Hopper's warpgroups would not run at the speed of torch's kernel."""
+    result, (a, b) = site.result, map(example, factors(site.node))
+    if min(map(hint, (*a.shape[-2:], *b.shape[-2:]))) <= 1 or not result.numel():
+        raise FuserError("an operand is a vector, or empty")
+    if is_generated(site.node):
+        return
+    device = gpu(result.device.index).device if result.is_cuda else DEFAULT_DEVICE
+    is_slow = (
+        result.is_cpu
+        and hint(result.numel() * a.size(-1)) > SimulatorBackend.max_multiplications > 0
+    )
+    if device.arch != _HOPPER or is_slow or min(map(hint, result.shape[-2:])) < _MIN_LINES:
+        raise FuserError("torch's kernel is faster at this size on this device")
+    for x in (a, b):
+        steps = sorted(map(hint, x.stride()[-2:]))
+        others = (steps[1], *map(hint, (*x.stride()[:-2], x.storage_offset())))
+        if steps[0] != 1 or any(step * x.element_size() % BULK_COPY_GRANULE for step in others):
+            raise FuserError(
+                f"an operand's rows do not start at multiples of {BULK_COPY_GRANULE} bytes"
+            )
