@@ -17,19 +17,23 @@ from typing import Any
 import torch
 
 from benchmarks import measures, models, report
-from benchmarks.programs import PROGRAMS
+from benchmarks.programs import Program
 from benchmarks.results import OURS, PROGRAM_SYSTEMS
 from benchmarks.scaling import GRAPHS, compile_seconds
 from benchmarks.systems import SYSTEMS
 from benchmarks.worker import Worker
 from fuser_mlir.progress import progress, say
 
-_ALL_SUITES = ["host", *measures.SUITES, "programs", "models", "scaling"]
+_ALL_SUITES = ["host", *measures.SUITES, *measures.PROGRAM_SUITES, "models", "scaling"]
 _SCALING_OPS = (500, 5000)
 
 
 def parse_options() -> argparse.Namespace:
-    installed = [name for name in SYSTEMS if importlib.util.find_spec(SYSTEMS[name].module)]
+    installed = [
+        name
+        for name in SYSTEMS
+        if name != "expert" and importlib.util.find_spec(SYSTEMS[name].module)
+    ]
     parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
     add = parser.add_argument
     add("--systems", nargs="+", choices=installed, default=[n for n in installed if n != "eager"])
@@ -39,7 +43,8 @@ def parse_options() -> argparse.Namespace:
     add("--page", type=Path, default=report.PAGE, help="the page whose tables are rewritten")
     add("--limit", type=float, default=60, help="seconds after which a case counts as hung")
     options = parser.parse_args()
-    if not any(cases(measures.SUITES, options.cases)) and not programs(options.cases):
+    has_programs = any(programs(suite, options.cases) for suite in measures.PROGRAM_SUITES)
+    if not any(cases(measures.SUITES, options.cases)) and not has_programs:
         parser.error(f"no case matches {' or '.join(options.cases)}")
     if options.suites != ["scaling"] and not torch.cuda.is_available():
         parser.error("torch finds no GPU, and only `--suites scaling` runs without one")
@@ -57,8 +62,9 @@ def cases(suites: Any, patterns: list[str]) -> Iterator[dict[str, Any]]:
                     yield {"suite": suite, "workload": name, "shape": shape}
 
 
-def programs(patterns: list[str]) -> list[str]:
-    return [name for name in PROGRAMS if any(fnmatch(name, pattern) for pattern in patterns)]
+def programs(suite: str, patterns: list[str]) -> dict[str, Program]:
+    listed = measures.PROGRAM_SUITES[suite].items()
+    return {name: case for name, case in listed if any(fnmatch(name, p) for p in patterns)}
 
 
 def _full_name(workload: str, shape: Sequence[int]) -> str:
@@ -97,18 +103,23 @@ class Run:
                 self.ask(fresh, measures.warm_start)
                 self.ask(fresh, measures.row_counts)
 
-    def measure_programs(self) -> None:
-        """Times the backend, with Inductor and eager mode as its peers."""
-        options, names = self._options, programs(self._options.cases)
-        systems = [name for name in PROGRAM_SYSTEMS if name in (*options.systems, "eager")]
+    def measure_programs(self, suite: str) -> None:
+        """Times the backend beside its peers. Inductor leaves a plain product to cuBLAS."""
+        options, chosen = self._options, programs(suite, self._options.cases)
+        wanted = {*options.systems, "eager", "expert"}
+        wanted -= {"inductor"} if suite == "plain" else set()
+        systems = [name for name in PROGRAM_SYSTEMS if name in wanted]
 
         def measure(system: str) -> None:
+            names = [name for name, case in chosen.items() if system != "expert" or case.expert]
+            if not names:
+                return
             worker = Worker(system, Path(folder), options.limit)
-            with ExitStack() as end, progress(f"programs, {system}", len(names)) as task:
+            with ExitStack() as end, progress(f"{suite}, {system}", len(names)) as task:
                 end.callback(worker.stop)
                 for done, name in enumerate(names):
                     task.done, task.detail = done, name
-                    self.ask(worker, measures.program, workload=name)
+                    self.ask(worker, measures.program, suite=suite, workload=name)
 
         with (
             tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder,
@@ -167,10 +178,11 @@ class Run:
 def main() -> None:
     options = parse_options()
     run = Run(options)
-    if not {"programs", "models", "scaling"}.issuperset(options.suites):
+    if not {"host", *measures.SUITES}.isdisjoint(options.suites):
         run.measure_on_gpu()
-    if "programs" in options.suites:
-        run.measure_programs()
+    for suite in measures.PROGRAM_SUITES:
+        if suite in options.suites:
+            run.measure_programs(suite)
     for model in models.MODELS if "models" in options.suites else ():
         run.measure_model(model)
     if "scaling" in options.suites:

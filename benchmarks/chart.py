@@ -6,7 +6,9 @@ from html import escape
 
 from benchmarks.results import OURS, TITLES, Case
 
-_COLORS = dict(zip(TITLES, ["#d55e00", "#009e73", "#0072b2", "#cc79a7", "#888888"], strict=True))
+_COLORS = dict(
+    zip(TITLES, ["#d55e00", "#009e73", "#0072b2", "#cc79a7", "#888888", "#e69f00"], strict=True)
+)
 _WIDTH, _LEFT, _RIGHT, _TOP, _LINE = 860, 240, 830, 70, 17
 _TICKS = (1, 1.1, 1.25, 1.5, 2, 3, 4)
 _LOWEST, _HIGHEST = 0.9, 4

@@ -9,6 +9,8 @@ import torch
 
 from benchmarks.accuracy import check, check_against_eager
 from benchmarks.awkward import AWKWARD
+from benchmarks.plain_products import PLAIN
+from benchmarks.products import DECODE, PRODUCTS
 from benchmarks.programs import PROGRAMS
 from benchmarks.sweep import SWEEP
 from benchmarks.systems import Call, System
@@ -26,6 +28,7 @@ from benchmarks.workloads import WORKLOADS, Shape, Workload
 Figures = Iterator[dict[str, Any]]
 
 SUITES = {"headline": WORKLOADS, "sweep": SWEEP, "awkward": AWKWARD}
+PROGRAM_SUITES = {"programs": PROGRAMS, "products": PRODUCTS, "decode": DECODE, "plain": PLAIN}
 _ROTATED_BYTES = 400e6  # several times the L2 cache
 
 
@@ -71,9 +74,10 @@ def kernels(system: System, suite: str, workload: str, shape: Shape) -> Figures:
             yield {"replay_us": replay_time(rotation)}
 
 
-def program(system: System, workload: str) -> Figures:
+def program(system: System, suite: str, workload: str) -> Figures:
     """Times a plain PyTorch function. The row has its own bandwidth, for its floor."""
-    function, make_inputs, trains = PROGRAMS[workload]
+    case = PROGRAM_SUITES[suite][workload]
+    function, make_inputs, trains, *_ = case
 
     def fresh() -> list[torch.Tensor]:
         with torch.device("cuda"):
@@ -82,17 +86,17 @@ def program(system: System, workload: str) -> Figures:
     yield from bandwidth(system)
     system.forget()
     torch.manual_seed(0)
-    inputs, call = fresh(), system.compiled(function)
+    inputs, (call, repack) = fresh(), system.program(case, library=suite != "plain")
     gradients = [torch.randn_like(function(*inputs))] if trains else []
     if trains:
         function, call = (partial(_with_gradients, f, gradients) for f in (function, call))
     expected, start = finished(function(*inputs)), system.turns.clock()
-    outputs = finished(call(*inputs))
+    outputs = finished(call(*repack(*inputs)))
     size = sum(x.nbytes for x in (*inputs, *gradients, *expected))
     yield {"first_call_s": system.turns.clock() - start, "bytes": size}
     check_against_eager(outputs, expected)
     sets = [inputs, *(fresh() for _ in range(1 + int(_ROTATED_BYTES / size)))]
-    yield device_time(Rotation(call, sets))._asdict()
+    yield device_time(Rotation(call, [repack(*each) for each in sets]))._asdict()
 
 
 def _with_gradients(call: Call, gradients: list[torch.Tensor], *inputs: torch.Tensor) -> Any:

@@ -13,6 +13,10 @@ class Program(NamedTuple):
     inputs: Callable[[], Sequence[Tensor]]
     trains: bool = False
     """This says whether a call also takes the gradient of each float input."""
+    expert: Callable[..., Any] | None = None
+    """This is the specialised call of a library that someone who knows the field would use."""
+    repack: Callable[..., Sequence[Any]] = lambda *inputs: inputs
+    """This makes the expert's inputs, and is not timed."""
 
 
 def _floats(*shape: int) -> Tensor:

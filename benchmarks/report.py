@@ -16,6 +16,8 @@ _ROOT = Path(__file__).parent.parent
 RESULTS = _ROOT / "benchmarks" / "results.jsonl"
 PAGE = _ROOT / "docs" / "performance.md"
 _SUITES = ("headline", "sweep")
+_PRODUCT_SUITES = ("products", "decode", "plain")
+"""These have no column for the floor, which says little about the tensor cores."""
 _MISSING = "–"
 
 
@@ -67,8 +69,11 @@ def tables(results: Results) -> Iterator[tuple[str, str]]:
     if backend := list(_through_backend(results)):
         header = ["Suite", "cases right", "geometric mean ÷ the builder's", "worst case"]
         yield "backend", _table(header, backend)
-    if programs := results.programs():
-        yield "programs", _with_own_card("Program", programs, [OURS, *PROGRAM_SYSTEMS[1:]])
+    for suite in ("programs", *_PRODUCT_SUITES):
+        if programs := results.programs(suite):
+            peers = (s for s in PROGRAM_SYSTEMS[1:] if any(s in case.rows for case in programs))
+            has_floor = suite not in _PRODUCT_SUITES
+            yield suite, _with_own_card("Program", programs, [OURS, *peers], has_floor)
     if awkward := results.cases("awkward"):
         ran = [system for system in TITLES if any(system in case.rows for case in awkward)]
         yield "awkward", _with_own_card("Case", awkward, ran)
@@ -114,13 +119,18 @@ def _times(case: Case, systems: Sequence[str]) -> list[str]:
     return [case.name, _cell(case.floor or None, ".1f"), *map(time, systems), *ratios]
 
 
-def _with_own_card(subject: str, cases: Sequence[Case], systems: Sequence[str]) -> str:
+def _with_own_card(
+    subject: str, cases: Sequence[Case], systems: Sequence[str], has_floor: bool = True
+) -> str:
     header = [f"{subject}, µs", "floor", *(TITLES[s] for s in systems), "÷ floor", "÷ best peer"]
+    shown = [n for n, title in enumerate(header) if has_floor or "floor" not in title]
+    table = (header, *(_times(case, systems) for case in cases))
+    header, *lines = ([line[n] for n in shown] for line in table)
     rows = [row for case in cases for row in case.rows.values()]
     note = f"On {' and '.join(sorted({row['device'] for row in rows if 'device' in row}))}."
     if ratios := [c.times[OURS] / c.best_peer for c in cases if OURS in c.times and c.best_peer]:
         note += f" The geometric mean of the last column is {geometric_mean(ratios):.2f}."
-    return f"{_table(header, (_times(case, systems) for case in cases))}\n\n{note}"
+    return f"{_table(header, lines)}\n\n{note}"
 
 
 def _launches(case: Case, systems: Sequence[str]) -> list[str]:

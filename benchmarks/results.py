@@ -15,10 +15,11 @@ TITLES = {
     "inductor": "torch.compile",
     "xla": "XLA",
     "eager": "eager",
+    "expert": "expert",
 }
 BACKEND = "backend"
 """This system is fuser-mlir behind torch.compile. It is not a peer, and has its own tables."""
-PROGRAM_SYSTEMS = (BACKEND, "inductor", "eager")
+PROGRAM_SYSTEMS = (BACKEND, "inductor", "eager", "expert")
 _OWN_TABLES = ("training", "program")
 _IDENTITY = ("system", "measure", "suite", "workload", "shape", "graph", "ops")
 
@@ -57,11 +58,11 @@ class Results:
     def gb_per_s(self) -> float:
         return statistics.median(self.figures("bandwidth", "gb_per_s").values())
 
-    def programs(self) -> list[Case]:
+    def programs(self, suite: str) -> list[Case]:
         """Returns a case for each program, in which the backend stands for fuser-mlir."""
         grouped: dict[str, dict[str, Row]] = {}
         floors: dict[str, float] = {}
-        for row in self.rows("program"):
+        for row in (row for row in self.rows("program") if row["suite"] == suite):
             system = OURS if row["system"] == BACKEND else row["system"]
             grouped.setdefault(row["workload"], {})[system] = row
             if "bytes" in row:

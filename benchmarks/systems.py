@@ -7,6 +7,7 @@ from typing import Any
 import torch
 
 from benchmarks.namespaces import jax_namespace
+from benchmarks.programs import Program
 from benchmarks.turns import Turns
 from benchmarks.workloads import Workload, build
 
@@ -32,11 +33,23 @@ class System:
         """Does the same for a plain PyTorch function."""
         return function
 
+    def program(self, case: Program, library: bool) -> tuple[Call, Call]:
+        """Returns a program's function, and the one that makes its inputs from the usual ones."""
+        return self.compiled(case.function), lambda *inputs: inputs
+
     def native(self, inputs: Sequence[torch.Tensor]) -> list[Any]:
         return list(inputs)
 
     def forget(self) -> None:
         """Drops what earlier cases left behind."""
+
+
+class Expert(System):
+    """Runs the specialised call of a library, for the programs that have one."""
+
+    def program(self, case: Program, library: bool) -> tuple[Call, Call]:
+        assert case.expert is not None
+        return case.expert, case.repack
 
 
 class FuserMlir(System):
@@ -55,6 +68,11 @@ class TorchCompileBackend(System):
     """Runs fuser-mlir behind torch.compile, on each workload as a PyTorch user writes it."""
 
     module = "fuser_mlir.torch_backend"
+    _library = True
+
+    def program(self, case: Program, library: bool) -> tuple[Call, Call]:
+        self._library = library
+        return super().program(case, library)
 
     def compiled(self, function: Call) -> Call:
         return torch.compile(function, dynamic=False, backend=self._compile)
@@ -64,7 +82,7 @@ class TorchCompileBackend(System):
 
     def _compile(self, graph: torch.fx.GraphModule, inputs: list[torch.Tensor]) -> Call:
         with self.turns.lent():
-            return self.api.backend(graph, inputs)
+            return self.api.backend(graph, inputs, options={"library": self._library})
 
 
 class Inductor(TorchCompileBackend):
@@ -105,4 +123,5 @@ SYSTEMS: dict[str, type[System]] = {
     "inductor": Inductor,
     "xla": Xla,
     "eager": System,
+    "expert": Expert,
 }

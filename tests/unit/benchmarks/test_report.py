@@ -31,7 +31,7 @@ ROWS = [
     {"system": "fuser_mlir", "measure": "training", "workload": "Net", "ms": [3, 1, 8]}
     | {"peak_bytes": 2e9, "first_step_s": 4, "loss": 0.5},
     *(
-        {"system": system, "measure": "program", "workload": "p", "us": us}
+        {"system": system, "measure": "program", "suite": "programs", "workload": "p", "us": us}
         | {"device": "Another card", "gb_per_s": 2000, "bytes": 100_000_000}
         for system, us in [("backend", 60.0), ("inductor", 240.0), ("eager", 120.0)]
     ),
