@@ -134,6 +134,7 @@ CASES = {
     "product": Case(product_with_sums, [(200, 136), (264, 136), (200, 264)]),
     "product_in_turns": Case(lambda x, w: [-narrow_product(x, w)], [(2100, 72), (1032, 72)]),
     "product_split": Case(lambda x, w: [-narrow_product(x, w)], [(72, 8200), (72, 8200)]),
+    "product_skinny": Case(lambda x, w: [-narrow_product(x, w * 2.0)], [(5, 1032), (300, 1032)]),
     "product_odd": Case(lambda x, w: [-narrow_product(ops.abs(x), w)], [(70, 37), (45, 37)]),
     "sort_and_scatter": Case(scatter_by_rank, [(3, 301)]),
 }

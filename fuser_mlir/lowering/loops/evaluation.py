@@ -5,6 +5,7 @@ from collections.abc import Callable, Generator, Sequence
 from typing import NamedTuple
 
 from xdsl.dialects import arith
+from xdsl.dialects.builtin import IntegerAttr
 from xdsl.ir import SSAValue
 
 from fuser_mlir.analysis.axis_mapping.operand_map import lines_up
@@ -26,6 +27,8 @@ from fuser_mlir.target.instructions import COLUMNS
 NEEDS_OWN_SEGMENT = "it needs a segment of its own, so no manual schedule can include it"
 _PHILOX_WORDS = 4
 _OUTSIDE = less(0, 0)
+_MIDDLE, _MIDDLE_BITS = 1.5 * 2**23, 0x4B400000
+"""The floats around this one are the integers, so their bits count like those."""
 
 
 class Element(NamedTuple):
@@ -77,6 +80,13 @@ def _locate_tap(
     return ZERO if axis.is_broadcast else index, [_OUTSIDE] if is_outside else bounds
 
 
+def _is_small_integer(value: SSAValue) -> bool:
+    masks = value.owner.operands if isinstance(value.owner, arith.AndIOp) else ()
+    constants = (mask.owner.value for mask in masks if isinstance(mask.owner, arith.ConstantOp))
+    is_masked = any(isinstance(c, IntegerAttr) and 0 <= c.value.data < 1 << 16 for c in constants)
+    return dtype_of(value).is_narrow_integer or (is_masked and dtype_of(value) is DType.I32)
+
+
 def _for_whole_octets(condition: Condition, facts: Facts) -> Condition:
     """Frees a test of a column of the lane, where possible, so that unrolling settles it."""
     coarse = facts.simplify(condition.value // COLUMNS)
@@ -87,11 +97,11 @@ class Evaluator:
     """Emits straight-line code, and each element of each tensor only once."""
 
     def __init__(
-        self, kernel: Kernel, builder: Builder, read: Read, is_epilogue: bool = False
+        self, kernel: Kernel, builder: Builder, read: Read, serves_products: bool = False
     ) -> None:
-        """An epilogue reads the sums of the tensor cores."""
+        """With `serves_products`, the values go to the tensor cores or come from their sums."""
         self._kernel, self._builder, self._read = kernel, builder, read
-        self._is_epilogue = is_epilogue
+        self._serves_products = serves_products
         self._known: dict[object, SSAValue] = {}
         self._unrounded: dict[tuple[SSAValue, DType], SSAValue] = {}
         self._taps: dict[object, tuple[Expr, Sequence[Condition]]] = {}
@@ -177,11 +187,16 @@ class Evaluator:
         return value
 
     def _cast(self, value: SSAValue, dtype: DType) -> SSAValue:
-        """A lone conversion to bf16 shares the slow unit of `exp`, which an epilogue waits for."""
+        """Beside the tensor cores, conversions avoid the slow unit that they share with `exp`."""
         if (value, dtype) in self._unrounded:
             return self._unrounded[value, dtype]
+        if self._serves_products and _is_small_integer(value) and dtype.for_math is DType.F32:
+            math = Math(self._builder)
+            bits = math("add", math.cast(value, DType.I32), _MIDDLE_BITS)
+            middle = self._builder.op(arith.BitcastOp, bits, result=value_type(DType.F32))
+            return math.cast(math("sub", middle, _MIDDLE), dtype)
         rounding = value.owner
-        if self._is_epilogue and isinstance(rounding, arith.TruncFOp) and dtype is DType.F32:
+        if self._serves_products and isinstance(rounding, arith.TruncFOp) and dtype is DType.F32:
             if (dtype_of(rounding.operands[0]), dtype_of(value)) == (DType.F32, DType.BF16):
                 return self._builder.intrinsic("round_as_bf16", rounding.operands[0])
         return Math(self._builder).cast(value, dtype)
@@ -200,7 +215,9 @@ class Evaluator:
             if inside := facts.undecided(bounds):
                 mask = tuple(dict.fromkeys((*element.mask, *inside)))
                 source = source._replace(mask=mask, indexer=element.indexer.fork())
-            if inside and self._is_epilogue:  # this lets `locate` prove which thread has the sum
+            if (
+                inside and self._serves_products
+            ):  # this lets `locate` prove which thread has the sum
                 places = zip(source.at, op.operand_type(position).shape, op.type.shape, strict=True)
                 at = (
                     i if size == whole or size.terms else facts.simplify(i % size)

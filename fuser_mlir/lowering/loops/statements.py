@@ -69,7 +69,9 @@ class Statements:
         conditions = tuple(dict.fromkeys(predicate))
         if is_prefetched or not (last := self._joinable()) or last.conditions.data != conditions:
             reads_sums = any(source.domain.instruction for source, _ in stage.producers)
-            evaluator = Evaluator(self.kernel, self.builder, self._read, is_epilogue=reads_sums)
+            evaluator = Evaluator(
+                self.kernel, self.builder, self._read, reads_sums or bool(stage.instructions_fed)
+            )
             self._open = self.builder.branch(conditions), evaluator
         assert self._open is not None
         branch, evaluator = self._open

@@ -12,7 +12,7 @@ from typing import TypeVar
 from xdsl.dialects import arith
 from xdsl.ir import Block, Operation, Region, SSAValue
 
-from fuser_mlir.dialects import loop
+from fuser_mlir.dialects import loop, nv
 from fuser_mlir.dialects.inspection import expressions, ops_within
 from fuser_mlir.dialects.syntax.attributes import Conditions
 from fuser_mlir.domain.axes.tensor_domain import MemoryType, ParallelType
@@ -45,7 +45,11 @@ class _Vectorizer:
         written = {store.buffer for store in stores}
         forwarded = [s for s in stores if self._forward(s, stores[s], loads, written)]
         for store, width in stores.items():
-            if store not in forwarded and width > 1 and _in_memory(store):
+            if (
+                store not in forwarded
+                and width > 1
+                and (_in_memory(store) or self._fills_fragments(store))
+            ):
                 self._widen_store(store, width)
         for load in [load for load in loads if not load.value.first_use]:
             del loads[load]
@@ -63,6 +67,11 @@ class _Vectorizer:
             erase(self.op)
         else:
             self.op.update(kind=ParallelType.UNROLL.value)
+
+    def _fills_fragments(self, store: loop.StoreOp) -> bool:
+        """The tensor cores take 16-bit values in pairs, which are also rounded faster."""
+        is_rounded = isinstance(store.value.owner, arith.TruncFOp)
+        return is_rounded and bool(self.kernel.ops(nv.MmaOp))
 
     def _top_level(self, op_type: type[A]) -> list[A]:
         return [op for op in self.op.body.ops if isinstance(op, op_type)]

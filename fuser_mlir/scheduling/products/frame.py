@@ -82,6 +82,16 @@ class ProductFrame:
     short_products: list[Product] = field(default_factory=list)
     """These have so few terms that the epilogue computes them, a slab at a time."""
 
+    def transposed(self) -> "ProductFrame":
+        """Swaps the rows with the columns, which only a frame without a period or blocks can."""
+
+        def swap(axes: Axes) -> Axes:
+            return axes._replace(rows=axes.columns, columns=axes.rows)
+
+        products = [p._replace(axes=swap(p.axes), left=1 - p.left) for p in self.products]
+        epilogue = {stage: swap(axes) for stage, axes in self.epilogue.items()}
+        return ProductFrame(products, epilogue, self.tail, self.period)
+
     def extent(self, name: str) -> Expr:
         axis = getattr(self.products[0].axes, name)
         return ONE if axis is None else axis.extent

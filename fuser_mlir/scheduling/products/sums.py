@@ -4,9 +4,11 @@ from xdsl.ir import SSAValue
 
 from fuser_mlir.analysis.subgraph import Subgraph, function_of
 from fuser_mlir.dialects.fuser import ContractOp, LibraryProductOp
+from fuser_mlir.domain.axes.iter_domain import bases
 from fuser_mlir.domain.axes.tensor_domain import ParallelType
 from fuser_mlir.rewrites import schedule
 from fuser_mlir.scheduling.common.loads import find_loads
+from fuser_mlir.scheduling.common.memory_order import read_order
 from fuser_mlir.scheduling.common.scheduler import Candidate
 from fuser_mlir.scheduling.common.tiler import Tiler
 from fuser_mlir.scheduling.products.frame import Axes, Product, ProductFrame, product_frame
@@ -76,3 +78,17 @@ def add_blocks(product: Product, tiling: Tiling, candidate: Candidate) -> dict[S
         tiler.arrange(tiling.outer | dict.fromkeys(("terms", "band"), ParallelType.SERIAL) | loops)
         positions[tensor] = tiler.after("tile" if tensor is total.op.result else "terms")
     return positions
+
+
+def has_terms_inside(product: Product, position: int, candidate: Candidate) -> bool:
+    """Returns whether what an operand is read from has the terms innermost in memory."""
+    own = product.axes.rows if position == product.left else product.axes.columns
+    stage = next(stage for stage in candidate.stages if stage.op is product.op)
+    terms = bases([product.axes.terms] if product.axes.terms else [])
+    spanned = [axis.position for axis in (*bases([own] if own else []), *terms)]
+    for read in stage.reads:
+        if not any(read.axes[n].is_broadcast for n in spanned):
+            return [axis for axis in read_order(stage, read) if axis.position in spanned][
+                -1
+            ] in terms
+    return True

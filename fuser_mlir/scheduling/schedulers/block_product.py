@@ -10,19 +10,22 @@ from xdsl.ir import SSAValue
 
 from fuser_mlir.analysis.instruction_counts import instructions
 from fuser_mlir.dialects.fuser import ContractOp, LibraryProductOp, TensorOp, domain_of, type_of
-from fuser_mlir.domain.axes.iter_domain import bases
 from fuser_mlir.domain.axes.tensor_domain import MemoryType, ParallelType
 from fuser_mlir.domain.tables.dtypes import DType
 from fuser_mlir.rewrites import schedule
 from fuser_mlir.scheduling.common.cost_model import Launch, microseconds
 from fuser_mlir.scheduling.common.heuristics import ceil_div
-from fuser_mlir.scheduling.common.memory_order import read_order
 from fuser_mlir.scheduling.common.scheduler import Candidate, Refusal, Scheduler
 from fuser_mlir.scheduling.common.tiler import Tiler
 from fuser_mlir.scheduling.common.workload import workload
 from fuser_mlir.scheduling.products.epilogue import Epilogue
 from fuser_mlir.scheduling.products.frame import Axes, Product, ProductFrame, product_frame
-from fuser_mlir.scheduling.products.sums import add_blocks, tile_sums, with_exposed_sums
+from fuser_mlir.scheduling.products.sums import (
+    add_blocks,
+    has_terms_inside,
+    tile_sums,
+    with_exposed_sums,
+)
 from fuser_mlir.scheduling.products.tiling import THREADS, Tiling
 from fuser_mlir.target.device import VECTOR_BYTES, WARP
 from fuser_mlir.target.instructions import COLUMNS, INSTRUCTIONS, QUAD, ROWS, WARP_ROWS
@@ -112,7 +115,7 @@ class BlockProductScheduler(Scheduler[BlockProductParameters]):
                 axes = product.operand_axes(position)
                 if axes.terms and product.op.operands[0] is not product.op.operands[1]:
                     users.setdefault((operand, axes), []).append(product.op)
-                    inner[operand] = _has_terms_inside(product, position, candidate)
+                    inner[operand] = has_terms_inside(product, position, candidate)
         for (operand, axes), readers in users.items():
             tiler = _stage(schedule.cache_after(operand, readers), axes, inner[operand], tiling, p)
             epilogue.positions[tiler.tensor] = tiler.after("terms")
@@ -135,28 +138,14 @@ def _instruction(product: Product, candidate: Candidate) -> ParallelType | None:
     return ParallelType.MMA if is_exact and not obstacle else None
 
 
-def _has_terms_inside(product: Product, position: int, candidate: Candidate) -> bool:
-    """Returns whether what an operand is read from has the terms innermost in memory."""
-    own = product.axes.rows if position == product.left else product.axes.columns
-    stage = next(stage for stage in candidate.stages if stage.op is product.op)
-    terms = bases([product.axes.terms] if product.axes.terms else [])
-    spanned = [axis.position for axis in (*bases([own] if own else []), *terms)]
-    for read in stage.reads:
-        if not any(read.axes[n].is_broadcast for n in spanned):
-            return [axis for axis in read_order(stage, read) if axis.position in spanned][
-                -1
-            ] in terms
-    return True
-
-
 def _stage(
-    cache: SSAValue, axes: Axes, has_terms_inside: bool, tiling: Tiling, p: BlockProductParameters
+    cache: SSAValue, axes: Axes, is_by_terms: bool, tiling: Tiling, p: BlockProductParameters
 ) -> Tiler:
     """All threads copy a tile in vectors. Padding spreads its lines over the banks."""
     tiler, own = tiling.cut(cache, axes), "m" if axes.rows else "n"
     tiling.cut_terms(tiler, p.depth)
     box, vector = (
-        (own, "k") if has_terms_inside else ("k", own),
+        (own, "k") if is_by_terms else ("k", own),
         VECTOR_BYTES // type_of(cache).dtype.itemsize,
     )
     loop, last = domain_of(cache).loop, tiler.positions(box)

@@ -15,6 +15,7 @@ from fuser_mlir.scheduling.schedulers.pointwise import PointwiseScheduler
 from fuser_mlir.scheduling.schedulers.reduction import ReductionScheduler
 from fuser_mlir.scheduling.schedulers.scan import ScanScheduler
 from fuser_mlir.scheduling.schedulers.short_transpose import ShortTransposeScheduler
+from fuser_mlir.scheduling.schedulers.skinny_product import SkinnyProductScheduler
 from fuser_mlir.scheduling.schedulers.sort import SortScheduler
 from fuser_mlir.scheduling.schedulers.standalone import STANDALONE_SCHEDULERS
 from fuser_mlir.scheduling.schedulers.transpose import TransposeScheduler
@@ -23,6 +24,7 @@ from fuser_mlir.scheduling.schedulers.window import WindowScheduler
 
 SCHEDULERS: list[Scheduler[Any]] = [
     *STANDALONE_SCHEDULERS,
+    SkinnyProductScheduler(),
     WarpgroupProductScheduler(),
     BlockProductScheduler(),
     InPlaceScheduler(),

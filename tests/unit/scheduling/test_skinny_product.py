@@ -1,0 +1,61 @@
+"""Products of a few tokens by a matrix that may be quantized."""
+
+import ml_dtypes
+import numpy as np
+import pytest
+
+from fuser_mlir import ops
+from fuser_mlir.scheduling.schedulers.skinny_product import SkinnyProductScheduler
+from tests.support.plans import kernels
+from tests.support.products import defined, forced, gated, narrow, operand, with_column_sum
+
+N, K = 72, 384
+
+
+def check(function, inputs, static=True, device=None, **settings):
+    fd = defined(function, inputs, static)
+    with forced(SkinnyProductScheduler, **settings):
+        fd.validate(inputs, device=device)
+        launched = kernels(fd, inputs, device)
+    assert {kernel.scheduler for kernel in launched} == {"skinny_product"}
+    return launched[0].source
+
+
+@pytest.mark.parametrize("tokens", [2, 8, 11, 64])
+@pytest.mark.parametrize("static", [True, False])
+def test_any_number_of_tokens(tokens, static):
+    check(ops.linear, [operand(tokens, 200), operand(N, 200), operand(N)], static)
+
+
+def test_the_tokens_may_be_the_second_operand_on_an_older_gpu():
+    check(ops.linear, [operand(N, K), operand(3, K)], device="simulator:a100", warps=2, batch=2)
+
+
+def test_epilogues():
+    check(gated, [operand(5, K), operand(N, K), operand(N, K, seed=1)])
+    check(with_column_sum, [operand(5, K), operand(N, K), operand(5, N)])
+
+
+@pytest.mark.parametrize("dtype", [np.int8, np.uint8, ml_dtypes.float8_e4m3fn])
+def test_weights_of_8_bits(dtype):
+    inputs = [operand(8, K), operand(N, K, dtype=dtype), operand(N)]
+    check(lambda x, w, scale: narrow(ops.linear(x, narrow(w)) * scale), inputs)
+
+
+def test_weights_of_4_bits_are_read_16_bytes_at_a_time():
+    def int4_linear(x, packed, scale):
+        halves = ops.bitwise_right_shift(packed, 4), ops.bitwise_and(packed, 15)
+        q = ops.reshape(ops.cat([half[:, :, None] for half in halves], 2), [N, K // 128, 128])
+        return ops.linear(x, ops.reshape(narrow((narrow(q) - 8) * scale), [N, K]))
+
+    inputs = [operand(8, K), operand(N, K // 2, dtype=np.uint8), operand(N, K // 128, 1)]
+    assert ", 16>*)&in" in check(int4_linear, inputs)
+
+
+def test_every_small_integer_becomes_its_float():
+    words = (np.arange(N * 256, dtype=np.int32) % 256 - (1 << 30)).reshape(N, 256)
+    picks = np.eye(256, dtype=ml_dtypes.bfloat16)[::5]
+    fd = defined(lambda x, w: ops.linear(x, narrow(ops.bitwise_and(w, 255))), [picks, words])
+    with forced(SkinnyProductScheduler):
+        (got,) = fd.execute([picks, words])
+    np.testing.assert_array_equal(got.astype(int), (words & 255).T[::5])
