@@ -31,8 +31,13 @@ from fuser_mlir.target.device import VECTOR_BYTES, WARP
 from fuser_mlir.target.instructions import COLUMNS, INSTRUCTIONS, PAIR, QUAD, ROWS, WARP_ROWS
 
 _TOKENS = (8, 16, 32, 64)
-_MAX_LANES, _MAX_WARPS, _BUSY_WARPS = 32, 16, 24
+_HALF_LANES, _MAX_LANES = 8, 32
+_MAX_WARPS, _BUSY_WARPS = 16, 24
 """A multiprocessor needs `_BUSY_WARPS` to hide the latency of memory."""
+_MAX_SUMS = 8192
+"""The partial sums of a block's warps meet in shared memory, which has room for this many."""
+_LOADED_TOKEN_TERMS = 256
+"""This bounds the registers that hold the tokens."""
 
 
 @dataclass(frozen=True)
@@ -61,25 +66,18 @@ class SkinnyProductScheduler(Scheduler[SkinnyParameters]):
         lanes = _lanes(frame, candidate)
         if not sizes.holds(equal(terms % lanes, 0)):
             return Refusal(f"its sums do not consist of runs of {lanes} terms")
-        rows = WARP_ROWS * (
-            2 if (lanes > 8 or tokens > COLUMNS) and len(frame.products) == 1 else 1
+        shares_tokens = (lanes > _HALF_LANES or tokens > COLUMNS) and len(frame.products) == 1
+        rows = WARP_ROWS * (2 if shares_tokens else 1)
+        batches, all_rows, all_terms = (
+            candidate.size(frame.extent(name)) for name in ("batch", "rows", "terms")
         )
-        tiles = candidate.size(frame.extent("batch")) * ceil_div(
-            candidate.size(frame.extent("rows")), rows
-        )
-        steps, warps = ceil_div(candidate.size(terms), QUAD * lanes), 4
-        while (
-            warps < _MAX_WARPS
-            and tiles * warps < _BUSY_WARPS * candidate.device.multiprocessors
-            and steps >= 4 * warps
-        ):
+        tiles, steps = batches * ceil_div(all_rows, rows), ceil_div(all_terms, QUAD * lanes)
+        most = min(_MAX_WARPS, _MAX_SUMS // (rows * tokens * len(frame.products)))
+        wanted, warps = _BUSY_WARPS * candidate.device.multiprocessors, min(4, most)
+        while warps < most and tiles * warps < wanted and steps >= 4 * warps:
             warps *= 2
-        batch = max(min(4 * 8 * COLUMNS // (lanes * tokens), steps // warps), 1)
-        return [
-            SkinnyParameters(
-                rows, tokens, min(warps, candidate.device.max_threads // WARP), lanes, batch
-            )
-        ]
+        batch = max(min(_LOADED_TOKEN_TERMS // (lanes * tokens), steps // warps), 1)
+        return [SkinnyParameters(rows, tokens, max(warps, 1), lanes, batch)]
 
     def estimate(self, candidate: Candidate, parameters: SkinnyParameters) -> float:
         frame, p, work = candidate.analysis(_skinny_frame), parameters, candidate.analysis(workload)
@@ -166,7 +164,7 @@ def _lanes(frame: ProductFrame, candidate: Candidate) -> int:
     sources = (read.source for read in _stage_of(product, candidate).reads)
     largest = max((stored_bytes(source, candidate.values) for source in sources), default=0)
     lanes = VECTOR_BYTES * elements // max(largest, 1)
-    return min(max(1 << (max(lanes, 1).bit_length() - 1), 8), _MAX_LANES)
+    return min(max(1 << (max(lanes, 1).bit_length() - 1), _HALF_LANES), _MAX_LANES)
 
 
 def _outer(tiling: Tiling) -> dict[str, ParallelType]:

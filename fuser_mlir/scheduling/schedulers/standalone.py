@@ -10,6 +10,7 @@ from fuser_mlir.scheduling.common.cost_model import least_microseconds
 from fuser_mlir.scheduling.common.scheduler import Candidate, Refusal, Scheduler
 from fuser_mlir.scheduling.common.workload import elements, workload
 from fuser_mlir.scheduling.products.layouts import views_of
+from fuser_mlir.scheduling.products.size_classes import guard_size_class
 from fuser_mlir.scheduling.products.warpgroup_search import library_microseconds
 
 _WORST_LIBRARY = 1.6
@@ -56,6 +57,8 @@ class LibraryScheduler(StandaloneScheduler):
             is_sliced = any(isinstance(op, SlicesOp) for op in candidate.fusion.ops)
             if is_sliced or not all(views_of(operand, candidate) for operand in product.operands):
                 return Refusal("an operand is not in memory")
+            if product.operand_type().dtype.is_half_width_float:  # generated kernels are rivals
+                guard_size_class(candidate)
         return super().propose(candidate)
 
     def estimate(self, candidate: Candidate, parameters: NoParameters) -> float:

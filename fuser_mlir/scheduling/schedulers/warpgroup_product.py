@@ -3,6 +3,7 @@
 from fuser_mlir.dialects.fuser import ContractOp, LibraryProductOp
 from fuser_mlir.scheduling.common.scheduler import Candidate, Refusal, Scheduler
 from fuser_mlir.scheduling.products.frame import product_frame
+from fuser_mlir.scheduling.products.size_classes import guard_size_class
 from fuser_mlir.scheduling.products.sums import with_exposed_sums
 from fuser_mlir.scheduling.products.warpgroup_costs import warpgroup_microseconds
 from fuser_mlir.scheduling.products.warpgroup_schedule import (
@@ -16,8 +17,6 @@ from fuser_mlir.scheduling.products.warpgroup_search import (
 )
 
 _PROPOSALS = 4
-_LADDER = (64, 256, 1024, 4096, 8192)
-"""Sizes between two of these share a kernel."""
 
 
 class WarpgroupProductScheduler(Scheduler[WarpgroupParameters]):
@@ -31,8 +30,7 @@ class WarpgroupProductScheduler(Scheduler[WarpgroupParameters]):
             return frame
         if obstacle := warpgroup_obstacle(frame, candidate):
             return Refusal(obstacle)
-        for name in ("batch", "rows", "columns", "terms"):
-            candidate.sizes.round_up(frame.extent(name), _LADDER)
+        guard_size_class(candidate)
         work = candidate.analysis(product_work)
         found = list(configurations(frame, work, candidate))
         found.sort(key=lambda p: warpgroup_microseconds(work, p, candidate.device))

@@ -4,7 +4,7 @@ import ml_dtypes
 import numpy as np
 import pytest
 
-from fuser_mlir import ops
+from fuser_mlir import DataType, FusionDefinition, ops
 from fuser_mlir.scheduling.schedulers.skinny_product import SkinnyProductScheduler
 from tests.support.plans import kernels
 from tests.support.products import defined, forced, gated, narrow, operand, with_column_sum
@@ -59,3 +59,19 @@ def test_every_small_integer_becomes_its_float():
     with forced(SkinnyProductScheduler):
         (got,) = fd.execute([picks, words])
     np.testing.assert_array_equal(got.astype(int), (words & 255).T[::5])
+
+
+def test_any_row_count_runs_one_of_eight_plans():
+    def inputs(rows):
+        shapes = (rows, 768), (3072, 768), (3072,)
+        return [np.empty(shape, ml_dtypes.bfloat16) for shape in shapes]
+
+    with FusionDefinition() as fd:
+        shapes = [-1, 768], [3072, 768], [3072]
+        x, w, b = (fd.define_tensor(s, contiguity=True, dtype=DataType.BFloat16) for s in shapes)
+        h = ops.linear(x, w, b)
+        fd.add_output(narrow(h * (1 + ops.erf(h * 0.5**0.5)) / 2))
+    counts = np.random.default_rng(0).permutation(np.geomspace(1, 65536, 1000).astype(int))
+    fd.execute(inputs(1), device="simulator:h100")
+    plans = [fd.fec._executor.resolve(inputs(rows), "simulator:h100").plan for rows in counts]
+    assert 1 < len(set(map(id, plans))) <= 8
