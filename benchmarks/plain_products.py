@@ -50,8 +50,11 @@ def _cases() -> Iterator[tuple[str, tuple[int, ...], int, int, int, str]]:
         if name in _TRAINED:
             yield f"{name}_dx", (), tokens, inputs, outputs, "nn"
             yield f"{name}_dw", (), outputs, inputs, tokens, "tn"
-    for name, (batch, *sizes) in _BATCHED.items():
-        yield name, (batch,), *sizes
+    for name, (batch, m, n, k, layout) in _BATCHED.items():
+        yield name, (batch,), m, n, k, layout
 
 
-PLAIN = {name: Program(lambda a, b: a @ b, partial(_operands, *sizes)) for name, *sizes in _cases()}
+PLAIN = {
+    name: Program(lambda a, b: a @ b, partial(_operands, batch, m, n, k, layout))
+    for name, batch, m, n, k, layout in _cases()
+}

@@ -9,6 +9,7 @@ from torch import Tensor
 
 from benchmarks.programs import Program
 
+_aten: Any = torch.ops.aten
 _BF16, _FP8 = torch.bfloat16, torch.float8_e4m3fn
 
 
@@ -55,7 +56,7 @@ def fp8_linear(x: Tensor, weight: Tensor, row_scale: Tensor, column_scale: Tenso
 
 
 def experts(x: Tensor, gate: Tensor, up: Tensor, ends: Tensor) -> Tensor:
-    return F.silu(torch._grouped_mm(x, gate.mT, ends)) * torch._grouped_mm(x, up.mT, ends)
+    return F.silu(_aten._grouped_mm(x, gate.mT, ends)) * _aten._grouped_mm(x, up.mT, ends)
 
 
 def _routed_tokens() -> list[Tensor]:
@@ -76,7 +77,7 @@ def _int4_inputs() -> list[Tensor]:
 
 def _repack_int4(x: Tensor, packed: Tensor, scale: Tensor) -> Sequence[Any]:
     scales_and_zeros = torch.stack((scale.T, torch.zeros_like(scale.T)), -1).contiguous()
-    return x, torch._convert_weight_to_int4pack(packed, 8), 128, scales_and_zeros
+    return x, _aten._convert_weight_to_int4pack(packed, 8), 128, scales_and_zeros
 
 
 PRODUCTS = {
@@ -84,7 +85,7 @@ PRODUCTS = {
     "linear_gelu": Program(
         linear_gelu,
         lambda: [_normal(16384, 768), _weight(3072, 768), _normal(3072)],
-        expert=lambda x, weight, bias: torch._addmm_activation(bias, x, weight.T, use_gelu=True),
+        expert=lambda x, weight, bias: _aten._addmm_activation(bias, x, weight.T, use_gelu=True),
     ),
     "linear_residual_norm": Program(
         linear_residual_norm,
@@ -129,7 +130,7 @@ PRODUCTS = {
             torch.rand(8192, 1),
             torch.rand(1, 4096),
         ],
-        expert=lambda x, weight, *scales: torch._scaled_mm(x, weight.T, *scales, out_dtype=_BF16),
+        expert=lambda x, weight, *scales: _aten._scaled_mm(x, weight.T, *scales, out_dtype=_BF16),
     ),
     "experts": Program(experts, _routed_tokens),
 }
@@ -151,6 +152,6 @@ DECODE = {
         ],
     ),
     "decode_int4": Program(
-        int4_linear, _int4_inputs, expert=torch._weight_int4pack_mm, repack=_repack_int4
+        int4_linear, _int4_inputs, expert=_aten._weight_int4pack_mm, repack=_repack_int4
     ),
 }

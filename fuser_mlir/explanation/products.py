@@ -4,13 +4,15 @@ from fuser_mlir.analysis.library_use import library_obstacle
 from fuser_mlir.analysis.product_rates import is_on_tensor_cores, slowdown_of
 from fuser_mlir.dialects.fuser import LibraryProductOp
 from fuser_mlir.explanation.records import Products
-from fuser_mlir.scheduling.common.cost_model import LAUNCH, least_microseconds
 from fuser_mlir.scheduling.common.scheduler import Candidate
 from fuser_mlir.scheduling.common.workload import elements
 from fuser_mlir.scheduling.schedulers.block_product import BlockProductScheduler
 from fuser_mlir.scheduling.schedulers.registry import Answers, ask_schedulers
 from fuser_mlir.scheduling.schedulers.standalone import LibraryScheduler
 from fuser_mlir.scheduling.segmentation.segmenter import segment
+
+_PEAK_FLOPS, _OTHER_PEAK_FLOPS = {80: 2048, 90: 4096, 100: 8192}, 1024
+"""A multiprocessor can do this many on 16-bit floats in a cycle, by compute capability."""
 
 
 def compare_products(candidate: Candidate, answers: Answers) -> Products | None:
@@ -20,10 +22,12 @@ def compare_products(candidate: Candidate, answers: Answers) -> Products | None:
     kernels = [
         p.microseconds / 1e6 for p in answers.proposals if p.scheduler.name != LibraryScheduler.name
     ]
+    device = candidate.device
+    per_cycle = _PEAK_FLOPS.get(device.arch, _OTHER_PEAK_FLOPS)
     return Products(
         library=_with_the_library(candidate),
         kernel=min(kernels) if kernels else answers.refusals[BlockProductScheduler.name],
-        at_peak=(least_microseconds(0, 0, flops, candidate.device) - LAUNCH) / 1e6,
+        at_peak=flops / (per_cycle * device.multiprocessors * device.megahertz * 1e6),
         on_tensor_cores=all(map(is_on_tensor_cores, products)),
     )
 

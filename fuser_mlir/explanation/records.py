@@ -56,7 +56,7 @@ class Products:
     kernel: float | str
     """This does the same for a generated kernel."""
     at_peak: float
-    """The multiplications alone take this long at the best rate that the GPU sustains."""
+    """The multiplications alone take this long at the GPU's peak rate."""
     on_tensor_cores: bool
 
 

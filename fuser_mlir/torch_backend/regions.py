@@ -259,7 +259,20 @@ class _Planner:
         for user in rows.users:
             is_ready = user in self.pending and self.position[user] < now
             if is_ready and is_product(user) and factors(user)[0] is rows:
-                yield user
+                if not self._has_later_epilogue(user, now):
+                    yield user
+
+    def _has_later_epilogue(self, product: Node, now: int) -> bool:
+        """Returns whether what follows a product must wait, as for a low-rank adapter."""
+        stack, seen = [product], set[Node]()
+        while stack:
+            for reader in self._readers(stack.pop()):
+                if reader in self.pending and not is_product(reader) and reader not in seen:
+                    if self.earliest[reader] >= now and reader not in self.writes:
+                        return True
+                    seen.add(reader)
+                    stack += [reader] * (reader not in self.roots)
+        return False
 
     def _roots_after(self, value: Node, now: int, searched: dict[Node, float]) -> Iterator[Node]:
         """Returns the roots that are ready and that come from a value without much outgrowing it.

@@ -35,6 +35,8 @@ _STEP_BYTES, _WARPS, _SUM_BYTES = 64, 4, 256
 _LADDER = (64, 1024)
 _MMA_SLOWDOWN = 2.5
 """These kernels take this many times as long as the best ones on the tensor cores."""
+_STORE, _IN_TURN = 7, 2
+"""A sum's store takes so many instructions, and those of an epilogue overlap little else."""
 
 
 @dataclass(frozen=True)
@@ -87,11 +89,15 @@ class BlockProductScheduler(Scheduler[BlockProductParameters]):
         first, work = frame.products[0], candidate.analysis(workload)
         stages = (stage for stage in candidate.stages if stage.op is first.op)
         prologue = sum(instructions(op) for stage in stages for op, _ in stage.evaluations[1:])
+        math = {op for stage in frame.epilogue for op, _ in stage.evaluations}
+        epilogue = tiles * p.rows * p.columns * (_STORE + sum(map(instructions, math)))
         itemsize = first.op.operand_type().dtype.itemsize
         on_cores = _instruction(first, candidate) is not None
         launch = Launch(
             work.read + work.written,
-            staged * (1 + prologue) + (0 if on_cores else 1.4 * sums * max(itemsize // 4, 1) ** 2),
+            _IN_TURN * epilogue
+            + staged * (1 + prologue)
+            + (0 if on_cores else 1.4 * sums * max(itemsize // 4, 1) ** 2),
             tiles,
             p.warps * WARP,
             registers=128,

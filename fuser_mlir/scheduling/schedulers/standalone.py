@@ -12,9 +12,12 @@ from fuser_mlir.scheduling.common.workload import elements, workload
 from fuser_mlir.scheduling.products.layouts import views_of
 from fuser_mlir.scheduling.products.size_classes import guard_size_class
 from fuser_mlir.scheduling.products.warpgroup_search import library_microseconds
+from fuser_mlir.target.device import VECTOR_BYTES
 
 _WORST_LIBRARY = 1.6
 """A library has a kernel for any shape that takes at most this many times the ideal."""
+_UNALIGNED = 3
+"""It takes at least this many times as long if the result's rows are no multiples of 16 bytes."""
 
 
 @dataclass(frozen=True)
@@ -66,7 +69,15 @@ class LibraryScheduler(StandaloneScheduler):
         if not candidate.fusion.products:
             return ideal
         typical = candidate.supposing(candidate.values)
-        return min(library_microseconds(typical) or ideal, _WORST_LIBRARY * ideal)
+        if (like_ours := library_microseconds(typical)) is None:
+            return ideal
+        slowdown = 1 if _has_aligned_rows(typical) else _UNALIGNED
+        return slowdown * min(like_ours, _WORST_LIBRARY * ideal)
+
+
+def _has_aligned_rows(candidate: Candidate) -> bool:
+    result = candidate.fusion.products[0].type
+    return candidate.size(result.shape[-1]) * result.dtype.itemsize % VECTOR_BYTES == 0
 
 
 class CommunicationScheduler(StandaloneScheduler):

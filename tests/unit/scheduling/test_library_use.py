@@ -90,7 +90,7 @@ def explained(function, rows=2048, dtype=BF16):
 def test_explain_gives_both_estimates_where_the_kernel_wins():
     segment, text = explained(lambda x, w: narrow(ops.relu(ops.linear(x, w))))
     assert segment.products.at_peak < segment.products.kernel < segment.products.library
-    assert segment.products.at_peak == pytest.approx(2 * 2048**2 * 1024 / 802e12, rel=0.01)
+    assert segment.products.at_peak == pytest.approx(2 * 2048**2 * 1024 / 1070e12, rel=0.01)
     assert "a generated kernel wins with" in text and "for the library and the other ops" in text
     assert "of the tensor cores' peak, as estimated" in text
 

@@ -255,3 +255,11 @@ def test_a_large_odd_product_is_padded():
     report = check(lambda x, weight: F.linear(x, weight), x, weight, tolerance=0.06)
     ops = [op for graph in report.graphs for fusion in graph.fusions for op in fusion.ops]
     assert "aten.constant_pad_nd.default" in ops
+
+
+def test_a_product_waits_for_its_low_rank_adapter():
+    def adapted(x, w, down, up):
+        return F.linear(x, w) + 2 * F.linear(F.linear(x, down), up)
+
+    report = check(adapted, narrow(16, 32), narrow(32, 32), narrow(8, 32), narrow(32, 8) / 4)
+    assert product_counts(report.graphs[0]) == [(1, 1), (2, 1)]
