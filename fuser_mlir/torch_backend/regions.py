@@ -23,21 +23,20 @@ from fuser_mlir.torch_backend.nodes import (
     does_work,
     elements,
     example,
-    factors,
     is_mutation,
-    is_partial_write,
     is_product,
     is_view,
     nbytes,
     operand,
-    readers,
     storage_of,
     tensors,
     written,
 )
+from fuser_mlir.torch_backend.pending import PendingValues, is_tuple, tensor_operands
+from fuser_mlir.torch_backend.product_regions import missing_sources, siblings, stored_factors
 from fuser_mlir.torch_backend.rounding import is_compared
 from fuser_mlir.torch_backend.rules import RULES, RuleKind
-from fuser_mlir.torch_backend.symbols import is_size, size_expr, symbols_of
+from fuser_mlir.torch_backend.symbols import size_expr, symbols_of
 from fuser_mlir.torch_backend.translation import Region
 from fuser_mlir.torch_backend.window_calls import is_large_filter
 
@@ -48,11 +47,8 @@ _LOOKAHEAD = 4
 """This counts calls of torch. Without it, layers that share a mask would be recomputed at once."""
 _MAX_HELD = 4
 """A value is computed at once if it keeps this many times its size alive, as a running sum does."""
-_MAX_PROLOGUE = 32
-_WIDENING = 1.5
-"""A factor is widened if it has this many times the bytes of what it is computed from."""
-_SMALL_FACTOR = 16
-"""A factor is small if the other one has this many times its bytes."""
+_MAX_WAITING = 6
+"""This many products may wait at once, which bounds a fusion's memory and its compile time."""
 
 
 def plan_steps(graph: Graph, refused: Container[Node], symbols: Mapping[str, Node]) -> list[Step]:
@@ -60,26 +56,10 @@ def plan_steps(graph: Graph, refused: Container[Node], symbols: Mapping[str, Nod
     return list(_Planner(graph, refused, symbols).steps())
 
 
-def _operands(node: Node) -> list[Node]:
-    """Returns the inputs of a node but for sizes, which a fusion computes from symbols."""
-    return [source for source in node.all_input_nodes if not is_size(source)]
-
-
-class _Planner:
+class _Planner(PendingValues):
     def __init__(self, graph: Graph, refused: Container[Node], symbols: Mapping[str, Node]) -> None:
+        super().__init__(graph, refused)
         self.symbols = symbols
-        self.position = {node: index for index, node in enumerate(graph.nodes)}
-        self.fusible = {n for n in graph.nodes if n.op == "call_function" and n not in refused}
-        self.pending = {node for node in self.fusible if not is_view(node)}
-        """These nodes have yet to be computed, or must be computed again."""
-        self.writes = set(filter(is_partial_write, self.fusible))
-        """These keep their places as torch's calls do, but take their producers along."""
-        self.earliest: dict[Node, int] = {}
-        """This has the position of the last call of torch that each node depends on."""
-        for node, index in self.position.items():
-            waits = (self.earliest[source] for source in _operands(node))
-            is_fixed = node in self.writes or node not in self.fusible or is_product(node)
-            self.earliest[node] = index if is_fixed else max(waits, default=-1)
         self.calls = [
             index
             for n, index in self.position.items()
@@ -88,37 +68,36 @@ class _Planner:
         movable = self.pending - self.writes
         self.updates = [node for node in graph.nodes if node in movable and is_mutation(node)]
         self.overwritten = {storage_of(operand(node)) for node in self.updates}
-        self.returned = set(map(self._base, graph.output_node().all_input_nodes))
+        self.returned = set(map(self.base, graph.output_node().all_input_nodes))
         self.roots = {
-            self._base(source)
+            self.base(source)
             for node in graph.nodes
             if node not in self.fusible
             for source in node.all_input_nodes
         }.union(*(self._read_before(n) for n in graph.nodes if n in refused or n in self.writes))
         products = [node for node in graph.nodes if node in self.fusible and is_product(node)]
-        self.roots.update(factor for node in products for factor in self._stored_factors(node))
+        self.waiting: list[Node] = []
+        """These products have been passed, and may not have been computed yet."""
+        self.roots.update(factor for node in products for factor in stored_factors(self, node))
 
     def steps(self) -> Iterator[Step]:
         *body, output = self.position
         passed: list[Node] = []
         for now, node in enumerate(body):
             if node not in self.fusible:
-                needed = [*map(self._base, node.all_input_nodes), *self._read_before(node)]
+                needed = [*map(self.base, node.all_input_nodes), *self._read_before(node)]
                 if does_work(node):
                     yield from self._prepare_call(needed, passed, now)
                 else:
                     yield from self._compute(sorted(needed, key=self.position.__getitem__), now)
                 yield node
             elif is_product(node):
-                stored = (self._prologue(self._base(source))[1] for source in _operands(node))
-                if needed := list(set[Node]().union(*stored) & self.pending):
-                    yield from self._prepare_call(needed, passed, now)
-                passed.append(node)
+                yield from self._prepare_product(node, passed, now)
             elif node in self.writes:
                 earlier = sorted(self._read_before(node), key=self.position.__getitem__)
                 yield from self._compute(earlier, now)
-                yield self._region(self._cone(node))
-            elif node in self.returned and not is_mutation(node) and not self._awaits_product(node):
+                yield self._region(self.cone(node))
+            elif node in self.returned and not is_mutation(node) and not self._product_count(node):
                 yield from self._compute([node], now)
             elif not is_mutation(node):
                 passed.append(node)
@@ -127,50 +106,34 @@ class _Planner:
         yield from self._compute(self.updates, len(self.position))
         yield output
 
+    def _prepare_product(self, product: Node, passed: list[Node], now: int) -> Iterator[Region]:
+        """Computes a product's factors, and the earlier products if too many of them wait."""
+        self.waiting = [node for node in self.waiting if node in self.pending]
+        is_full = len(self.waiting) >= _MAX_WAITING
+        if is_full:  # what they are reduced to, as a running sum is, takes them along
+            ends = (n for n in passed if n in self.pending and not is_tuple(n))
+            joins = [n for n in ends if self._is_read_from(n, now) and self._product_count(n) > 1]
+            self.roots.update(joins)
+            yield from self._compute([*joins, *self.waiting], now)
+        if (needed := missing_sources(self, product)) or is_full:
+            yield from self._prepare_call(needed, passed, now)
+        self.waiting.append(product)
+        passed.append(product)
+
     def _prepare_call(self, needed: list[Node], passed: list[Node], now: int) -> Iterator[Region]:
         """Computes a call's operands, and the values since the last call that must not wait longer.
 
         Products that are only returned, as a weight's gradient is, go first and free their factors.
         """
         returned = [node for node in passed if node in self.returned]
-        final = [n for n in returned if all(r.op == "output" for r in self._readers(n))]
+        final = [n for n in returned if all(r.op == "output" for r in self.readers(n))]
         yield from self._compute([*final, *sorted(needed, key=self.position.__getitem__)], now)
         self.roots.update(costly := [n for n in passed if self._keeps_much_alive(n, now)])
         yield from self._compute([*returned, *costly], now)
         passed.clear()
 
-    def _stored_factors(self, product: Node) -> Iterator[Node]:
-        """Returns the factors that an earlier fusion computes.
-
-        One that is dequantized, or much smaller than the other, may instead join the product.
-        """
-        pair = factors(product)
-        for factor, other in (pair, pair[::-1]):
-            cone, sources = self._prologue(self._base(factor))
-            is_widened = _WIDENING * sum(map(nbytes, sources)) <= nbytes(factor)
-            is_small = _SMALL_FACTOR * nbytes(factor) <= nbytes(other)
-            if (
-                len(cone) > _MAX_PROLOGUE
-                or any(map(is_product, cone))
-                or not (is_widened or is_small)
-            ):
-                yield self._base(factor)
-        others = (self._base(n) for n in _operands(product) if n not in pair)
-        yield from (n for n in others if any(map(is_product, self._prologue(n)[0])))
-
-    def _prologue(self, value: Node) -> tuple[set[Node], set[Node]]:
-        """Returns the nodes that compute a value from stored ones, and those. It may stop early."""
-        cone, sources, stack = set[Node](), set[Node](), [value]
-        while stack and len(cone) <= _MAX_PROLOGUE:
-            if (node := stack.pop()) not in self.pending or node in self.roots:
-                sources.add(node)
-            elif node not in cone:
-                cone.add(node)
-                stack += map(self._base, _operands(node))
-        return cone, sources
-
-    def _awaits_product(self, node: Node) -> bool:
-        return any(map(is_product, self._cone(node)))
+    def _product_count(self, node: Node) -> int:
+        return sum(map(is_product, self.cone(node)))
 
     def _compute(self, roots: Iterable[Node], now: int) -> Iterator[Region]:
         for root in roots:
@@ -181,32 +144,26 @@ class _Planner:
         """Starts a fusion at each large filter, which layers that differ ahead of it can share."""
         wanted = {node for node in members if node in self.roots or is_mutation(node)}
         for node in sorted(filter(is_large_filter, members), key=self.position.__getitem__):
-            if (source := self._base(operand(node))) in self.pending:
+            if (source := self.base(operand(node))) in self.pending:
                 self.roots.add(source)
-                yield self._region(self._cone(source))
-                members = set[Node]().union(*map(self._cone, wanted))
+                yield self._region(self.cone(source))
+                members = set[Node]().union(*map(self.cone, wanted))
         yield self._region(members)
-
-    def _base(self, node: Node) -> Node:
-        while node in self.fusible and is_view(node):
-            node = operand(node)
-        return node
-
-    def _readers(self, node: Node) -> Iterator[Node]:
-        return (user for user in readers(node) if not (user in self.fusible and is_view(user)))
 
     def _is_read_from(self, value: Node, now: int) -> bool:
         """Returns whether the call at this position, or anything later, has yet to read a value."""
         return any(
             self.position[reader] >= now and (reader in self.pending or reader not in self.fusible)
-            for reader in self._readers(value)
+            for reader in self.readers(value)
         )
 
     def _keeps_much_alive(self, node: Node, now: int) -> bool:
-        if node not in self.pending or _is_tuple(node) or not self._is_read_from(node, now):
+        if node not in self.pending or is_tuple(node) or not self._is_read_from(node, now):
             return False
-        cone = self._cone(node)
-        sources = {storage_of(source) for member in cone for source in _operands(member)} - cone
+        cone = self.cone(node)
+        sources = {
+            storage_of(source) for member in cone for source in tensor_operands(member)
+        } - cone
         held = (s for s in sources if s.op == "call_function" and not self._is_read_from(s, now))
         return sum(map(nbytes, held)) >= _MAX_HELD * nbytes(node) > 0
 
@@ -218,61 +175,29 @@ class _Planner:
         now, found = self.position[mutation], set[Node]()
         stack = list(map(storage_of, written(mutation)))
         while stack:
-            for reader in self._readers(stack.pop()):
+            for reader in self.readers(stack.pop()):
                 if reader in self.fusible and self.position[reader] < now and reader not in found:
                     found.add(reader)
                     stack.append(reader)
         return {
             node
             for node in found
-            if any(self.position[r] > now or is_mutation(r) for r in self._readers(node))
+            if any(self.position[r] > now or is_mutation(r) for r in self.readers(node))
         }
-
-    def _cone(self, root: Node, known: Container[Node] = ()) -> set[Node]:
-        """Returns the pending nodes that a root depends on, and all results of their tuples."""
-        cone, stack = set[Node](), [root]
-        while stack:
-            node = stack.pop()
-            if node in self.pending and node not in cone and node not in known:
-                cone.add(node)
-                stack += map(self._base, _operands(node))
-                stack += node.users if _is_tuple(node) else ()
-        return cone
 
     def _grow(self, root: Node, now: int) -> set[Node]:
         members, tried, roots = set[Node](), set[Node](), [root]
         searched: dict[Node, float] = {}
         while roots:
-            cone = self._cone(roots.pop(), members)
+            cone = self.cone(roots.pop(), members)
             members |= cone
-            shared = cone.union(*(map(storage_of, _operands(node)) for node in cone)) - tried
+            shared = cone.union(*(map(storage_of, tensor_operands(node)) for node in cone)) - tried
             tried |= shared
             for value in sorted(shared, key=elements, reverse=True):
                 roots += self._roots_after(value, now, searched)
             for product in filter(is_product, cone):
-                roots += self._siblings(product, now)
+                roots += siblings(self, product, now)
         return members
-
-    def _siblings(self, product: Node, now: int) -> Iterator[Node]:
-        """Returns the products that are ready and have the same rows, as q, k and v do."""
-        rows = factors(product)[0]
-        for user in rows.users:
-            is_ready = user in self.pending and self.position[user] < now
-            if is_ready and is_product(user) and factors(user)[0] is rows:
-                if not self._has_later_epilogue(user, now):
-                    yield user
-
-    def _has_later_epilogue(self, product: Node, now: int) -> bool:
-        """Returns whether what follows a product must wait, as for a low-rank adapter."""
-        stack, seen = [product], set[Node]()
-        while stack:
-            for reader in self._readers(stack.pop()):
-                if reader in self.pending and not is_product(reader) and reader not in seen:
-                    if self.earliest[reader] >= now and reader not in self.writes:
-                        return True
-                    seen.add(reader)
-                    stack += [reader] * (reader not in self.roots)
-        return False
 
     def _roots_after(self, value: Node, now: int, searched: dict[Node, float]) -> Iterator[Node]:
         """Returns the roots that are ready and that come from a value without much outgrowing it.
@@ -283,7 +208,7 @@ class _Planner:
         is_urgent = value in self.overwritten and now == len(self.position)
         limit, stack = math.inf if is_urgent else 2 * elements(value), [value]
         while stack and tensors(value):
-            for reader in self._readers(stack.pop()):
+            for reader in self.readers(stack.pop()):
                 is_ready = reader in self.pending and self.earliest[reader] < now
                 if (
                     is_ready
@@ -309,7 +234,7 @@ class _Planner:
 
     def _is_running_statistic(self, update: Node) -> bool:
         """Returns whether an update follows a reduction, and nothing else needs its old values."""
-        cone, target = self._cone(update), operand(update)
+        cone, target = self.cone(update), operand(update)
         if target.op != "placeholder" or not any(
             RULES[node.target].kind is RuleKind.COSTLY and elements(node) == elements(update)
             for node in cone
@@ -317,7 +242,7 @@ class _Planner:
             return False
         derived = [target]
         for value in derived:
-            derived += (r for r in self._readers(value) if r is not update and r not in derived)
+            derived += (r for r in self.readers(value) if r is not update and r not in derived)
             if value is not target and (value not in cone or value in self.roots):
                 return False
         return True
@@ -326,7 +251,7 @@ class _Planner:
         ordered = sorted(members, key=self.position.__getitem__)
         outputs: list[Node] = []
         for node in reversed(ordered):
-            is_needed = any(reader in self.pending for reader in self._readers(node))
+            is_needed = any(reader in self.pending for reader in self.readers(node))
             if node in self.roots or not is_needed or not self._is_cheap(node, members):
                 self.pending.remove(node)
                 if (is_needed or node in self.roots) and not is_mutation(node):
@@ -334,7 +259,7 @@ class _Planner:
         nodes = sorted(members | self._views(members), key=self.position.__getitem__)
         inside = set(nodes)
         inputs = dict.fromkeys(
-            source for n in nodes for source in _operands(n) if source not in inside
+            source for n in nodes for source in tensor_operands(n) if source not in inside
         )
         sizes, result = self._size_inputs(nodes, inputs), tensors(nodes[-1])[0]
         is_placed = any(t.device == result.device for node in inputs for t in tensors(node))
@@ -351,8 +276,8 @@ class _Planner:
             if RULES[(member := stack.pop()).target].kind in (RuleKind.COSTLY, RuleKind.RANDOM):
                 return _is_widened(node)
             cone.add(member)
-            for source in _operands(member):
-                base = self._base(source)
+            for source in tensor_operands(member):
+                base = self.base(source)
                 if base not in members or base in self.roots:
                     sources.add(source)
                 elif base not in cone:
@@ -362,7 +287,7 @@ class _Planner:
     def _views(self, members: set[Node]) -> set[Node]:
         """Returns the views of members, conjugates, and those that read an input in two ways."""
         chains: dict[Node, list[list[Node]]] = {}
-        for source in {source for node in members for source in _operands(node)}:
+        for source in {source for node in members for source in tensor_operands(node)}:
             chain = [source]
             while chain[0] in self.fusible and is_view(chain[0]):
                 chain.insert(0, operand(chain[0]))
@@ -390,16 +315,12 @@ def _device_token(user: Node) -> Node:
     return token
 
 
-def _is_tuple(node: Node) -> bool:
-    return isinstance(example(node), tuple | list)
-
-
 def _is_widened(node: Node) -> bool:
     """Returns whether a value only restates a narrower one, which is better to store."""
-    operands = _operands(node)
+    operands = tensor_operands(node)
     return (
         RULES[node.target].kind is RuleKind.PLAIN
         and len(operands) == 1
-        and not _is_tuple(operands[0])
+        and not is_tuple(operands[0])
         and 0 < nbytes(operands[0]) < nbytes(node)
     )

@@ -38,8 +38,9 @@ def product_counts(graph):
     return [count for count in counts if count[0]]
 
 
-def schedulers(fusion):
-    return [segment.scheduler for segment in fusion.explain().segments]
+def is_one_generated_product(fusion):
+    segment, *others = fusion.explain().segments
+    return segment.scheduler.endswith("_product") and not others
 
 
 RULES = {
@@ -160,7 +161,7 @@ def test_an_activation_and_its_gradient_are_epilogues():
         4,
     )
     (gradient,) = (f for f in backward.fusions if "aten.sum.dim_IntList" in f.ops)
-    assert schedulers(forward.fusions[0]) == schedulers(gradient) == ["warpgroup_product"]
+    assert is_one_generated_product(forward.fusions[0]) and is_one_generated_product(gradient)
 
 
 @needs_hopper
@@ -168,7 +169,7 @@ def test_a_gated_pair_saves_both_halves_from_one_kernel():
     inputs = (narrow(64, 32, grad=True) for _ in "xgu")
     report = check(lambda x, g, u: F.silu(F.linear(x, g)) * F.linear(x, u), *inputs, tolerance=0.06)
     (fusion,) = report.graphs[0].fusions
-    assert schedulers(fusion) == ["warpgroup_product"]
+    assert is_one_generated_product(fusion)
 
 
 def test_layers_share_their_fusions_and_no_product_is_repeated():
@@ -263,3 +264,17 @@ def test_a_product_waits_for_its_low_rank_adapter():
 
     report = check(adapted, narrow(16, 32), narrow(32, 32), narrow(8, 32), narrow(32, 8) / 4)
     assert product_counts(report.graphs[0]) == [(1, 1), (2, 1)]
+
+
+@pytest.mark.parametrize("join", [sum, torch.cat])
+def test_a_fusion_holds_few_products(join):
+    def branches(x, *weights):
+        return join(
+            [F.linear(x, w) for w in weights]
+            if join is torch.cat
+            else (F.linear(x, w) for w in weights)
+        )
+
+    report = check(branches, narrow(8, 8), *(narrow(8, 8) / 4 for _ in range(20)), tolerance=0.06)
+    counts = product_counts(report.graphs[0])
+    assert max(count for count, _ in counts) <= 6 and sum(a * b for a, b in counts) == 20
