@@ -29,6 +29,7 @@ from fuser_mlir.rewrites.presegment.scatter_accumulate import ScatterAccumulateP
 from fuser_mlir.rewrites.presegment.share_reciprocals import ShareReciprocalsPass
 from fuser_mlir.rewrites.presegment.simplify_contractions import SimplifyContractionsPass
 from fuser_mlir.rewrites.presegment.sink_product_gathers import SinkProductGathersPass
+from fuser_mlir.rewrites.presegment.sink_row_scales import SinkRowScalesPass
 from fuser_mlir.rewrites.presegment.slice_products import SliceProductsPass
 from fuser_mlir.rewrites.presegment.store_repeated_math import StoreRepeatedMathPass
 from fuser_mlir.rewrites.presegment.transpose_filters import TransposeFiltersPass
@@ -59,6 +60,7 @@ PRESEGMENT_PASSES: list[type[ModulePass]] = [
     FuseMaxSumExpPass,
     RelaxPrecisionPass,
     NarrowProductsPass,
+    SinkRowScalesPass,
     ShareReciprocalsPass,
     FuseMultiplyAddPass,
     HoistPicksPass,
