@@ -180,6 +180,14 @@ def is_product(node: Node) -> bool:
     return node.target in _PRODUCTS
 
 
+def is_plain_product(node: Node) -> bool:
+    """Returns whether a product is the builder's `matmul`, or its `linear` with a bias."""
+    if node.target is not aten.addmm.default:
+        return node.target in (aten.mm.default, aten.bmm.default, aten.mv.default, aten.dot.default)
+    is_scaled = any(not isinstance(x, int | float) or x != 1 for x in node.kwargs.values())
+    return not is_scaled and example(operand(node)).shape == example(node).shape[1:]
+
+
 def factors(product: Node) -> list[Node]:
     """Returns the two matrices that a product multiplies."""
     first = _PRODUCTS[product.target]

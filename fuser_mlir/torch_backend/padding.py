@@ -17,6 +17,7 @@ from fuser_mlir.torch_backend.nodes import (
     example,
     factors,
     hint,
+    is_plain_product,
     is_product,
     is_view,
     operand,
@@ -44,11 +45,7 @@ def _is_profitable(product: Node) -> bool:
     a, b = map(example, factors(product))
     m, k, n = map(hint, (*a.shape, b.size(1)))
     is_large = min(m, k, n) >= _MIN_EXTENT and m * k * n >= _MIN_MULTIPLICATIONS
-    has_bias = product.target is aten.addmm.default
-    is_plain = not product.kwargs and (
-        not has_bias or example(operand(product)).shape == b.shape[1:]
-    )
-    return a.is_cuda and a.element_size() == 2 and is_large and is_plain
+    return a.is_cuda and a.element_size() == 2 and is_large and is_plain_product(product)
 
 
 def _padding_amounts(product: Node) -> tuple[int, int, int]:

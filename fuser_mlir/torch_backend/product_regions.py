@@ -6,6 +6,7 @@ from torch.fx import Node
 
 from fuser_mlir.torch_backend.nodes import (
     factors,
+    is_plain_product,
     is_product,
     nbytes,
 )
@@ -21,14 +22,15 @@ _SMALL_FACTOR = 16
 def stored_factors(values: PendingValues, product: Node) -> Iterator[Node]:
     """Returns the factors that an earlier fusion computes.
 
-    One that is dequantized, or much smaller than the other, may instead join the product.
+    One that is dequantized, or much smaller than the other, may instead join a plain product.
     """
     pair = factors(product)
     for factor, other in (pair, pair[::-1]):
         cone, sources = _prologue(values, values.base(factor))
         is_widened = _WIDENING * sum(map(nbytes, sources)) <= nbytes(factor)
         is_small = _SMALL_FACTOR * nbytes(factor) <= nbytes(other)
-        if len(cone) > _MAX_PROLOGUE or any(map(is_product, cone)) or not (is_widened or is_small):
+        may_join = is_plain_product(product) and (is_widened or is_small)
+        if not may_join or len(cone) > _MAX_PROLOGUE or any(map(is_product, cone)):
             yield values.base(factor)
     others = (values.base(n) for n in tensor_operands(product) if n not in pair)
     yield from (n for n in others if any(map(is_product, _prologue(values, n)[0])))

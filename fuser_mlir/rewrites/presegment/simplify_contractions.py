@@ -62,7 +62,7 @@ def with_a_vector(op: TensorOp, t: Tensors) -> SSAValue | None:
         }
         for n in (0, 1)
     ]
-    if varying[0] - varying[1] and varying[1] - varying[0] and rank - 1 in varying[0] & varying[1]:
+    if varying[0] - varying[1] - {rank - 1} and varying[1] - varying[0] - {rank - 1}:
         return None
     factors: list[SSAValue] = []
     for position, value in enumerate(op.operands[:2]):
@@ -71,7 +71,8 @@ def with_a_vector(op: TensorOp, t: Tensors) -> SSAValue | None:
         value = t.broadcast(value, *(place for place in range(rank) if place not in places))
         factors.append(t.cast(value, op.type.dtype.for_math))
     terms = t("mul", *factors)
-    return _finished(op, t.reduce("add", [terms], rank - 1)[0], t.rewrite)
+    (sums,) = t.reduce("add", [terms], rank - 1)
+    return t.like(_finished(op, sums, t.rewrite), op.result)
 
 
 def _lined_up(op: LibraryProductOp, position: int, rewrite: Rewrite) -> SSAValue:

@@ -204,7 +204,7 @@ def _orient(stage: Stage, candidate: Candidate) -> Product:
     right = int(all(axis not in kept or _varies(op, 1, axis) for axis in innermost))
 
     def longest_run(operand: int) -> list[Base]:
-        own = [axis for axis in kept if not _varies(op, 1 - operand, axis)]
+        own = [a for a in kept if _varies(op, operand, a) and not _varies(op, 1 - operand, a)]
         runs = (own[start:] for start in range(len(own)))
         tensor = op.operands[operand]
         fits = (

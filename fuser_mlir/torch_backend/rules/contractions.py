@@ -26,8 +26,14 @@ def contract(
 def check_tiles(site: CallSite) -> None:
     """Refuses a product that Hopper's warpgroups would not run at the speed of torch's kernel."""
     result, (a, b) = site.result, map(example, factors(site.node))
-    if min(map(hint, (*a.shape[-2:], *b.shape[-2:]))) <= 1 or not result.numel():
-        raise FuserError("an operand is a vector, or empty")
+    sizes = map(hint, (*a.shape[-2:], *b.shape[-2:]))
+    if (
+        b.ndim < 2
+        or min(sizes) <= 1
+        or not result.numel()
+        or 0 in map(hint, (*a.stride(), *b.stride()))
+    ):
+        raise FuserError("an operand is a vector, expanded or empty")
     if is_generated(site.node):
         return
     device = gpu(result.device.index).device if result.is_cuda else DEFAULT_DEVICE

@@ -8,7 +8,7 @@ from fuser_mlir.errors import FuserError
 from fuser_mlir.frontend import ops
 from fuser_mlir.frontend.values import TensorView
 from fuser_mlir.torch_backend.dtypes import DATA_TYPES
-from fuser_mlir.torch_backend.nodes import aten, is_generated, tensors
+from fuser_mlir.torch_backend.nodes import aten, is_generated, is_plain_product, tensors
 from fuser_mlir.torch_backend.rules.contractions import check_tiles, contract
 from fuser_mlir.torch_backend.rules.table import CallSite, RuleKind, rule
 
@@ -41,9 +41,10 @@ def add_product(
         raise FuserError("its factors are complex, or vary from call to call")
     if alpha == 0:
         raise FuserError("torch skips a product whose factor is 0")
-    is_bias = b.ndim == 2 and site.argument(0).shape == site.result.shape[1:]
+    if not (site.result.is_floating_point() or site.result.is_complex()):
+        raise FuserError("it multiplies integers")
     options = _options(site)
-    if is_bias and alpha == beta == 1:
+    if is_plain_product(site.node):
         return ops.linear(a, ops.permute(b, [1, 0]), addend, **options)
     if site.result.element_size() > 2:
         total = ops.matmul(a, b, **options)

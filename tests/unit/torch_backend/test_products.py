@@ -80,6 +80,13 @@ def test_an_addend_without_a_factor_is_ignored():
     assert left_to_torch(report) == {}
 
 
+@pytest.mark.parametrize("dtype", [torch.int8, BF16])
+def test_what_a_contraction_cannot_take_stays_in_torch(dtype):
+    a = torch.ones(2, 1, 8, dtype=dtype).expand(2, 8, 8)
+    report = check(lambda a: torch.baddbmm(a, a, a, alpha=0.5), a, tolerance=0, library=False)
+    assert list(left_to_torch(report)) == ["aten.baddbmm.default"]
+
+
 def test_operands_of_two_types_raise_as_in_eager_mode():
     with pytest.raises(RuntimeError, match="dtype|type"):
         compiled(torch.mm, library=False)[0](narrow(8, 8), randn(8, 8))
@@ -278,3 +285,11 @@ def test_a_fusion_holds_few_products(join):
     report = check(branches, narrow(8, 8), *(narrow(8, 8) / 4 for _ in range(20)), tolerance=0.06)
     counts = product_counts(report.graphs[0])
     assert max(count for count, _ in counts) <= 6 and sum(a * b for a, b in counts) == 20
+
+
+@pytest.mark.parametrize("stored", [(1, 24, 16), (2, 1, 16), (2, 24, 1), (1, 1, 1)])
+@pytest.mark.parametrize("library", [True, False])
+def test_an_expanded_operand(stored, library):
+    a, b = narrow(*stored).expand(2, 24, 16), narrow(2, 16, 8)
+    for function in (torch.bmm, lambda a, b: torch.bmm(a * 2, b).tanh()):
+        check(function, a, b, library=library)
