@@ -9,6 +9,7 @@ import torch
 
 from benchmarks.accuracy import check, check_against_eager
 from benchmarks.awkward import AWKWARD
+from benchmarks.more_programs import MORE_PROGRAMS
 from benchmarks.plain_products import PLAIN
 from benchmarks.products import DECODE, PRODUCTS
 from benchmarks.programs import PROGRAMS
@@ -28,7 +29,13 @@ from benchmarks.workloads import WORKLOADS, Shape, Workload
 Figures = Iterator[dict[str, Any]]
 
 SUITES = {"headline": WORKLOADS, "sweep": SWEEP, "awkward": AWKWARD}
-PROGRAM_SUITES = {"programs": PROGRAMS, "products": PRODUCTS, "decode": DECODE, "plain": PLAIN}
+PROGRAM_SUITES = {
+    "programs": PROGRAMS,
+    "more_programs": MORE_PROGRAMS,
+    "products": PRODUCTS,
+    "decode": DECODE,
+    "plain": PLAIN,
+}
 _ROTATED_BYTES = 400e6  # several times the L2 cache
 
 

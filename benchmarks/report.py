@@ -69,7 +69,7 @@ def tables(results: Results) -> Iterator[tuple[str, str]]:
     if backend := list(_through_backend(results)):
         header = ["Suite", "cases right", "geometric mean ÷ the builder's", "worst case"]
         yield "backend", _table(header, backend)
-    for suite in ("programs", *_PRODUCT_SUITES):
+    for suite in ("programs", "more_programs", *_PRODUCT_SUITES):
         if programs := results.programs(suite):
             peers = (s for s in PROGRAM_SYSTEMS[1:] if any(s in case.rows for case in programs))
             has_floor = suite not in _PRODUCT_SUITES
