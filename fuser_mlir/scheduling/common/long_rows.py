@@ -8,6 +8,8 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from fuser_mlir.domain.symbolic.expr import ceildiv
+from fuser_mlir.domain.tables.dtypes import DType
+from fuser_mlir.domain.tables.op_table import COMBINERS
 from fuser_mlir.scheduling.common.cost_model import register_limit, resident_blocks
 from fuser_mlir.scheduling.common.frame import Frame
 from fuser_mlir.scheduling.common.heuristics import (
@@ -17,7 +19,7 @@ from fuser_mlir.scheduling.common.heuristics import (
     row_vectors,
     whole_warps,
 )
-from fuser_mlir.scheduling.common.resident_rows import HELD_REGISTERS, held_registers
+from fuser_mlir.scheduling.common.resident_rows import HELD_REGISTERS, has_few_rows, held_registers
 from fuser_mlir.scheduling.common.row_costs import row_launch
 from fuser_mlir.scheduling.common.row_schedule import RowParameters
 from fuser_mlir.scheduling.common.scheduler import Candidate
@@ -37,16 +39,28 @@ def long_row_parameters(
     frame: Frame, candidate: Candidate, guess: RowParameters | None, keep: bool
 ) -> list[RowParameters]:
     """Returns them with the smallest clusters first, or none if the usual ones fit one block."""
-    if guess and guess.cluster == 1:
+    if (guess and guess.cluster == 1) or _has_unforeseen_registers(frame):
         return []
     found = _along_rows(frame, candidate) if frame.is_inner else _across_rows(frame, candidate)
     fitting = (_with_residency(replace(each, keep=keep), frame, candidate) for each in found)
     return [parameters for parameters in fitting if parameters]
 
 
-def has_wide_rows(frame: Frame, guess: RowParameters) -> bool:
-    """Returns whether the usual thread would hold a single vector, and so spread a row too thin."""
-    return frame.is_inner and 2 * held_registers(frame, guess.vector) > HELD_REGISTERS
+def has_many_wide_rows(frame: Frame, candidate: Candidate, guess: RowParameters) -> bool:
+    """Returns whether the usual thread would hold a single vector, and so spread a row too thin.
+
+    That suits only a few rows, whose time is that of one.
+    """
+    is_wide = frame.is_inner and 2 * held_registers(frame, guess.vector) > HELD_REGISTERS
+    return is_wide and not has_few_rows(frame, candidate)
+
+
+def _has_unforeseen_registers(frame: Frame) -> bool:
+    """Math on 64 bits would spill under the limits here, as would two passes over many lanes."""
+    dtypes = {op.type.dtype for op in frame.fusion.ops if op.type.shape}
+    by_chunk = any(COMBINERS[op.combiner.data].folds_by_chunk for op in frame.fusion.reductions)
+    is_wide = any(dtype.is_complex or dtype is DType.F64 for dtype in dtypes)
+    return is_wide or (by_chunk and not frame.is_inner)
 
 
 def _along_rows(frame: Frame, candidate: Candidate) -> Iterator[RowParameters]:

@@ -58,6 +58,10 @@ def _is_busy(candidate: Candidate) -> bool:
     return work.instructions >= _BUSY_INSTRUCTIONS_PER_BYTE * (work.read + work.written)
 
 
+def has_few_rows(frame: Frame, candidate: Candidate) -> bool:
+    return not candidate.sizes.holds(at_most(2 * candidate.device.multiprocessors, frame.rows))
+
+
 def _resident_rows(frame: Frame, candidate: Candidate) -> RowParameters | None:
     """Returns parameters that keep a contiguous row in registers, if it fits."""
     sizes, device = candidate.sizes, candidate.device
@@ -69,7 +73,7 @@ def _resident_rows(frame: Frame, candidate: Candidate) -> RowParameters | None:
     max_batch = clamp(MAX_HELD_REGISTERS // registers, 1, batch_cap)
     max_block_threads = min(device.max_threads, device.registers // (2 * MAX_HELD_REGISTERS))
     block_threads = min(_BLOCK_THREADS, max_block_threads)
-    if has_few_rows := not sizes.holds(at_most(2 * device.multiprocessors, frame.rows)):
+    if are_few := has_few_rows(frame, candidate):
         # The time is then that of one row, which more threads with less to do shorten.
         block_threads, preferred_batch = min(_LARGE_BLOCK_THREADS, max_block_threads), 1
         if row_vectors <= _FEW_ROWS_BATCH * block_threads * device.max_cluster:
@@ -84,7 +88,7 @@ def _resident_rows(frame: Frame, candidate: Candidate) -> RowParameters | None:
     threads //= cluster
     if threads > max_block_threads:
         return None
-    rows = max(1, (WARP if has_few_rows else block_threads // 2) // threads)
+    rows = max(1, (WARP if are_few else block_threads // 2) // threads)
     batch = ceil_div(row_vectors, threads * cluster)
     return RowParameters(vector, rows, threads, batch, cluster, skew=skew, persistent=True)
 

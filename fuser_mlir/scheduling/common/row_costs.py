@@ -3,7 +3,6 @@
 from typing import NamedTuple
 
 from fuser_mlir.dialects.fuser import ReduceOp, type_of
-from fuser_mlir.domain.tables.dtypes import DType
 from fuser_mlir.scheduling.common.cost_model import (
     Launch,
     least_microseconds,
@@ -96,18 +95,13 @@ def _registers(
     held = min(work.read / work.elements, _MAX_HELD_BYTES)
     held += sum(type_of(value.tensor).dtype.itemsize for value in kept)
     registers = int(held * parameters.vector * parameters.batch) // _REGISTER_BYTES
-    registers += _WORKING_REGISTERS * (2 if candidate.analysis(_has_wide_math) else 1)
+    registers += _WORKING_REGISTERS
     if not frame.is_inner:
         states = sum(len(op.results) for op in _reductions(frame)) * (1 + parameters.persistent)
         registers += (parameters.vector - 1) * states
     if parameters.resident:
         return min(registers, register_limit(threads, parameters.resident, candidate.device))
     return registers
-
-
-def _has_wide_math(candidate: Candidate) -> bool:
-    dtypes = {op.type.dtype for op in candidate.fusion.ops if op.type.shape}
-    return any(dtype.is_complex or dtype is DType.F64 for dtype in dtypes)
 
 
 def merging_microseconds(partial_bytes: int, candidate: Candidate) -> float:

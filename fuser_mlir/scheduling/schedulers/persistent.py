@@ -12,7 +12,7 @@ from fuser_mlir.domain.symbolic.conditions import at_most
 from fuser_mlir.domain.symbolic.expr import ceildiv
 from fuser_mlir.scheduling.common.frame import Frame, balanced_frame, find_frame, reduction_frame
 from fuser_mlir.scheduling.common.kept_values import kept_in
-from fuser_mlir.scheduling.common.long_rows import has_wide_rows, long_row_parameters
+from fuser_mlir.scheduling.common.long_rows import has_many_wide_rows, long_row_parameters
 from fuser_mlir.scheduling.common.resident_rows import (
     resident_parameters,
 )
@@ -41,7 +41,8 @@ class PersistentScheduler(Scheduler[RowParameters]):
         others = long_row_parameters(frame, candidate, guess, keep)
         if guess:
             usual = [replace(guess, keep=True), guess] if keep else [guess]
-            return [*others, *usual] if has_wide_rows(frame, guess) else [*usual, *others]
+            is_last = others and has_many_wide_rows(frame, candidate, guess)
+            return [*others, *usual] if is_last else [*usual, *others]
         parameters = streaming_parameters(frame, candidate, across_launches=False)
         rows_per_block = parameters.row_threads * (1 if frame.is_inner else parameters.vector)
         blocks = ceildiv(frame.rows, rows_per_block) * parameters.cluster

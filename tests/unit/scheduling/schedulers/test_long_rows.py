@@ -11,6 +11,7 @@ from fuser_mlir.scheduling.segmentation import merge_costs
 from fuser_mlir.target.device import DEVICES
 from tests.support.defining import normal
 from tests.support.plans import kernels
+from tests.support.scheduler_fusions import softmax
 
 BF16 = ml_dtypes.bfloat16
 
@@ -121,3 +122,24 @@ def test_every_proposal_is_right(formula, shape, monkeypatch):
         if len(sources) == count:
             break
     assert len(sources) == count > 1
+
+
+def explained(formula, *shapes):
+    inputs = [np.empty(shape, BF16) for shape in shapes]
+    with FusionDefinition() as fd:
+        tensors = [ops.cast(fd.from_pytorch(x, static_sizes=True), DataType.Float) for x in inputs]
+        fd.add_output(ops.cast(formula(*tensors), DataType.BFloat16))
+    (segment,) = fd.explain(inputs, device="simulator").segments
+    return segment
+
+
+@pytest.mark.parametrize("rows, cluster", [(2048, 1), (8, 2)])
+def test_wide_rows_keep_to_one_block_unless_they_are_few(rows, cluster):
+    segment = explained(lambda a, b, c: standardize(a * b + c), *[(rows, 12288)] * 3)
+    assert segment.parameters["cluster"] == cluster
+
+
+@pytest.mark.parametrize("formula", [standardize, softmax])
+def test_long_columns_are_held_without_spills(formula):
+    segment = explained(lambda x: formula(x, 0), (2048, 8192))
+    assert segment.parameters["persistent"] and segment.kernels[0].local_bytes == 0
