@@ -133,9 +133,9 @@ def explained(formula, *shapes):
     return segment
 
 
-@pytest.mark.parametrize("rows, cluster", [(2048, 1), (8, 2)])
-def test_wide_rows_keep_to_one_block_unless_they_are_few(rows, cluster):
-    segment = explained(lambda a, b, c: standardize(a * b + c), *[(rows, 12288)] * 3)
+@pytest.mark.parametrize("shape, cluster", [((2048, 12288), 1), ((8, 16384), 2)])
+def test_wide_rows_keep_to_one_block_unless_they_are_few(shape, cluster):
+    segment = explained(lambda a, b, c: standardize(a * b + c), shape, shape, shape)
     assert segment.parameters["cluster"] == cluster
 
 
