@@ -33,7 +33,7 @@ def instructions(op: TensorOp) -> int:
     if not isinstance(op, ElementwiseOp):
         return int(isinstance(op, CastOp))
     dtype, count = op.operand_type(-1).dtype, _INSTRUCTIONS.get(op.ROW.name, 1)
-    if op.approx is not None and op.ROW.name != "tanh":  # which has no fast code of its own
+    if op.approx is not None and op.ROW.name not in ("tanh", "erf"):  # these have no fast code
         count = min(count, _APPROXIMATE)
     if dtype.is_complex:  # its transcendental functions run in f64
         is_wide = dtype is DType.C128 or op.ROW.promotion is Promotion.FLOAT

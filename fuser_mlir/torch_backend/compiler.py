@@ -42,7 +42,7 @@ from fuser_mlir.torch_backend.symbols import bind_symbols
 from fuser_mlir.torch_backend.translation import Region
 from fuser_mlir.torch_backend.window_calls import expose_windows
 
-_THREADS = 3
+_THREADS = 6
 """This many threads let NVRTC keep up with lowering. More would delay the first fusions."""
 
 

@@ -26,8 +26,19 @@ from fuser_mlir.domain.tables.op_table import Trait
 from fuser_mlir.rewrites.patterns import Rewrite, RulesPass, apply_rules, constant_of, elementwise
 from fuser_mlir.rewrites.presegment.merge_duplicates import MergeDuplicatesPass
 
-_APPROXIMATED = {"exp", "sigmoid", "tanh", "rsqrt", "reciprocal", "div"}
-"""`tanh` has no fast code of its own: its mark is for the rules below."""
+_APPROXIMATED = {"exp", "sigmoid", "tanh", "erf", "rsqrt", "reciprocal", "div"}
+"""`tanh` and `erf` have no fast code of their own: their marks are for the rules below."""
+_LOGIT_OF_ERF = (
+    -3.76455115e-6,
+    1.00773323e-4,
+    -9.00021005e-4,
+    -1.11727329e-3,
+    0.206212936,
+    2.25657433,
+)
+"""This polynomial in z^2 is a minimax fit to logit((1 + erf(z)) / 2) / z, highest power first."""
+_SATURATED = 16.0
+"""From this z^2 on, f32 cannot tell erf(z) from -1 or 1."""
 
 
 def mark_approximate(fusion: Subgraph) -> None:
@@ -59,6 +70,20 @@ def one_plus_tanh(op: TensorOp, rewrite: Rewrite) -> SSAValue | None:
     """Uses 1 + tanh(z) = 2 sigmoid(2z), which takes two fast instructions and does not cancel."""
     tanh = elementwise(other, "tanh") if (other := _beside_one(op)) else None
     return rewrite.apply("mul", _sigmoid_for(tanh, rewrite), 2.0) if tanh and tanh.approx else None
+
+
+def one_plus_erf(op: TensorOp, rewrite: Rewrite) -> SSAValue | None:
+    """Uses 1 + erf(z) = 2 sigmoid(z p(z^2)), which halves the instructions of an exact GELU."""
+    erf = elementwise(other, "erf") if (other := _beside_one(op)) else None
+    if not erf or not erf.approx:
+        return None
+    z = erf.operands[0]
+    square = rewrite.apply("minimum", rewrite.apply("mul", z, z), _SATURATED)
+    slope = rewrite.constant(_LOGIT_OF_ERF[0], DType.F32)
+    for coefficient in _LOGIT_OF_ERF[1:]:
+        slope = rewrite.apply("fma", slope, square, coefficient)
+    sigmoid = rewrite.apply("sigmoid", rewrite.apply("mul", z, slope), approx=True)
+    return rewrite.apply("mul", sigmoid, 2.0)
 
 
 def one_minus_tanh_squared(op: TensorOp, rewrite: Rewrite) -> SSAValue | None:
@@ -95,7 +120,7 @@ class RelaxPrecisionPass(RulesPass):
     """Allow fast exp, reciprocal and rsqrt in values that reach only 16-bit outputs."""
 
     name = "relax-precision"
-    RULES = (one_plus_tanh,)
+    RULES = (one_plus_tanh, one_plus_erf)
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
         shares_sigmoids = False

@@ -1,5 +1,7 @@
 """The error bounds and the subnormal behaviour that `docs/architecture.md` states."""
 
+import math
+
 import numpy as np
 import pytest
 
@@ -69,3 +71,15 @@ def test_the_gradient_of_gelu_takes_its_tanh_from_one_sigmoid(negated):
     exact = 1 + np.tanh(x.astype(float)) + x / np.cosh(x.astype(float)) ** 2
     np.testing.assert_allclose(fd.execute([x])[0], exact, rtol=1e-3, atol=3e-7)
     assert "tanh" not in fd.fec.get_scheduled_ir([x]).partition("func.func private")[2]
+
+
+def test_one_plus_erf_is_a_sigmoid_only_for_16_bits():
+    z = np.float32([*np.linspace(-9, 9, 20001), -np.inf, np.inf, 1e30, np.nan])
+    exact = np.array([math.erfc(-float(x)) for x in z])
+    for dtype, relative in ((DataType.Half, 2**-15), (DataType.Float, 2**-22)):
+        with FusionDefinition() as fd:  # only the difference is rounded
+            total = 1.0 + fd.ops.erf(fd.from_pytorch(z))
+            fd.add_output(fd.ops.cast(total - fd.from_pytorch(z), dtype))
+        (error,) = fd.execute([z, np.nan_to_num(exact).astype(np.float32)])
+        assert (abs(error) <= relative * exact + 2**-23)[:-1].all() and np.isnan(error[-1])
+        assert ("ex2" in fd.fec.get_cuda_kernel([z, z])) == (dtype is DataType.Half)
