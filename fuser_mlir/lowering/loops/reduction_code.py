@@ -57,6 +57,8 @@ class ReductionCode(StageCode):
 
     def emit(self, statement: Statement, pass_number: int) -> None:
         op, buffers = self.op, self.storage.buffers
+        if self._adds_blocks:
+            statement = statement.also_in_holes()
         operands = [operand_element(op, i, statement.element) for i in range(len(op.operands))]
         indices = statement.point.of(self.storage.axes())
         predicate = [*statement.predicate, *operands[0][1]]

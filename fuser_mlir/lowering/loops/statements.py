@@ -8,6 +8,7 @@ from xdsl.ir import OpResult, SSAValue
 
 from fuser_mlir.analysis.stages import Stage
 from fuser_mlir.dialects import loop
+from fuser_mlir.dialects.fuser import ELEMENTWISE_OPS, ReduceOp, type_of
 from fuser_mlir.dialects.loop import HARDWARE_IDS
 from fuser_mlir.domain.axes.indexing import Indexer, Point
 from fuser_mlir.domain.axes.tensor_domain import MemoryType
@@ -34,6 +35,12 @@ class Statement(NamedTuple):
         element = Element(stage.op.result, point.of(domain.logical), (), indexer)
         return Statement(element, point, [*_loop_predicates(stage, counters), *point.bounds])
 
+    def also_in_holes(self) -> "Statement":
+        """Runs beyond the edges of the axes that are not reduced, where only loads are skipped."""
+        holes = [c for c in self.point.bounds if not self.point.checked[c].is_reduction]
+        predicate = [condition for condition in self.predicate if condition not in holes]
+        return Statement(self.element._replace(mask=tuple(holes)), self.point, predicate)
+
 
 def _loop_predicates(stage: Stage, counters: Sequence[Expr]) -> Iterator[Condition]:
     for position, (axis, counter) in enumerate(zip(stage.domain.loop, counters, strict=True)):
@@ -43,6 +50,16 @@ def _loop_predicates(stage: Stage, counters: Sequence[Expr]) -> Iterator[Conditi
                 yield less(counter, axis.extent)
         elif position >= stage.domain.inline and counter != 0 and not is_hardware:
             yield equal(counter, 0)  # it merely shares this loop with a sibling
+
+
+def _serves_products(stage: Stage) -> bool:
+    """A sum of products of integer weights counts, although it runs on no tensor cores."""
+    if stage.instructions_fed or any(source.domain.instruction for source, _ in stage.producers):
+        return True
+    is_dot = isinstance(stage.op, ReduceOp) and isinstance(
+        stage.op.operands[0].owner, ELEMENTWISE_OPS["mul"]
+    )
+    return is_dot and any(type_of(read.source).dtype.is_narrow_integer for read in stage.reads)
 
 
 class Statements:
@@ -68,10 +85,7 @@ class Statements:
         is_prefetched = stage.domain.buffers > 1 or stage.domain.specialized  # it will be moved
         conditions = tuple(dict.fromkeys(predicate))
         if is_prefetched or not (last := self._joinable()) or last.conditions.data != conditions:
-            reads_sums = any(source.domain.instruction for source, _ in stage.producers)
-            evaluator = Evaluator(
-                self.kernel, self.builder, self._read, reads_sums or bool(stage.instructions_fed)
-            )
+            evaluator = Evaluator(self.kernel, self.builder, self._read, _serves_products(stage))
             self._open = self.builder.branch(conditions), evaluator
         assert self._open is not None
         branch, evaluator = self._open
@@ -110,5 +124,7 @@ class Statements:
             assert isinstance(tensor, OpResult)
             indices, scope = storage.locate(element, self._reader, self.kernel)
             buffer = storage.buffers[tensor.index]
-            return self.builder.load(buffer, indices, element.mask, written_in=scope)
+            is_safe = element.mask and storage.fills_holes and storage.holds_padding_of(element)
+            mask = () if is_safe else element.mask
+            return self.builder.load(buffer, indices, mask, written_in=scope)
         return self.code.read(element)

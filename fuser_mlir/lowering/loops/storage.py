@@ -54,6 +54,11 @@ class Storage:
         return self.on_chip and is_plain and bool(self.stage.instructions_fed)
 
     @property
+    def fills_holes(self) -> bool:
+        """The places beyond the tensor's edges are then written too, so they may be read."""
+        return self.memory is MemoryType.LOCAL and self.stage.domain.instruction is not None
+
+    @property
     def is_read_as_tf32(self) -> bool:
         """Only `wgmma`s read the tensor, so it may be rounded for them. `cp.async` cannot round."""
         stage, tensor = self.stage, self.stage.op.result

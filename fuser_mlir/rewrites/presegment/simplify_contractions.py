@@ -1,7 +1,7 @@
 """Matrix products that sum one term, or none, are elementwise and fuse with their neighbours.
 
-A product with a vector has no tiles, so it is a reduction wherever the library is ruled out. One
-that would take too long on the simulator is left to the library.
+A product with a vector has no tiles, so it is a reduction in 16 bits or where the library is ruled
+out. One that would take too long on the simulator is left to the library.
 """
 
 from dataclasses import dataclass
@@ -51,7 +51,10 @@ def no_terms(op: TensorOp, rewrite: Rewrite) -> SSAValue | None:
 
 
 def with_a_vector(op: TensorOp, t: Tensors) -> SSAValue | None:
-    if not isinstance(op, LibraryProductOp) or not library_obstacle(op, t.device):
+    """In 16 bits a reduction reads a matrix faster than the library, and takes its neighbours."""
+    if not isinstance(op, LibraryProductOp) or op.called:
+        return None
+    if not op.type.dtype.is_half_width_float and not library_obstacle(op, t.device):
         return None
     rank = len(op.type.logical)
     varying = [
@@ -67,9 +70,9 @@ def with_a_vector(op: TensorOp, t: Tensors) -> SSAValue | None:
     factors: list[SSAValue] = []
     for position, value in enumerate(op.operands[:2]):
         places = op.places(position)
+        value = t.cast(value, op.type.dtype.for_math)
         value = t.move_axis(value, places.index(rank - 1), len(places) - 1)
-        value = t.broadcast(value, *(place for place in range(rank) if place not in places))
-        factors.append(t.cast(value, op.type.dtype.for_math))
+        factors.append(t.broadcast(value, *(n for n in range(rank) if n not in places)))
     terms = t("mul", *factors)
     (sums,) = t.reduce("add", [terms], rank - 1)
     return t.like(_finished(op, sums, t.rewrite), op.result)

@@ -123,7 +123,8 @@ def configurations(
         not (frame.reductions or frame.short_products or has_blocks)
         and frame.period == work.products == 1
     )
-    for (rows, warps), columns in product(_SHAPES, _WIDTHS):
+    widths = [w for w in _WIDTHS if w.bit_count() == 1 or not has_blocks]  # as are blocks of scales
+    for (rows, warps), columns in product(_SHAPES, widths):
         held = rows * columns // (warps * WARP)
         sums = held * work.products + columns // 2 * has_blocks + WARP * len(frame.short_products)
         if sums > _SUM_REGISTERS[warps] or not _holds_periods(columns, frame):

@@ -32,10 +32,12 @@ from fuser_mlir.target.instructions import COLUMNS, INSTRUCTIONS, PAIR, QUAD, RO
 
 _TOKENS = (8, 16, 32, 64)
 _HALF_LANES, _MAX_LANES = 8, 32
-_MAX_WARPS, _BUSY_WARPS = 16, 24
+_MAX_WARPS, _BUSY_WARPS = 16, 20
 """A multiprocessor needs `_BUSY_WARPS` to hide the latency of memory."""
-_MAX_SUMS = 8192
-"""The partial sums of a block's warps meet in shared memory, which has room for this many."""
+_MAX_SUMS_OF_A_WARP, _MAX_SUMS = 2048, 8192
+"""The partial sums of a block's warps meet in shared memory, which has room for `_MAX_SUMS`."""
+_SHORT_RUNS = 1.12
+"""Memory is this much slower in runs of 64 bytes than in the tiles of a bulk copy."""
 _LOADED_TOKEN_TERMS = 256
 """This bounds the registers that hold the tokens."""
 
@@ -66,8 +68,10 @@ class SkinnyProductScheduler(Scheduler[SkinnyParameters]):
         lanes = _lanes(frame, candidate)
         if not sizes.holds(equal(terms % lanes, 0)):
             return Refusal(f"its sums do not consist of runs of {lanes} terms")
-        shares_tokens = (lanes > _HALF_LANES or tokens > COLUMNS) and len(frame.products) == 1
-        rows = WARP_ROWS * (2 if shares_tokens else 1)
+        rows = max(
+            min(2 * tokens, _MAX_SUMS_OF_A_WARP // (tokens * len(frame.products))), WARP_ROWS
+        )
+        rows = 1 << rows.bit_length() - 1
         batches, all_rows, all_terms = (
             candidate.size(frame.extent(name)) for name in ("batch", "rows", "terms")
         )
@@ -76,7 +80,7 @@ class SkinnyProductScheduler(Scheduler[SkinnyParameters]):
         wanted, warps = _BUSY_WARPS * candidate.device.multiprocessors, min(4, most)
         while warps < most and tiles * warps < wanted and steps >= 4 * warps:
             warps *= 2
-        batch = max(min(_LOADED_TOKEN_TERMS // (lanes * tokens), steps // warps), 1)
+        batch = 2 if steps > warps and lanes * tokens <= _LOADED_TOKEN_TERMS else 1
         return [SkinnyParameters(rows, tokens, max(warps, 1), lanes, batch)]
 
     def estimate(self, candidate: Candidate, parameters: SkinnyParameters) -> float:
@@ -91,14 +95,16 @@ class SkinnyProductScheduler(Scheduler[SkinnyParameters]):
                 is_matrix = own and not all(axes[a.position].is_broadcast for a in bases([own]))
                 math += instructions(op) * (p.rows if is_matrix else p.tokens)
             math += p.rows * (0.3 + p.tokens / 16)
+        repeated = (
+            blocks * terms * (p.tokens - COLUMNS) * 2
+        )  # the L1 cache serves only a few tokens
         launch = Launch(
-            work.read + work.written,
+            (work.read + work.written) * _SHORT_RUNS + repeated,
             blocks * terms * math,
             blocks,
             p.warps * WARP,
             in_flight=VECTOR_BYTES * p.batch * p.rows // ROWS * len(frame.products),
             registers=64 + p.tokens,
-            cached_bytes=blocks * terms * p.tokens * (p.tokens > COLUMNS),
         )
         return microseconds(launch, candidate.device)
 
@@ -175,8 +181,8 @@ def _cut(tensor: SSAValue, axes: Axes, tiling: Tiling, p: SkinnyParameters) -> T
     tiler = tiling.cut(tensor, axes)
     tiling.cut_terms(tiler, p.warps * p.batch * QUAD * p.lanes)
     tiling.deal(tiler)
-    tiler.split("k", lane=p.lanes, quad=QUAD, run=p.batch)
-    tiler.rename("k", "warp")
+    tiler.split("k", lane=p.lanes, quad=QUAD, warp=p.warps)
+    tiler.rename("k", "run")
     return tiler
 
 
