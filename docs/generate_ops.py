@@ -24,6 +24,7 @@ _SECTIONS = {
         "matrices",
         "grouped_products",
     ),
+    "Quantization": ("quantization", "scaled_products", "grouped_scales"),
 }
 _SCALAR_OPERANDS = {"low", "high", "limit", "value", "scale"}
 
@@ -42,10 +43,11 @@ random ops and in-place outputs.
 `DataType.Index` is the type of extents, and is stored as `Int`.
 """
 _RULES = """
-Floats of 8 and 16 bits are storage formats: arithmetic on them happens in Float. A cast rounds
+Floats of up to 16 bits are storage formats: arithmetic on them happens in Float. A cast rounds
 once, to nearest even. A cast to an integer truncates and saturates, and takes NaN to 0. A NaN may
-lose its sign in a cast or an op. `Float8_e4m3fn` has no infinity and saturates at ±448. The 8-bit
-floats need compute capability 8.9. Integer arithmetic wraps. Transcendental functions of complex
+lose its sign in a cast or an op. `Float8_e4m3fn` has no infinity and saturates at ±448. It and
+`Float8_e5m2` need compute capability 8.9. [quantization.md](quantization.md#types) describes the
+4-bit floats and `Float8_e8m0fnu`. Integer arithmetic wraps. Transcendental functions of complex
 numbers are computed in double precision, and treat zeros, infinities and NaN as NumPy does.
 
 ## Result types
@@ -91,15 +93,13 @@ its operands are never computed with the hardware's approximations.
 
 
 def render() -> str:
-    types = [[f"`{own.name}`", f"`{t.numpy}`", f"`{t}`"] for t, own in DATA_TYPE_OF.items()]
+    types = [[f"`{own.name}`", f"`{t.library_name}`", f"`{t}`"] for t, own in DATA_TYPE_OF.items()]
     parts = [_INTRODUCTION, _table(["DataType", "NumPy and torch", "IR"], types), _RULES]
     rows = [[_call(name, op), *_results(op), _doc(op)] for name, op in _ops_of(*_ELEMENTWISE)]
     parts.append(_table(["Op", *(probe.name for probe in _PROBES), "Notes"], rows))
     for title, modules in _SECTIONS.items():
         rows = [[_call(name, op), _doc(op)] for name, op in _ops_of(*modules)]
         parts += [f"\n## {title}\n", _table(["Op", "Notes"], rows)]
-    refused = ", ".join(f"`{name}`" for name, _ in _ops_of("unsupported"))
-    parts.append(f"\n## Unsupported\n\nThese raise an error: {refused}.\n")
     return "\n".join(parts).replace("\n\n\n", "\n\n")
 
 

@@ -29,10 +29,7 @@ DEVICE_PROPERTIES: dict[str, Any] | None
 """This has facts about GPU 0, or is `None` without one. They are read on first use."""
 
 _TORCH_TYPES = {
-    f"torch.{dtype.numpy.name}": data_type for dtype, data_type in DATA_TYPE_OF.items()
-} | {
-    "torch.float8_e8m0fnu": DataType.Float8_e8m0fnu,
-    "torch.float4_e2m1fn_x2": DataType.Float4_e2m1fn_x2,
+    f"torch.{dtype.library_name}": data_type for dtype, data_type in DATA_TYPE_OF.items()
 }
 _ATTRIBUTES = {
     "gpu_compute_capability_major": "COMPUTE_CAPABILITY_MAJOR",

@@ -21,6 +21,7 @@ def equal_extents(fusion: Subgraph) -> dict[str, Expr]:
             if condition.relation != "==":
                 continue
             gap = condition.value.substitute(known)
+            gap //= gap.content or 1
             for name in sorted(gap.symbols & rank.keys(), key=rank.__getitem__, reverse=True):
                 solutions = (symbol(name) - gap, symbol(name) + gap)
                 value = next((s for s in solutions if name not in s.symbols), None)

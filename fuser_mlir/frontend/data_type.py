@@ -46,7 +46,7 @@ class DataType(Enum):
             return self is other
         if (name := library_type_name(other)) is None:
             return NotImplemented
-        return self in _STORAGE and _STORAGE[self].numpy.name == name
+        return self in _STORAGE and _STORAGE[self].library_name == name
 
     def __hash__(self) -> int:
         return hash(self._name_)
@@ -74,6 +74,9 @@ _STORAGE = {
     DataType.ComplexDouble: DType.C128,
     DataType.Float8_e4m3fn: DType.F8E4M3,
     DataType.Float8_e5m2: DType.F8E5M2,
+    DataType.Float8_e8m0fnu: DType.F8E8M0,
+    DataType.Float4_e2m1fn: DType.F4E2M1,
+    DataType.Float4_e2m1fn_x2: DType.F4E2M1X2,
 }
 DATA_TYPE_OF = {dtype: data_type for data_type, dtype in _STORAGE.items()}
 
@@ -97,8 +100,8 @@ def storage(data_type: DataType) -> DType:
         raise TypeError(f"expected a DataType, such as DataType.Half, not {data_type!r}")
     if data_type is DataType.Null:
         raise FuserError(f"{data_type} is not an element type")
-    if data_type not in _STORAGE:
-        raise FuserError(f"{data_type} is unsupported: fuser-mlir has no block-scaled types")
+    if data_type is DataType.Float4_e2m1fn_x2:
+        raise FuserError(f"only an input has {data_type}: use DataType.Float4_e2m1fn")
     return _STORAGE[data_type]
 
 

@@ -17,7 +17,7 @@ from fuser_mlir.dialects.locations import blame
 from fuser_mlir.domain.axes.iter_domain import Base, bases
 from fuser_mlir.domain.symbolic.expr import Expr
 from fuser_mlir.domain.tables.conversion import convert, convert_number
-from fuser_mlir.domain.tables.dtypes import Category
+from fuser_mlir.domain.tables.dtypes import Category, DType
 from fuser_mlir.domain.tables.op_table import Trait
 from fuser_mlir.domain.tables.philox import philox
 from fuser_mlir.errors import FuserError
@@ -173,7 +173,8 @@ class _Evaluator:
                     tuple(0 if axis in op.axes.data else slice(None) for axis in range(x.ndim))
                 ]
             case fuser.BitcastOp():
-                return np.asarray(x).view(op.type.dtype.numpy)
+                bits = x & 15 if op.type.dtype is DType.F4E2M1 else x
+                return np.asarray(bits).view(op.type.dtype.numpy)
             case fuser.FlipOp():
                 return np.flip(x, op.axes.data)
             case fuser.PermuteOp():

@@ -12,16 +12,22 @@ from xdsl.ir import SSAValue
 from fuser_mlir.analysis.axis_mapping.read_map import read_through
 from fuser_mlir.dialects.fuser import (
     CastOp,
+    ContractOp,
+    ElementwiseOp,
     LibraryProductOp,
     PermuteOp,
+    SlicesOp,
     TensorOp,
     ViewOp,
 )
 from fuser_mlir.domain.axes.canonical import simplified
-from fuser_mlir.domain.axes.iter_domain import Base, IterDomain
+from fuser_mlir.domain.axes.iter_domain import Base, IterDomain, Merge
+from fuser_mlir.domain.symbolic.expr import ONE, Expr, product
 from fuser_mlir.domain.tables.dtypes import DType
 from fuser_mlir.rewrites.expansion.tensors import Tensors, dtype_of, shape_of
 from fuser_mlir.rewrites.patterns import elementwise
+
+View = ViewOp | SlicesOp
 
 _MAX_MULTIPLICATIONS = 4
 """What lies behind this many multiplications counts as one factor."""
@@ -42,14 +48,14 @@ class Factor(NamedTuple):
         return any(step.operand and elementwise(step.op.result, "div") for step in self.path)
 
     @property
-    def views(self) -> list[ViewOp]:
+    def views(self) -> list[View]:
         """Lists the views on the path in the order in which they apply."""
-        return [op for op, _ in reversed(self.path) if isinstance(op, ViewOp)]
+        return [op for op, _ in reversed(self.path) if isinstance(op, View)]
 
     @property
     def is_whole(self) -> bool:
         """Says whether no multiplication broadcasts the factor."""
-        products = (step for step in self.path if len(step.op.operands) == 2)
+        products = (step for step in self.path if isinstance(step.op, ElementwiseOp))
         return all(op.operand_type(n).visible == op.type.visible for op, n in products)
 
     def axis_behind(self, axis: IterDomain) -> IterDomain:
@@ -60,14 +66,36 @@ class Factor(NamedTuple):
         return simplified(terms[0])
 
     def varies(self, axis: IterDomain) -> bool:
+        return not self._source_axis(axis).is_broadcast
+
+    def run_length(self, axis: IterDomain) -> Expr:
+        """Returns the length of the runs along an axis within which the factor does not change."""
+        term = self._source_axis(axis)
+        if term.is_broadcast:
+            return axis.extent
+        return term.inner.extent if isinstance(term, Merge) and term.inner.is_broadcast else ONE
+
+    def _source_axis(self, axis: IterDomain) -> IterDomain:
         value, path = self
         while isinstance(source := value.owner, ViewOp | CastOp):
             value, path = source.operands[0], (*path, Step(source, 0))
-        return not Factor(value, path).axis_behind(axis).is_broadcast
+        return Factor(value, path).axis_behind(axis)
 
 
 def summed_axis(op: LibraryProductOp, position: int) -> Base:
     return op.operand_type(position).visible[op.places(position).index(len(op.type.visible))]
+
+
+def own_extent(op: LibraryProductOp, position: int) -> Expr:
+    """Counts the rows or the columns, which are the elements of the axes of one operand alone."""
+    own = set(op.places(position)).difference(op.places(1 - position))
+    return product(op.type.logical[place].extent for place in own)
+
+
+def contraction(op: LibraryProductOp, operands: Sequence[SSAValue], t: Tensors) -> SSAValue:
+    """Multiplies other operands as a product does, but leaves the sums unrounded."""
+    left, right = (tuple(op.places(position)) for position in (0, 1))
+    return t.add(ContractOp.make(operands, None, op.type.logical, left=left, right=right))
 
 
 def factors_of(operand: SSAValue, is_final: Callable[[Factor], bool]) -> list[Factor]:
@@ -77,7 +105,7 @@ def factors_of(operand: SSAValue, is_final: Callable[[Factor], bool]) -> list[Fa
         factor = pending.pop()
         op = factor.value.owner
         if isinstance(op, TensorOp) and _can_open(op, factor) and not is_final(factor):
-            parts = enumerate(op.operands)
+            parts = enumerate(op.operands[:1] if isinstance(op, View) else op.operands)
             pending += (Factor(value, (*factor.path, Step(op, n))) for n, value in parts)
         else:
             found.append(factor)
@@ -91,18 +119,19 @@ def _can_open(op: TensorOp, factor: Factor) -> bool:
         return op.operand_type().dtype.itemsize == 1 or _is_16_or_32_bits(op.operand_type().dtype)
     if elementwise(op.result, "mul") or elementwise(op.result, "div"):
         return sum(len(step.op.operands) == 2 for step in factor.path) < _MAX_MULTIPLICATIONS
-    return isinstance(op, ViewOp)
+    return isinstance(op, View)
 
 
 def _is_16_or_32_bits(dtype: DType) -> bool:
     return dtype.is_float and dtype.itemsize in (2, 4)
 
 
-def viewed(value: SSAValue, views: Sequence[ViewOp], t: Tensors) -> SSAValue:
+def viewed(value: SSAValue, views: Sequence[View], t: Tensors) -> SSAValue:
     """Applies views to a tensor of another element type."""
     for view in views:
         parameters = {name: p.data for name, p in view.properties.items() if name != "domain"}
-        value = t.add(type(view).make([value], dtype_of(value), view.type.logical, **parameters))
+        operands = [value, *view.operands[1:]]
+        value = t.add(type(view).make(operands, dtype_of(value), view.type.logical, **parameters))
     return value
 
 
@@ -111,6 +140,7 @@ def scale_of_sums(
 ) -> SSAValue:
     """Returns the multiplier in f32, with the axes of the sums, and then any axis of blocks."""
     scale = t.cast(factor.value, DType.F32)
+    scale = t("reciprocal", scale) if factor.divides else scale
     if shape_of(scale):
         last, places = len(op.type.visible), op.places(position)
         scale, axis = _spread(scale, factor, t), places.index(last)
@@ -120,12 +150,12 @@ def scale_of_sums(
         scale = t.squeeze(t.slice(scale, axis, 0, 1), axis)
         kept = [place for place in places if block or place != last]
         scale = _lined_up(scale, kept, last + bool(block), t)
-    return t("reciprocal", scale) if factor.divides else scale
+    return scale
 
 
 def _spread(value: SSAValue, factor: Factor, t: Tensors) -> SSAValue:
     for op, _ in reversed(factor.path):
-        if isinstance(op, ViewOp):
+        if isinstance(op, View):
             value = viewed(t.expand(value, op.operand_type().shape), [op], t)
     return value
 
@@ -139,6 +169,8 @@ def finished(sums: SSAValue, op: LibraryProductOp, t: Tensors) -> SSAValue:
     for bias in op.operands[2:]:
         bias = _lined_up(t.cast(bias, DType.F32), op.places(2), len(op.type.visible), t)
         sums = t("add", sums, bias)
+    if op.type.dtype is DType.F32:
+        return sums
     return t.add(CastOp.make([sums], op.type.dtype, approx=op.approx))
 
 

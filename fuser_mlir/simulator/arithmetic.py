@@ -107,6 +107,8 @@ INTRINSICS: dict[str, Function] = {
     "rcp_approx": lambda x: 1 / x,
     "rsqrt_approx": lambda x: 1 / np.sqrt(x),
     "round_to_tf32": round_to_tf32,
+    "e2m1_of_bits": lambda x: np.asarray(x & 15).view(DType.F4E2M1.numpy)[()],
+    "bits_of_e2m1": lambda x: np.asarray(x).view(np.uint8)[()],
     "philox": philox,
     "div_full": np.divide,
     "div_invariant": np.divide,

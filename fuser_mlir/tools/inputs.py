@@ -28,7 +28,7 @@ from fuser_mlir.errors import FuserError
 from fuser_mlir.runtime.arrays.kinds import empty_strided, flat_view
 
 _INTEGER_RANGE = 100
-_SAVED_AS_BYTES = (DType.BF16, DType.F8E4M3, DType.F8E5M2)
+_SAVED_AS_BYTES = (DType.BF16, DType.F8E4M3, DType.F8E5M2, DType.F8E8M0, DType.F4E2M1)
 """These are the types that the .npy format has no name for."""
 
 

@@ -76,6 +76,10 @@ class Case:
         if not self.narrow and self.random.random() < 0.85:
             return self.tensor(*shape)
         stored = self.tensor(*shape, dtype=self.narrow or self.random.choice([np.int8, self.dtype]))
+        if not self.narrow and self.random.random() < 0.3:
+            types = DataType.Float4_e2m1fn, DataType.Float8_e8m0fnu
+            exponent = self.tensor(*shape[:-1], 1)
+            return lambda h: self.rounded(ops.mul(*map(ops.cast, (stored(h), exponent(h)), types)))
         scale = self.tensor(*shape[:-1], 1, dtype=np.float32)
         return lambda h: self.rounded(ops.cast(stored(h), DataType.Float) * (scale(h) / 64.0))
 

@@ -85,6 +85,12 @@ def narrow_product(x, w):
     return ops.linear(*(ops.cast(operand, DataType.BFloat16) for operand in (x, w)))
 
 
+def four_bit_product(x, w):
+    (a, s), (b, t) = (ops.nv_block_quantize(each, None, True) for each in (x, w))
+    a, b, s, t = map(ops.segment_set, (a, b, s, t))
+    return [ops.scaled_mm(a, ops.permute(b, [1, 0]), s, t)[0]]
+
+
 def product_with_sums(x, w, residual):
     h = narrow_product(x, w) + residual
     return [h, ops.sum(h, [0])]
@@ -136,6 +142,7 @@ CASES = {
     "product_split": Case(lambda x, w: [-narrow_product(x, w)], [(72, 8200), (72, 8200)]),
     "product_skinny": Case(lambda x, w: [-narrow_product(x, w * 2.0)], [(5, 1032), (300, 1032)]),
     "product_odd": Case(lambda x, w: [-narrow_product(ops.abs(x), w)], [(70, 37), (45, 37)]),
+    "product_4_bits": Case(four_bit_product, [(70, 80), (45, 80)]),
     "sort_and_scatter": Case(scatter_by_rank, [(3, 301)]),
 }
 

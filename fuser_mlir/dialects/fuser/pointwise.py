@@ -66,16 +66,29 @@ class CastOp(TensorOp):
         return self.type.dtype
 
 
+_SAME_BITS = (
+    {DType.F32, DType.I32},
+    {DType.F64, DType.I64},
+    {DType.F4E2M1, DType.U8},
+    {DType.F4E2M1X2, DType.U8},
+)
+
+
 @irdl_op_definition
 class BitcastOp(TensorOp):
-    """Reads the bits of each element as the result's element type, which has as many."""
+    """Reads the bits of each element as the result's element type, which has as many.
+
+    A 4-bit float is the low half of a `ui8`. The high half is ignored, or becomes 0.
+    """
 
     name = "fuser.bitcast"
 
     def check_operands(self) -> None:
         pair = {self.operand_type().dtype, self.type.dtype}
-        if pair not in ({DType.F32, DType.I32}, {DType.F64, DType.I64}):
-            raise self.error("goes between f32 and i32, or between f64 and i64")
+        if pair not in _SAME_BITS:
+            raise self.error(
+                "goes between f32 and i32, between f64 and i64, or between ui8 and 4-bit floats"
+            )
 
     def infer_dtype(self) -> DType:
         return self.type.dtype

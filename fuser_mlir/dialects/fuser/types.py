@@ -31,6 +31,8 @@ BUILTIN_TYPES: dict[DType, Attribute] = {
     DType.I32: builtin.i32,
     DType.I64: builtin.i64,
     DType.U64: builtin.IntegerType(64, builtin.Signedness.UNSIGNED),
+    DType.F4E2M1: builtin.f4E2M1FN,
+    DType.F8E8M0: builtin.f8E8M0FNU,
     DType.F8E4M3: builtin.f8E4M3FN,
     DType.F8E5M2: builtin.f8E5M2,
     DType.F16: builtin.f16,
@@ -41,6 +43,7 @@ BUILTIN_TYPES: dict[DType, Attribute] = {
     DType.C128: builtin.ComplexType(builtin.f64),
 }
 DTYPE_BY_BUILTIN = {builtin_type: dtype for dtype, builtin_type in BUILTIN_TYPES.items()}
+BUILTIN_TYPES[DType.F4E2M1X2] = BUILTIN_TYPES[DType.U8]  # a kernel sees only the bytes
 _KEYWORDS = {"red": IterType.REDUCTION, "sym": IterType.SYMBOLIC, "iter": IterType.ITERATION}
 
 

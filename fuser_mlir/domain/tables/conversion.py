@@ -7,13 +7,15 @@ from numpy.typing import ArrayLike, NDArray
 
 from fuser_mlir.domain.tables.dtypes import DTYPE_BY_NUMPY, Category, DType, Number
 
-_F8E4M3_LARGEST = 448.0
+_F8E4M3_LARGEST, _F4E2M1_LARGEST, _F8E8M0_LEAST = 448.0, 6.0, 2.0**-127
 
 
 def convert(values: ArrayLike, dtype: DType) -> NDArray[Any]:
     """Floats round once, to nearest even. Integers wrap. Float to int truncates and saturates.
 
-    f8E4M3FN has no infinity, and saturates too. Complex to real drops the imaginary part.
+    f8E4M3FN and f4E2M1FN have no infinity, and saturate too. The latter takes NaN to 6, as the
+    GPUs that convert it do. f8E8M0FNU has no sign and no zero, and rounds a tie up, as torch does.
+    Complex to real drops the imaginary part.
     """
     array = np.asarray(values)
     if array.dtype.kind == "c" and dtype.category in (Category.INTEGER, Category.FLOAT):
@@ -31,6 +33,10 @@ def convert(values: ArrayLike, dtype: DType) -> NDArray[Any]:
             array = round_to_odd(array)
         if dtype is DType.F8E4M3:
             array = np.asarray(array.clip(-_F8E4M3_LARGEST, _F8E4M3_LARGEST))
+        elif dtype is DType.F4E2M1:
+            array = np.where(np.isnan(array), np.float32(_F4E2M1_LARGEST), array)
+        elif dtype is DType.F8E8M0:
+            array = np.asarray(np.maximum(np.abs(array), np.float32(_F8E8M0_LEAST)))
         return array.astype(dtype.numpy)
 
 

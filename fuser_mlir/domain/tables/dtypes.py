@@ -29,6 +29,11 @@ class DType(Enum):
     I32 = "i32", Category.INTEGER, np.int32
     I64 = "i64", Category.INTEGER, np.int64
     U64 = "ui64", Category.INTEGER, np.uint64
+    F4E2M1X2 = "f4E2M1FNx2", Category.INTEGER, np.uint8
+    """A byte holds two 4-bit floats, the first in its low half. NumPy knows it only as a byte."""
+    F4E2M1 = "f4E2M1FN", Category.FLOAT, ml_dtypes.float4_e2m1fn
+    """Each of these takes a byte."""
+    F8E8M0 = "f8E8M0FNU", Category.FLOAT, ml_dtypes.float8_e8m0fnu
     F8E4M3 = "f8E4M3FN", Category.FLOAT, ml_dtypes.float8_e4m3fn
     F8E5M2 = "f8E5M2", Category.FLOAT, ml_dtypes.float8_e5m2
     F16 = "f16", Category.FLOAT, np.float16
@@ -52,8 +57,18 @@ class DType(Enum):
 
     @property
     def for_math(self) -> DType:
-        """Floats of 8 and 16 bits are storage formats: all arithmetic on them happens in f32."""
+        """Floats of up to 16 bits are storage formats: all arithmetic on them happens in f32."""
         return DType.F32 if self.is_reduced_float else self
+
+    @property
+    def library_name(self) -> str:
+        """This is the name that NumPy or torch has for the type."""
+        return "float4_e2m1fn_x2" if self is DType.F4E2M1X2 else self.numpy.name
+
+    @property
+    def allocated_as(self) -> DType:
+        """The array libraries of a GPU lack 4-bit floats that take a byte each."""
+        return DType.U8 if self is DType.F4E2M1 else self
 
     @property
     def real(self) -> DType:
@@ -81,5 +96,5 @@ class DType(Enum):
 
 
 DTYPE_BY_SPELLING = {dtype.spelling: dtype for dtype in DType}
-DTYPE_BY_NUMPY = {dtype.numpy: dtype for dtype in DType}
+DTYPE_BY_NUMPY = {dtype.numpy: dtype for dtype in DType if dtype is not DType.F4E2M1X2}
 Number = bool | int | float | complex

@@ -35,6 +35,10 @@ def holds_all(wide: DType, narrow: DType) -> bool:
     )
 
 
+def significant_bits(dtype: DType) -> int:
+    return _format(dtype).digits
+
+
 def _format(dtype: DType) -> Format:
     if dtype.category <= Category.INTEGER:
         lowest, highest = (0, 1) if dtype is DType.BOOL else (dtype.lowest, dtype.highest)

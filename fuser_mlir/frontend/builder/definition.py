@@ -6,6 +6,8 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any, Self
 
+from xdsl.ir import SSAValue
+
 from fuser_mlir.analysis.verification import verify_source
 from fuser_mlir.dialects.fuser import ScalarType, TensorType, set_domain
 from fuser_mlir.dialects.text import parse_module, print_module
@@ -22,6 +24,7 @@ from fuser_mlir.frontend.fusion.graph import Fusion, FusionGuard
 from fuser_mlir.frontend.fusion.inputs import flattened
 from fuser_mlir.frontend.fusion.python_source import function_source, input_source, script_source
 from fuser_mlir.frontend.fusion.single_kernel import scheduled_executor
+from fuser_mlir.frontend.ops.packing import shape_of_pairs, unpacked
 from fuser_mlir.frontend.recording import reports_errors, user_location
 from fuser_mlir.frontend.values import TensorView, Val, as_int, as_val
 from fuser_mlir.frontend.values.descriptors import compute_tensor_descriptor, input_domain
@@ -105,10 +108,23 @@ class FusionDefinition(ManualExecution):
             if shape:
                 raise FuserError("only a tensor of rank 0 can have is_cpu=True")
             return TensorView(self._recording.add_input(ScalarType.of(storage(dtype))), dtype)
+        if dtype is DataType.Float4_e2m1fn or dtype is DataType.Float4_e2m1fn_x2:
+            shape, axis = shape_of_pairs(shape, stride_order or (), dtype)
+            pairs = self._input(shape, contiguity, stride_order, DType.F4E2M1X2)
+            return unpacked(pairs, axis)
+        return TensorView(self._input(shape, contiguity, stride_order, storage(dtype)), dtype)
+
+    def _input(
+        self,
+        shape: Sequence[int],
+        contiguity: bool | Sequence[bool | None],
+        stride_order: Sequence[int] | None,
+        dtype: DType,
+    ) -> SSAValue:
         domain = input_domain(self._input_name(), shape, contiguity, stride_order or ())
-        argument = self._recording.add_input(TensorType.of(domain.logical, storage(dtype)))
+        argument = self._recording.add_input(TensorType.of(domain.logical, dtype))
         set_domain(argument, domain)
-        return TensorView(argument, dtype)
+        return argument
 
     def from_pytorch(self, tensor: Any, static_sizes: bool = False) -> TensorView:
         """Defines an input like the given array, which may be of any library."""
@@ -118,6 +134,9 @@ class FusionDefinition(ManualExecution):
             info = describe_array(tensor)
         except FuserError as error:
             raise FuserError(f"from_pytorch: {error.message}", user_location()) from None
+        if info.dtype is DType.F4E2M1:
+            message = "from_pytorch: 4-bit floats must be packed in pairs, or cast to a wider type"
+            raise FuserError(message, user_location())
         return self.define_tensor(
             sizes=info.shape,
             strides=info.strides,

@@ -9,8 +9,10 @@ from fuser_mlir.analysis.fingerprint import fingerprint
 from fuser_mlir.dialects.fuser import TensorOp
 from fuser_mlir.dialects.text import print_module
 from fuser_mlir.errors import FuserError
+from fuser_mlir.frontend.data_type import DataType
 from fuser_mlir.frontend.fusion.parameters import CompileParams
 from fuser_mlir.frontend.fusion.single_kernel import scheduled_executor
+from fuser_mlir.frontend.ops.packing import packed
 from fuser_mlir.frontend.recording import OPEN, Recording, reports_errors
 from fuser_mlir.frontend.values import TensorView, Val, as_tensor, as_val, ir_value
 from fuser_mlir.frontend.values.copy_kinds import settle_copies
@@ -52,8 +54,11 @@ class Fusion:
         if not isinstance(output, TensorView):
             raise FuserError("only a tensor can be an output")
         if alias_input is None:
-            return self._recording.add_output(ir_value(output))
+            is_packed = output.dtype is DataType.Float4_e2m1fn
+            return self._recording.add_output(packed(output) if is_packed else ir_value(output))
         target = as_tensor(alias_input)
+        if target.dtype is DataType.Float4_e2m1fn:
+            raise FuserError("an input of 4-bit floats cannot be overwritten")
         self._recording.overwrite(ir_value(target), ir_value(output, target.dtype))
 
     def print_math(self, from_outputs_only: bool = True) -> str:

@@ -138,6 +138,7 @@ def _random_like(value: Any) -> str:
         )
         memory = f"torch.randint({low}, {high + 1}, ({span},))"
     device = "cpu" if array.cuda_device is None else f"cuda:{array.cuda_device}"
-    return (
-        f'{memory}.to("{device}", {dtype}).as_strided({tuple(array.shape)}, {tuple(array.strides)})'
-    )
+    memory += f'.to("{device}", {dtype})'
+    if array.dtype.library_name != array.dtype.numpy.name:
+        memory += f".view(torch.{array.dtype.library_name})"
+    return f"{memory}.as_strided({tuple(array.shape)}, {tuple(array.strides)})"

@@ -94,6 +94,11 @@ from fuser_mlir.frontend.ops.embedding import embedding_fwd
 from fuser_mlir.frontend.ops.factories import full, iota
 from fuser_mlir.frontend.ops.filters import depthwise_conv, depthwise_conv_backward
 from fuser_mlir.frontend.ops.grouped_products import grouped_mm
+from fuser_mlir.frontend.ops.grouped_scales import (
+    cutlass_nvfp4_grouped_mm,
+    nv_grouped_block_quantize,
+    preprocess_grouped_matmul_input_sf,
+)
 from fuser_mlir.frontend.ops.indexing import (
     gather,
     index_select,
@@ -126,11 +131,13 @@ from fuser_mlir.frontend.ops.pooling import (
     max_pool,
     max_pool_backward,
 )
+from fuser_mlir.frontend.ops.quantization import nv_block_quantize
 from fuser_mlir.frontend.ops.random import normal, rand_like, randn_like, uniform
 from fuser_mlir.frontend.ops.reductions import max_ as max
 from fuser_mlir.frontend.ops.reductions import min_ as min
 from fuser_mlir.frontend.ops.reductions import prod, var, var_mean, welford
 from fuser_mlir.frontend.ops.reductions import sum_ as sum
+from fuser_mlir.frontend.ops.scaled_products import scaled_mm
 from fuser_mlir.frontend.ops.shapes import (
     broadcast,
     broadcast_in_dim,
@@ -146,13 +153,6 @@ from fuser_mlir.frontend.ops.shapes import (
     stride_order,
 )
 from fuser_mlir.frontend.ops.shapes import slice_ as slice
-from fuser_mlir.frontend.ops.unsupported import (
-    cutlass_nvfp4_grouped_mm,
-    nv_block_quantize,
-    nv_grouped_block_quantize,
-    preprocess_grouped_matmul_input_sf,
-    scaled_mm,
-)
 from fuser_mlir.frontend.ops.windows import fold, unfold
 
 __all__ = [

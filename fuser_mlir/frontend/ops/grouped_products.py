@@ -1,109 +1,156 @@
-"""Defines the product of groups of rows, each with its own matrix.
+"""Defines the product of groups of rows, each with its own matrix, with or without scales."""
 
-Each group is padded to whole tiles of rows. The tiles are then a batch, and each takes its rows
-and its matrix from where a table says, and a gather drops the padding from the result.
-"""
+from typing import Any
 
-from fuser_mlir.dialects.fuser import ContractOp, SlicesOp
+from fuser_mlir.dialects.fuser import ContractOp
 from fuser_mlir.domain.axes.iter_domain import Base, IterType
 from fuser_mlir.errors import FuserError
 from fuser_mlir.frontend.data_type import DataType
-from fuser_mlir.frontend.ops.composites import clamp
 from fuser_mlir.frontend.ops.elementwise import (
-    add,
-    bitwise_and,
     cast,
-    ge,
-    le,
-    lt,
-    segment_set,
-    sub,
-    where,
 )
-from fuser_mlir.frontend.ops.factories import iota
-from fuser_mlir.frontend.ops.indexing import index_select
+from fuser_mlir.frontend.ops.group_tiles import GroupTiles, check_offsets, own_terms
 from fuser_mlir.frontend.ops.matrices import matmul
-from fuser_mlir.frontend.ops.ordering import cummax, cumsum
-from fuser_mlir.frontend.ops.reductions import sum_
-from fuser_mlir.frontend.ops.shapes import broadcast, pad, permute, reshape, size, squeeze
+from fuser_mlir.frontend.ops.quantization import single
+from fuser_mlir.frontend.ops.scaled_products import (
+    Scaled,
+    dequantized,
+    results,
+    scaled_sums,
+    with_bias,
+)
+from fuser_mlir.frontend.ops.shapes import broadcast, permute, reshape, size
 from fuser_mlir.frontend.recording import reports_errors
-from fuser_mlir.frontend.values import TensorView, as_tensor, emit, ir_value, size_value
-from fuser_mlir.frontend.values.emission import size_of
+from fuser_mlir.frontend.values import (
+    Operand,
+    TensorView,
+    as_tensor,
+    as_val,
+    emit,
+    ir_value,
+    shape_of,
+)
 from fuser_mlir.frontend.values.val import Val
 
-_TILE = 128
-_INT = DataType.Int32
 
-
-def grouped_product(mat1: TensorView, mat2: TensorView, offsets: TensorView) -> TensorView:
-    ranks = as_tensor(mat1).ndim, as_tensor(mat2).ndim
-    if as_tensor(offsets).ndim != 1 or offsets.dtype() not in (DataType.Int32, DataType.Int):
-        raise FuserError("offsets must be a vector of Int32 or Int")
-    if mat1.dtype() is not mat2.dtype():
-        raise FuserError(f"the matrices must have one type, not {mat1.dtype()} and {mat2.dtype()}")
-    match ranks:
-        case 2, 3:
-            return _by_rows(mat1, mat2, offsets)
-        case 3, 2:
-            return permute(
-                _by_rows(permute(mat2, [1, 0]), permute(mat1, [0, 2, 1]), offsets), [1, 0]
-            )
-        case 2, 2:
-            return _by_terms(mat1, mat2, offsets)
-    raise FuserError(f"takes two matrices, or one and a tensor of rank 3, not the ranks {ranks}")
-
-
-def _bounds(offsets: TensorView, extent: Val) -> tuple[TensorView, TensorView]:
-    """Returns the starts and ends. Offsets that fall or lie outside make empty groups."""
-    ends = cast(clamp(cast(offsets, DataType.Int), 0, extent), _INT)
-    return cummax(pad(ends, [1, -1]), 0), cummax(ends, 0)
+def _transposed(x: TensorView) -> TensorView:
+    return permute(x, [*range(x.ndim - 2), x.ndim - 1, x.ndim - 2])
 
 
 def _by_rows(x: TensorView, matrices: TensorView, offsets: TensorView) -> TensorView:
-    rows, groups = size(x, 0), size(offsets, 0)
-    if (size_of(groups) - size_of(size(matrices, 0))).constant:
-        raise FuserError("there must be one matrix for each offset")
-    starts, ends = _bounds(reshape(offsets, [size(matrices, 0)]), rows)
-    padding = bitwise_and(sub(starts, ends), _TILE - 1)
-    padded_ends = add(ends, cast(cumsum(padding, 0), _INT))
-
-    def before(positions: TensorView, limits: TensorView, amounts: TensorView | int) -> TensorView:
-        """Adds up the amounts of the groups that end at or before each position."""
-        is_past = le(broadcast(limits, [True, False]), broadcast(positions, [False, True]))
-        amount = amounts if isinstance(amounts, int) else broadcast(amounts, [True, False])
-        return segment_set(cast(sum_(where(is_past, amount, 0), [1]), _INT))
-
-    tiles = size_value((size_of(rows) + size_of(groups) * (_TILE - 1) + _TILE - 1) // _TILE)
-    tops, positions = iota(tiles, 0, _TILE, _INT), iota(rows, 0, 1, _INT)
-    group = before(tops, padded_ends, 1)
-    is_used = lt(group, cast(groups, _INT))
-    first_row = where(is_used, sub(tops, before(tops, padded_ends, padding)), 0)
-    left = ir_value(
-        emit(SlicesOp.make([ir_value(x), ir_value(cast(first_row, _INT))], length=_TILE))
-    )
-    right = ir_value(
-        squeeze(emit(SlicesOp.make([ir_value(matrices), ir_value(group)], length=1)), [1])
-    )
+    tiles = GroupTiles(size(x, 0), size(matrices, 0), offsets)
+    operands = [ir_value(tiles.rows_of(x)), ir_value(tiles.matrix_of(matrices))]
     logical = [Base(0, 1)] * 3 + [Base(0, 1, IterType.REDUCTION)]
-    sums = emit(ContractOp.make([left, right], None, logical, left=(0, 1, 3), right=(0, 3, 2)))
-    padded = reshape(cast(sums, x.dtype()), [size_value(size_of(tiles) * _TILE), size(matrices, 2)])
-    return index_select(padded, add(positions, before(positions, ends, padding)), 0)
+    sums = emit(ContractOp.make(operands, None, logical, left=(0, 1, 3), right=(0, 3, 2)))
+    return tiles.unpadded(cast(sums, x.dtype()))
 
 
-def _by_terms(x: TensorView, y: TensorView, offsets: TensorView) -> TensorView:
-    starts, ends = (broadcast(bound, [False, True]) for bound in _bounds(offsets, size(x, 1)))
-    terms = broadcast(iota(size(x, 1), 0, 1, _INT), [True, False])
-    is_own = bitwise_and(ge(terms, starts), lt(terms, ends))
-    left = where(broadcast(is_own, [False, True, False]), broadcast(x, [True, False, False]), 0)
-    right = where(broadcast(is_own, [False, False, True]), broadcast(y, [True, False, False]), 0)
-    return matmul(cast(left, x.dtype()), cast(right, x.dtype()))
+def _for_each_group(factor: Operand | None, groups: Val) -> Operand | None:
+    """Gives a vector with a factor for each group the axes of a stack of matrices."""
+    if factor is None or shape_of(as_val(factor)) in ((), (1,)):
+        return None if factor is None else single(factor, "a factor")
+    if as_tensor(factor).ndim != 1:
+        raise FuserError("alpha and beta must be numbers, or vectors with one for each group")
+    return reshape(cast(factor, DataType.Float), [groups, 1, 1])
+
+
+def _scaled_by_rows(
+    left: Scaled,
+    right: Scaled,
+    offsets: TensorView,
+    factors: tuple[Operand | None, Operand | None],
+    bias: TensorView | None,
+) -> TensorView:
+    groups = size(right.values, 0)
+    tiles = GroupTiles(size(left.values, 0), groups, offsets)
+
+    def rows_of(x: TensorView) -> TensorView:
+        return broadcast(x, [True, False, False]) if shape_of(x)[0] == 1 else tiles.rows_of(x)
+
+    def of_tiles(x: Any) -> Any:
+        is_stacked = isinstance(x, TensorView) and x.ndim == 3 and shape_of(x)[0] != 1
+        return tiles.matrix_of(x) if is_stacked else x
+
+    shared = left.map(rows_of).shared, right.map(of_tiles).shared
+    sums = scaled_sums(
+        Scaled(tiles.rows_of(left.values), shared[0]),
+        Scaled(tiles.matrix_of(right.values), shared[1]),
+    )
+    alpha, beta = (of_tiles(_for_each_group(factor, groups)) for factor in factors)
+    if bias is not None and as_tensor(bias).ndim not in (1, 2):
+        raise FuserError("the bias must be a vector, or a matrix with a row for each group")
+    if bias is not None and bias.ndim == 2:
+        bias = of_tiles(reshape(bias, [groups, 1, size(bias, 1)]))
+    return tiles.unpadded(with_bias(sums, alpha, bias, beta))
+
+
+def _scaled_by_terms(
+    x: TensorView,
+    y: TensorView,
+    offsets: TensorView,
+    scales: tuple[Operand, Operand],
+    factors: tuple[Operand | None, Operand | None],
+    bias: TensorView | None,
+) -> TensorView:
+    first, second = (
+        broadcast(s, [True, False, False]) if isinstance(s, TensorView) and s.ndim == 2 else s
+        for s in scales
+    )
+    x, y = own_terms(x, y, offsets)
+    sums = scaled_sums(dequantized(x, first, 2, "scale1"), dequantized(y, second, 1, "scale2"))
+    alpha, beta = (_for_each_group(factor, size(offsets, 0)) for factor in factors)
+    return with_bias(sums, alpha, bias, beta)
 
 
 @reports_errors
-def grouped_mm(mat1: TensorView, mat2: TensorView, offsets: TensorView) -> TensorView:
+def grouped_mm(
+    mat1: TensorView,
+    mat2: TensorView,
+    offsets: TensorView,
+    scale1: Operand | None = None,
+    scale2: Operand | None = None,
+    alpha: Operand | None = None,
+    bias: TensorView | None = None,
+    beta: Operand | None = None,
+    dtype: DataType = DataType.BFloat16,
+    output_block_scale_size: int = 0,
+    output_block_scale_dtype: DataType = DataType.BFloat16,
+    output_gamma: bool = False,
+) -> Any:
     """Multiplies by groups, which end at the `offsets`, as `torch._grouped_mm` does.
 
     The groups divide the rows of `[M, K] @ [G, K, N]`, the columns of `[G, M, K] @ [K, N]`, or the
     terms of `[M, K] @ [K, N]`, which gives `[G, M, N]`. What follows the last group is unspecified.
+    [With scales](quantization.md#groups), it has the options and the three results of `scaled_mm`.
     """
-    return grouped_product(mat1, mat2, offsets)
+    ranks = as_tensor(mat1).ndim, as_tensor(mat2).ndim
+    check_offsets(offsets, "offsets")
+    if ranks not in ((2, 3), (3, 2), (2, 2)):
+        raise FuserError(f"takes the ranks (2, 3), (3, 2) or (2, 2), not {ranks}")
+    if scale1 is None or scale2 is None:
+        has_defaults = dtype is DataType.BFloat16 and not (output_block_scale_size or output_gamma)
+        if not has_defaults or any(x is not None for x in (scale1, scale2, alpha, bias, beta)):
+            raise FuserError("the arguments after the offsets need both scale1 and scale2")
+        return _unscaled(mat1, mat2, offsets)
+    if ranks == (2, 2):
+        total = _scaled_by_terms(mat1, mat2, offsets, (scale1, scale2), (alpha, beta), bias)
+    else:
+        left, right = (
+            dequantized(mat1, scale1, -1, "scale1"),
+            dequantized(mat2, scale2, -2, "scale2"),
+        )
+        if ranks == (3, 2):
+            left, right = right.map(_transposed), left.map(_transposed)
+        total = _scaled_by_rows(left, right, offsets, (alpha, beta), bias)
+        total = _transposed(total) if ranks == (3, 2) else total
+    return results(total, dtype, output_block_scale_size, output_block_scale_dtype, output_gamma)
+
+
+def _unscaled(mat1: TensorView, mat2: TensorView, offsets: TensorView) -> TensorView:
+    if mat1.dtype() is not mat2.dtype():
+        raise FuserError(f"the matrices must have one type, not {mat1.dtype()} and {mat2.dtype()}")
+    if mat2.ndim == 3:
+        return _by_rows(mat1, mat2, offsets)
+    if mat1.ndim == 3:
+        return _transposed(_by_rows(_transposed(mat2), _transposed(mat1), offsets))
+    return matmul(*own_terms(mat1, mat2, offsets))

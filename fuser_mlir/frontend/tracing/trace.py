@@ -7,6 +7,7 @@ from typing import Any
 
 from xdsl.dialects.builtin import StringAttr
 
+from fuser_mlir.dialects.fuser import type_of
 from fuser_mlir.errors import FuserError
 from fuser_mlir.frontend import ops
 from fuser_mlir.frontend.builder.definition import FusionDefinition
@@ -19,7 +20,7 @@ from fuser_mlir.frontend.tracing.observation import Observation
 from fuser_mlir.frontend.tracing.trees import flatten, rebuild
 from fuser_mlir.frontend.tracing.walk import is_immutable
 from fuser_mlir.frontend.tracing.weak_types import WeakTypes
-from fuser_mlir.frontend.values import PYTHON_TYPES, TensorView, Val, shape_of
+from fuser_mlir.frontend.values import PYTHON_TYPES, TensorView, Val
 from fuser_mlir.runtime.arrays.kinds import ArrayKind, kind_of
 from fuser_mlir.runtime.calls.overwriting import with_scalars_stored
 
@@ -123,8 +124,8 @@ class Trace:
         ]
         self._extents = [
             (size.name, position, axis)
-            for position, handle in enumerate(handles)
-            for axis, size in enumerate(shape_of(handle))
+            for position, argument in enumerate(fd._recording.function.args)
+            for axis, size in enumerate(type_of(argument).shape)
             if size.name
         ]
         return handles

@@ -59,6 +59,8 @@ def _wider(first: DataType, second: DataType) -> DataType:
     a, b = storage(first), storage(second)
     if a is not b and a.is_reduced_float and a.itemsize == b.itemsize and b.is_float:
         return DataType.Float
+    if {a, b} == {DType.F8E8M0, DType.F16}:
+        return DataType.Float
     if (a.is_complex or b.is_complex) and DType.F64 in (a, b):
         return DataType.ComplexDouble
     if a.is_narrow_integer and b.is_narrow_integer:

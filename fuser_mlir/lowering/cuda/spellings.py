@@ -19,6 +19,8 @@ C_TYPES = {
     DType.I32: "int",
     DType.I64: "long long",
     DType.U64: "unsigned long long",
+    DType.F4E2M1: "e2m1",
+    DType.F8E8M0: "e8m0",
     DType.F8E4M3: "e4m3",
     DType.F8E5M2: "e5m2",
     DType.F16: "f16",

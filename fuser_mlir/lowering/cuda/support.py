@@ -5,7 +5,7 @@ A kernel gets a definition if its text, or that of a definition that it gets, ha
 
 import re
 
-from fuser_mlir.lowering.cuda import atomics, tensor_cores, tile_copies
+from fuser_mlir.lowering.cuda import atomics, microscaling, tensor_cores, tile_copies
 from fuser_mlir.lowering.cuda import bulk_copies as cuda_bulk_copies
 from fuser_mlir.lowering.cuda import index_checks as cuda_index_checks
 
@@ -235,6 +235,7 @@ _DEFINITIONS = [
     *_narrow_float("f16", 'float r; asm("cvt.f32.f16 %0, %1;" : "=f"(r) : "h"(x.bits)); return r;'),
     *_byte_float("e4m3"),
     *_byte_float("e5m2", "61440.f"),
+    *microscaling.DEFINITIONS.items(),
     ("to_int", _TO_INT),
     ("div_invariant", _DIV_INVARIANT),
     *map(_call, LONG_FUNCTIONS),

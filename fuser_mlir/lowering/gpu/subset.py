@@ -38,13 +38,14 @@ def _allow(op: str, variants: str, signature: str, **choices: str) -> None:
         SIGNATURES[op + variant] += rows
 
 
+_TYPES = [dtype for dtype in DType if dtype is not DType.F4E2M1X2]
 _FLOATS = "f32 f64"
 _NARROW = " ".join(str(dtype) for dtype in DType if dtype.is_reduced_float)
-_PACKED = " ".join(str(dtype) for dtype in DType if dtype.is_reduced_float or dtype.itemsize == 1)
+_PACKED = " ".join(str(dtype) for dtype in _TYPES if dtype.is_reduced_float or dtype.itemsize == 1)
 _SIGNED = "i32 i64 index"
 _DATA_INTEGERS = "i32 i64 ui64"
 _INTEGERS = f"{_SIGNED} ui64"
-_ELEMENTS = " ".join(map(str, DType))
+_ELEMENTS = " ".join(map(str, _TYPES))
 _SCALARS = f"{_ELEMENTS} index"
 _MEMORIES = "global shared local"
 _UNARY, _BINARY, _COMPARISON = "({T}) -> ({T})", "({T}, {T}) -> ({T})", "({T}, {T}) -> (i1)"
@@ -122,6 +123,8 @@ _allow("nv.intrinsic ", "ex2_approx_ftz rcp_approx_ftz rcp_approx rsqrt_approx",
 _allow("nv.intrinsic ", "round_to_tf32", _UNARY, T="f32")
 _allow("nv.intrinsic ", "div_full", _BINARY, T="f32")
 _allow("nv.intrinsic ", "round_to_odd", _CAST, S=f"f64 {_DATA_INTEGERS}", T="f32")
+_allow("nv.intrinsic ", "e2m1_of_bits", f"(ui8) -> ({DType.F4E2M1})")
+_allow("nv.intrinsic ", "bits_of_e2m1", f"({DType.F4E2M1}) -> (ui8)")
 _allow("nv.intrinsic ", "philox", "(i64, i64, i64, i32) -> (i32)")
 
 _allow("nv.", "shuffle", _UNARY, T=_SCALARS)
@@ -149,7 +152,7 @@ _allow("nv.", "async_copy", f"({_GLOBAL}, {_SHARED}, i1) -> ()", T=_ELEMENTS)
 _allow("nv.", "async_commit async_wait", "() -> ()")
 _MATRIX = f"({_SHARED}, local<{{T}}>, integer) -> ()"
 _allow("nv.", "load_matrix store_matrix", _MATRIX, T=f"{_NARROW} i8 ui8 f32 i32")
-_MAPPED = " ".join(str(dtype) for dtype in DType if dtype.itemsize <= 8)
+_MAPPED = " ".join(str(dtype) for dtype in _TYPES if dtype.itemsize <= 8)
 _allow("nv.", "tensor_map", "(global<{T}>) -> (map)", T=_MAPPED)
 for _rank in range(1, 6):
     _allow("nv.", "tile_load", f"(map, {_SHARED}, {_SLOT}{', integer' * _rank}) -> ()", T=_MAPPED)

@@ -23,13 +23,15 @@ from xdsl.ir import Attribute, Block, Operation, SSAValue
 
 from fuser_mlir.dialects import host, nv
 from fuser_mlir.dialects.fuser import ScalarType, type_of
-from fuser_mlir.dialects.fuser.types import DTYPE_BY_BUILTIN
+from fuser_mlir.dialects.fuser.types import BUILTIN_TYPES, DTYPE_BY_BUILTIN
 from fuser_mlir.dialects.inspection import ops_within, signature
 from fuser_mlir.dialects.locations import blame
 from fuser_mlir.dialects.program import LAUNCH, RESIDENT_BLOCKS, SCHEDULER
 from fuser_mlir.dialects.syntax.attributes import Bindings, Int, Word, Words
 from fuser_mlir.domain.axes.tensor_domain import GRID_TYPES, THREAD_TYPES, ParallelType
 from fuser_mlir.domain.memo import by_identity
+from fuser_mlir.domain.tables.conversion import convert_number
+from fuser_mlir.domain.tables.dtypes import DType
 from fuser_mlir.errors import FuserError
 from fuser_mlir.lowering.gpu.instruction_rules import verify_instruction
 from fuser_mlir.lowering.gpu.shared_memory import bytes_of, shared_alignment
@@ -85,7 +87,7 @@ def verify_launch(launch: host.LaunchOp, function: gpu.FuncOp) -> None:
     given = [
         str(type_of(value).dtype)
         if isinstance(value.type, ScalarType)
-        else f"global<{type_of(value).dtype}>"
+        else f"global<{_spelling(BUILTIN_TYPES[type_of(value).dtype])}>"
         for value in launch.arguments
     ]
     taken = [
@@ -300,4 +302,6 @@ def _is_zero(value: SSAValue) -> bool:
     if isinstance(value.owner, complex_dialect.CreateOp | arith.BitcastOp | arith.TruncIOp):
         return all(map(_is_zero, value.owner.operands))
     number = _constant(value)
+    if value.type == BUILTIN_TYPES[DType.F8E8M0]:  # whose first code is its least number
+        return number == convert_number(0, DType.F8E8M0)
     return number is not None and number == 0 and copysign(1, number) > 0

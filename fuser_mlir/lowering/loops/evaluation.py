@@ -180,7 +180,7 @@ class Evaluator:
         if isinstance(op, fuser.ElementwiseOp):
             return self._elementwise(op, values)
         if isinstance(op, fuser.BitcastOp):
-            return builder.op(arith.BitcastOp, values[0], result=value_type(op.type.dtype))
+            return Math(builder).bitcast(values[0], op.type.dtype)
         value = self._cast(values[0], op.type.dtype)
         if isinstance(op, fuser.CastOp) and op.approx:
             self._unrounded[value, dtype_of(values[0])] = values[0]

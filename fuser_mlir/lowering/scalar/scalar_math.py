@@ -70,6 +70,15 @@ class Math:
             return self.cast(build.intrinsic("round_to_odd", value, dtype=DType.F32), dtype)
         return build.op(_cast_op(source, dtype), value, result=BUILTIN_TYPES[dtype])
 
+    def bitcast(self, value: SSAValue, dtype: DType) -> SSAValue:
+        """MLIR's `bitcast` cannot go between 4 bits and 8."""
+        if value.type == BUILTIN_TYPES[dtype]:
+            return value
+        if DType.F4E2M1 in (dtype, dtype_of(value)):
+            name = "e2m1_of_bits" if dtype is DType.F4E2M1 else "bits_of_e2m1"
+            return self.builder.intrinsic(name, value, dtype=dtype)
+        return self.builder.op(arith.BitcastOp, value, result=BUILTIN_TYPES[dtype])
+
     def _narrow_integer(self, name: str, values: list[SSAValue], dtype: DType) -> SSAValue:
         """Computes in i32, as the hardware does, and wraps the result."""
         wide = [self.cast(value, DType.I32) for value in values]

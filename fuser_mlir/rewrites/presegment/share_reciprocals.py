@@ -28,6 +28,7 @@ from fuser_mlir.rewrites.patterns import Rewrite, RulesPass, constant_of, elemen
 _KEEP_MAGNITUDE = {"abs", "neg", "minimum", "maximum", "where"}
 _SHIFTS = {"add", "sub"}
 _THRESHOLDS = {"lt", "le", "gt", "ge"}
+_QUANTIZED = (DType.F8E4M3, DType.F8E5M2, DType.F4E2M1)
 _MAX_DEPTH = 8
 
 
@@ -54,7 +55,7 @@ def _is_quantized(value: SSAValue, depth: int = 0, is_shifted: bool = False) -> 
         name = user.ROW.name if isinstance(user, ElementwiseOp) else None
         if isinstance(user, CastOp):
             dtype = user.type.dtype
-            return dtype.category is Category.INTEGER or (dtype.is_float and dtype.itemsize == 1)
+            return dtype.category is Category.INTEGER or dtype in _QUANTIZED
         if isinstance(user, ElementwiseOp) and name in _THRESHOLDS:
             return 1 <= abs(constant_of(user.operands[1]) or 0) <= 1 << 64
         if isinstance(user, BroadcastOp | PermuteOp | ReshapeOp | SqueezeOp) or (

@@ -14,7 +14,9 @@ from fuser_mlir.dialects.fuser import (
     ContractOp,
     ElementwiseOp,
     GatherOp,
+    MatmulOp,
     ReshapeOp,
+    SlicesOp,
     TensorOp,
     type_of,
 )
@@ -53,9 +55,13 @@ def _drops_padding(gather: GatherOp, like: GatherOp) -> bool:
             source.operands, key=lambda v: sum(not a.is_broadcast for a in type_of(v).visible)
         ).owner
     readers = (use.operation for use in gather.result.uses)
-    return isinstance(source, ContractOp) and all(
-        isinstance(r, CastOp | ElementwiseOp) for r in readers
-    )
+    return _is_padded(source) and all(isinstance(r, CastOp | ElementwiseOp) for r in readers)
+
+
+def _is_padded(op: object) -> bool:
+    if isinstance(op, MatmulOp):
+        return isinstance(op.operands[0].owner, SlicesOp)
+    return isinstance(op, ContractOp)
 
 
 @dataclass(frozen=True)

@@ -19,7 +19,6 @@ from fuser_mlir.analysis.library_use import library_obstacle
 from fuser_mlir.dialects.fuser import (
     BroadcastOp,
     CastOp,
-    ContractOp,
     ElementwiseOp,
     ExpandOp,
     LibraryProductOp,
@@ -33,14 +32,17 @@ from fuser_mlir.dialects.inspection import ops_within
 from fuser_mlir.domain.axes.iter_domain import Base
 from fuser_mlir.domain.axes.tensor_domain import ParallelType
 from fuser_mlir.domain.symbolic.conditions import at_most, equal
-from fuser_mlir.domain.symbolic.expr import Expr, product
+from fuser_mlir.domain.symbolic.expr import product
 from fuser_mlir.domain.tables.dtypes import DType
 from fuser_mlir.domain.tables.value_sets import holds_all
 from fuser_mlir.rewrites.expansion.tensors import Tensors, dtype_of
 from fuser_mlir.rewrites.operand_factors import (
     Factor,
+    View,
+    contraction,
     factors_of,
     finished,
+    own_extent,
     scale_of_sums,
     scaled,
     summed_axis,
@@ -154,7 +156,9 @@ def _saves_a_pass(
     waits_for_rows = any(isinstance(s, ReduceOp) for scale in scales for s in _sources(scale.value))
     if waits_for_rows and any(_follows_a_product(factor.value) for factor in rest):
         return True
-    return any(t.sizes.holds(at_most(_extent(op, n), _FEW_ROWS), if_unknown=False) for n in (0, 1))
+    return any(
+        t.sizes.holds(at_most(own_extent(op, n), _FEW_ROWS), if_unknown=False) for n in (0, 1)
+    )
 
 
 def _sources(value: SSAValue) -> set[object]:
@@ -174,12 +178,6 @@ def _follows_a_product(value: SSAValue) -> bool:
     return any(product(op.type.shape) == elements for op in products)
 
 
-def _extent(op: LibraryProductOp, position: int) -> Expr:
-    """Counts the rows or the columns, which are the elements of the axes of one operand alone."""
-    own = set(op.places(position)).difference(op.places(1 - position))
-    return product(op.type.logical[place].extent for place in own)
-
-
 def _has_an_epilogue(op: LibraryProductOp, position: int, t: Tensors) -> bool:
     """Returns whether scaling the sums costs no pass that is larger than the one that is saved."""
     terms = op.type.logical[-1].size
@@ -191,9 +189,9 @@ def _has_an_epilogue(op: LibraryProductOp, position: int, t: Tensors) -> bool:
         )
     )
     if op.type.dtype is DType.F16:  # the library would round the sums before they are scaled
-        return is_generated and all(_extent(op, n) != 1 for n in (0, 1))
+        return is_generated and all(own_extent(op, n) != 1 for n in (0, 1))
     has_math = all(isinstance(use.operation, CastOp) for use in op.result.uses)
-    is_smaller = at_most(_extent(op, 1 - position), terms)
+    is_smaller = at_most(own_extent(op, 1 - position), terms)
     return is_generated or has_math or t.sizes.holds(is_smaller, if_unknown=False)
 
 
@@ -210,15 +208,14 @@ def _rebuilt(factors: Sequence[Factor], depth: int, t: Tensors) -> SSAValue:
     op = factors[0].path[depth].op
     groups = ([f for f in factors if f.path[depth].operand == n] for n in range(len(op.operands)))
     operands = [_rebuilt(group, depth + 1, t) for group in groups if group]
-    if isinstance(op, ViewOp):
+    if isinstance(op, View):
         return viewed(operands[0], [op], t)
     return t.rewrite.redo(op, operands, dtype=DType.F32) if len(operands) == 2 else operands[0]
 
 
 def _sums(op: LibraryProductOp, operands: Sequence[SSAValue], t: Tensors) -> SSAValue:
     if op.type.dtype is DType.F16:
-        left, right = (tuple(op.places(position)) for position in (0, 1))
-        return t.add(ContractOp.make(operands, None, op.type.logical, left=left, right=right))
+        return contraction(op, operands, t)
     return t.cast(t.rewrite.redo(op, operands), DType.F32)
 
 

@@ -34,6 +34,7 @@ _TYPE_CODES = {
     DType.U64: 1,
     DType.F8E4M3: 10,
     DType.F8E5M2: 12,
+    DType.F8E8M0: 14,
     DType.F16: 2,
     DType.BF16: 4,
     DType.F32: 2,
@@ -41,7 +42,9 @@ _TYPE_CODES = {
     DType.C64: 5,
     DType.C128: 5,
 }
-_DTYPES = {(code, 8 * dtype.itemsize, 1): dtype for dtype, code in _TYPE_CODES.items()}
+_ELEMENTS = {dtype: (code, 8 * dtype.itemsize, 1) for dtype, code in _TYPE_CODES.items()}
+_ELEMENTS[DType.F4E2M1X2] = 17, 4, 2
+_DTYPES = {element: dtype for dtype, element in _ELEMENTS.items()}
 
 _capsule_name = ctypes.PYFUNCTYPE(ctypes.c_char_p, ctypes.py_object)(
     ("PyCapsule_GetName", ctypes.pythonapi)
@@ -133,8 +136,9 @@ class DLPackArray:
         version = {"max_version": max_version} if max_version else {}
         capsule = raw_view(*self._loan).__dlpack__(**version)  # pyright: ignore[reportArgumentType]
         tensor = (ctypes.c_char * _TENSOR.size).from_address(_open(capsule)[0])
-        _, _, _, rank, _, *rest = _TENSOR.unpack(tensor)
-        _TENSOR.pack_into(tensor, 0, info.address, *device, rank, _TYPE_CODES[info.dtype], *rest)
+        _, _, _, rank, _, _, _, *rest = _TENSOR.unpack(tensor)
+        element = _ELEMENTS[info.dtype.allocated_as]
+        _TENSOR.pack_into(tensor, 0, info.address, *device, rank, *element, *rest)
         return capsule
 
 

@@ -14,7 +14,7 @@ from fuser_mlir.runtime.arrays.dlpack import borrow
 from fuser_mlir.runtime.arrays.jax_arrays import describe_jax
 from fuser_mlir.runtime.cuda.driver import checked, gpu
 
-_TORCH_DTYPES = {f"torch.{dtype.numpy.name}": dtype for dtype in DType}
+_TORCH_DTYPES = {f"torch.{dtype.library_name}": dtype for dtype in DType}
 _ARITHMETIC_HOOKS = ("__array_ufunc__", "__array_function__", "__add__", "__mul__")
 _HOST_ALIGNMENT = 64
 """JAX copies host memory that is less aligned."""
@@ -56,7 +56,7 @@ def kind_of(value: object) -> ArrayKind | None:
 
 
 def torch_dtype(dtype: DType) -> Any:
-    return getattr(sys.modules["torch"], dtype.numpy.name)
+    return getattr(sys.modules["torch"], dtype.allocated_as.library_name)
 
 
 def describe_input(value: Any) -> Argument:
@@ -158,15 +158,15 @@ def download(info: ArrayInfo) -> NDArray[Any]:
 def _torch_to_numpy(value: Any) -> NDArray[Any]:
     dtype = describe_array(value).dtype
     tensor = value.detach().cpu()
-    if not dtype.is_reduced_float:
+    if not dtype.is_reduced_float and dtype is not DType.F4E2M1X2:
         return tensor.numpy()
     same_size = getattr(sys.modules["torch"], f"int{8 * dtype.itemsize}")  # NumPy lacks this type
     return tensor.view(same_size).numpy().view(dtype.numpy)
 
 
-def to_torch(array: NDArray[Any]) -> Any:
-    """Returns a CPU tensor that shares the array's memory."""
-    dtype = DTYPE_BY_NUMPY[array.dtype]
+def to_torch(array: NDArray[Any], dtype: DType | None = None) -> Any:
+    """Returns a CPU tensor that shares the array's memory. `dtype` says what its bytes hold."""
+    dtype = dtype or DTYPE_BY_NUMPY[array.dtype]
     plain = array.view(f"i{dtype.itemsize}") if dtype.is_reduced_float else array
     return sys.modules["torch"].from_numpy(plain).view(torch_dtype(dtype))
 

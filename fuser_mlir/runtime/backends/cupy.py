@@ -35,7 +35,7 @@ class CupyBackend(GpuBackend):
     def allocator(
         self, shape: tuple[int, ...], strides: tuple[int, ...], dtype: DType
     ) -> Callable[[], Any]:
-        cupy, element = self._cupy, dtype.numpy
+        cupy, element = self._cupy, dtype.allocated_as.numpy
         try:
             cupy.ndarray((0,), element)
         except (TypeError, ValueError):

@@ -163,7 +163,7 @@ def _token_memory(gpu: Gpu) -> DLPackArray:
 @lru_cache(maxsize=1024)
 def _empty(jax: Any, index: int, shape: tuple[int, ...], dtype: DType) -> Callable[[], Any]:
     on_device = jax.sharding.SingleDeviceSharding(_device(jax, index))
-    return jax.jit(lambda: jax.lax.empty(shape, dtype.numpy), out_shardings=on_device)
+    return jax.jit(lambda: jax.lax.empty(shape, dtype.allocated_as.numpy), out_shardings=on_device)
 
 
 def _device(jax: Any, index: int) -> Any:

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from fuser_mlir.domain.tables.dtypes import DTYPE_BY_NUMPY, Category
+from fuser_mlir.domain.tables.dtypes import DTYPE_BY_NUMPY, Category, DType
 from fuser_mlir.errors import FuserError
 from fuser_mlir.runtime.arrays.dlpack import Loan, lend
 from fuser_mlir.runtime.arrays.jax_arrays import refuse_narrowing
@@ -25,7 +25,7 @@ from fuser_mlir.runtime.backends.base import Run
 from fuser_mlir.runtime.calls.call_key import PYTHON_NUMBERS
 from fuser_mlir.runtime.calls.range_checks import run_checks
 from fuser_mlir.runtime.calls.signature import Signature
-from fuser_mlir.runtime.plans.plan import Plan
+from fuser_mlir.runtime.plans.plan import Allocate, Plan
 
 
 def with_plain_scalars(run: Run, plan: Plan, signature: Signature, sizes: Mapping[str, int]) -> Run:
@@ -64,6 +64,7 @@ def with_plain_scalars(run: Run, plan: Plan, signature: Signature, sizes: Mappin
 
 def on_numpy_views(run: Run, plan: Plan, signature: Signature, kind: ArrayKind) -> Run:
     """Takes host arrays of any kind and returns those of one, where `run` works on NumPy's."""
+    allocated = {step.slot: step.dtype for step in plan.steps if isinstance(step, Allocate)}
 
     def adapted(inputs: Sequence[Any]) -> list[Any]:
         arrays = [
@@ -78,16 +79,16 @@ def on_numpy_views(run: Run, plan: Plan, signature: Signature, kind: ArrayKind) 
         tensors = (x for position, x in enumerate(inputs) if position not in signature.scalars)
         like = next((x for x in tensors if kind_of(x) is kind), None)
         return [
-            _converted(output, kind, like) if new else inputs[slot]
+            _converted(output, allocated.get(slot), kind, like) if new else inputs[slot]
             for slot, output, new in zip(plan.outputs, outputs, is_new, strict=True)
         ]
 
     return adapted
 
 
-def _converted(array: Any, kind: ArrayKind, like: Any) -> Any:
+def _converted(array: Any, dtype: DType | None, kind: ArrayKind, like: Any) -> Any:
     if kind is ArrayKind.TORCH:
-        return to_torch(array)
+        return to_torch(array, dtype)
     if kind is ArrayKind.JAX:  # which has no views
         array = np.require(array, requirements=["C", "W"])
     return lend(Loan(describe_array(array), array, array.flags.writeable), like)

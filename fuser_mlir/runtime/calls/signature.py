@@ -28,6 +28,8 @@ _CATEGORIES = {
     float: Category.FLOAT,
     complex: Category.COMPLEX,
 }
+_AS_BYTES = DType.F4E2M1X2, DType.U8
+"""Only torch has a type for pairs of 4-bit floats, so bytes may stand for them."""
 
 
 class Signature:
@@ -111,10 +113,9 @@ class Signature:
             check_scalar(number, input_type.dtype)
         elif array is None:
             raise FuserError(f"expected a tensor, not the scalar {number}")
-        elif array.dtype is not input_type.dtype:
-            raise FuserError(
-                f"expected the dtype {input_type.dtype.numpy}, not {array.dtype.numpy}"
-            )
+        elif array.dtype is not input_type.dtype and (input_type.dtype, array.dtype) != _AS_BYTES:
+            names = input_type.dtype.library_name, array.dtype.library_name
+            raise FuserError("expected the dtype {}, not {}".format(*names))
         elif len(array.shape) != len(input_type.shape):
             raise FuserError(
                 f"expected rank {len(input_type.shape)}, not the shape {list(array.shape)}"

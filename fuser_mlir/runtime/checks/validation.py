@@ -152,6 +152,7 @@ def _excess(value: Array, wanted: Array, kind: np.dtype[Any], floor: float = 0.0
         return np.where(value == wanted, 0.0, np.inf)
     limits = ml_dtypes.finfo(dtype.real.numpy)
     ulps = min(dtype.itemsize, 2) if dtype.is_reduced_float else 16
+    ulps = 0 if limits.nmant < 2 else ulps  # one unit would be half the value or more
     # Approximations flush what is subnormal in f32. Narrower types keep their subnormals.
     flushed = np.finfo(np.float64 if dtype.real.itemsize == 8 else np.float32).tiny
     least = max(ulps * float(limits.smallest_subnormal), float(flushed))

@@ -26,11 +26,12 @@ NUMPY_TYPES = {
     DataType.Bool: np.bool_,
 }
 FLOATS = [DataType.Float, DataType.Double, DataType.Half, DataType.BFloat16]
-BYTE_FLOATS = [DataType.Float8_e4m3fn, DataType.Float8_e5m2]
+BYTE_FLOATS = [DataType.Float8_e4m3fn, DataType.Float8_e5m2, DataType.Float8_e8m0fnu]
 COMPLEX = [DataType.ComplexFloat, DataType.ComplexDouble]
 _RARE_TYPES = {
     DataType.Float8_e4m3fn: ml_dtypes.float8_e4m3fn,
     DataType.Float8_e5m2: ml_dtypes.float8_e5m2,
+    DataType.Float8_e8m0fnu: ml_dtypes.float8_e8m0fnu,
     DataType.ComplexFloat: np.complex64,
     DataType.ComplexDouble: np.complex128,
     DataType.UInt64: np.uint64,

@@ -123,6 +123,8 @@ def edge_values(kind):
 
 def any_cast(g, t):
     view = t.view
+    if g.chance(0.1):  # an output would need whole pairs
+        view = ops.cast(view, DataType.Float4_e2m1fn)
     for _ in range(g.random.randint(1, 3)):
         view = ops.cast(view, g.random.choice(list(g.TYPES)))
     return t._replace(view=view)

@@ -15,11 +15,24 @@ from fuser_mlir.domain.tables.value_sets import holds_all
 from fuser_mlir.rewrites.presegment.fold_cast_chains import can_skip
 
 
+def power_of_two(value):
+    """To the nearest, and up on a tie. Below the smallest normal f32, a tie goes down."""
+    if not math.isfinite(value) or abs(value) >= 1.5 * 2**127:
+        return math.nan
+    if abs(value) < 2.0**-126:
+        return 2.0**-127 if abs(value) <= 2.0**-127 else 2.0**-126
+    return max(2.0**n for n in range(-126, 128) if Fraction(abs(value)) >= 0.75 * 2.0**n)
+
+
 def rounded(value, dtype):
     """To the nearest float of the format, and to even on a tie."""
+    if dtype is DType.F8E8M0:
+        return power_of_two(value)
+    if dtype is DType.F4E2M1 and math.isnan(value):
+        return 6.0
     limits = ml_dtypes.finfo(dtype.numpy)
     largest = float(limits.max)
-    overflow = largest if dtype is DType.F8E4M3 else math.inf
+    overflow = largest if dtype in (DType.F8E4M3, DType.F4E2M1) else math.inf
     if math.isinf(value):
         return math.copysign(overflow, value)
     if math.isnan(value) or value == 0:

@@ -45,3 +45,30 @@ func.func @terms_lie_apart_in_memory(%x: !fuser.tv<[64, 512], i8>, %w: !fuser.tv
   %y = fuser.matmul %a, %b : !fuser.tv<[64, 32, red 512], bf16>
   func.return %y : !fuser.tv<[64, 32, red 512], bf16>
 }
+
+// -----
+
+// CHECK-LABEL: @exact_in_bf16
+// CHECK: %[[LEFT:.*]] = fuser.cast %a : !fuser.tv<[64, 32], bf16>
+// CHECK: fuser.contract %[[LEFT]], %w
+func.func @exact_in_bf16(%x: !fuser.tv<[64, 32], f4E2M1FN>, %s: !fuser.tv<[64, 32], f8E4M3FN>, %w: !fuser.tv<[48, 32], bf16>) -> !fuser.tv<[64, 48, red 32], f32> {
+  %values = fuser.cast %x : !fuser.tv<[64, 32], f32>
+  %scales = fuser.cast %s : !fuser.tv<[64, 32], f32>
+  %a = fuser.mul %values, %scales : !fuser.tv<[64, 32], f32>
+  %b = fuser.cast %w : !fuser.tv<[48, 32], f32>
+  %y = fuser.linear %a, %b tf32 generated : !fuser.tv<[64, 48, red 32], f32>
+  func.return %y : !fuser.tv<[64, 48, red 32], f32>
+}
+
+// -----
+
+// CHECK-LABEL: @too_many_bits_for_bf16
+// CHECK: fuser.linear %a, %b
+func.func @too_many_bits_for_bf16(%x: !fuser.tv<[64, 32], f4E2M1FN>, %s: !fuser.tv<[64, 32], bf16>, %w: !fuser.tv<[48, 32], bf16>) -> !fuser.tv<[64, 48, red 32], f32> {
+  %values = fuser.cast %x : !fuser.tv<[64, 32], f32>
+  %scales = fuser.cast %s : !fuser.tv<[64, 32], f32>
+  %a = fuser.mul %values, %scales : !fuser.tv<[64, 32], f32>
+  %b = fuser.cast %w : !fuser.tv<[48, 32], f32>
+  %y = fuser.linear %a, %b tf32 generated : !fuser.tv<[64, 48, red 32], f32>
+  func.return %y : !fuser.tv<[64, 48, red 32], f32>
+}

@@ -106,22 +106,22 @@ ops.iota(3, 0.5)
 ops.iota(3, 0, 0)
 ops.iota(3, float("inf"), dtype=DataType.Float)
 ops.iota(3, dtype=DataType.Bool)
-"""
-UNSUPPORTED = """
-fd.define_tensor([2], dtype=DataType.Float4_e2m1fn_x2)
-ops.cast(x, DataType.Float8_e8m0fnu)
+fd.define_tensor([3], dtype=DataType.Float4_e2m1fn)
+fd.define_tensor([], dtype=DataType.Float4_e2m1fn_x2)
+ops.cast(x, DataType.Float4_e2m1fn_x2)
+ops.nv_block_quantize(x, block_size=3, dtype=DataType.Half)
+ops.nv_block_quantize(i, block_size=3)
 ops.scaled_mm(x, x, x, x)
 ops.nv_block_quantize(x)
 """
 
 
 @pytest.mark.parametrize(
-    ("call", "error", "text"),
-    [(call, TypeError, "") for call in WRONG_FORMS.strip().splitlines()]
-    + [(call, RuntimeError, "") for call in INVALID.strip().splitlines()]
-    + [(call, RuntimeError, "unsupported") for call in UNSUPPORTED.strip().splitlines()],
+    ("call", "error"),
+    [(call, TypeError) for call in WRONG_FORMS.strip().splitlines()]
+    + [(call, RuntimeError) for call in INVALID.strip().splitlines()],
 )
-def test_an_invalid_call(call, error, text):
+def test_an_invalid_call(call, error):
     with FusionDefinition() as fd:
         x, i, b = (fd.define_tensor([2, 3], dtype=DataType[t]) for t in ("Float", "Int", "Bool"))
         scope = {"x": x, "i": i, "b": b, "s": fd.define_scalar(), "fd": fd}
@@ -129,7 +129,6 @@ def test_an_invalid_call(call, error, text):
             eval(compile(call, "script.py", "eval"), globals() | scope)
     name = call.partition("(")[0].rpartition(".")[2]
     assert error is TypeError or str(caught.value).startswith(f"script.py:1:1: error: {name}: ")
-    assert text in str(caught.value)
 
 
 def test_a_failed_call_leaves_no_trace():

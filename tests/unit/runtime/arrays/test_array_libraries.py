@@ -300,8 +300,8 @@ def test_torch_agrees_on_every_type_code():
 
     from fuser_mlir.domain.tables.dtypes import DType
 
-    for dtype in DType:
-        theirs = torch.ones(2, 3, dtype=getattr(torch, dtype.numpy.name)).T
+    for dtype in set(DType) - {DType.F4E2M1}:  # which torch has only in pairs
+        theirs = torch.empty(2, 3, dtype=getattr(torch, dtype.library_name)).T
         loan = borrow(Foreign(theirs))
         assert loan.info == describe_array(theirs)
         assert describe_array(torch.from_dlpack(DLPackArray(loan))) == loan.info
