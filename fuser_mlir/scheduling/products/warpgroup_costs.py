@@ -6,7 +6,7 @@ from fuser_mlir.scheduling.common.cost_model import LAUNCH, least_microseconds
 from fuser_mlir.scheduling.common.heuristics import ceil_div
 from fuser_mlir.scheduling.products.shared_tiles import LINE_BYTES, panel_width
 from fuser_mlir.scheduling.products.warpgroup_schedule import WarpgroupParameters
-from fuser_mlir.target.device import Device
+from fuser_mlir.target.device import WARP, Device
 from fuser_mlir.target.instructions import WARPGROUP_WARPS
 
 CACHED_BYTES = 16 << 20
@@ -19,6 +19,10 @@ _INSTRUCTIONS = 224_000
 _STORE_INSTRUCTIONS = 7
 _ONE_WARPGROUP = 1.7
 """An epilogue takes this much longer if each scheduler has just one warp to run."""
+_SHORT_EPILOGUE, _LONG_EPILOGUE = 25, 2.4
+"""Beyond so many instructions for each sum, each further one costs this many more."""
+_LATE_BYTE = 0.055
+"""A thread waits this long for each byte of a matrix that it did not prefetch."""
 _CONTENTION = 0.5
 """This share of one team's math delays the other team's products."""
 _ROW_OF_ZEROS, _LATENCY = 0.005, 1.2
@@ -53,6 +57,8 @@ class ProductWork(NamedTuple):
     block_instructions: int = 0
     """Adding a block takes this many for each sum."""
     checks_indices: bool = False
+    matrix_bytes: int = 0
+    """The epilogue loads this many for each sum."""
 
     def tiles(self, rows: int, columns: int) -> int:
         return self.batch * ceil_div(self.rows, rows) * ceil_div(self.columns, columns)
@@ -66,7 +72,14 @@ def warpgroup_microseconds(work: ProductWork, p: WarpgroupParameters, device: De
     main = ceil_div(work.steps, p.splits) * _step(work, p)
     math = p.rows * p.columns * (work.instructions if p.splits == 1 else 0) / _INSTRUCTIONS
     epilogue = math + p.rows * p.columns * _STORE_INSTRUCTIONS / _INSTRUCTIONS
+    if p.splits == 1:
+        excess = max(work.instructions + _STORE_INSTRUCTIONS - _SHORT_EPILOGUE, 0)
+        epilogue += p.rows * p.columns * _LONG_EPILOGUE * excess / _INSTRUCTIONS
     epilogue *= _ONE_WARPGROUP if p.warps == WARPGROUP_WARPS else 1
+    if p.splits == 1 and p.prefetch < 2:
+        epilogue += (
+            min(p.rows, work.rows) * p.columns / (p.warps * WARP) * work.matrix_bytes * _LATE_BYTE
+        )
     if p.ping_pong:
         turn = max(main + _CONTENTION * min(math, main), (main + epilogue) / 2)
         busy = rounds * turn + min(main, epilogue)

@@ -41,6 +41,8 @@ _SLACK = 8
 _MAX_STAGES, _MIN_STAGES = 8, 2
 _REDUCTION, _SHORT_PRODUCT, _ACCESS = 4, 4, 7
 """A reduction, a short product and each further matrix cost this many instructions for each sum."""
+_BYTE_LOAD = 20
+"""A matrix of bytes costs this many more, since a quad reads only a quarter of a sector."""
 _BARRIER_BYTES = 256
 
 
@@ -84,7 +86,9 @@ def product_work(candidate: Candidate) -> ProductWork:
     math = sum(map(instructions, {op for stage in frame.epilogue for op, _ in stage.evaluations}))
     math += _SHORT_PRODUCT * len(frame.short_products)
     loads = epilogue_loads(frame, candidate.fusion)
-    accesses = sum(map(is_matrix, loads)) + len(frame.epilogue) - len(frame.reductions)
+    widths = [type_of(load.tensor).dtype.itemsize for load in loads if is_matrix(load)]
+    math += _BYTE_LOAD * widths.count(1)
+    accesses = len(widths) + len(frame.epilogue) - len(frame.reductions)
     return ProductWork(
         batch,
         rows,
@@ -101,6 +105,7 @@ def product_work(candidate: Candidate) -> ProductWork:
         if (total := frame.products[0].total)
         else 0,
         any(isinstance(op, GatherOp) for stage in frame.epilogue for op, _ in stage.evaluations),
+        sum(widths),
     )
 
 

@@ -106,13 +106,21 @@ def _with_index(combiner: str, x: TensorView, dim: int | None, keepdim: bool) ->
     return extreme_with_position(combiner, ops.cast(x, for_math(x.dtype())), dim, keepdim)
 
 
+def _only_value_is_used(site: CallSite) -> bool:
+    return all(user.args[1:] == (0,) for user in site.node.users)
+
+
 @rule(aten.max.dim, kind=RuleKind.COSTLY)
 def max_with_index(site: CallSite, x: TensorView, dim: int, keepdim: bool = False) -> Any:
+    if _only_value_is_used(site):
+        return [amax(site, x, [dim], keepdim)]
     return _with_index("arg_max", x, dim, keepdim)
 
 
 @rule(aten.min.dim, kind=RuleKind.COSTLY)
 def min_with_index(site: CallSite, x: TensorView, dim: int, keepdim: bool = False) -> Any:
+    if _only_value_is_used(site):
+        return [amin(site, x, [dim], keepdim)]
     return _with_index("arg_min", x, dim, keepdim)
 
 

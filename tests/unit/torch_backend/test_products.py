@@ -293,3 +293,10 @@ def test_an_expanded_operand(stored, library):
     a, b = narrow(*stored).expand(2, 24, 16), narrow(2, 16, 8)
     for function in (torch.bmm, lambda a, b: torch.bmm(a * 2, b).tanh()):
         check(function, a, b, library=library)
+
+
+@pytest.mark.parametrize("part", ["values", "indices"])
+def test_the_least_of_each_row_finds_its_place_only_if_that_is_used(part):
+    x, w = (torch.randint(-4, 4, (n, 8), device=DEVICE).to(BF16) for n in (8, 24))
+    (fusion,) = check(lambda x, w: getattr((x @ w.T).min(1), part), x, w).graphs[0].fusions
+    assert ("arg_min" in fusion.definition.to_mlir()) == (part == "indices")
