@@ -73,7 +73,8 @@ def row_launch(frame: Frame, candidate: Candidate, parameters: RowParameters) ->
     reductions = _reductions(frame)
     merging = exchange(reductions, parameters.column_threads, parameters.cluster)
     kept = candidate.analysis(kept_in) if parameters.keep else []
-    math = launch.instructions - sum(value.saved for value in kept) * work.elements
+    saved = sum(value.saved for value in kept) * work.elements
+    math = max(launch.instructions - saved, work.elements)  # a scalar's math was counted only once
     if columns * lanes % (parameters.column_threads * parameters.cluster * held):
         math *= _RAGGED
     launch = launch._replace(
