@@ -25,7 +25,7 @@ def scaled_blocks(op: TensorOp) -> Base | None:
 
 def adds_blocks(op: TensorOp) -> bool:
     """Returns whether an op is the reduction of such a contraction."""
-    pending = [op] if isinstance(op, ReduceOp) else []
+    pending: list[TensorOp] = [op] if isinstance(op, ReduceOp) else []
     while pending:
         for source in (
             operand.owner for operand in pending.pop().operands if operand.has_one_use()

@@ -173,7 +173,7 @@ class _Evaluator:
                     tuple(0 if axis in op.axes.data else slice(None) for axis in range(x.ndim))
                 ]
             case fuser.BitcastOp():
-                bits = x & 15 if op.type.dtype is DType.F4E2M1 else x
+                bits = x.astype(np.uint8) & 15 if op.type.dtype is DType.F4E2M1 else x
                 return np.asarray(bits).view(op.type.dtype.numpy)
             case fuser.FlipOp():
                 return np.flip(x, op.axes.data)

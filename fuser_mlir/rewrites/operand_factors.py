@@ -129,7 +129,7 @@ def _is_16_or_32_bits(dtype: DType) -> bool:
 def viewed(value: SSAValue, views: Sequence[View], t: Tensors) -> SSAValue:
     """Applies views to a tensor of another element type."""
     for view in views:
-        parameters = {name: p.data for name, p in view.properties.items() if name != "domain"}
+        parameters = {n: getattr(view, n).data for n in view.properties if n != "domain"}
         operands = [value, *view.operands[1:]]
         value = t.add(type(view).make(operands, dtype_of(value), view.type.logical, **parameters))
     return value

@@ -60,7 +60,7 @@ class CastOp(TensorOp):
     name = "fuser.cast"
 
     approx = opt_prop_def(UnitAttr)
-    """A later cast back to the operand's type may then give the operand itself."""
+    """In a product's kernel, a cast back to the operand's type may then give the operand itself."""
 
     def infer_dtype(self) -> DType:
         return self.type.dtype

@@ -52,8 +52,9 @@ class Scaled(NamedTuple):
     def map(self, function: Callable[[TensorView], TensorView]) -> "Scaled":
         """Applies a view to the values, and to a scale that has axes."""
         values, shared = self
-        has_axes = isinstance(shared, TensorView) and shared.ndim
-        return Scaled(function(values), function(shared) if has_axes else shared)
+        if isinstance(shared, TensorView) and shared.ndim:
+            shared = function(shared)
+        return Scaled(function(values), shared)
 
 
 def dequantized(matrix: TensorView, scale: Operand, terms: int, name: str) -> Scaled:

@@ -80,6 +80,12 @@ def _locate_tap(
     return ZERO if axis.is_broadcast else index, [_OUTSIDE] if is_outside else bounds
 
 
+def _is_beside_a_product(op: TensorOp) -> bool:
+    return any(
+        isinstance(other, fuser.ContractOp) for other in (op.parent.ops if op.parent else ())
+    )
+
+
 def _is_small_integer(value: SSAValue) -> bool:
     masks = value.owner.operands if isinstance(value.owner, arith.AndIOp) else ()
     constants = (mask.owner.value for mask in masks if isinstance(mask.owner, arith.ConstantOp))
@@ -182,7 +188,7 @@ class Evaluator:
         if isinstance(op, fuser.BitcastOp):
             return Math(builder).bitcast(values[0], op.type.dtype)
         value = self._cast(values[0], op.type.dtype)
-        if isinstance(op, fuser.CastOp) and op.approx:
+        if isinstance(op, fuser.CastOp) and op.approx and _is_beside_a_product(op):
             self._unrounded[value, dtype_of(values[0])] = values[0]
         return value
 

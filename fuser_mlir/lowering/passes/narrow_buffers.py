@@ -42,6 +42,17 @@ def separate_passes(block: Block) -> None:
             walked.update(read)
 
 
+def keep_prefetched_bytes(kernel: Kernel) -> None:
+    """NVRTC would unpack bytes as soon as it loads them for the next iteration, and so wait."""
+    for outer in kernel.ops(loop.ForOp):
+        filled: set[SSAValue] = set()
+        for op in reversed(list(outer.body.ops)):
+            for buffer in (each for each in _narrow_reads(op) if each in filled):
+                if dtype_of(buffer).itemsize == 1 and not outer.is_ancestor(buffer.owner):
+                    Builder.ahead_of(op).add(nv.ForgetOp.of([buffer]))
+            filled.update(store.buffer for store in ops_within(op, loop.StoreOp))
+
+
 @dataclass(frozen=True)
 class KeepBuffersNarrowPass(KernelPass):
     """Stop NVRTC from holding widened copies of narrow registers between passes over them."""
@@ -51,3 +62,4 @@ class KeepBuffersNarrowPass(KernelPass):
     def run(self, kernel: Kernel) -> None:
         if not kernel.ops(nv.ForgetOp):
             separate_passes(kernel.body)
+            keep_prefetched_bytes(kernel)

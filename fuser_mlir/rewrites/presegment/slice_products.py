@@ -5,6 +5,7 @@
 A thread then holds the sums that belong together.
 """
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from xdsl.ir import SSAValue
@@ -60,7 +61,7 @@ def _takes_columns(op: SliceOp, t: Tensors) -> bool:
     return is_part and t.sizes.holds(at_most(2 * op.type.shape[-1], columns), if_unknown=False)
 
 
-def _are_combined(readers: list[object], t: Tensors) -> bool:
+def _are_combined(readers: Sequence[object], t: Tensors) -> bool:
     slices = [op for op in readers if isinstance(op, SliceOp) and _takes_columns(op, t)]
     if len(slices) != len(readers) or len(slices) != 2 or slices[0].type != slices[1].type:
         return False

@@ -1,40 +1,42 @@
 """Schedules any product, on any GPU: a block stages tiles of its operands in shared memory.
 
 The operands may have any strides and be computed by any math. Types that the tensor cores take use
-`mma.sync`, and the others multiply-adds.
+`mma.sync`, and the others multiply-adds. The loads of later steps overlap the work on this one.
 """
 
 from dataclasses import dataclass
 
-from xdsl.ir import SSAValue
-
 from fuser_mlir.analysis.instruction_counts import instructions
-from fuser_mlir.dialects.fuser import ContractOp, LibraryProductOp, TensorOp, domain_of, type_of
-from fuser_mlir.domain.axes.tensor_domain import MemoryType, ParallelType
+from fuser_mlir.dialects.fuser import ContractOp, LibraryProductOp, type_of
+from fuser_mlir.domain.axes.tensor_domain import ParallelType
 from fuser_mlir.domain.tables.dtypes import DType
-from fuser_mlir.rewrites import schedule
 from fuser_mlir.scheduling.common.cost_model import Launch, microseconds
 from fuser_mlir.scheduling.common.heuristics import ceil_div
 from fuser_mlir.scheduling.common.scheduler import Candidate, Refusal, Scheduler
-from fuser_mlir.scheduling.common.tiler import Tiler
 from fuser_mlir.scheduling.common.workload import workload
 from fuser_mlir.scheduling.products.epilogue import Epilogue
 from fuser_mlir.scheduling.products.frame import Axes, Product, ProductFrame, product_frame
+from fuser_mlir.scheduling.products.staging import stage_operand, staged_operands
 from fuser_mlir.scheduling.products.sums import (
     add_blocks,
-    has_terms_inside,
     tile_sums,
     with_exposed_sums,
 )
-from fuser_mlir.scheduling.products.tiling import THREADS, Tiling
-from fuser_mlir.target.device import VECTOR_BYTES, WARP
-from fuser_mlir.target.instructions import COLUMNS, INSTRUCTIONS, QUAD, ROWS, WARP_ROWS
+from fuser_mlir.scheduling.products.tiling import Tiling
+from fuser_mlir.target.device import WARP
+from fuser_mlir.target.instructions import COLUMNS, INSTRUCTIONS, WARP_ROWS
 
 _STEP_BYTES, _WARPS, _SUM_BYTES = 64, 4, 256
 """A step sums so many bytes. A block has so many warps, and a thread so many bytes of sums."""
+_STAGES, _BLOCKS = 4, 2
+"""It has up to so many stages, as long as a multiprocessor holds so many blocks."""
 _LADDER = (64, 1024)
 _MMA_SLOWDOWN = 2.5
 """These kernels take this many times as long as the best ones on the tensor cores."""
+_BARRIERS, _BARRIERS_AND_LOADS = 0.15, 0.3
+"""A step waits so many microseconds, if its loads were prefetched and if they were not."""
+_COPY = 0.25
+"""An asynchronous copy takes so many instructions for each byte."""
 _STORE, _IN_TURN = 7, 2
 """A sum's store takes so many instructions, and those of an epilogue overlap little else."""
 
@@ -46,6 +48,8 @@ class BlockProductParameters:
     warps: int
     depth: int
     """One step sums this many terms."""
+    stages: int = 1
+    """An operand in memory has this many tiles in flight or in use. With 1, none is prefetched."""
 
 
 class BlockProductScheduler(Scheduler[BlockProductParameters]):
@@ -70,10 +74,14 @@ class BlockProductScheduler(Scheduler[BlockProductParameters]):
             frame.period not in (1, columns) and frame.extent("columns") % columns != 0
         ):
             return Refusal("the epilogue reads columns that are too far apart")
-        needed = len(frame.products) * (rows + columns) * (depth * itemsize + VECTOR_BYTES) * 2
-        if needed > candidate.device.shared_bytes:
-            return Refusal("its tiles do not fit shared memory")
-        return [BlockProductParameters(rows, columns, _WARPS, depth)]
+        if not all(map(_has_the_extents_of_its_operands, frame.products)):
+            return Refusal("it cannot tell that the sizes of its operands are equal")
+        for stages in range(_STAGES, 0, -1):
+            p = BlockProductParameters(rows, columns, _WARPS, depth, stages)
+            share = _BLOCKS if stages > 1 else 2
+            if _shared_bytes(p, candidate) * share <= candidate.device.shared_bytes:
+                return [p]
+        return Refusal("its tiles do not fit shared memory")
 
     def estimate(self, candidate: Candidate, parameters: BlockProductParameters) -> float:
         frame, p = candidate.analysis(product_frame), parameters
@@ -93,10 +101,15 @@ class BlockProductScheduler(Scheduler[BlockProductParameters]):
         epilogue = tiles * p.rows * p.columns * (_STORE + sum(map(instructions, math)))
         itemsize = first.op.operand_type().dtype.itemsize
         on_cores = _instruction(first, candidate) is not None
+        operands = candidate.analysis(staged_operands) if p.stages > 1 else []
+        lines = sum(p.rows if o.axes.rows else p.columns for o in operands if o.is_in_memory)
+        copied = min(tiles * steps * p.depth * lines / len(frame.products), staged)
+        prefetches = bool(operands) and all(o.is_in_memory or o.sources for o in operands)
         launch = Launch(
             work.read + work.written,
             _IN_TURN * epilogue
-            + staged * (1 + prologue)
+            + (staged - copied) * (1 + prologue)
+            + copied * itemsize * _COPY
             + (0 if on_cores else 1.4 * sums * max(itemsize // 4, 1) ** 2),
             tiles,
             p.warps * WARP,
@@ -104,7 +117,9 @@ class BlockProductScheduler(Scheduler[BlockProductParameters]):
             cached_bytes=staged * itemsize,
             flops=_MMA_SLOWDOWN * sums * itemsize * on_cores,
             steps=steps,
-            stall=0.3,
+            stall=_BARRIERS if prefetches else _BARRIERS_AND_LOADS,
+            shared_bytes=_shared_bytes(p, candidate),
+            prefetches=prefetches,
         )
         return microseconds(launch, candidate.device)
 
@@ -112,19 +127,11 @@ class BlockProductScheduler(Scheduler[BlockProductParameters]):
         candidate, frame = with_exposed_sums(candidate)
         p = parameters
         tiling = Tiling(p.rows, p.columns, p.warps, p.columns, blocks=0)
+        operands = candidate.analysis(staged_operands)
         epilogue = Epilogue(frame, candidate, tiling)
         epilogue.schedule((), 0, ())
-        users: dict[tuple[SSAValue, Axes], list[TensorOp]] = {}
-        inner: dict[SSAValue, bool] = {}
-        for product in frame.products:
-            for position, operand in enumerate(product.op.operands):
-                axes = product.operand_axes(position)
-                if axes.terms and product.op.operands[0] is not product.op.operands[1]:
-                    users.setdefault((operand, axes), []).append(product.op)
-                    inner[operand] = has_terms_inside(product, position, candidate)
-        for (operand, axes), readers in users.items():
-            tiler = _stage(schedule.cache_after(operand, readers), axes, inner[operand], tiling, p)
-            epilogue.positions[tiler.tensor] = tiler.after("terms")
+        for operand in operands:
+            epilogue.positions |= stage_operand(operand, tiling, p.depth, p.stages)
         for product in frame.products:
             tiler = tiling.cut(product.op.result, product.axes)
             tiling.cut_terms(tiler, p.depth)
@@ -136,34 +143,21 @@ class BlockProductScheduler(Scheduler[BlockProductParameters]):
         epilogue.finish()
 
 
+def _has_the_extents_of_its_operands(product: Product) -> bool:
+    pairs = (
+        pair for n in (0, 1) for pair in zip(product.axes, product.operand_axes(n), strict=True)
+    )
+    return all(own.extent == theirs.extent for own, theirs in pairs if own and theirs)
+
+
+def _shared_bytes(p: BlockProductParameters, candidate: Candidate) -> int:
+    operands = candidate.analysis(staged_operands)
+    return sum(each.shared_bytes(p.rows, p.columns, p.depth, p.stages) for each in operands)
+
+
 def _instruction(product: Product, candidate: Candidate) -> ParallelType | None:
     op = product.op
     left, right = (type_of(operand).dtype for operand in op.operands[:2])
     is_exact = left is not DType.F32 or op.tf32
     obstacle = INSTRUCTIONS[ParallelType.MMA].obstacle(left, right, candidate.device)
     return ParallelType.MMA if is_exact and not obstacle else None
-
-
-def _stage(
-    cache: SSAValue, axes: Axes, is_by_terms: bool, tiling: Tiling, p: BlockProductParameters
-) -> Tiler:
-    """All threads copy a tile in vectors. Padding spreads its lines over the banks."""
-    tiler, own = tiling.cut(cache, axes), "m" if axes.rows else "n"
-    tiling.cut_terms(tiler, p.depth)
-    box, vector = (
-        (own, "k") if is_by_terms else ("k", own),
-        VECTOR_BYTES // type_of(cache).dtype.itemsize,
-    )
-    loop, last = domain_of(cache).loop, tiler.positions(box)
-    schedule.set_memory(cache, MemoryType.SHARED)
-    schedule.set_allocation(
-        cache, [*(a for n, a in enumerate(loop) if n not in last), *(loop[n] for n in last)]
-    )
-    schedule.resize(cache, -1, 0, vector, allocation=True)
-    tiling.deal(tiler)
-    tiler.split(box[1], lane=vector)
-    flat = tiler.merge(*box)
-    tiler.split(flat, quad=QUAD, row=ROWS, warp=p.warps)
-    loops = {"terms": ParallelType.SERIAL, flat: ParallelType.UNROLL}
-    tiler.arrange(tiling.outer | loops | THREADS | {"lane": ParallelType.VECTORIZE})
-    return tiler

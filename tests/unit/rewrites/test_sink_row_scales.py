@@ -112,3 +112,12 @@ def test_what_the_scale_brings_into_range_does_not_overflow(dtype, gain):
         gains = np.full(K, gain, dtype)
         result, _ = run(lambda x, g, w: linear(normalized(x) * g, w), [x, gains, w])
     np.testing.assert_allclose(result, K * (gain or 1), rtol=2**-8)
+
+
+def test_a_later_kernel_gets_the_rounded_result():
+    def shifted(x, s, w):
+        y = ops.linear(narrow(x * s), w)
+        return narrow(y - ops.max(y, [1], keepdim=True))
+
+    result, _ = run(shifted, [operand(8, K), operand(8, 1), operand(N, K)])
+    assert not result.max(1).any()

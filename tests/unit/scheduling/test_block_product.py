@@ -1,9 +1,12 @@
 """Products of any type, layout and operand math, on any GPU."""
 
+import re
+
 import numpy as np
 import pytest
 
 from fuser_mlir import ops
+from fuser_mlir.runtime.plans.plan_cache import forget_plans
 from fuser_mlir.scheduling.schedulers.block_product import BlockProductScheduler
 from tests.support.plans import kernels
 from tests.support.products import CASES, build_case, defined, forced, narrow, operand
@@ -37,3 +40,41 @@ def test_odd_strides_and_math_on_the_operands_on_an_older_gpu():
 def test_a_tensor_times_itself():
     inputs = [operand(40, 21)]
     check(defined(lambda x: ops.linear(x, x), inputs), inputs, True)
+
+
+def source_with(stages, function, inputs, static=True):
+    forget_plans()
+    fd = defined(function, inputs, static)
+    with forced(BlockProductScheduler, stages=stages):
+        fd.validate(inputs)
+        (kernel,) = kernels(fd, inputs)
+    return kernel.source
+
+
+@pytest.mark.parametrize("terms", [8, 40, 200])
+@pytest.mark.parametrize("stages", [1, 2, 4])
+def test_operands_in_memory_are_copied_ahead(stages, terms):
+    inputs = [operand(136, terms), operand(terms, 72)]
+    source = source_with(stages, lambda x, w: narrow(-ops.matmul(x, w)), inputs, static=False)
+    assert (f"cp.async.wait_group {stages - 1}" in source) == (stages > 1 and terms > 32)
+    assert "ldmatrix" in source
+
+
+@pytest.mark.parametrize("static", [True, False])
+def test_what_an_operand_is_computed_from_is_loaded_ahead(static):
+    def dequantized(x, codes, scale):
+        return narrow(-ops.linear(x, narrow(codes * scale + 1.0)))
+
+    inputs = [operand(136, 208), operand(72, 208, dtype=np.int8), operand(72, 1)]
+    ahead, in_turn = (source_with(stages, dequantized, inputs, static) for stages in (3, 1))
+    loads = [re.findall(r"signed char, 8>\*\)&in\d", source) for source in (ahead, in_turn)]
+    assert len(loads[0]) > len(loads[1]) > 0  # before the loop too
+
+
+def test_sizes_that_are_equal_only_at_run_time():
+    def product(x, w):
+        return -ops.linear(ops.cat([x, x], 1), ops.cat([w, w, w], 1), library=False)
+
+    inputs = [operand(70, 60), operand(72, 40)]
+    with forced(BlockProductScheduler):
+        defined(product, inputs, static=False).validate(inputs)
