@@ -43,6 +43,8 @@ _REDUCTION, _SHORT_PRODUCT, _ACCESS = 4, 4, 7
 """A reduction, a short product and each further matrix cost this many instructions for each sum."""
 _BYTE_LOAD = 20
 """A matrix of bytes costs this many more, since a quad reads only a quarter of a sector."""
+_FURTHER_LOAD = 40
+"""Each loaded matrix beyond the first costs this many more."""
 _BARRIER_BYTES = 256
 
 
@@ -87,7 +89,7 @@ def product_work(candidate: Candidate) -> ProductWork:
     math += _SHORT_PRODUCT * len(frame.short_products)
     loads = epilogue_loads(frame, candidate.fusion)
     widths = [type_of(load.tensor).dtype.itemsize for load in loads if is_matrix(load)]
-    math += _BYTE_LOAD * widths.count(1)
+    math += _BYTE_LOAD * widths.count(1) + _FURTHER_LOAD * len(widths[1:])
     accesses = len(widths) + len(frame.epilogue) - len(frame.reductions)
     return ProductWork(
         batch,

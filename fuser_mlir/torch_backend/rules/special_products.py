@@ -15,10 +15,10 @@ from fuser_mlir.frontend import ops
 from fuser_mlir.frontend.values import TensorView
 from fuser_mlir.rewrites.presegment.narrow_products import BLOCK
 from fuser_mlir.target.device import BULK_COPY_GRANULE
-from fuser_mlir.torch_backend.nodes import aten, hint
+from fuser_mlir.torch_backend.nodes import aten, does_work, hint, readers
 from fuser_mlir.torch_backend.rules.contractions import check_tiles, contract
 from fuser_mlir.torch_backend.rules.products import stored_operands
-from fuser_mlir.torch_backend.rules.table import CallSite, RuleKind, rule
+from fuser_mlir.torch_backend.rules.table import RULES, CallSite, RuleKind, rule
 
 
 @rule(aten._int_mm.default, kind=RuleKind.COSTLY)
@@ -67,6 +67,8 @@ def scaled_product(
         (2, 3, 1),
     )
     if site.argument(2).numel() > 1 and site.argument(2).size(1) > 1:
+        if not any(user.target in RULES and does_work(user) for user in readers(site.node)):
+            raise FuserError("torch's kernel is faster for such scales, with nothing to fuse")
         total = ops.sum(ops.mul(sums, ops.mul(left, right)), [2])
     else:
         total = reduce(ops.mul, (ops.squeeze(s, [2]) for s in (left, right)), ops.sum(sums, [2]))

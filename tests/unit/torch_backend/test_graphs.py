@@ -230,8 +230,8 @@ def test_a_padded_layer_sums_its_padded_gradient(monkeypatch):
     def loss(*operands):
         return F.cross_entropy(F.linear(*operands), labels)
 
-    fast, report = compiled(loss)
+    fast, report = compiled(loss, library=False)
     torch.testing.assert_close(*(torch.autograd.grad(f(*inputs), inputs) for f in (fast, loss)))
-    (fusion,) = report.graphs[1].fusions
+    (fusion,) = (f for f in report.graphs[1].fusions if "aten.sum.dim_IntList" in f.ops)
     assert "!fuser.tv<[red 8, 16], f32>" in fusion.definition.to_mlir()
     assert "inner" not in " ".join(segment.scheduler for segment in fusion.explain().segments)
