@@ -57,6 +57,7 @@ def test_an_update_sees_a_scalar_that_torch_overwrites(counts_first, scalars_wri
 
 
 @pytest.mark.parametrize("reduce, most_inputs", [(torch.sum, 2), (torch.sin, 4)])
+@pytest.mark.usefixtures("products_in_torch")
 def test_a_running_sum_does_not_keep_all_its_terms(reduce, most_inputs, calls):
     def total(x, weight):
         return sum(reduce(chunk @ weight) for chunk in x.chunk(8))

@@ -71,6 +71,7 @@ def test_the_report_says_what_stayed_and_why():
     assert f"1 x aten.convolution.default: a library call ({__file__}:{line})" in str(report)
 
 
+@pytest.mark.usefixtures("products_in_torch")
 def test_equal_layers_share_a_fusion_which_takes_later_readers_along():
     def layers(x, weight):
         sums = []
@@ -89,6 +90,7 @@ def test_equal_layers_share_a_fusion_which_takes_later_readers_along():
     assert f"test_graphs.py:{line}  " in str(fusion.explain())
 
 
+@pytest.mark.usefixtures("products_in_torch")
 def test_a_cheap_value_is_computed_again_and_a_costly_one_stored():
     def model(x, weight):
         wide, mean = x.float(), x.float().mean(1, keepdim=True)
@@ -117,6 +119,7 @@ def test_strides_that_differ_from_the_traced_ones():
         torch.testing.assert_close(fast(x.clone()), x + 1)
 
 
+@pytest.mark.usefixtures("products_in_torch")
 def test_inputs_are_overwritten_in_one_fusion_and_after_their_last_read():
     def step(weight, momentum, gradient, count):
         product = weight @ weight
@@ -174,6 +177,7 @@ def test_comparisons_see_values_rounded_as_in_eager_mode():
     assert compiled(lambda x: (x + 2**-10) * 3 == x * 3)[0](one).all()
 
 
+@pytest.mark.usefixtures("products_in_torch")
 def test_run_time_sizes_in_shapes_and_in_math():
     def model(x, weight):
         rows = (x.flatten(0, 1) @ weight).view(x.size(0), -1)

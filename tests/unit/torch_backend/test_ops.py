@@ -205,7 +205,7 @@ LEFT = {
         "the gaps in its result's storage matter",
     ),
     "aten.mode.default": (lambda x: x.mode(0), "no rule translates it"),
-    "aten.mv.default": (lambda x: x @ x[0], "a library call"),
+    "aten.vdot.default": (lambda x: torch.vdot(x[0], x[1]), "a library call"),
     "aten.new_empty.default": (lambda x: x.new_empty(0, 3), "it only allocates"),
     "aten.scatter_reduce.two": (
         lambda x: x.long().scatter_reduce(0, (x > 0).long(), x.long(), "mean"),
