@@ -217,6 +217,10 @@ def _groups(stages: Sequence[Stage], depth: int) -> list[list[Stage]]:
     return list(ordered.values())
 
 
+def _is_online_within(stage: Stage, depth: int) -> bool:
+    return stage.domain.online_depth is not None and depth <= stage.domain.online_depth
+
+
 def _levels(groups: list[list[Stage]], depth: int) -> list[list[list[Stage]]]:
     """Sorts the groups into levels, each after all the levels that it reads from."""
     number = {stage: n for n, group in enumerate(groups) for stage in group}
@@ -226,6 +230,7 @@ def _levels(groups: list[list[Stage]], depth: int) -> list[list[list[Stage]]]:
             for stage in group
             for producer, _ in stage.producers
             if producer in number and producer.domain.inline <= depth
+            if number[producer] != n or not _is_online_within(producer, depth)
         }
         for n, group in enumerate(groups)
     }

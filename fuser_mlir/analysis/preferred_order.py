@@ -8,7 +8,7 @@ from xdsl.ir import SSAValue
 from fuser_mlir.analysis.subgraph import Subgraph
 from fuser_mlir.dialects import fuser
 from fuser_mlir.dialects.fuser import TensorOp, domain_of, type_of
-from fuser_mlir.domain.axes.iter_domain import Base, Flip, IterDomain, Merge, Resize, Split
+from fuser_mlir.domain.axes.iter_domain import Base, Flip, Fold, IterDomain, Merge, Resize, Split
 from fuser_mlir.domain.axes.layout import axis_order
 from fuser_mlir.domain.axes.tensor_domain import TensorDomain
 from fuser_mlir.domain.axes.window import Unfold
@@ -79,7 +79,7 @@ def _carried(op: TensorOp, operand: int, order: Order) -> Order:
         match axis:
             case Base() if axis.position in depth:
                 return [depth[axis.position]]
-            case Split() | Resize() | Flip():
+            case Split() | Resize() | Flip() | Fold():
                 return depths(axis.source)
             case Unfold(is_tap=False):
                 return depths(axis.source)

@@ -33,7 +33,7 @@ from fuser_mlir.dialects.syntax.attributes import (
 from fuser_mlir.dialects.syntax.keyword_op import KeywordOp
 from fuser_mlir.domain.axes.tensor_domain import ParallelType
 from fuser_mlir.domain.symbolic.conditions import Condition
-from fuser_mlir.domain.symbolic.expr import Expr, symbol
+from fuser_mlir.domain.symbolic.expr import ZERO, Expr, symbol
 from fuser_mlir.domain.tables.op_table import COMBINERS
 from fuser_mlir.errors import FuserError
 
@@ -50,11 +50,12 @@ HARDWARE_IDS: dict[ParallelType, Expr] = {
 
 @irdl_op_definition
 class ForOp(KeywordOp):
-    """Counts the symbol `counter` from zero. `kind` is the parallel type, if not Serial."""
+    """Counts the symbol `counter` from `start` or zero. `kind` is the parallel type, if any."""
 
     name = "loop.for"
 
     counter = prop_def(Word)
+    start = opt_prop_def(Index)
     below = prop_def(Index)
     kind = opt_prop_def(Word)
     region = region_def("single_block")
@@ -64,6 +65,10 @@ class ForOp(KeywordOp):
     @property
     def body(self) -> Block:
         return self.region.block
+
+    @property
+    def first(self) -> Expr:
+        return self.start.data if self.start else ZERO
 
     @property
     def parallel_type(self) -> ParallelType:
@@ -218,11 +223,12 @@ class ValueOp(KeywordOp):
 
 @irdl_op_definition
 class TestOp(KeywordOp):
-    """Tests whether the conditions hold, as an i1."""
+    """Tests whether the conditions hold, as an i1. If that is `likely`, it is unswitched."""
 
     name = "loop.test"
 
     conditions = prop_def(Conditions)
+    likely = opt_prop_def(UnitAttr)
     value = result_def()
     LEAD: ClassVar = "conditions"
 

@@ -87,6 +87,15 @@ class ResizeOp(TransformOp):
 
 
 @irdl_op_definition
+class FoldOp(TransformOp):
+    """Walks `axis` from both ends in turn."""
+
+    name = "sched.fold"
+
+    axis = prop_def(Int)
+
+
+@irdl_op_definition
 class SwizzleOp(TransformOp):
     """Permutes `axis` by xor with the index of `row`."""
 
@@ -255,6 +264,7 @@ Sched = Dialect(
         ResizeOp,
         SwizzleOp,
         SkewOp,
+        FoldOp,
         SetLoopOp,
         ParallelizeOp,
         SetMemoryOp,

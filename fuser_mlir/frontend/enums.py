@@ -35,6 +35,8 @@ class ParallelType(Enum):
     mma = "Mma"
     wgmma = "Wgmma"
     ping_pong = "PingPong"
+    online = "Online"
+    bounded = "Bounded"
     stream = "Stream"
 
 

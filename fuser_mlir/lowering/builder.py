@@ -90,8 +90,9 @@ class Builder:
     def index(self, value: Expr, dtype: DType = DType.I64) -> SSAValue:
         return self.add(loop.ValueOp.of((), [BUILTIN_TYPES[dtype]], index=value)).value
 
-    def test(self, conditions: Sequence[Condition]) -> SSAValue:
-        return self.add(loop.TestOp.of((), [builtin.i1], conditions=tuple(conditions))).value
+    def test(self, conditions: Sequence[Condition], likely: bool = False) -> SSAValue:
+        op = loop.TestOp.of((), [builtin.i1], conditions=tuple(conditions), likely=likely)
+        return self.add(op).value
 
     def load(
         self,
@@ -121,7 +122,11 @@ class Builder:
 
     @contextmanager
     def loop(
-        self, counter: Expr, extent: IntLike, kind: ParallelType = ParallelType.SERIAL
+        self,
+        counter: Expr,
+        extent: IntLike,
+        kind: ParallelType = ParallelType.SERIAL,
+        start: IntLike = 0,
     ) -> Iterator[None]:
         """Emits a loop around the body.
 
@@ -131,7 +136,8 @@ class Builder:
             yield
             return
         body, word = Block(), None if kind is ParallelType.SERIAL else kind.value
-        self.add(loop.ForOp.of(regions=[body], counter=counter.name, below=expr(extent), kind=word))
+        op = loop.ForOp.of(regions=[body], counter=counter.name, below=expr(extent), kind=word)
+        self.add(op).update(start=None if start == 0 else expr(start))
         with self.inside(body):
             yield
 

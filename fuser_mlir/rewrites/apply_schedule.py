@@ -110,6 +110,8 @@ def _transform(op: sched.TransformOp, tensor: SSAValue, allocation: bool) -> Non
             schedule.resize(
                 tensor, op.axis.data, op.left.data, op.right.data, allocation=allocation
             )
+        case sched.FoldOp():
+            schedule.fold(tensor, op.axis.data, allocation=allocation)
         case sched.SwizzleOp():
             schedule.swizzle(tensor, op.row.data, op.axis.data, allocation=allocation)
         case sched.SkewOp():

@@ -28,6 +28,7 @@ class ContractOp(AccumulatingOp):
 
     `left` and `right` list, for each axis of an operand, the result's axis that it lines up with.
     After an rfactor they refer to the root axes. With `tf32`, f32 operands may be rounded to TF32.
+    `chained` is as in `fuser.matmul`.
     """
 
     name = "fuser.contract"
@@ -35,6 +36,7 @@ class ContractOp(AccumulatingOp):
     left = prop_def(Ints)
     right = prop_def(Ints)
     tf32 = opt_prop_def(UnitAttr)
+    chained = opt_prop_def(UnitAttr)
     ARITY: ClassVar = 2
 
     def places(self, operand: int) -> tuple[int, ...]:

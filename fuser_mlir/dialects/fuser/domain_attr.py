@@ -25,6 +25,7 @@ from fuser_mlir.dialects.syntax.expression_parser import (
 from fuser_mlir.domain.axes.iter_domain import (
     Base,
     Flip,
+    Fold,
     IterDomain,
     Merge,
     Resize,
@@ -52,6 +53,7 @@ _SIGNATURES = {
     "merge": (2, 1, (0,)),
     "resize": (1, 1, (2,)),
     "flip": (1, 1, (0,)),
+    "fold": (1, 1, (0,)),
     "swizzle": (2, 1, (0,)),
     "skew": (2, 1, (2,)),
 }
@@ -238,6 +240,8 @@ def _describe(axis: IterDomain) -> tuple[str, tuple[Expr, ...]]:
             return "resize", (axis.left, axis.right)
         case Flip():
             return "flip", ()
+        case Fold():
+            return "fold", ()
         case Skew():
             return "skew", (axis.stride, expr(axis.width))
     return "merge" if isinstance(axis, Merge) else "swizzle", ()
@@ -252,6 +256,8 @@ def _apply(step: Step, axes: Sequence[IterDomain]) -> Sequence[IterDomain]:
             return [Resize(first, numbers[0], numbers[1])]
         case "flip":
             return [Flip(first)]
+        case "fold":
+            return [Fold(first)]
         case "swizzle":
             return [Swizzle(first, axes[1])]
         case "skew":

@@ -42,13 +42,20 @@ class LibraryProductOp(LibraryOp):
 
     With `approx`, an op in the same kernel that widens the result may get it unrounded. With
     `tf32`, a kernel may round f32 operands to TF32. With `generated`, the library is ruled out,
-    and with `called`, a kernel is.
+    and with `called`, a kernel is. With `chained`, its kernel may compute an operand from other
+    products, and skip the terms that a mask hides.
     """
 
     approx = opt_prop_def(UnitAttr)
     tf32 = opt_prop_def(UnitAttr)
     generated = opt_prop_def(UnitAttr)
     called = opt_prop_def(UnitAttr)
+    chained = opt_prop_def(UnitAttr)
+
+    @property
+    def call(self) -> Hashable:
+        """A product has one result, and a copy of it is made in order to be computed again."""
+        return self
 
     def places(self, operand: int) -> list[int]:
         """Returns, for each axis of an operand, the result's logical axis that it lines up with."""

@@ -74,6 +74,8 @@ class WgmmaOp(KeywordOp):
     right_type = prop_def(Word)
     transpose_left = opt_prop_def(UnitAttr)
     transpose_right = opt_prop_def(UnitAttr)
+    fresh = opt_prop_def(UnitAttr)
+    """Unrolling settles whether it adds, so the sums need hold no value before the first one."""
 
 
 @irdl_op_definition

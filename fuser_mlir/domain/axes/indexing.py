@@ -5,6 +5,7 @@ from collections.abc import Iterable, Mapping
 from fuser_mlir.domain.axes.iter_domain import (
     Base,
     Flip,
+    Fold,
     IterDomain,
     Merge,
     Resize,
@@ -14,7 +15,7 @@ from fuser_mlir.domain.axes.iter_domain import (
     history,
 )
 from fuser_mlir.domain.symbolic.conditions import Condition, at_most, equal, less
-from fuser_mlir.domain.symbolic.expr import ZERO, Expr, xor
+from fuser_mlir.domain.symbolic.expr import ZERO, Expr, maximum, minimum, xor
 from fuser_mlir.domain.symbolic.facts import Facts
 
 
@@ -30,11 +31,13 @@ class Indexer:
         self.facts = facts
         self._parts: dict[tuple[Expr, Expr], tuple[Expr, Expr]] = {}
         self._wholes: dict[tuple[Expr | None, Expr | None, Expr], Expr] = {}
+        self._folded: dict[tuple[Expr, Expr], Expr] = {}
 
     def fork(self) -> "Indexer":
         """Returns a copy for use under a condition, outside of which what it learns is false."""
         copy = Indexer(self.facts)
         copy._parts, copy._wholes = dict(self._parts), dict(self._wholes)
+        copy._folded = self._folded
         return copy
 
     def backward(self, known: Mapping[IterDomain, Expr]) -> "Point":
@@ -67,6 +70,9 @@ class Indexer:
                 return sources[0] + axis.left
             case Flip():
                 return axis.extent - 1 - sources[0]
+            case Fold():
+                turn = minimum(2 * sources[0] + 1, 2 * (axis.extent - 1 - sources[0]))
+                return self._folded.get((sources[0], self.facts.simplify(axis.extent)), turn)
             case RowTransform():
                 return self.move(axis, sources[0], self.forward(axis.row, index), 1)
         assert isinstance(axis, Base)
@@ -84,6 +90,12 @@ class Indexer:
         if (outer, inner, extent) not in self._wholes:
             self._remember(self.facts.simplify(outer * extent + inner), outer, inner, extent)
         return self._wholes[outer, inner, extent]
+
+    def unfold(self, turn: Expr, extent: Expr) -> Expr:
+        distance = self.facts.simplify((1 - turn % 2) * (extent - 1) - turn // 2)
+        index = self.facts.simplify(minimum(maximum(distance, -distance, 0), extent - 1))
+        self._folded[index, self.facts.simplify(extent)] = turn
+        return index
 
     def move(self, axis: RowTransform, index: Expr, row: Expr, direction: int) -> Expr:
         if isinstance(axis, Skew):
@@ -152,6 +164,9 @@ class Point:
             )
         elif isinstance(axis, Flip):
             index = axis.extent - 1 - self[axis]
+            may_underflow = may_overflow = False
+        elif isinstance(axis, Fold):
+            index = indexer.unfold(self[axis], axis.extent)
             may_underflow = may_overflow = False
         else:
             assert isinstance(axis, RowTransform)

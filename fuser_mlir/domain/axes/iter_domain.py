@@ -202,6 +202,17 @@ class Flip(IterDomain):
         return Flip(*inputs)
 
 
+class Fold(IterDomain):
+    """A fold walks its source from both ends in turn: n - 1, 0, n - 2, 1 and so on."""
+
+    def __init__(self, source: IterDomain) -> None:
+        super().__init__(source.extent, source.kind, (source,))
+        self.source = source
+
+    def with_inputs(self, *inputs: IterDomain) -> IterDomain:
+        return Fold(*inputs)
+
+
 class RowTransform(IterDomain):
     """Moves the elements of `source` by an amount that depends on `row`, which stays as it is."""
 

@@ -8,6 +8,7 @@ from enum import Enum
 
 from fuser_mlir.domain.axes.iter_domain import (
     Base,
+    Fold,
     IterDomain,
     Merge,
     Skew,
@@ -45,6 +46,8 @@ class ParallelType(Enum):
     MMA = "Mma"
     WGMMA = "Wgmma"
     PING_PONG = "PingPong"
+    ONLINE = "Online"
+    BOUNDED = "Bounded"
 
     __hash__ = object.__hash__  # Enum's runs Python code
 
@@ -121,6 +124,11 @@ class TensorDomain:
         """This is the tensor-core instruction that the trailing loop axes stand for, if any."""
         kinds = map(self.parallel_type, self.loop)
         return next((kind for kind in kinds if kind in INSTRUCTION_TYPES), None)
+
+    @property
+    def online_depth(self) -> int | None:
+        """In the loop at this position, consumers read what a reduction has found so far."""
+        return next((self.loop.index(axis) for axis in self.axes_on(ParallelType.ONLINE)), None)
 
     def parallel_type(self, axis: IterDomain) -> ParallelType:
         return self.parallel.get(axis, ParallelType.SERIAL)
@@ -213,6 +221,9 @@ class TensorDomain:
     def resize(self, axis: int, left: IntLike, right: IntLike) -> TensorDomain:
         position = self._transformable(axis, "resize")
         return self._replaced(position, resize(self.loop[position], left, right))
+
+    def fold(self, axis: int) -> TensorDomain:
+        return self._replaced(self.position(axis), Fold(self.loop[self.position(axis)]))
 
     def swizzle(self, row: int, column: int) -> TensorDomain:
         position, row_axis = self._column_and_row(column, row, "swizzle")

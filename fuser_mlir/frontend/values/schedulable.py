@@ -69,6 +69,12 @@ class Schedulable(HasDomains):
         return self
 
     @reports_errors
+    def fold(self, axis: int, *, allocation: bool = False) -> Self:
+        """Walks an axis from both ends in turn, which pairs the long tiles with the short ones."""
+        schedule.fold(self._editable(), operator.index(axis), allocation=allocation)
+        return self
+
+    @reports_errors
     def swizzle(self, x: int, y: int, *, allocation: bool = False) -> Self:
         """Permutes axis `y` by xor with the index of axis `x`."""
         row, column = operator.index(x), operator.index(y)

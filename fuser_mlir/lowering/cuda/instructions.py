@@ -20,6 +20,11 @@ from fuser_mlir.lowering.value_types import dtype_of, memory_of
 _BY_WORD = (nv.ForgetOp, nv.MmaOp, nv.WgmmaOp, nv.WgmmaFenceOp, nv.WgmmaWaitOp, nv.MatrixCopyOp)
 
 
+def _starts_fresh(buffer: SSAValue) -> bool:
+    users = (use.operation for use in buffer.uses)
+    return any(isinstance(op, nv.WgmmaOp) and op.fresh and op.sums is buffer for op in users)
+
+
 class InstructionPrinter:
     def __init__(self, kernel: GpuKernel, names: Mapping[SSAValue, str]) -> None:
         self._kernel, self._names = kernel, names
@@ -67,7 +72,8 @@ class InstructionPrinter:
                 sums = self._register(op.sums, names[1])
                 return self._call(tensor_cores.wgmma(op), sums, names[2], names[3], left)
             case nv.WgmmaFenceOp():
-                return " ".join([*map(self._pin, op.buffers), tensor_cores.FENCE])
+                read = (buffer for buffer in op.buffers if not _starts_fresh(buffer))
+                return " ".join([*map(self._pin, read), tensor_cores.FENCE])
             case nv.WgmmaWaitOp():
                 return " ".join([tensor_cores.wait(op), *map(self._pin, op.buffers)])
         return None

@@ -109,16 +109,24 @@ def wgmma(op: nv.WgmmaOp) -> Function:
         if in_registers
         else ("unsigned long long", f"%{count + 2}", '"l"(a)')
     )
+
+    def statement(access: str) -> str:
+        return (
+            f'asm volatile("{{ .reg .pred p; setp.ne.b32 p, %{count}, 0;"\n'
+            f'      " wgmma.mma_async.sync.aligned.{form}"\n'
+            f'      " {_slots(0, count)},"\n'
+            f'      " {a_slots}, %{count + 1}, p{options}; }}"\n'
+            f"      : {_sums(constraint, count, access)}\n"
+            f'      : "r"(accumulate), "l"(b), {a_inputs});'
+        )
+
+    body = statement("+")
+    if op.fresh:  # ptxas would wait for earlier products in order to fill registers that are read
+        name, body = f"{name}_fresh", f"if (accumulate) {body}\n  else {statement('=')}"
     return Function(
         name,
         f"__device__ __forceinline__ void {name}(\n"
-        f"    {c_type}* d, int accumulate, unsigned long long b, {a_type} a) {{\n"
-        f'  asm volatile("{{ .reg .pred p; setp.ne.b32 p, %{count}, 0;"\n'
-        f'      " wgmma.mma_async.sync.aligned.{form}"\n'
-        f'      " {_slots(0, count)},"\n'
-        f'      " {a_slots}, %{count + 1}, p{options}; }}"\n'
-        f"      : {_sums(constraint, count)}\n"
-        f'      : "r"(accumulate), "l"(b), {a_inputs});\n}}',
+        f"    {c_type}* d, int accumulate, unsigned long long b, {a_type} a) {{\n  {body}\n}}",
     )
 
 
@@ -126,8 +134,8 @@ def _slots(first: int, count: int) -> str:
     return "{" + ", ".join(f"%{slot}" for slot in range(first, first + count)) + "}"
 
 
-def _sums(constraint: str, count: int) -> str:
-    return ", ".join(f'"+{constraint}"(d[{position}])' for position in range(count))
+def _sums(constraint: str, count: int, access: str = "+") -> str:
+    return ", ".join(f'"{access}{constraint}"(d[{position}])' for position in range(count))
 
 
 def _word_type(dtype: DType) -> str:

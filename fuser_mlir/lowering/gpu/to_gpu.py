@@ -17,7 +17,7 @@ from fuser_mlir.dialects.program import LAUNCH, RESIDENT_BLOCKS, consult_sizes, 
 from fuser_mlir.dialects.syntax.attributes import Bindings, Int, Words
 from fuser_mlir.domain.axes.tensor_domain import THREAD_TYPES, MemoryType
 from fuser_mlir.domain.symbolic.conditions import Condition, equal, less
-from fuser_mlir.domain.symbolic.expr import ONE, ZERO, Expr, expr, symbol
+from fuser_mlir.domain.symbolic.expr import ONE, Expr, expr, symbol
 from fuser_mlir.domain.tables.dtypes import DType
 from fuser_mlir.errors import FuserError
 from fuser_mlir.lowering.builder import Builder
@@ -132,7 +132,7 @@ class _Converter:
         return []
 
     def _convert_loop(self, op: loop.ForOp) -> None:
-        bounds = [self.math.value(bound) for bound in (ZERO, op.below.data, ONE)]
+        bounds = [self.math.value(bound) for bound in (op.first, op.below.data, ONE)]
         body = Block(arg_types=[INDEX])
 
         def fill() -> None:

@@ -1,7 +1,7 @@
 """A contraction without an instruction adds one product at a time to its sums."""
 
 from fuser_mlir.dialects import loop
-from fuser_mlir.lowering.loops.evaluation import operand_element
+from fuser_mlir.lowering.loops.elements import operand_element
 from fuser_mlir.lowering.loops.reduction_code import reduced_across
 from fuser_mlir.lowering.loops.stage_code import StageCode
 from fuser_mlir.lowering.loops.statements import Statement

@@ -1,18 +1,15 @@
 """Evaluates a tensor at given coordinates, by substitution through the ops that are not stored."""
 
 import itertools
-from collections.abc import Callable, Generator, Sequence
-from typing import NamedTuple
+from collections.abc import Callable, Generator, Mapping, Sequence
 
 from xdsl.dialects import arith
 from xdsl.dialects.builtin import IntegerAttr
 from xdsl.ir import SSAValue
 
-from fuser_mlir.analysis.axis_mapping.operand_map import lines_up
 from fuser_mlir.dialects import fuser, loop
 from fuser_mlir.dialects.fuser import TensorOp, type_of
 from fuser_mlir.dialects.locations import index_site, schedule_error
-from fuser_mlir.domain.axes.indexing import Indexer
 from fuser_mlir.domain.symbolic.conditions import Condition, at_most, less
 from fuser_mlir.domain.symbolic.expr import ZERO, Expr, expr, maximum, minimum
 from fuser_mlir.domain.symbolic.facts import Facts
@@ -20,6 +17,7 @@ from fuser_mlir.domain.tables.dtypes import DType
 from fuser_mlir.domain.tables.op_table import identity
 from fuser_mlir.lowering.builder import Builder
 from fuser_mlir.lowering.kernel import Kernel
+from fuser_mlir.lowering.loops.elements import Element, operand_element
 from fuser_mlir.lowering.scalar.scalar_math import Math
 from fuser_mlir.lowering.value_types import dtype_of, value_type
 from fuser_mlir.target.instructions import COLUMNS
@@ -31,39 +29,11 @@ _MIDDLE, _MIDDLE_BITS = 1.5 * 2**23, 0x4B400000
 """The floats around this one are the integers, so their bits count like those."""
 
 
-class Element(NamedTuple):
-    """An element is a tensor with coordinates. Where `mask` fails, it must not be read."""
-
-    tensor: SSAValue
-    at: tuple[Expr, ...]
-    mask: tuple[Condition, ...]
-    indexer: Indexer
-
-
 Read = Callable[[Element], SSAValue | None]
 """Such a function loads an element of a stored tensor, and returns `None` for any other."""
 Steps = Generator[Element, SSAValue, SSAValue]
-
-
-def operand_element(
-    op: TensorOp, position: int, element: Element
-) -> tuple[Element, list[Condition]]:
-    """Returns the operand's element behind a result's, and the conditions for it to exist."""
-    operand = op.operands[position]
-    if lines_up(op, position):
-        return element._replace(tensor=operand), []
-    root = op.root(position)
-    known = {
-        axis: index
-        for axis, index in zip(root.logical, element.at, strict=True)
-        if axis is not None
-    }
-    point = element.indexer.backward(known)
-    pairs = zip(root.axes, op.operand_type(position).visible, strict=True)
-    coordinates = tuple(
-        ZERO if operand_axis.is_broadcast else point[axis] for axis, operand_axis in pairs
-    )
-    return element._replace(tensor=operand, at=coordinates), point.bounds
+Override = Callable[[Element], Steps | SSAValue | None]
+"""Such a function evaluates an op in another way, or returns `None` for the usual one."""
 
 
 def _locate_tap(
@@ -103,11 +73,16 @@ class Evaluator:
     """Emits straight-line code, and each element of each tensor only once."""
 
     def __init__(
-        self, kernel: Kernel, builder: Builder, read: Read, serves_products: bool = False
+        self,
+        kernel: Kernel,
+        builder: Builder,
+        read: Read,
+        serves_products: bool = False,
+        overrides: Mapping[TensorOp, Override] = {},
     ) -> None:
         """With `serves_products`, the values go to the tensor cores or come from their sums."""
         self._kernel, self._builder, self._read = kernel, builder, read
-        self._serves_products = serves_products
+        self._serves_products, self._overrides = serves_products, overrides
         self._known: dict[object, SSAValue] = {}
         self._unrounded: dict[tuple[SSAValue, DType], SSAValue] = {}
         self._taps: dict[object, tuple[Expr, Sequence[Condition]]] = {}
@@ -136,13 +111,18 @@ class Evaluator:
         assert value is not None
         return value
 
-    def evaluate_or_zero(
-        self, element: Element, inside: Sequence[Condition], compute: bool = False
+    def evaluate_or_pad(
+        self,
+        element: Element,
+        inside: Sequence[Condition],
+        padding: float = 0,
+        compute: bool = False,
     ) -> SSAValue:
-        """Emits the element's value where the conditions hold, and zero elsewhere."""
+        """Emits the element's value where the conditions hold, and the padding elsewhere."""
         if not (inside := self._kernel.facts.undecided(inside)):
             return self.evaluate(element, compute)
-        return self._or_zero(inside, self.evaluate(element._replace(mask=inside), compute))
+        value = self.evaluate(element._replace(mask=inside), compute)
+        return self._or_padding(inside, value, padding, likely=compute)
 
     def _key(self, element: Element) -> object:
         """Elements with equal keys share one value."""
@@ -157,6 +137,8 @@ class Evaluator:
     def _steps(self, element: Element) -> Steps:
         op, builder = element.tensor.owner, self._builder
         assert isinstance(op, TensorOp)
+        if op in self._overrides and (own := self._overrides[op](element)) is not None:
+            return own if isinstance(own, SSAValue) else (yield from own)
         match op:
             case fuser.ConstantOp():
                 return builder.constant(op.value.value, op.type.dtype)
@@ -316,10 +298,13 @@ class Evaluator:
         inside = facts.undecided([less(first + row, rows.size)])
         at, mask = (ZERO if rows.is_broadcast else first + row, *rest), (*element.mask, *inside)
         value = yield Element(op.operands[0], at, mask, element.indexer.fork())
-        return self._or_zero(inside, value)
+        return self._or_padding(inside, value)
 
-    def _or_zero(self, inside: Sequence[Condition], value: SSAValue) -> SSAValue:
+    def _or_padding(
+        self, inside: Sequence[Condition], value: SSAValue, padding: float = 0, likely: bool = False
+    ) -> SSAValue:
         is_masked = isinstance(value.owner, loop.LoadOp) and set(inside) <= set(value.owner.mask)
-        if is_masked or not inside:
+        if (is_masked and not padding) or not inside:
             return value
-        return self._select(inside, value, self._builder.constant(0, dtype_of(value)))
+        fill = self._builder.constant(padding, dtype_of(value))
+        return Math(self._builder)("where", self._builder.test(inside, likely), value, fill)

@@ -23,7 +23,7 @@ from fuser_mlir.domain.symbolic.conditions import Condition
 from fuser_mlir.domain.symbolic.expr import ZERO, Expr, expr, total
 from fuser_mlir.domain.tables.dtypes import DType
 from fuser_mlir.lowering.loops.contraction_code import ContractionCode
-from fuser_mlir.lowering.loops.evaluation import Element, operand_element
+from fuser_mlir.lowering.loops.elements import Element, operand_element
 from fuser_mlir.lowering.loops.instruction_axes import match_instruction, operands_along
 from fuser_mlir.lowering.loops.statements import Statements
 from fuser_mlir.lowering.loops.storage import Storage
@@ -41,6 +41,11 @@ Counters = Mapping[int, Expr]
 _QUAD, _ROW, _WARP = (HARDWARE_IDS[ParallelType(name)] for name in ("TIDx", "TIDy", "TIDz"))
 
 
+def _reads_a_running_peak(stage: Stage) -> bool:
+    sources = (source for source, _ in stage.producers)
+    return any(s.domain.online_depth is not None or _reads_a_running_peak(s) for s in sources)
+
+
 class InstructionCode(ContractionCode):
     def __init__(self, stage: Stage, storage: Storage, statements: Statements) -> None:
         super().__init__(stage, storage, statements)
@@ -54,6 +59,9 @@ class InstructionCode(ContractionCode):
 
     def _overwrites(self) -> bool:
         """The first `wgmma` of a sum can replace what the registers hold, if there is one."""
+        bounded = self.stage.domain.axes_on(ParallelType.BOUNDED)
+        if any(axis.is_reduction for axis in bounded) or _reads_a_running_peak(self.stage):
+            return False
         summed = (axis.extent - 1 for axis in self.loop if axis.is_reduction)
         return self.kind is ParallelType.WGMMA and all(map(self.kernel.facts.nonnegative, summed))
 
@@ -129,7 +137,7 @@ class InstructionCode(ContractionCode):
                 counters |= {axes.quad: _ROW // PAIR, axes.pair: _ROW % PAIR, axes.row: ZERO}
             element, inside = self._element(operand, counters)
             with self.statements.predicated(self.stage, ()) as evaluator:
-                value = evaluator.evaluate_or_zero(element, inside)
+                value = evaluator.evaluate_or_pad(element, inside)
                 if dtype is DType.F32:
                     value = self.builder.intrinsic(ROUND_TO_TF32, value)
                 at = [*outer.values(), (side * halves + half) * run + lane]
@@ -164,14 +172,9 @@ class InstructionCode(ContractionCode):
         """Returns an operand's element, and the conditions without which a zero must replace it."""
         statement = self.statements.at(self.stage, self._ordered(counters))
         element, bounds = operand_element(self.op, operand, statement.element)
-        storage = self.statements.storage.get(element.tensor.owner)
         summed = (axis for axis in self.op.type.logical if axis.is_reduction)
-        if (
-            storage
-            and storage.is_padded_with_zeros
-            and storage.holds_padding_of(element)
-            and all(operand in operands_along(self.op, axis) for axis in summed)
-        ):
+        spans_terms = all(operand in operands_along(self.op, axis) for axis in summed)
+        if spans_terms and self.statements.reads_padding(element, 0):
             return element, ()
         point = statement.point  # a fragment serves all indices of the other operand's axes
         own = [bound for bound in point.bounds if self._varies(operand, point.checked[bound])]

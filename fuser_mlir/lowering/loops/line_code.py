@@ -12,7 +12,7 @@ from fuser_mlir.domain.axes.tensor_domain import GRID_TYPES, ParallelType
 from fuser_mlir.domain.symbolic.expr import Expr
 from fuser_mlir.domain.tables.dtypes import Number
 from fuser_mlir.errors import ScheduleError
-from fuser_mlir.lowering.loops.evaluation import operand_element
+from fuser_mlir.lowering.loops.elements import operand_element
 from fuser_mlir.lowering.loops.registers import Registers
 from fuser_mlir.lowering.loops.stage_code import StageCode
 from fuser_mlir.lowering.loops.statements import Statement

@@ -17,15 +17,17 @@ from fuser_mlir.dialects.fuser import (
     UpdateAllOp,
     UpdateAtOp,
 )
-from fuser_mlir.dialects.locations import blame
+from fuser_mlir.dialects.locations import blame, schedule_error
 from fuser_mlir.dialects.loop import HARDWARE_IDS
 from fuser_mlir.domain.axes.tensor_domain import LAUNCH_TYPES, MemoryType, ParallelType
 from fuser_mlir.domain.symbolic.expr import ZERO, Expr
 from fuser_mlir.domain.tables.dtypes import DType
+from fuser_mlir.lowering.loops.bounded_loops import BoundedLoop
 from fuser_mlir.lowering.loops.bulk_stages import BulkSynchronization, check_bulk_copy
 from fuser_mlir.lowering.loops.contraction_code import ContractionCode
 from fuser_mlir.lowering.loops.copy_rules import check_async_copy
 from fuser_mlir.lowering.loops.instruction_code import InstructionCode
+from fuser_mlir.lowering.loops.online_code import OnlineCode
 from fuser_mlir.lowering.loops.open_kernel import OpenKernel
 from fuser_mlir.lowering.loops.reduction_code import ReductionCode
 from fuser_mlir.lowering.loops.scan_code import ScanCode
@@ -47,7 +49,12 @@ _STAGE_CODE: dict[type, type[StageCode]] = {
     UpdateAllOp: UpdateCode,
     UpdateAtOp: UpdateAtCode,
 }
-_LOOP_KINDS = {ParallelType.JAM: ParallelType.UNROLL, ParallelType.ASYNC: ParallelType.VECTORIZE}
+_LOOP_KINDS = {
+    ParallelType.JAM: ParallelType.UNROLL,
+    ParallelType.ASYNC: ParallelType.VECTORIZE,
+    ParallelType.ONLINE: ParallelType.SERIAL,
+    ParallelType.BOUNDED: ParallelType.SERIAL,
+}
 
 
 class NestEmitter:
@@ -57,7 +64,9 @@ class NestEmitter:
         self.counters: dict[Stage, dict[int, Expr]] = {}
         self.code_of: dict[Stage, StageCode] = {}
 
-    def emit(self, body: Sequence[Loop | Stage], depth: int = 0) -> None:
+    def emit(
+        self, body: Sequence[Loop | Stage], depth: int = 0, peaks: Sequence[OnlineCode] = ()
+    ) -> None:
         bulk_copies = BulkSynchronization(self.builder)
         for node in body:
             members = node.stages if isinstance(node, Loop) else [node]
@@ -70,6 +79,9 @@ class NestEmitter:
             else:
                 with blame(node.op):
                     self._emit_leaf(node, depth)
+            for peak in peaks:
+                if peak.stage in members:
+                    peak.advance()
             for code in started:
                 code.finish()
             for code in started:  # side by side, so that they can share their barriers
@@ -84,12 +96,24 @@ class NestEmitter:
                 self.code, {stage: self.counters[stage] for stage in node.stages}, node.depth
             )
         extent, ensured = busy_iterations(node, self.counters, self.kernel)
-        counter = self._counter(extent, node.kind)
+        counter, start = self._counter(extent, node.kind), ZERO
         self.statements.granted.update(ensured(counter))
         for stage in node.stages:
             self.counters.setdefault(stage, {})[node.depth] = counter
-        with self._loop(counter, extent, node.kind):
-            self.emit(node.body, node.depth + 1)
+        overrides, outside = self.statements.overrides, dict(self.statements.overrides)
+        if _stages_on(ParallelType.BOUNDED, node):
+            bounded = BoundedLoop(node, counter, self.counters, self.statements)
+            start, extent = bounded.start, bounded.stop
+            overrides |= bounded.overrides
+        codes = (self.code_of.get(stage) for stage in _stages_on(ParallelType.ONLINE, node))
+        peaks = [code for code in codes if isinstance(code, OnlineCode)]
+        for peak in peaks:
+            overrides |= peak.enter(node)
+        with self._loop(counter, extent, node.kind, start):
+            self.emit(node.body, node.depth + 1, peaks)
+        self.statements.overrides = outside
+        for peak in peaks:
+            peak.leave()
 
     def _emit_leaf(self, stage: Stage, depth: int) -> None:
         code, domain, counters = self.code_of[stage], stage.domain, self.counters[stage]
@@ -109,9 +133,11 @@ class NestEmitter:
         return HARDWARE_IDS[kind] if kind in LAUNCH_TYPES else self.kernel.counter(extent)
 
     @contextmanager
-    def _loop(self, counter: Expr, extent: Expr, kind: ParallelType) -> Iterator[None]:
+    def _loop(
+        self, counter: Expr, extent: Expr, kind: ParallelType, start: Expr = ZERO
+    ) -> Iterator[None]:
         kind = _LOOP_KINDS.get(kind, kind)
-        with self.builder.loop(ZERO if kind in LAUNCH_TYPES else counter, extent, kind):
+        with self.builder.loop(ZERO if kind in LAUNCH_TYPES else counter, extent, kind, start):
             yield
 
     def _start(self, stage: Stage, node: Loop | Stage) -> StageCode:
@@ -129,8 +155,7 @@ class NestEmitter:
         if domain.axes_on(ParallelType.ASYNC):
             check_async_copy(stage, memory)
         storage = self.statements.storage[op] = Storage(stage, memory, views, counters)
-        code_type = InstructionCode if domain.instruction else _STAGE_CODE.get(type(op), StageCode)
-        code = self.code_of[stage] = code_type(stage, storage, self.statements)
+        code = self.code_of[stage] = _code_type(stage)(stage, storage, self.statements)
         if not views:
             storage.buffers = [self._declare(storage, dtype) for dtype in code.buffer_types()]
         code.start()
@@ -148,6 +173,22 @@ class NestEmitter:
         declaration.location, declaration.buffer.name_hint = op.location, op.result.name_hint
         self.statements.declare(declaration)
         return declaration.buffer
+
+
+def _code_type(stage: Stage) -> type[StageCode]:
+    if (depth := stage.domain.online_depth) is None:
+        plain = _STAGE_CODE.get(type(stage.op), StageCode)
+        return InstructionCode if stage.domain.instruction else plain
+    is_peak = isinstance(stage.op, ReduceOp) and stage.op.combiner.data == "max"
+    if not is_peak or not stage.domain.loop[depth].is_reduction or not stage.consumers:
+        where = f"axis {depth} of {stage.domain.show(stage.domain.loop)}"
+        rule = "only a reduction axis of a maximum that other ops read can run online"
+        raise schedule_error(stage.op.result, f"{where}: {rule}")
+    return OnlineCode
+
+
+def _stages_on(kind: ParallelType, node: Loop) -> list[Stage]:
+    return [s for s in node.stages if s.domain.parallel_type(s.domain.loop[node.depth]) is kind]
 
 
 def _launch_bindings(stage: Stage, node: Loop | Stage) -> dict[int, ParallelType]:

@@ -11,7 +11,7 @@ from fuser_mlir.domain.symbolic.conditions import Condition
 from fuser_mlir.domain.symbolic.expr import Expr
 from fuser_mlir.lowering.builder import Builder
 from fuser_mlir.lowering.kernel import Kernel
-from fuser_mlir.lowering.loops.evaluation import Element
+from fuser_mlir.lowering.loops.elements import Element
 
 
 class OpenKernel:

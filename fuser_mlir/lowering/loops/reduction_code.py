@@ -10,7 +10,7 @@ from fuser_mlir.dialects.loop import HARDWARE_IDS
 from fuser_mlir.domain.axes.tensor_domain import LAUNCH_TYPES
 from fuser_mlir.domain.tables.dtypes import DType
 from fuser_mlir.domain.tables.op_table import identity
-from fuser_mlir.lowering.loops.evaluation import operand_element
+from fuser_mlir.lowering.loops.elements import operand_element
 from fuser_mlir.lowering.loops.stage_code import StageCode
 from fuser_mlir.lowering.loops.statements import Statement, Statements
 from fuser_mlir.lowering.loops.storage import Storage
@@ -56,12 +56,15 @@ class ReductionCode(StageCode):
                 self.builder.store(self.builder.constant(start, dtype_of(buffer)), buffer, indices)
 
     def emit(self, statement: Statement, pass_number: int) -> None:
-        op, buffers = self.op, self.storage.buffers
+        op, buffers = self.op, self.storage.buffers[: len(self.op.results) + self.fold.scratch]
         if self._adds_blocks:
             statement = statement.also_in_holes()
         operands = [operand_element(op, i, statement.element) for i in range(len(op.operands))]
         indices = statement.point.of(self.storage.axes())
         predicate = [*statement.predicate, *operands[0][1]]
+        start, *others = identity(op.combiner.data, op.dtypes)
+        if not others and self.statements.reads_padding(operands[0][0], start.real):
+            predicate = [each for each in predicate if each not in statement.point.bounds]
         with self.statements.predicated(self.stage, predicate) as evaluator:
             values = [evaluator.evaluate(operand) for operand, _ in operands]
             old = [self.builder.load(buffer, indices) for buffer in buffers]

@@ -17,7 +17,7 @@ from fuser_mlir.domain.symbolic.conditions import equal, less
 from fuser_mlir.domain.symbolic.expr import ONE, ZERO, Expr, ceildiv, expr, product
 from fuser_mlir.domain.tables.dtypes import DType
 from fuser_mlir.domain.tables.op_table import identity
-from fuser_mlir.lowering.loops.evaluation import operand_element
+from fuser_mlir.lowering.loops.elements import operand_element
 from fuser_mlir.lowering.loops.stage_code import StageCode
 from fuser_mlir.lowering.loops.statements import Statement, Statements
 from fuser_mlir.lowering.loops.storage import Storage

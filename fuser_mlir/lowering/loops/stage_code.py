@@ -31,10 +31,10 @@ class StageCode:
         if storage.memory is MemoryType.SHARED and domain.axes_on(ParallelType.MATRIX):
             check_matrix_holes(storage, point, self.kernel.facts)
         indices = point.of(storage.axes())
-        padded = point.bounds if storage.is_padded_with_zeros else []
+        padded = [] if storage.padding is None else point.bounds
         predicate = [condition for condition in statement.predicate if condition not in padded]
         with self.statements.predicated(self.stage, predicate) as evaluator:
-            value = evaluator.evaluate_or_zero(statement.element, padded, compute=True)
+            value = evaluator.evaluate_or_pad(statement.element, padded, storage.padding or 0, True)
             if storage.is_read_as_tf32:
                 value = self.builder.intrinsic(ROUND_TO_TF32, value)
             once = () if storage.on_chip else point.first_repeat

@@ -8,14 +8,24 @@ from xdsl.ir import OpResult, SSAValue
 
 from fuser_mlir.analysis.stages import Stage
 from fuser_mlir.dialects import loop
-from fuser_mlir.dialects.fuser import ELEMENTWISE_OPS, ReduceOp, type_of
+from fuser_mlir.dialects.fuser import (
+    ELEMENTWISE_OPS,
+    CastOp,
+    CopyOp,
+    ReduceOp,
+    SliceOp,
+    TensorOp,
+    ViewOp,
+    type_of,
+)
 from fuser_mlir.dialects.loop import HARDWARE_IDS
 from fuser_mlir.domain.axes.indexing import Indexer, Point
 from fuser_mlir.domain.axes.tensor_domain import MemoryType
 from fuser_mlir.domain.symbolic.conditions import Condition, equal, less
 from fuser_mlir.domain.symbolic.expr import Expr
 from fuser_mlir.lowering.builder import Builder
-from fuser_mlir.lowering.loops.evaluation import Element, Evaluator
+from fuser_mlir.lowering.loops.elements import Element, operand_element
+from fuser_mlir.lowering.loops.evaluation import Evaluator, Override
 from fuser_mlir.lowering.loops.open_kernel import OpenKernel
 from fuser_mlir.lowering.loops.storage import Storage
 
@@ -73,6 +83,8 @@ class Statements:
         self._reader: Stage
         self.granted: set[Condition] = set()
         """The bounds of the loops see to these conditions."""
+        self.overrides: dict[TensorOp, Override] = {}
+        """The loops that are open evaluate these ops in their own ways."""
 
     def at(self, stage: Stage, counters: Sequence[Expr]) -> Statement:
         statement = Statement.at(stage, counters, Indexer(self.kernel.facts))
@@ -80,12 +92,23 @@ class Statements:
             conditions[:] = [each for each in conditions if each not in self.granted]
         return statement
 
+    def reads_padding(self, element: Element, padding: float) -> bool:
+        """Returns whether an element is this number beyond its tensor's edges."""
+        while (op := element.tensor.owner) not in self.storage:
+            if not isinstance(op, CastOp | CopyOp | ViewOp) or isinstance(op, SliceOp):
+                return False
+            element, _ = operand_element(op, 0, element)
+        storage = self.storage[element.tensor.owner]
+        return storage.padding == padding and storage.holds_padding_of(element)
+
     @contextmanager
     def predicated(self, stage: Stage, predicate: Sequence[Condition]) -> Iterator[Evaluator]:
         is_prefetched = stage.domain.buffers > 1 or stage.domain.specialized  # it will be moved
         conditions = tuple(dict.fromkeys(predicate))
         if is_prefetched or not (last := self._joinable()) or last.conditions.data != conditions:
-            evaluator = Evaluator(self.kernel, self.builder, self._read, _serves_products(stage))
+            evaluator = Evaluator(
+                self.kernel, self.builder, self._read, _serves_products(stage), self.overrides
+            )
             self._open = self.builder.branch(conditions), evaluator
         assert self._open is not None
         branch, evaluator = self._open

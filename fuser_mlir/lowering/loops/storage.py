@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from math import inf
 
 from xdsl.ir import SSAValue
 
@@ -28,7 +29,7 @@ from fuser_mlir.domain.symbolic.conditions import less
 from fuser_mlir.domain.symbolic.expr import ONE, ZERO, Expr
 from fuser_mlir.domain.tables.dtypes import DType
 from fuser_mlir.lowering.kernel import Kernel
-from fuser_mlir.lowering.loops.evaluation import Element
+from fuser_mlir.lowering.loops.elements import Element
 from fuser_mlir.target.device import WARP
 
 _NEEDS = {"warp": "shared memory", "block": "shared memory", "grid": "global memory"}
@@ -47,16 +48,27 @@ class Storage:
     def on_chip(self) -> bool:
         return self.memory in (MemoryType.LOCAL, MemoryType.SHARED)
 
-    @property
-    def is_padded_with_zeros(self) -> bool:
-        """An instruction has no bounds checks, so its operands hold zeros beyond their edges."""
-        is_plain = not isinstance(self.stage.op, AccumulatingOp)
-        return self.on_chip and is_plain and bool(self.stage.instructions_fed)
+    @cached_property
+    def padding(self) -> float | None:
+        """The tensor holds this beyond its edges, so that its readers need no bounds checks.
+
+        An instruction has none, and a Bounded loop has no time for them.
+        """
+        stage = self.stage
+        if not self.on_chip or isinstance(stage.op, AccumulatingOp):
+            return None
+        if stage.instructions_fed:
+            return 0
+        if self.memory is MemoryType.LOCAL and stage.domain.axes_on(ParallelType.BOUNDED):
+            peaks = (c.op for c, _ in stage.consumers if c.domain.online_depth is not None)
+            return -inf if any(stage.op.result in peak.operands for peak in peaks) else 0
+        return None
 
     @property
     def fills_holes(self) -> bool:
         """The places beyond the tensor's edges are then written too, so they may be read."""
-        return self.memory is MemoryType.LOCAL and self.stage.domain.instruction is not None
+        is_filled = self.stage.domain.instruction or self.padding is not None
+        return self.memory is MemoryType.LOCAL and bool(is_filled)
 
     @property
     def is_read_as_tf32(self) -> bool:

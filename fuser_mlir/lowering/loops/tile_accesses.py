@@ -13,7 +13,7 @@ from fuser_mlir.domain.symbolic.conditions import Condition, at_most, less
 from fuser_mlir.domain.symbolic.expr import ZERO, Expr, expr, symbol
 from fuser_mlir.lowering.builder import alloca
 from fuser_mlir.lowering.kernel import alignment_of
-from fuser_mlir.lowering.loops.evaluation import Element
+from fuser_mlir.lowering.loops.elements import Element
 from fuser_mlir.lowering.loops.open_kernel import OpenKernel
 from fuser_mlir.lowering.value_types import dtype_of, value_type
 

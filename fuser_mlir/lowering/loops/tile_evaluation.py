@@ -17,7 +17,8 @@ from fuser_mlir.domain.axes.indexing import Indexer
 from fuser_mlir.domain.symbolic.conditions import Condition, at_most, less
 from fuser_mlir.domain.symbolic.expr import ZERO, Expr, expr, maximum, minimum
 from fuser_mlir.domain.tables.dtypes import DType
-from fuser_mlir.lowering.loops.evaluation import Element, Evaluator, Steps, operand_element
+from fuser_mlir.lowering.loops.elements import Element, operand_element
+from fuser_mlir.lowering.loops.evaluation import Evaluator, Steps
 from fuser_mlir.lowering.loops.open_kernel import OpenKernel
 from fuser_mlir.lowering.loops.tile_accesses import TileAccesses
 

@@ -29,7 +29,7 @@ from fuser_mlir.domain.axes.iter_domain import IterDomain, Merge, Split, history
 from fuser_mlir.domain.axes.tensor_domain import ParallelType
 from fuser_mlir.domain.symbolic.conditions import Condition, at_most, less
 from fuser_mlir.domain.symbolic.expr import ZERO, Expr, expr
-from fuser_mlir.lowering.loops.evaluation import Element
+from fuser_mlir.lowering.loops.elements import Element
 from fuser_mlir.lowering.loops.open_kernel import OpenKernel
 from fuser_mlir.lowering.loops.statements import Statement
 from fuser_mlir.lowering.loops.tile_accesses import TileAccesses

@@ -20,12 +20,9 @@ from xdsl.ir import Block, Operation, SSAValue
 from fuser_mlir.dialects import loop, nv
 from fuser_mlir.dialects.inspection import ops_within
 from fuser_mlir.domain.axes.tensor_domain import MemoryType, ParallelType
-from fuser_mlir.domain.symbolic.conditions import Condition, less
-from fuser_mlir.domain.symbolic.expr import ZERO, symbol
-from fuser_mlir.domain.tables.dtypes import DType
-from fuser_mlir.lowering.builder import Builder, alloca
+from fuser_mlir.lowering.builder import Builder
 from fuser_mlir.lowering.kernel import Kernel, KernelPass
-from fuser_mlir.lowering.kernel_edits import erase
+from fuser_mlir.lowering.passes.product_waits import defer_waits, finish_after
 from fuser_mlir.lowering.value_types import lanes_of, memory_of
 
 _OPERANDS = (arith.ConstantOp, loop.ValueOp, loop.TestOp, nv.DescriptorOp)
@@ -64,7 +61,8 @@ def await_batch(batch: Sequence[Operation]) -> None:
     outer = body.parent_op()
     if isinstance(outer, loop.ForOp) and _can_run_on(outer, batch, registers):
         behind.add(nv.WgmmaWaitOp.of(pending=1))
-        _finish_after(outer, registers)
+        guards = (op.parent_op() for op in ops_within(outer, nv.MBarrierArriveOp))
+        finish_after(outer, registers, [op for op in guards if isinstance(op, loop.IfOp)])
     else:
         behind.add(nv.WgmmaWaitOp.of(registers, pending=0))
 
@@ -87,35 +85,6 @@ def _can_run_on(
     )
 
 
-def _finish_after(outer: loop.ForOp, registers: Sequence[SSAValue]) -> None:
-    """Delays each slot's release by one iteration. A turn is handed over before the last wait."""
-    assert outer.parent is not None
-    following = outer.next_op
-    while isinstance(following, loop.IfOp) and ops_within(following, nv.NamedArriveOp):
-        following = following.next_op
-    after = Builder(outer.parent, following)
-    after.add(nv.WgmmaWaitOp.of(registers, pending=0))
-    for release in ops_within(outer, nv.MBarrierArriveOp):
-        guard = release.parent_op()
-        assert isinstance(guard, loop.IfOp)
-        held = Builder.ahead_of(outer).add(alloca(DType.I32, MemoryType.LOCAL, 1)).memref
-        within = Builder.ahead_of(guard)
-        _release(
-            within, release, held, [*guard.conditions.data, less(0, symbol(outer.counter.data))]
-        )
-        within.store(release.slot, held, [ZERO])
-        after.add(nv.WarpBarrierOp.of())
-        _release(after, release, held, [*guard.conditions.data, less(0, outer.below.data)])
-        erase(guard)
-
-
-def _release(
-    builder: Builder, like: nv.MBarrierArriveOp, held: SSAValue, when: Sequence[Condition]
-) -> None:
-    guarded = Builder(builder.branch([c for c in when if not c.constant]).then.block)
-    guarded.add(nv.MBarrierArriveOp.of([like.barriers, guarded.load(held, [ZERO])]))
-
-
 @dataclass(frozen=True)
 class AwaitProductsPass(KernelPass):
     """Fence and await the asynchronous products, and let them run on where nothing needs them."""
@@ -126,3 +95,5 @@ class AwaitProductsPass(KernelPass):
         if kernel.ops(nv.WgmmaOp) and not kernel.ops(nv.WgmmaWaitOp):
             for batch in list(_batches(kernel.body)):
                 await_batch(batch)
+            for outer in kernel.ops(loop.ForOp):
+                defer_waits(outer)

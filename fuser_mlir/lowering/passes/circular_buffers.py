@@ -90,7 +90,7 @@ class _Ring:
                     self._prologue.constant(0, dtype_of(slots[-1])), slots[-1], indices
                 )
         for iteration, slot in enumerate(slots[1:]):
-            self._prefetch(self._prologue, expr(iteration), slot)
+            self._prefetch(self._prologue, self.outer.first + iteration, slot)
         for target, source in zip(slots, slots[1:], strict=False):
             with self._each_element(self._top) as indices:
                 self._top.store(self._top.load(source, indices), target, indices)
@@ -109,7 +109,7 @@ class _Ring:
             self._fetch_loop.body.add_op(loop.CommitOp.of([self._fetched], slot=slot))
         for iteration in range(self.depth - 1):
             builder = self.groups.builder(iteration) if self.groups else self._prologue
-            self._prefetch(builder, expr(iteration), self.buffer)
+            self._prefetch(builder, self.outer.first + iteration, self.buffer)
         self._prefetch(self._top, self.counter + (self.depth - 1), self.buffer)
         if marks:
             self._top.add(loop.WaitOp.of([self.buffer], slot=slot))

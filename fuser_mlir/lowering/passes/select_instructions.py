@@ -30,6 +30,11 @@ def select_instruction(kernel: Kernel, op: loop.MmaOp) -> None:
         left_operands, transpose_left = _operand(kernel, left, builder)
         right_operands, transpose_right = _operand(kernel, right, builder)
         adds = builder.test([less(0, op.step.data)] if op.step else [])
+        unrolled = {
+            outer.counter.data
+            for outer in enclosing_loops(op)
+            if outer.parallel_type is ParallelType.UNROLL
+        }
         product_op = nv.WgmmaOp.of(
             [*_fragment(sums, builder), adds, *right_operands, *left_operands]
         )
@@ -39,6 +44,7 @@ def select_instruction(kernel: Kernel, op: loop.MmaOp) -> None:
             right_type=dtype_of(right.buffer).spelling,
             transpose_left=transpose_left,
             transpose_right=transpose_right,
+            fresh=op.step is not None and op.step.data.symbols <= unrolled,
         )
     for each in (op, *tiles):
         erase(each)

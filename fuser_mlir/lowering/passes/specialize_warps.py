@@ -23,7 +23,7 @@ from fuser_mlir.dialects.inspection import ops_within
 from fuser_mlir.dialects.locations import schedule_error
 from fuser_mlir.domain.axes.tensor_domain import THREAD_TYPES, MemoryType, ParallelType
 from fuser_mlir.domain.symbolic.conditions import equal, less
-from fuser_mlir.domain.symbolic.expr import ZERO, Expr, ceildiv, expr, product, symbol
+from fuser_mlir.domain.symbolic.expr import ZERO, Expr, ceildiv, expr, maximum, product, symbol
 from fuser_mlir.domain.tables.dtypes import DType
 from fuser_mlir.errors import ScheduleError
 from fuser_mlir.lowering.builder import Builder, alloca
@@ -201,7 +201,10 @@ class _Specializer:
         holder = ring.body.parent_op()
         assert holder is not None
         inner = [op for op in (holder, *enclosing_loops(holder)) if isinstance(op, loop.ForOp)]
-        per_turn = product(op.below.data for op in inner[: inner.index(outer)])
+        per_turn = product(
+            maximum(op.below.data - op.first, 0) if op.start else op.below.data
+            for op in inner[: inner.index(outer)]
+        )
         if outer.counter.data in per_turn.symbols:
             raise ScheduleError("the iterations of a PingPong loop must all fetch equally often")
         builder = Builder(outer.body, outer.body.first_op)

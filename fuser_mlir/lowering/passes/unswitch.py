@@ -8,10 +8,11 @@ from xdsl.ir import Operation
 
 from fuser_mlir.dialects import loop, nv
 from fuser_mlir.dialects.inspection import ops_within
-from fuser_mlir.domain.axes.tensor_domain import ParallelType
+from fuser_mlir.domain.axes.tensor_domain import THREAD_TYPES, ParallelType
 from fuser_mlir.domain.symbolic.conditions import Condition
 from fuser_mlir.domain.symbolic.expr import Expr
 from fuser_mlir.domain.symbolic.facts import Facts
+from fuser_mlir.domain.symbolic.intervals import bound_over
 from fuser_mlir.lowering.builder import Builder
 from fuser_mlir.lowering.kernel import Kernel, KernelPass, enclosing_loops
 from fuser_mlir.lowering.kernel_edits import keep_conditions
@@ -75,6 +76,30 @@ def unswitch(kernel: Kernel, outer: loop.ForOp) -> None:
         keep_conditions(branch, [c for c in branch.conditions.data if c not in hoisted])
 
 
+def unswitch_likely_tests(kernel: Kernel, outer: loop.ForOp) -> None:
+    """The whole block takes one version of the loop, so the choice stays in uniform registers."""
+    box = {op.counter.data: op.below.data for op in ops_within(outer, loop.ForOp)}
+    box |= {loop.HARDWARE_IDS[k].text: e for k, e in kernel.geometry.items() if k in THREAD_TYPES}
+    tests = [op for op in ops_within(outer, loop.TestOp) if op.likely]
+    hoisted = {
+        condition: Condition(least)
+        for condition in (condition for op in tests for condition in op.conditions.data)
+        if (least := bound_over(condition.value, box, kernel.facts, upper=False))
+        and kernel.facts.decide(Condition(least)) is not False
+    }
+    if not hoisted:
+        return
+    if undecided := kernel.facts.undecided(hoisted.values()):
+        versions = Builder.ahead_of(outer).branch(undecided)
+        outer.detach()
+        versions.otherwise.block.add_op(outer.clone())
+        versions.then.block.add_op(outer)
+    for op in tests:
+        op.update(conditions=tuple(c for c in op.conditions.data if c not in hoisted), likely=None)
+    for load in ops_within(outer, loop.LoadOp):
+        load.update(when=tuple(c for c in load.mask if c not in hoisted) or None)
+
+
 def _is_mixed(outer: loop.ForOp, hoisted: Mapping[Condition, Condition]) -> bool:
     """Returns whether anything in the loop still runs when one of the hoisted conditions fails."""
     for store in ops_within(outer, loop.StoreOp):
@@ -94,4 +119,8 @@ class UnswitchLoopsPass(KernelPass):
         for op in kernel.ops(loop.ForOp):
             kinds = [nested.parallel_type in _UNSWITCHED for nested in (op, *enclosing_loops(op))]
             if kinds[0] and not any(kinds[1:]):
-                unswitch(kernel, op)
+                has_likely_tests = any(test.likely for test in ops_within(op, loop.TestOp))
+                if has_likely_tests and op.parallel_type is ParallelType.UNSWITCH:
+                    unswitch_likely_tests(kernel, op)
+                else:
+                    unswitch(kernel, op)

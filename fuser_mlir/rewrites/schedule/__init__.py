@@ -11,6 +11,7 @@ from fuser_mlir.rewrites.schedule.rfactoring import rfactor
 from fuser_mlir.rewrites.schedule.tensor_cores import use_instruction
 from fuser_mlir.rewrites.schedule.transforms import (
     circular_buffer,
+    fold,
     keep_resident,
     merge,
     parallelize,
@@ -29,6 +30,7 @@ __all__ = [
     "cache_before",
     "cache_fork",
     "circular_buffer",
+    "fold",
     "inline",
     "inline_at",
     "inline_most",

@@ -12,10 +12,12 @@ from fuser_mlir.dialects.fuser import (
     CastOp,
     ContractOp,
     LibraryProductOp,
+    PermuteOp,
     TensorOp,
     definition,
     domain_of,
     set_domain,
+    type_of,
 )
 from fuser_mlir.dialects.locations import schedule_error
 from fuser_mlir.domain.axes.iter_domain import split
@@ -47,7 +49,13 @@ def expose_sums(op: LibraryProductOp) -> tuple[SSAValue, SSAValue]:
     left, right = (tuple(op.places(position)) for position in (0, 1))
     value = sums = add(
         ContractOp.make(
-            op.operands[:2], None, op.type.logical, left=left, right=right, tf32=op.tf32
+            op.operands[:2],
+            None,
+            op.type.logical,
+            left=left,
+            right=right,
+            tf32=op.tf32,
+            chained=op.chained,
         )
     )
     if len(op.operands) == 3:
@@ -64,6 +72,28 @@ def expose_sums(op: LibraryProductOp) -> tuple[SSAValue, SSAValue]:
     Rewriter.replace_op(op, [], [result])
     function_of(result).update_function_type()
     return sums, result
+
+
+def read_in_place(sums: SSAValue, position: int, spread: bool = False) -> None:
+    """Lets a contraction read an operand's source instead of its permutation, to share its cache.
+
+    With `spread` the operand gets a broadcast axis, by which a cache can share loops that it lacks.
+    """
+    op = sums.owner
+    assert isinstance(op, ContractOp)
+    value, places = op.operands[position], op.places(position)
+    while isinstance(view := value.owner, PermuteOp):
+        order = view.order.data
+        value, places = view.operands[0], tuple(places[order.index(n)] for n in range(len(order)))
+    if spread and not any(axis.is_broadcast for axis in type_of(value).visible):
+        missing = min(set(op.places(1 - position)).difference(places))
+        Rewriter.insert_op(wider := BroadcastOp.make([value], axes=(0,)), InsertPoint.before(op))
+        value, places = wider.result, (missing, *places)
+    old, op.operands[position] = op.operands[position], value
+    op.update(**{"right" if position else "left": places})
+    while isinstance(view := old.owner, PermuteOp) and not old.first_use:
+        old = view.operands[0]
+        Rewriter.erase_op(view)
 
 
 def use_instruction(tensor: SSAValue, kind: ParallelType) -> None:

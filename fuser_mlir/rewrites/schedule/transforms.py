@@ -40,6 +40,10 @@ def resize(
     edit_domain(tensor, lambda domain: domain.resize(axis, left, right), allocation)
 
 
+def fold(tensor: SSAValue, axis: int, *, allocation: bool = False) -> None:
+    edit_domain(tensor, lambda domain: domain.fold(axis), allocation)
+
+
 def swizzle(tensor: SSAValue, row: int, axis: int, *, allocation: bool = False) -> None:
     edit_domain(tensor, lambda domain: domain.swizzle(row, axis), allocation)
 
