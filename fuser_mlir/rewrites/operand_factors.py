@@ -140,7 +140,7 @@ def scale_of_sums(
 ) -> SSAValue:
     """Returns the multiplier in f32, with the axes of the sums, and then any axis of blocks."""
     scale = t.cast(factor.value, DType.F32)
-    scale = t("reciprocal", scale) if factor.divides else scale
+    scale = t.rewrite.apply("reciprocal", scale, approx=True) if factor.divides else scale
     if shape_of(scale):
         last, places = len(op.type.visible), op.places(position)
         scale, axis = _spread(scale, factor, t), places.index(last)

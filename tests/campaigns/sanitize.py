@@ -16,7 +16,9 @@ from fuser_mlir import DataType, FusionDefinition, ops
 from fuser_mlir.dialects.fuser import UpdateAtOp
 from fuser_mlir.frontend.recording import current
 from fuser_mlir.frontend.values import ir_value
+from tests.support.attention import attention, causal, gradients
 from tests.support.plans import kernels
+from tests.support.products import narrow
 
 
 def gate(x, bias):
@@ -102,6 +104,14 @@ class Case(NamedTuple):
     in_place: bool = False
 
 
+def causal_attention(*operands):
+    return [attention(*map(narrow, operands), causal, scale=0.1)]
+
+
+def attention_gradient(*operands):
+    return gradients(*map(narrow, operands[:4]), *operands[4:], causal, scale=0.1)
+
+
 CASES = {
     "pointwise": Case(gate, [(33, 256), (256,)]),
     "pointwise_odd": Case(gate, [(31, 67), (67,)]),
@@ -143,6 +153,8 @@ CASES = {
     "product_skinny": Case(lambda x, w: [-narrow_product(x, w * 2.0)], [(5, 1032), (300, 1032)]),
     "product_odd": Case(lambda x, w: [-narrow_product(ops.abs(x), w)], [(70, 37), (45, 37)]),
     "product_4_bits": Case(four_bit_product, [(70, 80), (45, 80)]),
+    "attention": Case(causal_attention, [(3, 200, 72)] * 3),
+    "attention_gradient": Case(attention_gradient, [(3, 200, 40)] * 4 + [(3, 200, 1)] * 2),
     "sort_and_scatter": Case(scatter_by_rank, [(3, 301)]),
 }
 

@@ -5,6 +5,7 @@ from xdsl.passes import ModulePass
 from fuser_mlir.rewrites.expansion import ExpandOpsPass
 from fuser_mlir.rewrites.isolate_updates import IsolateUpdatesPass
 from fuser_mlir.rewrites.presegment.cancel_split_cat import CancelSplitCatPass
+from fuser_mlir.rewrites.presegment.chain_products import ChainProductsPass
 from fuser_mlir.rewrites.presegment.choose_scatter_winners import ChooseScatterWinnersPass
 from fuser_mlir.rewrites.presegment.expand_powers import ExpandPowersPass
 from fuser_mlir.rewrites.presegment.fold_cast_chains import FoldCastChainsPass
@@ -61,6 +62,7 @@ PRESEGMENT_PASSES: list[type[ModulePass]] = [
     RelaxPrecisionPass,
     NarrowProductsPass,
     SinkRowScalesPass,
+    ChainProductsPass,
     ShareReciprocalsPass,
     FuseMultiplyAddPass,
     HoistPicksPass,

@@ -26,7 +26,7 @@ from fuser_mlir.domain.tables.op_table import Trait
 from fuser_mlir.rewrites.patterns import Rewrite, RulesPass, apply_rules, constant_of, elementwise
 from fuser_mlir.rewrites.presegment.merge_duplicates import MergeDuplicatesPass
 
-_APPROXIMATED = {"exp", "sigmoid", "tanh", "erf", "rsqrt", "reciprocal", "div"}
+APPROXIMATED = {"exp", "sigmoid", "tanh", "erf", "rsqrt", "reciprocal", "div"}
 """`tanh` and `erf` have no fast code of their own: their marks are for the rules below."""
 _LOGIT_OF_ERF = (
     -3.76455115e-6,
@@ -61,7 +61,7 @@ def mark_approximate(fusion: Subgraph) -> None:
         combiner = op.combiner.data if isinstance(op, ReduceOp) else None
         # The terms of a max-shifted sum are at most 1 and their sum at least 1.
         if combiner == "max_sum_exp" or (
-            not needed and (row in _APPROXIMATED or combiner == "welford")
+            not needed and (row in APPROXIMATED or combiner == "welford")
         ):
             op.update(approx=True)
 

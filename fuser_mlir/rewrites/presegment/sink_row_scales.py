@@ -16,11 +16,10 @@ from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import BlockArgument, SSAValue
 
 from fuser_mlir.analysis.library_use import library_obstacle
+from fuser_mlir.analysis.online import weights_of
 from fuser_mlir.dialects.fuser import (
-    BroadcastOp,
     CastOp,
     ElementwiseOp,
-    ExpandOp,
     LibraryProductOp,
     ProductOp,
     ReduceOp,
@@ -70,7 +69,11 @@ def sink_row_scales(op: TensorOp, t: Tensors) -> SSAValue | None:
             continue
         if op.type.dtype is DType.F16 and not _fits_f16(rest, axis):
             continue
-        if _saves_a_pass(op, rest, scales, t) and _has_an_epilogue(op, position, t):
+        is_chained = t.device.arch in INSTRUCTIONS[ParallelType.WGMMA].archs and any(
+            _follows_a_product(factor.value) for factor in rest
+        )
+        is_chained = is_chained and all(own_extent(op, n) != 1 for n in (0, 1))
+        if _saves_a_pass(op, rest, scales, t) and (is_chained or _has_an_epilogue(op, position, t)):
             operands = list(op.operands[:2])
             operands[position] = _product_of(rest, op.type.dtype, t)
             multipliers = [scale_of_sums(scale, op, position, t) for scale in scales]
@@ -128,20 +131,12 @@ def _fits_f16(rest: Sequence[Factor], axis: Base) -> bool:
     (factor,) = rest
     if holds_all(DType.F16, dtype_of(factor.value)):
         return True
-    exp = elementwise(factor.value, "exp")
-    shift = exp and elementwise(exp.operands[0], "sub")
-    terms, spread = factor.axis_behind(axis), shift and shift.operands[1].owner
-    if isinstance(spread, ExpandOp):
-        spread = spread.operands[0].owner
-    if not shift or not isinstance(spread, BroadcastOp) or not isinstance(terms, Base):
-        return False
-    peak = spread.operands[0].owner
+    weights = weights_of(owner) if isinstance(owner := factor.value.owner, TensorOp) else None
+    terms = factor.axis_behind(axis)
     return (
-        isinstance(peak, ReduceOp)
-        and peak.combiner.data in ("max", "max_sum_exp")
-        and (peak.operands[0], peak.results[0]) == (shift.operands[0], spread.operands[0])
-        and [a.position for a in peak.type.logical if a.is_reduction] == [terms.position]
-        and spread.axes.data == (terms.position,)
+        weights is not None
+        and isinstance(terms, Base)
+        and [a.position for a in weights.peak.type.logical if a.is_reduction] == [terms.position]
     )
 
 

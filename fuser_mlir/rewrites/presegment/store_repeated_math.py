@@ -20,6 +20,7 @@ from xdsl.ir import SSAValue
 from xdsl.passes import ModulePass
 from xdsl.rewriter import InsertPoint, Rewriter
 
+from fuser_mlir.analysis.chains import marked_chains
 from fuser_mlir.analysis.instruction_counts import instructions
 from fuser_mlir.analysis.subgraph import Subgraph
 from fuser_mlir.dialects.fuser import (
@@ -64,7 +65,7 @@ def store_repeated_math(fusion: Subgraph, sizes: Sizes, device: Device) -> None:
     """Marks the values to store. A value that is marked costs its consumers nothing."""
     cones: dict[SSAValue, dict[TensorOp, int]] = {}
     late: set[SSAValue] = set()  # these follow a reduction, whose kernel a boundary would cut
-    folded = _folded_in_tiles(fusion)
+    folded = _folded_in_tiles(fusion).union(*(chain.ops for chain in marked_chains(fusion.ops)))
     for op in (op for op in fusion.ops if op not in folded):
         if isinstance(op, AccumulatingOp) or not late.isdisjoint(op.operands):
             late.update(op.results)

@@ -17,7 +17,7 @@ from fuser_mlir.dialects.fuser import (
     TensorOp,
     type_of,
 )
-from fuser_mlir.domain.axes.canonical import canonical
+from fuser_mlir.domain.axes.canonical import canonical, without_broadcasts
 from fuser_mlir.domain.axes.iter_domain import IterDomain, Resize, history
 from fuser_mlir.domain.axes.tensor_domain import uncovered
 from fuser_mlir.domain.axes.window import Unfold
@@ -40,17 +40,20 @@ class Load(NamedTuple):
     readers: set[TensorOp]
 
 
-def find_loads(fusion: Subgraph, walks: Mapping[TensorOp, Walk]) -> list[Load]:
+def find_loads(
+    fusion: Subgraph, walks: Mapping[TensorOp, Walk], batched: bool = False
+) -> list[Load]:
     """Returns the loads of the stages in `walks`.
 
-    A user that also serves another read is left out.
+    A user that also serves another read is left out. If the walks are `batched`, a tensor may lack
+    a part of their first axis.
     """
     ways: dict[tuple[SSAValue, TensorOp], dict[Walk | None, set[TensorOp]]] = {}
     for stage in load_stages(fusion):
         for read in stage.reads:
             if not isinstance(fusion.definition(read.source), AccumulatingOp):
                 way = (
-                    walk_in(read.source, read.mapping, walks[stage.op])
+                    walk_in(read.source, read.mapping, walks[stage.op], batched)
                     if stage.op in walks
                     else None
                 )
@@ -88,12 +91,16 @@ def uncovered_axes(tensor: SSAValue, axes: Sequence[IterDomain | None]) -> list[
     return [axis for axis in uncovered(present, type_of(tensor).logical) if not axis.is_broadcast]
 
 
-def walk_in(source: SSAValue, mapping: ReadMap, walk: Walk) -> Walk | None:
+def walk_in(source: SSAValue, mapping: ReadMap, walk: Walk, batched: bool = False) -> Walk | None:
     """Maps a stage's walk to a source, if that has each axis in full or is constant along it."""
     found: list[IterDomain | None] = []
     for stage_axis in walk:
         axis = stage_axis and canonical(mapping.carry(stage_axis))
-        if stage_axis and axis and not axis.is_broadcast and not is_whole(axis, stage_axis.extent):
+        extent = stage_axis and stage_axis.extent
+        if batched and not found:
+            axis = without_broadcasts(axis)
+            extent = axis and axis.extent
+        if extent and axis and not axis.is_broadcast and not is_whole(axis, extent):
             return None
         found.append(None if axis is None or axis.is_broadcast else axis)
     return None if uncovered_axes(source, found) else tuple(found)

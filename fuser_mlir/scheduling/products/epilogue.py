@@ -33,8 +33,6 @@ from fuser_mlir.scheduling.products.tiling import Tiling
 from fuser_mlir.target.device import BULK_COPY_GRANULE
 from fuser_mlir.target.instructions import SUM_BYTES, WARP_ROWS
 
-_PER_TILE = ("block", "tile")
-_PER_SLAB = (*_PER_TILE, "warp", "slab", "band")
 _MIN_SHARED_INSTRUCTIONS = 4
 
 
@@ -104,16 +102,18 @@ class Epilogue:
         self.frame, self.candidate, self.tiling = frame, candidate, tiling
         self.positions: dict[SSAValue, int] = {}
         self.partials: list[TensorOp] = []
+        self._per_tile = list(tiling.per_tile)
+        self._per_slab = [*tiling.outer, "warp", "slab", "band"]
 
     def schedule(self, staged: Collection[Stage], slots: int, early: Sequence[Load]) -> None:
         """The `early` loads start before the products, and each staged output has `slots` slabs."""
         for load in early:
             tiler = self._spread(schedule.cache_after(load.tensor, load.users), Axes(*load.walk))
-            self.positions[tiler.tensor] = tiler.after_all(_PER_TILE)
+            self.positions[tiler.tensor] = tiler.after_all(self._per_tile)
         least = 0 if staged else _MIN_SHARED_INSTRUCTIONS  # a sum then dies with its slab
         shared = shared_values(self.frame, least)
         for op, axes in shared.items():
-            self.positions[op.result] = self._spread(op.result, axes).after_all(_PER_SLAB)
+            self.positions[op.result] = self._spread(op.result, axes).after_all(self._per_slab)
         for product in self.frame.short_products:
             self._multiply_by_slab(product)
         for stage, axes in self.frame.epilogue.items():
@@ -152,7 +152,7 @@ class Epilogue:
         unrolled = dict.fromkeys(("terms", "octet"), ParallelType.UNROLL)
         tiler.arrange(outer | unrolled | dict.fromkeys(("half", "pair", "term"), ParallelType.MMA))
         tiler.move_unnamed_before("half")
-        self.positions[tiler.tensor] = tiler.after_all(_PER_SLAB)
+        self.positions[tiler.tensor] = tiler.after_all(self._per_slab)
 
     def _store_by_slab(self, output: SSAValue, axes: Axes, slots: int) -> None:
         """Each warp fills slabs of its own, so it waits for no other warp."""
@@ -165,7 +165,7 @@ class Epilogue:
             tiler.rename("m", "band")
             tiler.rename("n", "slab")
         loops = tiling.in_registers()
-        by_slab = {name: loops[name] for name in _PER_SLAB}
+        by_slab = {name: loops[name] for name in self._per_slab}
         filled, stored = tilers
         stored.arrange(by_slab | dict.fromkeys(("line", "element"), ParallelType.BULK))
         allocate_panels(filled, "line", "element")
@@ -177,7 +177,7 @@ class Epilogue:
             loops = {**loops, **dict.fromkeys(("octet", "half", "pair"), ParallelType.MATRIX)}
         filled.arrange(loops)
         schedule.circular_buffer(slab, slots)
-        self.positions[slab] = filled.after_all(_PER_SLAB)
+        self.positions[slab] = filled.after_all(self._per_slab)
 
     def _leave_partials(self, op: ReduceOp, axes: Axes, is_alone: bool) -> None:
         """Reduces a warp's part of each tile into a workspace, so that warps need not meet.
@@ -193,7 +193,7 @@ class Epilogue:
         self.tiling.deal(tiler)
         tiler.arrange(loops | {"slab": ParallelType.UNROLL} if is_alone else loops)
         self.partials += store_partials(partial)
-        self.positions[partial.result] = tiler.after_all(_PER_TILE)
+        self.positions[partial.result] = tiler.after_all(self._per_tile)
 
 
 def store_partials(partial: TensorOp) -> list[TensorOp]:

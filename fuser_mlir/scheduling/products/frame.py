@@ -69,7 +69,13 @@ class Product(NamedTuple):
     """This reduction adds the blocks, if there are any."""
 
     def operand_axes(self, operand: int) -> Axes:
-        return Axes(*(_on_operand(self.op, operand, axis) for axis in self.axes))
+        return Axes(*(on_operand(self.op, operand, axis) for axis in self.axes))
+
+    @property
+    def has_the_extents_of_its_operands(self) -> bool:
+        """A computed operand can share the product's loops only if they are spelled alike."""
+        pairs = (pair for n in (0, 1) for pair in zip(self.axes, self.operand_axes(n), strict=True))
+        return all(own.extent == theirs.extent for own, theirs in pairs if own and theirs)
 
 
 @dataclass
@@ -174,10 +180,10 @@ def _reads_only(stage: Stage, products: Sequence[Stage]) -> bool:
 
 
 def _varies(op: TensorOp, operand: int, axis: Base) -> bool:
-    return _on_operand(op, operand, axis) is not None
+    return on_operand(op, operand, axis) is not None
 
 
-def _on_operand(op: TensorOp, operand: int, axis: IterDomain | None) -> IterDomain | None:
+def on_operand(op: TensorOp, operand: int, axis: IterDomain | None) -> IterDomain | None:
     visible = type_of(op.operands[operand]).visible
     own: AxisMap = {
         logical: None
@@ -210,7 +216,7 @@ def _orient(stage: Stage, candidate: Candidate) -> Product:
         fits = (
             run
             for run in runs
-            if is_one_run(tensor, _on_operand(op, operand, merge_all(run)), candidate)
+            if is_one_run(tensor, on_operand(op, operand, merge_all(run)), candidate)
         )
         return next(fits, own[-1:])
 
@@ -288,7 +294,7 @@ def _sibling(stage: Stage, read: Read, reader: Axes, first: Product) -> Product 
     if not all(isinstance(step, Base | Merge) and not step.is_broadcast for step in steps):
         return None
     for left in (first.left, 1 - first.left):
-        apart = not _on_operand(op, left, axes.columns) and not _on_operand(op, 1 - left, axes.rows)
+        apart = not on_operand(op, left, axes.columns) and not on_operand(op, 1 - left, axes.rows)
         if apart and not uncovered_axes(op.result, axes):
             return Product(op, axes, left)
     return None

@@ -14,7 +14,7 @@ from fuser_mlir.dialects.program import main_function
 from fuser_mlir.domain.axes import layout
 from fuser_mlir.domain.axes.iter_domain import Base, IterDomain, Merge, Split, bases
 from fuser_mlir.domain.symbolic.conditions import at_most, equal
-from fuser_mlir.domain.symbolic.expr import ONE, Expr
+from fuser_mlir.domain.symbolic.expr import ONE, Expr, expr
 from fuser_mlir.scheduling.common.scheduler import Candidate
 from fuser_mlir.target.device import BULK_COPY_GRANULE
 
@@ -62,15 +62,16 @@ def is_one_run(tensor: SSAValue, axis: IterDomain | None, candidate: Candidate) 
 def contiguous_axis(
     tensor: SSAValue, axes: Sequence[IterDomain], candidate: Candidate
 ) -> IterDomain | None:
-    """Returns the one of two axes that has stride 1, if tile copies can move the tensor."""
+    """Returns the one of up to two axes that has stride 1, if tile copies can move the tensor."""
     views, sizes = views_of(tensor, candidate, BULK_COPY_GRANULE), candidate.sizes
     granule = BULK_COPY_GRANULE // type_of(tensor).dtype.itemsize
 
     def is_aligned(step: Expr) -> bool:
         return sizes.holds(equal(step % granule, 0), if_unknown=False)
 
-    def fits(view: StridedView, inner: IterDomain, outer: IterDomain) -> bool:
-        step, pitch = (_stride(tensor, view, axis, candidate) for axis in (inner, outer))
+    def fits(view: StridedView, inner: IterDomain, outer: IterDomain | None = None) -> bool:
+        step = _stride(tensor, view, inner, candidate)
+        pitch = _stride(tensor, view, outer, candidate) if outer else expr(granule)
         if step is None or pitch is None or not sizes.are_equal(step, ONE):
             return False
         others = (
@@ -83,9 +84,9 @@ def contiguous_axis(
             is_aligned(s) and sizes.holds(at_most(0, s), if_unknown=False) for s in steps
         )
 
-    for inner, outer in (axes, axes[::-1]) if views else ():
-        if all(fits(view, inner, outer) for view in views or ()):
-            return inner
+    for order in (axes, axes[::-1]) if views else ():
+        if all(fits(view, *order) for view in views or ()):
+            return order[0]
     return None
 
 

@@ -55,7 +55,7 @@ def tile_sums(
         schedule.parallelize(tiler.tensor, tiler.names.index("m"), ParallelType.SERIAL)
     tiler.move_unnamed_before("k")
     schedule.use_instruction(tiler.tensor, instruction)
-    return tiler.after("m" if by_band else "terms")
+    return tiler.after("m") if by_band else tiler.after_all(list(outer))
 
 
 def add_blocks(product: Product, tiling: Tiling, candidate: Candidate) -> dict[SSAValue, int]:

@@ -30,6 +30,11 @@ class Tiling:
 
     @property
     def outer(self) -> Loops:
+        """These loops lead to a tile's sums."""
+        return self.per_tile
+
+    @property
+    def per_tile(self) -> Loops:
         if not self.blocks:
             return {"tile": ParallelType.BIDX}
         return {"block": ParallelType.BIDX, "tile": self.tile_loop}

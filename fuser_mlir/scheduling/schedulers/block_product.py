@@ -74,7 +74,7 @@ class BlockProductScheduler(Scheduler[BlockProductParameters]):
             frame.period not in (1, columns) and frame.extent("columns") % columns != 0
         ):
             return Refusal("the epilogue reads columns that are too far apart")
-        if not all(map(_has_the_extents_of_its_operands, frame.products)):
+        if not all(product.has_the_extents_of_its_operands for product in frame.products):
             return Refusal("it cannot tell that the sizes of its operands are equal")
         for stages in range(_STAGES, 0, -1):
             p = BlockProductParameters(rows, columns, _WARPS, depth, stages)
@@ -141,13 +141,6 @@ class BlockProductScheduler(Scheduler[BlockProductParameters]):
             if product.total:
                 epilogue.positions |= add_blocks(product, tiling, candidate)
         epilogue.finish()
-
-
-def _has_the_extents_of_its_operands(product: Product) -> bool:
-    pairs = (
-        pair for n in (0, 1) for pair in zip(product.axes, product.operand_axes(n), strict=True)
-    )
-    return all(own.extent == theirs.extent for own, theirs in pairs if own and theirs)
 
 
 def _shared_bytes(p: BlockProductParameters, candidate: Candidate) -> int:

@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 
 from fuser_mlir.scheduling.common.scheduler import Candidate, Refusal, Scheduler
 from fuser_mlir.scheduling.schedulers.block_product import BlockProductScheduler
+from fuser_mlir.scheduling.schedulers.chained_products import ChainedProductsScheduler
 from fuser_mlir.scheduling.schedulers.in_place import InPlaceScheduler
 from fuser_mlir.scheduling.schedulers.inner_outer import InnerOuterScheduler
 from fuser_mlir.scheduling.schedulers.persistent import (
@@ -24,6 +25,7 @@ from fuser_mlir.scheduling.schedulers.window import WindowScheduler
 
 SCHEDULERS: list[Scheduler[Any]] = [
     *STANDALONE_SCHEDULERS,
+    ChainedProductsScheduler(),
     SkinnyProductScheduler(),
     WarpgroupProductScheduler(),
     BlockProductScheduler(),

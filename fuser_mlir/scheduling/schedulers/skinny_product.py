@@ -148,6 +148,8 @@ def _skinny_frame(candidate: Candidate) -> ProductFrame | Refusal:
         left, right = (type_of(operand).dtype for operand in product.op.operands[:2])
         if obstacle := INSTRUCTIONS[ParallelType.MMA].obstacle(left, right, candidate.device):
             return Refusal(obstacle)
+        if not product.has_the_extents_of_its_operands:
+            return Refusal("it cannot tell that the sizes of its operands are equal")
         if not left.is_half_width_float or product.op.operands[0] is product.op.operands[1]:
             return Refusal("its operands are not two tensors of 16-bit floats")
         if not all(

@@ -6,6 +6,7 @@ boundary never falls on a widening cast or a broadcast. Groups start as one anch
 merged greedily, in topological order: first along edges, then side by side if they share an input.
 A merge that the cost model expects to slow them down is left out.
 
+A chain of products is merged at once, since no scheduler takes a part of it.
 A matrix product first takes its elementwise consumers, which cost it little. It takes reductions
 and producers last, if they have found no better company. Any other standalone op, such as
 attention, keeps a group to itself. Groups with in-place updates run last, so nothing may depend
@@ -20,6 +21,7 @@ from itertools import pairwise
 
 from xdsl.ir import SSAValue
 
+from fuser_mlir.analysis.chains import marked_chains
 from fuser_mlir.analysis.evaluations import FORKING_OPS
 from fuser_mlir.analysis.scaled_blocks import adds_blocks, scaled_blocks
 from fuser_mlir.analysis.subgraph import Subgraph
@@ -250,6 +252,9 @@ class _Segmenter:
     def run(self) -> list[Subgraph]:
         for pair in pairwise(self.fusion.updates):
             self._try_merge(*pair)
+        for chain in marked_chains(self.fusion.ops):
+            members = (*chain.firsts, *chain.ops, *chain.row_sums, *chain.seconds)
+            self._try_merge(*(op for op in members if op in self.group_of))
         rounds = (self._edges, self._neighbours, self._edges)
         self._merge_all(self._edges, self._is_elementwise_epilogue)
         for pairs in rounds:
@@ -295,33 +300,31 @@ class _Segmenter:
                     for other in readers[max(position - _NEIGHBOURS_TRIED, 0) : position]
                 )
 
-    def _try_merge(self, first: TensorOp, second: TensorOp) -> bool:
-        pair = a, b = self.group_of[first], self.group_of[second]
-        if a is b or frozenset(pair) in self.refused:
+    def _try_merge(self, *anchors: TensorOp) -> bool:
+        parts = frozenset(self.group_of[anchor] for anchor in anchors)
+        if len(parts) == 1 or parts in self.refused:
             return False
         merged = _Group(
-            a.anchors | b.anchors, a.ops | b.ops, has_product=a.has_product or b.has_product
+            set[TensorOp]().union(*(part.anchors for part in parts)),
+            set[TensorOp]().union(*(part.ops for part in parts)),
+            set[_Group]().union(*(part.producers for part in parts)) - parts,
+            set[_Group]().union(*(part.consumers for part in parts)) - parts,
+            any(part.has_product for part in parts),
         )
         if (
             len(merged.ops) > MAX_WORK
-            or any(
-                isinstance(op, StandaloneOp) and not isinstance(op, ProductOp)
-                for op in (first, second)
-            )
-            or not self._keeps_updates_safe(merged, a.consumers | b.consumers <= set(pair))
+            or any(isinstance(op, StandaloneOp) and not isinstance(op, ProductOp) for op in anchors)
+            or not self._keeps_updates_safe(merged, not merged.consumers)
             or self._crosses_marker(merged)
-            or self._has_indirect_path(a, b)
-            or self._has_indirect_path(b, a)
-            or not self._pays(merged, pair)
+            or any(self._has_indirect_path(parts, target) for target in parts)
+            or not self._pays(merged, list(dict.fromkeys(map(self.group_of.__getitem__, anchors))))
         ):
-            self.refused.add(frozenset(pair))
+            self.refused.add(parts)
             return False
-        merged.producers = (a.producers | b.producers).difference(pair)
-        merged.consumers = (a.consumers | b.consumers).difference(pair)
         for producer in merged.producers:
-            producer.consumers = producer.consumers.difference(pair) | {merged}
+            producer.consumers = (producer.consumers - parts) | {merged}
         for consumer in merged.consumers:
-            consumer.producers = consumer.producers.difference(pair) | {merged}
+            consumer.producers = (consumer.producers - parts) | {merged}
         self.group_of.update(dict.fromkeys(merged.anchors, merged))
         return True
 
@@ -364,13 +367,14 @@ class _Segmenter:
         markers = (op for op in group.anchors if isinstance(op, _MARKERS))
         return any(not group.anchors.isdisjoint(self.readers.get(op.result, ())) for op in markers)
 
-    def _has_indirect_path(self, source: _Group, target: _Group) -> bool:
-        """Returns whether a path leads from one to the other through a third group."""
-        pending = list(target.producers - {source})
+    def _has_indirect_path(self, parts: frozenset[_Group], target: _Group) -> bool:
+        """Returns whether a path leads from another part to the target through a third group."""
+        sources = {part for part in parts if part is not target and part.consumers - parts}
+        pending = list(target.producers - parts)
         seen = set(pending)
-        while pending and source.consumers - {target}:
+        while pending and sources:
             producers = pending.pop().producers
-            if source in producers:
+            if not sources.isdisjoint(producers):
                 return True
             pending += producers - seen
             seen |= producers

@@ -75,3 +75,12 @@ def test_any_row_count_runs_one_of_eight_plans():
     fd.execute(inputs(1), device="simulator:h100")
     plans = [fd.fec._executor.resolve(inputs(rows), "simulator:h100").plan for rows in counts]
     assert 1 < len(set(map(id, plans))) <= 8
+
+
+def test_operands_whose_equal_lengths_are_spelled_differently():
+    inputs = [operand(8, 64), operand(N, 40), operand(N, 88)]
+
+    def function(a, b, c):
+        return ops.linear(ops.cat([a, a], 1), ops.cat([b, c], 1), library=False)
+
+    defined(function, inputs, static=False).validate(inputs)

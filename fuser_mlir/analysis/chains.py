@@ -1,0 +1,120 @@
+"""Finds the products whose operands are computed from other products, an element at a time.
+
+    scores = q @ k.T
+    out = f(scores) @ v
+
+In such a *chain* a tile of the first product's sums can be the second one's operand, so the scores
+are never stored. The axis that the second product sums is called the keys, as in attention.
+"""
+
+from collections.abc import Callable, Iterator, Sequence
+from typing import NamedTuple
+
+from xdsl.ir import SSAValue
+
+from fuser_mlir.analysis.axis_mapping.read_map import read_through
+from fuser_mlir.analysis.masks import TRANSPARENT_OPS
+from fuser_mlir.analysis.online import weights_of
+from fuser_mlir.dialects.fuser import AccumulatingOp, ProductOp, ReduceOp, TensorOp, type_of
+from fuser_mlir.domain.axes.canonical import simplified
+from fuser_mlir.domain.axes.iter_domain import Base, IterDomain
+from fuser_mlir.domain.symbolic.expr import Expr, product
+
+_MAX_OPS = 160
+
+
+class Chain(NamedTuple):
+    firsts: dict[ProductOp, Base]
+    """Each of these comes with its axis of keys."""
+    seconds: dict[ProductOp, int]
+    """Each of these comes with the position of the operand that is computed."""
+    ops: set[TensorOp]
+    """These compute the operands along the keys, and include any maximum that runs online."""
+
+    @property
+    def row_sums(self) -> list[ReduceOp]:
+        """These add a maximum's weights along the keys, as a softmax does."""
+        found = (weights for op in self.ops if (weights := weights_of(op)))
+        return [
+            user
+            for weights in found
+            for user in (use.operation for use in weights.op.result.uses)
+            if isinstance(user, ReduceOp) and user.combiner.data == "add"
+            if user.type == weights.peak.type
+        ]
+
+
+def find_chains(ops: Sequence[TensorOp], accepts: Callable[[Chain], bool]) -> list[Chain]:
+    """Chains that walk the same keys of one product are joined, if the result is accepted."""
+    chains: list[Chain] = []
+    for chain in (c for op in ops if isinstance(op, ProductOp) for c in _chains_to(op)):
+        if not accepts(chain) or any(chain.firsts.keys() & c.seconds.keys() for c in chains):
+            continue
+        for position, other in enumerate(chains):
+            both = Chain(*(a | b for a, b in zip(other, chain, strict=True)))  # type: ignore
+            if other.firsts.items() & chain.firsts.items() and accepts(both):
+                chains[position] = both
+                break
+        else:
+            if not any(chain.seconds.keys() & other.seconds.keys() for other in chains):
+                chains.append(chain)
+    return chains
+
+
+def summed_position(op: ProductOp, operand: int) -> int | None:
+    """Returns the one axis of an operand that the product sums."""
+    places = op.places(operand)
+    summed = [n for n, place in enumerate(places) if op.type.logical[place].is_reduction]
+    return summed[0] if len(summed) == 1 else None
+
+
+def _chains_to(second: ProductOp) -> Iterator[Chain]:
+    for operand in (0, 1) if second.domain is None or second.chained else ():
+        if (position := summed_position(second, operand)) is not None:
+            keys = second.operand_type(operand).visible[position]
+            if (chain := _walk(second.operands[operand], keys)) and chain.firsts:
+                yield chain._replace(seconds={second: operand})
+
+
+def _walk(operand: SSAValue, keys: IterDomain) -> Chain | None:
+    chain, elements = Chain({}, {}, set()), _elements(operand)
+    pending, statistics = [(operand, keys)], set[TensorOp]()
+    while pending:
+        value, axis = pending.pop()
+        op, axis = value.owner, simplified(axis)
+        if isinstance(op, ProductOp) and _elements(value) == elements:
+            if not isinstance(axis, Base) or chain.firsts.setdefault(op, axis) != axis:
+                return None
+        elif isinstance(op, AccumulatingOp) and axis.is_broadcast:
+            statistics.add(op)
+        elif isinstance(op, TRANSPARENT_OPS) and op not in chain.ops:
+            chain.ops.add(op)
+            if len(chain.ops) > _MAX_OPS:
+                return None
+            pending += ((v, read_through(op, n, (axis,))[0]) for n, v in enumerate(op.operands))
+    peaks = {weights.peak for op in chain.ops if (weights := weights_of(op))}
+    of_scores = {op for op in statistics if not chain.firsts.keys().isdisjoint(_sources(op))}
+    if len(peaks) > 1 or of_scores != peaks:
+        return None
+    chain.ops.update(peaks)
+    return chain
+
+
+def _sources(op: TensorOp) -> set[object]:
+    seen, pending = set[object](), [operand.owner for operand in op.operands]
+    while pending and len(seen) <= _MAX_OPS:
+        if (source := pending.pop()) not in seen:
+            seen.add(source)
+            if isinstance(source, TRANSPARENT_OPS):
+                pending += (operand.owner for operand in source.operands)
+    return seen
+
+
+def _elements(value: SSAValue) -> Expr:
+    return product(type_of(value).shape)
+
+
+def marked_chains(ops: Sequence[TensorOp]) -> list[Chain]:
+    """Returns the chains that `chain-products` has prepared."""
+    seconds = [op for op in ops if isinstance(op, ProductOp) and op.chained]
+    return find_chains(seconds, lambda chain: True)

@@ -1,0 +1,195 @@
+"""Prepares a chain of products to run as one kernel, which never stores the scores between them.
+
+The chain gets a copy of whatever it shares with other ops, since recomputing a tile of scores is
+cheaper than loading it. Its maximum and its sum of exponentials become two reductions again, as the
+sum is then that of the weights. A constant factor of the scores moves behind the maximum:
+
+    x = where(visible, s * c, -inf)              z = where(visible, s, -inf)
+    exp(x - max(x))                        ->    exp((z - max(z)) * c)
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import partial
+from math import inf
+
+from xdsl.context import Context
+from xdsl.dialects.builtin import ModuleOp
+from xdsl.dialects.func import FuncOp
+from xdsl.ir import SSAValue
+from xdsl.passes import ModulePass
+from xdsl.rewriter import InsertPoint, Rewriter
+
+from fuser_mlir.analysis.chains import Chain, find_chains, marked_chains
+from fuser_mlir.analysis.online import Weights, number_of, row_of, weights_of
+from fuser_mlir.analysis.subgraph import Subgraph
+from fuser_mlir.dialects.fuser import (
+    ContractOp,
+    LibraryProductOp,
+    ProductOp,
+    ReduceOp,
+    TensorOp,
+    ViewOp,
+    type_of,
+)
+from fuser_mlir.dialects.program import consult_sizes, device_of, unscheduled_functions
+from fuser_mlir.domain.axes.tensor_domain import ParallelType
+from fuser_mlir.domain.symbolic.conditions import at_most, equal
+from fuser_mlir.domain.symbolic.expr import Expr, product, total
+from fuser_mlir.domain.symbolic.sizes import Sizes
+from fuser_mlir.domain.tables.dtypes import DType
+from fuser_mlir.rewrites.expansion.tensors import Tensors
+from fuser_mlir.rewrites.patterns import (
+    Rewrite,
+    apply_rules,
+    erase_dead_ops,
+    is_output,
+    replace_results,
+)
+from fuser_mlir.rewrites.presegment.chain_math import cheaper_math, factor_of, relax_chain
+from fuser_mlir.target.device import BULK_COPY_GRANULE, Device
+from fuser_mlir.target.instructions import INSTRUCTIONS
+
+_MAX_WIDTH = 256
+"""A thread's registers hold a row of this many sums, and shared memory a tile of as many terms."""
+_MIN_KEYS = 32
+
+
+def fits(sizes: Sizes, chain: Chain) -> bool:
+    """The operands must be no results, since they would then be stored anyway."""
+    products = [*chain.firsts, *chain.seconds]
+    if not all(map(_can_be_generated, products)) or not all(map(_is_approximate, chain.seconds)):
+        return False
+    if any(is_output(op.operands[position]) for op, position in chain.seconds.items()):
+        return False
+    terms = [op.type.logical[-1].size for op in chain.firsts]
+    columns = [_columns(op, position) for op, position in chain.seconds.items()]
+    conditions = (
+        *(at_most(width, _MAX_WIDTH) for width in (*terms, total(columns))),
+        *(equal(width % (BULK_COPY_GRANULE // 2), 0) for width in (*terms, *columns)),
+        *(at_most(_MIN_KEYS, keys.size) for keys in chain.firsts.values()),
+    )
+    return all(sizes.holds(condition, if_unknown=False) for condition in conditions)
+
+
+def _can_be_generated(op: ProductOp) -> bool:
+    is_called = isinstance(op, LibraryProductOp) and op.called
+    is_narrow = all(op.operand_type(n).dtype.is_half_width_float for n in (0, 1))
+    summed = [axis for axis in op.type.logical if axis.is_reduction]
+    return is_narrow and not is_called and summed == [op.type.logical[-1]]
+
+
+def _is_approximate(op: ProductOp) -> bool:
+    return isinstance(op, ContractOp) or bool(op.approx)
+
+
+def _columns(op: ProductOp, computed: int) -> Expr:
+    own = set(op.places(1 - computed)).difference(op.places(computed))
+    return product(op.type.logical[place].size for place in own)
+
+
+def make_private(chain: Chain, order: Sequence[TensorOp]) -> None:
+    """Copies the ops that others read too, and those before them. A row's values may be shared."""
+    members = {*chain.ops, *chain.firsts}
+    readers = {*members, *chain.seconds, *chain.row_sums}
+    shared: set[object] = set()
+    for op in (op for op in reversed(order) if op in members and _is_matrix(op, chain)):
+        if any(use.operation not in readers or use.operation in shared for use in op.result.uses):
+            shared.add(op)
+    for op in (op for op in order if op in shared):
+        copy = op.clone()
+        Rewriter.insert_op(copy, InsertPoint.after(op))
+        readers.add(copy)
+        op.result.replace_uses_with_if(
+            copy.result, lambda use: use.operation in readers and use.operation not in shared
+        )
+        copy.operands = [_copy_of(operand, shared) for operand in op.operands]
+
+
+def _copy_of(value: SSAValue, shared: set[object]) -> SSAValue:
+    original = value.owner
+    copy = original.next_op if isinstance(original, TensorOp) and original in shared else None
+    return copy.results[0] if copy else value
+
+
+def _is_matrix(op: TensorOp, chain: Chain) -> bool:
+    """Returns whether a tensor has about the size of a head's scores, or more."""
+    first, keys = next(iter(chain.firsts.items()))
+    extents = [axis.extent for axis in type_of(op.result).visible if not axis.is_broadcast]
+    is_whole = product(extents) == product(first.type.shape)
+    return not isinstance(op, ReduceOp) and (
+        is_whole or (len(extents) > 1 and keys.size in extents)
+    )
+
+
+def separate_peak(weights: Weights, t: Tensors) -> None:
+    """Rebuilds the maximum, the weights and their sum, without the scores' constant factor."""
+    peak = weights.peak
+    keys = [axis.position for axis in peak.type.logical if axis.is_reduction]
+    scores, scale = _unscaled(peak.operands[0], t)
+    (top,) = t.reduce("max", [scores], *keys)
+    has_sum = len(peak.results) > 1
+    guarded = t("where", t("eq", top, -inf), 0.0, top) if weights.is_guarded or has_sum else top
+    shifted = t("sub", scores, t.broadcast(guarded, *keys))
+    exp = t.rewrite.apply("exp", t("mul", shifted, scale * weights.scale), approx=True)
+    results = [top if scale == 1 else t("mul", top, scale)]
+    if has_sum:
+        results += t.reduce("add", [exp], *keys)
+    weights.op.result.replace_all_uses_with(exp)
+    replace_results(peak, results, t.rewrite)
+
+
+def _unscaled(scores: SSAValue, t: Tensors) -> tuple[SSAValue, float]:
+    op = scores.owner
+    if not isinstance(op, TensorOp) or op.type.dtype is not DType.F32:
+        return scores, 1.0
+    if found := factor_of(op):
+        inner, scale = _unscaled(found[0], t)
+        return inner, scale * found[1]
+    numbers, row = list(map(number_of, op.operands)), row_of(op)
+    is_mask = row == "where" and numbers[1:].count(-inf) == 1
+    if not is_mask and not isinstance(op, ViewOp):
+        return scores, 1.0
+    position = 3 - numbers.index(-inf, 1) if is_mask else 0
+    operands = list(op.operands)
+    operands[position], scale = _unscaled(operands[position], t)
+    return (scores if scale == 1 else t.rewrite.redo(op, operands)), scale
+
+
+def chain_products(function: FuncOp, sizes: Sizes, device: Device) -> None:
+    accepts = partial(fits, sizes)
+    groups = [list(chain.seconds) for chain in find_chains(Subgraph.of(function).ops, accepts)]
+    if not groups:
+        return
+    relaxed: set[TensorOp] = set()
+    for seconds in groups:
+        for chain in find_chains(seconds, accepts):  # earlier copies may have changed it
+            make_private(chain, Subgraph.of(function).ops)
+        for chain in find_chains(seconds, accepts):
+            relaxed.update(relax_chain(chain, Subgraph.of(function).ops))
+            for second in chain.seconds:
+                second.update(chained=True)
+    apply_rules(function, [cheaper_math(relaxed)])
+    chains = marked_chains(Subgraph.of(function).ops)
+    found = (weights_of(op) for chain in chains for op in chain.ops if op in relaxed)
+    pending = {weights.peak: weights for weights in found if weights}
+
+    def rule(op: TensorOp, rewrite: Rewrite) -> None:
+        if isinstance(op, ReduceOp) and op in pending:
+            separate_peak(pending.pop(op), Tensors(rewrite, sizes, device))
+
+    apply_rules(function, [rule])
+    erase_dead_ops(function)
+
+
+@dataclass(frozen=True)
+class ChainProductsPass(ModulePass):
+    """Let a product compute its operand from another product's sums, as attention does."""
+
+    name = "chain-products"
+
+    def apply(self, ctx: Context, op: ModuleOp) -> None:
+        if (device := device_of(op)).arch in INSTRUCTIONS[ParallelType.WGMMA].archs:
+            with consult_sizes(op) as sizes:
+                for function in unscheduled_functions(op):
+                    chain_products(function, sizes, device)

@@ -1,0 +1,142 @@
+"""Lists the tiles with which Hopper's warpgroups can run a chain, and estimates their times."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from itertools import product
+from typing import NamedTuple
+
+from fuser_mlir.analysis.instruction_counts import instructions
+from fuser_mlir.analysis.masks import hides_all
+from fuser_mlir.analysis.online import row_of
+from fuser_mlir.dialects.fuser import ElementwiseOp, IotaOp, TensorOp
+from fuser_mlir.domain.tables.dtypes import DType
+from fuser_mlir.scheduling.chains.fetches import (
+    Fetches,
+    loads_of,
+    operands_of,
+    padded_width,
+    streamed_loads,
+)
+from fuser_mlir.scheduling.chains.frame import ChainFrame, chain_frame
+from fuser_mlir.scheduling.chains.schedule import ChainParameters
+from fuser_mlir.scheduling.common.cost_model import LAUNCH, least_microseconds
+from fuser_mlir.scheduling.common.heuristics import ceil_div
+from fuser_mlir.scheduling.common.scheduler import Candidate
+from fuser_mlir.scheduling.common.workload import workload
+from fuser_mlir.target.device import Device
+from fuser_mlir.target.instructions import WARP_ROWS, WARPGROUP_WARPS
+
+_KEYS = (128, 96, 64, 32)
+_WARPS, _REGISTERS = (8, 4), 224
+"""A thread has this many registers for sums and operands."""
+_SLAB_BYTES, _BARRIER_BYTES = 2048, 1024
+_MAX_STAGES = 4
+# These are the rates of one multiprocessor, for each microsecond.
+_MULTIPLICATIONS, _INSTRUCTIONS = 3_500_000, 170_000
+_STEP, _TILE = 0.12, 0.9
+"""A block waits this long in each step, and at the ends of each tile."""
+_LOAD = 0.5
+"""A step waits this long for an input that no producer fetches."""
+_CONTENTION = 0.25
+
+
+class ChainWork(NamedTuple):
+    """Describes a fusion to the estimate, at its typical sizes."""
+
+    batch: int
+    rows: int
+    keys: int
+    terms: list[int]
+    columns: list[int]
+    instructions: int
+    """The math between the products takes this many for each score."""
+    bytes: int
+    has_loads: bool
+    is_triangular: bool
+    """A mask then compares the positions of rows and keys."""
+
+
+def chain_work(candidate: Candidate) -> ChainWork:
+    frame = candidate.analysis(chain_frame)
+    assert isinstance(frame, ChainFrame)
+    results = list(frame.on_scores)
+    evaluated = {op for s in candidate.stages if s.op in results for op, _ in s.evaluations}
+    positional: set[object] = set()
+    for op in candidate.fusion.ops:
+        if isinstance(op, IotaOp) or any(operand.owner in positional for operand in op.operands):
+            positional.add(op)
+    math = (op for op in evaluated if isinstance(op, ElementwiseOp) and op.type.dtype.is_float)
+    work = candidate.analysis(workload)
+    return ChainWork(
+        candidate.size(frame.extent("batch")),
+        candidate.size(frame.extent("rows")),
+        candidate.size(frame.extent("columns")),
+        [padded_width(first.axes.terms, candidate) for first in frame.firsts],
+        [padded_width(second.axes.columns, candidate) for second in frame.seconds],
+        sum(instructions(op) for op in math if _rank(op) > 1 and row_of(op) != "where"),
+        work.read + work.written,
+        any(load.walk[2] for load in loads_of(frame, candidate)),
+        any(
+            op.type.dtype is DType.BOOL
+            and op in positional
+            and any(hides_all(op, outcome, results) for outcome in (False, True))
+            and all(operand.owner in positional for operand in op.operands)
+            for op in evaluated
+        ),
+    )
+
+
+def _rank(op: TensorOp) -> int:
+    return sum(not axis.is_broadcast for axis in op.type.visible)
+
+
+def configurations(
+    frame: ChainFrame, work: ChainWork, candidate: Candidate
+) -> Iterator[ChainParameters]:
+    most, operands = candidate.device.multiprocessors, operands_of(frame)
+    for warps, keys in product(_WARPS, _KEYS):
+        held = keys * (2 * len(work.terms) + len(work.columns)) // 4 + sum(work.columns) // 2
+        if held > _REGISTERS:
+            continue
+        count = work.batch * ceil_div(work.rows, warps * WARP_ROWS)
+        folds = work.is_triangular and count > most
+        blocks = min(most, ceil_div(count, 1 + folds)) if candidate.is_static else most
+        tile = ChainParameters(warps, keys, 1, 1, blocks, folds=folds)
+        loads = streamed_loads(frame, keys, candidate)
+        streaming = replace(tile, streams_loads=bool(loads))
+        p = _with_buffers(streaming, operands | loads, work, candidate)
+        if p := p or _with_buffers(tile, operands, work, candidate):
+            yield p
+
+
+def _with_buffers(
+    p: ChainParameters, fetches: Fetches, work: ChainWork, candidate: Candidate
+) -> ChainParameters | None:
+    """A gradient's products share one ring, which wants a third stage more than a second tile."""
+    sizes = {fetch: fetch.tile_bytes(p.warps * WARP_ROWS, p.keys, candidate) for fetch in fetches}
+    step = sum(size for fetch, size in sizes.items() if fetch.axes.columns)
+    for least in (3, 2) if len(work.terms) > 1 else (2,):
+        for tiles, slabs in ((2, 2), (2, 1), (1, 2), (1, 1)):
+            free = candidate.device.shared_bytes - _BARRIER_BYTES
+            free -= tiles * (sum(sizes.values()) - step)
+            free -= slabs * p.warps * _SLAB_BYTES * len(work.columns)
+            if (stages := min(free // step, _MAX_STAGES)) >= least:
+                return replace(p, stages=stages, tiles=tiles, slabs=slabs)
+    return None
+
+
+def chain_microseconds(work: ChainWork, p: ChainParameters, device: Device) -> float:
+    """While one warpgroup multiplies, the others compute their operands."""
+    rows, groups = p.warps * WARP_ROWS, p.warps // WARPGROUP_WARPS
+    products = rows * p.keys * sum(work.terms + work.columns) / _MULTIPLICATIONS
+    math = rows * p.keys * work.instructions / _INSTRUCTIONS
+    shared = max(products, math) + _CONTENTION * min(products, math)
+    step = max(shared, (products + math) / groups) + _STEP
+    step += _LOAD * (work.has_loads and not p.streams_loads)
+    tiles, steps = ceil_div(work.rows, rows), ceil_div(work.keys, p.keys)
+    if work.is_triangular and p.folds:
+        steps = sum(min(ceil_div(rows * n, p.keys), steps) for n in (1, tiles)) / 2
+    run = 1 + p.folds
+    rounds = run * ceil_div(ceil_div(work.batch * tiles, run), p.blocks)
+    busy = LAUNCH + rounds * (steps * step + _TILE)
+    return max(busy, least_microseconds(work.bytes, 0, 0, device)) + 0.02 * busy

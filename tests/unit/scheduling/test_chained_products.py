@@ -1,0 +1,136 @@
+"""Attention and other chains of products, derived from their plain math."""
+
+from functools import partial
+
+import ml_dtypes
+import numpy as np
+import pytest
+
+from fuser_mlir import jit, ops
+from fuser_mlir.scheduling.schedulers.chained_products import ChainedProductsScheduler
+from tests.support.attention import attention, causal, gradients, hide, softmax, turned, wide
+from tests.support.plans import schedulers
+from tests.support.products import BF16, defined, forced, narrow, operand
+
+
+def qkv(rows=136, keys=200, width=64, dtype=BF16):
+    lengths = enumerate((rows, keys, keys))
+    return [operand(2, length, width, dtype=dtype, seed=n) for n, length in lengths]
+
+
+def run(function, inputs, kernels=1, **settings):
+    fd = defined(function, inputs)
+    with forced(ChainedProductsScheduler, **settings):
+        results = fd.execute(inputs)
+        assert schedulers(fd, inputs) == ["chained_products"] * kernels
+    return [np.asarray(result, np.float64) for result in results]
+
+
+def expected_weights(q, k, change=lambda s, i, j: s, scale=0.75):
+    scores = q.astype("f8") @ k.astype("f8").swapaxes(1, 2) * scale
+    scores = change(scores, np.arange(q.shape[1])[:, None], np.arange(k.shape[1]))
+    with np.errstate(invalid="ignore"):
+        weights = np.exp(scores - scores.max(-1, keepdims=True))
+    return weights / weights.sum(-1, keepdims=True)
+
+
+def assert_close(got, expected, limit=3e-3):
+    assert np.linalg.norm(got - expected) <= limit * np.linalg.norm(expected)
+
+
+def numpy_causal(scores, row, key):
+    return np.where(key <= row, scores, -np.inf)
+
+
+@pytest.mark.parametrize(("dtype", "limit"), [(BF16, 3e-3), (np.float16, 4e-4)])
+def test_causal_attention_is_one_kernel_that_never_rounds_its_scores(dtype, limit):
+    q, k, v = qkv(300, 300, dtype=dtype)
+    function = partial(attention, change=causal, scale=4.0)
+    (got,) = run(function, [q, k, v], warps=8, keys=64, folds=True, blocks=2)
+    assert_close(got, expected_weights(q, k, numpy_causal, 4.0) @ v.astype("f8"), limit)
+
+
+@pytest.mark.parametrize("size", [1e2, 3e3, 1e5, 1e15])
+@pytest.mark.parametrize("sign", [1, -1])
+def test_huge_scores_pick_the_largest(size, sign):
+    q, k, v = qkv(rows=8, width=8)
+    q[...], k[...] = 0, 0
+    q[..., 0], k[..., 0] = sign * size, size * (1 + np.arange(200) % 100 / 64)
+    (got,) = run(attention, [q, k, v], keys=32)
+    assert_close(got, expected_weights(q, k) @ v.astype("f8"), 5e-3)
+
+
+def test_a_row_with_only_the_lowest_float_as_its_bias_has_equal_weights():
+    q, k, v = qkv()
+    bias = np.full(200, ml_dtypes.finfo(BF16).min, BF16)
+    (got,) = run(lambda q, k, v, b: attention(q, k, v, lambda s, i, j: s + b), [q, k, v, bias])
+    assert_close(got, np.broadcast_to(v.astype("f8").mean(1, keepdims=True), got.shape))
+
+
+@pytest.mark.parametrize("guarded", [False, True])
+def test_a_hidden_row_gives_what_the_formula_gives(guarded):
+    function = partial(
+        attention,
+        change=lambda s, i, j: hide(s, j < i - 70),
+        weigh=partial(softmax, guarded=guarded),
+    )
+    (got,) = run(function, qkv(), warps=4)
+    np.testing.assert_array_equal(got[:, :71], 0 if guarded else np.nan)
+    assert np.isfinite(got[:, 71:]).all() and got[:, 71:].any()
+
+
+def test_keys_beyond_a_sequences_length_are_not_read():
+    q, k, v = qkv(rows=4, keys=256)
+    lengths = np.array([64, 130]).reshape(2, 1, 1)
+    expected = expected_weights(q, k, lambda s, i, j: np.where(j < lengths, s, -np.inf)) @ v
+    v[0, 64:] = v[1, 192:] = np.nan
+
+    def function(q, k, v, lengths):
+        return attention(q, k, v, lambda s, i, j: hide(s, j < lengths))
+
+    assert_close(run(function, [q, k, v, lengths], keys=64)[0], expected)
+
+
+def test_the_log_sum_exp_is_a_second_result():
+    def function(q, k, v):
+        scores = wide(ops.matmul(q, turned(k))) * 0.75
+        peak = ops.max(scores, [-1], keepdim=True)
+        total = ops.sum(ops.exp(scores - peak), [-1], keepdim=True)
+        return ops.matmul(narrow(ops.exp(scores - peak) / total), v), peak + ops.log(total)
+
+    q, k, v = qkv()
+    out, lse = run(function, [q, k, v])
+    scores = q.astype("f8") @ k.astype("f8").swapaxes(1, 2) * 0.75
+    assert_close(lse, np.log(np.exp(scores).sum(-1, keepdims=True)), 1e-6)
+    assert_close(out, expected_weights(q, k) @ v.astype("f8"))
+
+
+def test_the_gradient_takes_one_kernel_for_the_queries_and_one_for_the_keys():
+    (q, k, v), grad = qkv(), operand(2, 136, 64, seed=3)
+    q8, k8, v8, grad8 = (each.astype("f8") for each in (q, k, v, grad))
+    scores = numpy_causal(q8 @ k8.swapaxes(1, 2) * 0.75, np.arange(136)[:, None], np.arange(200))
+    lse = np.log(np.exp(scores).sum(-1, keepdims=True))
+    weights = np.exp(scores - lse)
+    delta = (weights @ v8 * grad8).sum(-1, keepdims=True)
+    slopes = weights * (grad8 @ v8.swapaxes(1, 2) - delta) * 0.75
+    inputs = [q, k, v, grad, lse.astype("f4"), delta.astype("f4")]
+    got = run(partial(gradients, change=causal), inputs, kernels=2)
+    expected = slopes @ k8, slopes.swapaxes(1, 2) @ q8, weights.swapaxes(1, 2) @ grad8
+    for each, wanted in zip(got, expected, strict=True):
+        assert_close(each, wanted)
+
+
+def test_a_narrow_perceptron_is_a_chain_too():
+    def perceptron(x, up, bias, down):
+        return ops.linear(narrow(ops.relu(ops.linear(x, up, bias))), down)
+
+    inputs = [operand(200, 64), operand(264, 64), operand(264), operand(40, 264)]
+    x, up, bias, down = (each.astype("f8") for each in inputs)
+    assert_close(run(perceptron, inputs)[0], np.maximum(x @ up.T + bias, 0) @ down.T)
+
+
+def test_exact_math_keeps_a_nan_that_a_mask_multiplies_by_zero():
+    q, k, v = qkv()
+    v[:, -1] = np.nan
+    exact = jit(lambda q, k, v: attention(q, k, v, causal), approximate=False)
+    assert np.isnan(np.asarray(exact(q, k, v), "f4")).all()
