@@ -145,8 +145,16 @@ def random_choices(seed):
         with mock.patch.object(candidate, "device", few_blocks):
             return [random.Random(seed).choice(list(configurations(frame, work, candidate)))]
 
+    (blocks,) = (each for each in PRODUCT_SCHEDULERS if each.name == "block_product")
+    propose_tiles = blocks.propose
+
+    def propose_one(candidate):
+        tiles = propose_tiles(candidate)
+        return tiles if isinstance(tiles, Refusal) else [random.Random(seed).choice(tiles)]
+
     with contextlib.ExitStack() as patches:
         patches.enter_context(mock.patch.object(warpgroups, "propose", propose_any))
+        patches.enter_context(mock.patch.object(blocks, "propose", propose_one))
         for each in PRODUCT_SCHEDULERS:
             is_favoured = random.Random(f"{seed} {each.name}").random() < 0.8
             if is_favoured:

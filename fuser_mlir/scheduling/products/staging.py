@@ -10,6 +10,8 @@ from xdsl.ir import SSAValue
 
 from fuser_mlir.dialects.fuser import TensorOp, domain_of, type_of
 from fuser_mlir.domain.axes.tensor_domain import MemoryType, ParallelType
+from fuser_mlir.domain.symbolic.conditions import equal
+from fuser_mlir.domain.symbolic.expr import ONE
 from fuser_mlir.rewrites import schedule
 from fuser_mlir.scheduling.common.loads import Load, find_loads
 from fuser_mlir.scheduling.common.scheduler import Candidate
@@ -70,25 +72,27 @@ def staged_operands(candidate: Candidate) -> list[StagedOperand]:
 
 
 def _is_source(load: Load, operand: StagedOperand, candidate: Candidate) -> bool:
-    """Narrow elements must come in vectors, or a thread would wait for them to pack them."""
+    """Narrow elements must come in whole words, or a thread would wait for them to pack them."""
     axes = Axes(*load.walk)
     own = axes.rows if operand.axes.rows else axes.columns
     if not (own and axes.terms) or load.readers != set(operand.readers):
         return False
-    if type_of(load.tensor).dtype.itemsize >= _WORD:
-        return views_of(load.tensor, candidate) is not None
-    inner = contiguous_axis(load.tensor, (axes.terms, own), candidate)
-    return inner == (axes.terms if operand.has_terms_inside else own)
+    views = views_of(load.tensor, candidate, _WORD)
+    itemsize, sizes = type_of(load.tensor).dtype.itemsize, candidate.sizes
+    return views is not None and all(
+        sizes.are_equal(step, ONE)
+        or sizes.holds(equal(step * itemsize % _WORD, 0), if_unknown=False)
+        for view in views
+        for step in view.strides
+    )
 
 
 def stage_operand(
     operand: StagedOperand, tiling: Tiling, depth: int, stages: int
 ) -> dict[SSAValue, int]:
     """Returns the positions to inline at. Padding spreads a tile's lines over the banks."""
-    cache, own = (
-        schedule.cache_after(operand.tensor, operand.readers),
-        "m" if operand.axes.rows else "n",
-    )
+    cache = schedule.cache_after(operand.tensor, operand.readers)
+    own = "m" if operand.axes.rows else "n"
     box = (own, "k") if operand.has_terms_inside else ("k", own)
     lanes = VECTOR_BYTES // type_of(cache).dtype.itemsize
 

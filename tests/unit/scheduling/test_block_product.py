@@ -9,7 +9,7 @@ from fuser_mlir import ops
 from fuser_mlir.runtime.plans.plan_cache import forget_plans
 from fuser_mlir.scheduling.schedulers.block_product import BlockProductScheduler
 from tests.support.plans import kernels
-from tests.support.products import CASES, build_case, defined, forced, narrow, operand
+from tests.support.products import BF16, CASES, build_case, defined, forced, narrow, operand
 
 
 def check(fd, inputs, uses_tensor_cores, device=None):
@@ -20,7 +20,7 @@ def check(fd, inputs, uses_tensor_cores, device=None):
     assert ("mma.sync" in first.source) == uses_tensor_cores
 
 
-@pytest.mark.parametrize("name", [name for name in CASES if name != "rotary"])
+@pytest.mark.parametrize("name", CASES)
 def test_epilogues_and_layouts(name):
     check(*build_case(name), uses_tensor_cores=True)
 
@@ -69,6 +69,14 @@ def test_what_an_operand_is_computed_from_is_loaded_ahead(static):
     ahead, in_turn = (source_with(stages, dequantized, inputs, static) for stages in (3, 1))
     loads = [re.findall(r"signed char, 8>\*\)&in\d", source) for source in (ahead, in_turn)]
     assert len(loads[0]) > len(loads[1]) > 0  # before the loop too
+
+
+@pytest.mark.parametrize(("rows", "tile"), [(256, (64, 64)), (4096, (128, 128))])
+def test_the_tile_grows_with_the_number_of_blocks(rows, tile):
+    x = np.zeros((rows, 1024), BF16)
+    fd = defined(lambda x, w: ops.linear(x, w, library=False), [x, x])
+    text = str(fd.explain([x, x.copy()], device="simulator:a100"))
+    assert "block_product (rows={}, columns={},".format(*tile) in text
 
 
 def test_sizes_that_are_equal_only_at_run_time():
