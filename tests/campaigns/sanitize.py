@@ -152,6 +152,9 @@ CASES = {
     "product_split": Case(lambda x, w: [-narrow_product(x, w)], [(72, 8200), (72, 8200)]),
     "product_skinny": Case(lambda x, w: [-narrow_product(x, w * 2.0)], [(5, 1032), (300, 1032)]),
     "product_odd": Case(lambda x, w: [-narrow_product(ops.abs(x), w)], [(70, 37), (45, 37)]),
+    "product_prefetched": Case(
+        lambda x, w: [-narrow_product(ops.abs(x), w)], [(200, 204), (136, 204)]
+    ),
     "product_4_bits": Case(four_bit_product, [(70, 80), (45, 80)]),
     "attention": Case(causal_attention, [(3, 200, 72)] * 3),
     "attention_gradient": Case(attention_gradient, [(3, 200, 40)] * 4 + [(3, 200, 1)] * 2),

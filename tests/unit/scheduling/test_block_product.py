@@ -73,9 +73,9 @@ def test_what_an_operand_is_computed_from_is_loaded_ahead(static):
 
 @pytest.mark.parametrize(("rows", "tile"), [(256, (64, 64)), (4096, (128, 128))])
 def test_the_tile_grows_with_the_number_of_blocks(rows, tile):
-    x = np.zeros((rows, 1024), BF16)
+    x = np.zeros((rows, 1028), BF16)  # too poorly aligned for the warpgroups
     fd = defined(lambda x, w: ops.linear(x, w, library=False), [x, x])
-    text = str(fd.explain([x, x.copy()], device="simulator:a100"))
+    text = str(fd.explain([x, x.copy()], device="simulator:h100"))
     assert "block_product (rows={}, columns={},".format(*tile) in text
 
 

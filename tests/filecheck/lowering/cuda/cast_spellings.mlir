@@ -18,6 +18,10 @@ func.func @f() {
     // CHECK-NEXT: e4m3 {{v[0-9]+}} = to_e4m3(s0);
     %4 = arith.truncf %s0 : f32 to f8E5M2
     // CHECK-NEXT: e5m2 {{v[0-9]+}} = to_e5m2(s0);
+    %nibble = arith.truncf %s0 : f32 to f4E2M1FN
+    // CHECK-NEXT: e2m1 {{v[0-9]+}} = to_e2m1(s0);
+    %exponent = arith.truncf %s0 : f32 to f8E8M0FNU
+    // CHECK-NEXT: e8m0 {{v[0-9]+}} = to_e8m0(s0);
     %5 = arith.truncf %s0 : f32 to f16
     // CHECK-NEXT: f16 {{v[0-9]+}} = to_f16(s0);
     %6 = arith.truncf %s0 : f32 to bf16
