@@ -84,7 +84,7 @@ def write_rows(cache, rows):
 
 
 def narrow_product(x, w):
-    return ops.linear(*(ops.cast(operand, DataType.BFloat16) for operand in (x, w)))
+    return ops.linear(*(ops.cast(operand, DataType.BFloat16) for operand in (x, w)), library=False)
 
 
 def four_bit_product(x, w):
@@ -153,7 +153,7 @@ CASES = {
     "product_skinny": Case(lambda x, w: [-narrow_product(x, w * 2.0)], [(5, 1032), (300, 1032)]),
     "product_odd": Case(lambda x, w: [-narrow_product(ops.abs(x), w)], [(70, 37), (45, 37)]),
     "product_prefetched": Case(
-        lambda x, w: [-narrow_product(ops.abs(x), w)], [(200, 204), (136, 204)]
+        lambda x, w: [-narrow_product(ops.abs(x), w)], [(200, 200), (136, 200)]
     ),
     "product_4_bits": Case(four_bit_product, [(70, 80), (45, 80)]),
     "attention": Case(causal_attention, [(3, 200, 72)] * 3),
