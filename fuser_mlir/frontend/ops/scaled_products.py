@@ -13,7 +13,7 @@ from fuser_mlir.domain.symbolic.expr import Expr, ceildiv
 from fuser_mlir.errors import FuserError
 from fuser_mlir.frontend.data_type import DataType, storage
 from fuser_mlir.frontend.ops import elementwise as math
-from fuser_mlir.frontend.ops.block_scales import require_zero, reshaped, spread, unswizzled
+from fuser_mlir.frontend.ops.block_scales import require_zero, spread, unswizzled
 from fuser_mlir.frontend.ops.matrices import matmul
 from fuser_mlir.frontend.ops.quantization import (
     PLAIN_SCALES,
@@ -146,8 +146,6 @@ def scaled_mm(
         raise FuserError(f"takes two matrices, not the ranks {ranks}")
     (rows, terms), (other, columns) = shape_of(mat1), shape_of(mat2)
     require_zero(terms - other, "mat1 must have as many columns as mat2 has rows")
-    if other != terms and not other.name:  # such sizes cannot be unified, so one takes the other's
-        mat2 = reshaped(mat2, [terms, columns])
     first, second = _plain(scale1, rows, terms, "scale1"), _plain(scale2, columns, terms, "scale2")
     sums = scaled_sums(
         dequantized(mat1, scale1 if first is None else first, 1, "scale1"),

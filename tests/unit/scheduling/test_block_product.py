@@ -79,10 +79,14 @@ def test_the_tile_grows_with_the_number_of_blocks(rows, tile):
     assert "block_product (rows={}, columns={},".format(*tile) in text
 
 
-def test_sizes_that_are_equal_only_at_run_time():
+@pytest.mark.parametrize("device", [None, "simulator:a100"])
+@pytest.mark.parametrize("rows", [8, 70])
+@pytest.mark.parametrize("is_computed", [True, False])
+def test_sizes_that_are_equal_only_at_run_time(is_computed, rows, device):
     def product(x, w):
-        return -ops.linear(ops.cat([x, x], 1), ops.cat([w, w, w], 1), library=False)
+        if is_computed:
+            return -ops.linear(ops.cat([x, x], 1), ops.cat([w, w, w], 1), library=False)
+        return -ops.linear(x[:, : x.size(1) // 3], w[:, : w.size(1) // 2], library=False)
 
-    inputs = [operand(70, 60), operand(72, 40)]
-    with forced(BlockProductScheduler):
-        defined(product, inputs, static=False).validate(inputs)
+    inputs = [operand(rows, 96), operand(72, 64)]
+    defined(product, inputs, static=False).validate(inputs, device=device)
