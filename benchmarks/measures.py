@@ -9,6 +9,7 @@ import torch
 
 from benchmarks.accuracy import check, check_against_eager
 from benchmarks.awkward import AWKWARD
+from benchmarks.more_products import MORE_PRODUCTS
 from benchmarks.more_programs import MORE_PROGRAMS
 from benchmarks.plain_products import PLAIN
 from benchmarks.products import DECODE, PRODUCTS
@@ -34,6 +35,7 @@ PROGRAM_SUITES = {
     "more_programs": MORE_PROGRAMS,
     "products": PRODUCTS,
     "decode": DECODE,
+    "more_products": MORE_PRODUCTS,
     "plain": PLAIN,
 }
 _ROTATED_BYTES = 400e6  # several times the L2 cache

@@ -31,7 +31,7 @@ class Case:
         self.rng = rng = random.Random(seed)
         self.seed, self.inputs, longest = seed, [], 900 if gpu_count() else 280
         self.dtype, self.is_static = rng.choice([BF16, BF16, np.float16]), rng.random() < 0.6
-        self.batch = rng.choice([(), (2,), (1, 1), (2, 2), (1, 3), (2, 1, 2)])
+        self.batch = rng.choice([(), (2,), (1, 1), (2, 2), (2, 3), (2, 1, 2)])
         self.rows = rng.choice([2, 5, 64, 128, rng.randint(2, longest), rng.randint(2, longest)])
         self.keys = rng.choice([max(self.rows, 32), 128, 256, rng.randint(32, longest)])
         width = rng.choice([8, 32, 40, 64, 64, 64, 96, 128, 256])

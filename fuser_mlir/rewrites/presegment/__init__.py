@@ -27,6 +27,7 @@ from fuser_mlir.rewrites.presegment.remove_broadcast_squeeze import RemoveBroadc
 from fuser_mlir.rewrites.presegment.remove_empty import RemoveEmptyPass
 from fuser_mlir.rewrites.presegment.repeat_to_expand import RepeatToExpandPass
 from fuser_mlir.rewrites.presegment.scatter_accumulate import ScatterAccumulatePass
+from fuser_mlir.rewrites.presegment.share_operands import ShareOperandsPass
 from fuser_mlir.rewrites.presegment.share_reciprocals import ShareReciprocalsPass
 from fuser_mlir.rewrites.presegment.simplify_contractions import SimplifyContractionsPass
 from fuser_mlir.rewrites.presegment.sink_product_gathers import SinkProductGathersPass
@@ -43,6 +44,7 @@ PRESEGMENT_PASSES: list[type[ModulePass]] = [
     UnifyExtentsPass,
     InferInputOrderPass,
     PrepareAliasesPass,
+    ShareOperandsPass,
     SimplifyContractionsPass,
     RepeatToExpandPass,
     FoldCastChainsPass,

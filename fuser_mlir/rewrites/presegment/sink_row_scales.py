@@ -72,7 +72,6 @@ def sink_row_scales(op: TensorOp, t: Tensors) -> SSAValue | None:
         is_chained = t.device.arch in INSTRUCTIONS[ParallelType.WGMMA].archs and any(
             _follows_a_product(factor.value) for factor in rest
         )
-        is_chained = is_chained and all(own_extent(op, n) != 1 for n in (0, 1))
         if _saves_a_pass(op, rest, scales, t) and (is_chained or _has_an_epilogue(op, position, t)):
             operands = list(op.operands[:2])
             operands[position] = _product_of(rest, op.type.dtype, t)

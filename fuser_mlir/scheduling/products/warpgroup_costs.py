@@ -21,8 +21,8 @@ _ONE_WARPGROUP = 1.7
 """An epilogue takes this much longer if each scheduler has just one warp to run."""
 _SHORT_EPILOGUE, _LONG_EPILOGUE = 25, 2.4
 """Beyond so many instructions for each sum, each further one costs this many more."""
-_LATE_BYTE = 0.055
-"""A thread waits this long for each byte of a matrix that it did not prefetch."""
+_EARLY_BYTE, _LATE_BYTE, _LONE_BYTE = 0.006, 0.014, 0.055
+"""A thread waits this long for each byte of a matrix: prefetched, not, and with few in flight."""
 _CONTENTION = 0.5
 """This share of one team's math delays the other team's products."""
 _ROW_OF_ZEROS, _LATENCY = 0.005, 1.2
@@ -59,6 +59,7 @@ class ProductWork(NamedTuple):
     checks_indices: bool = False
     matrix_bytes: int = 0
     """The epilogue loads this many for each sum."""
+    period: int = 1
 
     def tiles(self, rows: int, columns: int) -> int:
         return self.batch * ceil_div(self.rows, rows) * ceil_div(self.columns, columns)
@@ -76,10 +77,7 @@ def warpgroup_microseconds(work: ProductWork, p: WarpgroupParameters, device: De
         excess = max(work.instructions + _STORE_INSTRUCTIONS - _SHORT_EPILOGUE, 0)
         epilogue += p.rows * p.columns * _LONG_EPILOGUE * excess / _INSTRUCTIONS
     epilogue *= _ONE_WARPGROUP if p.warps == WARPGROUP_WARPS else 1
-    if p.splits == 1 and p.prefetch < 2:
-        epilogue += (
-            min(p.rows, work.rows) * p.columns / (p.warps * WARP) * work.matrix_bytes * _LATE_BYTE
-        )
+    epilogue += _loads(work, p) if p.splits == 1 else 0
     if p.ping_pong:
         turn = max(main + _CONTENTION * min(math, main), (main + epilogue) / 2)
         busy = rounds * turn + min(main, epilogue)
@@ -91,6 +89,20 @@ def warpgroup_microseconds(work: ProductWork, p: WarpgroupParameters, device: De
         sums = p.splits * work.batch * work.rows * work.columns
         total += least_microseconds(4 * sums, work.instructions * sums / p.splits, 0, device)
     return total
+
+
+def _loads(work: ProductWork, p: WarpgroupParameters) -> float:
+    """Returns how long an epilogue waits for its matrices. A long one has no registers left."""
+    columns = work.period if work.period > 1 else p.columns  # a rotation's tables repeat
+    loaded = min(p.rows, work.rows) * columns / (p.warps * WARP) * work.matrix_bytes
+    if p.prefetch == 2:
+        return 0 if p.ping_pong else loaded * _EARLY_BYTE
+    if p.warps == WARPGROUP_WARPS:
+        return loaded * _LONE_BYTE
+    if work.period > 1:  # the tables stay in the cache
+        return loaded * _EARLY_BYTE
+    is_long = work.instructions + _STORE_INSTRUCTIONS > _SHORT_EPILOGUE
+    return loaded * (_LONE_BYTE if is_long else _LATE_BYTE)
 
 
 def _step(work: ProductWork, p: WarpgroupParameters) -> float:

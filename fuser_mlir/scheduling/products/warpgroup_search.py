@@ -108,6 +108,7 @@ def product_work(candidate: Candidate) -> ProductWork:
         else 0,
         any(isinstance(op, GatherOp) for stage in frame.epilogue for op, _ in stage.evaluations),
         sum(widths),
+        frame.period,
     )
 
 

@@ -134,3 +134,14 @@ def test_exact_math_keeps_a_nan_that_a_mask_multiplies_by_zero():
     v[:, -1] = np.nan
     exact = jit(lambda q, k, v: attention(q, k, v, causal), approximate=False)
     assert np.isnan(np.asarray(exact(q, k, v), "f4")).all()
+
+
+@pytest.mark.parametrize("dtype", [BF16, np.float16])
+@pytest.mark.parametrize("rows", [1, 3, 72])
+def test_heads_share_their_keys_without_a_copy(rows, dtype):
+    def repeated(x):
+        return ops.reshape(ops.expand(x[:, None], [2, 4, 200, 64]), [8, 200, 64])
+
+    (_, k, v), q = qkv(dtype=dtype), operand(8, rows, 64, dtype=dtype)
+    (got,) = run(lambda q, k, v: attention(q, repeated(k), repeated(v)), [q, k, v])
+    assert_close(got, expected_weights(q, k.repeat(4, 0)) @ v.repeat(4, 0).astype("f8"))

@@ -8,7 +8,16 @@ from fuser_mlir.dialects.program import functions, scheduler_of
 from fuser_mlir.pipeline import AutoSchedulePipeline, PresegmentPipeline, SegmentPass, run_passes
 from fuser_mlir.scheduling.schedulers.warpgroup_product import WarpgroupProductScheduler
 from tests.support.plans import schedulers
-from tests.support.products import CASES, build_case, defined, forced, narrow, operand, transposed
+from tests.support.products import (
+    BF16,
+    CASES,
+    build_case,
+    defined,
+    forced,
+    narrow,
+    operand,
+    transposed,
+)
 
 PLAIN = {"rows": 128, "columns": 128, "warps": 8, "stages": 2, "blocks": 2, "splits": 1}
 PLAIN |= {"ping_pong": False, "group": 1}
@@ -92,3 +101,15 @@ def test_the_library_keeps_a_large_product_with_nothing_to_fuse(function, expect
     module = defined(function, inputs)._recording.module
     run_passes(module, [PresegmentPipeline(), SegmentPass(), AutoSchedulePipeline()])
     assert [scheduler_of(segment) for segment in functions(module)[1:]] == [expected]
+
+
+@pytest.mark.parametrize("shape", [(136, 264, 1024), (64, 64, 8192), (8, 264, 2048)])
+@pytest.mark.parametrize("dtype", [BF16, np.float16])
+def test_a_product_repeats_its_bits_and_errs_only_by_its_last_rounding(shape, dtype):
+    rows, columns, terms = shape
+    x, w = inputs = [operand(rows, terms, dtype=dtype), operand(columns, terms, dtype=dtype)]
+    fd = defined(lambda x, w: ops.linear(x, w, library=False), inputs)
+    first, second = (fd.execute(inputs)[0] for _ in range(2))
+    exact = x.astype("f8") @ w.astype("f8").T
+    error, least = (np.linalg.norm(y.astype("f8") - exact) for y in (first, exact.astype(dtype)))
+    assert first.tobytes() == second.tobytes() and error <= 1.05 * least
