@@ -65,7 +65,10 @@ def _missing(
     """
     if canonical(has) == canonical(wanted):
         return None
-    if isinstance(has, Merge) and isinstance(wanted, Merge) and _parts_agree(has, wanted, same):
+    if isinstance(wanted, Merge) and wanted.inner.is_broadcast and wanted.inner.extent != 1:
+        if canonical(has) == canonical(wanted.outer):  # any phantom that it has is another one
+            return axis, Merge(axis, phantom(wanted.inner.extent))
+    if isinstance(has, Merge) and isinstance(wanted, Merge) and _parts_agree(has, wanted):
         if not isinstance(axis, Merge):
             return None
         for side in (0, 1):
@@ -90,11 +93,9 @@ def _missing(
     return None
 
 
-def _parts_agree(first: Merge, second: Merge, same: SameExtent) -> bool:
-    """Two phantoms of different extents stand for different axes."""
+def _parts_agree(first: Merge, second: Merge) -> bool:
     return all(
         without_broadcasts(a) == without_broadcasts(b)
-        and (not a.is_broadcast or 1 in (a.extent, b.extent) or same(a.extent, b.extent))
         for a, b in zip(first.inputs, second.inputs, strict=True)
     )
 

@@ -46,7 +46,9 @@ def bytes_of(buffer: SSAValue) -> int:
 
 def shared_alignment(buffer: SSAValue) -> int:
     """Returns the alignment in bytes that all the uses of a shared buffer need."""
-    return max((_alignment_for(use.operation) for use in buffer.uses), default=VECTOR_BYTES)
+    users = (use.operation for use in buffer.uses)
+    as_data = (op for op in users if not (isinstance(op, nv.TileLoadOp) and op.barriers is buffer))
+    return max(map(_alignment_for, as_data), default=VECTOR_BYTES)
 
 
 def _alignment_for(op: Operation) -> int:

@@ -119,6 +119,9 @@ class Formulas:
             outcome = None if test is None else facts.decide(Condition(test))
             return None if outcome is None else self.integer(operands[2 - outcome], depth)
         values = [value for each in operands if (value := self.integer(each, depth))]
+        may_wrap = row is not None or op.operand_type().dtype is DType.I64
+        if op.type.dtype is DType.I32 and may_wrap:
+            values = [value for value in values if value.symbols.isdisjoint(self._inputs)]
         return _arithmetic(row, values, self._kernel) if len(values) == len(operands) else None
 
 

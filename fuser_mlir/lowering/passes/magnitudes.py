@@ -1,9 +1,13 @@
 """Bounds indices by run-time sizes."""
 
+from math import inf
+
 from fuser_mlir.domain.symbolic.expr import (
     Atom,
     Expr,
+    expr,
     maximum,
+    minimum,
     of_atom,
     product,
     total,
@@ -17,7 +21,7 @@ def magnitude(index: Expr, facts: Facts) -> Expr:
     def of(atom: Atom) -> Expr:
         if atom.op == "symbol":
             if atom.text in facts.index_extents:
-                return magnitude(facts.index_extents[atom.text], facts)
+                return _ceiling(facts.index_extents[atom.text], facts)
             value = of_atom(atom)
             return value if facts.nonnegative(value) else maximum(value, -value)
         left, right = (magnitude(operand, facts) for operand in atom.operands)
@@ -27,3 +31,13 @@ def magnitude(index: Expr, facts: Facts) -> Expr:
         return right if atom.op == "mod" else left + right
 
     return total(product(map(of, m)) * abs(c) for m, c in index.terms) + abs(index.offset)
+
+
+def _ceiling(extent: Expr, facts: Facts) -> Expr:
+    """An extent that other indices narrow, as a mask's does, is at most what they cannot change."""
+    if extent.symbols.isdisjoint(facts.index_extents):
+        return magnitude(extent, facts)
+    if extent.atom and extent.atom.op == "min":
+        return minimum(*(_ceiling(operand, facts) for operand in extent.atom.operands))
+    highest = facts.bounds(extent)[1]
+    return expr(max(int(highest), 0)) if highest < inf else magnitude(extent, facts)

@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from xdsl.ir import SSAValue
+from xdsl.ir import Operation, SSAValue
 from xdsl.rewriter import InsertPoint, Rewriter
 
 from fuser_mlir.analysis.subgraph import function_of
@@ -87,13 +87,27 @@ def read_in_place(sums: SSAValue, position: int, spread: bool = False) -> None:
         value, places = view.operands[0], tuple(places[order.index(n)] for n in range(len(order)))
     if spread and not any(axis.is_broadcast for axis in type_of(value).visible):
         missing = min(set(op.places(1 - position)).difference(places))
-        Rewriter.insert_op(wider := BroadcastOp.make([value], axes=(0,)), InsertPoint.before(op))
-        value, places = wider.result, (missing, *places)
+        value, places = _with_leading_broadcast(value), (missing, *places)
     old, op.operands[position] = op.operands[position], value
     op.update(**{"right" if position else "left": places})
     while isinstance(view := old.owner, PermuteOp) and not old.first_use:
         old = view.operands[0]
         Rewriter.erase_op(view)
+
+
+def _with_leading_broadcast(value: SSAValue) -> SSAValue:
+    """All the readers of a tensor get the same one."""
+    owner = value.owner
+    first = owner.next_op if isinstance(owner, Operation) else owner.first_op
+    assert first is not None
+    users = (use.operation for use in value.uses)
+    found = next((op for op in users if isinstance(op, BroadcastOp) and op.axes.data == (0,)), None)
+    wider = found or BroadcastOp.make([value], axes=(0,))
+    if wider is not first:
+        if found:
+            found.detach()
+        Rewriter.insert_op(wider, InsertPoint.before(first))
+    return wider.result
 
 
 def use_instruction(tensor: SSAValue, kind: ParallelType) -> None:

@@ -77,21 +77,18 @@ def loads_of(frame: ChainFrame, candidate: Candidate) -> list[Load]:
 
 def streamed_loads(frame: ChainFrame, keys: int, candidate: Candidate) -> Fetches:
     """Returns those that change with the keys, and whose tiles fill whole lines."""
-    fetches = {
-        Fetch(load.tensor, Axes(*load.walk)): load.users for load in loads_of(frame, candidate)
-    }
+    loads = (load for load in loads_of(frame, candidate) if load.walk[2] and has_tiles(load))
+    fetches = {Fetch(load.tensor, Axes(*load.walk)): load.users for load in loads}
     return {
         fetch: users
         for fetch, users in fetches.items()
-        if fetch.axes.columns
-        and (
-            fetch.axes.batch
-            or fetch.axes.rows
-            or any(a.is_broadcast for a in type_of(fetch.tensor).visible)
-        )
-        and fetch.tile_bytes(1, keys, candidate) % LINE_BYTES == 0
-        and fetch.order(candidate)
+        if fetch.tile_bytes(1, keys, candidate) % LINE_BYTES == 0 and fetch.order(candidate)
     }
+
+
+def has_tiles(load: Load) -> bool:
+    """Returns whether a cache would have an axis by which to share the loop over the tiles."""
+    return any(load.walk[:2]) or any(axis.is_broadcast for axis in type_of(load.tensor).visible)
 
 
 def schedule_fetch(

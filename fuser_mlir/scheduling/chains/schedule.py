@@ -14,6 +14,8 @@ from fuser_mlir.domain.axes.canonical import canonical
 from fuser_mlir.domain.axes.tensor_domain import ParallelType
 from fuser_mlir.rewrites import schedule
 from fuser_mlir.scheduling.chains.fetches import (
+    Fetch,
+    has_tiles,
     loads_of,
     operands_of,
     padded_width,
@@ -46,6 +48,8 @@ class ChainParameters:
     """A warp has this many slabs of each output in shared memory. With none, it stores directly."""
     streams_loads: bool = False
     """The producer then also fetches the inputs of the math on the scores."""
+    prefetches: bool = False
+    """A step then loads the other inputs that have only keys before it multiplies."""
     folds: bool = False
     """The long and the short tiles of a triangular mask then go in pairs."""
 
@@ -62,17 +66,20 @@ def schedule_chain(frame: ChainFrame, candidate: Candidate, p: ChainParameters) 
     staged = staged_outputs(epilogue_frame(frame), candidate) if p.slabs else []
     middle = _middle_stages(frame, candidate.fusion)
     positions: dict[SSAValue, int] = {}
-    of_rows = [load for load in loads_of(frame, candidate) if load.walk[1] and not load.walk[2]]
+    loads = loads_of(frame, candidate)
     streamed = streamed_loads(frame, p.keys, candidate) if p.streams_loads else {}
     for fetch, users in (operands_of(frame) | streamed).items():
         depth = p.stages if fetch.axes.columns else p.tiles
         positions |= schedule_fetch(fetch, users, scores, depth, candidate)
-    for load in of_rows:
-        tiler = scores.cut(schedule.cache_after(load.tensor, load.users), Axes(*load.walk))
-        scores.deal(tiler)
-        scores.spread(tiler)
-        tiler.arrange(scores.in_registers())
-        positions[tiler.tensor] = tiler.after_all(list(scores.per_tile))
+    for load in loads:
+        axes = Axes(*load.walk)
+        is_early = p.prefetches and not axes.rows and Fetch(load.tensor, axes) not in streamed
+        if (is_early and has_tiles(load)) if axes.columns else axes.rows:
+            tiler = scores.cut(schedule.cache_after(load.tensor, load.users), axes)
+            scores.deal(tiler)
+            scores.spread(tiler)
+            tiler.arrange(scores.in_registers() | {"slab": ParallelType.UNSWITCH})
+            positions[tiler.tensor] = tiler.after_all(list(scores.outer))
     for first in frame.firsts:
         tiler = scores.cut(first.op.result, first.axes)
         scores.cut_terms(tiler, padded_width(first.axes.terms, candidate))

@@ -24,16 +24,17 @@ from fuser_mlir.scheduling.common.heuristics import ceil_div
 from fuser_mlir.scheduling.common.scheduler import Candidate
 from fuser_mlir.scheduling.common.workload import workload
 from fuser_mlir.target.device import Device
-from fuser_mlir.target.instructions import WARP_ROWS, WARPGROUP_WARPS
+from fuser_mlir.target.instructions import QUAD, WARP_ROWS, WARPGROUP_WARPS
 
 _KEYS = (128, 96, 64, 32)
 _WARPS, _REGISTERS = (8, 4), 224
 """A thread has this many registers for sums and operands."""
+_SLACK = 24
 _SLAB_BYTES, _BARRIER_BYTES = 2048, 1024
 _MAX_STAGES = 4
 # These are the rates of one multiprocessor, for each microsecond.
 _MULTIPLICATIONS, _INSTRUCTIONS = 3_500_000, 170_000
-_STEP, _TILE = 0.12, 0.9
+_STEP, _TILE = 0.18, 1.5
 """A block waits this long in each step, and at the ends of each tile."""
 _LOAD = 0.5
 """A step waits this long for an input that no producer fetches."""
@@ -94,6 +95,9 @@ def configurations(
     frame: ChainFrame, work: ChainWork, candidate: Candidate
 ) -> Iterator[ChainParameters]:
     most, operands = candidate.device.multiprocessors, operands_of(frame)
+    outputs = sum(axes.columns is not None for axes in frame.epilogue.values())
+    outputs += sum(second.op in candidate.fusion.output_ops for second in frame.seconds)
+    vectors = sum(not load.walk[1] and bool(load.walk[2]) for load in loads_of(frame, candidate))
     for warps, keys in product(_WARPS, _KEYS):
         held = keys * (2 * len(work.terms) + len(work.columns)) // 4 + sum(work.columns) // 2
         if held > _REGISTERS:
@@ -101,27 +105,26 @@ def configurations(
         count = work.batch * ceil_div(work.rows, warps * WARP_ROWS)
         folds = work.is_triangular and count > most
         blocks = min(most, ceil_div(count, 1 + folds)) if candidate.is_static else most
-        tile = ChainParameters(warps, keys, 1, 1, blocks, folds=folds)
+        prefetches = vectors > 0 and held + vectors * keys // QUAD <= _REGISTERS - _SLACK
+        tile = ChainParameters(warps, keys, 1, 1, blocks, prefetches=prefetches, folds=folds)
         loads = streamed_loads(frame, keys, candidate)
         streaming = replace(tile, streams_loads=bool(loads))
-        p = _with_buffers(streaming, operands | loads, work, candidate)
-        if p := p or _with_buffers(tile, operands, work, candidate):
+        p = _with_buffers(streaming, operands | loads, outputs, candidate)
+        if p := p or _with_buffers(tile, operands, outputs, candidate):
             yield p
 
 
 def _with_buffers(
-    p: ChainParameters, fetches: Fetches, work: ChainWork, candidate: Candidate
+    p: ChainParameters, fetches: Fetches, outputs: int, candidate: Candidate
 ) -> ChainParameters | None:
-    """A gradient's products share one ring, which wants a third stage more than a second tile."""
     sizes = {fetch: fetch.tile_bytes(p.warps * WARP_ROWS, p.keys, candidate) for fetch in fetches}
     step = sum(size for fetch, size in sizes.items() if fetch.axes.columns)
-    for least in (3, 2) if len(work.terms) > 1 else (2,):
-        for tiles, slabs in ((2, 2), (2, 1), (1, 2), (1, 1)):
-            free = candidate.device.shared_bytes - _BARRIER_BYTES
-            free -= tiles * (sum(sizes.values()) - step)
-            free -= slabs * p.warps * _SLAB_BYTES * len(work.columns)
-            if (stages := min(free // step, _MAX_STAGES)) >= least:
-                return replace(p, stages=stages, tiles=tiles, slabs=slabs)
+    for tiles, slabs in ((2, 2), (2, 1), (1, 2), (1, 1)):
+        free = candidate.device.shared_bytes - _BARRIER_BYTES
+        free -= tiles * (sum(sizes.values()) - step)
+        free -= slabs * p.warps * _SLAB_BYTES * outputs
+        if (stages := min(free // step, _MAX_STAGES)) >= 2:
+            return replace(p, stages=stages, tiles=tiles, slabs=slabs)
     return None
 
 
@@ -132,7 +135,7 @@ def chain_microseconds(work: ChainWork, p: ChainParameters, device: Device) -> f
     math = rows * p.keys * work.instructions / _INSTRUCTIONS
     shared = max(products, math) + _CONTENTION * min(products, math)
     step = max(shared, (products + math) / groups) + _STEP
-    step += _LOAD * (work.has_loads and not p.streams_loads)
+    step += _LOAD * (work.has_loads and not p.streams_loads and not p.prefetches)
     tiles, steps = ceil_div(work.rows, rows), ceil_div(work.keys, p.keys)
     if work.is_triangular and p.folds:
         steps = sum(min(ceil_div(rows * n, p.keys), steps) for n in (1, tiles)) / 2

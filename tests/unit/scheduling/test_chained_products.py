@@ -145,3 +145,12 @@ def test_heads_share_their_keys_without_a_copy(rows, dtype):
     (_, k, v), q = qkv(dtype=dtype), operand(8, rows, 64, dtype=dtype)
     (got,) = run(lambda q, k, v: attention(q, repeated(k), repeated(v)), [q, k, v])
     assert_close(got, expected_weights(q, k.repeat(4, 0)) @ v.repeat(4, 0).astype("f8"))
+
+
+def test_a_mask_of_32_bit_integers_wraps():
+    def function(q, k, v, n):
+        return attention(q, k, v, lambda s, i, j: hide(s, ops.cast(j, n.dtype) + n > 0))
+
+    q, k, v = qkv(rows=8)
+    (got,) = run(function, [q, k, v, np.array([2**31 - 100], np.int32)])
+    assert_close(got, expected_weights(q, k[:, :100]) @ v[:, :100].astype("f8"))
