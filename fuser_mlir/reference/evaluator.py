@@ -204,7 +204,8 @@ class _Evaluator:
                 return np.concatenate(operands, op.axis.data)
             case fuser.SlicesOp():
                 rows = np.clip(operands[1], 0, len(x) - 1)[:, None] + np.arange(op.length.data)
-                return np.concatenate([x, np.zeros_like(x[:1])])[np.minimum(rows, len(x))]
+                zeros = np.zeros((1, *x.shape[1:]), x.dtype)
+                return np.concatenate([x, zeros])[np.minimum(rows, len(x))]
             case fuser.GatherOp():
                 return np.take_along_axis(x, checked_indices(op, x, operands[1]), op.axis.data)
         raise FuserError(f"the reference evaluator cannot run {op.name}")

@@ -350,6 +350,3 @@ class SlicesOp(TensorOp):
         axes = root_axes(self.operand_type(operand).shape)
         others = [None] * (len(self.type.logical) - 1)
         return RootDomain(axes, (*axes, *others) if operand else (None, None, *axes[1:]))
-
-    def requirements(self) -> Iterator[Requirement]:
-        yield Requirement(at_most(1, self.operand_type().shape[0]), "the tensor has no rows")

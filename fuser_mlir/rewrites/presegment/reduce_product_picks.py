@@ -21,6 +21,7 @@ from fuser_mlir.dialects.fuser import (
     ReduceOp,
     SegmentSetOp,
     TensorOp,
+    TensorType,
     ViewOp,
     type_of,
 )
@@ -39,7 +40,7 @@ def pick_by_reduction(op: TensorOp, rewrite: Rewrite) -> SSAValue | None:
     if any(axis.is_broadcast for axis in axes):
         return None
     others = tuple(axis.position for axis in axes if axis.position != dim)
-    places = rewrite.insert(IotaOp.make((), DType.I64, [axes[dim].at(0)]))
+    places = rewrite.insert(IotaOp.of([], [TensorType.of([axes[dim].at(0)], DType.I64)]))
     places = rewrite.insert(CastOp.make([places], DType.I32))
     places = rewrite.insert(BroadcastOp.make([places], axes=others)) if others else places
     checks = {"wrap": op.wrap is not None, "site": op.site and op.site.data}

@@ -14,6 +14,7 @@ from fuser_mlir.dialects.fuser import (
     PadOp,
     ReduceOp,
     ScatterOp,
+    SlicesOp,
     TensorOp,
     TensorType,
     UnfoldOp,
@@ -55,6 +56,12 @@ def pad_of_nothing(op: TensorOp, rewrite: Rewrite) -> SSAValue | None:
     return _filled(op.result, op.operands[1], rewrite)
 
 
+def slices_of_nothing(op: TensorOp, rewrite: Rewrite) -> SSAValue | None:
+    if not isinstance(op, SlicesOp) or not is_empty(op.operands[0]):
+        return None
+    return _filled(op.result, op.type.dtype.numpy.type(0).item(), rewrite)
+
+
 def empty_pieces(op: TensorOp, rewrite: Rewrite) -> SSAValue | None:
     pieces = [piece for piece in op.operands if not is_empty(piece)]
     if not isinstance(op, CatOp) or len(pieces) == len(op.operands):
@@ -85,4 +92,11 @@ class RemoveEmptyPass(RulesPass):
     """Replace empty tensors, and reductions and pads of them, by constant fills."""
 
     name = "remove-empty"
-    RULES = (index_into_nothing, empty_result, reduction_of_nothing, pad_of_nothing, empty_pieces)
+    RULES = (
+        index_into_nothing,
+        empty_result,
+        reduction_of_nothing,
+        pad_of_nothing,
+        slices_of_nothing,
+        empty_pieces,
+    )

@@ -15,8 +15,10 @@ from fuser_mlir.analysis.library_use import is_too_large_to_simulate, library_ob
 from fuser_mlir.dialects.fuser import (
     BroadcastOp,
     CastOp,
+    ContractOp,
     FullOp,
     LibraryProductOp,
+    ProductOp,
     SqueezeOp,
     TensorOp,
     TensorType,
@@ -52,9 +54,10 @@ def no_terms(op: TensorOp, rewrite: Rewrite) -> SSAValue | None:
 
 def with_a_vector(op: TensorOp, t: Tensors) -> SSAValue | None:
     """In 16 bits a reduction reads a matrix faster than the library, and takes its neighbours."""
-    if not isinstance(op, LibraryProductOp) or op.called:
-        return None
-    if not op.type.dtype.is_half_width_float and not library_obstacle(op, t.device):
+    if isinstance(op, LibraryProductOp):
+        if op.called or not (op.type.dtype.is_half_width_float or library_obstacle(op, t.device)):
+            return None
+    elif not isinstance(op, ContractOp) or op.domain or not _sums_last_axis(op):
         return None
     rank = len(op.type.logical)
     varying = [
@@ -78,7 +81,18 @@ def with_a_vector(op: TensorOp, t: Tensors) -> SSAValue | None:
     return t.like(_finished(op, sums, t.rewrite), op.result)
 
 
-def _lined_up(op: LibraryProductOp, position: int, rewrite: Rewrite) -> SSAValue:
+def _sums_last_axis(op: ContractOp) -> bool:
+    """Returns whether it is like a matmul, whose operands keep their other axes in order."""
+    last = len(op.type.logical) - 1
+    others = [[place for place in op.places(n) if place != last] for n in (0, 1)]
+    return (
+        len(op.type.visible) == last
+        and all(last in op.places(n) for n in (0, 1))
+        and all(places == sorted(places) for places in others)
+    )
+
+
+def _lined_up(op: ProductOp, position: int, rewrite: Rewrite) -> SSAValue:
     """Gives an operand the axes of the result, without the contracted one."""
     value, places, rank = op.operands[position], op.places(position), len(op.type.visible)
     if rank in places:
@@ -89,7 +103,7 @@ def _lined_up(op: LibraryProductOp, position: int, rewrite: Rewrite) -> SSAValue
     return _cast(value, op.type.dtype.for_math, rewrite)
 
 
-def _finished(op: LibraryProductOp, value: SSAValue, rewrite: Rewrite) -> SSAValue:
+def _finished(op: ProductOp, value: SSAValue, rewrite: Rewrite) -> SSAValue:
     if len(op.operands) == 3:
         value = rewrite.apply("add", value, _lined_up(op, 2, rewrite))
     return _cast(value, op.type.dtype, rewrite)
@@ -112,7 +126,7 @@ class SimplifyContractionsPass(ModulePass):
                 return with_a_vector(product, Tensors(rewrite, sizes, device_of(op)))
 
             for function in unscheduled_functions(op):
-                if ops_within(function, LibraryProductOp):
+                if ops_within(function, ProductOp):
                     apply_rules(function, [no_terms, one_term, by_reduction])
                 for product in ops_within(function, LibraryProductOp):
                     if is_too_large_to_simulate(product, sizes, device_of(op)):

@@ -41,6 +41,7 @@ from fuser_mlir.rewrites.operand_factors import (
     contraction,
     factors_of,
     finished,
+    lined_up_with_sums,
     own_extent,
     scale_of_sums,
     scaled,
@@ -75,9 +76,19 @@ def sink_row_scales(op: TensorOp, t: Tensors) -> SSAValue | None:
         if _saves_a_pass(op, rest, scales, t) and (is_chained or _has_an_epilogue(op, position, t)):
             operands = list(op.operands[:2])
             operands[position] = _product_of(rest, op.type.dtype, t)
-            multipliers = [scale_of_sums(scale, op, position, t) for scale in scales]
-            return finished(scaled(_sums(op, operands, t), multipliers, t), op, t)
+            divisors = [s for s in scales if s.divides and not any(map(_are_weights, rest))]
+            multipliers = [scale_of_sums(s, op, position, t) for s in scales if s not in divisors]
+            sums = scaled(_sums(op, operands, t), multipliers, t)
+            for each in divisors:  # the reciprocal of a subnormal one would be infinite
+                divisor = lined_up_with_sums(t.cast(each.value, DType.F32), each, op, position, t)
+                sums = t.rewrite.apply("div", sums, divisor, approx=True)
+            return finished(sums, op, t)
     return None
+
+
+def _are_weights(factor: Factor) -> bool:
+    """The largest `exp(x - max(x))` is 1, so its quotient overflows where a reciprocal does."""
+    return isinstance(owner := factor.value.owner, TensorOp) and weights_of(owner) is not None
 
 
 def _may_move_roundings(op: LibraryProductOp) -> bool:

@@ -43,11 +43,11 @@ def slice_first(op: TensorOp, t: Tensors) -> SSAValue | None:
     if readers != [op] and not _are_combined(readers, t):
         return None
     start, stop = op.start.data[-1], op.stop.data[-1]
-    operands = [
-        t.slice(operand, product.places(n).index(last), start, stop) if n else operand
-        for n, operand in enumerate(product.operands)
-    ]
-    value = t.add(type(product).make(operands, approx=product.approx))
+    operands = list(product.operands)
+    for n in range(1, len(operands)):
+        if shape_of(operands[n])[axis := product.places(n).index(last)] != 1:
+            operands[n] = t.slice(operands[n], axis, start, stop)
+    value = t.add(type(product).make(operands, **product.properties))
     for view in views:
         axes = [*view.type.logical[:-1], op.type.logical[-1]]
         value = t.rewrite.redo(view, [value], axes)

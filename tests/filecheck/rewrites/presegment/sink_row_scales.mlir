@@ -16,10 +16,8 @@ func.func @the_rest_is_in_memory(%x: !fuser.tv<[512, 256], bf16>, %s: !fuser.tv<
 // -----
 
 // CHECK-LABEL: @sums_of_f16_stay_in_f32
-// CHECK: fuser.reciprocal %s
-// CHECK: %[[SCALE:.*]] = fuser.broadcast
 // CHECK: %[[SUMS:.*]] = fuser.contract %x, %w
-// CHECK-NEXT: fuser.mul %[[SUMS]], %[[SCALE]]
+// CHECK: fuser.div %[[SUMS]], %{{.*}} approx
 func.func @sums_of_f16_stay_in_f32(%x: !fuser.tv<[512, 256], f16>, %s: !fuser.tv<[512, 1], f32>, %w: !fuser.tv<[128, 256], f16>) -> !fuser.tv<[512, 128, red 256], f16> {
   %wide = fuser.cast %x : !fuser.tv<[512, 256], f32>
   %scaled = fuser.div %wide, %s : !fuser.tv<[512, 256], f32>

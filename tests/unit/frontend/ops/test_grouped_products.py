@@ -41,6 +41,16 @@ def test_a_group_does_not_see_the_nans_of_its_neighbours():
     assert np.isnan(got[1]).all()
 
 
+@pytest.mark.parametrize("static", [True, False])
+@pytest.mark.parametrize(("rows", "terms", "columns"), [(5, 8, 1), (5, 1, 1), (0, 8, 8)])
+def test_one_column_and_no_rows(rows, terms, columns, static):
+    x, w, ends = operand(rows, terms), operand(2, terms, columns), [rows // 2, rows]
+    inputs = [x, w, np.int32(ends)]
+    fd = defined(ops.grouped_mm, inputs, static)
+    fd.validate(inputs, [by_rows(x, w, ends).astype(BF16)])
+    fd.validate(inputs)
+
+
 def test_groups_of_columns():
     w, x, ends = operand(2, 8, 16), operand(16, 24), np.int32([5, 24])
     expected = by_rows(x.T, w.transpose(0, 2, 1), ends).T.astype(BF16)
