@@ -20,6 +20,7 @@ from fuser_mlir.dialects.fuser import (
     TensorOp,
     ViewOp,
 )
+from fuser_mlir.domain.tables.dtypes import DType
 
 Value = float | None
 """This is a constant, or `None` for any other value."""
@@ -33,6 +34,8 @@ def hides_all(test: TensorOp, outcome: bool, accumulations: Sequence[TensorOp]) 
     known: dict[object, Value] = {test: outcome}
 
     def value_of(value: SSAValue) -> Value:
+        while value.owner not in known and isinstance(value.owner, FullOp | ViewOp):
+            value = value.owner.operands[0]
         return known.get(value.owner, number_of(value))
 
     op = test.next_op
@@ -53,11 +56,7 @@ def _is_idle(op: TensorOp, operands: list[Value]) -> bool:
 
 def _fold(op: TensorOp, values: list[Value]) -> Value:
     if not isinstance(op, ElementwiseOp):
-        return (
-            values[0]
-            if values[0] in (0, 1) or op.type.dtype.is_float and values[0] == -inf
-            else None
-        )
+        return _converted(values[0], op.type.dtype)
     match row_of(op), *values:
         case "where", None, a, b:
             return a if a == b else None
@@ -87,6 +86,12 @@ def _fold(op: TensorOp, values: list[Value]) -> Value:
             return b if a == -inf else a
         case _:
             return None
+
+
+def _converted(value: Value, dtype: DType) -> Value:
+    if value is not None and value in (0, 1):
+        return bool(value) if dtype is DType.BOOL else float(value)
+    return value if value == -inf and dtype.is_float and dtype.itemsize > 1 else None
 
 
 def _times(a: Value, b: Value) -> Value:

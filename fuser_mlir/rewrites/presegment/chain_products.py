@@ -128,13 +128,13 @@ def separate_peak(weights: Weights, t: Tensors) -> None:
     keys = [axis.position for axis in peak.type.logical if axis.is_reduction]
     scores, scale = _unscaled(peak.operands[0], t)
     (top,) = t.reduce("max", [scores], *keys)
-    has_sum = len(peak.results) > 1
-    guarded = t("where", t("eq", top, -inf), 0.0, top) if weights.is_guarded or has_sum else top
+    is_hidden = t("eq", top, -inf)
+    guarded = t("where", is_hidden, 0.0, top) if weights.is_guarded else top
     shifted = t("sub", scores, t.broadcast(guarded, *keys))
     exp = t.rewrite.apply("exp", t("mul", shifted, scale * weights.scale), approx=True)
     results = [top if scale == 1 else t("mul", top, scale)]
-    if has_sum:
-        results += t.reduce("add", [exp], *keys)
+    if len(peak.results) > 1:
+        results.append(t("where", is_hidden, 0.0, *t.reduce("add", [exp], *keys)))
     weights.op.result.replace_all_uses_with(exp)
     replace_results(peak, results, t.rewrite)
 
@@ -172,7 +172,7 @@ def chain_products(function: FuncOp, sizes: Sizes, device: Device) -> None:
     apply_rules(function, [cheaper_math(relaxed)])
     chains = marked_chains(Subgraph.of(function).ops)
     found = (weights_of(op) for chain in chains for op in chain.ops if op in relaxed)
-    pending = {weights.peak: weights for weights in found if weights}
+    pending = {weights.peak: weights for weights in found if weights and weights.scale == 1}
 
     def rule(op: TensorOp, rewrite: Rewrite) -> None:
         if isinstance(op, ReduceOp) and op in pending:

@@ -8,7 +8,16 @@ import pytest
 
 from fuser_mlir import jit, ops
 from fuser_mlir.scheduling.schedulers.chained_products import ChainedProductsScheduler
-from tests.support.attention import attention, causal, gradients, hide, softmax, turned, wide
+from tests.support.attention import (
+    attention,
+    causal,
+    gradients,
+    hide,
+    scores_of,
+    softmax,
+    turned,
+    wide,
+)
 from tests.support.plans import schedulers
 from tests.support.products import BF16, defined, forced, narrow, operand
 
@@ -154,3 +163,22 @@ def test_a_mask_of_32_bit_integers_wraps():
     q, k, v = qkv(rows=8)
     (got,) = run(function, [q, k, v, np.array([2**31 - 100], np.int32)])
     assert_close(got, expected_weights(q, k[:, :100]) @ v[:, :100].astype("f8"))
+
+
+@pytest.mark.parametrize("sharpness", [1.0, 2.0])
+def test_weights_that_are_not_divided_by_their_sum(sharpness):
+    def function(q, k, v):
+        scores = scores_of(q, k, lambda s, i, j: hide(s, j < i), 0.75)
+        shifted = scores - ops.max(scores, [-1], keepdim=True)
+        weights = ops.exp(shifted if sharpness == 1 else shifted * sharpness)
+        return ops.matmul(narrow(weights), v), ops.sum(ops.exp(shifted), [-1])
+
+    inputs = qkv(rows=8)
+    fd = defined(function, inputs)
+    with forced(ChainedProductsScheduler):
+        out, total = (np.asarray(each, "f8") for each in fd.execute(inputs))
+    weights = expected_weights(*inputs[:2], lambda s, i, j: np.where(j < i, s, -np.inf))[:, 1:]
+    weights /= weights.max(-1, keepdims=True)
+    assert np.isnan(out[:, 0]).all() and np.isnan(total[:, 0]).all()
+    assert_close(out[:, 1:], weights**sharpness @ inputs[2].astype("f8"), 1e-2)
+    assert_close(total[:, 1:], weights.sum(-1), 1e-2)
