@@ -104,6 +104,11 @@ class Case(NamedTuple):
     in_place: bool = False
 
 
+def grouped_product(x, w):
+    ends = ops.cast(ops.iota(3) * 77 + 46, DataType.Int32)
+    return [-ops.grouped_mm(narrow(x), narrow(w), ends)]
+
+
 def causal_attention(*operands):
     return [attention(*map(narrow, operands), causal, scale=0.1)]
 
@@ -156,6 +161,7 @@ CASES = {
         lambda x, w: [-narrow_product(ops.abs(x), w)], [(200, 200), (136, 200)]
     ),
     "product_4_bits": Case(four_bit_product, [(70, 80), (45, 80)]),
+    "product_grouped": Case(grouped_product, [(200, 72), (3, 72, 40)]),
     "attention": Case(causal_attention, [(3, 200, 72)] * 3),
     "attention_gradient": Case(attention_gradient, [(3, 200, 40)] * 4 + [(3, 200, 1)] * 2),
     "sort_and_scatter": Case(scatter_by_rank, [(3, 301)]),

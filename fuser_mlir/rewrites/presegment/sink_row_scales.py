@@ -44,7 +44,6 @@ from fuser_mlir.rewrites.operand_factors import (
     lined_up_with_sums,
     own_extent,
     scale_of_sums,
-    scaled,
     summed_axis,
     viewed,
 )
@@ -78,7 +77,9 @@ def sink_row_scales(op: TensorOp, t: Tensors) -> SSAValue | None:
             operands[position] = _product_of(rest, op.type.dtype, t)
             divisors = [s for s in scales if s.divides and not any(map(_are_weights, rest))]
             multipliers = [scale_of_sums(s, op, position, t) for s in scales if s not in divisors]
-            sums = scaled(_sums(op, operands, t), multipliers, t)
+            sums = _sums(op, operands, t)
+            for multiplier in multipliers:  # their product alone might overflow
+                sums = t("mul", sums, multiplier)
             for each in divisors:  # the reciprocal of a subnormal one would be infinite
                 divisor = lined_up_with_sums(t.cast(each.value, DType.F32), each, op, position, t)
                 sums = t.rewrite.apply("div", sums, divisor, approx=True)

@@ -121,3 +121,13 @@ def test_a_later_kernel_gets_the_rounded_result():
 
     result, _ = run(shifted, [operand(8, K), operand(8, 1), operand(N, K)])
     assert not result.max(1).any()
+
+
+def test_scales_whose_product_overflows():
+    x, scale = (operand(8, K).astype("f4") * 1e-30).astype(BF16), np.full((8, 1), 1e25, "f4")
+    with FusionDefinition() as fd:
+        a, s, w = (fd.from_pytorch(each, True) for each in (x, scale, operand(N, K)))
+        fd.add_output(linear(a * s * s, w))
+    got = fd.execute([x, scale, operand(N, K)])[0].astype("f8")
+    expected = x.astype("f8") @ operand(N, K).astype("f8").T * 1e50
+    assert np.linalg.norm(got - expected) < 1e-2 * np.linalg.norm(expected)
