@@ -17,6 +17,8 @@ from torch.nn import Parameter
 from fuser_mlir.errors import FuserError
 from fuser_mlir.runtime.plans.gc_pause import without_garbage_collection
 from fuser_mlir.torch_backend.associative_scans import replace_associative_scans
+from fuser_mlir.torch_backend.attention.rewriting import keep_chains
+from fuser_mlir.torch_backend.attention.sdpa import expand_attention
 from fuser_mlir.torch_backend.bodies import compile_bodies
 from fuser_mlir.torch_backend.classes import check_classes
 from fuser_mlir.torch_backend.decompositions import decompositions
@@ -68,18 +70,20 @@ def backend(
     replace_associative_scans(module)
     mark_writes(module)
     keep_interpolations(module)
+    takes_gradients = any(node.target is torch.autograd.grad for node in module.graph.nodes)
+    if chosen.approximate and not takes_gradients:
+        expand_attention(module, chosen.library)
     state = {position for position, value in enumerate(example_inputs) if _is_state(value)}
     trace = aot_autograd(
         fw_compiler=partial(_compile, "forward", chosen),
         bw_compiler=partial(_compile, "backward", chosen),
         inference_compiler=partial(_compile, "inference", chosen),
-        partition_fn=partial(partition, state),
+        partition_fn=partial(partition, state, chosen.approximate),
         decompositions=decompositions(),
         keep_inference_input_mutations=True,
     )
     # This pass of torch's serves only a graph that takes gradients itself, yet it refuses any
     # inference graph with a random op in a checkpoint.
-    takes_gradients = any(node.target is torch.autograd.grad for node in module.graph.nodes)
     settings = {} if takes_gradients else {"remat_using_tags_for_fwd_loss_bwd_graph": False}
     with config.patch(settings):
         compiled = trace(module, example_inputs)
@@ -116,6 +120,8 @@ def _compile(
         pad_products(graph)
         simplify(graph)
     if kind == "inference":
+        if options.approximate:
+            keep_chains(graph)
         write_parts_in_place(graph)
     for node in filter(is_product, graph.nodes):
         node.meta["is_generated"] = not options.library

@@ -42,6 +42,10 @@ _LIBRARY_CALLS = """
     convolution _convolution convolution_backward
 """.split()
 _ATTENTION = ("_scaled_dot_product_", "_flash_attention_", "_efficient_attention_")
+LIBRARY_REASON = "fuser_mlir_library_reason"
+"""Under this key, a call of attention has the reason why it stays in torch."""
+ATTENTION_CALL = "fuser_mlir_attention_call"
+"""Under this key, the math that replaces a call of attention has that call's name."""
 _FRAME = re.compile(r'File "(.*)", line (\d+)')
 _TORCH = os.path.dirname(torch.__file__) + os.sep
 
@@ -178,6 +182,11 @@ def op_name(node: Node) -> str:
 
 def is_product(node: Node) -> bool:
     return node.target in _PRODUCTS
+
+
+def is_chain(node: Node) -> bool:
+    """Returns whether a call stands for a chain of products, such as attention."""
+    return "chain" in node.meta
 
 
 def is_plain_product(node: Node) -> bool:

@@ -16,6 +16,7 @@ from torch._functorch.partitioners import min_cut_rematerialization_partition
 from torch.fx import Graph, GraphModule, Node
 from torch.utils.checkpoint import CheckpointPolicy
 
+from fuser_mlir.torch_backend.attention.rewriting import keep_chains
 from fuser_mlir.torch_backend.nodes import (
     example,
     is_checkpointed,
@@ -36,11 +37,18 @@ from fuser_mlir.torch_backend.window_calls import expose_windows
 
 
 def partition(
-    state: Container[int], joint: GraphModule, inputs: Any, *, num_fwd_outputs: int, **settings: Any
+    state: Container[int],
+    chains: bool,
+    joint: GraphModule,
+    inputs: Any,
+    *,
+    num_fwd_outputs: int,
+    **settings: Any,
 ) -> tuple[GraphModule, GraphModule]:
     """Returns the forward and the backward graph.
 
     `state` has the positions of the inputs that are neither parameters nor need a gradient.
+    `chains` tells whether attention may be computed again, from scores that are not rounded.
     """
     graph = joint.graph
     guard_unit_sizes(graph)
@@ -53,6 +61,8 @@ def partition(
     keep_explicit_copies(graph, forward)
     simplify(graph)
     sum_padded_columns(graph)
+    if chains:
+        keep_chains(graph, set(graph.nodes) - _forward_nodes(graph, num_fwd_outputs))
 
     forward = _forward_nodes(graph, num_fwd_outputs)
     compared = _compared_values(graph, forward)

@@ -6,7 +6,8 @@ with it. Views cost nothing in torch, so a fusion holds only those that lie with
 
 A matrix product waits, as any other value does, so that what follows it joins its fusion. Its
 factors are computed at its place, and so no fusion has two products in a row. That is where a
-model's layers repeat, and can share their fusions.
+model's layers repeat, and can share their fusions. A chain of products, such as attention, keeps
+its place as torch's calls do, and is a fusion by itself.
 
 Two rules bound the memory that this costs. A root is taken along only a few of torch's calls ahead
 of its place, and a value that keeps much larger ones alive becomes a root.
@@ -23,6 +24,7 @@ from fuser_mlir.torch_backend.nodes import (
     does_work,
     elements,
     example,
+    is_chain,
     is_mutation,
     is_product,
     is_view,
@@ -53,7 +55,17 @@ _MAX_WAITING = 6
 
 def plan_steps(graph: Graph, refused: Container[Node], symbols: Mapping[str, Node]) -> list[Step]:
     """Returns the steps in an order in which they can run, without the views that they need."""
-    return list(_Planner(graph, refused, symbols).steps())
+    chains = [node for node in graph.nodes if is_chain(node) and node not in refused]
+    results = {item for call in chains for item in call.users}
+    planner = _Planner(
+        graph, {*chains, *results, *(n for n in graph.nodes if n in refused)}, symbols
+    )
+    regions: dict[Node, Region] = {call: planner.chain_region(call) for call in chains}
+    return [
+        step if isinstance(step, Region) else regions.get(step, step)
+        for step in planner.steps()
+        if isinstance(step, Region) or step not in results
+    ]
 
 
 class _Planner(PendingValues):
@@ -105,6 +117,10 @@ class _Planner(PendingValues):
         self.roots.update(self.updates)
         yield from self._compute(self.updates, len(self.position))
         yield output
+
+    def chain_region(self, call: Node) -> Region:
+        inputs, results = tensor_operands(call), sorted(call.users)
+        return Region([call, *results], [*inputs, *self._size_inputs([call], inputs)], results)
 
     def _prepare_product(self, product: Node, passed: list[Node], now: int) -> Iterator[Region]:
         """Computes a product's factors, and the earlier products if too many of them wait."""

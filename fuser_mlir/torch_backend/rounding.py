@@ -19,6 +19,7 @@ from fuser_mlir.torch_backend.dtypes import math_dtype
 from fuser_mlir.torch_backend.nodes import (
     aten,
     example,
+    is_chain,
     is_library_call,
     is_mutation,
     is_product,
@@ -71,7 +72,7 @@ def mark_roundings(graph: Graph, refused: Container[Node]) -> None:
     """Marks the nodes for `is_rounded` and `is_decisive`."""
     decisive, stored = set[Node](), set[Node]()
     for node in reversed(graph.nodes):
-        if node.op != "call_function" or is_library_call(node):
+        if node.op != "call_function" or is_library_call(node) or is_chain(node):
             continue
         if not is_product(node) and (node in decisive or _decides(node, node in refused)):
             decisive.update(node.all_input_nodes)

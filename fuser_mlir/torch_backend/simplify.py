@@ -17,6 +17,7 @@ from torch.fx.experimental.symbolic_shapes import (
 )
 
 from fuser_mlir.torch_backend.nodes import (
+    ATTENTION_CALL,
     READ_STORAGE,
     aten,
     example,
@@ -104,8 +105,9 @@ def _value_key(node: Node, observed: Container[Node]) -> Hashable:
     is_seen = node in observed or any(
         u.target is operator.getitem and u in observed for u in node.users
     )
+    call = node.meta.get("custom", {}).get(ATTENTION_CALL)  # shared scores would have to be stored
     return (
-        (target, repr((node.args, node.kwargs)), is_written(node))
+        (target, repr((node.args, node.kwargs)), is_written(node), call)
         if is_pure and tensors(node) and not is_seen
         else None
     )

@@ -11,6 +11,7 @@ from fuser_mlir.errors import FuserError
 from fuser_mlir.runtime.arrays.array_info import span_of
 from fuser_mlir.torch_backend.dtypes import is_supported
 from fuser_mlir.torch_backend.nodes import (
+    LIBRARY_REASON,
     READ_STORAGE,
     example,
     factors,
@@ -62,7 +63,8 @@ def _static_refusal(node: Node, symbols: Container[str], on_gpu: bool, mutates: 
     if node.target not in RULES and is_mutation(node):
         return "it writes in place"
     if is_library_call(node) or (is_product(node) and _is_faster_in_torch(node)):
-        return "a library call"
+        reason = node.meta.get("custom", {}).get(LIBRARY_REASON)
+        return f"a library call, since {reason}" if reason else "a library call"
     involved = [
         tensor for neighbour in (node, *node.all_input_nodes) for tensor in tensors(neighbour)
     ]

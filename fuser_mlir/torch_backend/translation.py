@@ -106,18 +106,9 @@ def define(
     with FusionDefinition(approximate=approximate) as fd:
         values = {node: _input(node, layouts.get(node), region.device) for node in region.inputs}
         outputs: dict[Node, TensorView] = {}
-
-        def value_of(node: Node) -> Any:
-            return size_value(size_expr(example(node))) if is_size(node) else values[node]
-
         for node in region.nodes:
             with attributed_to(source_of(node)):
-                args, kwargs = convert_operands(node, *map_arg((node.args, node.kwargs), value_of))
-                value = RULES[node.target].build(CallSite(node), *args, **kwargs)
-                if isinstance(example(node), torch.Tensor):
-                    value = _match_traced_result(
-                        value, node, is_rounded(node) or node in region.outputs
-                    )
+                value = translate(node, values, node in region.outputs)
                 if is_mutation(node) and not is_partial_write(node):
                     fd.add_output(value, values[operand(node)])
                 elif node in region.outputs:
@@ -126,6 +117,19 @@ def define(
         for node in region.outputs:
             fd.add_output(outputs[node])
     return fd
+
+
+def translate(node: Node, values: Mapping[Node, Any], is_stored: bool = False) -> Any:
+    """Applies a node's rule to the builder's values for its operands."""
+
+    def value_of(source: Node) -> Any:
+        return size_value(size_expr(example(source))) if is_size(source) else values[source]
+
+    args, kwargs = convert_operands(node, *map_arg((node.args, node.kwargs), value_of))
+    value = RULES[node.target].build(CallSite(node), *args, **kwargs)
+    if isinstance(example(node), torch.Tensor):
+        return _match_traced_result(value, node, is_stored or is_rounded(node))
+    return value
 
 
 def _input(node: Node, layout: Layout | None, device: torch.device) -> Val:

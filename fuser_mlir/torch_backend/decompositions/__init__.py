@@ -33,7 +33,7 @@ _LOSSES = """
     smooth_l1_loss soft_margin_loss soft_margin_loss_backward
 """
 _REDUCTIONS = """
-    _softmax _softmax_backward_data _safe_softmax _log_softmax _log_softmax_backward_data logsumexp
+    _softmax _softmax_backward_data _log_softmax _log_softmax_backward_data logsumexp
     native_layer_norm native_layer_norm_backward _fused_rms_norm _fused_rms_norm_backward
     native_group_norm native_group_norm_backward native_batch_norm_backward
     aminmax count_nonzero dist linalg_vector_norm nansum norm renorm std std_mean

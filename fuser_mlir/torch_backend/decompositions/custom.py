@@ -43,6 +43,19 @@ def addmm_activation(
     return aten.gelu(x, approximate="tanh" if x.is_cuda else "none") if use_gelu else aten.relu(x)
 
 
+@_decomposes(aten._safe_softmax.default)
+def safe_softmax(x: Tensor, dim: int, dtype: torch.dtype | None = None) -> Tensor:
+    """Finds a row that is hidden whole from its maximum, where torch takes a further reduction."""
+    dtype = dtype or x.dtype
+    x = x.to(dtype).contiguous().to(math_dtype(dtype))
+    if statically_known_true(x.numel() == 0):
+        return x.to(dtype, copy=True)
+    peak = x.amax([dim], keepdim=True)
+    weights = (x - peak.masked_fill(peak == -torch.inf, 0)).exp()
+    total = weights.sum([dim], keepdim=True)
+    return (weights / total.masked_fill(total == 0, 1)).to(dtype)
+
+
 @_decomposes(aten.detach.default)
 def detach(x: Tensor) -> Tensor:
     return aten.alias(x)

@@ -1,5 +1,7 @@
 """Builds products whose sums a rule needs unrounded, which no library call would give it."""
 
+import torch
+
 from fuser_mlir.dialects.fuser import ContractOp
 from fuser_mlir.domain.axes.iter_domain import Base, IterType
 from fuser_mlir.errors import FuserError
@@ -23,6 +25,14 @@ def contract(
     return emit(ContractOp.make([ir_value(a), ir_value(b)], None, logical, left=left, right=right))
 
 
+def has_warpgroups(device: torch.device, multiplications: int) -> bool:
+    """Returns whether Hopper's tensor cores would run a product. The simulator takes small ones."""
+    if device.type == "cuda":
+        return gpu(device.index).device.arch == _HOPPER
+    is_slow = multiplications > SimulatorBackend.max_multiplications > 0
+    return device.type == "cpu" and DEFAULT_DEVICE.arch == _HOPPER and not is_slow
+
+
 def check_tiles(site: CallSite) -> None:
     """Refuses a product that Hopper's warpgroups would not run at the speed of torch's kernel."""
     result, (a, b) = site.result, map(example, factors(site.node))
@@ -36,12 +46,8 @@ def check_tiles(site: CallSite) -> None:
         raise FuserError("an operand is a vector, expanded or empty")
     if is_generated(site.node):
         return
-    device = gpu(result.device.index).device if result.is_cuda else DEFAULT_DEVICE
-    is_slow = (
-        result.is_cpu
-        and hint(result.numel() * a.size(-1)) > SimulatorBackend.max_multiplications > 0
-    )
-    if device.arch != _HOPPER or is_slow or min(map(hint, result.shape[-2:])) < _MIN_LINES:
+    is_fast = has_warpgroups(result.device, hint(result.numel() * a.size(-1)))
+    if not is_fast or min(map(hint, result.shape[-2:])) < _MIN_LINES:
         raise FuserError("torch's kernel is faster at this size on this device")
     for x in (a, b):
         steps = sorted(map(hint, x.stride()[-2:]))

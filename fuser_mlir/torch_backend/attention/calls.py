@@ -1,0 +1,92 @@
+"""Makes one call of a chain's math, which neither the partitioner nor the regions can divide.
+
+The call's body is a small graph of ATen ops. Its rule translates that body op by op.
+"""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.fx import Graph, GraphModule, Node
+from torch.fx.node import map_arg
+
+from fuser_mlir.frontend.values import TensorView
+from fuser_mlir.torch_backend.nodes import example
+from fuser_mlir.torch_backend.rounding import mark_roundings
+from fuser_mlir.torch_backend.rules.contractions import contract
+from fuser_mlir.torch_backend.rules.table import CallSite, RuleKind, rule
+from fuser_mlir.torch_backend.translation import translate
+
+_NUMBERS: dict[str, int] = {}
+_BODIES: dict[int, GraphModule] = {}
+"""A call names its body by a number, which equal layers share. torch runs these copies."""
+
+
+def chain_of_products(number: int, *inputs: Any) -> Sequence[Tensor]:
+    return _BODIES[number](*inputs)
+
+
+def wide_product(a: Tensor, b: Tensor) -> Tensor:
+    """Multiplies 16-bit matrices of equal rank, and leaves the sums in f32."""
+    return a.float() @ b.float()
+
+
+def add_call(graph: Graph, like: Node, op: Callable[..., Any], *args: Any, **kwargs: Any) -> Node:
+    """Adds a node with its example value. It takes its source line and its tags from `like`."""
+    node = graph.call_function(op, args, kwargs)
+    values, options = map_arg((args, kwargs), example)
+    node.meta = like.meta | {"val": op(*values, **options), "custom": {}}
+    return node
+
+
+class Body:
+    """Records the ops of a call. `like` gives them their source line."""
+
+    def __init__(self, like: Node) -> None:
+        self.graph, self.like = Graph(), like
+        self._inputs: dict[Node, Node] = {}
+
+    def input(self, outer: Node) -> Node:
+        if outer not in self._inputs:
+            self._inputs[outer] = self.graph.placeholder(f"input{len(self._inputs)}")
+            self._inputs[outer].meta["val"] = example(outer)
+        return self._inputs[outer]
+
+    def __call__(self, op: Callable[..., Any], *args: Any, **kwargs: Any) -> Node:
+        return add_call(self.graph, self.like, op, *args, **kwargs)
+
+    def call(self, results: Sequence[Node], examples: Sequence[Tensor]) -> Node:
+        """Adds the call to the outer graph. The examples give the results' types and strides."""
+        self.graph.output(tuple(results))
+        mark_roundings(self.graph, ())
+        number = _NUMBERS.setdefault(str(self.graph), len(_NUMBERS))
+        if number not in _BODIES:
+            _BODIES[number] = _without_examples(self.graph)
+        node = self.like.graph.call_function(chain_of_products, (number, *self._inputs))
+        node.meta = self.like.meta | {"val": tuple(examples), "custom": {}, "chain": self.graph}
+        return node
+
+
+def _without_examples(graph: Graph) -> GraphModule:
+    copy = Graph()
+    copy.output(copy.graph_copy(graph, {}))
+    for node in copy.nodes:
+        node.meta = {}
+    return GraphModule(torch.nn.Module(), copy)
+
+
+@rule(wide_product, kind=RuleKind.COSTLY)
+def _wide_product(site: CallSite, a: TensorView, b: TensorView) -> Any:
+    *batch, rows, columns, terms = range(a.ndim + 1)
+    return contract(a, b, (*batch, rows, terms), (*batch, terms, columns))
+
+
+@rule(chain_of_products, kind=RuleKind.COSTLY)
+def _chain(site: CallSite, number: int, *inputs: Any) -> Any:
+    *body, output = site.node.meta["chain"].nodes
+    values = dict(zip((node for node in body if node.op == "placeholder"), inputs, strict=True))
+    for node in body:
+        if node not in values:
+            values[node] = translate(node, values)
+    return [values[node] for node in output.args[0]]
