@@ -8,6 +8,7 @@ import numpy as np
 import torch
 
 from benchmarks.accuracy import check, check_against_eager
+from benchmarks.attention import ATTENTION
 from benchmarks.awkward import AWKWARD
 from benchmarks.more_products import MORE_PRODUCTS
 from benchmarks.more_programs import MORE_PROGRAMS
@@ -37,6 +38,7 @@ PROGRAM_SUITES = {
     "decode": DECODE,
     "more_products": MORE_PRODUCTS,
     "plain": PLAIN,
+    "attention": ATTENTION,
 }
 _ROTATED_BYTES = 400e6  # several times the L2 cache
 
