@@ -81,7 +81,9 @@ def check_training(make, batch, shapes, dynamic):
     assert len(set(graphs)) == 1, "a later shape was traced again"
     assert {graph.kind for graph in report.graphs} >= {"forward", "backward"}
     no_kernel_of_ours = ("a library call", "it runs on cpu")  # as a run-time epsilon's cast does
-    left = {op for op, reason in left_to_torch(report).items() if reason not in no_kernel_of_ours}
+    left = {
+        op for op, why in left_to_torch(report).items() if not why.startswith(no_kernel_of_ours)
+    }
     assert left <= {"aten.embedding_dense_backward.default"}
 
 
