@@ -20,7 +20,7 @@ from fuser_mlir.scheduling.products.frame import product_frame
 from fuser_mlir.scheduling.products.warpgroup_search import configurations, product_work
 from fuser_mlir.scheduling.schedulers.registry import SCHEDULERS
 from tests.support.plans import schedulers
-from tests.support.products import BF16, defined, operand
+from tests.support.products import BF16, defined, operand, validate_large
 
 FP8 = ml_dtypes.float8_e4m3fn
 PRODUCT_SCHEDULERS = [each for each in SCHEDULERS if each.name.endswith("_product")]
@@ -168,7 +168,7 @@ def check(seed):
     forget_plans()
     fd = defined(case.build, case.inputs, case.is_static)
     with random_choices(seed):
-        fd.validate(case.inputs)
+        validate_large(fd, case.inputs)
         return schedulers(fd, case.inputs)
 
 

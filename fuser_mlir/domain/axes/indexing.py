@@ -70,6 +70,8 @@ class Indexer:
                 return sources[0] + axis.left
             case Flip():
                 return axis.extent - 1 - sources[0]
+            case Fold() if self.facts.nonnegative(2 - axis.extent):
+                return sources[0]
             case Fold():
                 turn = minimum(2 * sources[0] + 1, 2 * (axis.extent - 1 - sources[0]))
                 return self._folded.get((sources[0], self.facts.simplify(axis.extent)), turn)
@@ -92,6 +94,8 @@ class Indexer:
         return self._wholes[outer, inner, extent]
 
     def unfold(self, turn: Expr, extent: Expr) -> Expr:
+        if self.facts.nonnegative(2 - extent):  # any order pairs the two ends
+            return turn
         distance = self.facts.simplify((1 - turn % 2) * (extent - 1) - turn // 2)
         index = self.facts.simplify(minimum(maximum(distance, -distance, 0), extent - 1))
         self._folded[index, self.facts.simplify(extent)] = turn

@@ -123,21 +123,29 @@ class TileCopy:
             origin, left = split_multiples(rest, axis.stride) if axis.stride != 0 else (ZERO, rest)
             if self.facts.nonnegative(origin) and self._fits(origin):
                 axis.origin, rest = origin, left
-        groups: dict[Monomial, Expr] = defaultdict(lambda: ZERO)
-        for monomial, coefficient in rest.terms:
-            sizes = tuple(
-                atom for atom in monomial if atom.symbols.isdisjoint(self.facts.index_extents)
-            )
-            groups[sizes] += product(of_atom(a) for a in monomial if a not in sizes) * coefficient
         further = [
-            MapAxis(1, product(map(of_atom, sizes)) * index.content, index // index.content)
-            for sizes, index in groups.items()
+            MapAxis(1, stride * index.content, index // index.content)
+            for stride, index in self._by_stride(rest).items()
         ]
         if rest.offset or not all(self.facts.nonnegative(axis.origin) for axis in further):
             raise ScheduleError("a tile copy cannot walk its tensor backwards")
         for axis in (*axes, *further):
             axis.size = axis.size or magnitude(axis.origin, self.facts) + axis.box
         return further
+
+    def _by_stride(self, offset: Expr) -> dict[Expr, Expr]:
+        """Writes an offset as a sum of indices times strides, such as `N - 40`, which are sizes."""
+        strides: dict[Monomial, Expr] = defaultdict(lambda: ZERO)
+        for monomial, coefficient in offset.terms:
+            sizes = [a for a in monomial if a.symbols.isdisjoint(self.facts.index_extents)]
+            index = tuple(atom for atom in monomial if atom not in sizes)
+            strides[index] += product(map(of_atom, sizes)) * coefficient
+        groups: dict[Expr, Expr] = defaultdict(lambda: ZERO)
+        for index, stride in strides.items():
+            sign = -1 if stride.offset <= 0 and all(c < 0 for _, c in stride.terms) else 1
+            unit = stride * sign // stride.content
+            groups[unit] += product(map(of_atom, index)) * (sign * stride.content)
+        return groups
 
     def _check(self, first: Expr, axes: Sequence[MapAxis], swizzle: int | None) -> None:
         width = axes[0].box * self.itemsize

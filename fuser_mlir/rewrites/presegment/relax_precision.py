@@ -1,7 +1,7 @@
 """Marks the f32 ops that may use the hardware's approximations.
 
 Their errors are a few ulps of f32, far below the rounding of a 16-bit result. A value that decides
-something, in a comparison, a rounding to an integer or an index, stays accurate.
+something, in a comparison, an index or a rounding to an integer or to 8 bits, stays accurate.
 """
 
 from dataclasses import dataclass
@@ -47,7 +47,7 @@ def mark_approximate(fusion: Subgraph) -> None:
         row = op.ROW.name if isinstance(op, ElementwiseOp) else None
         needed = not exact.isdisjoint(op.results)
         jumps = isinstance(op, ElementwiseOp) and Trait.JUMPS in op.ROW.traits
-        if needed or jumps or not all(dtype.is_float for dtype in op.dtypes):
+        if needed or jumps or not all(d.is_float and d.itemsize > 1 for d in op.dtypes):
             exact.update(op.operands)
         rounds_sums = isinstance(op, CastOp) and isinstance(op.operands[0].owner, ContractOp)
         if (

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from xdsl.ir import SSAValue
 
-from fuser_mlir.dialects.fuser import domain_of, type_of
+from fuser_mlir.dialects.fuser import type_of
 from fuser_mlir.domain.axes.tensor_domain import ParallelType
 from fuser_mlir.rewrites import schedule
 from fuser_mlir.scheduling.common.tiler import Tiler
@@ -36,8 +36,7 @@ class ChainTiling(Tiling):
 
     def deal(self, tiler: Tiler) -> None:
         for position in tiler.positions(["rows"]) if self.folds else ():
-            if domain_of(tiler.tensor).loop[position].extent != 2:  # two tiles are a pair already
-                schedule.fold(tiler.tensor, position)
+            schedule.fold(tiler.tensor, position)
         first, *others = (name for name in ("batch", "rows") if name in tiler.names)
         tiler.rename(tiler.merge(first, *others) if others else first, "tile")
         tiler.split("tile", end=1 + self.folds, block=self.blocks or 1)

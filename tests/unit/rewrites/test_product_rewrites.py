@@ -98,3 +98,12 @@ def test_a_loss_stores_no_logits_and_checks_its_labels():
         with pytest.raises(FuserError, match="203"):
             fd.execute([*inputs[:2], labels + 62], device="simulator")
     assert "bf16* __restrict__ out" not in first.source
+
+
+def test_a_quotient_that_is_quantized_on_its_way_to_16_bits_stays_accurate():
+    def requantized(x, scale):
+        return narrow(ops.cast(x / scale, DataType.Float8_e4m3fn))
+
+    fd = defined(requantized, inputs := [operand(8, 64), operand(8, 64, seed=1)])
+    fd.validate(inputs)
+    assert "div_full" not in kernels(fd, inputs)[0].source

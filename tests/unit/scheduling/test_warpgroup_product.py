@@ -113,3 +113,10 @@ def test_a_product_repeats_its_bits_and_errs_only_by_its_last_rounding(shape, dt
     exact = x.astype("f8") @ w.astype("f8").T
     error, least = (np.linalg.norm(y.astype("f8") - exact) for y in (first, exact.astype(dtype)))
     assert first.tobytes() == second.tobytes() and error <= 1.05 * least
+
+
+def test_a_batch_whose_stride_is_a_difference_of_sizes():
+    inputs = [operand(2, 72, 64), operand(2, 64, 80)]
+    fd = defined(lambda x, w: ops.matmul(x, w[:, :, 40:], library=False), inputs, static=False)
+    with forced(WarpgroupProductScheduler):
+        fd.validate(inputs)

@@ -106,7 +106,9 @@ def test_both_gradients_of_a_depthwise_convolution(layout, stride, groups, filte
     x = layout(randn(2, groups, 11, 9)).requires_grad_()
     weight = randn(filters, 1, 2, 3, requires_grad=True)
     ours, report = compiled(lambda *arguments: F.conv2d(*arguments))
-    torch.testing.assert_close(gradients(ours), gradients(F.conv2d), atol=1e-4, rtol=1e-5)
+    with torch.backends.cudnn.flags(enabled=False):  # cuDNN may round its operands to TF32
+        expected = gradients(F.conv2d)
+    torch.testing.assert_close(gradients(ours), expected, atol=1e-4, rtol=1e-5)
     assert not left_to_torch(report) and "depthwise_weight_gradient" in repr(report)
 
 

@@ -11,6 +11,5 @@ def test_the_op_reference_is_current():
     generator = runpy.run_path(str(ROOT / "docs" / "generate_ops.py"))
     page = generator["PAGE"].read_text("utf-8")
     assert page == generator["render"](), "run python docs/generate_ops.py"
-    _, unsupported = page.split("## Unsupported")
-    listed = re.findall(r"^\| `(\w+)\(", page, re.MULTILINE) + re.findall(r"`(\w+)`", unsupported)
+    listed = re.findall(r"^\| `(\w+)\(", page, re.MULTILINE)
     assert sorted(listed) == sorted(ops.__all__)

@@ -366,4 +366,5 @@ def test_every_row_is_in_every_table():
     assert COMBINERS.keys() == COMBINER_CODE.keys()
     folding = {name for name, row in COMBINERS.items() if row.folds_elements}
     assert folding == reference_math.REDUCTIONS.keys()
-    assert C_TYPES.keys() == set(DType) == set(map(storage, TYPES))
+    assert C_TYPES.keys() == set(DType) - {DType.F4E2M1X2}, "a kernel sees pairs as bytes"
+    assert C_TYPES.keys() - set(map(storage, TYPES)) == {DType.F4E2M1, DType.F8E8M0}

@@ -149,10 +149,10 @@ def test_attention_and_its_gradient(make):
 
 
 @each_library("foreign-cuda")
-def test_a_product_needs_a_known_library_on_a_gpu(make):
-    x = make(normal(4, 4))
-    with pytest.raises(FuserError, match="matmul is a call to the inputs' own library"):
-        define(lambda ops, x: ops.matmul(x, x), x).execute([x])
+def test_a_product_of_arrays_with_no_known_library_is_generated(make):
+    x = make(values := normal(4, 4))
+    (got,) = define(lambda ops, x: ops.matmul(x, x), x).execute([x])
+    np.testing.assert_allclose(to_numpy(got), values @ values, rtol=1e-5, atol=1e-5)
 
 
 @each_library()
