@@ -5,6 +5,7 @@ matmul(q[B, 32, M, D], repeat each of k[B, 8, D, N] 4 times)
 """
 
 from dataclasses import dataclass
+from typing import Any
 
 from xdsl.ir import SSAValue
 
@@ -41,7 +42,7 @@ def share_operand(op: TensorOp, t: Tensors) -> SSAValue | None:
             other = t.split(op.operands[1 - position], axis, shape_of(source)[axis], count)
             source = t.move_axis(source, rank, rank - 1) if turn else source
             operands = [other, source] if position else [source, other]
-            flags = dict.fromkeys(op.properties, True)
+            flags: dict[str, Any] = dict.fromkeys(op.properties, True)
             return t.merge(t.add(MatmulOp.make(operands, **flags)), axis)
     return None
 

@@ -94,7 +94,7 @@ def _sums_last_axis(op: ContractOp) -> bool:
 
 def _lined_up(op: ProductOp, position: int, rewrite: Rewrite) -> SSAValue:
     """Gives an operand the axes of the result, without the contracted one."""
-    value, places, rank = op.operands[position], op.places(position), len(op.type.visible)
+    value, places, rank = op.operands[position], list(op.places(position)), len(op.type.visible)
     if rank in places:
         value = rewrite.insert(SqueezeOp.make([value], axes=(places.index(rank),)))
         places.remove(rank)
@@ -126,7 +126,7 @@ class SimplifyContractionsPass(ModulePass):
                 return with_a_vector(product, Tensors(rewrite, sizes, device_of(op)))
 
             for function in unscheduled_functions(op):
-                if ops_within(function, ProductOp):
+                if ops_within(function, (LibraryProductOp, ContractOp)):
                     apply_rules(function, [no_terms, one_term, by_reduction])
                 for product in ops_within(function, LibraryProductOp):
                     if is_too_large_to_simulate(product, sizes, device_of(op)):

@@ -7,6 +7,7 @@ A thread then holds the sums that belong together.
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
 from xdsl.ir import SSAValue
 
@@ -47,7 +48,8 @@ def slice_first(op: TensorOp, t: Tensors) -> SSAValue | None:
     for n in range(1, len(operands)):
         if shape_of(operands[n])[axis := product.places(n).index(last)] != 1:
             operands[n] = t.slice(operands[n], axis, start, stop)
-    value = t.add(type(product).make(operands, **product.properties))
+    options: dict[str, Any] = dict(product.properties)
+    value = t.add(type(product).make(operands, **options))
     for view in views:
         axes = [*view.type.logical[:-1], op.type.logical[-1]]
         value = t.rewrite.redo(view, [value], axes)
