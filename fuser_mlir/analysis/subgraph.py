@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from functools import cached_property
 
 from xdsl.dialects.func import FuncOp
@@ -38,6 +38,14 @@ class Subgraph:
     @staticmethod
     def around(value: SSAValue) -> Subgraph:
         return Subgraph.of(function_of(value))
+
+    def downstream_of(self, sources: Iterable[object]) -> set[object]:
+        """Returns these ops, and all that are computed from them."""
+        found = set(sources)
+        for op in self.ops:
+            if any(operand.owner in found for operand in op.operands):
+                found.add(op)
+        return found
 
     def definition(self, value: SSAValue) -> TensorOp | None:
         """Returns the op that computes a tensor, or `None` for an input of this subgraph."""

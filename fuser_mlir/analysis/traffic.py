@@ -66,3 +66,8 @@ def total_bytes(values: Iterable[SSAValue], sizes: _Sizes) -> int:
 
 def _elements(value: SSAValue, sizes: _Sizes) -> int:
     return prod(axis.extent.evaluate(sizes) for axis in type_of(value).visible)
+
+
+def varying_axes(value: SSAValue) -> int:
+    """Counts the axes that are no broadcasts, which measures size without adding a guard."""
+    return sum(not axis.is_broadcast for axis in type_of(value).visible)

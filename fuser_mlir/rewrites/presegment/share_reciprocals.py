@@ -12,6 +12,7 @@ from dataclasses import dataclass
 
 from xdsl.ir import SSAValue
 
+from fuser_mlir.analysis.traffic import varying_axes
 from fuser_mlir.dialects.fuser import (
     BroadcastOp,
     CastOp,
@@ -20,7 +21,6 @@ from fuser_mlir.dialects.fuser import (
     ReshapeOp,
     SqueezeOp,
     TensorOp,
-    type_of,
 )
 from fuser_mlir.domain.tables.dtypes import Category, DType
 from fuser_mlir.rewrites.patterns import Rewrite, RulesPass, constant_of, elementwise
@@ -36,13 +36,9 @@ def share_reciprocal(op: TensorOp, rewrite: Rewrite) -> SSAValue | None:
     division = elementwise(op.result, "div")
     if not division or division.approx or op.type.dtype is not DType.F32:
         return None
-    if _varying_axes(op.operands[1]) >= _varying_axes(op.result) or not _is_quantized(op.result):
+    if varying_axes(op.operands[1]) >= varying_axes(op.result) or not _is_quantized(op.result):
         return None
     return rewrite.apply("div_invariant", *op.operands)
-
-
-def _varying_axes(value: SSAValue) -> int:
-    return sum(not axis.is_broadcast for axis in type_of(value).visible)
 
 
 def _is_quantized(value: SSAValue, depth: int = 0, is_shifted: bool = False) -> bool:

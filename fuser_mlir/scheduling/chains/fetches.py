@@ -75,10 +75,10 @@ def loads_of(frame: ChainFrame, candidate: Candidate) -> list[Load]:
     ]
 
 
-def streamed_loads(frame: ChainFrame, keys: int, candidate: Candidate) -> Fetches:
+def streamed_loads(loads: list[Load], keys: int, candidate: Candidate) -> Fetches:
     """Returns those that change with the keys, and whose tiles fill whole lines."""
-    loads = (load for load in loads_of(frame, candidate) if load.walk[2] and has_tiles(load))
-    fetches = {Fetch(load.tensor, Axes(*load.walk)): load.users for load in loads}
+    tiled = (load for load in loads if load.walk[2] and has_tiles(load))
+    fetches = {Fetch(load.tensor, Axes(*load.walk)): load.users for load in tiled}
     return {
         fetch: users
         for fetch, users in fetches.items()

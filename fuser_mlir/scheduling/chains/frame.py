@@ -81,18 +81,8 @@ def _is_foreign(op: object, candidate: Candidate) -> bool:
     if isinstance(op, SegmentSetOp):
         return bool(candidate.fusion.uses(op.result))
     if isinstance(op, GatherOp):
-        return candidate.fusion.definition(op.operands[0]) is not None and _follows_sums(
-            op, candidate
-        )
+        return op.operands[0].owner in candidate.fusion.downstream_of(candidate.fusion.products)
     return isinstance(op, AccumulatingOp) and not isinstance(op, ProductOp | ReduceOp)
-
-
-def _follows_sums(gather: GatherOp, candidate: Candidate) -> bool:
-    late: set[object] = set(candidate.fusion.products)
-    for op in candidate.fusion.ops:
-        if any(operand.owner in late for operand in op.operands):
-            late.add(op)
-    return gather.operands[0].owner in late
 
 
 def _orient(stage: Stage, computed: int, chain: Chain, candidate: Candidate) -> Axes | None:
@@ -135,9 +125,7 @@ class _Placement:
 
     def place_all(self, start: Stage, axes: Axes, stages: Sequence[Stage]) -> str | None:
         self.axes[start] = axes
-        for source, read in start.producers:
-            if source.op in self.chain.firsts:
-                self.axes.setdefault(source, _carried(_on_scores(axes), read))
+        self._place(start)
         for _ in self.chain.seconds:  # a further second product may lead to further first ones
             for stage in stages:
                 self._place(stage)

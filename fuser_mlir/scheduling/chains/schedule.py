@@ -67,7 +67,7 @@ def schedule_chain(frame: ChainFrame, candidate: Candidate, p: ChainParameters) 
     middle = _middle_stages(frame, candidate.fusion)
     positions: dict[SSAValue, int] = {}
     loads = loads_of(frame, candidate)
-    streamed = streamed_loads(frame, p.keys, candidate) if p.streams_loads else {}
+    streamed = streamed_loads(loads, p.keys, candidate) if p.streams_loads else {}
     for fetch, users in (operands_of(frame) | streamed).items():
         depth = p.stages if fetch.axes.columns else p.tiles
         positions |= schedule_fetch(fetch, users, scores, depth, candidate)

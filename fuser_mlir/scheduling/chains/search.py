@@ -8,7 +8,8 @@ from typing import NamedTuple
 from fuser_mlir.analysis.instruction_counts import instructions
 from fuser_mlir.analysis.masks import hides_all
 from fuser_mlir.analysis.online import row_of
-from fuser_mlir.dialects.fuser import ElementwiseOp, IotaOp, TensorOp
+from fuser_mlir.analysis.traffic import varying_axes
+from fuser_mlir.dialects.fuser import ElementwiseOp, IotaOp
 from fuser_mlir.domain.tables.dtypes import DType
 from fuser_mlir.scheduling.chains.fetches import (
     Fetches,
@@ -62,10 +63,9 @@ def chain_work(candidate: Candidate) -> ChainWork:
     assert isinstance(frame, ChainFrame)
     results = list(frame.on_scores)
     evaluated = {op for s in candidate.stages if s.op in results for op, _ in s.evaluations}
-    positional: set[object] = set()
-    for op in candidate.fusion.ops:
-        if isinstance(op, IotaOp) or any(operand.owner in positional for operand in op.operands):
-            positional.add(op)
+    positional = candidate.fusion.downstream_of(
+        op for op in candidate.fusion.ops if isinstance(op, IotaOp)
+    )
     math = (op for op in evaluated if isinstance(op, ElementwiseOp) and op.type.dtype.is_float)
     work = candidate.analysis(workload)
     return ChainWork(
@@ -74,7 +74,9 @@ def chain_work(candidate: Candidate) -> ChainWork:
         candidate.size(frame.extent("columns")),
         [padded_width(first.axes.terms, candidate) for first in frame.firsts],
         [padded_width(second.axes.columns, candidate) for second in frame.seconds],
-        sum(instructions(op) for op in math if _rank(op) > 1 and row_of(op) != "where"),
+        sum(
+            instructions(op) for op in math if varying_axes(op.result) > 1 and row_of(op) != "where"
+        ),
         work.read + work.written,
         any(load.walk[2] for load in loads_of(frame, candidate)),
         any(
@@ -87,17 +89,14 @@ def chain_work(candidate: Candidate) -> ChainWork:
     )
 
 
-def _rank(op: TensorOp) -> int:
-    return sum(not axis.is_broadcast for axis in op.type.visible)
-
-
 def configurations(
     frame: ChainFrame, work: ChainWork, candidate: Candidate
 ) -> Iterator[ChainParameters]:
     most, operands = candidate.device.multiprocessors, operands_of(frame)
     outputs = sum(axes.columns is not None for axes in frame.epilogue.values())
     outputs += sum(second.op in candidate.fusion.output_ops for second in frame.seconds)
-    vectors = sum(not load.walk[1] and bool(load.walk[2]) for load in loads_of(frame, candidate))
+    inputs = loads_of(frame, candidate)
+    vectors = sum(not load.walk[1] and bool(load.walk[2]) for load in inputs)
     for warps, keys in product(_WARPS, _KEYS):
         held = keys * (2 * len(work.terms) + len(work.columns)) // 4 + sum(work.columns) // 2
         if held > _REGISTERS:
@@ -107,7 +106,7 @@ def configurations(
         blocks = min(most, ceil_div(count, 1 + folds)) if candidate.is_static else most
         prefetches = vectors > 0 and held + vectors * keys // QUAD <= _REGISTERS - _SLACK
         tile = ChainParameters(warps, keys, 1, 1, blocks, prefetches=prefetches, folds=folds)
-        loads = streamed_loads(frame, keys, candidate)
+        loads = streamed_loads(inputs, keys, candidate)
         streaming = replace(tile, streams_loads=bool(loads))
         p = _with_buffers(streaming, operands | loads, outputs, candidate)
         if p := p or _with_buffers(tile, operands, outputs, candidate):

@@ -70,10 +70,7 @@ def find_loads(
 
 def load_stages(fusion: Subgraph) -> list[Stage]:
     """Returns the stages, counting each slice, pad, cat and gather before any reduction."""
-    late: set[object] = set()
-    for op in fusion.ops:
-        if isinstance(op, AccumulatingOp) or any(operand.owner in late for operand in op.operands):
-            late.add(op)
+    late = fusion.downstream_of(op for op in fusion.ops if isinstance(op, AccumulatingOp))
     fetches = {op for op in fusion.ops if isinstance(op, CatOp | GatherOp | PadOp | SliceOp)}
     return find_stages(fusion, fetches - late - set(fusion.output_ops), fork_outputs=True)
 

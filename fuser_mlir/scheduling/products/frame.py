@@ -164,12 +164,9 @@ def _foreign_work(fusion: Subgraph, sums: Sequence[Stage]) -> str | None:
         isinstance(op, ProductOp | ReduceOp) for op in fusion.ops if isinstance(op, AccumulatingOp)
     ):
         return "it has a scan, a sort or a scatter"
-    late: set[object] = {stage.op for stage in sums}
-    for op in fusion.ops:
-        if isinstance(op, GatherOp) and op.operands[0].owner in late:
-            return "it gathers from a product's result"
-        if any(operand.owner in late for operand in op.operands):
-            late.add(op)
+    late = fusion.downstream_of(stage.op for stage in sums)
+    if any(isinstance(op, GatherOp) and op.operands[0].owner in late for op in fusion.ops):
+        return "it gathers from a product's result"
     return None
 
 

@@ -25,6 +25,7 @@ from fuser_mlir.analysis.chains import marked_chains
 from fuser_mlir.analysis.evaluations import FORKING_OPS
 from fuser_mlir.analysis.scaled_blocks import adds_blocks, scaled_blocks
 from fuser_mlir.analysis.subgraph import Subgraph
+from fuser_mlir.analysis.traffic import varying_axes
 from fuser_mlir.analysis.updates import are_epilogues
 from fuser_mlir.analysis.views import strided_view, view_chain
 from fuser_mlir.dialects.fuser import (
@@ -167,7 +168,7 @@ def _is_costly(op: TensorOp, cone: set[TensorOp]) -> bool:
     if sum(isinstance(member, FORKING_OPS) for member in cone) > _MAX_RECOMPUTED_FORKS:
         return True
     sources = {value for member in cone for value in member.operands if value.owner not in cone}
-    as_large = (value for value in sources if _stored_rank(value) >= _stored_rank(op.result))
+    as_large = (value for value in sources if varying_axes(value) >= varying_axes(op.result))
     read = sum(type_of(value).dtype.itemsize for value in as_large)
     return read > 2 * op.type.dtype.itemsize
 
@@ -199,7 +200,7 @@ def _holds_sums(op: TensorOp) -> bool:
 
 def _reaches_larger(value: SSAValue, fusion: Subgraph) -> bool:
     return any(
-        _stored_rank(user.result) > _stored_rank(value)
+        varying_axes(user.result) > varying_axes(value)
         or (isinstance(user, BroadcastOp) and _reaches_larger(user.result, fusion))
         for user, _ in fusion.uses(value)
     )
@@ -207,11 +208,6 @@ def _reaches_larger(value: SSAValue, fusion: Subgraph) -> bool:
 
 def _count(kind: type[TensorOp], ops: Iterable[TensorOp]) -> int:
     return sum(isinstance(op, kind) for op in ops)
-
-
-def _stored_rank(value: SSAValue) -> int:
-    """Counts the axes that are no broadcasts, which measures size without adding a guard."""
-    return sum(not axis.is_broadcast for axis in type_of(value).visible)
 
 
 class _Segmenter:
@@ -284,7 +280,7 @@ class _Segmenter:
         The widest values cost most to store, and go first.
         """
         edges = [
-            (-_stored_rank(value), self.position[reader], self.position[source], source, reader)
+            (-varying_axes(value), self.position[reader], self.position[source], source, reader)
             for value, readers in self.readers.items()
             if (source := self.fusion.definition(value))
             for reader in readers
@@ -294,7 +290,7 @@ class _Segmenter:
     def _neighbours(self) -> Iterator[tuple[TensorOp, TensorOp]]:
         """Yields pairs of anchors that read the same tensor, or that count the same positions."""
         for value, readers in (self.readers | self.counters).items():
-            for position, reader in enumerate(readers if _stored_rank(value) else ()):
+            for position, reader in enumerate(readers if varying_axes(value) else ()):
                 yield from (
                     (other, reader)
                     for other in readers[max(position - _NEIGHBOURS_TRIED, 0) : position]
