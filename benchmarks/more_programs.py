@@ -82,6 +82,35 @@ def log_spectrum(z: Tensor, mask: Tensor) -> Tensor:
     return torch.maximum(decibels, decibels.amax((1, 2), keepdim=True) - 80).half()
 
 
+def lovasz_hinge(logits: Tensor, labels: Tensor) -> Tensor:
+    errors, order = (1 - logits * (2 * labels - 1)).sort(dim=1, descending=True)
+    truth = labels.gather(1, order)
+    total = truth.sum(1, keepdim=True)
+    loss = 1 - (total - truth.cumsum(1)) / (total + (1 - truth).cumsum(1))
+    return (errors.relu() * loss.diff(dim=1, prepend=torch.zeros_like(total))).sum(1)
+
+
+def confusion_matrix(logits: Tensor, labels: Tensor) -> Tensor:
+    classes = logits.shape[1]
+    pairs = (labels.long() * classes + logits.argmax(1)).flatten()
+    return pairs.new_zeros(classes**2).scatter_add(0, pairs, torch.ones_like(pairs))
+
+
+def edge_map(image: Tensor) -> Tensor:
+    grey = F.pad(image.float().mean(1, keepdim=True), (1, 1, 1, 1), mode="replicate")
+    across, down = grey[..., 2:] - grey[..., :-2], grey[..., 2:, :] - grey[..., :-2, :]
+    dx = across[..., :-2, :] + 2 * across[..., 1:-1, :] + across[..., 2:, :]
+    dy = down[..., :-2] + 2 * down[..., 1:-1] + down[..., 2:]
+    return torch.hypot(dx, dy).clamp(0, 255).to(torch.uint8)
+
+
+def mu_law(samples: Tensor) -> Tensor:
+    x = samples.float() / 32768
+    x = x - 0.97 * F.pad(x[:, :-1], (1, 0))
+    x = x / x.abs().amax(1, keepdim=True)
+    return (x.sign() * torch.log1p(255 * x.abs()) * 22.99 + 128).to(torch.uint8)
+
+
 MORE_PROGRAMS = {
     "sample_filter": Program(
         sample_filter,
@@ -127,5 +156,21 @@ MORE_PROGRAMS = {
     "log_spectrum": Program(
         log_spectrum,
         lambda: [torch.randn(64, 513, 626, dtype=torch.complex64), torch.rand(64, 513, 626)],
+    ),
+    "lovasz_hinge": Program(
+        lovasz_hinge, lambda: [torch.randn(2048, 4096), (torch.rand(2048, 4096) < 0.3).float()]
+    ),
+    "confusion_matrix": Program(
+        confusion_matrix,
+        lambda: [
+            torch.randn(16, 19, 512, 512).bfloat16(),
+            torch.randint(19, (16, 512, 512), dtype=torch.uint8),
+        ],
+    ),
+    "edge_map": Program(
+        edge_map, lambda: [torch.randint(256, (16, 3, 1080, 1920), dtype=torch.uint8)]
+    ),
+    "mu_law": Program(
+        mu_law, lambda: [torch.randint(-32768, 32768, (1024, 48000), dtype=torch.int16)]
     ),
 }
