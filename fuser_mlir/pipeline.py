@@ -37,6 +37,7 @@ from fuser_mlir.rewrites.apply_schedule import ApplySchedulePass
 from fuser_mlir.rewrites.concretize import ConcretizePass
 from fuser_mlir.rewrites.presegment import PRESEGMENT_PASSES
 from fuser_mlir.rewrites.presegment.chain_products import ChainProductsPass
+from fuser_mlir.rewrites.presegment.expand_attention import ExpandAttentionPass
 from fuser_mlir.rewrites.presegment.narrow_products import NarrowProductsPass
 from fuser_mlir.rewrites.presegment.relax_precision import RelaxPrecisionPass
 from fuser_mlir.rewrites.presegment.share_reciprocals import ShareReciprocalsPass
@@ -115,7 +116,13 @@ class PresegmentPipeline(Pipeline):
         skipped = (
             ()
             if self.approximate
-            else (RelaxPrecisionPass, NarrowProductsPass, ChainProductsPass, ShareReciprocalsPass)
+            else (
+                ExpandAttentionPass,
+                RelaxPrecisionPass,
+                NarrowProductsPass,
+                ChainProductsPass,
+                ShareReciprocalsPass,
+            )
         )
         return [pass_() for pass_ in PRESEGMENT_PASSES if pass_ not in skipped]
 

@@ -20,7 +20,7 @@ SizedRule = Callable[[TensorOp, Tensors], SSAValue | None]
 
 @dataclass(frozen=True)
 class SizedRulesPass(ModulePass):
-    ROOT: ClassVar[type[TensorOp]]
+    ROOT: ClassVar[type[TensorOp] | tuple[type[TensorOp], ...]]
     """The rules can match only in a function with such an op."""
     RULES: ClassVar[Sequence[SizedRule]]
 

@@ -17,8 +17,8 @@ from torch.nn import Parameter
 from fuser_mlir.errors import FuserError
 from fuser_mlir.runtime.plans.gc_pause import without_garbage_collection
 from fuser_mlir.torch_backend.associative_scans import replace_associative_scans
+from fuser_mlir.torch_backend.attention.expansion import expand_attention
 from fuser_mlir.torch_backend.attention.rewriting import keep_chains
-from fuser_mlir.torch_backend.attention.sdpa import expand_attention
 from fuser_mlir.torch_backend.bodies import compile_bodies
 from fuser_mlir.torch_backend.classes import check_classes
 from fuser_mlir.torch_backend.decompositions import decompositions
@@ -71,8 +71,7 @@ def backend(
     mark_writes(module)
     keep_interpolations(module)
     takes_gradients = any(node.target is torch.autograd.grad for node in module.graph.nodes)
-    if chosen.approximate and not takes_gradients:
-        expand_attention(module, chosen.library)
+    expand_attention(module, chosen.approximate and not takes_gradients, chosen.library)
     state = {position for position, value in enumerate(example_inputs) if _is_state(value)}
     trace = aot_autograd(
         fw_compiler=partial(_compile, "forward", chosen),

@@ -33,10 +33,14 @@ from fuser_mlir.torch_backend.symbols import is_size
 
 _RESHAPES = (aten.view.default, aten._unsafe_view.default)
 _VIEWS = (*_RESHAPES, aten.alias.default, aten.expand.default, aten.permute.default)
+_ARITHMETIC = (aten.add.Tensor, aten.sub.Tensor, aten.mul.Tensor, aten.div.Tensor)
 _COPIES = (aten.clone.default, aten._to_copy.default)
 
 
 def simplify(graph: Graph) -> None:
+    for node in graph.find_nodes(op="call_function", target=aten._to_copy.default):
+        if isinstance(node.args[0], int | float):
+            _fold_cast_number(node)
     returned = graph.output_node().all_input_nodes
     mutated = (
         source for node in graph.nodes if is_mutation(node) for source in node.all_input_nodes
@@ -57,6 +61,16 @@ def simplify(graph: Graph) -> None:
         if same is not node:
             node.replace_all_uses_with(same, lambda user: user.op != "output")
     graph.eliminate_dead_code()
+
+
+def _fold_cast_number(node: Node) -> None:
+    """Under `vmap`, `x * 0.5` first casts its number, as if that were a tensor."""
+    number, dtype = node.args[0], example(node).dtype
+    node.target, node.kwargs = aten.scalar_tensor.default, {"dtype": dtype}
+    for user in list(node.users) if dtype in (torch.float32, torch.float64) else ():
+        if user.target in _ARITHMETIC and user.args[0] is not node:
+            if getattr(example(user.args[0]), "dtype", None) is dtype:
+                user.update_arg(1, number)
 
 
 def _skip_inner_view(node: Node) -> None:
@@ -105,7 +119,8 @@ def _value_key(node: Node, observed: Container[Node]) -> Hashable:
     is_seen = node in observed or any(
         u.target is operator.getitem and u in observed for u in node.users
     )
-    call = node.meta.get("custom", {}).get(ATTENTION_CALL)  # shared scores would have to be stored
+    # Scores that two calls of attention shared would have to be stored.
+    call = node.meta.get("custom", {}).get(ATTENTION_CALL) if target is aten.bmm.default else None
     return (
         (target, repr((node.args, node.kwargs)), is_written(node), call)
         if is_pure and tensors(node) and not is_seen

@@ -1,4 +1,4 @@
-"""Scaled dot-product attention and its gradients are library calls.
+"""Scaled dot-product attention and its gradients are library calls, unless they are expanded.
 
 A call has outputs of several shapes, so each is an op of its own, which `part` names. Ops with the
 same operands share one call. A `scale` that is NaN stands for the default, 1 / sqrt(E).

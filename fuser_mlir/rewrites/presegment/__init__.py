@@ -7,6 +7,7 @@ from fuser_mlir.rewrites.isolate_updates import IsolateUpdatesPass
 from fuser_mlir.rewrites.presegment.cancel_split_cat import CancelSplitCatPass
 from fuser_mlir.rewrites.presegment.chain_products import ChainProductsPass
 from fuser_mlir.rewrites.presegment.choose_scatter_winners import ChooseScatterWinnersPass
+from fuser_mlir.rewrites.presegment.expand_attention import ExpandAttentionPass
 from fuser_mlir.rewrites.presegment.expand_powers import ExpandPowersPass
 from fuser_mlir.rewrites.presegment.fold_cast_chains import FoldCastChainsPass
 from fuser_mlir.rewrites.presegment.fold_one_hot_sums import FoldOneHotSumsPass
@@ -44,6 +45,7 @@ PRESEGMENT_PASSES: list[type[ModulePass]] = [
     UnifyExtentsPass,
     InferInputOrderPass,
     PrepareAliasesPass,
+    ExpandAttentionPass,
     ShareOperandsPass,
     SimplifyContractionsPass,
     RepeatToExpandPass,

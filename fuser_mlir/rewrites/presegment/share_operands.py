@@ -10,6 +10,7 @@ from typing import Any
 from xdsl.ir import SSAValue
 
 from fuser_mlir.dialects.fuser import (
+    ContractOp,
     CopyOp,
     ExpandOp,
     MatmulOp,
@@ -18,33 +19,69 @@ from fuser_mlir.dialects.fuser import (
     TensorOp,
     type_of,
 )
+from fuser_mlir.domain.axes.iter_domain import Base, IterType
 from fuser_mlir.domain.symbolic.expr import Expr
-from fuser_mlir.rewrites.expansion.tensors import Tensors, shape_of
+from fuser_mlir.rewrites.expansion.tensors import Tensors, dtype_of, shape_of
 from fuser_mlir.rewrites.patterns import has_domain
 from fuser_mlir.rewrites.sized_rules import SizedRulesPass
 
 
 def share_operand(op: TensorOp, t: Tensors) -> SSAValue | None:
-    if (
-        not isinstance(op, MatmulOp)
-        or has_domain(op.result)
-        or not op.type.dtype.is_half_width_float
-    ):
+    if not _is_batched(op) or has_domain(op.result):
         return None
-    shapes = [shape_of(operand) for operand in op.operands]
-    for position in (0, 1) if shapes[0][:-2] == shapes[1][:-2] and len(shapes[0]) > 2 else ():
-        value, rank = _behind_copies(op.operands[position]), len(shapes[0])
-        turn = value.owner if isinstance(value.owner, PermuteOp) else None
-        if turn and turn.order.data != (*range(rank - 2), rank - 1, rank - 2):
-            continue
-        if found := _repeated(turn.operands[0] if turn else value):
+    rank = len(shape_of(op.result))
+    for position in 0, 1:
+        value, is_transposed = _behind_transposes(op.operands[position])
+        if found := _repeated(value):
             source, axis, count = found
             other = t.split(op.operands[1 - position], axis, shape_of(source)[axis], count)
-            source = t.move_axis(source, rank, rank - 1) if turn else source
-            operands = [other, source] if position else [source, other]
+            source = t.move_axis(source, rank, rank - 1) if is_transposed else source
+            a, b = (other, source) if position else (source, other)
+            if isinstance(op, ContractOp):
+                return t.merge(wide_product(a, b, t), axis)
             flags: dict[str, Any] = dict.fromkeys(op.properties, True)
-            return t.merge(t.add(MatmulOp.make(operands, **flags)), axis)
+            return t.merge(t.add(MatmulOp.make([a, b], **flags)), axis)
     return None
+
+
+def _places(rank: int) -> tuple[tuple[int, ...], tuple[int, ...]]:
+    """Returns where the operands' axes stand in a product of matrices with batch axes."""
+    *batch, rows, columns, terms = range(rank + 1)
+    return (*batch, rows, terms), (*batch, terms, columns)
+
+
+def _is_batched(op: TensorOp) -> bool:
+    """Matches a product of 16-bit matrices whose operands both have all its batch axes."""
+    if (
+        not isinstance(op, MatmulOp | ContractOp)
+        or not dtype_of(op.operands[0]).is_half_width_float
+    ):
+        return False
+    left, right = map(shape_of, op.operands)
+    return (
+        len(left) == len(shape_of(op.result)) > 2
+        and left[:-2] == right[:-2]
+        and (tuple(op.places(0)), tuple(op.places(1))) == _places(len(left))
+        and op.type.logical[-1].is_reduction
+    )
+
+
+def wide_product(a: SSAValue, b: SSAValue, t: Tensors) -> SSAValue:
+    """Multiplies 16-bit matrices of equal rank, and leaves the sums in f32."""
+    rank = len(shape_of(a))
+    logical = [Base(0, 1)] * rank + [Base(0, 1, IterType.REDUCTION)]
+    left, right = _places(rank)
+    return t.add(ContractOp.make([a, b], None, logical, left=left, right=right))
+
+
+def _behind_transposes(value: SSAValue) -> tuple[SSAValue, bool]:
+    """Also tells whether the last two axes were swapped an odd number of times."""
+    value, rank = _behind_copies(value), len(shape_of(value))
+    op = value.owner
+    if isinstance(op, PermuteOp) and op.order.data == (*range(rank - 2), rank - 1, rank - 2):
+        source, is_transposed = _behind_transposes(op.operands[0])
+        return source, not is_transposed
+    return value, False
 
 
 def _repeated(value: SSAValue) -> tuple[SSAValue, int, Expr] | None:
@@ -72,4 +109,4 @@ class ShareOperandsPass(SizedRulesPass):
     """Broadcast a product's operand over a batch axis, instead of repeating it."""
 
     name = "share-operands"
-    ROOT, RULES = MatmulOp, (share_operand,)
+    ROOT, RULES = (MatmulOp, ContractOp), (share_operand,)

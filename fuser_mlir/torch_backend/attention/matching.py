@@ -5,11 +5,12 @@ import math
 import operator
 from collections.abc import Container
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from typing import Any
 
 import torch
 from torch.fx import Node
 
+from fuser_mlir.rewrites.presegment.expand_attention import MAX_WIDTH, MIN_KEYS
 from fuser_mlir.target.device import BULK_COPY_GRANULE
 from fuser_mlir.torch_backend.attention.formulas import is_elementwise
 from fuser_mlir.torch_backend.attention.operands import (
@@ -18,6 +19,7 @@ from fuser_mlir.torch_backend.attention.operands import (
     last_two_swapped,
     same_sizes,
 )
+from fuser_mlir.torch_backend.attention.softmaxes import Softmax, is_along_keys, softmax_from
 from fuser_mlir.torch_backend.nodes import (
     aten,
     example,
@@ -32,17 +34,7 @@ from fuser_mlir.torch_backend.rules.contractions import has_warpgroups
 
 _RESTATEMENTS = (*RESHAPES, aten.alias.default, aten.clone.default, aten.expand.default)
 _RESTATEMENTS += (aten.unsqueeze.default, aten.squeeze.dim, aten.permute.default)
-_MAX_WIDTH, _MIN_KEYS = 256, 32
-"""These are the limits within which the pass `chain-products` forms a chain."""
 SUMS = (aten.sum.dim_IntList, aten.sum.default)
-
-
-class Softmax(NamedTuple):
-    scores: Node
-    weights: Node
-    inner: set[Node]
-    is_guarded: bool
-    """A row that is hidden whole then gets weights of 0, and not of NaN."""
 
 
 @dataclass
@@ -67,16 +59,18 @@ class Chain:
         return max((example(node).shape for node in math_nodes), key=len)
 
 
-def chain_obstacle(like: torch.Tensor, sizes: tuple[Any, ...], trains: bool) -> str | None:
+def chain_obstacle(
+    dtype: torch.dtype, device: torch.device, sizes: tuple[Any, ...], trains: bool
+) -> str | None:
     """Tells why no kernel would run a chain, given its batch, rows, keys and two head sizes."""
     batch, rows, keys, *widths = map(hint, sizes)
-    if like.dtype not in (torch.float16, torch.bfloat16):
+    if dtype not in (torch.float16, torch.bfloat16):
         return "its operands do not have 16 bits"
-    if not has_warpgroups(like.device, batch * rows * keys * max(widths)):
+    if not has_warpgroups(device, batch * rows * keys * max(widths)):
         return "this device has no kernel for a chain of this size"
-    if any(not 0 < width <= _MAX_WIDTH or width * 2 % BULK_COPY_GRANULE for width in widths):
-        return f"its head size is not a multiple of 8 up to {_MAX_WIDTH}"
-    if not batch or keys < _MIN_KEYS or rows < (_MIN_KEYS if trains else 2):
+    if any(not 0 < width <= MAX_WIDTH or width * 2 % BULK_COPY_GRANULE for width in widths):
+        return f"its head size is not a multiple of 8 up to {MAX_WIDTH}"
+    if not batch or keys < MIN_KEYS or rows < (MIN_KEYS if trains else 2):
         return "it has too few queries or keys for a chain"
     return None
 
@@ -87,7 +81,10 @@ def find_chain(first: Node, backward: Container[Node]) -> Chain | None:
         return None
     if chain.second is None or not _is_suitable(first, chain.second, bool(chain.gradients)):
         return None
-    is_weighted = _has_plain_weights(chain) if chain.softmax else _outgrows_operands(chain)
+    if chain.softmax:
+        is_weighted = _has_plain_weights(chain) and _can_defer_statistics(chain, backward)
+    else:
+        is_weighted = _outgrows_operands(chain)
     return chain if is_weighted and _has_one_shape(chain) and _is_convex(chain) else None
 
 
@@ -96,7 +93,7 @@ def _is_suitable(first: Node, second: Node, trains: bool) -> bool:
     width = queries.size(-1) if second is first else example(second).size(-1)
     operands = [example(x) for product in (first, second) for x in product.all_input_nodes]
     return not any(map(has_data_dependent_shape, operands)) and not chain_obstacle(
-        scores, (*scores.shape, queries.size(-1), width), trains
+        scores.dtype, scores.device, (*scores.shape, queries.size(-1), width), trains
     )
 
 
@@ -200,7 +197,7 @@ class _Walk:
             chain.dropout, (_, p, is_training) = node, node.args
             is_plain = isinstance(p, float) and 0 < p < 1 and is_training is not False
             return is_plain and self._add(node)
-        if chain.softmax or chain.dropout or not (softmax := _softmax_from(node)):
+        if chain.softmax or chain.dropout or not (softmax := softmax_from(node)):
             return False
         chain.softmax = softmax
         return self._add(softmax.weights)
@@ -211,45 +208,6 @@ def _is_transpose(a: Node, b: Node) -> bool:
     return storage_of(a) is storage_of(b) and same_sizes(
         *((*each.shape, *each.stride(), each.storage_offset()) for each in (x, y))
     )
-
-
-def _only_user(node: Node | None, op: Any) -> Node | None:
-    found = [user for user in node.users if user.target is op] if node else []
-    return found[0] if len(found) == 1 else None
-
-
-def _is_along_keys(node: Node | None, op: Any) -> bool:
-    if node is None or node.target is not op or node.kwargs:
-        return False
-    return node.args[1:] in (([-1], True), ([example(node).ndim - 1], True))
-
-
-def _guard(node: Node, hidden: float, instead: float) -> list[Node]:
-    """Matches `node.masked_fill(node == hidden, instead)`."""
-    test, fill = _only_user(node, aten.eq.Scalar), _only_user(node, aten.masked_fill.Scalar)
-    if test and fill and (test.args, fill.args) == ((node, hidden), (node, test, instead)):
-        return [test, fill]
-    return []
-
-
-def _softmax_from(peak: Node) -> Softmax | None:
-    """Matches what `softmax` and `_safe_softmax` are decomposed into."""
-    if not _is_along_keys(peak, aten.amax.default) or example(peak).dtype is not torch.float32:
-        return None
-    scores, peaks = operand(peak), [peak, *_guard(peak, -math.inf, 0)]
-    shifted = _only_user(peaks[-1], aten.sub.Tensor)
-    exp = _only_user(shifted, aten.exp.default)
-    total = _only_user(exp, aten.sum.dim_IntList)
-    if not (shifted and exp and total) or not _is_along_keys(total, aten.sum.dim_IntList):
-        return None
-    totals = [total, *_guard(total, 0, 1)]
-    weights = _only_user(exp, aten.div.Tensor)
-    if not weights or weights.args != (exp, totals[-1]) or len(peaks) != len(totals):
-        return None
-    inner = {*peaks, shifted, exp, *totals}
-    is_private = all(user in inner or user is weights for node in inner for user in node.users)
-    is_shifted = shifted.args == (scores, peaks[-1]) and not shifted.kwargs
-    return Softmax(scores, weights, inner, len(peaks) > 1) if is_private and is_shifted else None
 
 
 def _uncast(node: Any, chain: Chain) -> Any:
@@ -276,6 +234,14 @@ def _has_plain_weights(chain: Chain) -> bool:
     return _uncast(weights, chain) is chain.softmax.weights
 
 
+def _can_defer_statistics(chain: Chain, backward: Container[Node]) -> bool:
+    """Returns whether the readers of the softmax's statistics can wait for the chain's result."""
+    softmax = chain.softmax
+    assert chain.second is not None and softmax is not None
+    readers = (reader for node in softmax.inner for reader in softmax.readers(node))
+    return all(reader in backward or reader > chain.second for reader in readers)
+
+
 def _factors(node: Any, chain: Chain) -> tuple[Any, Any]:
     node = _uncast(node, chain)
     is_product = node in chain.scores and node.target is aten.mul.Tensor
@@ -284,7 +250,7 @@ def _factors(node: Any, chain: Chain) -> tuple[Any, Any]:
 
 def _is_row_sum(chain: Chain, node: Node) -> bool:
     """Matches `sum(P * (dOut @ V.T))`, with the dropout's factor if the result had it too."""
-    if not chain.softmax or not _is_along_keys(node, aten.sum.dim_IntList):
+    if not chain.softmax or not is_along_keys(node, aten.sum.dim_IntList):
         return False
     gradient, weights = _factors(operand(node), chain)
     if chain.dropout:
@@ -295,8 +261,7 @@ def _is_row_sum(chain: Chain, node: Node) -> bool:
         if not is_scaled or not _is_dropouts(mask, chain, 1):
             return False
     is_gradient = gradient is not None and _uncast(gradient, chain) is chain.weights_gradient
-    is_private = all(is_elementwise(user) for user in node.users)
-    return is_gradient and is_private and _uncast(weights, chain) is chain.softmax.weights
+    return is_gradient and _uncast(weights, chain) is chain.softmax.weights
 
 
 def _outgrows_operands(chain: Chain) -> bool:
@@ -325,8 +290,6 @@ def _has_one_shape(chain: Chain) -> bool:
 def _is_convex(chain: Chain) -> bool:
     """Returns whether one call can give all gradients, since none is needed for another."""
     members = {*chain.scores, *chain.gradients}
-    if chain.row_sum and not members.issuperset(chain.row_sum.users):
-        return False
     last = max(members)
     outside = {
         u for n in chain.gradients for u in n.users if n not in chain.scores or u not in members

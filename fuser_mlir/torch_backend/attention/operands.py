@@ -43,6 +43,11 @@ def axis_order(permute: Node) -> list[int]:
     return [axis % len(order) for axis in order]
 
 
+def swaps_last_two(node: Node) -> bool:
+    is_permute = node.target is aten.permute.default
+    return is_permute and axis_order(node) == last_two_swapped(example(node).ndim)
+
+
 def size_arguments(shape: Sequence[Any], like: Node) -> list[Any]:
     """Returns a number or a node for each size, from the first node in the graph that has it."""
 
@@ -69,16 +74,16 @@ def unfolded(matrices: Node, batch: Sequence[Any], like: Node) -> Node:
     graph, shape = like.graph, (*batch, *example(matrices).shape[1:])
     if matrices.target is aten.alias.default:
         return unfolded(operand(matrices), batch, like)
-    if matrices.target is aten.permute.default and axis_order(matrices) == [0, 2, 1]:
+    if swaps_last_two(matrices):
         source = unfolded(operand(matrices), batch, like)
         return add_call(graph, like, aten.permute.default, source, last_two_swapped(len(shape)))
     if matrices.target in RESHAPES and same_sizes(example(operand(matrices)).shape, shape):
         source = operand(matrices)
     else:
         source = reshaped(matrices, shape, like)
-    while _is_layout_copy(source) and _suits_tiles(example(operand(source))):
+    while is_layout_copy(source) and suits_tiles(example(operand(source))):
         source = operand(source)
-    if _suits_tiles(example(source)):
+    if suits_tiles(example(source)):
         return source
     value = example(source)
     order = list(range(value.ndim))
@@ -93,12 +98,12 @@ def _contiguous(node: Node, like: Node) -> Node:
     return add_call(like.graph, like, aten.clone.default, node, memory_format=layout)
 
 
-def _is_layout_copy(node: Node) -> bool:
+def is_layout_copy(node: Node) -> bool:
     is_copy = node.target is aten.clone.default
     return is_copy and node.kwargs.get("memory_format") is torch.contiguous_format
 
 
-def _suits_tiles(x: Tensor) -> bool:
+def suits_tiles(x: Tensor) -> bool:
     inner, outer = sorted(map(hint, x.stride()[-2:]))
     batch = (step for size, step in zip(x.shape[:-2], x.stride(), strict=False) if hint(size) > 1)
     steps = (outer, *map(hint, (*batch, x.storage_offset())))

@@ -9,10 +9,9 @@ The scores stay in f32 in both passes, so that the passes agree on them.
 
 import math
 import operator
-from collections.abc import Container, Sequence
-from contextlib import ExitStack
+from collections.abc import Callable, Container, Sequence
 from functools import partial
-from typing import Any, cast
+from typing import Any, NamedTuple, cast
 
 import torch
 from torch._dispatch.python import enable_python_dispatcher
@@ -21,35 +20,67 @@ from torch.fx.node import map_arg
 
 from fuser_mlir.torch_backend.attention.calls import Body, add_call, wide_product
 from fuser_mlir.torch_backend.attention.formulas import Formulas
+from fuser_mlir.torch_backend.attention.groups import find_groups
 from fuser_mlir.torch_backend.attention.matching import SUMS, Chain, find_chain, is_restatement
 from fuser_mlir.torch_backend.attention.operands import (
     Destination,
     last_two_swapped,
     reshaped,
+    same_sizes,
     size_arguments,
     unfolded,
 )
 from fuser_mlir.torch_backend.nodes import aten, example, operand, tensors
 
 _F32, _HALVES = torch.float32, (torch.float16, torch.bfloat16)
+_FIRSTS = (aten.bmm.default, aten.baddbmm.default)
+_NARROWEST = 8
+"""A product in a chain has at least this many columns."""
 _MIXERS = (-2048144789, -1028477387)
 """These odd factors, 0x85EBCA6B and 0xC2B2AE35, spread each bit over the higher ones."""
 
 
 def keep_chains(graph: Graph, backward: Container[Node] = ()) -> None:
     """Rewrites an inference graph, or a joint one in which these nodes are the backward pass."""
-    products = graph.find_nodes(op="call_function", target=aten.bmm.default)
     has_chains = False
-    for first in products:
-        if not first._erased and first not in backward and (chain := find_chain(first, backward)):
-            with ExitStack() as stack:
-                for mode in example(first).fake_mode, enable_python_dispatcher():
-                    stack.enter_context(mode)
-                stack.enter_context(torch.autocast(example(first).device.type, enabled=False))
+    for node in [n for n in graph.nodes if n.target in _FIRSTS and n not in backward]:
+        if node._erased:
+            continue
+        with (
+            example(node).fake_mode,
+            enable_python_dispatcher(),
+            torch.autocast(example(node).device.type, enabled=False),
+        ):
+            if chain := _chain_from(node, backward):
                 _Rewrite(chain, backward).run()
-            has_chains = True
+                has_chains = True
     if has_chains:
         graph.eliminate_dead_code()
+
+
+def _chain_from(product: Node, backward: Container[Node]) -> Chain | None:
+    """Takes a `baddbmm` apart, but only if its product then starts a chain."""
+    if product.target is aten.bmm.default:
+        return find_chain(product, backward)
+    graph, (addend, *factors) = product.graph, product.args
+    alpha, beta = (product.kwargs.get(name, 1) for name in ("alpha", "beta"))
+    if not all(isinstance(number, int | float) for number in (alpha, beta)) or alpha == 0:
+        return None
+    call, before = partial(add_call, graph, product), product.prev
+    with graph.inserting_before(product):
+        scores = first = call(aten.bmm.default, *factors)
+        scores = scores if alpha == 1 else call(aten.mul.Tensor, scores, alpha)
+        if beta != 0:  # which ignores even a NaN in the addend
+            addend = addend if beta == 1 else call(aten.mul.Tensor, addend, beta)
+            scores = call(aten.add.Tensor, scores, addend)
+    product.replace_all_uses_with(scores)
+    if chain := find_chain(first, backward):
+        graph.erase_node(product)
+        return chain
+    scores.replace_all_uses_with(product)
+    while product.prev is not before:
+        graph.erase_node(product.prev)
+    return None
 
 
 class _Scores:
@@ -61,6 +92,7 @@ class _Scores:
         self.known: dict[Node, Node] = {}
         self.formulas = Formulas(example(like).device)
         self._matrices: dict[Node, Node] = {}
+        self._formulas: dict[Node, Node] = {}
         self._kept: Node | None = None
 
     def cast(self, value: Node, dtype: torch.dtype) -> Node:
@@ -82,8 +114,21 @@ class _Scores:
         if node.target is aten.permute.default and list(node.args[1]) == [0, 2, 1]:
             return self.transposed(self.matrices(operand(node)))
         if node not in self._matrices:
-            self._matrices[node] = unfolded(node, self.rewrite.batch, self.like)
+            whole, groups = self.rewrite.unfolded(node, self.like), self.rewrite.groups
+            self._matrices[node] = groups.matrices(whole, self.like) if groups else whole
         return self.body.input(self._matrices[node])
+
+    def input(self, node: Node) -> Node:
+        """Returns an outer value that broadcasts to the scores, with their groups of heads."""
+        if tensors(node):
+            node = reshaped(node, self.rewrite.split(example(node).shape), self.like)
+        return self.body.input(node)
+
+    def reshaped(self, value: Node, shape: Sequence[Any]) -> Node:
+        if same_sizes(example(value).shape, shape):
+            return value
+        sizes = map_arg(size_arguments(shape, self.like), self.body.input)
+        return self.body(aten.view.default, value, sizes)
 
     def value(self, node: Node) -> Node:
         if node not in self.known:
@@ -91,10 +136,23 @@ class _Scores:
         return self.known[node]
 
     def _other(self, node: Node) -> Node:
+        if self.chain.softmax and node in self.chain.softmax.inner:
+            return self._repeat(node, self.value)
+        if not tensors(node) or node not in self.formulas:
+            return self.input(node)
+        return self.reshaped(self._formula(node), self.rewrite.split(example(node).shape))
+
+    def _formula(self, node: Node) -> Node:
         if not tensors(node) or node not in self.formulas:
             return self.body.input(node)
-        args, kwargs = map_arg((node.args, node.kwargs), self.value)
-        return self.body(node.target, *args, **kwargs)  # pyright: ignore[reportArgumentType]
+        if node not in self._formulas:
+            self._formulas[node] = self._repeat(node, self._formula)
+        return self._formulas[node]
+
+    def _repeat(self, node: Node, value_of: Callable[[Node], Node]) -> Node:
+        op: Any = node.target
+        args, kwargs = map_arg((node.args, node.kwargs), value_of)
+        return self.body(op, *args, **kwargs)
 
     def _score(self, node: Node) -> Node:
         if node.target is aten.bmm.default:
@@ -120,8 +178,7 @@ class _Scores:
             if other in self.chain.scores and _number(chosen) in (0, -math.inf):
                 operands = self.wide(other), self.value(test), _number(chosen)
                 return self.body(aten.masked_fill.Scalar, *operands)
-        args, kwargs = map_arg((node.args, node.kwargs), self.wide)
-        return self.body(node.target, *args, **kwargs)  # pyright: ignore[reportArgumentType]
+        return self._repeat(node, self.wide)
 
     def _follows_softmax(self, node: Node) -> bool:
         return self.chain.softmax is not None and node > self.chain.softmax.weights
@@ -134,7 +191,7 @@ class _Scores:
         """Hashes a row's random number and a key's, which takes a tenth of Philox's work."""
         if self._kept is None:
             b = self.body
-            bits = b(aten.bitwise_xor.Tensor, *map(b.input, self.rewrite.draws))
+            bits = b(aten.bitwise_xor.Tensor, *map(self.input, self.rewrite.draws))
             bits = b(aten.mul.Tensor, bits, _MIXERS[0])
             shifted = b(aten.bitwise_right_shift.Tensor_Scalar, bits, 15)
             bits = b(aten.mul.Tensor, b(aten.bitwise_xor.Tensor, bits, shifted), _MIXERS[1])
@@ -149,12 +206,6 @@ class _Scores:
         mask = self.body(aten.bitwise_not.default, visible)
         return self.body(aten.masked_fill.Scalar, scores, mask, number)
 
-    def guarded(self, value: Node, hidden: float, instead: float) -> Node:
-        if not (self.chain.softmax and self.chain.softmax.is_guarded):
-            return value
-        test = self.body(aten.eq.Scalar, value, hidden)
-        return self.body(aten.masked_fill.Scalar, value, test, instead)
-
     def product(self, node: Node) -> Node:
         """Repeats a product that sums the scores, with those as its left operand."""
         position = int(node.args[1] in self.chain.scores)
@@ -168,6 +219,14 @@ class _Scores:
         return self.transposed(sums) if position else sums
 
 
+class _Gradient(NamedTuple):
+    """A value in the body, the layout in which the call returns it, and what puts that to use."""
+
+    value: Node
+    layout: torch.Tensor
+    replace: Callable[[Node], None]
+
+
 class _Rewrite:
     def __init__(self, chain: Chain, backward: Container[Node]) -> None:
         assert chain.second is not None
@@ -175,19 +234,32 @@ class _Rewrite:
         self.graph, self.batch = chain.first.graph, chain.shape[:-2]
         self.drop_rate: Any = chain.dropout.args[1] if chain.dropout else 0.0
         self.draws: list[Node] = []
+        self._unfolded: dict[Node, Node] = {}
+        with self.graph.inserting_before(self.second):
+            shared = (self.unfolded(n.all_input_nodes[-1], n) for n in (chain.first, self.second))
+            self.groups = find_groups(list(shared), self.batch)
+
+    def unfolded(self, node: Node, like: Node) -> Node:
+        if node not in self._unfolded:
+            self._unfolded[node] = unfolded(node, self.batch, like)
+        return self._unfolded[node]
+
+    def split(self, shape: Sequence[Any]) -> Sequence[Any]:
+        return self.groups.split(shape) if self.groups else shape
 
     def run(self) -> None:
         chain = self.chain
         with self.graph.inserting_before(self.second):
             self.draws = self._draw() if chain.dropout else []
             destination = Destination(self.second, self.batch, is_transposed=False)
-            result, *statistics = self._forward(destination.example)
+            result, *saved = self._forward(destination.example)
+        _move_readers(chain.first, self.second)
         if chain.gradients:
-            self._backward(result, statistics)
+            self._backward(result, saved)
         with self.graph.inserting_before(self.second):
             destination.replace_with(result)
         inner = chain.softmax.inner if chain.softmax else ()
-        for node in sorted({*chain.scores, *inner, *filter(None, [chain.row_sum])}, reverse=True):
+        for node in sorted({*chain.scores, *inner}, reverse=True):
             self.graph.erase_node(node)
 
     def _draw(self) -> list[Node]:
@@ -201,30 +273,37 @@ class _Rewrite:
         return draws
 
     def _results(self, body: Body, values: Sequence[Node], examples: Sequence[Any]) -> list[Node]:
-        call = body.call(values, examples)
+        """The examples have the layouts that the readers want, and no groups of heads."""
+        pairs = zip(examples, values, strict=True)
+        call = body.call(values, [wanted.view(example(value).shape) for wanted, value in pairs])
         item = partial(add_call, self.graph, body.like, operator.getitem, call)
-        return list(map(item, range(len(values))))
+        return [reshaped(item(n), wanted.shape, body.like) for n, wanted in enumerate(examples)]
 
     def _forward(self, layout: torch.Tensor) -> list[Node]:
         scores, softmax = _Scores(self, self.second), self.chain.softmax
         b = scores.body
         if softmax is None:
             return self._results(b, [scores.product(self.second)], [layout])
-        x = scores.wide(softmax.scores)
-        peak = scores.guarded(b(aten.amax.default, x, [-1], True), -math.inf, 0)
-        weights = b(aten.exp.default, b(aten.sub.Tensor, x, peak))
-        total = scores.guarded(b(aten.sum.dim_IntList, weights, [-1], True), 0, 1)
-        weights = scores.cast(scores.dropped(weights) if self.draws else weights, layout.dtype)
-        sums = b(wide_product, weights, scores.matrices(self.second.args[1]))
-        factor = b(aten.reciprocal.default, total)
+        scores.known[softmax.scores] = scores.wide(softmax.scores)
+        shift, terms, divisor = map(scores.value, (softmax.shift, softmax.terms, softmax.divisor))
+        terms = scores.cast(scores.dropped(terms) if self.draws else terms, layout.dtype)
+        sums = b(wide_product, terms, scores.matrices(self.second.args[1]))
+        factor = b(aten.reciprocal.default, divisor)
         gain = b(aten.mul.Tensor, factor, scores.gain) if self.draws else factor
-        result, statistics = scores.cast(b(aten.mul.Tensor, sums, gain), layout.dtype), []
+        result, saved = scores.cast(b(aten.mul.Tensor, sums, gain), layout.dtype), []
         if self.chain.gradients and self._may_absorb_logarithm():
-            statistics = [peak, factor]
+            saved = [shift, factor]
         elif self.chain.gradients:
-            statistics = [b(aten.add.Tensor, peak, b(aten.log.default, total))]
-        layouts = [example(node).new_empty(example(node).shape) for node in statistics]
-        return self._results(b, [result, *statistics], [layout, *layouts])
+            saved = [b(aten.add.Tensor, shift, b(aten.log.default, divisor))]
+        shared = {node: scores.value(node) for node in softmax.statistics}
+        rows = list(dict.fromkeys([*saved, *shared.values()]))
+        layouts = [example(node).new_empty(*self.chain.shape[:-1], 1) for node in rows]
+        result, *items = self._results(b, [result, *rows], [layout, *layouts])
+        outer = dict(zip(rows, items, strict=True))
+        for node, value in shared.items():
+            for reader in softmax.readers(node):
+                reader.replace_input_with(node, outer[value])
+        return [result, *(outer[value] for value in saved)]
 
     def _may_absorb_logarithm(self) -> bool:
         """Returns whether a row's peak may be like -1e9, to which `log(sum)` would add nothing."""
@@ -237,52 +316,96 @@ class _Rewrite:
 
     def _backward(self, result: Node, statistics: Sequence[Node]) -> None:
         chain, graph = self.chain, self.graph
-        start, last = min(chain.gradients).prev, max(chain.gradients)
+        last = max(chain.gradients)
+        self._sum_rows_of_result(result)
+        start = min(chain.gradients).prev
         with graph.inserting_after(last):
             end = graph.call_function(operator.pos, ())
         with graph.inserting_before(end):
             scores = _Scores(self, last)
-            self._recompute_weights(scores, result, statistics)
-            products = [
-                n for n in chain.gradients if n not in chain.scores and n.target not in SUMS
-            ]
-            others = [node for node in chain.gradients if node not in products]
-            places = [Destination(n, self.batch, n.args[1] in chain.scores) for n in products]
-            values = [*map(scores.product, products), *(self._other(scores, n) for n in others)]
-            layouts = [example(v).new_empty(example(v).shape) for v in values[len(products) :]]
-            results = self._results(scores.body, values, [*(p.example for p in places), *layouts])
-            for node, new in zip(others, results[len(products) :], strict=True):
-                new = reshaped(new, example(node).shape, last)
-                node.replace_all_uses_with(new, lambda user: user not in chain.scores)
-            for place, new in zip(places, results, strict=False):
-                place.replace_with(new)
-            for node in (node for node in others if node not in chain.scores):
-                graph.erase_node(node)
+            self._recompute_weights(scores, statistics)
+            self._replace_gradients(scores)
         _move_readers(start, end)
         graph.erase_node(end)
 
-    def _recompute_weights(self, scores: _Scores, result: Node, statistics: Sequence[Node]) -> None:
+    def _recompute_weights(self, scores: _Scores, statistics: Sequence[Node]) -> None:
         chain, b = self.chain, scores.body
         if chain.softmax is None:
             return
-        shift, *factors = map(b.input, statistics)
+        shift, *factors = map(scores.input, statistics)
         weights = b(aten.exp.default, b(aten.sub.Tensor, scores.wide(chain.softmax.scores), shift))
         for factor in factors:
             weights = b(aten.mul.Tensor, weights, factor)
         scores.known[chain.softmax.weights] = weights
-        if chain.row_sum and chain.weights_gradient:
-            outer = partial(add_call, self.graph, scores.like)
-            gradient = unfolded(operand(chain.weights_gradient), self.batch, scores.like)
-            pair = (outer(aten._to_copy.default, x, dtype=_F32) for x in (gradient, result))
-            total = outer(aten.sum.dim_IntList, outer(aten.mul.Tensor, *pair), [-1], True)
-            scores.known[chain.row_sum] = b.input(total)
 
-    def _other(self, scores: _Scores, node: Node) -> Node:
-        if node in self.chain.scores:
-            return scores.cast(scores.value(node), example(node).dtype)
-        op: Any = node.target
-        total = scores.body(op, scores.wide(operand(node)), *node.args[1:])
-        return scores.cast(total, example(node).dtype)
+    def _sum_rows_of_result(self, result: Node) -> None:
+        """Replaces `sum(p * (dout @ v.T))` by `sum(dout * out)`, which needs no scores."""
+        row_sum, product = self.chain.row_sum, self.chain.weights_gradient
+        if not row_sum or not product:
+            return
+        call = partial(add_call, self.graph, row_sum)
+        with self.graph.inserting_before(row_sum):
+            gradient = self.unfolded(operand(product), row_sum)
+            pair = (call(aten._to_copy.default, x, dtype=_F32) for x in (gradient, result))
+            total = call(aten.sum.dim_IntList, call(aten.mul.Tensor, *pair), [-1], True)
+        row_sum.replace_all_uses_with(total)
+        self.graph.erase_node(row_sum)
+
+    def _replace_gradients(self, scores: _Scores) -> None:
+        gradients = [self._gradient(scores, node) for node in self.chain.gradients]
+        values, layouts, replacers = zip(*gradients, strict=True)
+        results = self._results(scores.body, values, layouts)
+        for replace, result in zip(replacers, results, strict=True):
+            replace(result)
+
+    def _gradient(self, scores: _Scores, node: Node) -> _Gradient:
+        chain = self.chain
+        if node not in chain.scores and node.target not in SUMS:
+            place = Destination(node, self.batch, node.args[1] in chain.scores)
+            return _Gradient(scores.product(node), place.example, place.replace_with)
+        if node in chain.scores:
+            value = scores.reshaped(scores.value(node), chain.shape)
+        elif summed := {-2, -1}.intersection(_summed_axes(node)):
+            return self._partial_sums(scores, node, is_along_keys=-1 in summed)
+        else:
+            terms = scores.reshaped(scores.wide(operand(node)), chain.shape)
+            value = scores.body(aten.sum.dim_IntList, terms, *node.args[1:])
+        value = scores.cast(value, example(node).dtype)
+        layout = example(value).new_empty(example(value).shape)
+        return _Gradient(value, layout, partial(self._replace, node, scores.like))
+
+    def _partial_sums(self, scores: _Scores, node: Node, is_along_keys: bool) -> _Gradient:
+        """A product with ones sums the keys or the rows, and unlike a sum it joins a chain."""
+        like, (*batch, rows, keys) = scores.like, self.chain.shape
+        kept, summed = (rows, keys) if is_along_keys else (keys, rows)
+        dtype = torch.float16 if example(node).dtype is torch.float16 else torch.bfloat16
+        call, shape = partial(add_call, self.graph, like), [1] * len(batch) + [summed, _NARROWEST]
+        options = {"dtype": dtype, "device": example(node).device}
+        ones = scores.input(call(aten.full.default, size_arguments(shape, like), 1, **options))
+        terms = scores.cast(scores.value(operand(node)), dtype)
+        sums = scores.body(wide_product, terms if is_along_keys else scores.transposed(terms), ones)
+
+        def replace(result: Node) -> None:
+            result = call(aten.slice.Tensor, result, -1, 0, 1)
+            if not is_along_keys:
+                result = call(aten.permute.default, result, last_two_swapped(len(batch) + 2))
+            result = call(aten.sum.dim_IntList, result, _summed_axes(node), True)
+            result = call(aten._to_copy.default, result, dtype=example(node).dtype)
+            self._replace(node, like, result)
+
+        return _Gradient(sums, example(sums).new_empty(*batch, kept, _NARROWEST), replace)
+
+    def _replace(self, old: Node, like: Node, new: Node) -> None:
+        new = reshaped(new, example(old).shape, like)
+        old.replace_all_uses_with(new, lambda user: user not in self.chain.scores)
+        if old not in self.chain.scores:
+            self.graph.erase_node(old)
+
+
+def _summed_axes(total: Node) -> list[int]:
+    """Counts them from the end."""
+    rank, given = example(operand(total)).ndim, cast(Any, total.args[1:2])
+    return [axis % rank - rank for axis in (given and given[0]) or range(rank)]
 
 
 def _keeps_magnitude(node: Node) -> bool:

@@ -1,5 +1,6 @@
 """Attention through torch.compile: written out, and as `scaled_dot_product_attention`."""
 
+import copy
 import runpy
 from functools import partial
 
@@ -7,66 +8,28 @@ import pytest
 import torch
 import torch.nn.functional as F
 from torch.utils.checkpoint import checkpoint
+from transformers.models.llama.modeling_llama import repeat_kv
 
 from fuser_mlir.runtime.backends.simulator import SimulatorBackend
 from fuser_mlir.torch_backend.fused_call import FusedCall, _sample_like
 from fuser_mlir.torch_backend.nodes import example
+from tests.support.compiled_attention import (
+    BF16,
+    chains,
+    check,
+    error,
+    heads,
+    largest_write,
+    needs_chains,
+    qkv,
+    results,
+    schedulers,
+    widened,
+)
 from tests.support.compiling import DEVICE, compiled, left_to_torch, randn
 from tests.support.paths import ROOT
 
-BF16 = torch.bfloat16
-pytestmark = pytest.mark.skipif(
-    DEVICE == "cuda" and torch.cuda.get_device_capability() != (9, 0), reason="needs sm_90"
-)
-
-
-@pytest.fixture(autouse=True)
-def seeded():
-    torch.manual_seed(0)
-
-
-def heads(batch=2, count=2, length=64, width=16, grad=True, dtype=BF16):
-    """These lie in memory as a projection leaves them."""
-    return randn(batch, length, count, width, dtype=dtype).transpose(1, 2).requires_grad_(grad)
-
-
-def qkv(**options):
-    return [heads(**options) for _ in "qkv"]
-
-
-def widened(x):
-    return x.detach().double().requires_grad_(x.requires_grad) if x.is_floating_point() else x
-
-
-def results(function, inputs):
-    result = function(*inputs)
-    if not result.requires_grad:
-        return [result]
-    slope = torch.arange(result.numel(), device=DEVICE).sin().to(BF16).view(result.shape)
-    sources = [x for x in inputs if x.requires_grad]
-    return [result, *torch.autograd.grad(result, sources, slope.to(result.dtype))]
-
-
-def error(got, want):
-    return ((got.double() - want).norm() / want.norm()).item()
-
-
-def check(function, *inputs, tolerance=0.006, **options):
-    """Compares the result and the gradients with those in float64, and returns the report."""
-    fast, report = compiled(function, **options)
-    got, want = results(fast, inputs), results(function, list(map(widened, inputs)))
-    eager = function(*inputs)
-    assert (got[0].stride(), got[0].dtype) == (eager.stride(), eager.dtype)
-    assert all(error(*pair) < tolerance for pair in zip(got, want, strict=True))
-    return report
-
-
-def schedulers(graph):
-    return [s.scheduler for fusion in graph.fusions for s in fusion.explain().segments]
-
-
-def chains(report):
-    return [schedulers(graph).count("chained_products") for graph in report.graphs]
+pytestmark = needs_chains
 
 
 def attention(change):
@@ -242,11 +205,94 @@ def test_no_kernel_of_either_pass_stores_the_scores_of_a_long_sequence(monkeypat
     fast, report = compiled(causal)
     inputs = qkv(batch=1, length=32768)
     results(fast, inputs)
-    fusions = [fusion for graph in report.graphs for fusion in graph.fusions]
-    written = [x.bytes for f in fusions for s in f.explain().segments for x in s.writes]
-    assert max(written) <= inputs[0].nbytes and not left_to_torch(report)
+    assert largest_write(report) <= inputs[0].nbytes and not left_to_torch(report)
 
 
 def test_the_example_is_a_chain_in_both_passes():
     torch.compiler.reset()
     assert chains(runpy.run_path(str(ROOT / "examples/attention_variant.py"))["report"]) == [1, 2]
+
+
+def test_a_row_that_a_mask_hides_only_once_autocast_rounds_it_gives_zeros():
+    def function(q, k, v, mask):
+        with torch.autocast(DEVICE, BF16):
+            return F.scaled_dot_product_attention(q, k, v, mask)
+
+    mask = torch.zeros(64, 64, device=DEVICE)
+    mask[5] = torch.finfo(torch.float32).min
+    result = compiled(function)[0](*qkv(batch=1, grad=False, dtype=torch.float32), mask)
+    assert not result[:, :, 5].any() and result[:, :, 6].any()
+
+
+def test_repeated_key_heads_are_not_copied_in_either_pass():
+    def function(q, k, v):
+        return causal(q, repeat_kv(k, 2), repeat_kv(v, 2))
+
+    report = check(function, heads(count=4), heads(), heads())
+    assert schedulers(report.graphs[0]) == ["chained_products"] and not left_to_torch(report)
+    assert sorted(schedulers(report.graphs[1])) == ["chained_products"] * 2 + ["reduction"] * 3
+
+
+def with_sinks(q, k, v, sinks):
+    scores = (q @ k.mT / 4).masked_fill(torch.ones_like(q[0, 0, :, 0]).diag() > 0, -torch.inf)
+    logits = torch.cat([scores, sinks.view(1, -1, 1, 1).expand(*q.shape[:-1], 1)], dim=-1)
+    logits = logits - logits.max(dim=-1, keepdim=True).values
+    return F.softmax(logits, dim=-1)[..., :-1] @ v
+
+
+def test_a_sink_takes_its_share_and_gets_its_gradient():
+    """The last sink is so large that its exponential overflows."""
+    sinks = torch.tensor([-1, 4, 200], dtype=BF16, device=DEVICE, requires_grad=True)
+    assert chains(check(with_sinks, *qkv(batch=1, count=3), sinks, tolerance=0.02)) == [1, 2]
+
+
+def test_only_the_last_of_the_logits_is_a_sink():
+    def function(scores, sinks):
+        return torch.cat([scores, sinks], -1).softmax(-1)[..., 1:] * 2
+
+    check(function, randn(2, 3, 8), randn(2, 3, 1), tolerance=1e-6)
+
+
+def test_a_baddbmm_starts_a_chain():
+    def function(q, k, v, bias):
+        return torch.baddbmm(bias, q, k.mT, alpha=0.25, beta=2).softmax(-1) @ v
+
+    inputs = [x[0] for x in qkv(batch=1, grad=False)]
+    assert chains(check(function, *inputs, randn(2, 1, 64, dtype=BF16))) == [1]
+
+
+def test_gradients_that_sum_over_the_rows_or_the_keys_store_no_scores():
+    function = attention(lambda s, i, j, sharpness, bias: s * sharpness + bias)
+    sharpness, bias = (randn(*shape).requires_grad_() for shape in ((2, 1, 1), (64,)))
+    report = check(function, *qkv(batch=1, grad=False), sharpness, bias, tolerance=0.02)
+    assert largest_write(report) < 2 * 64 * 64 * 2
+
+
+def padding():
+    return torch.arange(64, device=DEVICE) >= torch.tensor([[40], [64]], device=DEVICE)
+
+
+def check_layer(layer, call, trains):
+    layer = layer.to(DEVICE, BF16).train(trains).requires_grad_(trains)
+    exact, x, hidden = copy.deepcopy(layer).double(), randn(2, 64, 32, dtype=BF16), padding()
+    fast, report = compiled(call)
+    x.requires_grad_(trains)
+    got = results(lambda x: fast(layer, x, hidden), [x])
+    want = results(lambda x: call(exact, x, hidden), [widened(x)])
+    assert all(error(*pair) < 0.015 for pair in zip(got, want, strict=True))
+    assert chains(report) == [1, 2][: 1 + trains] and not left_to_torch(report)
+
+
+@pytest.mark.parametrize("need_weights", [False, True])
+def test_multihead_attention(need_weights):
+    def call(layer, x, hidden):
+        return layer(x, x, x, hidden, need_weights=need_weights)[0]
+
+    check_layer(torch.nn.MultiheadAttention(32, 2, batch_first=True), call, not need_weights)
+
+
+@pytest.mark.parametrize("options", [{}, {"norm_first": True, "activation": "gelu"}])
+def test_the_fast_path_of_an_encoder_layer(options):
+    layer = torch.nn.TransformerEncoderLayer(32, 2, 32, batch_first=True, **options)
+    future = torch.ones(64, 64, dtype=torch.bool, device=DEVICE).triu(1) if options else None
+    check_layer(layer, lambda layer, x, hidden: layer(x, future, hidden), trains=False)
