@@ -41,6 +41,7 @@ from fuser_mlir.rewrites.presegment.expand_attention import ExpandAttentionPass
 from fuser_mlir.rewrites.presegment.narrow_products import NarrowProductsPass
 from fuser_mlir.rewrites.presegment.relax_precision import RelaxPrecisionPass
 from fuser_mlir.rewrites.presegment.share_reciprocals import ShareReciprocalsPass
+from fuser_mlir.rewrites.presegment.shift_by_peaks import ShiftByPeaksPass
 from fuser_mlir.rewrites.sharding import GLOBAL_PASSES, LocalizePass
 from fuser_mlir.rewrites.share_functions import ShareKernelsPass, ShareSegmentsPass
 from fuser_mlir.rewrites.verify_schedule import VerifySchedulePass
@@ -120,6 +121,7 @@ class PresegmentPipeline(Pipeline):
                 ExpandAttentionPass,
                 RelaxPrecisionPass,
                 NarrowProductsPass,
+                ShiftByPeaksPass,
                 ChainProductsPass,
                 ShareReciprocalsPass,
             )

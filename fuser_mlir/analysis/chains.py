@@ -14,7 +14,7 @@ from xdsl.ir import SSAValue
 
 from fuser_mlir.analysis.axis_mapping.read_map import read_through
 from fuser_mlir.analysis.masks import TRANSPARENT_OPS
-from fuser_mlir.analysis.online import weights_of
+from fuser_mlir.analysis.online import Weights, weights_of
 from fuser_mlir.dialects.fuser import AccumulatingOp, ProductOp, ReduceOp, TensorOp, type_of
 from fuser_mlir.domain.axes.canonical import simplified
 from fuser_mlir.domain.axes.iter_domain import Base, IterDomain
@@ -32,12 +32,19 @@ class Chain(NamedTuple):
     """These compute the operands along the keys, and include any maximum that runs online."""
 
     @property
+    def keys(self) -> Expr:
+        return next(iter(self.firsts.values())).size
+
+    @property
+    def weights(self) -> list[Weights]:
+        return [weights for op in self.ops if (weights := weights_of(op))]
+
+    @property
     def row_sums(self) -> list[ReduceOp]:
         """These add a maximum's weights along the keys, as a softmax does."""
-        found = (weights for op in self.ops if (weights := weights_of(op)))
         return [
             user
-            for weights in found
+            for weights in self.weights
             for user in (use.operation for use in weights.op.result.uses)
             if isinstance(user, ReduceOp) and user.combiner.data == "add"
             if user.type == weights.peak.type
@@ -92,22 +99,64 @@ def _walk(operand: SSAValue, keys: IterDomain) -> Chain | None:
             if len(chain.ops) > _MAX_OPS:
                 return None
             pending += ((v, read_through(op, n, (axis,))[0]) for n, v in enumerate(op.operands))
-    peaks = {weights.peak for op in chain.ops if (weights := weights_of(op))}
-    of_scores = {op for op in statistics if not chain.firsts.keys().isdisjoint(_sources(op))}
+    peaks = {weights.peak for weights in chain.weights}
+    of_scores = {op for op in statistics if chain.firsts.keys() & sources_of(*op.operands)}
     if len(peaks) > 1 or of_scores != peaks:
         return None
     chain.ops.update(peaks)
     return chain
 
 
-def _sources(op: TensorOp) -> set[object]:
-    seen, pending = set[object](), [operand.owner for operand in op.operands]
+def sources_of(*values: SSAValue) -> set[object]:
+    """Returns what tensors are computed from by views and elementwise math, up to a limit."""
+    seen, pending = set[object](), [value.owner for value in values]
     while pending and len(seen) <= _MAX_OPS:
         if (source := pending.pop()) not in seen:
             seen.add(source)
             if isinstance(source, TRANSPARENT_OPS):
                 pending += (operand.owner for operand in source.operands)
     return seen
+
+
+def feeding_products(value: SSAValue) -> list[ProductOp]:
+    """Returns the products from whose sums a tensor is computed, one element from each."""
+    products = (op for op in sources_of(value) if isinstance(op, ProductOp))
+    return [op for op in products if _elements(op.result) == _elements(value)]
+
+
+def own_places(op: ProductOp, operand: int) -> list[int]:
+    """Lists the axes of a product along which only this operand varies."""
+
+    def varying(position: int) -> set[int]:
+        axes = zip(op.places(position), op.operand_type(position).visible, strict=True)
+        return {place for place, axis in axes if not axis.is_broadcast}
+
+    return [p for p in sorted(varying(operand) - varying(1 - operand)) if p < len(op.type.visible)]
+
+
+def axis_behind(op: TensorOp, operand: int, position: int | None) -> int | None:
+    """Returns the operand's axis that is walked as one of the result is, if it has one."""
+    shape = op.operand_type(operand).shape
+    if position is None or not shape:
+        return None
+    axis = simplified(read_through(op, operand, (op.type.visible[position],))[0])
+    is_whole = isinstance(axis, Base) and shape[axis.position : axis.position + 1] == (axis.size,)
+    return axis.position if isinstance(axis, Base) and is_whole and axis.size != 1 else None
+
+
+def follow_axes(chain: Chain, *axes: int | None) -> list[tuple[SSAValue, tuple[int | None, ...]]]:
+    """Lists the tensors behind the last product's operand, with the positions of its axes there."""
+    second, computed = list(chain.seconds.items())[-1]
+    found = {(second.operands[computed], axes): None}
+    pending = list(found)
+    while pending:
+        value, positions = pending.pop()
+        if isinstance(op := value.owner, TRANSPARENT_OPS) and op in chain.ops:
+            for n, operand in enumerate(op.operands):
+                if (way := (operand, tuple(axis_behind(op, n, p) for p in positions))) not in found:
+                    found[way] = None
+                    pending.append(way)
+    return list(found)
 
 
 def _elements(value: SSAValue) -> Expr:

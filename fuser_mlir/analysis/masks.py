@@ -7,7 +7,7 @@ zero even if it is multiplied by an infinity or a NaN.
 from collections.abc import Sequence
 from math import inf
 
-from xdsl.ir import SSAValue
+from xdsl.ir import Operation, SSAValue
 
 from fuser_mlir.analysis.online import number_of, row_of
 from fuser_mlir.dialects.fuser import (
@@ -29,23 +29,27 @@ TRANSPARENT_OPS = (ElementwiseOp, CastOp, CopyOp, FullOp, ViewOp)
 """Constants pass through these."""
 
 
-def hides_all(test: TensorOp, outcome: bool, accumulations: Sequence[TensorOp]) -> bool:
+def hides_all(test: SSAValue, outcome: bool, accumulations: Sequence[TensorOp]) -> bool:
     """Returns whether the outcome leaves all the accumulations as they were."""
-    known: dict[object, Value] = {test: outcome}
+    known: dict[SSAValue, Value] = {test: outcome}
 
     def value_of(value: SSAValue) -> Value:
-        while value.owner not in known and isinstance(value.owner, FullOp | ViewOp):
+        while value not in known and isinstance(value.owner, FullOp | ViewOp):
             value = value.owner.operands[0]
-        return known.get(value.owner, number_of(value))
+        return known.get(value, number_of(value))
 
-    op = test.next_op
+    op = test.owner.next_op if isinstance(test.owner, Operation) else test.owner.first_op
     while op is not None:
-        if isinstance(op, TRANSPARENT_OPS) and any(v.owner in known for v in op.operands):
+        if isinstance(op, TRANSPARENT_OPS) and any(value in known for value in op.operands):
             values = list(map(value_of, op.operands))
             if (result := _fold(op, values)) is not None:
-                known[op] = result
+                known[op.result] = result
         op = op.next_op
     return all(_is_idle(op, list(map(value_of, op.operands))) for op in accumulations)
+
+
+def hiding_outcome(test: SSAValue, accumulations: Sequence[TensorOp]) -> bool | None:
+    return next((each for each in (False, True) if hides_all(test, each, accumulations)), None)
 
 
 def _is_idle(op: TensorOp, operands: list[Value]) -> bool:

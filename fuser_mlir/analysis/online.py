@@ -13,7 +13,6 @@ from typing import NamedTuple
 
 from xdsl.ir import SSAValue
 
-from fuser_mlir.analysis.stages import Stage
 from fuser_mlir.dialects.fuser import (
     BroadcastOp,
     CastOp,
@@ -22,6 +21,7 @@ from fuser_mlir.dialects.fuser import (
     CopyOp,
     ElementwiseOp,
     ExpandOp,
+    FullOp,
     LibraryProductOp,
     ReduceOp,
     TensorOp,
@@ -47,12 +47,15 @@ class Weights(NamedTuple):
 
 class Dependents(NamedTuple):
     weights: list[Weights]
-    sums: dict[Stage, Path]
+    sums: dict[TensorOp, Path]
     """Each of these comes with a path to the peak."""
 
 
 def number_of(value: SSAValue) -> float | None:
+    """Returns the value of a real constant of rank 0."""
     owner = value.owner
+    while isinstance(owner, FullOp) and not owner.type.visible:
+        owner = owner.operands[0].owner
     is_real = isinstance(owner, ConstantOp) and not owner.type.dtype.is_complex
     return owner.value.value.real if isinstance(owner, ConstantOp) and is_real else None
 
@@ -76,9 +79,9 @@ def weights_of(op: TensorOp) -> Weights | None:
             return None
         if isinstance(source, BroadcastOp):
             spread.append(source.axes.data)
-        elif not isinstance(source, ExpandOp | CopyOp) and not _is_guard(source):
+        elif not isinstance(source, ExpandOp | CopyOp) and not is_guard(source):
             return None
-        is_guarded |= _is_guard(source)
+        is_guarded |= is_guard(source)
         steps.append((source, len(source.operands) - 1))
     reduced = tuple(axis.position for axis in source.type.logical if axis.is_reduction)
     is_first = steps[-1][0].operands[steps[-1][1]] is source.results[0]
@@ -88,7 +91,7 @@ def weights_of(op: TensorOp) -> Weights | None:
     return Weights(op, source, scale, is_guarded, (*path, (shift, 0)), (*path, *steps))
 
 
-def _is_guard(op: TensorOp) -> bool:
+def is_guard(op: TensorOp) -> bool:
     """Matches `where(x == -inf, 0, x)`."""
     if row_of(op) != "where" or not isinstance(test := op.operands[0].owner, TensorOp):
         return False
@@ -99,14 +102,14 @@ def _is_guard(op: TensorOp) -> bool:
     )
 
 
-def dependents(peak: TensorOp, results: Sequence[Stage]) -> Dependents | str:
-    """Checks the stages that leave the loop of a running peak. A text says why it cannot run."""
+def dependents(peak: TensorOp, results: Sequence[TensorOp]) -> Dependents | str:
+    """Checks the ops that leave the loop of a running peak. A text says why it cannot run."""
     if not isinstance(peak, ReduceOp) or peak.combiner.data != "max":
         return "only a maximum can be read while it runs"
     found = Dependents([], {})
     paths: dict[object, Path | None] = {peak: None}
     """An op that depends on the peak has a path if it is proportional to `exp(-peak)`."""
-    last = {stage.op: stage for stage in results if stage.op is not peak}
+    last = set(results) - {peak}
     assert peak.parent is not None
     for op in peak.parent.ops:
         tainted = [n for n, operand in enumerate(op.operands) if operand.owner in paths]
@@ -124,7 +127,7 @@ def dependents(peak: TensorOp, results: Sequence[Stage]) -> Dependents | str:
         if op in last:
             if not (path := paths[op]) or not _is_sum(op):
                 return f"{describe(op.result)} is no sum of terms with a factor exp(x - max(x))"
-            found.sums[last[op]], paths[op] = path, None
+            found.sums[op], paths[op] = path, None
     if len({(each.scale, each.is_guarded) for each in found.weights}) > 1:
         return "its exponentials differ in their scales"
     return found

@@ -161,7 +161,7 @@ def lined_up_with_sums(
             scale, axis = t.split(scale, axis, shape_of(scale)[axis] // block, block), axis + 1
         scale = t.squeeze(t.slice(scale, axis, 0, 1), axis)
         kept = [place for place in places if block or place != last]
-        scale = _lined_up(scale, kept, last + bool(block), t)
+        scale = lined_up(scale, kept, last + bool(block), t)
     return scale
 
 
@@ -179,14 +179,14 @@ def scaled(sums: SSAValue, scales: Sequence[SSAValue], t: Tensors) -> SSAValue:
 def finished(sums: SSAValue, op: LibraryProductOp, t: Tensors) -> SSAValue:
     """Adds a product's bias to sums in f32, and rounds them as it would."""
     for bias in op.operands[2:]:
-        bias = _lined_up(t.cast(bias, DType.F32), op.places(2), len(op.type.visible), t)
+        bias = lined_up(t.cast(bias, DType.F32), op.places(2), len(op.type.visible), t)
         sums = t("add", sums, bias)
     if op.type.dtype is DType.F32:
         return sums
     return t.add(CastOp.make([sums], op.type.dtype, approx=op.approx))
 
 
-def _lined_up(value: SSAValue, places: list[int], rank: int, t: Tensors) -> SSAValue:
+def lined_up(value: SSAValue, places: list[int], rank: int, t: Tensors) -> SSAValue:
     """Moves a tensor's axes to their places among `rank` axes. The others become broadcasts."""
     order = tuple(sorted(range(len(places)), key=places.__getitem__))
     if order != tuple(range(len(places))):

@@ -1,6 +1,6 @@
 """Runs rules that ask about sizes and the device, and build their ops with `Tensors`."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Container, Sequence
 from dataclasses import dataclass
 from typing import ClassVar
 
@@ -12,10 +12,21 @@ from xdsl.passes import ModulePass
 from fuser_mlir.dialects.fuser import TensorOp
 from fuser_mlir.dialects.inspection import ops_within
 from fuser_mlir.dialects.program import consult_sizes, device_of, unscheduled_functions
+from fuser_mlir.domain.symbolic.sizes import Sizes
 from fuser_mlir.rewrites.expansion.tensors import Tensors
-from fuser_mlir.rewrites.patterns import Rule, apply_rules
+from fuser_mlir.rewrites.patterns import Rewrite, Rule, apply_rules
+from fuser_mlir.target.device import Device
 
 SizedRule = Callable[[TensorOp, Tensors], SSAValue | None]
+
+
+def bound(
+    rule: SizedRule, sizes: Sizes, device: Device, only: Container[object] | None = None
+) -> Rule:
+    def run(op: TensorOp, rewrite: Rewrite) -> SSAValue | None:
+        return rule(op, Tensors(rewrite, sizes, device)) if only is None or op in only else None
+
+    return run
 
 
 @dataclass(frozen=True)
@@ -26,12 +37,8 @@ class SizedRulesPass(ModulePass):
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
         with consult_sizes(op) as sizes:
-
-            def bound(rule: SizedRule) -> Rule:
-                return lambda matched, rewrite: rule(
-                    matched, Tensors(rewrite, sizes, device_of(op))
-                )
-
             for function in unscheduled_functions(op):
                 if ops_within(function, self.ROOT):
-                    apply_rules(function, list(map(bound, self.RULES)))
+                    apply_rules(
+                        function, [bound(rule, sizes, device_of(op)) for rule in self.RULES]
+                    )

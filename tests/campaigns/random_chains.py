@@ -19,7 +19,7 @@ from fuser_mlir.scheduling.chains.frame import chain_frame
 from fuser_mlir.scheduling.chains.search import chain_work, configurations
 from fuser_mlir.scheduling.common.scheduler import Refusal
 from fuser_mlir.scheduling.schedulers.registry import scheduler_named
-from tests.support.attention import attention, gradients, hide, softmax, wide
+from tests.support.attention import attention, gradients, hide, softmax, wide, with_sinks
 from tests.support.plans import schedulers
 from tests.support.products import BF16, defined, operand
 
@@ -34,6 +34,9 @@ class Case:
         self.batch = rng.choice([(), (2,), (1, 1), (2, 2), (2, 3), (2, 1, 2)])
         self.rows = rng.choice([2, 5, 64, 128, rng.randint(2, longest), rng.randint(2, longest)])
         self.keys = rng.choice([max(self.rows, 32), 128, 256, rng.randint(32, longest)])
+        if seed % 4 == 3:  # a long chain, which is split or has its masks bounded
+            self.rows = rng.choice([1, 1, 4, 40, 140 if gpu_count() else 7])
+            self.keys = rng.choice([1024, rng.randint(1024, 4 * longest)])
         width = rng.choice([8, 32, 40, 64, 64, 64, 96, 128, 256])
         value_width = rng.choice([width, width, 16, 72])
         shared = tuple(size if rng.random() < 0.8 else 1 for size in self.batch)
@@ -48,6 +51,7 @@ class Case:
             self.operands += [self.input(*self.batch, self.rows, 1, dtype="f4") for _ in range(2)]
         self.changes = [self.change() for _ in range(rng.choice([0, 1, 1, 2, 3]))]
         self.weigh = rng.choice([softmax, softmax, partial(softmax, guarded=True), ops.sigmoid])
+        self.sinks = rng.random() < 0.2 and self.input(*self.batch[-1:], 1, 1, dtype="f4")
         self.ending = rng.choice([lambda y: y, lambda y: y, self.heads_last, self.squashed])
 
     def input(self, *shape, dtype=None, values=None):
@@ -92,12 +96,18 @@ class Case:
 
     def mask(self, depth):
         rng, ones = self.rng, [1] * (len(self.batch) + 1)
-        n, kind = rng.randint(1, 200), rng.randrange(13 if depth else 10)
+        n, kind = rng.randint(1, 200), rng.randrange(-1, 13 if depth else 10)
         if kind >= 10:
             a, b = self.mask(depth - 1), self.mask(depth - 1)
             combine = [lambda p, q: p & q, lambda p, q: p | q, lambda p, q: p & ~q][kind - 10]
             return lambda *args: combine(a(*args), b(*args))
         numbers = np.random.default_rng(self.seed)
+        if kind == -1:
+            rows, keys = (
+                self.input(values=np.sort(numbers.integers(0, 3, size)))
+                for size in (self.rows, self.keys)
+            )
+            return lambda x, i, j: rows(x)[:, None] == keys(x)
         if kind == 7:
             shape = (*self.batch[:1], *ones)
             lengths = numbers.choice([-3, 1, n, self.keys, 2**40], shape)
@@ -135,7 +145,8 @@ class Case:
         operands = [each(handles) for each in self.operands]
         if self.is_backward:
             return gradients(*operands, change)
-        return self.ending(attention(*operands, change, self.weigh))
+        weigh = partial(with_sinks, sinks=self.sinks(handles)) if self.sinks else self.weigh
+        return self.ending(attention(*operands, change, weigh))
 
 
 @contextlib.contextmanager

@@ -33,6 +33,12 @@ def softmax(x, guarded=False):
     return weights / (ops.where(total == 0, 1.0, total) if guarded else total)
 
 
+def with_sinks(scores, sinks):
+    shift = ops.maximum(ops.max(scores, [-1], keepdim=True), sinks)
+    weights = ops.exp(scores - shift)
+    return weights / (ops.sum(weights, [-1], keepdim=True) + ops.exp(sinks - shift))
+
+
 def scores_of(q, k, change, scale):
     row, key = ops.iota(q.size(-2))[:, None], ops.iota(k.size(-2))
     return change(wide(ops.matmul(q, turned(k))) * scale, row, key)

@@ -10,7 +10,7 @@ from functools import partial
 from xdsl.ir import SSAValue
 
 from fuser_mlir.analysis.loop_nest import Loop
-from fuser_mlir.analysis.masks import TRANSPARENT_OPS, hides_all
+from fuser_mlir.analysis.masks import TRANSPARENT_OPS, hiding_outcome
 from fuser_mlir.analysis.stages import Stage
 from fuser_mlir.dialects.fuser import AccumulatingOp, CastOp, TensorOp, type_of
 from fuser_mlir.dialects.loop import HARDWARE_IDS
@@ -89,8 +89,7 @@ class BoundedLoop:
     ) -> None:
         if not all(isinstance(result, AccumulatingOp) for result in results):
             return
-        hiding = next((value for value in (False, True) if hides_all(op, value, results)), None)
-        if hiding is None:
+        if (hiding := hiding_outcome(op.result, results)) is None:
             return
         facts, ranges = self._kernel.facts, list[tuple[Expr, Expr]]()
         for element in elements:

@@ -55,12 +55,13 @@ class OnlineCode(ReductionCode):
 
     def enter(self, node: Loop) -> dict[TensorOp, Override]:
         """Checks the loop's stages, and returns how they are to evaluate the weights."""
-        results = [stage for stage in node.stages if stage.domain.inline <= node.depth]
-        found = dependents(self.op, results)
+        results = {stage.op: stage for stage in node.stages if stage.domain.inline <= node.depth}
+        found = dependents(self.op, list(results))
         if isinstance(found, str):
             where = f"axis {node.depth} of {self.stage.domain.show(self.stage.domain.loop)}"
             raise schedule_error(self.op.result, f"{where} cannot run online: {found}")
-        self.sums, self._weights = found.sums, found.weights
+        self.sums = {results[op]: path for op, path in found.sums.items()}
+        self._weights = found.weights
         self._scale = found.weights[0].scale if found.weights else 1.0
         is_single = self.op.type.dtype is DType.F32
         self._is_fast = is_single and all("approx" in w.op.properties for w in found.weights)

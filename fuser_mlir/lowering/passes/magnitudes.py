@@ -1,7 +1,5 @@
 """Bounds indices by run-time sizes."""
 
-from math import inf
-
 from fuser_mlir.domain.symbolic.expr import (
     Atom,
     Expr,
@@ -13,6 +11,9 @@ from fuser_mlir.domain.symbolic.expr import (
     total,
 )
 from fuser_mlir.domain.symbolic.facts import Facts
+
+_TIGHT = 1 << 16
+"""A higher bound may follow only from a guard that indices fit 32 bits."""
 
 
 def magnitude(index: Expr, facts: Facts) -> Expr:
@@ -40,4 +41,4 @@ def _ceiling(extent: Expr, facts: Facts) -> Expr:
     if extent.atom and extent.atom.op == "min":
         return minimum(*(_ceiling(operand, facts) for operand in extent.atom.operands))
     highest = facts.bounds(extent)[1]
-    return expr(max(int(highest), 0)) if highest < inf else magnitude(extent, facts)
+    return expr(max(int(highest), 0)) if highest < _TIGHT else magnitude(extent, facts)

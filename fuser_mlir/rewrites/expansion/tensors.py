@@ -3,7 +3,9 @@
 from collections.abc import Sequence
 from typing import Any
 
-from xdsl.ir import SSAValue
+from xdsl.ir import Operation, SSAValue
+from xdsl.pattern_rewriter import PatternRewriter
+from xdsl.rewriter import InsertPoint
 
 from fuser_mlir.dialects import fuser
 from fuser_mlir.dialects.fuser import TensorOp, TensorType, type_of
@@ -36,6 +38,15 @@ class Tensors:
 
     def __call__(self, name: str, *operands: SSAValue | Number) -> SSAValue:
         return self.rewrite.apply(name, *operands)
+
+    def after(self, x: SSAValue) -> "Tensors":
+        """Returns a builder whose ops go directly behind the definition of a tensor."""
+        rewriter, owner = PatternRewriter(self.rewrite.op), x.owner
+        is_op = isinstance(owner, Operation)
+        rewriter.insertion_point = (
+            InsertPoint.after(owner) if is_op else InsertPoint.at_start(owner)
+        )
+        return Tensors(Rewrite(self.rewrite.op, rewriter), self.sizes, self.device)
 
     def add(self, op: TensorOp) -> SSAValue:
         axes = op.type.logical

@@ -4,6 +4,7 @@ from xdsl.passes import ModulePass
 
 from fuser_mlir.rewrites.expansion import ExpandOpsPass
 from fuser_mlir.rewrites.isolate_updates import IsolateUpdatesPass
+from fuser_mlir.rewrites.presegment.bound_masks import BoundMasksPass
 from fuser_mlir.rewrites.presegment.cancel_split_cat import CancelSplitCatPass
 from fuser_mlir.rewrites.presegment.chain_products import ChainProductsPass
 from fuser_mlir.rewrites.presegment.choose_scatter_winners import ChooseScatterWinnersPass
@@ -19,6 +20,7 @@ from fuser_mlir.rewrites.presegment.infer_layouts import InferLayoutsPass
 from fuser_mlir.rewrites.presegment.merge_duplicates import MergeDuplicatesPass
 from fuser_mlir.rewrites.presegment.move_repeats import MoveRepeatsPass
 from fuser_mlir.rewrites.presegment.narrow_products import NarrowProductsPass
+from fuser_mlir.rewrites.presegment.pad_queries import PadQueriesPass
 from fuser_mlir.rewrites.presegment.prepare_aliases import PrepareAliasesPass
 from fuser_mlir.rewrites.presegment.raise_products import RaiseProductsPass
 from fuser_mlir.rewrites.presegment.reduce_product_picks import ReduceProductPicksPass
@@ -30,10 +32,12 @@ from fuser_mlir.rewrites.presegment.repeat_to_expand import RepeatToExpandPass
 from fuser_mlir.rewrites.presegment.scatter_accumulate import ScatterAccumulatePass
 from fuser_mlir.rewrites.presegment.share_operands import ShareOperandsPass
 from fuser_mlir.rewrites.presegment.share_reciprocals import ShareReciprocalsPass
+from fuser_mlir.rewrites.presegment.shift_by_peaks import ShiftByPeaksPass
 from fuser_mlir.rewrites.presegment.simplify_contractions import SimplifyContractionsPass
 from fuser_mlir.rewrites.presegment.sink_product_gathers import SinkProductGathersPass
 from fuser_mlir.rewrites.presegment.sink_row_scales import SinkRowScalesPass
 from fuser_mlir.rewrites.presegment.slice_products import SliceProductsPass
+from fuser_mlir.rewrites.presegment.split_keys import SplitKeysPass
 from fuser_mlir.rewrites.presegment.store_repeated_math import StoreRepeatedMathPass
 from fuser_mlir.rewrites.presegment.transpose_filters import TransposeFiltersPass
 from fuser_mlir.rewrites.presegment.unify_extents import UnifyExtentsPass
@@ -62,11 +66,15 @@ PRESEGMENT_PASSES: list[type[ModulePass]] = [
     RaiseProductsPass,
     SliceProductsPass,
     SinkProductGathersPass,
+    ShiftByPeaksPass,
     FuseMaxSumExpPass,
     RelaxPrecisionPass,
     NarrowProductsPass,
     SinkRowScalesPass,
     ChainProductsPass,
+    PadQueriesPass,
+    BoundMasksPass,
+    SplitKeysPass,
     ShareReciprocalsPass,
     FuseMultiplyAddPass,
     HoistPicksPass,

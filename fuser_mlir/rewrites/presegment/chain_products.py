@@ -56,9 +56,12 @@ _MIN_KEYS = 32
 
 
 def fits(sizes: Sizes, chain: Chain) -> bool:
+    return all(map(_is_approximate, chain.seconds)) and has_room(sizes, chain)
+
+
+def has_room(sizes: Sizes, chain: Chain) -> bool:
     """The operands must be no results, since they would then be stored anyway."""
-    products = [*chain.firsts, *chain.seconds]
-    if not all(map(_can_be_generated, products)) or not all(map(_is_approximate, chain.seconds)):
+    if not all(map(_can_be_generated, (*chain.firsts, *chain.seconds))):
         return False
     if any(is_output(op.operands[position]) for op, position in chain.seconds.items()):
         return False
@@ -70,6 +73,10 @@ def fits(sizes: Sizes, chain: Chain) -> bool:
         *(at_most(_MIN_KEYS, keys.size) for keys in chain.firsts.values()),
     )
     return all(sizes.holds(condition, if_unknown=False) for condition in conditions)
+
+
+def runs_chains(device: Device) -> bool:
+    return device.arch in INSTRUCTIONS[ParallelType.WGMMA].archs
 
 
 def _can_be_generated(op: ProductOp) -> bool:
@@ -122,19 +129,31 @@ def _is_matrix(op: TensorOp, chain: Chain) -> bool:
     )
 
 
+def shifted_by(
+    top: SSAValue, scores: SSAValue, axes: Sequence[int], guard: bool, t: Tensors
+) -> SSAValue:
+    shift = t("where", t("eq", top, -inf), 0.0, top) if guard else top
+    return t("sub", scores, t.broadcast(shift, *axes))
+
+
+def weighed(
+    scores: SSAValue, top: SSAValue, axes: Sequence[int], scale: float, guard: bool, t: Tensors
+) -> SSAValue:
+    """Builds the `Weights` of scores whose maximum along some axes is `top`."""
+    shifted = shifted_by(top, scores, axes, guard, t)
+    return t.rewrite.apply("exp", shifted if scale == 1 else t("mul", shifted, scale), approx=True)
+
+
 def separate_peak(weights: Weights, t: Tensors) -> None:
     """Rebuilds the maximum, the weights and their sum, without the scores' constant factor."""
     peak = weights.peak
     keys = [axis.position for axis in peak.type.logical if axis.is_reduction]
     scores, scale = _unscaled(peak.operands[0], t)
     (top,) = t.reduce("max", [scores], *keys)
-    is_hidden = t("eq", top, -inf)
-    guarded = t("where", is_hidden, 0.0, top) if weights.is_guarded else top
-    shifted = t("sub", scores, t.broadcast(guarded, *keys))
-    exp = t.rewrite.apply("exp", t("mul", shifted, scale * weights.scale), approx=True)
+    exp = weighed(scores, top, keys, scale * weights.scale, weights.is_guarded, t)
     results = [top if scale == 1 else t("mul", top, scale)]
     if len(peak.results) > 1:
-        results.append(t("where", is_hidden, 0.0, *t.reduce("add", [exp], *keys)))
+        results.append(t("where", t("eq", top, -inf), 0.0, *t.reduce("add", [exp], *keys)))
     weights.op.result.replace_all_uses_with(exp)
     replace_results(peak, results, t.rewrite)
 
@@ -189,7 +208,7 @@ class ChainProductsPass(ModulePass):
     name = "chain-products"
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
-        if (device := device_of(op)).arch in INSTRUCTIONS[ParallelType.WGMMA].archs:
+        if runs_chains(device := device_of(op)):
             with consult_sizes(op) as sizes:
                 for function in unscheduled_functions(op):
                     chain_products(function, sizes, device)

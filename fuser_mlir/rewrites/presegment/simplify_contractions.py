@@ -29,6 +29,8 @@ from fuser_mlir.dialects.program import consult_sizes, device_of, unscheduled_fu
 from fuser_mlir.domain.tables.dtypes import DType
 from fuser_mlir.rewrites.expansion.tensors import Tensors
 from fuser_mlir.rewrites.patterns import Rewrite, apply_rules
+from fuser_mlir.rewrites.presegment.chain_products import runs_chains
+from fuser_mlir.rewrites.presegment.pad_queries import products_to_pad
 
 
 def one_term(op: TensorOp, rewrite: Rewrite) -> SSAValue | None:
@@ -121,13 +123,16 @@ class SimplifyContractionsPass(ModulePass):
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
         with consult_sizes(op) as sizes:
+            device, spared = device_of(op), set[ProductOp]()
 
             def by_reduction(product: TensorOp, rewrite: Rewrite) -> SSAValue | None:
-                return with_a_vector(product, Tensors(rewrite, sizes, device_of(op)))
+                t = Tensors(rewrite, sizes, device)
+                return None if product in spared else with_a_vector(product, t)
 
             for function in unscheduled_functions(op):
-                if ops_within(function, (LibraryProductOp, ContractOp)):
+                if products := ops_within(function, (LibraryProductOp, ContractOp)):
+                    spared.update(products_to_pad(products, sizes) if runs_chains(device) else ())
                     apply_rules(function, [no_terms, one_term, by_reduction])
                 for product in ops_within(function, LibraryProductOp):
-                    if is_too_large_to_simulate(product, sizes, device_of(op)):
+                    if is_too_large_to_simulate(product, sizes, device):
                         product.update(called=True)

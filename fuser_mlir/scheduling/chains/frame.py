@@ -70,7 +70,7 @@ def chain_frame(candidate: Candidate) -> ChainFrame | Refusal:
     placed = _Placement(chains[0], frame)
     if problem := placed.place_all(stages[second], axes, candidate.stages):
         return Refusal(problem)
-    in_loop = [*frame.statistics, *(stages[second.op] for second in frame.seconds)]
+    in_loop = list(frame.on_scores)
     for stage in frame.statistics:
         if stage.op in chains[0].ops and isinstance(problem := dependents(stage.op, in_loop), str):
             return Refusal(problem)

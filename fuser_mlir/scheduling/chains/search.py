@@ -6,7 +6,7 @@ from itertools import product
 from typing import NamedTuple
 
 from fuser_mlir.analysis.instruction_counts import instructions
-from fuser_mlir.analysis.masks import hides_all
+from fuser_mlir.analysis.masks import hiding_outcome
 from fuser_mlir.analysis.online import row_of
 from fuser_mlir.analysis.traffic import varying_axes
 from fuser_mlir.dialects.fuser import ElementwiseOp, IotaOp
@@ -24,6 +24,7 @@ from fuser_mlir.scheduling.common.cost_model import LAUNCH, least_microseconds
 from fuser_mlir.scheduling.common.heuristics import ceil_div
 from fuser_mlir.scheduling.common.scheduler import Candidate
 from fuser_mlir.scheduling.common.workload import workload
+from fuser_mlir.scheduling.products.layouts import tiles_slices
 from fuser_mlir.target.device import Device
 from fuser_mlir.target.instructions import QUAD, WARP_ROWS, WARPGROUP_WARPS
 
@@ -82,7 +83,7 @@ def chain_work(candidate: Candidate) -> ChainWork:
         any(
             op.type.dtype is DType.BOOL
             and op in positional
-            and any(hides_all(op, outcome, results) for outcome in (False, True))
+            and hiding_outcome(op.result, results) is not None
             and all(operand.owner in positional for operand in op.operands)
             for op in evaluated
         ),
@@ -99,7 +100,7 @@ def configurations(
     vectors = sum(not load.walk[1] and bool(load.walk[2]) for load in inputs)
     for warps, keys in product(_WARPS, _KEYS):
         held = keys * (2 * len(work.terms) + len(work.columns)) // 4 + sum(work.columns) // 2
-        if held > _REGISTERS:
+        if held > _REGISTERS or not tiles_slices(candidate, (work.keys, keys)):
             continue
         count = work.batch * ceil_div(work.rows, warps * WARP_ROWS)
         folds = work.is_triangular and count > most

@@ -90,6 +90,12 @@ def contiguous_axis(
     return None
 
 
+def tiles_slices(candidate: Candidate, *cuts: tuple[int, int]) -> bool:
+    """Takes extents with their tiles. A tile copy can end at a tensor's edge, but not a slice's."""
+    lengths = {op.length.data for op in candidate.fusion.ops if isinstance(op, SlicesOp)}
+    return not any(extent in lengths and extent % tile for extent, tile in cuts)
+
+
 def _stride(
     tensor: SSAValue, view: StridedView, axis: IterDomain, candidate: Candidate
 ) -> Expr | None:

@@ -15,7 +15,7 @@ from fuser_mlir.scheduling.common.scheduler import Candidate, Refusal
 from fuser_mlir.scheduling.common.workload import workload
 from fuser_mlir.scheduling.products.epilogue import epilogue_loads, is_matrix, staged_outputs
 from fuser_mlir.scheduling.products.frame import ProductFrame, product_frame
-from fuser_mlir.scheduling.products.layouts import views_of
+from fuser_mlir.scheduling.products.layouts import tiles_slices, views_of
 from fuser_mlir.scheduling.products.shared_tiles import LINE_BYTES, panel_width
 from fuser_mlir.scheduling.products.warpgroup_costs import (
     CACHED_BYTES,
@@ -136,6 +136,8 @@ def configurations(
         held = rows * columns // (warps * WARP)
         sums = held * work.products + columns // 2 * has_blocks + WARP * len(frame.short_products)
         if sums > _SUM_REGISTERS[warps] or not _holds_periods(columns, frame):
+            continue
+        if not tiles_slices(candidate, (work.rows, rows), (work.columns, columns)):
             continue
         spare = 4 * (_SUM_REGISTERS[warps] + _SLACK - sums) - vectors * columns // QUAD
         prefetch = (spare >= 0) + (0 < held * matrices <= spare)

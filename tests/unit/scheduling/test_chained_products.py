@@ -18,37 +18,8 @@ from tests.support.attention import (
     turned,
     wide,
 )
-from tests.support.plans import schedulers
+from tests.support.chains import assert_close, expected_weights, numpy_causal, qkv, run
 from tests.support.products import BF16, defined, forced, narrow, operand
-
-
-def qkv(rows=136, keys=200, width=64, dtype=BF16):
-    lengths = enumerate((rows, keys, keys))
-    return [operand(2, length, width, dtype=dtype, seed=n) for n, length in lengths]
-
-
-def run(function, inputs, kernels=1, **settings):
-    fd = defined(function, inputs)
-    with forced(ChainedProductsScheduler, **settings):
-        results = fd.execute(inputs)
-        assert schedulers(fd, inputs) == ["chained_products"] * kernels
-    return [np.asarray(result, np.float64) for result in results]
-
-
-def expected_weights(q, k, change=lambda s, i, j: s, scale=0.75):
-    scores = q.astype("f8") @ k.astype("f8").swapaxes(1, 2) * scale
-    scores = change(scores, np.arange(q.shape[1])[:, None], np.arange(k.shape[1]))
-    with np.errstate(invalid="ignore"):
-        weights = np.exp(scores - scores.max(-1, keepdims=True))
-    return weights / weights.sum(-1, keepdims=True)
-
-
-def assert_close(got, expected, limit=3e-3):
-    assert np.linalg.norm(got - expected) <= limit * np.linalg.norm(expected)
-
-
-def numpy_causal(scores, row, key):
-    return np.where(key <= row, scores, -np.inf)
 
 
 @pytest.mark.parametrize(("dtype", "limit"), [(BF16, 3e-3), (np.float16, 4e-4)])
@@ -123,7 +94,7 @@ def test_the_gradient_takes_one_kernel_for_the_queries_and_one_for_the_keys():
     delta = (weights @ v8 * grad8).sum(-1, keepdims=True)
     slopes = weights * (grad8 @ v8.swapaxes(1, 2) - delta) * 0.75
     inputs = [q, k, v, grad, lse.astype("f4"), delta.astype("f4")]
-    got = run(partial(gradients, change=causal), inputs, kernels=2)
+    got = run(partial(gradients, change=causal), inputs, kernels=["chained_products"] * 2)
     expected = slopes @ k8, slopes.swapaxes(1, 2) @ q8, weights.swapaxes(1, 2) @ grad8
     for each, wanted in zip(got, expected, strict=True):
         assert_close(each, wanted)

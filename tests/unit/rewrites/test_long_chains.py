@@ -1,0 +1,90 @@
+"""Chains with many keys are split over blocks, take one query, and skip what data hides."""
+
+from functools import partial
+
+import numpy as np
+import pytest
+
+from fuser_mlir import ops
+from tests.support.attention import attention, hide, softmax
+from tests.support.chains import assert_close, expected_weights, qkv, run
+from tests.support.plans import kernels
+from tests.support.products import defined, operand
+
+SPLIT = "chained_products", "window"
+
+
+def masked(q, k, v, visible):
+    weights = expected_weights(q, k, lambda s, i, j: np.where(visible, s, -np.inf))
+    return weights @ v.astype("f8")
+
+
+def up_to_lengths(q, k, v, lengths, weigh=softmax):
+    return attention(q, k, v, lambda s, i, j: hide(s, j < lengths), weigh)
+
+
+@pytest.mark.parametrize(("keys", "static"), [(1024, True), (1100, False)])
+def test_blocks_share_the_keys_of_a_few_queries(keys, static):
+    (q, k, v), lengths = qkv(4, keys, 16), np.array([130, keys]).reshape(2, 1, 1)
+    expected = masked(q, k, v, np.arange(keys) < lengths)
+    v[0, 256:] = np.nan
+    assert_close(run(up_to_lengths, [q, k, v, lengths], SPLIT, static)[0], expected)
+
+
+def test_a_growing_cache_keeps_its_kernels():
+    fd, found = defined(attention, qkv(4, 1100, 16), static=False), set()
+    for keys in 1100, 2048:
+        fd.validate(inputs := qkv(4, keys, 16))
+        found.add(tuple(kernel.source for kernel in kernels(fd, inputs)))
+    assert len(found) == 1
+
+
+@pytest.mark.parametrize("guarded", [False, True])
+def test_a_row_that_is_hidden_in_every_part_gives_what_the_formula_gives(guarded):
+    function = partial(up_to_lengths, weigh=partial(softmax, guarded=guarded))
+    (got,) = run(function, [*qkv(2, 1024, 8), np.array([0, 5]).reshape(2, 1, 1)], SPLIT)
+    np.testing.assert_array_equal(got[0], 0 if guarded else np.nan)
+    assert np.isfinite(got[1]).all()
+
+
+def test_the_keys_that_fill_up_the_last_part_add_nothing():
+    q, k, v = qkv(3, 1030, 8)
+    (got,) = run(partial(attention, weigh=ops.sigmoid), [q, k, v + 1], SPLIT)
+    scores = q.astype("f8") @ k.astype("f8").swapaxes(1, 2) * 0.75
+    assert_close(got, 1 / (1 + np.exp(-scores)) @ (v + 1).astype("f8"))
+
+
+def test_one_query_reads_only_up_to_its_length():
+    (q, k, v), lengths = qkv(1, 1024, 16), np.array([128, 500]).reshape(2, 1, 1)
+    expected = masked(q, k, v, np.arange(1024) < lengths)
+    v[0, 256:] = v[1, 512:] = np.nan
+    assert_close(run(up_to_lengths, [q, k, v, lengths], ("pointwise", *SPLIT))[0], expected)
+
+
+@pytest.mark.parametrize("shows", [True, False])
+def test_keys_around_those_that_a_tensor_shows_are_not_read(shows):
+    q, k, v = qkv(40, 1024, 8)
+    visible = np.zeros((2, 1, 1024), bool)
+    visible[0, :, 130:250] = visible[1, :, 700::3] = True
+    expected = masked(q, k, v, visible)
+    v[0, :128] = v[0, 256:] = v[1, :640] = np.nan
+
+    def function(q, k, v, mask):
+        pick = (lambda s: (s, -np.inf)) if shows else (lambda s: (-np.inf, s))
+        return attention(q, k, v, lambda s, i, j: ops.where(mask, *pick(s)))
+
+    (got,) = run(function, [q, k, v, visible == shows], ("reduction", "chained_products"), keys=128)
+    assert_close(got, expected)
+
+
+def test_each_tile_of_rows_reads_only_its_documents():
+    q, k, v = (operand(8, length, 8, seed=n) for n, length in enumerate((136, 1024, 1024)))
+    of_rows, of_keys = np.arange(136) // 128 * 7, np.arange(1024) // 128
+    expected = masked(q, k, v, of_rows[:, None] == of_keys)
+    v[:, 128:896] = np.nan
+
+    def function(q, k, v, of_rows, of_keys):
+        return attention(q, k, v, lambda s, i, j: hide(s, of_rows[:, None] == of_keys))
+
+    fd = defined(function, inputs := [q, k, v, of_rows, of_keys])
+    assert_close(np.asarray(fd.execute(inputs)[0], "f8"), expected)
