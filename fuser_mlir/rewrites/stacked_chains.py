@@ -43,6 +43,7 @@ from fuser_mlir.dialects.fuser.tensor_op import sized_axes
 from fuser_mlir.dialects.program import consult_sizes, device_of, unscheduled_functions
 from fuser_mlir.domain.axes.iter_domain import Base
 from fuser_mlir.domain.symbolic.expr import ONE, Expr
+from fuser_mlir.domain.tables.dtypes import DType
 from fuser_mlir.rewrites.expansion.tensors import Tensors, dtype_of, shape_of
 from fuser_mlir.rewrites.operand_factors import lined_up
 from fuser_mlir.rewrites.patterns import Rewrite, erase_dead_ops, replace_results
@@ -130,6 +131,11 @@ class StackedChain(ABC):
         news = [self.t.like(new, old.result) for old, new in olds.items()]
         for old, new in list(zip(olds, news, strict=True))[1:]:
             old.result.replace_all_uses_with(new)
+        for user in [use.operation for use in second.result.uses]:
+            if (
+                isinstance(user, CastOp) and user.type.dtype is DType.F32
+            ):  # it may skip the rounding
+                replace_results(user, [self.t.like(results.sums, user.result)], self.t.rewrite)
         _move_early_readers(second, self.t.rewrite.built)
         replace_results(second, news[:1], self.t.rewrite)
 

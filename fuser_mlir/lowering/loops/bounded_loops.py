@@ -10,7 +10,8 @@ from functools import partial
 from xdsl.ir import SSAValue
 
 from fuser_mlir.analysis.loop_nest import Loop
-from fuser_mlir.analysis.masks import TRANSPARENT_OPS, hiding_outcome
+from fuser_mlir.analysis.masks import TRANSPARENT_OPS, hides_all, hiding_outcome
+from fuser_mlir.analysis.online import row_of
 from fuser_mlir.analysis.stages import Stage
 from fuser_mlir.dialects.fuser import AccumulatingOp, CastOp, TensorOp, type_of
 from fuser_mlir.dialects.loop import HARDWARE_IDS
@@ -90,6 +91,8 @@ class BoundedLoop:
         if not all(isinstance(result, AccumulatingOp) for result in results):
             return
         if (hiding := hiding_outcome(op.result, results)) is None:
+            if _spares_a_mask(op, results) and all(self._formulas.test(e, True) for e in elements):
+                self.overrides[op] = partial(self._mask, False)
             return
         facts, ranges = self._kernel.facts, list[tuple[Expr, Expr]]()
         for element in elements:
@@ -137,3 +140,9 @@ class BoundedLoop:
         start = index.substitute(dict.fromkeys(inner, 0))
         parts = (self._builder.index(part, DType.I32) for part in (start, index - start))
         return math("add", *(math.cast(part, DType.F32) for part in parts))
+
+
+def _spares_a_mask(op: TensorOp, results: Sequence[TensorOp]) -> bool:
+    """Matches `a` in a mask `a | b`. Where it holds throughout a tile, `b` is not needed."""
+    users = (use.operation for use in op.result.uses)
+    return any(row_of(u) == "bitwise_or" and hides_all(u.results[0], False, results) for u in users)

@@ -1,10 +1,10 @@
-"""Finds the first and the last key that a mask of data shows, so that a chain can skip the rest.
+"""Finds the keys that a mask of data shows to any row of a tile, and those that it shows to all.
 
     visible = document[i] == document[j]
-    ->  visible & (first[i / 128] <= j) & (j <= last[i / 128])
+    ->  (j in any[i / 128]) & ((j in all[i / 128]) | visible)
 
-The new tests change nothing, but are formulas of positions and so bound the loop. A small kernel
-computes the bounds for each tile of rows, which pays if many heads or wide keys share them.
+The two ranges change nothing, but are formulas of positions. So the first bounds the chain's loop,
+and within the second the mask is not computed. Small kernels find them ahead of the chain.
 """
 
 from dataclasses import dataclass
@@ -23,7 +23,7 @@ from fuser_mlir.analysis.masks import TRANSPARENT_OPS, hiding_outcome
 from fuser_mlir.analysis.subgraph import Subgraph
 from fuser_mlir.dialects.fuser import IotaOp, type_of
 from fuser_mlir.domain.symbolic.conditions import at_most
-from fuser_mlir.domain.symbolic.expr import expr, product
+from fuser_mlir.domain.symbolic.expr import Expr, IntLike, expr, product
 from fuser_mlir.domain.tables.dtypes import DType
 from fuser_mlir.rewrites.expansion.tensors import Tensors, dtype_of, shape_of
 from fuser_mlir.rewrites.presegment.chain_products import make_private
@@ -31,30 +31,28 @@ from fuser_mlir.rewrites.stacked_chains import LONG_CHAIN, TILE, ChainPass
 
 _MIN_SHARERS = 8
 """A mask with a value for each row and key must serve this many heads."""
+_MIN_KEYS, _MIN_SCORES = 2 * TILE, 1 << 24
+"""A chain that is not long needs this many keys and scores to make up for a further launch."""
 
 
 def bound_masks(chain: Chain, t: Tensors) -> None:
     second, computed = list(chain.seconds.items())[-1]
-    own = own_places(second, computed)
-    if not own or not t.sizes.holds(at_most(LONG_CHAIN, chain.keys), if_unknown=False):
+    if not (own := own_places(second, computed)):
         return
     axes = summed_position(second, computed), list(second.places(computed)).index(own[-1])
     ways = follow_axes(chain, *axes)
     results = [*chain.seconds, *chain.row_sums, *(weights.peak for weights in chain.weights)]
     data = [value for value, at in ways if at != (None, None) and _is_data(value, chain)]
-    bounded: set[object] = set()
-    for mask, (keys, rows) in sorted(ways, key=lambda way: -len(sources_of(way[0]))):
-        if dtype_of(mask) is not DType.BOOL or keys is None or not _reads(mask, data):
+    bounded: list[SSAValue] = []
+    masks = (way for way in ways if dtype_of(way[0]) is DType.BOOL and _reads(way[0], data))
+    for mask, (keys, rows) in sorted(masks, key=lambda way: len(sources_of(way[0]))):
+        is_read_once = sum(value is mask for value, _ in ways) == 1
+        if keys is None or not is_read_once or _reads(mask, bounded):
             continue
-        sources, is_read_once = sources_of(mask), sum(value is mask for value, _ in ways) == 1
-        if mask in bounded or chain.firsts.keys() & sources or not is_read_once:
-            continue
-        if (hiding := hiding_outcome(mask, results)) is not None and _pays(mask, rows, chain, t):
-            bounded.update(
-                [mask],
-                (v for op in sources if isinstance(op, TRANSPARENT_OPS) for v in op.operands),
-            )
-            _bound(mask, hiding, keys, rows, chain, t)
+        hiding = None if chain.firsts.keys() & sources_of(mask) else hiding_outcome(mask, results)
+        if hiding is not None and _pays(mask, rows, chain, t):
+            bounded.append(mask)
+            _bound(mask, hiding, keys, rows, chain, t.after(mask))
     for changed in marked_chains(list(chain.seconds)) if bounded else ():
         make_private(changed, Subgraph.around(second.result).ops)
 
@@ -69,53 +67,69 @@ def _reads(mask: SSAValue, data: list[SSAValue]) -> bool:
 
 
 def _pays(mask: SSAValue, rows: int | None, chain: Chain, t: Tensors) -> bool:
+    def reaches(value: Expr, least: IntLike) -> bool:
+        return t.sizes.holds(at_most(least, value), if_unknown=False)
+
     scores = product(next(iter(chain.firsts)).type.shape)
     elements = product(axis.size for axis in type_of(mask).visible if not axis.is_broadcast)
-    is_shared = at_most(elements * _MIN_SHARERS, scores)
-    return rows is None or t.sizes.holds(is_shared, if_unknown=False)
+    is_large = reaches(chain.keys, LONG_CHAIN) or (
+        reaches(chain.keys, _MIN_KEYS) and reaches(scores, _MIN_SCORES)
+    )
+    return is_large and (rows is None or reaches(scores, elements * _MIN_SHARERS))
 
 
 def _bound(
     mask: SSAValue, hiding: bool, keys: int, rows: int | None, chain: Chain, t: Tensors
 ) -> None:
-    t = t.after(mask)
     readers = [use for use in mask.uses if use.operation in chain.ops]
-    shown = t("bitwise_not", mask) if hiding else mask
+    narrow = shown = t("bitwise_not", mask) if hiding else mask
     for axis in type_of(shown).visible:
-        shown = t.slice(shown, axis.position, 0, 1) if axis.is_broadcast else shown
-    at = t.positions(chain.keys, keys, len(shape_of(mask)), DType.I32)
-    first, last = (
-        _extreme(name, t("where", shown, at, hidden), hidden, keys, rows, t)
-        for name, hidden in (("min", DType.I32.highest), ("max", -1))
-    )
-    inside = t("bitwise_and", t("le", first, at), t("le", at, last))
-    new = (
-        t("bitwise_or", mask, t("bitwise_not", inside))
-        if hiding
-        else t("bitwise_and", mask, inside)
-    )
-    mask.replace_uses_with_if(new, lambda use: use in readers)
+        narrow = t.slice(narrow, axis.position, 0, 1) if axis.is_broadcast else narrow
+    shape = shape_of(narrow)
+    rows = None if rows is None or shape[rows] == 1 else rows
+    to_any, to_all = (_over_tiles(combiner, narrow, rows, t) for combiner in ("max", "min"))
+    to_all = t("bitwise_and", to_all, to_any)  # reductions that read one tensor share a kernel
+    at = t.positions(chain.keys, keys, len(shape), DType.I32)
+
+    def within(*ends: SSAValue) -> SSAValue:
+        first, last = (
+            _for_each_row(t.broadcast(t.boundary(x), keys), rows, shape, t) for x in ends
+        )
+        return t("bitwise_and", t("le", first, at), t("le", at, last))
+
+    first, last = _ends(to_all, at, keys, t)
+    (count,) = t.reduce("add", [t.cast(to_all, DType.I32)], keys)
+    has_no_gaps = t("eq", t("add", first, count), t("add", last, 1))
+    solid = within(first, t("where", has_no_gaps, last, -1))
+    new = t("bitwise_and", within(*_ends(to_any, at, keys, t)), t("bitwise_or", solid, shown))
+    mask.replace_uses_with_if(t("bitwise_not", new) if hiding else new, readers.__contains__)
 
 
-def _extreme(
-    name: str, places: SSAValue, hidden: int, keys: int, rows: int | None, t: Tensors
-) -> SSAValue:
-    """Reduces along the keys and within each tile of rows, and gives each row its tile's result."""
-    count = 1 if rows is None else shape_of(places)[rows]
-    if rows is None or count == 1 or t.sizes.holds(at_most(count, TILE), if_unknown=False):
-        axes = sorted({keys, keys if rows is None or count == 1 else rows})
-        return t.broadcast(t.boundary(*t.reduce(name, [places], *axes)), *axes)
-    axes = sorted((keys + (keys > rows), rows + 1))
-    tiles = t.boundary(*t.reduce(name, [t.chunks(places, rows, TILE, hidden)], *axes))
-    tiles = t.broadcast(tiles, *axes)
-    shape = shape_of(tiles)
-    shape[rows + 1] = expr(TILE)
-    return t.slice(t.merge(t.expand(tiles, shape), rows), rows, 0, count)
+def _ends(shown: SSAValue, at: SSAValue, keys: int, t: Tensors) -> list[SSAValue]:
+    """Returns the first and the last position that is shown. Without any, the first lies beyond."""
+    ends = ("min", DType.I32.highest), ("max", -1)
+    return [t.reduce(name, [t("where", shown, at, hidden)], keys)[0] for name, hidden in ends]
+
+
+def _over_tiles(combiner: str, shown: SSAValue, rows: int | None, t: Tensors) -> SSAValue:
+    if rows is None:
+        return shown
+    if t.sizes.holds(at_most(shape_of(shown)[rows], TILE), if_unknown=False):
+        return t.broadcast(*t.reduce(combiner, [shown], rows), rows)
+    return t.reduce(combiner, [t.chunks(shown, rows, TILE, combiner == "min")], rows + 1)[0]
+
+
+def _for_each_row(tiles: SSAValue, rows: int | None, shape: list[Expr], t: Tensors) -> SSAValue:
+    if rows is None or shape_of(tiles)[rows] == 1:
+        return tiles
+    wide = shape_of(tiles := t.broadcast(tiles, rows + 1))
+    wide[rows + 1] = expr(TILE)
+    return t.slice(t.merge(t.expand(tiles, wide), rows), rows, 0, shape[rows])
 
 
 @dataclass(frozen=True)
 class BoundMasksPass(ChainPass):
-    """Let a chain skip the keys before and after those that a mask of data shows."""
+    """Let a chain skip the keys that a mask of data hides, and the mask where it hides none."""
 
     name = "bound-masks"
     REWRITE = bound_masks

@@ -5,12 +5,13 @@ from dataclasses import replace
 from itertools import product
 from typing import NamedTuple
 
+from fuser_mlir.analysis.axis_mapping.read_map import ReadMap
 from fuser_mlir.analysis.instruction_counts import instructions
 from fuser_mlir.analysis.masks import hiding_outcome
 from fuser_mlir.analysis.online import row_of
 from fuser_mlir.analysis.traffic import varying_axes
 from fuser_mlir.dialects.fuser import ElementwiseOp, IotaOp
-from fuser_mlir.domain.tables.dtypes import DType
+from fuser_mlir.domain.axes.canonical import canonical
 from fuser_mlir.scheduling.chains.fetches import (
     Fetches,
     loads_of,
@@ -41,6 +42,7 @@ _STEP, _TILE = 0.18, 1.5
 _LOAD = 0.5
 """A step waits this long for an input that no producer fetches."""
 _CONTENTION = 0.25
+_ORDERS = ("lt", "le", "gt", "ge")
 
 
 class ChainWork(NamedTuple):
@@ -64,15 +66,13 @@ def chain_work(candidate: Candidate) -> ChainWork:
     assert isinstance(frame, ChainFrame)
     results = list(frame.on_scores)
     evaluated = {op for s in candidate.stages if s.op in results for op, _ in s.evaluations}
-    positional = candidate.fusion.downstream_of(
-        op for op in candidate.fusion.ops if isinstance(op, IotaOp)
-    )
     math = (op for op in evaluated if isinstance(op, ElementwiseOp) and op.type.dtype.is_float)
     work = candidate.analysis(workload)
+    batch, rows, keys = (candidate.size(frame.extent(n)) for n in ("batch", "rows", "columns"))
     return ChainWork(
-        candidate.size(frame.extent("batch")),
-        candidate.size(frame.extent("rows")),
-        candidate.size(frame.extent("columns")),
+        batch,
+        rows,
+        keys,
         [padded_width(first.axes.terms, candidate) for first in frame.firsts],
         [padded_width(second.axes.columns, candidate) for second in frame.seconds],
         sum(
@@ -80,14 +80,23 @@ def chain_work(candidate: Candidate) -> ChainWork:
         ),
         work.read + work.written,
         any(load.walk[2] for load in loads_of(frame, candidate)),
-        any(
-            op.type.dtype is DType.BOOL
-            and op in positional
-            and hiding_outcome(op.result, results) is not None
-            and all(operand.owner in positional for operand in op.operands)
-            for op in evaluated
-        ),
+        2 * rows >= keys and _has_triangular_mask(frame, candidate),
     )
+
+
+def _has_triangular_mask(frame: ChainFrame, candidate: Candidate) -> bool:
+    fusion, results = candidate.fusion, frame.on_scores
+    positional = fusion.downstream_of(op for op in fusion.ops if isinstance(op, IotaOp))
+    for stage in (stage for stage in candidate.stages if stage.op in results):
+        for op, terms in stage.evaluations:
+            if op in positional and row_of(op) in _ORDERS:
+                carry = ReadMap(stage.domain.logical, terms).carry
+                varies = all(
+                    a and not canonical(carry(a)).is_broadcast for a in results[stage.op][1:3]
+                )
+                if varies and hiding_outcome(op.result, list(results)) is not None:
+                    return True
+    return False
 
 
 def configurations(
@@ -109,17 +118,18 @@ def configurations(
         tile = ChainParameters(warps, keys, 1, 1, blocks, prefetches=prefetches, folds=folds)
         loads = streamed_loads(inputs, keys, candidate)
         streaming = replace(tile, streams_loads=bool(loads))
-        p = _with_buffers(streaming, operands | loads, outputs, candidate)
-        if p := p or _with_buffers(tile, operands, outputs, candidate):
+        p = _with_buffers(streaming, operands | loads, outputs, work, candidate)
+        if p := p or _with_buffers(tile, operands, outputs, work, candidate):
             yield p
 
 
 def _with_buffers(
-    p: ChainParameters, fetches: Fetches, outputs: int, candidate: Candidate
+    p: ChainParameters, fetches: Fetches, outputs: int, work: ChainWork, candidate: Candidate
 ) -> ChainParameters | None:
+    """Few rows leave the kernel bound by its keys, which then get all the room."""
     sizes = {fetch: fetch.tile_bytes(p.warps * WARP_ROWS, p.keys, candidate) for fetch in fetches}
     step = sum(size for fetch, size in sizes.items() if fetch.axes.columns)
-    for tiles, slabs in ((2, 2), (2, 1), (1, 2), (1, 1)):
+    for tiles, slabs in [(1, 0)] if work.rows <= WARP_ROWS else [(2, 2), (2, 1), (1, 2), (1, 1)]:
         free = candidate.device.shared_bytes - _BARRIER_BYTES
         free -= tiles * (sum(sizes.values()) - step)
         free -= slabs * p.warps * _SLAB_BYTES * outputs

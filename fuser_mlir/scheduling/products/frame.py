@@ -74,8 +74,9 @@ class Product(NamedTuple):
     @property
     def has_the_extents_of_its_operands(self) -> bool:
         """A computed operand can share the product's loops only if they are spelled alike."""
-        pairs = (pair for n in (0, 1) for pair in zip(self.axes, self.operand_axes(n), strict=True))
-        return all(own.extent == theirs.extent for own, theirs in pairs if own and theirs)
+        axes = bases(axis for axis in self.axes if axis)
+        pairs = ((axis, on_operand(self.op, n, axis)) for n in (0, 1) for axis in axes)
+        return all(own.extent == theirs.extent for own, theirs in pairs if theirs)
 
 
 @dataclass

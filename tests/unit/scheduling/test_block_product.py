@@ -90,3 +90,9 @@ def test_sizes_that_are_equal_only_at_run_time(is_computed, rows, device):
 
     inputs = [operand(rows, 96), operand(72, 64)]
     defined(product, inputs, static=False).validate(inputs, device=device)
+
+
+@pytest.mark.parametrize("static", [True, False])
+def test_each_operand_may_lack_a_part_of_the_batch(static):
+    inputs = [operand(3, 1, 2, 20, 41), operand(1, 2, 2, 41, 24)]
+    defined(lambda a, b: ops.matmul(a, b, library=False), inputs, static).validate(inputs)
