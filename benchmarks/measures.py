@@ -10,6 +10,7 @@ import torch
 from benchmarks.accuracy import check, check_against_eager
 from benchmarks.attention import ATTENTION
 from benchmarks.awkward import AWKWARD
+from benchmarks.more_attention import MORE_ATTENTION
 from benchmarks.more_products import MORE_PRODUCTS
 from benchmarks.more_programs import MORE_PROGRAMS
 from benchmarks.plain_products import PLAIN
@@ -39,6 +40,7 @@ PROGRAM_SUITES = {
     "more_products": MORE_PRODUCTS,
     "plain": PLAIN,
     "attention": ATTENTION,
+    "more_attention": MORE_ATTENTION,
 }
 _ROTATED_BYTES = 400e6  # several times the L2 cache
 

@@ -16,7 +16,7 @@ _ROOT = Path(__file__).parent.parent
 RESULTS = _ROOT / "benchmarks" / "results.jsonl"
 PAGE = _ROOT / "docs" / "performance.md"
 _SUITES = ("headline", "sweep")
-_PRODUCT_SUITES = ("products", "decode", "more_products", "plain", "attention")
+_PRODUCT_SUITES = ("products", "decode", "more_products", "plain", "attention", "more_attention")
 """These have no column for the floor, which says little about the tensor cores."""
 _MISSING = "–"
 

@@ -50,9 +50,9 @@ from fuser_mlir.rewrites.presegment.chain_math import cheaper_math, factor_of, r
 from fuser_mlir.target.device import BULK_COPY_GRANULE, Device
 from fuser_mlir.target.instructions import INSTRUCTIONS
 
-_MAX_WIDTH = 256
+MAX_WIDTH = 256
 """A thread's registers hold a row of this many sums, and shared memory a tile of as many terms."""
-_MIN_KEYS = 32
+MIN_KEYS = 32
 
 
 def fits(sizes: Sizes, chain: Chain) -> bool:
@@ -68,9 +68,9 @@ def has_room(sizes: Sizes, chain: Chain) -> bool:
     terms = [op.type.logical[-1].size for op in chain.firsts]
     columns = [_columns(op, position) for op, position in chain.seconds.items()]
     conditions = (
-        *(at_most(width, _MAX_WIDTH) for width in (*terms, total(columns))),
+        *(at_most(width, MAX_WIDTH) for width in (*terms, total(columns))),
         *(equal(width % (BULK_COPY_GRANULE // 2), 0) for width in (*terms, *columns)),
-        *(at_most(_MIN_KEYS, keys.size) for keys in chain.firsts.values()),
+        *(at_most(MIN_KEYS, keys.size) for keys in chain.firsts.values()),
     )
     return all(sizes.holds(condition, if_unknown=False) for condition in conditions)
 

@@ -23,22 +23,19 @@ from fuser_mlir.dialects.fuser import (
     domain_of,
 )
 from fuser_mlir.domain.axes import layout
-from fuser_mlir.domain.axes.tensor_domain import ParallelType
 from fuser_mlir.domain.symbolic.conditions import at_most, equal
 from fuser_mlir.domain.symbolic.expr import ONE, expr, product
 from fuser_mlir.domain.symbolic.sizes import Sizes
 from fuser_mlir.domain.tables.dtypes import DType
 from fuser_mlir.rewrites.expansion.tensors import Tensors, dtype_of, shape_of
 from fuser_mlir.rewrites.patterns import constant_of, replace_results
+from fuser_mlir.rewrites.presegment.chain_products import MAX_WIDTH, MIN_KEYS, runs_chains
 from fuser_mlir.rewrites.presegment.share_operands import wide_product
 from fuser_mlir.rewrites.sized_rules import SizedRulesPass
 from fuser_mlir.target.device import BULK_COPY_GRANULE
-from fuser_mlir.target.instructions import INSTRUCTIONS
 
 Named = dict[str, SSAValue]
 """These are the operands or the results of a call, by the names that the op gives them."""
-MAX_WIDTH, MIN_KEYS = 256, 32
-"""These are the limits within which the pass `chain-products` forms a chain."""
 _GRANULE = BULK_COPY_GRANULE // 2
 """A row must start at a multiple of this many 16-bit elements."""
 
@@ -65,7 +62,7 @@ def expand_attention(op: TensorOp, t: Tensors) -> SSAValue | None:
 def _suits_a_chain(given: Named, t: Tensors) -> bool:
     query, key, value = given["query"], given["key"], given["value"]
     if (
-        t.device.arch not in INSTRUCTIONS[ParallelType.WGMMA].archs
+        not runs_chains(t.device)
         or not dtype_of(query).is_half_width_float
         or constant_of(given["dropout_p"]) != 0
         or constant_of(given["is_causal"]) is None

@@ -135,6 +135,7 @@ def _find_anchors(fusion: Subgraph, sizes: Sizes) -> dict[TensorOp, set[TensorOp
             or (shared and _is_costly(op, cone))
             or _ends_an_epilogue(op, cone, fusion)
             or _finishes_sums(op, cone, fusion)
+            or _joins_products(op, cone, fusion)
         ):
             anchors[op] = cone
         else:
@@ -191,6 +192,16 @@ def _finishes_sums(op: TensorOp, cone: set[TensorOp], fusion: Subgraph) -> bool:
         return False
     sources = (value.owner for member in cone for value in member.operands)
     return any(isinstance(source, TensorOp) and _holds_sums(source) for source in sources)
+
+
+def _joins_products(op: TensorOp, cone: set[TensorOp], fusion: Subgraph) -> bool:
+    """Returns whether a reduction's terms come from several products, and so are less to store."""
+    is_reduced = any(isinstance(user, ReduceOp) for user, _ in fusion.uses(op.result))
+    if len(fusion.products) < 2 or not is_reduced or not isinstance(op, ElementwiseOp):
+        return False
+    return (
+        len({v for member in cone for v in member.operands if isinstance(v.owner, ProductOp)}) > 1
+    )
 
 
 def _holds_sums(op: TensorOp) -> bool:

@@ -10,7 +10,7 @@ from typing import Any
 import torch
 from torch.fx import Node
 
-from fuser_mlir.rewrites.presegment.expand_attention import MAX_WIDTH, MIN_KEYS
+from fuser_mlir.rewrites.presegment.chain_products import MAX_WIDTH, MIN_KEYS
 from fuser_mlir.target.device import BULK_COPY_GRANULE
 from fuser_mlir.torch_backend.attention.formulas import is_elementwise
 from fuser_mlir.torch_backend.attention.operands import (
