@@ -15,6 +15,7 @@ _PROBES = [DataType[name] for name in ("Bool", "Int32", "Half", "Double", "Compl
 _ELEMENTWISE = ("elementwise", "composites")
 _SECTIONS = {
     "Reductions": ("reductions", "normalization"),
+    "Layers and gradients": ("activations", "gradients"),
     "Shapes": ("shapes",),
     "Indexing": ("indexing", "embedding"),
     "Windows": ("windows", "pooling", "filters", "interpolation"),
@@ -22,6 +23,7 @@ _SECTIONS = {
     "Scans and sorting": ("ordering",),
     "Matrix products and attention": (
         "matrices",
+        "einsum",
         "grouped_products",
     ),
     "Quantization": ("quantization", "scaled_products", "grouped_scales"),

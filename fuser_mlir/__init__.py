@@ -28,7 +28,9 @@ from fuser_mlir.frontend.fusion.parameters import (
     ReductionParams,
     SchedulerType,
 )
+from fuser_mlir.frontend.ops import stop_gradient
 from fuser_mlir.frontend.scheduling import idm, schedule
+from fuser_mlir.frontend.tracing.gradients import custom_gradient, grad, value_and_grad
 from fuser_mlir.frontend.tracing.jit import jit
 from fuser_mlir.frontend.values import TensorView, Val
 from fuser_mlir.frontend.values.descriptors import compute_tensor_descriptor
@@ -76,12 +78,16 @@ __all__ = [
     "TensorView",
     "Val",
     "compute_tensor_descriptor",
+    "custom_gradient",
     "execute_with_dtensors",
+    "grad",
     "idm",
     "jit",
     "multidevice",
     "ops",
     "pytorch_utils",
     "schedule",
+    "stop_gradient",
+    "value_and_grad",
     "version",
 ]

@@ -34,6 +34,7 @@ from fuser_mlir.lowering.passes.unswitch import UnswitchLoopsPass
 from fuser_mlir.lowering.passes.vectorize import VectorizePass
 from fuser_mlir.progress import Task, progress
 from fuser_mlir.rewrites.apply_schedule import ApplySchedulePass
+from fuser_mlir.rewrites.autodiff import DifferentiatePass
 from fuser_mlir.rewrites.concretize import ConcretizePass
 from fuser_mlir.rewrites.presegment import PRESEGMENT_PASSES
 from fuser_mlir.rewrites.presegment.chain_products import ChainProductsPass
@@ -201,7 +202,7 @@ def _with_members(root: ModulePass) -> Iterator[ModulePass]:
         yield from _with_members(member)
 
 
-PASSES = {pass_.name: type(pass_) for pass_ in _with_members(FuserPipeline())}
+PASSES = {p.name: type(p) for p in (DifferentiatePass(), *_with_members(FuserPipeline()))}
 
 
 def flatten(passes: Sequence[ModulePass]) -> list[ModulePass]:

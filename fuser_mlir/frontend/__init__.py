@@ -6,6 +6,7 @@ Each folder imports only those above it in this list:
     values       a script's handles on scalars, tensors and axes
     ops          the functions that build ops
     operators    Python's operators, in terms of those functions
+    arrays       the functions and methods of the array libraries
     fusion       a recorded fusion, its Python source and its manual schedule
     execution    the objects that compile and run a fusion
     scheduling   the modules `schedule` and `idm`
@@ -13,7 +14,8 @@ Each folder imports only those above it in this list:
     tracing      `jit`
 """
 
+from fuser_mlir.frontend.arrays import PROTOCOLS
 from fuser_mlir.frontend.operators import OPERATORS
 from fuser_mlir.frontend.values.operator_methods import register_operators
 
-register_operators(OPERATORS)
+register_operators(OPERATORS | PROTOCOLS)

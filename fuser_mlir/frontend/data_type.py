@@ -79,6 +79,7 @@ _STORAGE = {
     DataType.Float4_e2m1fn_x2: DType.F4E2M1X2,
 }
 DATA_TYPE_OF = {dtype: data_type for data_type, dtype in _STORAGE.items()}
+_BY_NAME = {dtype.library_name: data_type for dtype, data_type in DATA_TYPE_OF.items()}
 
 
 def library_type_name(value: Any) -> str | None:
@@ -92,6 +93,19 @@ def library_type_name(value: Any) -> str | None:
     except (TypeError, ValueError, SyntaxError):  # an abstract type, or a string that names none
         return None
     return None if dtype.hasobject else dtype.name
+
+
+def is_library_type(value: Any) -> bool:
+    return not isinstance(value, str) and library_type_name(value) is not None
+
+
+def as_data_type(value: Any) -> DataType:
+    """Takes an element type in any library's spelling, or its name."""
+    if isinstance(value, DataType):
+        return value
+    if (name := library_type_name(value)) not in _BY_NAME:
+        raise FuserError(f"{name or repr(value)} is no element type that a fusion can hold")
+    return _BY_NAME[name]
 
 
 def storage(data_type: DataType) -> DType:

@@ -154,7 +154,7 @@ class _Evaluator:
                 return np.int64(size)
             case fuser.IotaOp():
                 return np.arange(*self._evaluate_extents(op.type.shape), dtype=np.int64)
-            case fuser.NameSizeOp():
+            case fuser.NameSizeOp() | fuser.GradientMarkOp():
                 return x
             case fuser.CastOp() | fuser.CopyOp() | fuser.SegmentSetOp():
                 return convert(x, op.type.dtype)

@@ -9,6 +9,12 @@ from fuser_mlir.dialects.fuser.collective import CollectiveOp
 from fuser_mlir.dialects.fuser.contraction import ContractOp, ProductOp
 from fuser_mlir.dialects.fuser.domain_attr import DomainAttr
 from fuser_mlir.dialects.fuser.effects import DrawOp, UpdateAllOp, UpdateAtOp, UpdateOp
+from fuser_mlir.dialects.fuser.gradients import (
+    CustomGradientOp,
+    GradientMarkOp,
+    GradientOp,
+    StopGradientOp,
+)
 from fuser_mlir.dialects.fuser.library import LibraryOp, LibraryProductOp, LinearOp, MatmulOp
 from fuser_mlir.dialects.fuser.movement import (
     BroadcastOp,
@@ -62,11 +68,13 @@ Fuser = Dialect(
         CollectiveOp,
         ConstantOp,
         CopyOp,
+        CustomGradientOp,
         DrawOp,
         ExpandOp,
         FlipOp,
         FullOp,
         GatherOp,
+        GradientOp,
         SlicesOp,
         IotaOp,
         LinearOp,
@@ -89,6 +97,7 @@ Fuser = Dialect(
         ReduceTapsOp,
         SortOp,
         SqueezeOp,
+        StopGradientOp,
         UpdateAllOp,
         UpdateAtOp,
     ],
@@ -110,6 +119,7 @@ __all__ = [
     "ConstantOp",
     "ContractOp",
     "CopyOp",
+    "CustomGradientOp",
     "DrawOp",
     "ElementwiseOp",
     "ExpandOp",
@@ -117,6 +127,8 @@ __all__ = [
     "FullOp",
     "Fuser",
     "GatherOp",
+    "GradientMarkOp",
+    "GradientOp",
     "IotaOp",
     "LibraryOp",
     "LibraryProductOp",
@@ -143,6 +155,7 @@ __all__ = [
     "SortOp",
     "SqueezeOp",
     "StandaloneOp",
+    "StopGradientOp",
     "TensorOp",
     "TensorType",
     "UnfoldOp",

@@ -21,7 +21,7 @@ class Condition(NamedTuple):
 
     def evaluate(self, values: Mapping[str, int]) -> bool:
         value = self.value.evaluate(values)
-        return value >= 0 if self.relation == ">=" else (value == 0) == (self.relation == "==")
+        return value >= 0 if self.relation == ">=" else bool(value == 0) == (self.relation == "==")
 
     def substitute(self, values: Mapping[str, IntLike]) -> Condition:
         return Condition(self.value.substitute(values), self.relation)

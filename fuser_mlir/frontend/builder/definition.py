@@ -28,6 +28,7 @@ from fuser_mlir.frontend.ops.packing import shape_of_pairs, unpacked
 from fuser_mlir.frontend.recording import reports_errors, user_location
 from fuser_mlir.frontend.values import TensorView, Val, as_int, as_val
 from fuser_mlir.frontend.values.descriptors import compute_tensor_descriptor, input_domain
+from fuser_mlir.runtime.arrays.array_info import ArrayInfo
 from fuser_mlir.runtime.arrays.kinds import describe_array, is_torch
 from fuser_mlir.runtime.checks.sharded_validation import run_and_compare_shards
 from fuser_mlir.runtime.checks.validation import run_and_compare
@@ -134,6 +135,9 @@ class FusionDefinition(ManualExecution):
             info = describe_array(tensor)
         except FuserError as error:
             raise FuserError(f"from_pytorch: {error.message}", user_location()) from None
+        return self._define_like(info, static_sizes)
+
+    def _define_like(self, info: ArrayInfo, static_sizes: bool = False) -> TensorView:
         if info.dtype is DType.F4E2M1:
             message = "from_pytorch: 4-bit floats must be packed in pairs, or cast to a wider type"
             raise FuserError(message, user_location())

@@ -17,7 +17,7 @@ _ARITHMETIC = "add sub mul truediv floordiv mod pow and_ or_ xor lshift rshift".
 OPERATORS: dict[str, Callable[..., Any]] = {
     **{name: partial(binary, name) for name in _ARITHMETIC},
     **{name: partial(compare, name) for name in ("eq", "ne")},
-    **{name: getattr(ops, name) for name in ("lt", "le", "gt", "ge", "abs", "matmul")},
+    **{name: getattr(ops, name) for name in ("lt", "le", "gt", "ge", "abs")},
     "pos": ops.set,
     "neg": negative,
     "invert": ops.bitwise_not,

@@ -1,17 +1,53 @@
-"""Translates `tensor[...]`, which is NumPy's basic indexing, into the builder's ops."""
+"""Translates `tensor[...]`, which is NumPy's indexing, into the builder's ops."""
 
 from typing import Any
 
 from fuser_mlir.domain.tables.dtypes import Category
 from fuser_mlir.errors import FuserError
 from fuser_mlir.frontend import ops
-from fuser_mlir.frontend.data_type import category
-from fuser_mlir.frontend.recording import user_location
+from fuser_mlir.frontend.data_type import DataType, category
+from fuser_mlir.frontend.operators.tensor_indices import from_numbers, gather_at
+from fuser_mlir.frontend.recording import current, is_torch_call, user_location
 from fuser_mlir.frontend.values import Size, TensorView, Val, as_val, size_of
+from fuser_mlir.frontend.values.argument_checks import wrong_type
+from fuser_mlir.runtime.arrays.kinds import kind_of
 
 
 def subscript(tensor: TensorView, key: Any) -> TensorView:
-    entries = _one_for_each_axis(key if isinstance(key, tuple) else (key,), tensor.ndim)
+    entries = entries_of(key, tensor.ndim)
+    if any(is_mask(entry) for entry in entries):
+        raise index_error(
+            "a mask would give a shape that depends on the data: use where(mask, x, 0) instead"
+        )
+    if any(isinstance(entry, TensorView) for entry in entries):
+        return _by_tensors(tensor, entries)
+    view, tracer = basic_view(tensor, entries), current().tracer
+    if tracer is not None and view is not tensor:
+        tracer.note_subscript(view, tensor, key)
+    return view
+
+
+def is_mask(entry: Any) -> bool:
+    return isinstance(entry, TensorView) and entry.dtype is DataType.Bool
+
+
+def _by_tensors(tensor: TensorView, entries: list[Any]) -> TensorView:
+    """The axes of the indices stand where those stood, or first if a slice lies between them.
+
+    NumPy counts an integer among those indices, and torch does not.
+    """
+    is_index = [isinstance(entry, TensorView) for entry in entries]
+    is_integer = [not isinstance(entry, TensorView | slice | None) for entry in entries]
+    counted = [not (is_torch_call() and integer) for integer in is_integer]
+    marks = [a or b for a, b, c in zip(is_index, is_integer, counted, strict=True) if c]
+    are_adjacent = all(marks[marks.index(True) :][: sum(marks)])
+    view = basic_view(tensor, [slice(None) if isinstance(x, TensorView) else x for x in entries])
+    remaining = [x for x, integer in zip(entries, is_integer, strict=True) if not integer]
+    indices = {axis: x for axis, x in enumerate(remaining) if isinstance(x, TensorView)}
+    return gather_at(view, indices, min(indices) if are_adjacent else 0)
+
+
+def basic_view(tensor: TensorView, entries: list[Any]) -> TensorView:
     indexed = [entry for entry in entries if entry is not None]
     if backward := [axis for axis, entry in enumerate(indexed) if _runs_backward(entry)]:
         tensor = ops.flip(tensor, backward)
@@ -30,14 +66,19 @@ def subscript(tensor: TensorView, key: Any) -> TensorView:
     return ops.broadcast(tensor, is_new) if any(is_new) else tensor
 
 
-def _one_for_each_axis(entries: tuple[Any, ...], rank: int) -> list[Any]:
-    """Expands the ellipsis, so that each axis has an entry. `None` still marks a new axis."""
+def entries_of(key: Any, rank: int) -> list[Any]:
+    """Expands the ellipsis, so that each axis has an entry. `None` still marks a new axis.
+
+    A list becomes a tensor. A mask is the one entry of all the axes that it covers.
+    """
+    given = key if isinstance(key, tuple) else (key,)
+    entries = [from_numbers(x) if isinstance(x, list | tuple | range) else x for x in given]
     gaps = [position for position, entry in enumerate(entries) if entry is ...]
     if len(gaps) > 1:
-        raise _error("there can be only one ellipsis")
-    count = sum(entry is not None and entry is not ... for entry in entries)
+        raise index_error("there can be only one ellipsis")
+    count = sum(x.ndim if is_mask(x) else x is not None and x is not ... for x in entries)
     if count > rank:
-        raise _error(f"{count} indices are too many for rank {rank}")
+        raise index_error(f"{count} indices are too many for rank {rank}")
     gap = gaps[0] if gaps else len(entries)
     return [*entries[:gap], *[slice(None)] * (rank - count), *entries[gap + 1 :]]
 
@@ -83,10 +124,11 @@ def _integer(entry: Any) -> Size:
     except TypeError:
         value = None
     if value is None or value.is_tensor() or category(value.dtype) is not Category.INTEGER:
+        if kind_of(entry):
+            raise wrong_type("an index", entry)
         what = "a tensor" if isinstance(entry, TensorView) else f"a {type(entry).__name__}"
-        raise _error(
-            f"expected integers, slices, None or ..., not {what}: to pick elements, use "
-            "ops.index_select, ops.gather or ops.where"
+        raise index_error(
+            f"expected integers, slices of integers, tensors, None or ..., not {what}"
         )
     return entry
 
@@ -95,5 +137,5 @@ def _is_negative(size: Size) -> bool:
     return (size_of(size).constant or 0) < 0
 
 
-def _error(problem: str) -> FuserError:
+def index_error(problem: str) -> FuserError:
     return FuserError(f"indexing: {problem}", user_location())

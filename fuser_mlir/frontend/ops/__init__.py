@@ -1,5 +1,13 @@
 """The ops of a fusion, which users reach as `fuser_mlir.ops` and as `fd.ops`."""
 
+from fuser_mlir.frontend.ops.activations import (
+    gelu,
+    log_softmax,
+    logaddexp,
+    logsumexp,
+    softmax,
+    softplus,
+)
 from fuser_mlir.frontend.ops.composites import (
     addcmul,
     clamp,
@@ -21,6 +29,7 @@ from fuser_mlir.frontend.ops.composites import (
     silu,
     threshold,
 )
+from fuser_mlir.frontend.ops.einsum import einsum
 from fuser_mlir.frontend.ops.elementwise import abs_ as abs
 from fuser_mlir.frontend.ops.elementwise import (
     acos,
@@ -93,6 +102,7 @@ from fuser_mlir.frontend.ops.elementwise import set_ as set
 from fuser_mlir.frontend.ops.embedding import embedding_fwd
 from fuser_mlir.frontend.ops.factories import full, iota
 from fuser_mlir.frontend.ops.filters import depthwise_conv, depthwise_conv_backward
+from fuser_mlir.frontend.ops.gradients import stop_gradient
 from fuser_mlir.frontend.ops.grouped_products import grouped_mm
 from fuser_mlir.frontend.ops.grouped_scales import (
     cutlass_nvfp4_grouped_mm,
@@ -106,6 +116,7 @@ from fuser_mlir.frontend.ops.indexing import (
     scatter_reduce,
     select,
     take_along_axis,
+    tril,
     triu,
 )
 from fuser_mlir.frontend.ops.interpolation import interpolate, interpolate_backward
@@ -134,8 +145,8 @@ from fuser_mlir.frontend.ops.pooling import (
 from fuser_mlir.frontend.ops.quantization import nv_block_quantize
 from fuser_mlir.frontend.ops.random import normal, rand_like, randn_like, uniform
 from fuser_mlir.frontend.ops.reductions import max_ as max
+from fuser_mlir.frontend.ops.reductions import mean, prod, var, var_mean, welford
 from fuser_mlir.frontend.ops.reductions import min_ as min
-from fuser_mlir.frontend.ops.reductions import prod, var, var_mean, welford
 from fuser_mlir.frontend.ops.reductions import sum_ as sum
 from fuser_mlir.frontend.ops.scaled_products import scaled_mm
 from fuser_mlir.frontend.ops.shapes import (
@@ -196,6 +207,7 @@ __all__ = [
     "depthwise_conv",
     "depthwise_conv_backward",
     "div",
+    "einsum",
     "embedding_fwd",
     "eq",
     "erf",
@@ -215,6 +227,7 @@ __all__ = [
     "gather",
     "gcd",
     "ge",
+    "gelu",
     "grouped_mm",
     "gt",
     "imag",
@@ -237,17 +250,21 @@ __all__ = [
     "log1p",
     "log2",
     "log10",
+    "log_softmax",
+    "logaddexp",
     "logcumsumexp",
     "logical_and",
     "logical_not",
     "logical_or",
     "logical_right_shift",
+    "logsumexp",
     "lt",
     "matmul",
     "max",
     "max_pool",
     "max_pool_backward",
     "maximum",
+    "mean",
     "min",
     "minimum",
     "mod",
@@ -289,9 +306,12 @@ __all__ = [
     "sinh",
     "size",
     "slice",
+    "softmax",
+    "softplus",
     "sort",
     "sqrt",
     "squeeze",
+    "stop_gradient",
     "stride_order",
     "sub",
     "sum",
@@ -300,6 +320,7 @@ __all__ = [
     "tanh",
     "threshold",
     "topk",
+    "tril",
     "triu",
     "truediv",
     "trunc",

@@ -1,10 +1,13 @@
 """These ops read or write a tensor at the positions in another, or keep a part of it."""
 
+from collections.abc import Callable
+from typing import Any
+
 from fuser_mlir.dialects.fuser import GatherOp, ScatterOp
 from fuser_mlir.domain.symbolic.expr import maximum, minimum
 from fuser_mlir.errors import FuserError, IndexSite
 from fuser_mlir.frontend.data_type import DataType, storage
-from fuser_mlir.frontend.ops.elementwise import add, cast, checked_cast, ge, where
+from fuser_mlir.frontend.ops.elementwise import add, cast, checked_cast, ge, le, where
 from fuser_mlir.frontend.ops.factories import full, iota
 from fuser_mlir.frontend.ops.shapes import broadcast, slice_, squeeze
 from fuser_mlir.frontend.recording import current, reports_errors
@@ -172,8 +175,19 @@ def emit_scatter(
 @reports_errors
 def triu(arg: TensorView, diagonal: Size = 0) -> TensorView:
     """Zeroes what lies below a diagonal of the last two axes."""
+    return _triangle(arg, diagonal, ge)
+
+
+@reports_errors
+def tril(arg: TensorView, diagonal: Size = 0) -> TensorView:
+    """Zeroes what lies above a diagonal of the last two axes."""
+    return _triangle(arg, diagonal, le)
+
+
+def _triangle(arg: TensorView, diagonal: Size, is_kept: Callable[..., Any]) -> TensorView:
     if as_tensor(arg).ndim < 2:
         raise FuserError(f"needs a rank of 2 or more, not {arg.ndim}")
-    first = add(iota(arg.size(-2)), size_value(size_of(diagonal), DataType.Int))
-    is_kept = ge(iota(arg.size(-1)), broadcast(first, [False, True]))
-    return where(is_kept, arg, cast(0, arg.dtype))
+    edge = add(iota(arg.size(-2)), size_value(size_of(diagonal), DataType.Int))
+    return where(
+        is_kept(iota(arg.size(-1)), broadcast(edge, [False, True])), arg, cast(0, arg.dtype)
+    )

@@ -28,7 +28,7 @@ from fuser_mlir.frontend.values.result_types import for_math
 Dims = Sequence[int] | int | None
 
 
-def _reduced_axes(arg: TensorView, dims: Dims) -> tuple[int, ...]:
+def reduced_axes(arg: TensorView, dims: Dims) -> tuple[int, ...]:
     rank = as_tensor(arg).ndim
     listed = range(rank) if dims is None else dims if isinstance(dims, Sequence) else [dims]
     listed = [as_int(dim) for dim in listed]
@@ -76,7 +76,7 @@ def _simple_reduction(name: str, combiner: str, doc: str) -> Any:
             dims, dtype = None, dims
         if combiner in ("max", "min") and isinstance(dims, TensorView | float):
             raise TypeError(f"{name} reduces along axes: to compare two values, use {name}imum")
-        axes = _reduced_axes(arg, dims)
+        axes = reduced_axes(arg, dims)
         if combiner in ("max", "min"):
             if dtype is not DataType.Null:
                 raise FuserError("takes no dtype")
@@ -124,6 +124,14 @@ def _count(arg: TensorView, axes: Sequence[int]) -> Expr:
 
 
 @reports_errors
+def mean(arg: TensorView, dims: Dims = None, keepdim: bool = False) -> TensorView:
+    """Bools and integers give Float. An empty axis gives NaN."""
+    data_type = arg.dtype if category(as_tensor(arg).dtype) >= Category.FLOAT else DataType.Float
+    total = sum_(cast(arg, for_math(data_type)), dims, keepdim)
+    return cast(div(total, size_value(_count(arg, reduced_axes(arg, dims)))), data_type)
+
+
+@reports_errors
 def var_mean(
     arg: TensorView, dims: Sequence[int], correction: int = 1, keepdim: bool = False
 ) -> tuple[TensorView, TensorView]:
@@ -131,7 +139,7 @@ def var_mean(
 
     The variance is real, and its divisor is `max(N - correction, 0)`.
     """
-    axes = _reduced_axes(arg, dims)
+    axes = reduced_axes(arg, dims)
     if as_int(correction) < 0:
         raise FuserError("correction must not be negative")
     mean, squares = _moments(arg, axes)
@@ -150,6 +158,6 @@ def var(
 @reports_errors
 def welford(arg: TensorView, dims: Sequence[int]) -> tuple[TensorView, TensorView, TensorView]:
     """Returns `(mean, sum of squared deviations, count)`. The count has the type Index."""
-    axes = _reduced_axes(arg, dims)
+    axes = reduced_axes(arg, dims)
     mean, squares = _moments(arg, axes)
     return mean, squares, full(mean.shape(), size_value(_count(arg, axes)), DataType.Index)

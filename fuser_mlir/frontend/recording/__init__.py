@@ -2,7 +2,7 @@
 
 from fuser_mlir.frontend.recording.calls import reports_errors
 from fuser_mlir.frontend.recording.source_lines import attributed_to, user_location
-from fuser_mlir.frontend.recording.state import OPEN, Recording, current, is_traced
+from fuser_mlir.frontend.recording.state import OPEN, Recording, current, is_torch_call, is_traced
 from fuser_mlir.frontend.recording.tracer import BuilderCall
 
 __all__ = [
@@ -11,6 +11,7 @@ __all__ = [
     "Recording",
     "attributed_to",
     "current",
+    "is_torch_call",
     "is_traced",
     "reports_errors",
     "user_location",

@@ -25,6 +25,11 @@ class ExampleCall:
         self.range_guards: dict[tuple[Expr, int, int], bool] = {}
         self._numbers: dict[SSAValue, Number | None] = {}
 
+    @property
+    def sizes(self) -> Mapping[str, int]:
+        """Whoever reads these must note the answers that it relies on, with `is_within`."""
+        return self._sizes
+
     def define(self, name: str, size: Expr) -> None:
         if size.symbols <= self._sizes.keys():
             self._definitions[name], self._sizes[name] = size, size.evaluate(self._sizes)
@@ -88,7 +93,7 @@ class ExampleCall:
             all(size.evaluate(sizes) == n for size, n in self.size_guards.items())
             and all(repr(inputs[position]) == text for position, text in self.number_guards.items())
             and all(
-                (low <= size.evaluate(sizes) <= high) == answer
+                bool(low <= size.evaluate(sizes) <= high) == answer
                 for (size, low, high), answer in self.range_guards.items()
             )
         )

@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import Any, NamedTuple, TypeVar
 
-from xdsl.dialects.builtin import ArrayAttr, DictionaryAttr, ModuleOp
+from xdsl.dialects.builtin import ModuleOp
 from xdsl.dialects.func import FuncOp, ReturnOp
 from xdsl.ir import Operation, SSAValue
 from xdsl.rewriter import Rewriter
@@ -40,6 +40,7 @@ from fuser_mlir.frontend.recording.source_lines import (
     user_location,
 )
 from fuser_mlir.frontend.recording.tracer import BuilderCall, Tracer
+from fuser_mlir.rewrites.signatures import add_input
 from fuser_mlir.runtime.calls.range_checks import RangeCheck
 
 Op = TypeVar("Op", bound=TensorOp)
@@ -151,10 +152,7 @@ class Recording:
             Rewriter.replace_value_with_new_type(result, TensorType.of(axes, op.type.dtype))
 
     def add_input(self, value_type: ValueType) -> SSAValue:
-        block = self.function.body.block
-        argument = block.insert_arg(value_type, len(block.args))
-        if self.function.arg_attrs is not None:
-            self.function.arg_attrs = ArrayAttr([*self.function.arg_attrs, DictionaryAttr({})])
+        argument = add_input(self.function, value_type)
         self._name(argument)
         return argument
 
@@ -244,3 +242,10 @@ def current() -> Recording:
 def is_traced() -> bool:
     """Returns whether the open definition is one that `jit` builds."""
     return (recording := OPEN.get()) is not None and recording.example is not None
+
+
+def is_torch_call() -> bool:
+    """Returns whether `jit` is tracing a function for torch's tensors."""
+    return (recording := OPEN.get()) is not None and bool(
+        recording.tracer and recording.tracer.is_torch
+    )

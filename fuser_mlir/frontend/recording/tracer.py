@@ -33,6 +33,9 @@ class BuilderCall(NamedTuple):
 class Tracer(Protocol):
     """Lists the hooks that `jit` adds to the builder while it traces a function."""
 
+    is_torch: bool
+    """This is true if the caller's arrays are torch's, whose habits differ from NumPy's."""
+
     def adapted(self, name: str, op: Callable[P, R], /) -> Callable[P, R]:
         """Returns the function to run when the traced function calls this op."""
         ...
@@ -43,6 +46,14 @@ class Tracer(Protocol):
 
     def write(self, symbol: str, target: Any, value: Any, /) -> Any:
         """Applies an in-place operator, given the result of the plain one."""
+        ...
+
+    def note_subscript(self, view: Any, tensor: Any, key: Any, /) -> None:
+        """Receives each `tensor[key]` that is a view, through which the function may write."""
+        ...
+
+    def assign(self, target: Any, key: Any, value: Any, /) -> None:
+        """Applies `target[key] = value`."""
         ...
 
 

@@ -2,7 +2,8 @@
 
 Values in the IR never change. The handle is pointed at the new value instead, so every name for it
 sees that, and the last value of an argument is written over the caller's array. A view is another
-handle on the same memory, and cannot follow: reading it after the write is an error.
+handle on the same memory, and cannot follow: reading it after the write is an error. A write to a
+subscript, as in `x[0] += 1`, is an assignment to the tensor that it was taken from.
 """
 
 from dataclasses import dataclass
@@ -14,10 +15,13 @@ from fuser_mlir.dialects.fuser import ScalarType, UpdateAllOp, type_of
 from fuser_mlir.errors import FuserError, Location
 from fuser_mlir.frontend import ops
 from fuser_mlir.frontend.data_type import category
+from fuser_mlir.frontend.operators.assignments import assigned
 from fuser_mlir.frontend.recording import BuilderCall, current, user_location
 from fuser_mlir.frontend.values import TensorView, ir_value, shape_of
 
-_VIEWS = frozenset("broadcast broadcast_in_dim expand permute reshape select slice squeeze".split())
+_VIEWS = frozenset(
+    "broadcast broadcast_in_dim expand permute reshape select slice squeeze stop_gradient".split()
+)
 
 
 @dataclass
@@ -38,6 +42,8 @@ class _Alias:
     handle: TensorView
     memory: _Storage
     writes: int
+    subscript: tuple[TensorView, object] | None = None
+    """This has the tensor and the key, if the handle is `tensor[key]`."""
 
 
 class WriteOrder(NamedTuple):
@@ -98,23 +104,50 @@ class InPlaceWrites:
         if alias.memory.position is not None:
             self._first_writes_seen[alias.memory.position] = len(self._written)
 
+    def note_subscript(self, view: TensorView, tensor: TensorView, key: object) -> None:
+        memory = self._alias_of(tensor).memory
+        self._aliases[id(view)] = _Alias(view, memory, memory.writes, (tensor, key))
+
     def write(self, symbol: str, target: TensorView, value: TensorView) -> TensorView:
         """Applies `target symbol= ...`, given the result of the plain operator."""
+        if self._is_immutable(target):
+            return value
+        advice = f": write `a = a {symbol} b` for a new tensor"
+        self._overwrite(
+            target, value, f"{symbol}=: {{}}{advice}" if len(symbol) < 3 else f"{symbol}: {{}}"
+        )
+        return target
+
+    def assign(self, target: TensorView, key: object, value: object) -> None:
+        """Applies `target[key] = value`."""
+        if self._is_immutable(target):
+            problem = "JAX's arrays cannot be assigned to: write `x = x.at[key].set(value)`"
+            raise FuserError(problem, user_location())
+        alias = self._aliases.get(id(value))
+        tensor, own_key = alias.subscript if alias and alias.subscript else (None, None)
+        if alias and tensor is target and own_key is key:  # the end of `x[key] += 1`
+            return self.read(alias.handle)
+        self._overwrite(target, assigned(target, key, value), "assignment: {}")
+
+    def _is_immutable(self, target: TensorView) -> bool:
+        position = self._alias_of(target).memory.position
+        return position in self._immutable or len(self._immutable) == len(self._arguments) > 0
+
+    def _overwrite(self, target: TensorView, value: TensorView, message: str) -> None:
         alias = self._alias_of(target)
         memory = alias.memory
-        if memory.position in self._immutable or len(self._immutable) == len(self._arguments) > 0:
-            return value
-        if problem := _why_not_writable(target, value, memory):
-            advice = f"write `a = a {symbol} b` for a new tensor"
-            raise FuserError(f"{symbol}=: {problem}: {advice}", user_location())
+        if problem := _why_not_writable(alias, value):
+            raise FuserError(message.format(problem), user_location())
         if not target._is_weak and value.dtype is not target.dtype:
             value = ops.cast(value, target.dtype)
+        if alias.subscript:
+            tensor, key = alias.subscript
+            self._overwrite(tensor, assigned(tensor, key, value), message)
         target._rebind(value)
-        alias.writes = memory.writes = memory.writes + 1
+        alias.writes = memory.writes = memory.writes + (not alias.subscript)
         memory.written_at = user_location()
         if memory.position is not None:
             self._written[memory.position] = None
-        return target
 
     def returned(self, tensor: TensorView) -> TensorView:
         """Returns what stands for a tensor among the outputs.
@@ -151,9 +184,10 @@ class InPlaceWrites:
         return self._aliases.setdefault(id(tensor), _Alias(tensor, _Storage(tensor), 0))
 
 
-def _why_not_writable(target: TensorView, value: TensorView, memory: _Storage) -> str | None:
-    if memory.position is not None and target is not memory.owner:
-        return "a view of an argument cannot be written to, only the whole argument"
+def _why_not_writable(alias: _Alias, value: TensorView) -> str | None:
+    target, memory = alias.handle, alias.memory
+    if memory.position is not None and target is not memory.owner and not alias.subscript:
+        return "a view of an argument cannot be written to, unless it is a subscript"
     if memory.position is not None and _is_expanded(ir_value(target)):
         return "the array is broadcast, so its elements share memory"
     if category(value.dtype) > category(target.dtype):

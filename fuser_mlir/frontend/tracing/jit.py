@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import re
+import sys
 import threading
 from collections.abc import Callable, Hashable
 from types import MethodType
@@ -17,11 +18,13 @@ from fuser_mlir.frontend.tracing import type_tests
 from fuser_mlir.frontend.tracing.arguments import Arguments
 from fuser_mlir.frontend.tracing.captures import Captures, State
 from fuser_mlir.frontend.tracing.container_edits import apply_edits
-from fuser_mlir.frontend.tracing.gradients import gradient_test
+from fuser_mlir.frontend.tracing.dispatch import run_trace
+from fuser_mlir.frontend.tracing.frameworks import torch_context
 from fuser_mlir.frontend.tracing.trace import Trace
 from fuser_mlir.frontend.tracing.trees import flatten
 from fuser_mlir.frontend.tracing.walk import is_immutable
 from fuser_mlir.runtime.arrays.kinds import kind_of
+from fuser_mlir.runtime.backends.base import Run
 from fuser_mlir.runtime.calls.call_key import Matcher
 
 _MAX_SIGNATURES, _MAX_TRACES_PER_SIGNATURE, _MAX_FAST_PATHS = 256, 64, 8
@@ -35,7 +38,8 @@ class _FastPath(NamedTuple):
     positions: list[int]
     """These are the positions of the inputs among the arguments."""
     matches: Matcher
-    may_lose_gradient: Callable[[], bool] | None
+    settings_changed: Callable[[], bool] | None
+    run: Run
     constants: list[tuple[int, object]]
     objects: list[int]
     state: Hashable
@@ -56,17 +60,21 @@ class JitFunction:
         self._lock = threading.RLock()
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        if "torch" in sys.modules and sys.modules["torch"].compiler.is_dynamo_compiling():
+            from fuser_mlir.frontend.tracing.frameworks.dynamo import call_in_graph
+
+            return call_in_graph(self, args, kwargs)
         if OPEN.get() is not None and not _has_arrays(args, kwargs):
             return self._function(*args, **kwargs)
         values, names = ((*args, *kwargs.values()), tuple(kwargs)) if kwargs else (args, ())
         for fast_path in self._fast_paths:
-            length, keywords, positions, matches, loses, constants, objects, state, trace = (
+            length, keywords, positions, matches, changed, run, constants, objects, state, trace = (
                 fast_path
             )
             if len(values) != length or names != keywords:
                 continue
             inputs = [values[index] for index in positions] if constants or objects else values
-            if not matches(inputs) or (loses and loses()):
+            if not matches(inputs) or (changed and changed()):
                 continue
             if constants and not all(
                 _is_same(values[index], constant) for index, constant in constants
@@ -75,7 +83,7 @@ class JitFunction:
             now = self._captures.state(objects and [values[index] for index in objects])
             if now is state or now == state:
                 try:
-                    return trace.results(trace.execute(inputs))
+                    return trace.results(run(inputs))
                 except FuserError as error:
                     _name_arguments(error, Arguments(self._function, args, kwargs))
                     raise
@@ -91,6 +99,13 @@ class JitFunction:
         definition, inputs = self.definition_for(*args, **kwargs)
         return definition.explain(inputs)
 
+    def torch_op_for(self, /, *args: Any, **kwargs: Any) -> tuple[Any, tuple[Any, ...]]:
+        """Returns the op that stands for such a call in torch's graphs, and its arguments."""
+        from fuser_mlir.frontend.tracing.frameworks.torch_op import OP, arguments_for
+
+        arguments = Arguments(self._function, args, kwargs)
+        return OP, arguments_for(self._trace(arguments)[0].program(), arguments.inputs)
+
     def __get__(self, instance: object, owner: type | None = None) -> JitFunction:
         return self if instance is None else _BoundJitFunction(self, instance)
 
@@ -100,14 +115,15 @@ class JitFunction:
 
     def _call(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         arguments = Arguments(self._function, args, kwargs)
-        arguments.refuse_gradients()
         trace, state = self._trace(arguments)
         try:
-            outputs = trace.execute(arguments.inputs)
+            outputs, repeater = run_trace(trace, arguments)
         except FuserError as error:
             _name_arguments(error, arguments)
             raise
-        self._add_fast_path(arguments, (*args, *kwargs.values()), tuple(kwargs), trace, state)
+        if repeater and state is not None:
+            values = (*args, *kwargs.values())
+            self._add_fast_path(arguments, values, tuple(kwargs), trace, state, *repeater)
         if not trace.edits_containers:
             return trace.results(outputs)
         result, edits = trace.results(outputs)
@@ -126,8 +142,8 @@ class JitFunction:
             read = self._captures.read_by(trace.observation.codes, arguments.objects)
             if (lookup := trace.observation.type_lookup) and read.has_only_library_types():
                 raise type_tests.mismatch(lookup)
-            trace.compile(self._programs.get(trace.program))
-            _store_bounded(self._programs, trace.program, trace)
+            trace.compile(self._programs.get(trace.key))
+            _store_bounded(self._programs, trace.key, trace)
             if read.is_opaque or not self._is_repeatable(trace, state, arguments):
                 return trace, None
             _store_bounded(self._traces, key, (trace, *traces)[:_MAX_TRACES_PER_SIGNATURE])
@@ -152,35 +168,63 @@ class JitFunction:
         keywords: tuple[str, ...],
         trace: Trace,
         state: Hashable,
+        matches: Matcher,
+        run: Run,
     ) -> None:
-        if state is None or trace.depends_on_numbers or trace.edits_containers:
+        if trace.depends_on_numbers or trace.edits_containers:
             return
-        if [*map(id, values)] != [*map(id, arguments.leaves)]:
+        changed = torch_context.change_test(arguments.inputs)
+        if [*map(id, values)] != [*map(id, arguments.leaves)] or (changed and changed()):
             return
-        if matches := trace.definition.fec._executor.matcher_of(arguments.inputs):
-            positions = arguments.positions
-            others = [(index, x) for index, x in enumerate(values) if index not in positions]
-            constants = [(index, x) for index, x in others if is_immutable(x)]
-            objects = [index for index, x in others if not is_immutable(x)]
-            loses = gradient_test(arguments.inputs)
-            if loses and loses():  # the fast path would not be taken
-                return
-            new = _FastPath(
-                len(values), keywords, positions, matches, loses, constants, objects, state, trace
+        positions = arguments.positions
+        others = [(index, x) for index, x in enumerate(values) if index not in positions]
+        constants = [(index, x) for index, x in others if is_immutable(x)]
+        objects = [index for index, x in others if not is_immutable(x)]
+        new = _FastPath(
+            len(values),
+            keywords,
+            positions,
+            matches,
+            changed,
+            run,
+            constants,
+            objects,
+            state,
+            trace,
+        )
+        self._fast_paths = (new, *self._fast_paths)[:_MAX_FAST_PATHS]
+
+    def _watch(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Callable[[], bool]:
+        """Returns a test of whether such a call would still build the same, for torch.compile."""
+        arguments = Arguments(self._function, args, kwargs)
+        trace, state = self._trace(arguments)
+        if state is None or trace.edits_containers:
+            raise FuserError(
+                "torch.compile cannot capture a jit function that changes a list or a dict, or "
+                "that reads what cannot be watched: pass that in as an argument, or call the "
+                "function under torch.compiler.disable",
+                user_location(),
             )
-            self._fast_paths = (new, *self._fast_paths)[:_MAX_FAST_PATHS]
+        captures, objects = self._captures, arguments.objects
+        return lambda: captures.state(objects) == state
 
 
 class _BoundJitFunction(JitFunction):
     def __init__(self, unbound: JitFunction, instance: object) -> None:
-        self._unbound, self._instance = unbound, instance
-        self.__wrapped__ = MethodType(unbound._function, instance)
+        self._unbound, self._instance, self._approximate = unbound, instance, unbound._approximate
+
+    @property
+    def __wrapped__(self) -> MethodType:
+        return MethodType(self._unbound._function, self._instance)
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         return self._unbound(self._instance, *args, **kwargs)
 
     def definition_for(self, /, *args: Any, **kwargs: Any) -> tuple[FusionDefinition, list[Any]]:
         return self._unbound.definition_for(self._instance, *args, **kwargs)
+
+    def torch_op_for(self, /, *args: Any, **kwargs: Any) -> tuple[Any, tuple[Any, ...]]:
+        return self._unbound.torch_op_for(self._instance, *args, **kwargs)
 
     def __get__(self, instance: object, owner: type | None = None) -> JitFunction:
         return self

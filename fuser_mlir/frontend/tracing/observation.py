@@ -32,6 +32,9 @@ _TRUSTED_MODULES += (
     "warnings.",
     "torch.overrides.",
     "torch._tensor.",
+    "torch._jit_internal.",
+    "torch.functional.",
+    "torch.nn.functional.",
     "jax._src.numpy.scalar_types.",
 )
 """What these modules do is pure, or only gives output, or is seen in another way."""
@@ -42,6 +45,7 @@ _TRUSTED_FUNCTIONS = {
 _IMPURE_MODULES = ("numpy.random.", "numpy.lib._npyio_impl.", "numpy._core.memmap.")
 _PASS_THROUGH_MODULES = (
     "fuser_mlir.frontend.tracing.jit.",
+    "fuser_mlir.frontend.tracing.gradients.",
     "abc.",
     "contextlib.",
     "enum.",
@@ -53,6 +57,8 @@ _TENSOR_METADATA = frozenset(
     "shape dtype ndim device is_cuda size dim numel __len__ __hash__".split()
 )
 """These attributes of a torch tensor are covered by the captured state."""
+_TENSOR_CLASSES = ("Tensor", "TensorBase", "Parameter", "Size", "_VariableFunctionsClass")
+_TENSOR_MODULES = ("torch._C._nn", "torch._C._linalg", "torch._C._special")
 _DTYPE_GETTER = vars(Val)["dtype"].fget.__code__
 
 
@@ -121,8 +127,9 @@ class Observation:
 
 
 def _is_tensor_method(method: Any) -> bool:
-    """Returns whether a method is a torch tensor's, so that the tensor watcher judges it."""
-    return method.__qualname__.partition(".")[0] in ("Tensor", "TensorBase", "Parameter", "Size")
+    """Returns whether a function is one of torch's ops, which the tensor watcher judges."""
+    owner = method.__qualname__.partition(".")[0]
+    return owner in _TENSOR_CLASSES or method.__module__ in _TENSOR_MODULES
 
 
 @cache
@@ -136,7 +143,8 @@ def _tensor_watcher(torch: Any) -> Callable[[Observation], Any]:
             self, op: Any, types: Any, args: Any = (), kwargs: Any = None
         ) -> Any:
             named = op.__self__ if getattr(op, "__name__", None) == "__get__" else op
-            if getattr(named, "__name__", None) not in _TENSOR_METADATA:
+            is_traced = any(kind.__module__.startswith("fuser_mlir.") for kind in types)
+            if not is_traced and getattr(named, "__name__", None) not in _TENSOR_METADATA:
                 self._observation.is_complete = False
             return op(*args, **(kwargs or {}))
 

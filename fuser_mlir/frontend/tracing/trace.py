@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Hashable, Sequence
+from functools import cache, partial
 from typing import Any
 
 from xdsl.dialects.builtin import StringAttr
@@ -15,13 +16,21 @@ from fuser_mlir.frontend.recording import BuilderCall, user_location
 from fuser_mlir.frontend.recording.example_call import ExampleCall
 from fuser_mlir.frontend.tracing.arguments import Arguments
 from fuser_mlir.frontend.tracing.container_edits import Snapshot
+from fuser_mlir.frontend.tracing.frameworks.program import Program
 from fuser_mlir.frontend.tracing.in_place import InPlaceWrites
 from fuser_mlir.frontend.tracing.observation import Observation
+from fuser_mlir.frontend.tracing.operand_types import (
+    WidenedTypes,
+    with_autocast,
+    with_library_types,
+)
 from fuser_mlir.frontend.tracing.trees import flatten, rebuild
 from fuser_mlir.frontend.tracing.walk import is_immutable
 from fuser_mlir.frontend.tracing.weak_types import WeakTypes
 from fuser_mlir.frontend.values import PYTHON_TYPES, TensorView, Val
 from fuser_mlir.runtime.arrays.kinds import ArrayKind, kind_of
+from fuser_mlir.runtime.backends.base import Run
+from fuser_mlir.runtime.calls.call_key import Matcher
 from fuser_mlir.runtime.calls.overwriting import with_scalars_stored
 
 
@@ -35,11 +44,19 @@ class _ArrayRules:
         }
         self.writes = InPlaceWrites(tensors, immutable)
         self.weak_types = WeakTypes(arguments.floats, tensors.values())
-        self.adapted, self.write = self.weak_types.adapted, self.writes.write
+        self.write, self.assign = self.writes.write, self.writes.assign
+        self.note_subscript = self.writes.note_subscript
+        self.is_torch, self._autocast = arguments.is_torch, arguments.autocast
+        self._widened = WidenedTypes()
+
+    def adapted(self, name: str, op: Callable[..., Any]) -> Callable[..., Any]:
+        op = self.weak_types.adapted(name, self._widened.adapted(name, op))
+        return with_library_types(with_autocast(name, op, self._autocast))
 
     def note(self, call: BuilderCall) -> None:
         self.writes.note(call)
         self.weak_types.note(call)
+        self._widened.note(call)
 
     def output(self, result: Val) -> TensorView:
         dtype = self.weak_types.output_type(result)
@@ -51,6 +68,8 @@ class _ArrayRules:
 
 class Trace:
     execute: Callable[[Sequence[Any]], list[Any]]
+    program: Callable[[], Program]
+    """This returns the definition as torch and JAX call it, which is made when it is needed."""
     edits_containers: bool
     """If this is true, the results are a pair: what the function returned, and its edits."""
 
@@ -79,7 +98,7 @@ class Trace:
                 recording.example = recording.tracer = None
                 self._example.close()
         self._write_order = rules.writes.order
-        self.program: Hashable = fd.fusion._key(), tuple(recording.checks), self._write_order
+        self.key: Hashable = fd.fusion._key(), tuple(recording.checks), self._write_order
         """Traces that have the same can share one compiled definition."""
 
     def compile(self, equivalent: Trace | None) -> None:
@@ -89,10 +108,13 @@ class Trace:
         """
         if equivalent is not None:
             self.definition, self.execute = equivalent.definition, equivalent.execute
+            self.program = equivalent.program
             return
         compiled = self.definition._compiled()
         compiled._executor.signature.is_read_after = self._write_order.is_read_after
-        self.execute = compiled.execute
+        self.execute, executor = compiled.execute, compiled._executor
+        approximate = self.definition._recording.approximate
+        self.program = cache(partial(Program, executor.module, approximate, executor.signature))
         if self._written_by_value:
             self.execute = with_scalars_stored(compiled.execute, self._written_by_value)
 
@@ -100,11 +122,25 @@ class Trace:
     def depends_on_numbers(self) -> bool:
         return bool(self._example.number_guards)
 
+    @property
+    def writes_by_value(self) -> bool:
+        """This is true if it writes to a host array of rank 0, which only `execute` can do."""
+        return bool(self._written_by_value)
+
     def serves(self, arguments: Arguments) -> bool:
         """Returns whether the guards hold for arguments with the signature that was traced."""
         if not self._example.has_guards:
             return True
         return self._example.agrees(arguments.inputs, self._sizes(arguments))
+
+    def ask_again(self, inputs: Sequence[Any]) -> None:
+        """Evaluates the guards on symbolic sizes, whose library then adds guards of its own."""
+        self._example.agrees(inputs, {n: inputs[at].shape[axis] for n, at, axis in self._extents})
+
+    def repeater(self, inputs: Sequence[Any]) -> tuple[Matcher, Run] | None:
+        """Returns a quick test for inputs like those of the latest call, and what runs them."""
+        found = self.definition.fec._executor.repeater(inputs)
+        return (found[0], self.execute) if found and self._written_by_value else found
 
     def results(self, outputs: list[Any]) -> Any:
         """Returns the outputs, in the containers that the function returned."""
@@ -117,8 +153,8 @@ class Trace:
     def _define_inputs(self, arguments: Arguments) -> list[Val]:
         fd = self.definition
         handles = [
-            fd.from_pytorch(x)
-            if position in arguments.shapes
+            fd._define_like(arguments.arrays[position])
+            if position in arguments.arrays
             else fd.define_scalar(PYTHON_TYPES[type(x)])
             for position, x in enumerate(arguments.inputs)
         ]
@@ -131,7 +167,7 @@ class Trace:
         return handles
 
     def _sizes(self, arguments: Arguments) -> dict[str, int]:
-        return {name: arguments.shapes[position][axis] for name, position, axis in self._extents}
+        return {name: arguments.arrays[at].shape[axis] for name, at, axis in self._extents}
 
     def _return(self, result: Any, rules: _ArrayRules) -> None:
         leaves: list[Any] = []

@@ -10,19 +10,17 @@ computed from weak values alone. Beside a float tensor it promotes as a scalar d
 import sys
 from collections.abc import Callable, Container, Iterable
 from enum import Enum, auto
-from functools import partial
 from typing import Any
 
 from fuser_mlir.domain.tables.dtypes import Category
 from fuser_mlir.frontend import ops
-from fuser_mlir.frontend.data_type import DataType, category
+from fuser_mlir.frontend.data_type import DataType, as_data_type, category, is_library_type
 from fuser_mlir.frontend.recording import BuilderCall
-from fuser_mlir.frontend.tracing.trees import flatten, rebuild
+from fuser_mlir.frontend.tracing.operand_types import NEED_ONE_TYPE, with_operands
 from fuser_mlir.frontend.values import TensorView, Val
 from fuser_mlir.runtime.arrays.kinds import ArrayKind
 
 _NARROWED = {DataType.Double: DataType.Float, DataType.ComplexDouble: DataType.ComplexFloat}
-_NEED_ONE_TYPE = frozenset({"cat", "linear", "matmul", "scatter", "scatter_reduce", "sdpfa_fwd"})
 
 
 class DefaultFloat(Enum):
@@ -52,7 +50,7 @@ class WeakTypes:
 
     def adapted(self, name: str, op: Callable[..., Any]) -> Callable[..., Any]:
         """Wraps an op that does not promote, so that weak tensors take its other floats' type."""
-        return partial(_call_with_one_type, op) if name in _NEED_ONE_TYPE else op
+        return with_operands(op, _with_one_type) if name in NEED_ONE_TYPE else op
 
     def note(self, call: BuilderCall) -> None:
         """Marks the results of a call as weak or not."""
@@ -80,22 +78,19 @@ class WeakTypes:
         return category(tensor.dtype) is Category.INTEGER or tensor._value in self._from_integers
 
 
-def _call_with_one_type(op: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
-    leaves: list[Any] = []
-    tree = flatten((args, kwargs), leaves)
+def _with_one_type(leaves: list[Any]) -> list[Any]:
     strong = (x.dtype for x in leaves if isinstance(x, TensorView) and not x._is_weak)
-    if dtype := next(
-        (candidate for candidate in strong if category(candidate) is Category.FLOAT), None
-    ):
-        is_weak = [
-            isinstance(x, TensorView) and x._is_weak and x.dtype is DataType.Double for x in leaves
-        ]
-        typed = (ops.cast(x, dtype) if weak else x for x, weak in zip(leaves, is_weak, strict=True))
-        args, kwargs = rebuild(tree, typed)
-    return op(*args, **kwargs)
+    dtype = next((candidate for candidate in strong if category(candidate) is Category.FLOAT), None)
+
+    def typed(x: Any) -> Any:
+        is_weak = isinstance(x, TensorView) and x._is_weak and x.dtype is DataType.Double
+        return ops.cast(x, dtype) if is_weak and dtype else x
+
+    return list(map(typed, leaves))
 
 
 def _asks_for_double(argument: object) -> bool:
     if isinstance(argument, Val):
         return argument.dtype in _NARROWED and not argument._is_weak
-    return isinstance(argument, DataType) and argument in _NARROWED
+    is_type = isinstance(argument, DataType) or is_library_type(argument)
+    return is_type and as_data_type(argument) in _NARROWED

@@ -1,7 +1,8 @@
 """Defines the special methods behind Python's operators on scalars and tensors.
 
 An operator builds ops, and the ops are written in terms of the handles that have these methods.
-So the methods only look their operator up in a table, which `frontend/operators/` supplies.
+So the methods only look their operator up in a table, which `frontend/operators/` supplies. The
+protocols of the array libraries go the same way, to `frontend/arrays/`.
 """
 
 from __future__ import annotations
@@ -24,7 +25,14 @@ def apply_operator(name: str, *operands: object) -> Any:
 
 
 class Operators:
-    __array_ufunc__ = None  # so that a NumPy number on the left leaves the operator to us
+    def __array_ufunc__(self, ufunc: Any, method: str, /, *args: Any, **kwargs: Any) -> Any:
+        return apply_operator("numpy_ufunc", ufunc, method, args, kwargs)
+
+    @classmethod
+    def __torch_function__(
+        cls, function: Any, types: Any, args: Any = (), kwargs: Any = None
+    ) -> Any:
+        return apply_operator("torch_function", function, args, kwargs or {})
 
     def __pos__(self) -> Self:
         return self

@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import operator
 from collections.abc import Callable
-from types import EllipsisType
-from typing import TYPE_CHECKING, Any, NoReturn, SupportsIndex
+from typing import Any, NoReturn
 
 from xdsl.ir import SSAValue
 
 from fuser_mlir.dialects.fuser import TensorOp, type_of
+from fuser_mlir.domain.symbolic.expr import product
 from fuser_mlir.frontend.data_type import DATA_TYPE_OF, DataType
 from fuser_mlir.frontend.recording import current, is_traced, reports_errors, user_location
 from fuser_mlir.frontend.values.argument_checks import axis_of, wrong_type
@@ -17,8 +17,6 @@ from fuser_mlir.frontend.values.handles import Handles
 from fuser_mlir.frontend.values.operator_methods import apply_operator
 from fuser_mlir.frontend.values.schedulable import Schedulable
 from fuser_mlir.frontend.values.val import Operand, Val, shape_of, size_value
-
-_Subscript = SupportsIndex | slice | EllipsisType | None
 
 
 class _Shape(list[Val]):
@@ -60,6 +58,16 @@ def _in_place(symbol: str, plain: Callable[[Any, Any], Any]) -> Callable[[Any, O
     return method
 
 
+class _AlsoCount:
+    """Makes the method `size` a number too, until it is called."""
+
+    def __init__(self, method: Callable[[Any, int], Val]) -> None:
+        self.__func__ = method
+
+    def __get__(self, tensor: TensorView | None, owner: type) -> Any:
+        return self.__func__ if tensor is None else _ElementCount(tensor)
+
+
 class TensorView(Val, Schedulable):
     _is_weak = False
 
@@ -92,18 +100,35 @@ class TensorView(Val, Schedulable):
     def shape(self) -> _Shape:
         return _Shape(size_value(size) for size in shape_of(self))
 
+    @_AlsoCount
     @reports_errors
     def size(self, dim: int) -> Val:
         return size_value(shape_of(self)[axis_of(dim, self.ndim)])
 
-    def __getitem__(self, key: _Subscript | tuple[_Subscript, ...]) -> TensorView:
+    def __len__(self) -> int:
+        if not self.ndim:
+            raise TypeError(f"{user_location()}: a tensor of rank 0 has no length")
+        return int(self.size(0))
+
+    def __array_namespace__(self, /, *, api_version: str | None = None) -> Any:
+        return apply_operator("array_namespace", api_version)
+
+    def __array_function__(self, function: Any, types: Any, args: Any, kwargs: Any) -> Any:
+        return apply_operator("numpy_function", function, args, kwargs)
+
+    def __array__(self, *args: Any, **kwargs: Any) -> NoReturn:
+        raise TypeError(f"{user_location()}: {self._unknown()}, so it is no NumPy array")
+
+    def __getitem__(self, key: Any) -> TensorView:
         return apply_operator("getitem", self, key)
 
-    def __setitem__(self, key: object, value: object) -> NoReturn:
-        raise TypeError(
-            f"{user_location()}: a part of a tensor cannot be assigned to: build the whole with "
-            "ops.where, ops.cat or ops.scatter"
-        )
+    def __setitem__(self, key: Any, value: Any) -> None:
+        if (tracer := current().tracer) is None:
+            raise TypeError(
+                f"{user_location()}: outside jit, a part of a tensor cannot be assigned to: build "
+                "the whole with ops.where, ops.cat or ops.scatter"
+            )
+        tracer.assign(self, key, value)
 
     def __pos__(self) -> TensorView:  # pyright: ignore[reportIncompatibleMethodOverride]
         """In `jit`, this is a copy, which an in-place operator on the tensor does not change."""
@@ -116,13 +141,28 @@ class TensorView(Val, Schedulable):
     def __iter__(self) -> NoReturn:
         raise TypeError(f"{user_location()}: a tensor cannot be iterated over: index it instead")
 
-    if not TYPE_CHECKING:  # a type checker would take it to mean that every attribute exists
+    def __getattr__(self, name: str) -> Any:
+        """Finds the methods and attributes that the array libraries have, such as `sum` and `T`."""
+        if name.startswith("_"):
+            raise AttributeError(name)
+        return apply_operator("attribute", self, name)
 
-        def __getattr__(self, name: str) -> NoReturn:
-            raise AttributeError(
-                f"a tensor of a fusion has no attribute {name!r}: its ops are functions, such as "
-                "ops.sum(x, 0), ops.cast(x, DataType.Half) and ops.permute(x, [1, 0])"
-            )
+
+class _ElementCount(Val):
+    """`tensor.size` counts the elements as in NumPy, and is callable as in nvFuser and torch."""
+
+    def __init__(self, tensor: TensorView) -> None:
+        self._tensor = tensor
+
+    def __call__(self, dim: int | None = None) -> Any:
+        return self._tensor.shape if dim is None else TensorView.size(self._tensor, dim)
+
+    def __getattr__(self, name: str) -> Any:
+        """The count is worked out only when it is read, since a long one takes an op."""
+        if name.startswith("__") or "_value" in vars(self):
+            raise AttributeError(name)
+        vars(self).update(vars(size_value(product(shape_of(self._tensor)))))
+        return getattr(self, name)
 
 
 Handles.tensor_class = TensorView

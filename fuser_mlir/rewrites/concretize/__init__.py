@@ -18,6 +18,7 @@ from fuser_mlir.domain.symbolic.conditions import at_most, equal
 from fuser_mlir.domain.symbolic.expr import ONE, ZERO
 from fuser_mlir.domain.symbolic.sizes import Sizes
 from fuser_mlir.rewrites.concretize.extents import line_up_reshape, resolve_clamps
+from fuser_mlir.rewrites.concretize.gradient_marks import remove_gradient_marks
 from fuser_mlir.rewrites.concretize.trivial_ops import simplify_trivial_ops
 from fuser_mlir.rewrites.retyping import replace_axes, substitute_sizes
 
@@ -27,6 +28,7 @@ def concretize(function: FuncOp, sizes: Sizes) -> None:
 
     The decisions become guards, so the result serves all inputs for which they come out the same.
     """
+    remove_gradient_marks(function)
     extents = [size for argument in function.args for size in type_of(argument).shape]
     empty = [e for e in extents if e.name and not sizes.holds(at_most(1, e), if_unknown=True)]
     substitute_sizes(function, {extent.text: ZERO for extent in empty})

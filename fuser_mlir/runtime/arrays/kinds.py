@@ -59,6 +59,10 @@ def torch_dtype(dtype: DType) -> Any:
     return getattr(sys.modules["torch"], dtype.allocated_as.library_name)
 
 
+def dtype_of_torch(dtype: Any) -> DType:
+    return _known(_TORCH_DTYPES.get(str(dtype)), dtype)
+
+
 def describe_input(value: Any) -> Argument:
     if isinstance(value, np.generic):
         return Argument(None, value.item())
@@ -121,7 +125,7 @@ def _describe_torch(value: Any) -> ArrayInfo:
         )
     if value.numel() and not _has_memory(value):
         raise FuserError(f"this {type(value).__name__} has no memory behind it")
-    dtype = _known(_TORCH_DTYPES.get(str(value.dtype)), value.dtype)
+    dtype = dtype_of_torch(value.dtype)
     return ArrayInfo(
         tuple(value.shape), value.stride(), dtype, value.data_ptr(), value.device.index
     )

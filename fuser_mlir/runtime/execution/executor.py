@@ -74,10 +74,20 @@ class Executor:
             return run(inputs)
         return self._find_run(inputs, device)(inputs)
 
-    def matcher_of(self, inputs: Sequence[Any]) -> Matcher | None:
-        """Returns the latest call's quick test of its inputs, if these inputs pass it."""
-        matches = self._recent.matches
-        return matches if matches(inputs) else None
+    def repeater(self, inputs: Sequence[Any]) -> tuple[Matcher, Run] | None:
+        """Returns a quick test for inputs like these, and what runs those without looking again.
+
+        They must be those of the latest call, and of a kind that has such a test.
+        """
+        _, matches, run, call = self._recent
+
+        def repeat(inputs: Sequence[Any]) -> list[Any]:
+            if INTERCEPTORS:
+                return self.run(inputs)
+            self.latest = call
+            return run(inputs)
+
+        return (matches, repeat) if matches(inputs) else None
 
     def resolve(self, inputs: Sequence[Any], device: object = None) -> Call:
         """Checks the inputs, and finds or compiles the plan for them."""

@@ -11,9 +11,7 @@ X = np.ones((2, 3), np.float16)
 @pytest.mark.parametrize(
     ("function", "error", "advice"),
     [
-        (lambda x: x.sum(), AttributeError, r"no attribute 'sum'.*ops\.sum\(x"),
-        (lambda x: x.T, AttributeError, r"no attribute 'T'.*ops\.permute\(x"),
-        (lambda x: ops.cast(x, np.float16), TypeError, "such as DataType.Half"),
+        (lambda x: x.summ(), AttributeError, "no attribute 'summ'"),
         (lambda x: ops.max(x, x), TypeError, "use maximum"),
         (lambda x: ops.min(x, 0.0), TypeError, "use minimum"),
         (lambda x: ops.cat(x, x), TypeError, "in a list"),

@@ -63,8 +63,8 @@ def test_a_negative_step_runs_backward():
     [
         (lambda x: x[0, 0, 0], "3 indices are too many for rank 2"),
         (lambda x: x[..., 0, ...], "only one ellipsis"),
-        (lambda x: x[x > 0], "not a tensor: to pick elements"),
-        (lambda x: x[[0, 1]], "not a list"),
+        (lambda x: x[x > 0], "a shape that depends on the data"),
+        (lambda x: x[x], "an index holds integers"),
         (lambda x: x[True], "not a bool"),
         (lambda x: x[:1.5], "not a float"),
         (lambda x: x[::0], "the stride must be positive"),

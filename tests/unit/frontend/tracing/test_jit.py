@@ -358,10 +358,10 @@ def test_only_a_true_repeat_takes_the_shortcut(monkeypatch):
     def form(inputs):
         return [(type(x), getattr(x, "shape", None)) for x in inputs]
 
-    def matcher_of(executor, example):
-        return lambda inputs: form(inputs) == form(example)
+    def repeater(executor, example):
+        return lambda inputs: form(inputs) == form(example), executor.run
 
-    monkeypatch.setattr(Executor, "matcher_of", matcher_of)  # host arrays have none
+    monkeypatch.setattr(Executor, "repeater", repeater)  # host arrays have none
     check_the_shortcut(np.asarray, monkeypatch)
 
 

@@ -129,13 +129,9 @@ def _view_taken_before(x, y):
 
 def _base_of_a_written_view(x, y):
     local = x * 2
-    row = local[0]
+    row = local.T
     row += 1
     return local * 2
-
-
-def _item(x, y):
-    x[0] += 1
 
 
 @pytest.mark.parametrize(
@@ -143,8 +139,6 @@ def _item(x, y):
     [
         (_view_taken_before, "shares memory with one that was changed in place at"),
         (_base_of_a_written_view, "shares memory with one that was changed in place at"),
-        (_item, "a view of an argument cannot be written to"),
-        (lambda x, y: operator.setitem(x, 0, 1), "cannot be assigned to"),
         (lambda x, y: operator.iadd(ops.permute(x, [1, 0]), 1), "a view of an argument"),
         (lambda x, y: operator.iadd(y, x), "shape .* is larger than the tensor's"),
         (lambda x, y: operator.iadd(x[:1] * 2, x), "shape .* is larger than the tensor's"),

@@ -1,0 +1,41 @@
+"""Collects the standard's functions by name, and has the checks that they share."""
+
+from collections.abc import Callable, Sequence
+from typing import Any, NoReturn, TypeVar
+
+from fuser_mlir.errors import FuserError
+from fuser_mlir.frontend import ops
+from fuser_mlir.frontend.data_type import as_data_type
+from fuser_mlir.frontend.values import TensorView, as_tensor, axes_of
+
+Function = Callable[..., Any]
+Axes = int | Sequence[int] | None
+F = TypeVar("F", bound=Function)
+
+FUNCTIONS: dict[str, Function] = {}
+
+
+def standard(function: F) -> F:
+    FUNCTIONS[function.__name__.rstrip("_")] = function
+    return function
+
+
+def listed(value: Any) -> list[Any]:
+    return list(value) if isinstance(value, Sequence) else [value]
+
+
+def axes_in(x: TensorView, axis: Axes) -> list[int]:
+    """Normalizes an argument that names some axes, or with `None` all of them."""
+    rank = as_tensor(x).ndim
+    return list(range(rank) if axis is None else axes_of(listed(axis), rank))
+
+
+def typed(x: TensorView, dtype: Any) -> TensorView:
+    return x if dtype is None else ops.cast(x, as_data_type(dtype))
+
+
+def needs_the_data(*args: Any, **kwargs: Any) -> NoReturn:
+    raise FuserError(
+        "its result depends on the data in a way that a fusion cannot trace: keep the shape, and "
+        "mask with where"
+    )

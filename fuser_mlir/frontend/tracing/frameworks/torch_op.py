@@ -1,0 +1,145 @@
+"""Defines `torch.ops.fuser_mlir.call`, which stands for a program in the graphs that torch traces.
+
+Its first argument is the key of an entry in this process. The op is functional, so a write in place
+is an output that is then copied. Its gradient is the same op with the key of the backward pass.
+"""
+
+import hashlib
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import torch
+
+from fuser_mlir.errors import FuserError
+from fuser_mlir.frontend.tracing.frameworks.program import Passes, Program, Runner
+from fuser_mlir.frontend.tracing.frameworks.torch_autograd import second_derivative_error
+from fuser_mlir.frontend.tracing.frameworks.torch_context import (
+    example_size,
+    may_use_atomics,
+    variables_of,
+)
+from fuser_mlir.runtime.arrays.kinds import kind_of, torch_dtype
+
+_TENSOR, _NUMBER, _SIZE = range(3)
+"""These are the op's three lists of inputs."""
+
+
+class _Entry(NamedTuple):
+    program: Program
+    run: Runner
+    lists: tuple[int, ...]
+    """For each input of the program, this says which list has it."""
+    passes: Passes | None
+    backward: str
+
+
+_ENTRIES: dict[str, _Entry] = {}
+_LIBRARY = torch.library.Library("fuser_mlir", "FRAGMENT")
+_LIBRARY.define("call(str key, Tensor[] tensors, Scalar[] numbers, SymInt[] sizes) -> Tensor[]")
+OP = torch.ops.fuser_mlir.call.default
+
+
+def arguments_for(program: Program, inputs: Sequence[Any]) -> tuple[Any, ...]:
+    """Returns the arguments with which the op runs a program's functional form."""
+    if any(kind_of(x) and not isinstance(x, torch.Tensor) for x in inputs):
+        raise FuserError(
+            "while torch traces a graph, all of a jit function's arrays must be tensors"
+        )
+    lists = tuple(_TENSOR if isinstance(x, torch.Tensor) else _NUMBER for x in inputs)
+    if not (variables := variables_of(inputs)):
+        return _register(program, lists), *_grouped(lists, inputs)
+    sizes = program.sizes(inputs)
+    example = {name: example_size(size) for name, size in sizes.items()}
+    passes = program.passes(variables, sizes, example, may_use_atomics())
+    split = passes.split
+    saved = [lists[at] if at < len(lists) else _TENSOR for at in split.saved]
+    later = (*saved, *[_TENSOR] * len(split.seeded), *[_SIZE] * len(split.size_names))
+    key = _register(passes.forward, lists, passes, _register(passes.backward, later))
+    return key, *_grouped(lists, inputs)
+
+
+def run(program: Program, inputs: Sequence[Any]) -> list[torch.Tensor]:
+    outputs, written = OP(*arguments_for(program, inputs)), program.functional[1]
+    for position, value in zip(written, outputs[len(outputs) - len(written) :], strict=True):
+        inputs[position].copy_(value)
+    returned = program.returned_inputs
+    return [
+        inputs[returned[n]] if returned.get(n) in written else outputs[n]
+        for n in range(len(program.output_types))
+    ]
+
+
+def _register(
+    program: Program, lists: tuple[int, ...], passes: Passes | None = None, backward: str = ""
+) -> str:
+    roles = passes and (passes.split.saved, passes.split.seeded, passes.split.reached)
+    identity = program.key, lists, roles, backward, program.signature.checks
+    digest = hashlib.sha256(repr(identity).encode()).hexdigest()
+    key = f"{program.function.sym_name.data}_{digest[:16]}"
+    if key not in _ENTRIES:
+        functional, _ = program.functional
+        _ENTRIES[key] = _Entry(functional, Runner(functional), lists, passes, backward)
+    return key
+
+
+def _entry(key: str) -> _Entry:
+    if key not in _ENTRIES:
+        raise FuserError(f"the jit function behind {key} has not been traced in this process")
+    return _ENTRIES[key]
+
+
+def _grouped(lists: Sequence[int], inputs: Sequence[Any]) -> list[list[Any]]:
+    pairs = list(zip(lists, inputs, strict=True))
+    return [[x for n, x in pairs if n == group] for group in (_TENSOR, _NUMBER, _SIZE)]
+
+
+def _in_order(lists: Sequence[int], *groups: Sequence[Any]) -> list[Any]:
+    remaining = list(map(iter, groups))
+    return [next(remaining[group]) for group in lists]
+
+
+def _call(key: str, tensors: Any, numbers: Any, sizes: Any) -> list[torch.Tensor]:
+    entry = _entry(key)
+    inputs = _in_order(entry.lists, tensors, numbers, sizes) if numbers or sizes else tensors
+    outputs = [y.detach() if y._is_view() else y for y in entry.run(inputs)]
+    return outputs if entry.program.tensors else [y.cpu() for y in outputs]
+
+
+def _fake(key: str, tensors: Any, numbers: Any, sizes: Any) -> list[torch.Tensor]:
+    entry = _entry(key)
+    values = entry.program.sizes(_in_order(entry.lists, tensors, numbers, sizes))
+    like = next((x for x in tensors if not x.is_cpu), tensors[0])
+    return [
+        like.new_empty([size.evaluate(values) for size in y.shape], dtype=torch_dtype(y.dtype))
+        for y in entry.program.output_types
+    ]
+
+
+def _save(ctx: Any, inputs: Any, output: Any) -> None:
+    key, *groups = inputs
+    ctx.entry = entry = _entry(key)
+    if entry.passes is None:
+        raise second_derivative_error()
+    split, arguments = entry.passes.split, _in_order(entry.lists, *groups)
+    saved = [[*arguments, *output][at] for at in split.saved]
+    ctx.save_for_backward(*(x for x in saved if isinstance(x, torch.Tensor)))
+    ctx.numbers = [x for x in saved if not isinstance(x, torch.Tensor)]
+    ctx.sizes = list(map(entry.program.sizes(arguments).get, split.size_names))
+    ctx.empty = [None if group else [] for group in groups[1:]]
+    ctx.mark_non_differentiable(*(y for at, y in enumerate(output) if at not in split.seeded))
+
+
+def _backward(ctx: Any, given: Any) -> tuple[Any, ...]:
+    if torch.is_grad_enabled():
+        raise second_derivative_error()
+    entry, split = ctx.entry, ctx.entry.passes.split
+    tensors = [*ctx.saved_tensors, *(given[at] for at in split.seeded)]
+    found = OP(entry.backward, tensors, ctx.numbers, ctx.sizes) if split.reached else []
+    gradients = dict(zip(split.reached, found, strict=True))
+    of_inputs = [gradients.get(position) for position in range(len(entry.lists))]
+    return None, _grouped(entry.lists, of_inputs)[_TENSOR], *ctx.empty
+
+
+_LIBRARY.impl("call", _call, "CompositeExplicitAutograd")
+torch.library.register_fake(OP, _fake, lib=_LIBRARY)
+torch.library.register_autograd(OP, _backward, setup_context=_save, lib=_LIBRARY)

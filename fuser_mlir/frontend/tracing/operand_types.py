@@ -1,0 +1,97 @@
+"""Gives an op's operands the types that they would have in the caller's array library."""
+
+from collections.abc import Callable
+from typing import Any
+
+from fuser_mlir.domain.tables.dtypes import Category, DType
+from fuser_mlir.frontend import ops
+from fuser_mlir.frontend.data_type import (
+    DATA_TYPE_OF,
+    DataType,
+    as_data_type,
+    category,
+    is_library_type,
+)
+from fuser_mlir.frontend.recording import BuilderCall
+from fuser_mlir.frontend.tracing.trees import flatten, rebuild
+from fuser_mlir.frontend.values import TensorView
+
+Op = Callable[..., Any]
+
+NEED_ONE_TYPE = frozenset({"cat", "linear", "matmul", "scatter", "scatter_reduce", "sdpfa_fwd"})
+"""These ops do not promote their operands."""
+_PRODUCTS = frozenset({"einsum", "linear", "matmul", "sdpfa_fwd"})
+_HALVES = (DataType.Half, DataType.BFloat16)
+
+
+def with_operands(op: Op, convert: Callable[[list[Any]], list[Any]]) -> Op:
+    """Wraps an op, so that its arguments and the items of their lists are converted first."""
+
+    def adapted(*args: Any, **kwargs: Any) -> Any:
+        leaves: list[Any] = []
+        tree = flatten((args, kwargs), leaves)
+        args, kwargs = rebuild(tree, iter(convert(leaves)))
+        return op(*args, **kwargs)
+
+    return adapted
+
+
+def with_library_types(op: Op) -> Op:
+    """Lets `torch.float16` and `np.float16` stand for `DataType.Half`."""
+
+    def own(x: Any) -> Any:
+        return as_data_type(x) if is_library_type(x) else x
+
+    return lambda *args, **kwargs: op(*map(own, args), **{k: own(x) for k, x in kwargs.items()})
+
+
+def with_autocast(name: str, op: Op, dtype: DType | None) -> Op:
+    """Under `torch.autocast` a product takes 16-bit operands. All other math is in Float anyway."""
+    if dtype is None or name not in _PRODUCTS:
+        return op
+
+    def narrowed(x: Any) -> Any:
+        is_float = isinstance(x, TensorView) and x.ndim and x.dtype in (*_HALVES, DataType.Float)
+        return ops.cast(x, DATA_TYPE_OF[dtype]) if is_float else x
+
+    return with_operands(op, lambda leaves: list(map(narrowed, leaves)))
+
+
+class WidenedTypes:
+    """Follows the tensors that are Float only because arithmetic on 16-bit floats gives that.
+
+    A library would have kept 16 bits. So in `(q * scale) @ k`, the first operand is rounded.
+    """
+
+    def __init__(self) -> None:
+        self._narrow: dict[object, DataType] = {}
+
+    def note(self, call: BuilderCall) -> None:
+        if any(isinstance(x, DataType) or is_library_type(x) for x in call.arguments):
+            for result in call.results if call.name == "cast" else ():
+                self._narrow.pop(getattr(result, "_value", None), None)
+            return
+        types = set(map(self._library_type, _float_tensors(call.arguments)))
+        if len(types) == 1 and (narrow := types.pop()) in _HALVES:
+            wide = (y for y in _float_tensors(call.results) if y.dtype is DataType.Float)
+            self._narrow.update((y._value, narrow) for y in wide)
+
+    def adapted(self, name: str, op: Op) -> Op:
+        return with_operands(op, self._rounded) if name in NEED_ONE_TYPE | _PRODUCTS else op
+
+    def _library_type(self, x: TensorView) -> DataType:
+        return self._narrow.get(x._value, x.dtype)
+
+    def _rounded(self, leaves: list[Any]) -> list[Any]:
+        tensors = _float_tensors(leaves)
+        types = set(map(self._library_type, tensors))
+        if len(types) != 1 or len({x.dtype for x in tensors}) == 1:
+            return leaves
+        (dtype,), rounded = types, set(map(id, tensors))
+        return [ops.cast(x, dtype) if id(x) in rounded else x for x in leaves]
+
+
+def _float_tensors(values: list[Any]) -> list[TensorView]:
+    """Returns those that decide a result's type, as tensors of rank 0 and weak ones do not."""
+    tensors = (x for x in values if isinstance(x, TensorView) and x.ndim and not x._is_weak)
+    return [x for x in tensors if category(x.dtype) is Category.FLOAT]

@@ -1,0 +1,159 @@
+"""In torch's eager mode, a `jit` function is an op that records its gradient."""
+
+import pytest
+import torch
+from torch.autograd import forward_ad
+from torch.utils.checkpoint import checkpoint
+
+from fuser_mlir import FuserError, grad, jit, ops
+from fuser_mlir.frontend.tracing.jit import JitFunction
+from fuser_mlir.runtime.calls.call_key import matcher
+from fuser_mlir.runtime.execution.executor import Executor
+
+
+@pytest.fixture(params=["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
+def leaf(request, monkeypatch):
+    """Makes random tensors that require a gradient."""
+    if request.param == "cpu":  # so that host tensors have shortcuts too
+        monkeypatch.setattr(
+            Executor, "repeater", lambda own, xs: (matcher(own.signature, xs), own.run)
+        )
+    torch.manual_seed(0)
+    return lambda *shape, **options: torch.randn(
+        shape, device=request.param, requires_grad=True, **options
+    )
+
+
+def gated(x, w, scale=1.0):
+    return torch.sigmoid(x * scale) * w / (x * x).sum(-1, keepdim=True)
+
+
+def assert_same_gradients(found, expected, inputs, weights=None):
+    weights = torch.randn_like(expected) if weights is None else weights
+    pair = [torch.autograd.grad(y, inputs, weights, retain_graph=True) for y in (found, expected)]
+    torch.testing.assert_close((found, pair[0]), (expected, pair[1]))
+
+
+def test_gradcheck(leaf):
+    assert torch.autograd.gradcheck(
+        jit(gated), (leaf(2, 3, dtype=torch.double), leaf(3, dtype=torch.double))
+    )
+
+
+def test_a_repeated_call_follows_grad_mode_and_its_floats(leaf, monkeypatch):
+    fast, slow_calls, slow = jit(gated), [], JitFunction._call
+    monkeypatch.setattr(JitFunction, "_call", lambda *call: slow_calls.append(0) or slow(*call))
+    x, w = leaf(2, 3), leaf(3)
+    for scale in (1.0, 2.0, 3.0):
+        assert_same_gradients(fast(x, w, scale), gated(x, w, scale), (x, w))
+        with torch.no_grad():
+            assert not fast(x, w, scale).requires_grad
+    assert len(slow_calls) == 2
+    assert_same_gradients(fast(x.detach(), w, 1.0), gated(x.detach(), w), w)
+
+
+def test_a_gradient_in_any_layout(leaf):
+    x, w = leaf(2, 3), leaf(3)
+    found, expected = jit(gated)(x, w), gated(x, w)
+    for weights in (leaf().expand(2, 3), leaf(3, 2).T, leaf(2, 6)[:, ::2]):
+        assert_same_gradients(found, expected, (x, w), weights.detach())
+
+
+def test_outputs_that_are_unused_constant_or_views(leaf):
+    x, unused = leaf(2, 3), leaf(3)
+    function = jit(lambda x, _: (x.T, x.argmax(0), x * x, x.detach() * 2, x))
+    view, index, square, constant, same = function(x, unused)
+    assert not index.requires_grad and not constant.requires_grad
+    before = x.detach().clone()
+    (view.mul_(3).sum() + same.add_(1).sum()).backward()
+    torch.testing.assert_close((x, x.grad, unused.grad), (before, torch.full_like(x, 4), None))
+
+
+def test_a_tensor_of_rank_0(leaf):
+    x, scale = leaf(3), torch.tensor(2.0, requires_grad=True)
+    assert_same_gradients(
+        jit(lambda x, s: (x * s).sum() * s)(x, scale), (x * scale).sum() * scale, (x, scale)
+    )
+
+
+def test_a_saved_tensor_that_changes_is_noticed(leaf):
+    y = jit(torch.sin)(x := leaf(3) * 1)
+    x += 1
+    with pytest.raises(RuntimeError, match="modified by an inplace operation"):
+        y.sum().backward()
+
+
+def test_a_write_in_place(leaf):
+    def scaled(x, mean):
+        y = x * mean
+        mean += x.detach()
+        return y
+
+    x, mean = leaf(3), leaf(3).detach()
+    old = mean.clone()
+    jit(scaled)(x, mean).sum().backward()
+    torch.testing.assert_close((x.grad, mean), (old, old + x))
+    for function in (lambda x, mean: mean.add_(x), lambda x, mean: x.add_(mean)):
+        with pytest.raises(FuserError, match="a write in place has no gradient"):
+            jit(function)(x, mean)
+
+
+@pytest.mark.parametrize("use_reentrant", [False, True])
+def test_dropout_is_drawn_once_also_under_a_checkpoint(leaf, use_reentrant):
+    dropout, x = jit(lambda x: ops.where(ops.rand_like(x) < 0.5, x * x, 0.0)), leaf(64)
+    y = checkpoint(dropout, x, use_reentrant=use_reentrant)
+    y.sum().backward()
+    assert 10 < y.count_nonzero() < 54
+    torch.testing.assert_close(x.grad, 2 * y / x)
+
+
+def test_autocast(leaf):
+    x, w = leaf(4, 8), leaf(8, 8)
+    fast = jit(lambda x, w: x @ w)
+    for dtype in (None, torch.bfloat16, torch.float16, None):
+        with torch.autocast(x.device.type, dtype, enabled=dtype is not None):
+            found, expected = fast(x, w), x @ w
+        assert_same_gradients(found, expected, (x, w), torch.ones_like(expected))
+
+
+def test_a_second_derivative_is_right_or_raises(leaf):
+    x = leaf(3)
+    with pytest.raises(FuserError, match="create_graph=True"):
+        torch.autograd.grad(jit(torch.sin)(x).sum(), x, create_graph=True)
+    assert_same_gradients(grad(lambda x: x.sin().sum())(x), x.cos(), x)
+
+
+def test_a_dual_tensor(leaf):
+    tripled, x = jit(lambda t: t * 3), leaf(4).detach()
+    tripled(x), tripled(x)
+    with forward_ad.dual_level(), torch.no_grad():
+        torch.testing.assert_close(tripled(x), x * 3)
+        with pytest.raises(FuserError, match="argument t: it has a forward-mode tangent"):
+            tripled(forward_ad.make_dual(x, x))
+
+
+@pytest.mark.parametrize(
+    "transform", [torch.func.grad, torch.func.vmap, torch.func.jacfwd, torch.func.functionalize]
+)
+def test_the_transforms_of_torch_func(leaf, transform):
+    tripled, x = jit(lambda t: t * 3), leaf(4).detach()
+    tripled(x), tripled(x)
+    with pytest.raises(FuserError, match=r"argument t: .* torch\.func"):
+        transform(lambda t: tripled(t).sum())(x)
+
+
+def test_a_definition_is_a_raw_launch(leaf):
+    fd, inputs = jit(lambda t: t * 3).definition_for(leaf(4))
+    assert not fd.execute(inputs)[0].requires_grad
+
+
+@pytest.mark.gpu
+def test_cuda_graphs():
+    def leaves():
+        return tuple(
+            torch.randn(shape, device="cuda", requires_grad=True) for shape in [(8, 64), (64,)]
+        )
+
+    graphed = torch.cuda.make_graphed_callables(jit(gated), leaves())
+    for x, w in (leaves(), leaves()):
+        assert_same_gradients(graphed(x, w), gated(x, w), (x, w))
