@@ -17,6 +17,8 @@ class Program(NamedTuple):
     """This is the specialised call of a library that someone who knows the field would use."""
     repack: Callable[..., Sequence[Any]] = lambda *inputs: inputs
     """This makes the expert's inputs, and is not timed."""
+    constants: Sequence[int] = ()
+    """The inputs at these positions get no gradient."""
 
 
 def _floats(*shape: int) -> Tensor:
