@@ -69,7 +69,8 @@ def _suits_a_chain(given: Named, t: Tensors) -> bool:
     ):
         return False
     (*batch, rows, width), (keys, columns) = shape_of(query), shape_of(value)[-2:]
-    conditions = [at_most(1, product(batch)), at_most(MIN_KEYS, rows), at_most(MIN_KEYS, keys)]
+    min_rows = 1 if "bias" in given else MIN_KEYS  # the library divides the keys only without one
+    conditions = [at_most(1, product(batch)), at_most(min_rows, rows), at_most(MIN_KEYS, keys)]
     for size in width, columns:
         conditions += at_most(1, size), at_most(size, MAX_WIDTH), equal(size % _GRANULE, 0)
     if limit := t.device.max_multiplications:

@@ -40,6 +40,16 @@ def add_call(graph: Graph, like: Node, op: Callable[..., Any], *args: Any, **kwa
     return node
 
 
+def move_readers(start: Node, end: Node) -> None:
+    """Moves to the end of a stretch the nodes that now come before one of their operands."""
+    between = [start.next]
+    while between[-1] is not end:
+        between.append(between[-1].next)
+    for node in between[:-1]:
+        if any(source > node for source in node.all_input_nodes):
+            end.prepend(node)
+
+
 class Body:
     """Records the ops of a call. `like` gives them their source line."""
 

@@ -30,14 +30,15 @@ _LAYERS = {
 
 def expand_attention(module: GraphModule, chains: bool, library: bool) -> None:
     """`chains` tells whether any may form. Flex attention has no kernel in torch to stay with."""
-    with_chains = set(_inlined_modules(module)) if chains else ()
+    inlined = set(_inlined_modules(module))
     for number, owner in enumerate(module.modules()):
         if not isinstance(owner, GraphModule):
             continue
+        has_chains = chains and owner in inlined
         for node in filter(_has_plain_operands, owner.graph.nodes):
-            if _expand_flex(node) or (owner in with_chains and _expand(node, library)):
+            if _expand_flex(node, has_chains) or (has_chains and _expand(node, library)):
                 _annotate(node, ATTENTION_CALL, f"{number}.{node.name}")
-        if owner in with_chains:
+        if has_chains:
             replace_sinks(owner.graph)
         owner.recompile()
 
@@ -61,14 +62,15 @@ def _annotate(node: Node, key: str, text: str) -> None:
     node.meta["custom"] = {**node.meta.get("custom", {}), key: text}
 
 
-def _expand_flex(node: Node) -> bool:
+def _expand_flex(node: Node, chains: bool) -> bool:
     """With the backend `FLASH`, torch expects the statistics in another base."""
     if getattr(node.target, "__name__", "") != "flex_attention":
         return False
     result, options = traced(node)[0], node.args[6]
     if not isinstance(options, dict) or options.get("BACKEND") == "FLASH":
         return False
-    node.target, node.args = flex_attention, (result.dtype, memory_order(result), *node.args)
+    node.target = flex_attention
+    node.args = chains, result.dtype, memory_order(result), *node.args
     return True
 
 

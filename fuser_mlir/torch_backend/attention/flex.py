@@ -29,6 +29,7 @@ _NO_BLOCKS = 1 << 30
 
 
 def flex_attention(
+    chains: bool,
     dtype: torch.dtype,
     order: list[int],
     query: Tensor,
@@ -43,12 +44,13 @@ def flex_attention(
 ) -> tuple[Tensor, Tensor, Tensor]:
     """Returns the result, and each row's log-sum-exp and maximum in base 2, as torch's op does.
 
-    `dtype` is the result's, which autocast may have chosen, and `order` has its axes in memory.
+    `chains` tells whether any may form. `dtype` is the result's, which autocast may have chosen,
+    and `order` has its axes in memory.
     """
     with torch.autocast(query.device.type, enabled=False):
         q = query.to(dtype)
         k, v = (repeat_heads(x.to(dtype), q.size(1)) for x in (key, value))
-        scores = _unrounded_scores(q, k, v) * scale
+        scores = _unrounded_scores(q, k, v, chains) * scale
         scores = _apply(score_mod, scores, [scores], score_captures).to(scores.dtype)
         if _hides_something(mask_mod := block_mask[-1]):
             scores = torch.where(_apply(mask_mod, scores, [], mask_captures), scores, -math.inf)
@@ -59,12 +61,12 @@ def flex_attention(
         return result, (peak + total.log())[..., 0] / math.log(2), peak[..., 0] / math.log(2)
 
 
-def _unrounded_scores(q: Tensor, k: Tensor, v: Tensor) -> Tensor:
+def _unrounded_scores(q: Tensor, k: Tensor, v: Tensor, chains: bool) -> Tensor:
     """A chain keeps its sums in f32. Where there will be none, the operands are widened."""
     sizes = q.size(0) * q.size(1), q.size(2), *k.shape[2:], v.size(3)
     trains = torch.is_grad_enabled() and any(x.requires_grad for x in (q, k, v))
     wide = math_dtype(q.dtype)
-    if chain_obstacle(q.dtype, q.device, sizes, trains):
+    if not chains or chain_obstacle(q.dtype, q.device, sizes, trains):
         q, k = q.to(wide), k.to(wide)
     return product(q, k.mT).to(wide)
 

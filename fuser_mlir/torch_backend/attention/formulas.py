@@ -19,6 +19,9 @@ _ELEMENTWISE = {aten._to_copy, aten.masked_fill, aten.rsub, aten.floor_divide, a
 _FILLS = {aten.full_like, aten.ones_like, aten.zeros_like}
 _FACTORIES = {aten.arange, aten.full, aten.ones, aten.zeros, aten.scalar_tensor}
 _FACTORIES |= {aten.new_full, aten.new_ones, aten.new_zeros}
+_LOOKUPS = {aten.index, aten.embedding}
+_MIN_REUSE = 8
+"""A lookup is repeated if it gives this many times what it reads, and finds no index by floats."""
 _DIVISIONS = {aten.div, aten.floor_divide, aten.remainder, aten.fmod}
 
 
@@ -57,8 +60,7 @@ class Formulas:
                 parts = [self._split(x, depth + 1) for x in node.all_input_nodes if tensors(x)]
                 ops = {node}.union(*(part[0] for part in parts))
                 loaded = set[Node]().union(*(part[1] for part in parts))
-                is_cheap = len(ops) > 1 if is_view(node) else _is_smaller(loaded, node)
-                if is_cheap and len(ops) <= _MAX_OPS:
+                if _is_cheap(node, ops, loaded) and len(ops) <= _MAX_OPS:
                     self._parts[node] = ops, loaded
         return self._parts[node]
 
@@ -72,9 +74,15 @@ class Formulas:
             return False
         is_here = all(x.device == self._device for x in (value, *_operands(node)))
         return is_here and (
-            is_view(node) or op.overloadpacket in _FACTORIES or is_elementwise(node)
+            is_view(node) or op.overloadpacket in (*_FACTORIES, *_LOOKUPS) or is_elementwise(node)
         )
 
 
-def _is_smaller(loaded: set[Node], node: Node) -> bool:
-    return sum(map(nbytes, loaded)) <= nbytes(node)
+def _is_cheap(node: Node, ops: set[Node], loaded: set[Node]) -> bool:
+    if is_view(node):
+        return len(ops) > 1
+    size = sum(map(nbytes, loaded))
+    if getattr(node.target, "overloadpacket", None) not in _LOOKUPS:
+        return size <= nbytes(node)
+    in_floats = (op for op in ops - {node} if example(op).is_floating_point() and not is_view(op))
+    return size * _MIN_REUSE <= nbytes(node) and not any(in_floats)

@@ -62,6 +62,8 @@ def find_groups(matrices: Sequence[Node], batch: Sequence[Any]) -> Groups | None
 def _before_repeat(matrices: Node) -> Node | None:
     """Looks through the copy that `repeat_interleave`, or `expand` and `reshape`, make."""
     node = matrices
-    while node.target in (*RESHAPES, aten.alias.default):
+    while node.target in (*RESHAPES, aten.alias.default, aten.expand.default) and same_sizes(
+        [example(node).numel()], [example(operand(node)).numel()]
+    ):
         node = operand(node)
     return operand(node) if is_layout_copy(node) and suits_tiles(example(operand(node))) else None

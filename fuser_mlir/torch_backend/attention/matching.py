@@ -70,7 +70,7 @@ def chain_obstacle(
         return "this device has no kernel for a chain of this size"
     if any(not 0 < width <= MAX_WIDTH or width * 2 % BULK_COPY_GRANULE for width in widths):
         return f"its head size is not a multiple of 8 up to {MAX_WIDTH}"
-    if not batch or keys < MIN_KEYS or rows < (MIN_KEYS if trains else 2):
+    if not batch or keys < MIN_KEYS or rows < (MIN_KEYS if trains else 1):
         return "it has too few queries or keys for a chain"
     return None
 

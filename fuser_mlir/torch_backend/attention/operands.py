@@ -23,6 +23,7 @@ from fuser_mlir.torch_backend.nodes import (
     is_view,
     operand,
     readers,
+    traced_shape_and_strides,
 )
 from fuser_mlir.torch_backend.rules import RULES
 from fuser_mlir.torch_backend.symbols import is_size
@@ -81,7 +82,7 @@ def unfolded(matrices: Node, batch: Sequence[Any], like: Node) -> Node:
         source = operand(matrices)
     else:
         source = reshaped(matrices, shape, like)
-    while is_layout_copy(source) and suits_tiles(example(operand(source))):
+    while _is_needless(source):
         source = operand(source)
     if suits_tiles(example(source)):
         return source
@@ -91,6 +92,25 @@ def unfolded(matrices: Node, batch: Sequence[Any], like: Node) -> Node:
         order = last_two_swapped(value.ndim)
     stored = add_call(graph, like, aten.permute.default, source, order)
     return add_call(graph, like, aten.permute.default, _contiguous(stored, like), order)
+
+
+def along_keys(bias: Node, like: Node) -> Node:
+    """Copies a matrix whose neighbours in memory are in other heads. All layers share the copy."""
+    value = example(bias)
+    if not isinstance(value, Tensor) or value.ndim < 3:
+        return bias
+    shape, strides = traced_shape_and_strides(value)
+    if min(*shape[-2:], *strides[-2:]) <= 1 or 0 in strides:
+        return bias
+    earlier = (user for user in bias.users if is_layout_copy(user) and user < like)
+    return next(earlier, None) or _contiguous(bias, like)
+
+
+def _is_needless(node: Node) -> bool:
+    """Matches a copy of what suits the tiles, and an `expand` that changes no size."""
+    if node.target is aten.expand.default:
+        return same_sizes(example(node).shape, example(operand(node)).shape)
+    return is_layout_copy(node) and suits_tiles(example(operand(node)))
 
 
 def _contiguous(node: Node, like: Node) -> Node:

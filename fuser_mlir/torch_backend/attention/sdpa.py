@@ -10,8 +10,6 @@ from fuser_mlir.torch_backend.attention.matching import chain_obstacle
 from fuser_mlir.torch_backend.attention.plain_math import product, repeat_heads
 from fuser_mlir.torch_backend.nodes import aten, hint
 
-_MIN_ROWS = 64
-"""With fewer queries, torch's kernels fill the GPU by dividing the keys."""
 _MIN_LENGTH, _MAX_WIDTH = 512, 128
 """Within these, a chain's forward pass is as fast as cuDNN's even where both have no mask."""
 
@@ -44,8 +42,6 @@ class Attention(NamedTuple):
         sizes = math.prod(query.shape[:-2]), rows, keys, width, value.size(-1)
         if obstacle := chain_obstacle(dtype, query.device, sizes, trains):
             return obstacle
-        if library and rows < _MIN_ROWS:
-            return "torch's kernel is faster with so few queries"
         is_long = min(rows, keys) >= _MIN_LENGTH and width <= _MAX_WIDTH
         if library and mask is None and (trains or not is_long):
             return "without a mask to load, torch's kernel is as fast"

@@ -228,7 +228,7 @@ def test_repeated_key_heads_are_not_copied_in_either_pass():
     def function(q, k, v):
         return causal(q, repeat_kv(k, 2), repeat_kv(v, 2))
 
-    report = check(function, heads(count=4), heads(), heads())
+    report = check(function, *(heads(2, count, length=32) for count in (4, 2, 2)))
     assert schedulers(report.graphs[0]) == ["chained_products"] and not left_to_torch(report)
     assert sorted(schedulers(report.graphs[1])) == ["chained_products"] * 2 + ["reduction"] * 3
 
@@ -243,7 +243,10 @@ def with_sinks(q, k, v, sinks):
 def test_a_sink_takes_its_share_and_gets_its_gradient():
     """The last sink is so large that its exponential overflows."""
     sinks = torch.tensor([-1, 4, 200], dtype=BF16, device=DEVICE, requires_grad=True)
-    assert chains(check(with_sinks, *qkv(batch=1, count=3), sinks, tolerance=0.02)) == [1, 2]
+    assert chains(check(with_sinks, *qkv(batch=1, count=3, length=32), sinks, tolerance=0.02)) == [
+        1,
+        2,
+    ]
 
 
 def test_only_the_last_of_the_logits_is_a_sink():
@@ -266,6 +269,31 @@ def test_gradients_that_sum_over_the_rows_or_the_keys_store_no_scores():
     sharpness, bias = (randn(*shape).requires_grad_() for shape in ((2, 1, 1), (64,)))
     report = check(function, *qkv(batch=1, grad=False), sharpness, bias, tolerance=0.02)
     assert largest_write(report) < 2 * 64 * 64 * 2
+
+
+def test_a_bias_from_a_small_table_is_looked_up_in_the_kernel():
+    def bias(scores, row, key, table):
+        return scores + F.embedding((key - row).clamp(-8, 8) + 8, table).permute(2, 0, 1)
+
+    report = check(attention(bias), *qkv(batch=1, grad=False), randn(17, 2, dtype=BF16))
+    assert schedulers(report.graphs[0]) == ["chained_products"]
+
+
+def test_a_decoding_step_writes_one_row_of_its_cache_and_copies_none():
+    def step(q, k, v, new_k, new_v, position):
+        k.index_copy_(2, position, new_k)
+        v[:, :, position] = new_v
+        visible = torch.arange(k.size(2), device=DEVICE)[None] <= position
+        return F.scaled_dot_product_attention(q, repeat_kv(k, 2), repeat_kv(v, 2), visible)
+
+    q, new_k, new_v = (heads(1, count, length=1, grad=False) for count in (4, 2, 2))
+    caches = [heads(1, 2, length=128, grad=False) for _ in "kv"]
+    inputs = [q, *caches, new_k, new_v, torch.tensor([40], device=DEVICE)]
+    exact = list(map(widened, inputs))
+    fast, report = compiled(step)
+    assert error(fast(*inputs), step(*exact)) < 0.006
+    assert all(torch.equal(x.double(), y) for x, y in zip(caches, exact[1:3], strict=True))
+    assert largest_write(report) <= q.nbytes and not left_to_torch(report)
 
 
 def padding():
@@ -291,8 +319,13 @@ def test_multihead_attention(need_weights):
     check_layer(torch.nn.MultiheadAttention(32, 2, batch_first=True), call, not need_weights)
 
 
-@pytest.mark.parametrize("options", [{}, {"norm_first": True, "activation": "gelu"}])
-def test_the_fast_path_of_an_encoder_layer(options):
-    layer = torch.nn.TransformerEncoderLayer(32, 2, 32, batch_first=True, **options)
-    future = torch.ones(64, 64, dtype=torch.bool, device=DEVICE).triu(1) if options else None
-    check_layer(layer, lambda layer, x, hidden: layer(x, future, hidden), trains=False)
+def test_the_fast_path_of_an_encoder_layer():
+    layer = torch.nn.TransformerEncoderLayer(32, 2, 32, batch_first=True)
+    check_layer(layer, lambda layer, x, hidden: layer(x, None, hidden), trains=False)
+
+
+def test_the_fast_path_takes_any_number_in_a_mask_to_hide_a_key():
+    options = {"batch_first": True, "norm_first": True, "activation": "gelu", "device": DEVICE}
+    layer = torch.nn.TransformerEncoderLayer(8, 2, 8, **options).eval().requires_grad_(False)
+    x, mask = randn(2, 4, 8), randn(4, 4).triu(1)
+    torch.testing.assert_close(compiled(layer)[0](x, mask), layer(x, mask), atol=2e-3, rtol=2e-3)

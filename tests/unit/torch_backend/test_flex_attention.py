@@ -94,3 +94,13 @@ def test_blocks_that_are_not_listed_are_hidden_whatever_the_mask_mod_says(dtype)
         *qkv(length=LENGTH, grad=False, dtype=dtype),
         tolerance=1e-5 if dtype is torch.float32 else 0.006,
     )
+
+
+def test_scores_that_must_be_stored_are_not_rounded():
+    """Comparing the scores rules a chain out. These are so large that bf16 would be off by 1."""
+    q, k, v = qkv(batch=1, length=LENGTH, grad=False)
+    check(
+        lambda *x: flex_attention(*x, lambda s, *_: torch.where(s > 0, s, 2 * s)),
+        lambda q, k, v: weigh(scores_of(q, k), v),
+        *(q / 8 + 8, k / 8 + 8, v),
+    )
