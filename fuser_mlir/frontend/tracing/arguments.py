@@ -9,7 +9,7 @@ import numpy as np
 
 from fuser_mlir.errors import FuserError
 from fuser_mlir.frontend.recording import user_location
-from fuser_mlir.frontend.tracing.frameworks import torch_context
+from fuser_mlir.frontend.tracing.frameworks import jax_op, torch_context
 from fuser_mlir.frontend.tracing.layouts import layout_of
 from fuser_mlir.frontend.tracing.trees import flatten, paths, rebuild
 from fuser_mlir.frontend.tracing.walk import is_immutable
@@ -32,7 +32,7 @@ class Arguments:
         self.inputs: list[Any] = []
         self.arrays: dict[int, ArrayInfo] = {}
         """This describes each input that is an array, by its position among the inputs."""
-        self.tracer: ArrayKind | None = None
+        self.tracer = ArrayKind.JAX if any(map(jax_op.is_tracer, self.leaves)) else None
         """This is the library that is to see the call as an op of its own, if there is one."""
         self.objects: list[object] = []
         """These are the leaves that are neither inputs nor immutable."""
@@ -45,7 +45,7 @@ class Arguments:
                 message = f"argument {self.name(position)}: {error.message}"
                 raise FuserError(message, user_location()) from None
         self.floats = default_float_of(self._kinds)
-        self.is_torch = ArrayKind.TORCH in self._kinds
+        self.is_torch, self.is_jax = ArrayKind.TORCH in self._kinds, ArrayKind.JAX in self._kinds
         self.autocast = torch_context.autocast_type(self.inputs) if self.is_torch else None
         self.signature = self.tree, tuple(signatures), self.floats, self.autocast
         """Calls with one signature share a definition, unless it depends on a scalar's value."""
@@ -81,6 +81,12 @@ class Arguments:
         return signature
 
     def _describe(self, kind: ArrayKind, array: Any) -> ArrayInfo:
+        if self.tracer is ArrayKind.JAX:
+            if kind not in (ArrayKind.JAX, ArrayKind.NUMPY):
+                raise FuserError(f"JAX cannot trace a {kind.value} array")
+            return jax_op.describe_traced(
+                array if kind is ArrayKind.JAX else sys.modules["jax"].numpy.asarray(array)
+            )
         if kind is ArrayKind.TORCH:
             torch_context.check_is_plain(array)
             if torch_context.is_watched(array):

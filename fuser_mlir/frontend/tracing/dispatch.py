@@ -4,6 +4,7 @@ from typing import Any
 
 from fuser_mlir.errors import FuserError
 from fuser_mlir.frontend.tracing.arguments import Arguments
+from fuser_mlir.frontend.tracing.frameworks import jax_op
 from fuser_mlir.frontend.tracing.frameworks.torch_context import variables_of
 from fuser_mlir.frontend.tracing.trace import Trace
 from fuser_mlir.runtime.arrays.kinds import ArrayKind
@@ -25,6 +26,10 @@ def run_trace(trace: Trace, arguments: Arguments) -> tuple[list[Any], tuple[Matc
 
         trace.ask_again(inputs)
         return torch_op.run(trace.program(), inputs), None
+    if arguments.tracer is ArrayKind.JAX:
+        return jax_op.run_traced(trace.program(), inputs), None
+    if arguments.is_jax and (repeater := jax_op.eager_repeater(trace.program(), inputs)):
+        return repeater[1](inputs), repeater
     if variables:
         from fuser_mlir.frontend.tracing.frameworks.torch_autograd import RecordedCall
 

@@ -28,6 +28,7 @@ _NOT_REPEATED = (
     fuser.SegmentSetOp,
     fuser.CustomGradientOp,
 )
+_IN_REGISTERS = (fuser.ReduceOp, fuser.CustomGradientOp)
 _ELEMENTWISE = (fuser.ElementwiseOp, fuser.CastOp, fuser.CopyOp, fuser.ViewOp)
 
 
@@ -56,7 +57,7 @@ def choose_saved(
     fixed = {v for v in early if not (op := definition(v)) or isinstance(op, _NOT_REPEATED)}
     fixed = {v for v in fixed if v in forward or not definition(v)} - scores
     fixed |= operands & _operands_of_late_products(ops, late)
-    stored = {*fixed, *operands, *outputs}
+    stored = {*operands, *outputs, *(v for v in fixed if not isinstance(v.owner, _IN_REGISTERS))}
     overwritten = {op.target for op in ops if isinstance(op, fuser.UpdateOp)}
 
     def cost(value: SSAValue) -> float:

@@ -30,8 +30,8 @@ def describe_jax(array: Any) -> ArrayInfo:
     """Describes an array. On a GPU it also makes the legacy default stream wait for it, once."""
     if isinstance(array, sys.modules["jax"].core.Tracer):
         raise FuserError(
-            "it is a JAX tracer, and a fusion runs only on concrete arrays: call it outside "
-            "jax.jit, jax.grad and jax.vmap"
+            "it is a JAX tracer, and a FusionDefinition runs only on concrete arrays: under "
+            "jax.jit, jax.grad and jax.vmap, use a jit function"
         )
     if array.is_deleted():
         raise FuserError("this JAX array was deleted or donated")
@@ -48,6 +48,17 @@ def refuse_narrowing(jax: Any, outputs: Iterable[DType | None]) -> None:
                 f"output {position} is {dtype.numpy}, which JAX would narrow to 32 bits: cast it "
                 "in the fusion, or turn on jax_enable_x64"
             )
+
+
+def is_packed(jax: Any, dtype: DType) -> bool:
+    """A type that JAX would narrow is held in 32-bit words, along one more axis."""
+    return dtype in _WIDE and not jax.config.jax_enable_x64
+
+
+def array_type(jax: Any, shape: tuple[int, ...], dtype: DType) -> Any:
+    if is_packed(jax, dtype):
+        return jax.ShapeDtypeStruct((*shape, dtype.itemsize // 4), "uint32")
+    return jax.ShapeDtypeStruct(shape, dtype.allocated_as.numpy)
 
 
 def wide_outputs_allowed() -> AbstractContextManager[Any]:
@@ -78,7 +89,8 @@ def write_view(jax: Any, values: Any, window: JaxView | None) -> Any:
 
 def _positions(jax: Any, window: JaxView) -> Any:
     steps = (
-        jax.lax.broadcasted_iota("int64", window.shape, axis) * stride
+        jax.lax.broadcasted_iota(jax.dtypes.canonicalize_dtype("int64"), window.shape, axis)
+        * stride
         for axis, stride in enumerate(window.strides)
     )
     return sum(steps, window.offset)

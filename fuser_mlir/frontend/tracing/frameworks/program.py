@@ -21,6 +21,7 @@ from fuser_mlir.frontend.values.descriptors import strided_domain
 from fuser_mlir.reference.evaluator import compute_sizes
 from fuser_mlir.rewrites import signatures
 from fuser_mlir.rewrites.autodiff.splitting import Split, split
+from fuser_mlir.rewrites.batching import add_batch_axis
 from fuser_mlir.runtime.arrays.kinds import describe_array, describe_input
 from fuser_mlir.runtime.backends.base import Run
 from fuser_mlir.runtime.calls.call_key import Matcher, never
@@ -49,6 +50,9 @@ class Program:
         self._size_math = size_math(self.function)
         self._executors: dict[tuple[Layout, ...], Executor] = {}
         self._passes: dict[Hashable, list[Passes]] = {}
+        self._batched: dict[Hashable, Program] = {}
+        self.eager_calls: dict[Hashable, tuple[Matcher, Run]] = {}
+        """These are the XLA programs for calls that JAX does not trace."""
 
     @cached_property
     def key(self) -> str:
@@ -96,6 +100,14 @@ class Program:
         for guard in found.guards if sizes is not example else ():
             bool(guard.evaluate(sizes))  # the framework notes each question about a symbolic size
         return found
+
+    def batched(self, positions: tuple[int, ...], size: int) -> Program:
+        """Returns the program whose outputs, and inputs at these positions, have one more axis."""
+        if (key := (positions, size == 1)) not in self._batched:
+            module = self.module.clone()
+            add_batch_axis(main_function(module), positions, size == 1)
+            self._batched[key] = Program(module, self.approximate, self.signature)
+        return self._batched[key]
 
     @cached_property
     def functional(self) -> tuple[Program, list[int]]:
