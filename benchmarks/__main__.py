@@ -18,13 +18,14 @@ import torch
 
 from benchmarks import measures, models, report
 from benchmarks.programs import Program
-from benchmarks.results import OURS, PROGRAM_SYSTEMS
+from benchmarks.results import GALLERY_SYSTEMS, OURS, PROGRAM_SYSTEMS
 from benchmarks.scaling import GRAPHS, compile_seconds
 from benchmarks.systems import SYSTEMS
 from benchmarks.worker import Worker
 from fuser_mlir.progress import progress, say
 
 _ALL_SUITES = ["host", *measures.SUITES, *measures.PROGRAM_SUITES, "models", "scaling"]
+_GALLERY_LANES = 4
 _SCALING_OPS = (500, 5000)
 
 
@@ -32,7 +33,7 @@ def parse_options() -> argparse.Namespace:
     installed = [
         name
         for name in SYSTEMS
-        if name != "expert" and importlib.util.find_spec(SYSTEMS[name].module)
+        if name not in ("expert", "jit") and importlib.util.find_spec(SYSTEMS[name].module)
     ]
     parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
     add = parser.add_argument
@@ -127,6 +128,26 @@ class Run:
         ):
             list(threads.map(measure, systems))
 
+    def measure_gallery(self) -> None:
+        """Times `jit` beside both backends. Each has a few processes, which compile at once."""
+        options, names = self._options, list(programs("gallery", self._options.cases))
+        systems = [name for name in GALLERY_SYSTEMS if name in ("jit", *options.systems)]
+
+        def measure(system: str, lane: int) -> None:
+            worker = Worker(system, Path(folder), options.limit)
+            with ExitStack() as end:
+                end.callback(worker.stop)
+                if lane == _GALLERY_LANES - 1:  # first: launches cost more once a profiler has run
+                    self.ask(worker, measures.op_overhead)
+                for name in names[lane::_GALLERY_LANES]:
+                    self.ask(worker, measures.program, suite="gallery", workload=name)
+
+        with (
+            tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder,
+            ThreadPoolExecutor(len(systems) * _GALLERY_LANES) as threads,
+        ):
+            list(threads.map(measure, *zip(*product(systems, range(_GALLERY_LANES)), strict=True)))
+
     def measure_model(self, model: str) -> None:
         """The backends compile at once. Their rounds alternate, as a busy GPU's clock drifts."""
         with ExitStack() as end, progress(model, models.ROUNDS) as task:
@@ -181,8 +202,10 @@ def main() -> None:
     if not {"host", *measures.SUITES}.isdisjoint(options.suites):
         run.measure_on_gpu()
     for suite in measures.PROGRAM_SUITES:
-        if suite in options.suites:
+        if suite in options.suites and suite != "gallery":
             run.measure_programs(suite)
+    if "gallery" in options.suites:
+        run.measure_gallery()
     for model in models.MODELS if "models" in options.suites else ():
         run.measure_model(model)
     if "scaling" in options.suites:

@@ -1,4 +1,4 @@
-"""Defines training steps of the ops in `examples/gallery`, as `jit` functions and as plain torch."""
+"""Defines a training step for each op in `examples/gallery`, whose code is also plain torch."""
 
 import runpy
 from collections.abc import Callable, Sequence

@@ -10,6 +10,7 @@ import torch
 from benchmarks.accuracy import check, check_against_eager
 from benchmarks.attention import ATTENTION
 from benchmarks.awkward import AWKWARD
+from benchmarks.gallery import GALLERY
 from benchmarks.more_attention import MORE_ATTENTION
 from benchmarks.more_products import MORE_PRODUCTS
 from benchmarks.more_programs import MORE_PROGRAMS
@@ -40,6 +41,7 @@ PROGRAM_SUITES = {
     "more_products": MORE_PRODUCTS,
     "plain": PLAIN,
     "attention": ATTENTION,
+    "gallery": GALLERY,
     "more_attention": MORE_ATTENTION,
 }
 _ROTATED_BYTES = 400e6  # several times the L2 cache
@@ -94,7 +96,10 @@ def program(system: System, suite: str, workload: str) -> Figures:
 
     def fresh() -> list[torch.Tensor]:
         with torch.device("cuda"):
-            return [x.requires_grad_(trains and x.is_floating_point()) for x in make_inputs()]
+            return [
+                x.requires_grad_(trains and x.is_floating_point() and n not in case.constants)
+                for n, x in enumerate(make_inputs())
+            ]
 
     yield from bandwidth(system)
     system.forget()
@@ -122,6 +127,18 @@ def call_overhead(system: System) -> Figures:
     inputs = _inputs(WORKLOADS["rmsnorm"], (8, 4096))
     call, _, seconds = _first_call(system, WORKLOADS["rmsnorm"], inputs)
     yield {"first_call_s": seconds, "us": host_time(call, system.native(inputs))}
+
+
+def op_overhead(system: System) -> Figures:
+    """Times the host's part in a small RMS norm: with no gradient, and with its backward pass."""
+    system.forget()
+    call, inputs = (
+        system.compiled(GALLERY["rms_norm"].function),
+        _inputs(WORKLOADS["rmsnorm"], (8, 4096)),
+    )
+    yield {"us": host_time(call, inputs)}
+    step = partial(_with_gradients, call, [torch.randn_like(inputs[0])])
+    yield {"training_us": host_time(step, [x.requires_grad_() for x in inputs])}
 
 
 def warm_start(system: System) -> Figures:

@@ -10,7 +10,15 @@ from pathlib import Path
 from statistics import geometric_mean, median
 
 from benchmarks.chart import draw
-from benchmarks.results import BACKEND, OURS, PROGRAM_SYSTEMS, TITLES, Case, Results
+from benchmarks.results import (
+    BACKEND,
+    GALLERY_SYSTEMS,
+    OURS,
+    PROGRAM_SYSTEMS,
+    TITLES,
+    Case,
+    Results,
+)
 
 _ROOT = Path(__file__).parent.parent
 RESULTS = _ROOT / "benchmarks" / "results.jsonl"
@@ -74,6 +82,8 @@ def tables(results: Results) -> Iterator[tuple[str, str]]:
             peers = (s for s in PROGRAM_SYSTEMS[1:] if any(s in case.rows for case in programs))
             has_floor = suite not in _PRODUCT_SUITES
             yield suite, _with_own_card("Program", programs, [OURS, *peers], has_floor)
+    if gallery := results.programs("gallery"):
+        yield "gallery", _gallery(gallery, results)
     if awkward := results.cases("awkward"):
         ran = [system for system in TITLES if any(system in case.rows for case in awkward)]
         yield "awkward", _with_own_card("Case", awkward, ran)
@@ -131,6 +141,31 @@ def _with_own_card(
     if ratios := [c.times[OURS] / c.best_peer for c in cases if OURS in c.times and c.best_peer]:
         note += f" The geometric mean of the last column is {geometric_mean(ratios):.2f}."
     return f"{_table(header, lines)}\n\n{note}"
+
+
+def _gallery(cases: Sequence[Case], results: Results) -> str:
+    """Compares `jit` with both backends, on the device and then on the host."""
+    lines = [(case.name, [case.times.get(s) for s in ("jit", OURS, "inductor")]) for case in cases]
+    timed = [times for _, times in lines if all(times)]
+    means = [geometric_mean([row[n] for row in timed]) if timed else None for n in range(3)]
+    lines.append(("Geometric mean", means))
+    for label, figure in (
+        ("Host: a small op", "us"),
+        ("Host: with its backward pass", "training_us"),
+    ):
+        lines.append(
+            (label, list(map(results.figures("op_overhead", figure).get, GALLERY_SYSTEMS)))
+        )
+
+    def cells(label: str, times: Sequence[float | None]) -> list[str]:
+        ratios = (times[0] / other if times[0] and other else None for other in times[1:])
+        return [label, *(_cell(time, ".1f") for time in times), *(_cell(r, ".2f") for r in ratios)]
+
+    header = ["Op, µs", "`jit`", "our backend", "Inductor", "÷ our backend", "÷ Inductor"]
+    devices = {row["device"] for case in cases for row in case.rows.values() if "device" in row}
+    return (
+        f"{_table(header, (cells(*line) for line in lines))}\n\nOn {' and '.join(sorted(devices))}."
+    )
 
 
 def _launches(case: Case, systems: Sequence[str]) -> list[str]:

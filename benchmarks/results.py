@@ -20,7 +20,8 @@ TITLES = {
 BACKEND = "backend"
 """This system is fuser-mlir behind torch.compile. It is not a peer, and has its own tables."""
 PROGRAM_SYSTEMS = (BACKEND, "inductor", "eager", "expert")
-_OWN_TABLES = ("training", "program")
+GALLERY_SYSTEMS = ("jit", BACKEND, "inductor")
+_OWN_TABLES = ("training", "program", "op_overhead")
 _IDENTITY = ("system", "measure", "suite", "workload", "shape", "graph", "ops")
 
 

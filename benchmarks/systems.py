@@ -60,6 +60,15 @@ class FuserMlir(System):
         return lambda *arguments: fd.execute(arguments)
 
 
+class Jit(System):
+    """Runs a plain PyTorch function as a `jit` function, which is an op in eager mode."""
+
+    module = "fuser_mlir"
+
+    def compiled(self, function: Call) -> Call:
+        return self.api.jit(function)
+
+
 class NvFuser(FuserMlir):
     module = "nvfuser_direct"
 
@@ -119,6 +128,7 @@ class Xla(System):
 SYSTEMS: dict[str, type[System]] = {
     "fuser_mlir": FuserMlir,
     "backend": TorchCompileBackend,
+    "jit": Jit,
     "nvfuser": NvFuser,
     "inductor": Inductor,
     "xla": Xla,

@@ -100,9 +100,11 @@ def separate_outputs(function: FuncOp, positions: Iterable[int], count: int | No
     set_outputs(function, outputs)
 
 
-def store_outputs_row_major(function: FuncOp) -> None:
+def prefer_row_major_outputs(function: FuncOp) -> None:
+    """Declares that layout, except behind a product, whose fusion a declared one would prevent."""
+    fusion = Subgraph.of(function)
+    behind_products = fusion.downstream_of(fusion.products)
     for output in outputs_of(function):
-        domain = domain_of(output)
-        visible = [axis for axis in domain.logical if not axis.is_reduction]
-        if len(visible) > 1:
+        if output.owner not in behind_products and len(type_of(output).shape) > 1:
+            domain = domain_of(output)
             set_domain(output, domain.with_allocation(domain.logical))

@@ -111,14 +111,14 @@ class Program:
 
     @cached_property
     def functional(self) -> tuple[Program, list[int]]:
-        """This writes to no input, and its outputs are row-major and share no memory.
+        """This writes to no input, and its outputs share no memory and are mostly row-major.
 
         Its last outputs are the new values of the inputs at the positions that come with it.
         """
         module = self.module.clone()
         written = signatures.return_updates(function := main_function(module))
         signatures.separate_outputs(function, range(len(signatures.outputs_of(function))))
-        signatures.store_outputs_row_major(function)
+        signatures.prefer_row_major_outputs(function)
         return Program(module, self.approximate, self.signature), written
 
     def executor(self, layouts: tuple[Layout, ...]) -> Executor:

@@ -101,7 +101,7 @@ def _in_order(lists: Sequence[int], *groups: Sequence[Any]) -> list[Any]:
 def _call(key: str, tensors: Any, numbers: Any, sizes: Any) -> list[torch.Tensor]:
     entry = _entry(key)
     inputs = _in_order(entry.lists, tensors, numbers, sizes) if numbers or sizes else tensors
-    outputs = [y.detach() if y._is_view() else y for y in entry.run(inputs)]
+    outputs = [(y.detach() if y._is_view() else y).contiguous() for y in entry.run(inputs)]
     return outputs if entry.program.tensors else [y.cpu() for y in outputs]
 
 
