@@ -82,15 +82,14 @@ def _listed(block_mask: Sequence[Any], shape: Sequence[int]) -> Tensor:
     The lists may leave out blocks that `mask_mod` would show, as those of `from_kv_blocks` do.
     """
     (rows, keys), (height, width) = shape[2:], map(int, block_mask[-3:-1])
-    columns, lists = (keys + width - 1) // width, list[Tensor]()
+    entries: list[Tensor] = []
     for counts, indices in block_mask[2:4], block_mask[4:6]:
         if counts is not None:
             is_used = torch.arange(indices.size(-1), device=counts.device) < counts[..., None]
-            lists.append(torch.where(is_used & (indices < columns), indices, columns).long())
-    entries = torch.cat(lists, -1)
-    marks = entries.new_zeros(*entries.shape[:-1], columns + 1, dtype=torch.int32)
-    marks = marks.scatter_add(-1, entries, torch.ones_like(entries, dtype=torch.int32))
-    listed = marks[(None,) * (4 - marks.ndim)][..., :columns] > 0
+            entries.append(torch.where(is_used, indices, -1))
+    columns = torch.arange((keys + width - 1) // width, device=entries[0].device)
+    listed = (torch.cat(entries, -1)[..., None, :] == columns[:, None]).any(-1)
+    listed = listed[(None,) * (len(shape) - listed.ndim)]
     for axis in 0, 1:
         if listed.size(axis) not in (1, shape[axis]):  # torch's kernels cycle through such an axis
             positions = torch.arange(shape[axis], device=listed.device)

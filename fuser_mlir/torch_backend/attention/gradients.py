@@ -7,13 +7,13 @@ ds = f'(p * (dout @ v.T - sum(dout * out)))
 import operator
 from collections.abc import Callable, Sequence
 from functools import partial
-from typing import Any, NamedTuple, cast
+from typing import NamedTuple
 
 import torch
 from torch.fx import Node
 
 from fuser_mlir.torch_backend.attention.calls import add_call, move_readers, wide_product
-from fuser_mlir.torch_backend.attention.matching import SUMS
+from fuser_mlir.torch_backend.attention.matching import SUMS, summed_axes
 from fuser_mlir.torch_backend.attention.operands import (
     Destination,
     last_two_swapped,
@@ -84,7 +84,7 @@ def _gradient(scores: Scores, node: Node) -> _Gradient:
         return _Gradient(scores.product(node), place.example, place.replace_with)
     if node in chain.scores:
         value = scores.reshaped(scores.value(node), chain.shape)
-    elif summed := {-2, -1}.intersection(_summed_axes(node)):
+    elif summed := {-2, -1}.intersection(summed_axes(node)):
         return _partial_sums(scores, node, is_along_keys=-1 in summed)
     else:
         terms = scores.reshaped(scores.wide(operand(node)), chain.shape)
@@ -109,7 +109,7 @@ def _partial_sums(scores: Scores, node: Node, is_along_keys: bool) -> _Gradient:
         result = call(aten.slice.Tensor, result, -1, 0, 1)
         if not is_along_keys:
             result = call(aten.permute.default, result, last_two_swapped(len(batch) + 2))
-        result = call(aten.sum.dim_IntList, result, _summed_axes(node), True)
+        result = call(aten.sum.dim_IntList, result, summed_axes(node), True)
         result = call(aten._to_copy.default, result, dtype=example(node).dtype)
         _replace(scores, node, result)
 
@@ -121,9 +121,3 @@ def _replace(scores: Scores, old: Node, new: Node) -> None:
     old.replace_all_uses_with(new, lambda user: user not in scores.chain.scores)
     if old not in scores.chain.scores:
         old.graph.erase_node(old)
-
-
-def _summed_axes(total: Node) -> list[int]:
-    """Counts them from the end."""
-    rank, given = example(operand(total)).ndim, cast(Any, total.args[1:2])
-    return [axis % rank - rank for axis in (given and given[0]) or range(rank)]

@@ -5,7 +5,7 @@ import math
 import operator
 from collections.abc import Container
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, cast
 
 import torch
 from torch.fx import Node
@@ -99,6 +99,12 @@ def _is_suitable(first: Node, second: Node, trains: bool) -> bool:
 
 def is_restatement(node: Node) -> bool:
     return node.target in _RESTATEMENTS
+
+
+def summed_axes(total: Node) -> list[int]:
+    """Counts them from the end."""
+    rank, given = example(operand(total)).ndim, cast(Any, total.args[1:2])
+    return [axis % rank - rank for axis in (given and given[0]) or range(rank)]
 
 
 class _Walk:

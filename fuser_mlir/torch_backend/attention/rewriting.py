@@ -4,13 +4,14 @@ out, lse = softmax(f(q @ k.T)) @ v, logsumexp(f(q @ k.T))
 """
 
 import math
-from collections.abc import Container
+from collections.abc import Container, Iterable
 from functools import partial
 
 import torch
 from torch._dispatch.python import enable_python_dispatcher
 from torch.fx import Graph, Node
 
+from fuser_mlir.torch_backend.attention.batch_sums import merge_batch_sums
 from fuser_mlir.torch_backend.attention.calls import add_call, move_readers, wide_product
 from fuser_mlir.torch_backend.attention.gradients import replace_gradients, replace_row_sum
 from fuser_mlir.torch_backend.attention.matching import Chain, find_chain, is_restatement
@@ -25,9 +26,9 @@ from fuser_mlir.torch_backend.nodes import ATTENTION_CALL, aten, example
 _FIRSTS = (aten.bmm.default, aten.baddbmm.default)
 
 
-def keep_chains(graph: Graph, backward: Container[Node] = ()) -> None:
+def keep_chains(graph: Graph, backward_pass: Iterable[Node] = ()) -> None:
     """Rewrites an inference graph, or a joint one in which these nodes are the backward pass."""
-    is_changed = False
+    backward, is_changed = set(backward_pass), False
     for node in [n for n in graph.nodes if n.target in _FIRSTS and n not in backward]:
         if node._erased:
             continue
@@ -36,10 +37,13 @@ def keep_chains(graph: Graph, backward: Container[Node] = ()) -> None:
             enable_python_dispatcher(),
             torch.autocast(example(node).device.type, enabled=False),
         ):
-            if chain := _chain_from(node, backward):
+            chain = _chain_from(node, backward)
+            if chain and merge_batch_sums(chain, backward):
+                chain = find_chain(chain.first, backward)
+            if chain:
                 _rewrite(chain, backward)
                 is_changed = True
-            elif ATTENTION_CALL in node.meta.get("custom", ()):
+            elif not node._erased and ATTENTION_CALL in node.meta.get("custom", ()):
                 is_changed |= _leave_unrounded(node)
     if is_changed:
         graph.eliminate_dead_code()

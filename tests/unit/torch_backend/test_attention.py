@@ -265,9 +265,9 @@ def test_a_baddbmm_starts_a_chain():
 
 
 def test_gradients_that_sum_over_the_rows_or_the_keys_store_no_scores():
-    function = attention(lambda s, i, j, sharpness, bias: s * sharpness + bias)
-    sharpness, bias = (randn(*shape).requires_grad_() for shape in ((2, 1, 1), (64,)))
-    report = check(function, *qkv(batch=1, grad=False), sharpness, bias, tolerance=0.02)
+    function = attention(lambda s, i, j, slopes, bias: s - slopes * (i - j).abs() / 16 + bias)
+    slopes, bias = (randn(*shape).requires_grad_() for shape in ((2, 1, 1), (64,)))
+    report = check(function, *qkv(grad=False), slopes, bias, tolerance=0.02)
     assert largest_write(report) < 2 * 64 * 64 * 2
 
 
