@@ -23,6 +23,7 @@ from fuser_mlir.dialects.fuser import (
     set_domain,
     type_of,
 )
+from fuser_mlir.domain.axes.iter_domain import IterType
 from fuser_mlir.domain.axes.tensor_domain import TensorDomain
 from fuser_mlir.rewrites.retyping import replace_axes, retype
 
@@ -101,10 +102,14 @@ def separate_outputs(function: FuncOp, positions: Iterable[int], count: int | No
 
 
 def prefer_row_major_outputs(function: FuncOp) -> None:
-    """Declares that layout, except behind a product, whose fusion a declared one would prevent."""
+    """Declares that layout, unless it would keep a product from fusing or an axis is expanded."""
     fusion = Subgraph.of(function)
     behind_products = fusion.downstream_of(fusion.products)
     for output in outputs_of(function):
-        if output.owner not in behind_products and len(type_of(output).shape) > 1:
+        axes = type_of(output).visible
+        is_stored = all(
+            axis.expanded is None and axis.kind is not IterType.SYMBOLIC for axis in axes
+        )
+        if is_stored and len(axes) > 1 and output.owner not in behind_products:
             domain = domain_of(output)
             set_domain(output, domain.with_allocation(domain.logical))

@@ -44,9 +44,9 @@ class Ranked(NamedTuple):
 
 
 def _reduction(function: Function) -> Function:
-    """In torch, `keepdim` is the argument after the axes."""
+    """In torch, `keepdim` is the argument after the axes, and a tensor of rank 0 has an axis."""
     return lambda x, axis=None, keepdims=False, *, dtype=None: function(
-        typed(x, dtype), axis, keepdims=keepdims
+        typed(x, dtype), None if not x.ndim and axis in (0, -1) else axis, keepdims=keepdims
     )
 
 
@@ -165,6 +165,10 @@ def _pad(
     return ops.pad(x, pad, value)
 
 
+def _linear(x: TensorView, weight: TensorView, bias: TensorView | None = None) -> TensorView:
+    return x @ weight if weight.ndim == 1 and bias is None else ops.linear(x, weight, bias)
+
+
 def _one_hot(x: TensorView, num_classes: Size = -1) -> TensorView:
     if num_classes == -1:
         needs_the_data()
@@ -227,7 +231,7 @@ FUNCTIONS: dict[str, Function] = {
     "index_select": lambda x, axis, index: ops.index_select(x, index, axis),
     "is_floating_point": lambda x: category(x.dtype) is Category.FLOAT,
     "leaky_relu": lambda x, negative_slope=0.01: ops.where(x > 0, x, x * negative_slope),
-    "linear": ops.linear,
+    "linear": _linear,
     "log_sigmoid": lambda x: -ops.softplus(-x),
     "log_softmax": _along(ops.log_softmax),
     "logcumsumexp": _along(ops.logcumsumexp),

@@ -37,6 +37,8 @@ class Passes(NamedTuple):
 
 
 class Program:
+    _prefers_row_major = False
+
     def __init__(self, module: ModuleOp, approximate: bool, model: Signature | None = None) -> None:
         """A call must pass the checks of the `model`, which has the same inputs."""
         self.module, self.function, self.approximate = module, main_function(module), approximate
@@ -118,8 +120,9 @@ class Program:
         module = self.module.clone()
         written = signatures.return_updates(function := main_function(module))
         signatures.separate_outputs(function, range(len(signatures.outputs_of(function))))
-        signatures.prefer_row_major_outputs(function)
-        return Program(module, self.approximate, self.signature), written
+        program = Program(module, self.approximate, self.signature)
+        program._prefers_row_major = True
+        return program, written
 
     def executor(self, layouts: tuple[Layout, ...]) -> Executor:
         """Returns the executor for inputs whose tensors have these layouts."""
@@ -129,6 +132,8 @@ class Program:
                 argument = main_function(module).args[position]
                 domain = strided_domain(type_of(argument).shape, contiguity, order)
                 signatures.set_input_domain(argument, domain)
+            if self._prefers_row_major:
+                signatures.prefer_row_major_outputs(main_function(module))
             executor = Executor(module, self.approximate)
             _with_checks(executor.signature, self.signature)
             self._executors[layouts] = executor
