@@ -50,6 +50,8 @@ def expand_attention(op: TensorOp, t: Tensors) -> SSAValue | None:
     if is_forward and not any(p.part.data == "output" and p.result.first_use for p in parts):
         return None
     given = dict(zip(op.OPERANDS, op.operands, strict=False))
+    if not is_forward and not isinstance(_viewed(given["logsumexp"])[0], BlockArgument):
+        return None  # beside the forward pass, the chains would share a product and break up
     if not _suits_a_chain(given, t):
         return None
     results = _forward(given, t) if is_forward else _backward(given, t)
@@ -82,10 +84,7 @@ def _suits_a_chain(given: Named, t: Tensors) -> bool:
 
 def _suits_tiles(x: SSAValue, sizes: Sizes) -> bool:
     """Returns whether a tensor's rows are contiguous and aligned, or will be stored so."""
-    views: list[ViewOp | SlicesOp] = []
-    while isinstance(x.owner, ViewOp | SlicesOp):
-        views.insert(0, x.owner)
-        x = x.owner.operands[0]
+    x, views = _viewed(x)
     is_input = isinstance(x, BlockArgument)
     strides = input_strides(x, sizes) if is_input else layout.strides(domain_of(x))
     if (view := seen_through(StridedView(strides), views, sizes)) is None:
@@ -99,6 +98,15 @@ def _suits_tiles(x: SSAValue, sizes: Sizes) -> bool:
     )
     is_aligned = not is_input or input_alignment(x, sizes) % BULK_COPY_GRANULE == 0
     return is_aligned and all(sizes.holds(condition, if_unknown=False) for condition in conditions)
+
+
+def _viewed(x: SSAValue) -> tuple[SSAValue, list[ViewOp | SlicesOp]]:
+    """Returns the tensor that another one is a view of, and the ops that lead from there to it."""
+    views: list[ViewOp | SlicesOp] = []
+    while isinstance(x.owner, ViewOp | SlicesOp):
+        views.insert(0, x.owner)
+        x = x.owner.operands[0]
+    return x, views
 
 
 def _forward(given: Named, t: Tensors) -> Named:

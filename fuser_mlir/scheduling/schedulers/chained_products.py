@@ -1,7 +1,10 @@
 """Schedules a chain of products on Hopper's tensor cores, such as attention or its gradient."""
 
+from xdsl.ir import SSAValue
+from xdsl.rewriter import InsertPoint, Rewriter
+
 from fuser_mlir.analysis.subgraph import Subgraph, function_of
-from fuser_mlir.dialects.fuser import ContractOp, LibraryProductOp
+from fuser_mlir.dialects.fuser import ContractOp, LibraryProductOp, PermuteOp
 from fuser_mlir.domain.axes.tensor_domain import ParallelType
 from fuser_mlir.rewrites import schedule
 from fuser_mlir.rewrites.schedule.tensor_cores import read_in_place
@@ -58,7 +61,18 @@ class ChainedProductsScheduler(Scheduler[ChainParameters]):
             read_in_place(sums, 1 - product.left, spread=not has_batch)
             if product in frame.firsts:
                 read_in_place(sums, product.left)
+                _tell_operands_apart(sums, product.left)
         exposed = Candidate(Subgraph.of(function), candidate.sizes, candidate.device)
         frame = chain_frame(exposed)
         assert isinstance(frame, ChainFrame), frame
         schedule_chain(frame, exposed, parameters)
+
+
+def _tell_operands_apart(sums: SSAValue, left: int) -> None:
+    """In `x @ x.T` each operand needs a cache of its own, so one reads `x` through a view."""
+    op = sums.owner
+    assert isinstance(op, ContractOp)
+    if op.operands[0] is op.operands[1]:
+        view = PermuteOp.make([op.operands[left]], order=tuple(range(len(op.places(left)))))
+        Rewriter.insert_op(view, InsertPoint.before(op))
+        op.operands[left] = view.result

@@ -76,3 +76,15 @@ def test_another_fusion_takes_the_gradients_from_what_the_forward_pass_returned(
 def test_the_library_keeps_what_no_chain_can_run(inputs, attend):
     segments = defined(attend, inputs).explain(inputs).segments
     assert [segment.scheduler for segment in segments] == ["library"]
+
+
+def test_a_tensor_attends_to_itself_in_one_fusion_with_its_gradient():
+    def both_passes(x):
+        output, logsumexp, *state = ops.sdpfa_fwd(x, x, x)
+        return output, ops.sdpfa_bwd(x, x, x, x, output, logsumexp, None, None, *state)[2]
+
+    (x,) = heads(40)
+    fd, (output, _, weights) = defined(both_passes, [x]), exact(x, x, x, 0.25, 0)
+    for pair in zip(fd.execute([x]), (output, weights.mT @ x.astype("f8")), strict=True):
+        assert_close(*pair)
+    assert set(schedulers(fd, [x])) <= {"chained_products", "pointwise"}
