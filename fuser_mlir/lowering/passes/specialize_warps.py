@@ -8,11 +8,13 @@
 
 Each side counts its slots in a register, so a ring runs on across the loops around it. With a
 PingPong loop there are two teams of workers, which take its iterations in turn. One starts on its
-buffers when the other is done with its own, and so multiplies during the other's epilogue.
+buffers when the other is done with its own, and so multiplies during the other's epilogue. What is
+fetched once for that epilogue lies outside the turns.
 """
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from math import lcm
 
 from xdsl.dialects import gpu
 from xdsl.dialects.func import ReturnOp
@@ -36,7 +38,7 @@ from fuser_mlir.lowering.kernel_edits import (
     substitute_counters,
 )
 from fuser_mlir.lowering.thread_index import thread_index
-from fuser_mlir.lowering.value_types import memory_of
+from fuser_mlir.lowering.value_types import lanes_of, memory_of
 from fuser_mlir.target.device import WARP
 from fuser_mlir.target.instructions import WARPGROUP_WARPS
 
@@ -53,6 +55,20 @@ class _Ring:
     depth: int
     readers: range
     buffers: list[SSAValue] = field(default_factory=list)
+    is_outside_turns: bool = False
+
+    @property
+    def full_barriers(self) -> int:
+        """A team must not mistake the other's phase of a barrier for its own.
+
+        Turns see to that. Outside them, each barrier belongs to one team.
+        """
+        return lcm(self.depth, TEAMS) if self.is_outside_turns else self.depth
+
+    @property
+    def period(self) -> int:
+        """The slots and the phases of all barriers repeat after this many fetches."""
+        return 2 * self.full_barriers
 
 
 def _find_rings(declarations: Sequence[loop.BufferOp]) -> list[_Ring]:
@@ -74,6 +90,15 @@ def _find_rings(declarations: Sequence[loop.BufferOp]) -> list[_Ring]:
                 )
         rings.append(ring)
     return rings
+
+
+def _trailing_rings(rings: Sequence[_Ring], body: Block) -> list[_Ring]:
+    """Returns the rings of a block that are read behind all its inner loops that have rings."""
+    holders = {
+        body.find_ancestor_op_in_block(op) for ring in rings if (op := ring.body.parent_op())
+    }
+    loops = [position for position, op in enumerate(body.ops) if op in holders]
+    return [ring for ring in rings if ring.body is body and loops and ring.readers[0] > loops[-1]]
 
 
 def _span(body: Block, buffers: Sequence[SSAValue], fills: bool) -> tuple[Operation, Operation]:
@@ -98,6 +123,8 @@ class _Specializer:
         self.top = Builder(kernel.body, self.roles)
         self.copies: dict[Block, Block] = {}
         """This maps each block of the workers to the producer's copy of it."""
+        self.in_turns: set[SSAValue] = set()
+        """The teams take turns at these barriers."""
 
     def run(self) -> None:
         for mark in self.kernel.ops(loop.PhaseOp):
@@ -110,6 +137,8 @@ class _Specializer:
                 workers.add_op(op)
         Builder(self.kernel.body, self.kernel.body.last_op).add(self.roles)
         rings = _find_rings(self.declarations)
+        for ring in _trailing_rings(rings, self.ping_pong.body) if self.ping_pong else ():
+            ring.is_outside_turns = True
         slots = [self._hoist(ring) for ring in rings]
         self._split_off_producer()
         for ring, position in zip(rings, slots, strict=True):
@@ -120,7 +149,7 @@ class _Specializer:
 
     def _hoist(self, ring: _Ring) -> Expr:
         """Moves the buffers out of the roles. Returns the symbol that counts slots and phases."""
-        position = self.kernel.new_symbol("slot", 2 * ring.depth)
+        position = self.kernel.new_symbol("slot", ring.period)
         for declaration in (d for d in self.declarations if d.buffer in ring.buffers):
             counters = [outer.counter.data for outer in enclosing_loops(declaration)]
             add_slots(declaration, ring.depth, position % ring.depth, counters)
@@ -159,13 +188,10 @@ class _Specializer:
             store.update(when=self.kernel.facts.undecided(store.mask) or None)
 
     def _connect(self, ring: _Ring, position: Expr) -> None:
-        top, warps = self.top, self.kernel.threads // WARP
-        full, empty = (
-            top.add(alloca(DType.I64, MemoryType.SHARED, ring.depth)).memref for _ in "fe"
-        )
-        for barriers, arrivals in ((full, 1), (empty, warps)):
-            counts = [top.constant(count, DType.I32) for count in (ring.depth, arrivals)]
-            top.add(nv.MBarrierInitOp.of([barriers, *counts]))
+        warps = self.kernel.threads // WARP
+        full, empty = self._barriers(ring.full_barriers, 1), self._barriers(ring.depth, warps)
+        if not ring.is_outside_turns:
+            self.in_turns |= {full, empty}
         for is_producer in (True, False):
             body = self.copies[ring.body] if is_producer else ring.body
             first, last = _span(body, ring.buffers, fills=is_producer)
@@ -180,19 +206,29 @@ class _Specializer:
                 loop.BindOp.of(
                     [entry.load(cursor, [ZERO])],
                     counter=position.text,
-                    below=expr(2 * ring.depth),
+                    below=expr(ring.period),
                     in_range=True,
                 )
             )
-            slot = entry.index(position % ring.depth, DType.I32)
-            parity = entry.index((position // ring.depth + is_producer) % 2, DType.I32)
-            entry.add(nv.MBarrierWaitParityOp.of([empty if is_producer else full, slot, parity]))
-            entry.store(entry.index((position + 1) % (2 * ring.depth), DType.I32), cursor, [ZERO])
+            awaited, signalled = (empty, full) if is_producer else (full, empty)
+            slots = {
+                n: entry.index(position % n, DType.I32)
+                for n in sorted({ring.depth, ring.full_barriers})
+            }
+            parity = entry.index((position // lanes_of(awaited) + is_producer) % 2, DType.I32)
+            entry.add(nv.MBarrierWaitParityOp.of([awaited, slots[lanes_of(awaited)], parity]))
+            entry.store(entry.index((position + 1) % ring.period, DType.I32), cursor, [ZERO])
             behind = Builder(body, last.next_op)
             if not is_producer:
                 behind.add(nv.WarpBarrierOp.of())
                 behind = Builder(behind.branch([equal(self._lane(), 0)]).then.block)
-            behind.add(nv.MBarrierArriveOp.of([full if is_producer else empty, slot]))
+            behind.add(nv.MBarrierArriveOp.of([signalled, slots[lanes_of(signalled)]]))
+
+    def _barriers(self, count: int, arrivals: int) -> SSAValue:
+        barriers = self.top.add(alloca(DType.I64, MemoryType.SHARED, count)).memref
+        counts = [self.top.constant(each, DType.I32) for each in (count, arrivals)]
+        self.top.add(nv.MBarrierInitOp.of([barriers, *counts]))
+        return barriers
 
     def _lane(self) -> Expr:
         return thread_index(self.kernel, THREAD_TYPES).place % WARP
@@ -208,18 +244,23 @@ class _Specializer:
         if outer.counter.data in per_turn.symbols:
             raise ScheduleError("the iterations of a PingPong loop must all fetch equally often")
         builder = Builder(outer.body, outer.body.first_op)
-        done = symbol(outer.counter.data) * (per_turn % (2 * ring.depth)) % (2 * ring.depth)
+        done = symbol(outer.counter.data) * (per_turn % ring.period) % ring.period
         builder.store(builder.index(done, DType.I32), cursor, [ZERO])
 
     def _take_turns(self, outer: loop.ForOp) -> None:
-        """A turn also keeps a team from mistaking the other's phase of a barrier for its own."""
         turn, count, threads = (
             symbol(outer.counter.data),
             outer.below.data,
             TEAMS * self.kernel.threads,
         )
-        waits = [op for op in outer.body.ops if ops_within(op, nv.MBarrierWaitParityOp)]
-        arrivals = [op for op in outer.body.ops if ops_within(op, nv.MBarrierArriveOp)]
+        waits, arrivals = (
+            [
+                op
+                for op in outer.body.ops
+                if any(each.barriers in self.in_turns for each in ops_within(op, op_type))
+            ]
+            for op_type in (nv.MBarrierWaitParityOp, nv.MBarrierArriveOp)
+        )
         for builder, exists, op_type, team in (
             (Builder.ahead_of(waits[0]), less(0, turn), nv.NamedBarrierOp, self.team),
             (

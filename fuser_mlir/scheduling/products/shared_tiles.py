@@ -8,7 +8,7 @@ from math import gcd
 from xdsl.ir import SSAValue
 
 from fuser_mlir.dialects.fuser import domain_of, type_of
-from fuser_mlir.domain.axes.tensor_domain import MemoryType
+from fuser_mlir.domain.axes.tensor_domain import MemoryType, ParallelType
 from fuser_mlir.rewrites import schedule
 from fuser_mlir.scheduling.common.tiler import Tiler
 from fuser_mlir.target.device import BULK_COPY_GRANULE
@@ -19,6 +19,14 @@ LINE_BYTES = 128
 def panel_width(extent: int, itemsize: int) -> int:
     """Returns the elements in a line of a tile whose contiguous axis has this extent."""
     return gcd(extent, LINE_BYTES // itemsize)
+
+
+def cut_panels(tiler: Tiler, line: str, inner: str, extent: int) -> dict[str, ParallelType]:
+    """Allocates a tile whose `inner` axis has this extent. Returns the loops that copy it."""
+    tiler.split(inner, element=panel_width(extent, type_of(tiler.tensor).dtype.itemsize))
+    tiler.rename(inner, "panel")
+    allocate_panels(tiler, line, "element")
+    return {"panel": ParallelType.UNROLL, line: ParallelType.BULK, "element": ParallelType.BULK}
 
 
 def allocate_panels(tiler: Tiler, line: str, element: str) -> None:

@@ -23,6 +23,10 @@ _SHORT_EPILOGUE, _LONG_EPILOGUE = 25, 2.4
 """Beyond so many instructions for each sum, each further one costs this many more."""
 _EARLY_BYTE, _LATE_BYTE, _LONE_BYTE = 0.006, 0.014, 0.055
 """A thread waits this long for each byte of a matrix: prefetched, not, and with few in flight."""
+_BYTE_LOAD = 20
+"""Loading a matrix of bytes costs this many instructions, since a quad reads part of a sector."""
+_FURTHER_LOAD = 40
+"""Each loaded matrix beyond the first costs this many."""
 _CONTENTION = 0.5
 """This share of one team's math delays the other team's products."""
 _ROW_OF_ZEROS, _LATENCY = 0.005, 1.2
@@ -57,8 +61,9 @@ class ProductWork(NamedTuple):
     block_instructions: int = 0
     """Adding a block takes this many for each sum."""
     checks_indices: bool = False
-    matrix_bytes: int = 0
-    """The epilogue loads this many for each sum."""
+    fetchable: tuple[int, ...] = ()
+    """These are the item sizes of the epilogue's matrices that tile copies can fetch."""
+    unfetchable: tuple[int, ...] = ()
     period: int = 1
 
     def tiles(self, rows: int, columns: int) -> int:
@@ -67,19 +72,29 @@ class ProductWork(NamedTuple):
     def step_bytes(self, rows: int, columns: int) -> int:
         return 128 * (rows * self.row_operands + columns * self.column_operands)
 
+    def loaded(self, p: WarpgroupParameters) -> tuple[int, ...]:
+        """Returns the item sizes of the matrices that the threads load from global memory."""
+        return self.unfetchable if p.matrix_stages else self.fetchable + self.unfetchable
+
 
 def warpgroup_microseconds(work: ProductWork, p: WarpgroupParameters, device: Device) -> float:
     rounds = ceil_div(work.tiles(p.rows, p.columns) * p.splits, p.blocks)
     main = ceil_div(work.steps, p.splits) * _step(work, p)
-    math = p.rows * p.columns * (work.instructions if p.splits == 1 else 0) / _INSTRUCTIONS
+    loaded = work.loaded(p)
+    instructions = (
+        work.instructions + _BYTE_LOAD * loaded.count(1) + _FURTHER_LOAD * len(loaded[1:])
+    )
+    math = p.rows * p.columns * (instructions if p.splits == 1 else 0) / _INSTRUCTIONS
     epilogue = math + p.rows * p.columns * _STORE_INSTRUCTIONS / _INSTRUCTIONS
     if p.splits == 1:
-        excess = max(work.instructions + _STORE_INSTRUCTIONS - _SHORT_EPILOGUE, 0)
+        excess = max(instructions + _STORE_INSTRUCTIONS - _SHORT_EPILOGUE, 0)
         epilogue += p.rows * p.columns * _LONG_EPILOGUE * excess / _INSTRUCTIONS
     epilogue *= _ONE_WARPGROUP if p.warps == WARPGROUP_WARPS else 1
-    epilogue += _loads(work, p) if p.splits == 1 else 0
+    epilogue += _loads(work, p, instructions) if p.splits == 1 else 0
     if p.ping_pong:
         turn = max(main + _CONTENTION * min(math, main), (main + epilogue) / 2)
+        if p.matrix_stages == 1:  # the teams' epilogues then take turns too
+            turn = max(turn, epilogue + _LATENCY)
         busy = rounds * turn + min(main, epilogue)
     else:
         busy = rounds * (main + epilogue)
@@ -91,17 +106,17 @@ def warpgroup_microseconds(work: ProductWork, p: WarpgroupParameters, device: De
     return total
 
 
-def _loads(work: ProductWork, p: WarpgroupParameters) -> float:
+def _loads(work: ProductWork, p: WarpgroupParameters, instructions: float) -> float:
     """Returns how long an epilogue waits for its matrices. A long one has no registers left."""
     columns = work.period if work.period > 1 else p.columns  # a rotation's tables repeat
-    loaded = min(p.rows, work.rows) * columns / (p.warps * WARP) * work.matrix_bytes
+    loaded = min(p.rows, work.rows) * columns / (p.warps * WARP) * sum(work.loaded(p))
     if p.prefetch == 2:
         return 0 if p.ping_pong else loaded * _EARLY_BYTE
     if p.warps == WARPGROUP_WARPS:
         return loaded * _LONE_BYTE
     if work.period > 1:  # the tables stay in the cache
         return loaded * _EARLY_BYTE
-    is_long = work.instructions + _STORE_INSTRUCTIONS > _SHORT_EPILOGUE
+    is_long = instructions + _STORE_INSTRUCTIONS > _SHORT_EPILOGUE
     return loaded * (_LONE_BYTE if is_long else _LATE_BYTE)
 
 

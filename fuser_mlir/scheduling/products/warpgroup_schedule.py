@@ -4,10 +4,13 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from xdsl.ir import SSAValue
+from xdsl.rewriter import InsertPoint, Rewriter
 
+from fuser_mlir.analysis.subgraph import Subgraph
 from fuser_mlir.dialects.fuser import TensorOp, type_of
 from fuser_mlir.domain.axes.tensor_domain import ParallelType
 from fuser_mlir.rewrites import schedule
+from fuser_mlir.scheduling.common.loads import Load
 from fuser_mlir.scheduling.common.partial_results import finish_partials
 from fuser_mlir.scheduling.common.scheduler import Candidate
 from fuser_mlir.scheduling.common.tiler import Tiler
@@ -20,7 +23,12 @@ from fuser_mlir.scheduling.products.epilogue import (
 )
 from fuser_mlir.scheduling.products.frame import Axes, Product, ProductFrame
 from fuser_mlir.scheduling.products.layouts import contiguous_axis
-from fuser_mlir.scheduling.products.shared_tiles import LINE_BYTES, allocate_panels, panel_width
+from fuser_mlir.scheduling.products.shared_tiles import (
+    LINE_BYTES,
+    allocate_panels,
+    cut_panels,
+    panel_width,
+)
 from fuser_mlir.scheduling.products.sums import add_blocks, tile_sums
 from fuser_mlir.scheduling.products.tiling import Tiling
 
@@ -44,13 +52,15 @@ class WarpgroupParameters:
     """This many blocks share each sum, and leave partial results for a second launch."""
     prefetch: int = 0
     """With 1 the epilogue's vectors are loaded ahead of the products, with 2 its matrices too."""
+    matrix_stages: int = 0
+    """The producer fetches the epilogue's matrices for this many tiles, or leaves them to loads."""
 
 
 class Operand(NamedTuple):
     tensor: SSAValue
     axes: Axes
     is_transposed: bool
-    """Its rows or columns then lie next to each other in memory, and not its terms."""
+    """Its outer axis, of the rows, the columns and the terms, is then contiguous in memory."""
 
 
 def fetched_operands(
@@ -74,6 +84,19 @@ def fetched_operands(
     return users
 
 
+def fetched_matrices(frame: ProductFrame, candidate: Candidate) -> dict[Operand, Load]:
+    """Returns those of the epilogue's matrices that tile copies can fetch."""
+    totals = {product.total[0].op for product in frame.products if product.total}
+    found: dict[Operand, Load] = {}
+    for load in epilogue_loads(frame, candidate.fusion):
+        _, rows, columns = load.walk
+        if not (rows and columns) or load.readers & totals:
+            continue
+        if inner := contiguous_axis(load.tensor, [columns, rows], candidate):
+            found[Operand(load.tensor, Axes(*load.walk), inner == rows)] = load
+    return found
+
+
 def tiling_of(parameters: WarpgroupParameters) -> Tiling:
     p = parameters
     loop = ParallelType.PING_PONG if p.ping_pong else ParallelType.SERIAL
@@ -85,6 +108,7 @@ def schedule_warpgroups(frame: ProductFrame, candidate: Candidate, p: WarpgroupP
     assert operands is not None
     epilogue = Epilogue(frame, candidate, tiling)
     loads, staged = epilogue_loads(frame, candidate.fusion), staged_outputs(frame, candidate)
+    matrices = fetched_matrices(frame, candidate) if p.matrix_stages else {}
     fetches = [
         _fetch(schedule.cache_after(operand.tensor, users), operand, tiling, p)
         for operand, users in operands.items()
@@ -94,6 +118,11 @@ def schedule_warpgroups(frame: ProductFrame, candidate: Candidate, p: WarpgroupP
         partials = _split_sums(frame.products[0], tiling, p.splits, epilogue.positions)
         schedule.inline(epilogue.positions)
         return finish_partials(candidate, partials, [stage.op.result for stage in frame.epilogue])
+    for matrix, load in matrices.items():
+        cache = schedule.cache_after(matrix.tensor, load.users)
+        _sink_behind_products(cache, frame)
+        epilogue.positions[cache] = _fetch_matrix(cache, matrix, tiling, p.matrix_stages)
+        loads.remove(load)
     early = [load for load in loads if p.prefetch >= 1 + is_matrix(load)]
     epilogue.schedule(staged if p.slabs else (), p.slabs, early)
     for product in frame.products:
@@ -111,15 +140,37 @@ def _fetch(cache: SSAValue, operand: Operand, tiling: Tiling, p: WarpgroupParame
     tiler, own = tiling.cut(cache, operand.axes), "m" if operand.axes.rows else "n"
     tiling.cut_terms(tiler, LINE_BYTES // itemsize, p.splits)
     if operand.is_transposed:
-        tiler.split(own, element=panel_width(p.rows if own == "m" else p.columns, itemsize))
-        tiler.rename(own, "panel")
-    box = ("k", "element") if operand.is_transposed else (own, "k")
-    allocate_panels(tiler, *box)
+        box = cut_panels(tiler, "k", own, p.rows if own == "m" else p.columns)
+    else:
+        allocate_panels(tiler, own, "k")
+        box = dict.fromkeys((own, "k"), ParallelType.BULK)
     tiling.deal(tiler)
-    inner = {"terms": ParallelType.SERIAL, "panel": ParallelType.UNROLL}
-    tiler.arrange(tiling.outer | inner | dict.fromkeys(box, ParallelType.BULK))
+    tiler.arrange(tiling.outer | {"terms": ParallelType.SERIAL} | box)
     schedule.circular_buffer(cache, p.stages, specialized=True)
     return tiler
+
+
+def _fetch_matrix(cache: SSAValue, matrix: Operand, tiling: Tiling, stages: int) -> int:
+    tiler = tiling.cut(cache, matrix.axes)
+    line, inner, extent = (
+        ("n", "m", tiling.rows) if matrix.is_transposed else ("m", "n", tiling.columns)
+    )
+    box = cut_panels(tiler, line, inner, extent)
+    tiling.deal(tiler)
+    tiler.arrange(tiling.outer | box)
+    schedule.circular_buffer(cache, stages, specialized=True)
+    return tiler.after("tile")
+
+
+def _sink_behind_products(cache: SSAValue, frame: ProductFrame) -> None:
+    """The producer fetches in program order, and must not wait for an epilogue before it has to."""
+    fusion = Subgraph.around(cache)
+    sums = [product.total[0].op if product.total else product.op for product in frame.products]
+    last, late = max(sums, key=fusion.ops.index), fusion.downstream_of([cache.owner])
+    for op in reversed(fusion.ops[: fusion.ops.index(last)]):
+        if op in late:
+            op.detach()
+            Rewriter.insert_op(op, InsertPoint.after(last))
 
 
 def _cut(product: Product, tiling: Tiling, splits: int = 1) -> Tiler:

@@ -1,6 +1,6 @@
 """Lists the tiles, rings and splits with which Hopper's warpgroups can run a product."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from itertools import product
 
@@ -11,6 +11,7 @@ from fuser_mlir.domain.axes.tensor_domain import ParallelType
 from fuser_mlir.domain.symbolic.conditions import at_most
 from fuser_mlir.domain.tables.dtypes import DType
 from fuser_mlir.scheduling.common.heuristics import ceil_div
+from fuser_mlir.scheduling.common.loads import Load
 from fuser_mlir.scheduling.common.scheduler import Candidate, Refusal
 from fuser_mlir.scheduling.common.workload import workload
 from fuser_mlir.scheduling.products.epilogue import epilogue_loads, is_matrix, staged_outputs
@@ -25,6 +26,7 @@ from fuser_mlir.scheduling.products.warpgroup_costs import (
 from fuser_mlir.scheduling.products.warpgroup_schedule import (
     Operand,
     WarpgroupParameters,
+    fetched_matrices,
     fetched_operands,
 )
 from fuser_mlir.target.device import WARP
@@ -41,10 +43,6 @@ _SLACK = 8
 _MAX_STAGES, _MIN_STAGES = 8, 2
 _REDUCTION, _SHORT_PRODUCT, _ACCESS = 4, 4, 7
 """A reduction, a short product and each further matrix cost this many instructions for each sum."""
-_BYTE_LOAD = 20
-"""A matrix of bytes costs this many more, since a quad reads only a quarter of a sector."""
-_FURTHER_LOAD = 40
-"""Each loaded matrix beyond the first costs this many more."""
 _BARRIER_BYTES = 256
 
 
@@ -87,10 +85,9 @@ def product_work(candidate: Candidate) -> ProductWork:
     )
     math = sum(map(instructions, {op for stage in frame.epilogue for op, _ in stage.evaluations}))
     math += _SHORT_PRODUCT * len(frame.short_products)
-    loads = epilogue_loads(frame, candidate.fusion)
-    widths = [type_of(load.tensor).dtype.itemsize for load in loads if is_matrix(load)]
-    math += _BYTE_LOAD * widths.count(1) + _FURTHER_LOAD * len(widths[1:])
-    accesses = len(widths) + len(frame.epilogue) - len(frame.reductions)
+    matrices = list(filter(is_matrix, epilogue_loads(frame, candidate.fusion)))
+    fetchable = fetched_matrices(frame, candidate).values()
+    accesses = len(matrices) + len(frame.epilogue) - len(frame.reductions)
     return ProductWork(
         batch,
         rows,
@@ -107,9 +104,14 @@ def product_work(candidate: Candidate) -> ProductWork:
         if (total := frame.products[0].total)
         else 0,
         any(isinstance(op, GatherOp) for stage in frame.epilogue for op, _ in stage.evaluations),
-        sum(widths),
+        _itemsizes(fetchable),
+        _itemsizes(load for load in matrices if load not in fetchable),
         frame.period,
     )
+
+
+def _itemsizes(loads: Iterable[Load]) -> tuple[int, ...]:
+    return tuple(type_of(load.tensor).dtype.itemsize for load in loads)
 
 
 def _straddles_lines(operand: Operand, candidate: Candidate) -> bool:
@@ -123,8 +125,7 @@ def configurations(
     frame: ProductFrame, work: ProductWork, candidate: Candidate
 ) -> Iterator[WarpgroupParameters]:
     loads = epilogue_loads(frame, candidate.fusion)
-    matrices = sum(type_of(load.tensor).dtype.itemsize for load in loads if is_matrix(load))
-    vectors = sum(type_of(each.tensor).dtype.itemsize for each in loads if not each.walk[1])
+    vectors = sum(_itemsizes(load for load in loads if not load.walk[1]))
     outputs = sum(stage.op.type.dtype.itemsize for stage in staged_outputs(frame, candidate))
     has_blocks = frame.products[0].total is not None
     can_split = (
@@ -140,13 +141,14 @@ def configurations(
         if not tiles_slices(candidate, (work.rows, rows), (work.columns, columns)):
             continue
         spare = 4 * (_SUM_REGISTERS[warps] + _SLACK - sums) - vectors * columns // QUAD
-        prefetch = (spare >= 0) + (0 < held * matrices <= spare)
-        tile = WarpgroupParameters(rows, columns, warps, 1, 1, prefetch=prefetch)
+        tile = WarpgroupParameters(rows, columns, warps, 1, 1)
         tile = replace(tile, group=_group(work, tile, candidate))
         for dealt in _ways_to_deal(tile, work, can_split, candidate):
-            p = _with_buffers(dealt, work, outputs if dealt.splits == 1 else 0, candidate)
-            if p.stages >= _MIN_STAGES:
-                yield p
+            for p in _ways_to_fetch(dealt, work):
+                p = replace(p, prefetch=(spare >= 0) + (0 < held * sum(work.loaded(p)) <= spare))
+                p = _with_buffers(p, work, outputs if p.splits == 1 else 0, candidate)
+                if p.stages >= _MIN_STAGES:
+                    yield p
 
 
 def _ways_to_deal(
@@ -162,6 +164,12 @@ def _ways_to_deal(
                 yield replace(p, blocks=blocks, splits=splits, ping_pong=True)
 
 
+def _ways_to_fetch(p: WarpgroupParameters, work: ProductWork) -> Iterator[WarpgroupParameters]:
+    """Each team may have a tile of the epilogue's matrices, or both may share one."""
+    most = 1 + p.ping_pong if work.fetchable and p.splits == 1 else 0
+    return (replace(p, matrix_stages=stages) for stages in range(most + 1))
+
+
 def _holds_periods(columns: int, frame: ProductFrame) -> bool:
     if frame.period in (1, columns):
         return True
@@ -174,6 +182,7 @@ def _with_buffers(
     """Takes two slabs for each warp, unless that costs one of few stages."""
     warps, width = p.warps * (1 + p.ping_pong), panel_width(p.columns, 2)
     free = candidate.device.shared_bytes - _BARRIER_BYTES
+    free -= p.matrix_stages * p.rows * p.columns * sum(work.fetchable)
     slab, step = warps * WARP_ROWS * width * output_bytes, work.step_bytes(p.rows, p.columns)
     stages = [min((free - count * slab) // step, _MAX_STAGES) for count in (0, 1, 2)]
     slabs = 0 if not slab else 2 if stages[2] >= min(stages[1], 4) else 1
