@@ -10,6 +10,7 @@ from typing import NamedTuple
 from xdsl.ir import SSAValue
 
 from fuser_mlir.analysis.axis_mapping.read_map import read_through
+from fuser_mlir.analysis.chains import summed_position
 from fuser_mlir.dialects.fuser import (
     CastOp,
     ContractOp,
@@ -58,6 +59,12 @@ class Factor(NamedTuple):
         products = (step for step in self.path if isinstance(step.op, ElementwiseOp))
         return all(op.operand_type(n).visible == op.type.visible for op, n in products)
 
+    def operand(self, position: int) -> "Factor":
+        """Steps back to an operand of the op that computes the value."""
+        op = self.value.owner
+        assert isinstance(op, TensorOp)
+        return Factor(op.operands[position], (*self.path, Step(op, position)))
+
     def axis_behind(self, axis: IterDomain) -> IterDomain:
         """Rewrites an axis of the product's operand as a term over the axes of the value."""
         terms = (axis,)
@@ -76,14 +83,16 @@ class Factor(NamedTuple):
         return term.inner.extent if isinstance(term, Merge) and term.inner.is_broadcast else ONE
 
     def _source_axis(self, axis: IterDomain) -> IterDomain:
-        value, path = self
-        while isinstance(source := value.owner, ViewOp | CastOp):
-            value, path = source.operands[0], (*path, Step(source, 0))
-        return Factor(value, path).axis_behind(axis)
+        factor = self
+        while isinstance(factor.value.owner, ViewOp | CastOp):
+            factor = factor.operand(0)
+        return factor.axis_behind(axis)
 
 
 def summed_axis(op: LibraryProductOp, position: int) -> Base:
-    return op.operand_type(position).visible[op.places(position).index(len(op.type.visible))]
+    summed = summed_position(op, position)
+    assert summed is not None
+    return op.operand_type(position).visible[summed]
 
 
 def own_extent(op: LibraryProductOp, position: int) -> Expr:
@@ -105,8 +114,7 @@ def factors_of(operand: SSAValue, is_final: Callable[[Factor], bool]) -> list[Fa
         factor = pending.pop()
         op = factor.value.owner
         if isinstance(op, TensorOp) and _can_open(op, factor) and not is_final(factor):
-            parts = enumerate(op.operands[:1] if isinstance(op, View) else op.operands)
-            pending += (Factor(value, (*factor.path, Step(op, n))) for n, value in parts)
+            pending += map(factor.operand, range(1 if isinstance(op, View) else len(op.operands)))
         else:
             found.append(factor)
     return found
@@ -141,18 +149,6 @@ def scale_of_sums(
     """Returns the multiplier in f32, with the axes of the sums, and then any axis of blocks."""
     scale = t.cast(factor.value, DType.F32)
     scale = t.rewrite.apply("reciprocal", scale, approx=True) if factor.divides else scale
-    return lined_up_with_sums(scale, factor, op, position, t, block)
-
-
-def lined_up_with_sums(
-    scale: SSAValue,
-    factor: Factor,
-    op: LibraryProductOp,
-    position: int,
-    t: Tensors,
-    block: int | None = None,
-) -> SSAValue:
-    """Gives a tensor with a factor's shape the axes of the sums, and then any axis of blocks."""
     if shape_of(scale):
         last, places = len(op.type.visible), op.places(position)
         scale, axis = _spread(scale, factor, t), places.index(last)

@@ -4,8 +4,9 @@
     matmul(cast(e / sum(e)), v)                     ->  matmul(cast(e), v) * reciprocal(sum(e))
 
 That pays where the rest of the operand then needs no kernel of its own. It moves roundings, so the
-product must be marked `approx`. The unscaled values may lie beyond the range of f16, so there the
-rest must be known to fit, and the sums stay in f32 until they are scaled.
+product must be marked `approx`, and `safe_scales.py` says which scales may move. The unscaled
+values may lie beyond the range of f16, so there the rest must be known to fit, and the sums stay in
+f32 until they are scaled.
 """
 
 from collections.abc import Sequence
@@ -15,6 +16,7 @@ from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import BlockArgument, SSAValue
 
+from fuser_mlir.analysis.chains import sources_of
 from fuser_mlir.analysis.library_use import library_obstacle
 from fuser_mlir.analysis.online import weights_of
 from fuser_mlir.dialects.fuser import (
@@ -41,7 +43,6 @@ from fuser_mlir.rewrites.operand_factors import (
     contraction,
     factors_of,
     finished,
-    lined_up_with_sums,
     own_extent,
     scale_of_sums,
     summed_axis,
@@ -49,6 +50,7 @@ from fuser_mlir.rewrites.operand_factors import (
 )
 from fuser_mlir.rewrites.patterns import elementwise, is_output
 from fuser_mlir.rewrites.presegment.merge_duplicates import MergeDuplicatesPass
+from fuser_mlir.rewrites.safe_scales import is_safe
 from fuser_mlir.rewrites.sized_rules import SizedRulesPass
 from fuser_mlir.target.device import BULK_COPY_GRANULE
 from fuser_mlir.target.instructions import INSTRUCTIONS
@@ -63,9 +65,10 @@ def sink_row_scales(op: TensorOp, t: Tensors) -> SSAValue | None:
     for position in (0, 1):
         axis = summed_axis(op, position)
         factors = _factors(op.operands[position], axis)
-        rest = [factor for factor in factors if factor.varies(axis)]
-        scales = [factor for factor in factors if factor not in rest]
-        if not scales or not _stands_alone(rest, scales):
+        varying = [factor for factor in factors if factor.varies(axis)]
+        scales = [f for f in factors if f not in varying and is_safe(f, varying, op, position)]
+        rest = [factor for factor in factors if factor not in scales]
+        if not (scales and varying) or not _stands_alone(rest, scales):
             continue
         if op.type.dtype is DType.F16 and not _fits_f16(rest, axis):
             continue
@@ -75,21 +78,11 @@ def sink_row_scales(op: TensorOp, t: Tensors) -> SSAValue | None:
         if _saves_a_pass(op, rest, scales, t) and (is_chained or _has_an_epilogue(op, position, t)):
             operands = list(op.operands[:2])
             operands[position] = _product_of(rest, op.type.dtype, t)
-            divisors = [s for s in scales if s.divides and not any(map(_are_weights, rest))]
-            multipliers = [scale_of_sums(s, op, position, t) for s in scales if s not in divisors]
             sums = _sums(op, operands, t)
-            for multiplier in multipliers:  # their product alone might overflow
-                sums = t("mul", sums, multiplier)
-            for each in divisors:  # the reciprocal of a subnormal one would be infinite
-                divisor = lined_up_with_sums(t.cast(each.value, DType.F32), each, op, position, t)
-                sums = t.rewrite.apply("div", sums, divisor, approx=True)
+            for scale in scales:  # their product alone might underflow
+                sums = t("mul", sums, scale_of_sums(scale, op, position, t))
             return finished(sums, op, t)
     return None
-
-
-def _are_weights(factor: Factor) -> bool:
-    """The largest `exp(x - max(x))` is 1, so its quotient overflows where a reciprocal does."""
-    return isinstance(owner := factor.value.owner, TensorOp) and weights_of(owner) is not None
 
 
 def _may_move_roundings(op: LibraryProductOp) -> bool:
@@ -159,7 +152,9 @@ def _saves_a_pass(
     is_stored = isinstance(first, BlockArgument) or is_output(first)
     if len(rest) == 1 and is_stored and dtype_of(first) is op.type.dtype:
         return True
-    waits_for_rows = any(isinstance(s, ReduceOp) for scale in scales for s in _sources(scale.value))
+    waits_for_rows = any(
+        isinstance(s, ReduceOp) for scale in scales for s in sources_of(scale.value)
+    )
     if waits_for_rows and any(_follows_a_product(factor.value) for factor in rest):
         return True
     return any(
@@ -167,20 +162,9 @@ def _saves_a_pass(
     )
 
 
-def _sources(value: SSAValue) -> set[object]:
-    """Returns what a tensor is computed from by views and elementwise math."""
-    seen, pending = set[object](), [value.owner]
-    while pending:
-        if (op := pending.pop()) not in seen:
-            seen.add(op)
-            if isinstance(op, ViewOp | CastOp | ElementwiseOp):
-                pending += (operand.owner for operand in op.operands)
-    return seen
-
-
 def _follows_a_product(value: SSAValue) -> bool:
     elements = product(type_of(value).shape)
-    products = (op for op in _sources(value) if isinstance(op, ProductOp))
+    products = (op for op in sources_of(value) if isinstance(op, ProductOp))
     return any(product(op.type.shape) == elements for op in products)
 
 

@@ -19,6 +19,14 @@ def normalized(x):
     return ops.cast(x * ops.rsqrt(squares / K + 1e-6), x.dtype())
 
 
+def length(x, axis):
+    return ops.sqrt(ops.sum(wide(x) * wide(x), [axis], keepdim=True))
+
+
+def of_length_1(w):
+    return narrow(w / ops.maximum(length(w, 0), 1e-12))
+
+
 def linear(x, w, bias=None):
     return ops.linear(ops.cast(x, w.dtype()), w, bias, library=False)
 
@@ -48,17 +56,22 @@ def exact_attention(q, k, v):
 
 
 CASES = {
-    "a scale in memory": (
-        lambda x, s, w, b: linear(x * s, w, b),
-        lambda x, s, w, b: x * s @ w.T + b,
-        [(M, K), (M, 1), (N, K), (N,)],
+    "a norm before a bias": (
+        lambda x, w, b: linear(normalized(x), w, b),
+        lambda x, w, b: exactly_normalized(x) @ w.T + b,
+        [(M, K), (N, K), (N,)],
     ),
-    "a scale of the columns": (
-        lambda x, s, w: ops.matmul(x, ops.cast(w / (s * s + 1), x.dtype()), library=False),
-        lambda x, s, w: x @ (w / (s * s + 1)),
-        [(M, K), (1, N), (K, N)],
+    "a norm of the columns": (
+        lambda x, w: ops.matmul(x, of_length_1(w), library=False),
+        lambda x, w: x @ (w / np.linalg.norm(w, axis=0)),
+        [(M, K), (K, N)],
     ),
-    "a constant": (lambda x, w: linear(0.3 * x, w), lambda x, w: 0.3 * x @ w.T, [(M, K), (N, K)]),
+    "a norm beside a scale that stays": (
+        lambda x, s, w: linear(normalized(x) * s, w),
+        lambda x, s, w: exactly_normalized(x) * s @ w.T,
+        [(8, K), (8, 1), (N, K)],
+    ),
+    "a constant": (lambda x, w: linear(1.3 * x, w), lambda x, w: 1.3 * x @ w.T, [(M, K), (N, K)]),
     "a norm behind a reshape": (
         lambda x, w: linear(ops.reshape(normalized(x), [M, K]), w),
         lambda x, w: exactly_normalized(x).reshape(M, K) @ w.T,
@@ -98,8 +111,34 @@ def test_the_error_stays_within_half_as_much_again(name):
 
 @pytest.mark.parametrize("static", [True, False])
 def test_a_scaled_operand_needs_no_kernel(static):
-    inputs = [operand(M, K), operand(M, 1), operand(N, K), operand(N)]
-    assert len(run(CASES["a scale in memory"][0], inputs, static=static)[1]) == 1
+    inputs = [operand(M, K), operand(N, K)]
+    assert len(run(CASES["a constant"][0], inputs, static=static)[1]) == 1
+
+
+UNSAFE = {
+    "an infinite scale": (lambda x, s: x * s, 1.0, np.inf, np.nan),
+    "a divisor of zero": (lambda x, s: x / s, 1.0, 0.0, np.nan),
+    "an infinite constant": (lambda x, s: x * np.inf, 1.0, 0.0, np.nan),
+    "a norm whose squares underflow": (lambda x, s: x / length(x, 1), 2.0**-100, 0.0, np.nan),
+    "a tiny scale": (lambda x, s: x * s, 2.0**126, 2.0**-126, K - 1),
+    "a tiny constant": (lambda x, s: x * 2.0**-8, 2.0**126, 0.0, (K - 1) * 2.0**118),
+    "the norm of another tensor": (
+        lambda x, s: x / (length(ops.expand(s, x.shape()), 1) + 1.0),
+        2.0**126,
+        2.0**30,
+        (K - 1) * 2.0**96 / K**0.5,
+    ),
+}
+
+
+@pytest.mark.parametrize("name", UNSAFE)
+def test_a_scale_that_may_be_infinite_or_tiny_acts_on_the_operand(name):
+    scaled, element, scale, expected = UNSAFE[name]
+    x = np.full((8, K), element, BF16)
+    x[:, 0] = 0
+    inputs = [x, np.full((8, 1), scale, np.float32), np.ones((N, K), BF16)]
+    result, _ = run(lambda x, s, w: linear(scaled(x, s), w), inputs)
+    np.testing.assert_allclose(result, expected, rtol=2**-7)
 
 
 @pytest.mark.parametrize("gain", [None, 8.0], ids=["large sums", "large terms"])

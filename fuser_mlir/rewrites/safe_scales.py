@@ -1,0 +1,147 @@
+"""Decides which scales can move from a product's operand to its sums.
+
+An infinite scale must stay, since it makes NaN of the operand's zeros. So must a tiny one, which
+may be all that keeps the sums within the range of f32. Two kinds are known to be neither:
+
+- A constant of at least 1. The sums of f16 operands cannot overflow, so there it may be smaller.
+- The inverse of a *norm* of the row that it scales, if that stays away from zero. A norm is
+  computed from the sum of a softmax's weights, which are at most 1, or of the row's squares. By the
+  Cauchy-Schwarz inequality, an unscaled sum then overflows only if a sum of squares does: that of
+  the row, or that of what multiplies it.
+"""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from xdsl.ir import SSAValue
+
+from fuser_mlir.analysis.online import number_of, row_of, weights_of
+from fuser_mlir.dialects.fuser import (
+    CastOp,
+    FlipOp,
+    LibraryProductOp,
+    ReduceOp,
+    SizeOp,
+    SliceOp,
+    TensorOp,
+    ViewOp,
+)
+from fuser_mlir.domain.axes.iter_domain import IterDomain
+from fuser_mlir.domain.tables.conversion import convert_number
+from fuser_mlir.domain.tables.dtypes import DType
+from fuser_mlir.rewrites.operand_factors import Factor, summed_axis
+from fuser_mlir.rewrites.patterns import elementwise
+
+_MAX_SCALE = 2.0**48
+"""A larger scale would magnify what the unscaled sums lose to underflow."""
+_MAX_DEPTH = 16
+
+
+def is_safe(scale: Factor, varying: Sequence[Factor], op: LibraryProductOp, position: int) -> bool:
+    """`varying` are the factors of the operand that change along the sum."""
+    if (number := number_of(scale.value)) is not None:
+        size = abs(1 / number if scale.divides and number else number)
+        return (1 / _MAX_SCALE if op.type.dtype is DType.F16 else 1) <= size <= _MAX_SCALE
+    kept = [a for a in op.operand_type(position).visible if a != summed_axis(op, position)]
+    norms, source = _Norms([_source(f) for f in varying if not f.divides], kept), _source(scale)
+    match scale.divides, row_of(source.value.owner):
+        case True, _:
+            least = norms.least(source)
+        case _, "reciprocal":
+            least = norms.least(source.operand(0))
+        case _, "rsqrt":
+            least = math.sqrt(norms.least(source.operand(0)))
+        case _:
+            return False
+    return least >= 1 / _MAX_SCALE
+
+
+@dataclass(frozen=True)
+class _Norms:
+    rows: list[Factor]
+    kept: list[IterDomain]
+    """These are the axes of the product's operand that are not summed."""
+
+    def least(self, norm: Factor, depth: int = _MAX_DEPTH) -> float:
+        """Returns a lower bound of a norm of a row that is not all zeros, or NaN for no norm."""
+        op = norm.value.owner
+        if not isinstance(op, TensorOp) or not op.type.dtype.is_float or not depth:
+            return math.nan
+        if isinstance(op, ReduceOp):
+            return self._least_sum(norm, op)
+        numbers = [_least_number(operand) for operand in op.operands]
+        unknown = [n for n, number in enumerate(numbers) if number is None]
+        if not unknown:
+            return math.nan
+        least = self.least(norm.operand(position := unknown[-1]), depth - 1)
+        if _keeps_places(op) or math.isnan(least):
+            return convert_number(least, op.type.dtype).real
+        match row_of(op), [number for number in numbers if number is not None]:
+            case "sqrt", []:
+                return math.sqrt(least)
+            case "add", [number]:
+                return least + number
+            case "maximum", [number]:
+                return max(least, number)
+            case "mul", [number]:
+                return least * number
+            case "div", [_] if position == 0:
+                return 0
+            case "where", _ if position == 2 and _is_one_or_nan(op.operands[1]):
+                return min(least, 1)
+            case _:
+                return math.nan
+
+    def _least_sum(self, total: Factor, op: ReduceOp) -> float:
+        terms = _source(total.operand(0))
+        adds = op.combiner.data == "add"
+        if op.combiner.data == "max_sum_exp" and total.value is op.results[1]:
+            rows = [row for row in self.rows if _peak_of(row.value) is op]
+            return 1 if any(self._line_up(total.operand(0), row) for row in rows) else math.nan
+        if adds and (peak := _peak_of(terms.value)) and peak.type == op.type:
+            return 1 if self._is_a_row(terms) else math.nan
+        if adds and _is_square(terms.value) and op.type.dtype is DType.F32:
+            return 0 if self._is_a_row(_source(terms.operand(0))) else math.nan
+        return math.nan
+
+    def _is_a_row(self, terms: Factor) -> bool:
+        return any(row.value is terms.value and self._line_up(terms, row) for row in self.rows)
+
+    def _line_up(self, terms: Factor, row: Factor) -> bool:
+        """A row must be among the terms of the sum that scales it."""
+        pairs = ((terms.axis_behind(axis), row.axis_behind(axis)) for axis in self.kept)
+        return all(summed.is_broadcast or summed == scaled for summed, scaled in pairs)
+
+
+def _keeps_places(op: object) -> bool:
+    if isinstance(op, CastOp):
+        return op.type.dtype.is_float and op.type.dtype.itemsize > 1
+    return isinstance(op, ViewOp) and not isinstance(op, SliceOp | FlipOp)
+
+
+def _source(factor: Factor) -> Factor:
+    while _keeps_places(factor.value.owner):
+        factor = factor.operand(0)
+    return factor
+
+
+def _least_number(value: SSAValue) -> float | None:
+    """Returns a lower bound of a size, or of a constant that is not negative."""
+    source = _source(Factor(value)).value
+    number = 0 if isinstance(source.owner, SizeOp) else number_of(value)
+    return number if number is not None and number >= 0 else None
+
+
+def _is_square(value: SSAValue) -> bool:
+    return (op := elementwise(value, "mul")) is not None and op.operands[0] is op.operands[1]
+
+
+def _is_one_or_nan(value: SSAValue) -> bool:
+    """A softmax puts these in the place of the sum of a row that is hidden whole."""
+    return (number := number_of(value)) is not None and (number == 1 or math.isnan(number))
+
+
+def _peak_of(value: SSAValue) -> ReduceOp | None:
+    weights = weights_of(op) if isinstance(op := value.owner, TensorOp) else None
+    return weights and weights.peak
