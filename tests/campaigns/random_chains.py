@@ -5,8 +5,6 @@ python -m tests.campaigns.random_chains FIRST_SEED COUNT
 
 import contextlib
 import random
-import sys
-from collections import Counter
 from functools import partial, reduce
 from unittest import mock
 
@@ -19,6 +17,7 @@ from fuser_mlir.scheduling.chains.frame import chain_frame
 from fuser_mlir.scheduling.chains.search import chain_work, configurations
 from fuser_mlir.scheduling.common.scheduler import Refusal
 from fuser_mlir.scheduling.schedulers.registry import scheduler_named
+from tests.campaigns.seeds import main
 from tests.support.attention import attention, gradients, hide, softmax, wide, with_sinks
 from tests.support.plans import schedulers
 from tests.support.products import BF16, defined, operand
@@ -178,15 +177,4 @@ def check(seed):
 
 
 if __name__ == "__main__":
-    first, count = map(int, sys.argv[1:])
-    reached = Counter()
-    for seed in range(first, first + count):
-        try:
-            reached.update(used := set(check(seed)))
-            if "chained_products" not in used:
-                print(f"seed {seed} ran unfused: {sorted(used)}", flush=True)
-        except Exception as error:
-            reached["failed"] += 1
-            print(f"seed {seed}: {type(error).__name__}: {str(error)[:300]}", flush=True)
-    print(dict(reached))
-    sys.exit(bool(reached["failed"]))
+    main(check)

@@ -2,7 +2,6 @@
 
 import contextlib
 import dataclasses
-import re
 from unittest import mock
 
 import ml_dtypes
@@ -110,14 +109,3 @@ def build_case(name, static=True, dtype=BF16):
     function, shapes = CASES[name]
     inputs = [operand(*shape, dtype=dtype, seed=seed) for seed, shape in enumerate(shapes)]
     return defined(function, inputs, static), inputs
-
-
-def validate_large(fd, inputs):
-    """Among many sums, a few round the other way, which `validate` cannot always explain."""
-    try:
-        fd.validate(inputs)
-    except AssertionError as error:
-        found = re.search(r"(\d+) of (\d+) elements differ; .* it is (\S+), not (\S+)", str(error))
-        wrong, count, got, wanted = map(float, found.groups())
-        if count < 100_000 or wrong > count / 2000 or not abs(got - wanted) < 1e-4:
-            raise
