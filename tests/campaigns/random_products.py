@@ -143,7 +143,7 @@ class Case:
 
 
 class QuantizedCase(Case):
-    """Starts with `scaled_mm` or `grouped_mm`, and may quantize its result in blocks."""
+    """Starts with `scaled_mm` or `grouped_mm`, and may quantize or reduce short runs of columns."""
 
     def first_product(self):
         choose = self.random
@@ -232,11 +232,22 @@ class QuantizedCase(Case):
         if not self.block:
             return super().new_ending()
         block, dtype = FORMATS[self.block]
+        if self.random.random() < 0.3:
+            return self.random.choice(
+                [
+                    lambda y: ops.sum(self.runs(y, block), [2]),
+                    lambda y: self.rounded((z := self.runs(y, block)) - ops.max(z, [2], True)),
+                    lambda y: self.rounded((z := self.runs(y, 2))[:, :, 0] * z[:, :, 1]),
+                ]
+            )
         is_swizzled, gain, keeps = (self.random.random() < 0.3 for _ in range(3))
         return lambda y: (
             *ops.nv_block_quantize(y, 3.0 if gain else None, is_swizzled, block, dtype),
             *([self.rounded(y)] if keeps else []),
         )
+
+    def runs(self, y, length):
+        return ops.reshape(y, [self.m, self.n // length, length])
 
 
 @contextlib.contextmanager

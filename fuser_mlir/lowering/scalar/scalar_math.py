@@ -44,7 +44,7 @@ class Math:
 
     def cast(self, value: SSAValue, dtype: DType) -> SSAValue:
         source, build = dtype_of(value), self.builder
-        if source is dtype:
+        if source is dtype or dtype is DType.F4E2M1X2:  # a kernel holds pairs as bytes
             return value
         if source.is_narrow_integer and dtype is not DType.I32:
             wide = self.cast(value, DType.I32)

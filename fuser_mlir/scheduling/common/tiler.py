@@ -78,6 +78,10 @@ class Tiler:
     def positions(self, names: Sequence[str]) -> list[int]:
         return [self.names.index(name) for name in names if name in self.names]
 
+    def extent(self, name: str) -> int:
+        """The axis must have a constant extent."""
+        return domain_of(self.tensor).loop[self.names.index(name)].extent.offset
+
     def after(self, name: str) -> int:
         return self.names.index(name) + 1
 

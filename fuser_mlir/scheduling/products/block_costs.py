@@ -10,6 +10,7 @@ from fuser_mlir.scheduling.common.cost_model import Launch, microseconds
 from fuser_mlir.scheduling.common.heuristics import ceil_div
 from fuser_mlir.scheduling.common.scheduler import Candidate
 from fuser_mlir.scheduling.common.workload import workload
+from fuser_mlir.scheduling.products.epilogue_values import epilogue_instructions
 from fuser_mlir.scheduling.products.frame import Axes, ProductFrame
 from fuser_mlir.scheduling.products.layouts import views_of
 from fuser_mlir.scheduling.products.staging import StagedOperand, staged_operands
@@ -56,8 +57,9 @@ def block_microseconds(
     first, work = frame.products[0], candidate.analysis(workload)
     stages = (stage for stage in candidate.stages if stage.op is first.op)
     prologue = sum(instructions(op) for stage in stages for op, _ in stage.evaluations[1:])
-    math = {op for stage in frame.epilogue for op, _ in stage.evaluations}
-    issued = _IN_TURN * tiles * p.rows * p.columns * (_STORE + sum(map(instructions, math)))
+    issued = (
+        _IN_TURN * tiles * p.rows * p.columns * (_STORE + epilogue_instructions(frame, candidate))
+    )
     itemsize, operands = first.op.operand_type().dtype.itemsize, candidate.analysis(staged_operands)
     unstaged = 0 if operands else tiles * steps * p.depth * (p.rows + p.columns)  # x times itself
     cached = unstaged * itemsize * _CACHE_SLOWDOWN * _IN_ELEMENTS

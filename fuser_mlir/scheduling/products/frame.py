@@ -2,7 +2,8 @@
 
 Several products may share the tiles, as the two of a gated layer do. A stage behind them belongs to
 the *epilogue* if the thread that holds a sum holds all that the stage needs. A reduction there
-leaves partial results, which the stages of the *tail* read in a second launch.
+leaves partial results, which the stages of the *tail* read in a second launch. One over
+short runs of columns is complete at once, and the epilogue may go on from it.
 """
 
 from collections.abc import Sequence
@@ -44,6 +45,15 @@ from fuser_mlir.scheduling.common.loads import is_whole, uncovered_axes
 from fuser_mlir.scheduling.common.memory_order import output_order
 from fuser_mlir.scheduling.common.scheduler import Candidate, Refusal
 from fuser_mlir.scheduling.products.layouts import is_one_run
+from fuser_mlir.scheduling.products.runs import (
+    RUNS,
+    coarsened,
+    counts_alike,
+    grain_of,
+    paired,
+    reduces_runs,
+    unreduced,
+)
 from fuser_mlir.target.instructions import COLUMNS, INSTRUCTIONS, PAIR
 
 _MAX_SHORT_TERMS = 64
@@ -71,13 +81,6 @@ class Product(NamedTuple):
     def operand_axes(self, operand: int) -> Axes:
         return Axes(*(on_operand(self.op, operand, axis) for axis in self.axes))
 
-    @property
-    def has_the_extents_of_its_operands(self) -> bool:
-        """A computed operand can share the product's loops only if they are spelled alike."""
-        axes = bases(axis for axis in self.axes if axis)
-        pairs = ((axis, on_operand(self.op, n, axis)) for n in (0, 1) for axis in axes)
-        return all(own.extent == theirs.extent for own, theirs in pairs if theirs)
-
 
 @dataclass
 class ProductFrame:
@@ -88,6 +91,8 @@ class ProductFrame:
     """The epilogue reads other columns within runs of this many. A tile must hold whole runs."""
     short_products: list[Product] = field(default_factory=list)
     """These have so few terms that the epilogue computes them, a slab at a time."""
+    run: int = 1
+    """The epilogue reduces or packs runs of this many columns. The tiles must then divide them."""
 
     def transposed(self) -> "ProductFrame":
         """Swaps the rows with the columns, which only a frame without a period or blocks can."""
@@ -105,8 +110,22 @@ class ProductFrame:
 
     @property
     def reductions(self) -> list[Stage]:
-        totals = [product.total[0] for product in self.products if product.total]
-        return [s for s in self.epilogue if isinstance(s.op, ReduceOp) and s not in totals]
+        """These leave partial results."""
+        whole = [*(p.total[0] for p in self.products if p.total), *self.run_reductions]
+        return [s for s in self.epilogue if isinstance(s.op, ReduceOp) and s not in whole]
+
+    @property
+    def run_reductions(self) -> list[Stage]:
+        return [stage for stage, axes in self.epilogue.items() if reduces_runs(axes.columns)]
+
+    def grain(self, axes: Axes) -> int:
+        return grain_of(axes.columns, self.extent("columns")) or 1
+
+    def suits(self, columns: int) -> bool:
+        """Returns whether tiles of this width hold whole periods and whole runs."""
+        if self.run == 1 and self.period in (1, columns):
+            return True
+        return columns % (self.period * self.run) == 0 and self.extent("columns") % columns == 0
 
 
 def product_frame(candidate: Candidate) -> ProductFrame | Refusal:
@@ -146,6 +165,8 @@ def product_frame(candidate: Candidate) -> ProductFrame | Refusal:
     is_far = frame.period > 1 or candidate.device.arch not in INSTRUCTIONS[ParallelType.MMA].archs
     if frame.short_products and (is_stored or is_far):
         return Refusal("it combines sums of different lengths")
+    if frame.run > 1 and (problem := _check_runs(frame)):
+        return Refusal(problem)
     return _check_tail(frame, candidate.fusion) or frame
 
 
@@ -239,23 +260,28 @@ def _place(
     known = [(source, read) for source, read in stage.producers if source in placed]
     if not known or (frame.products[0].total and len(known) < len(stage.producers)):
         return "is not computed from the first product"
-    source, read = known[0]
-    inverse = invert([_unshifted(term) for term in read.axes], stage.domain.logical)
-    missing = dict.fromkeys(source.domain.logical)
-    found = [axis and substitution(missing | inverse)(axis) for axis in placed[source][:3]]
-    axes = Axes(*(axis and canonical(axis) for axis in found))
-    pairs = zip(axes, placed[source][:3], strict=False)
-    if any(theirs and not is_whole(own, theirs.extent) for own, theirs in pairs) or uncovered_axes(
-        stage.op.result, axes
-    ):
+    source, read = min(known, key=lambda each: _grain_of_result(each[0], placed, frame))
+    if (axes := _axes_like(placed[source], source, stage, read)) is None:
         return "does not have one element for each sum"
-    if any(len({base.is_reduction for base in bases([axis])}) > 1 for axis in axes if axis):
+    grain = frame.grain(axes)
+    if grain > PAIR and grain != _grain_of_result(source, placed, frame):
+        return "reads sums that other threads hold"
+    if reduces_runs(axes.columns) and not any(a and _is_reduced(a) for a in axes[:2]):
+        assert isinstance(axes.columns, Merge)
+        run = (axes.columns.inner.extent.constant or 0) * grain
+        if run not in RUNS or grain > PAIR or not frame.extent("columns").constant:
+            return (
+                f"reduces runs of columns that are not {RUNS[0]} to {RUNS[-1]} long, or not fixed"
+            )
+        frame.run = max(frame.run, run)
+    elif any(len({base.is_reduction for base in bases([axis])}) > 1 for axis in axes if axis):
         return "reduces a part of the rows or of the columns"
-    if isinstance(stage.op, ReduceOp) and not any(a and a.is_reduction for a in axes[1:]):
+    elif isinstance(stage.op, ReduceOp) and not any(a and a.is_reduction for a in axes[1:]):
         return "reduces neither the rows nor the columns"
+    frame.run = max(frame.run, RUNS[0] if grain > 1 else 1)
     for source, read in stage.producers:
         if source not in placed:
-            if (sibling := _sibling(source, read, axes, frame.products[0])) is None:
+            if (sibling := _sibling(source, read, axes, frame.products[0], grain)) is None:
                 return "combines products of different shapes"
             assert sibling.axes.terms is not None
             if sibling.axes.terms.extent == frame.extent("terms"):
@@ -269,25 +295,65 @@ def _place(
             else:
                 return "combines sums of different lengths"
             placed[source] = sibling.axes
-        for own, theirs, may_shift in zip(axes, placed[source], (False, False, True), strict=False):
-            term = own and canonical(read.mapping.carry(own))
-            if term and theirs and term != canonical(theirs):
-                period = (
-                    _period(term) if may_shift and _unshifted(term) == canonical(theirs) else None
-                )
-                if period is None:
-                    return "reads sums that other threads hold"
-                frame.period = max(frame.period, period)
+        coarsest = max(grain, _grain_of_result(source, placed, frame))
+        if not _reads_own_sums(axes, read, placed[source], coarsest, frame):
+            return "reads sums that other threads hold"
     frame.epilogue[stage] = axes
+    if reduces_runs(axes.columns):
+        placed[stage] = axes
     return None
 
 
-def _sibling(stage: Stage, read: Read, reader: Axes, first: Product) -> Product | None:
+def _is_reduced(axis: IterDomain) -> bool:
+    return any(base.is_reduction for base in bases([axis]))
+
+
+def _grain_of_result(stage: Stage, placed: dict[Stage, Axes], frame: ProductFrame) -> int:
+    columns = placed[stage].columns
+    return grain_of(columns and unreduced(columns), frame.extent("columns")) or 1
+
+
+def _axes_like(theirs: Axes, source: Stage, stage: Stage, read: Read) -> Axes | None:
+    """Returns a stage's counterparts of the axes of its source, or of pairs of its columns."""
+    inverse = invert([_unshifted(term) for term in read.axes], stage.domain.logical)
+    counterpart = substitution(dict.fromkeys(source.domain.logical) | inverse)
+    batch, rows, columns = theirs[:3]
+    assert columns is not None
+    columns = unreduced(columns)
+    is_even = (columns.extent.constant or 1) % PAIR == 0
+    for wanted in (columns, coarsened(columns, PAIR))[: 1 + is_even]:
+        found = (axis and counterpart(axis) for axis in (batch, rows, wanted))
+        axes = Axes(*(axis and canonical(axis) for axis in found))
+        pairs = zip(axes, (batch, rows, wanted), strict=False)
+        if all(not axis or is_whole(own, axis.extent) for own, axis in pairs):
+            return None if uncovered_axes(stage.op.result, axes) else axes
+    return None
+
+
+def _reads_own_sums(axes: Axes, read: Read, theirs: Axes, grain: int, frame: ProductFrame) -> bool:
+    """It may read any column of the same grain. One that is further off widens the period."""
+    for own, other, is_columns in zip(axes, theirs, (False, False, True), strict=False):
+        term = own and canonical(read.mapping.carry(own))
+        if not term or not other or term == canonical(other):
+            continue
+        if is_columns and grain > 1:
+            return counts_alike(term, other, frame.extent("columns").offset // grain)
+        period = _period(term) if is_columns and _unshifted(term) == canonical(other) else None
+        if period is None:
+            return False
+        frame.period = max(frame.period, period)
+    return True
+
+
+def _sibling(stage: Stage, read: Read, reader: Axes, first: Product, grain: int) -> Product | None:
     op = stage.op
     assert isinstance(op, ProductOp)
     batch, rows, columns = (axis and _unshifted(read.mapping.carry(axis)) for axis in reader[:3])
+    columns = columns and paired(columns) if grain == PAIR else columns
     terms = merge_all([axis for axis in op.type.logical if axis.is_reduction])
     axes = Axes(batch, rows, columns, terms)
+    if grain > 1 and not (first.axes.columns and is_whole(columns, first.axes.columns.extent)):
+        return None
     steps = history(axis for axis in axes if axis)
     if not all(isinstance(step, Base | Merge) and not step.is_broadcast for step in steps):
         return None
@@ -319,6 +385,13 @@ def _period(term: IterDomain) -> int | None:
         and (not isinstance(shift.source, Split) or shift.source.is_inner)
         else None
     )
+
+
+def _check_runs(frame: ProductFrame) -> str | None:
+    if frame.period > 1 or frame.short_products or frame.reductions:
+        return "runs of columns share an epilogue only with elementwise math"
+    grains = {_grain_of_result(stage, frame.epilogue, frame) for stage in frame.run_reductions}
+    return "it reduces runs of different lengths" if len(grains) > 1 else None
 
 
 def _check_tail(frame: ProductFrame, fusion: Subgraph) -> Refusal | None:

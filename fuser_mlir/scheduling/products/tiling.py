@@ -4,6 +4,8 @@ from dataclasses import dataclass
 
 from xdsl.ir import SSAValue
 
+from fuser_mlir.domain.axes.canonical import canonical
+from fuser_mlir.domain.axes.iter_domain import split
 from fuser_mlir.domain.axes.tensor_domain import ParallelType
 from fuser_mlir.rewrites import schedule
 from fuser_mlir.scheduling.common.tiler import Tiler
@@ -75,6 +77,13 @@ class Tiling:
         tiler.rename("m", "band")
         tiler.rename("n", "slab")
 
+    def cut_slabs(self, tiler: Tiler) -> None:
+        """Splits a tile into `[band, warp, line]` by `[slab, element]`."""
+        tiler.split("m", line=WARP_ROWS, warp=self.warps)
+        tiler.split("n", element=self.slab)
+        tiler.rename("m", "band")
+        tiler.rename("n", "slab")
+
     def in_registers(self, lanes: ParallelType = ParallelType.VECTORIZE) -> Loops:
         """Returns the loops of a stage that walks a thread's sums, one slab after another."""
         serial = dict.fromkeys(("slab", "band"), ParallelType.SERIAL)
@@ -89,6 +98,52 @@ class Tiling:
             | {"pair": lanes}
         )
 
+    def in_runs(self, run: int, columns: int) -> "RunTiling":
+        """A slab grows to hold a run, and a row has this many columns."""
+        return RunTiling(**vars(self) | {"slab": max(self.slab, run)}, run=run, runs=columns // run)
+
     @property
     def bands(self) -> int:
         return self.rows // (self.warps * WARP_ROWS)
+
+
+@dataclass(frozen=True)
+class RunTiling(Tiling):
+    """Cuts the columns as whole runs, so that stages of any grain share the loops down to a slab.
+
+    A reduction over the runs has a loop `run` over those of a slab, and so has what it leaves.
+    """
+
+    run: int = 1
+    runs: int = 1
+    """A row has this many."""
+
+    def cut(self, tensor: SSAValue, axes: Axes) -> Tiler:
+        if axes.columns is None:
+            return super().cut(tensor, axes)
+        length = axes.columns.extent.offset // self.runs
+        runs, within = (
+            map(canonical, split(axes.columns, length)) if length > 1 else (axes.columns, None)
+        )
+        tiler = Tiler(tensor, batch=axes.batch, rows=axes.rows, columns=runs, element=within)
+        tiler.split("rows", m=self.rows)
+        tiler.split("columns", slab=self.columns // self.run)
+        if self.slab < self.columns:
+            tiler.split("slab", run=self.slab // self.run)
+        else:
+            tiler.rename("slab", "run")
+        if within and not within.is_reduction and "run" in tiler.names:
+            tiler.rename(tiler.merge("run", "element"), "element")
+        return tiler
+
+    def spread(self, tiler: Tiler) -> None:
+        tiler.split("m", row=ROWS, half=HALVES, warp=self.warps)
+        tiler.rename("m", "band")
+        if "element" in tiler.names:
+            whole = self.run if "run" in tiler.names else self.slab
+            tiler.split("element", pair=tiler.extent("element") * PAIR // whole, quad=QUAD)
+            tiler.rename("element", "octet")
+
+    def in_registers(self, lanes: ParallelType = ParallelType.VECTORIZE) -> Loops:
+        *outer, octet, half, pair = super().in_registers(lanes).items()
+        return dict([*outer, ("run", ParallelType.SERIAL), octet, half, pair])

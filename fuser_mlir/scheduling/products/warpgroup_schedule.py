@@ -14,13 +14,8 @@ from fuser_mlir.scheduling.common.loads import Load
 from fuser_mlir.scheduling.common.partial_results import finish_partials
 from fuser_mlir.scheduling.common.scheduler import Candidate
 from fuser_mlir.scheduling.common.tiler import Tiler
-from fuser_mlir.scheduling.products.epilogue import (
-    Epilogue,
-    epilogue_loads,
-    is_matrix,
-    staged_outputs,
-    store_partials,
-)
+from fuser_mlir.scheduling.products.epilogue import Epilogue, store_partials
+from fuser_mlir.scheduling.products.epilogue_values import epilogue_loads, is_matrix, staged_outputs
 from fuser_mlir.scheduling.products.frame import Axes, Product, ProductFrame
 from fuser_mlir.scheduling.products.layouts import contiguous_axis
 from fuser_mlir.scheduling.products.shared_tiles import (

@@ -6,7 +6,7 @@ from itertools import product
 
 from fuser_mlir.analysis.instruction_counts import instructions
 from fuser_mlir.analysis.views import StridedView
-from fuser_mlir.dialects.fuser import GatherOp, type_of
+from fuser_mlir.dialects.fuser import GatherOp, ReduceOp, type_of
 from fuser_mlir.domain.axes.tensor_domain import ParallelType
 from fuser_mlir.domain.symbolic.conditions import at_most
 from fuser_mlir.domain.tables.dtypes import DType
@@ -14,7 +14,13 @@ from fuser_mlir.scheduling.common.heuristics import ceil_div
 from fuser_mlir.scheduling.common.loads import Load
 from fuser_mlir.scheduling.common.scheduler import Candidate, Refusal
 from fuser_mlir.scheduling.common.workload import workload
-from fuser_mlir.scheduling.products.epilogue import epilogue_loads, is_matrix, staged_outputs
+from fuser_mlir.scheduling.products.epilogue_values import (
+    epilogue_instructions,
+    epilogue_loads,
+    is_matrix,
+    staged_outputs,
+    stray_matrices,
+)
 from fuser_mlir.scheduling.products.frame import ProductFrame, product_frame
 from fuser_mlir.scheduling.products.layouts import tiles_slices, views_of
 from fuser_mlir.scheduling.products.shared_tiles import LINE_BYTES, panel_width
@@ -30,7 +36,7 @@ from fuser_mlir.scheduling.products.warpgroup_schedule import (
     fetched_operands,
 )
 from fuser_mlir.target.device import WARP
-from fuser_mlir.target.instructions import INSTRUCTIONS, QUAD, WARP_ROWS, WARPGROUP_WARPS
+from fuser_mlir.target.instructions import INSTRUCTIONS, PAIR, QUAD, WARP_ROWS, WARPGROUP_WARPS
 
 _SHAPES = ((64, 4), (128, 4), (128, 8), (192, 12), (256, 8))
 """These are the rows of a tile, and the warps that share them."""
@@ -83,11 +89,19 @@ def product_work(candidate: Candidate) -> ProductWork:
         candidate.analysis(workload),
         frame.products[0].op.operand_type().dtype.itemsize,
     )
-    math = sum(map(instructions, {op for stage in frame.epilogue for op, _ in stage.evaluations}))
+    math = epilogue_instructions(frame, candidate)
     math += _SHORT_PRODUCT * len(frame.short_products)
     matrices = list(filter(is_matrix, epilogue_loads(frame, candidate.fusion)))
     fetchable = fetched_matrices(frame, candidate).values()
-    accesses = len(matrices) + len(frame.epilogue) - len(frame.reductions)
+    strays = tuple(type_of(each).dtype.itemsize for each in stray_matrices(frame, candidate))
+    accesses = (
+        len(matrices)
+        + len(strays)
+        + sum(
+            not isinstance(s.op, ReduceOp) and frame.grain(axes) <= PAIR
+            for s, axes in frame.epilogue.items()
+        )
+    )
     return ProductWork(
         batch,
         rows,
@@ -96,7 +110,9 @@ def product_work(candidate: Candidate) -> ProductWork:
         len(frame.products),
         with_rows,
         len(operands) - with_rows,
-        math + _REDUCTION * len(frame.reductions) + _ACCESS * max(accesses - 1, 0),
+        math
+        + _REDUCTION * len([*frame.reductions, *frame.run_reductions])
+        + _ACCESS * max(accesses - 1, 0),
         work.read + work.written,
         any(operand.is_transposed and operand.axes.columns for operand in operands),
         sum(_straddles_lines(operand, candidate) for operand in operands) / len(operands),
@@ -105,7 +121,7 @@ def product_work(candidate: Candidate) -> ProductWork:
         else 0,
         any(isinstance(op, GatherOp) for stage in frame.epilogue for op, _ in stage.evaluations),
         _itemsizes(fetchable),
-        _itemsizes(load for load in matrices if load not in fetchable),
+        _itemsizes(load for load in matrices if load not in fetchable) + strays,
         frame.period,
     )
 
@@ -130,23 +146,24 @@ def configurations(
     has_blocks = frame.products[0].total is not None
     can_split = (
         not (frame.reductions or frame.short_products or has_blocks)
-        and frame.period == work.products == 1
+        and frame.period == frame.run == work.products == 1
     )
     widths = [w for w in _WIDTHS if w.bit_count() == 1 or not has_blocks]  # as are blocks of scales
     for (rows, warps), columns in product(_SHAPES, widths):
         held = rows * columns // (warps * WARP)
         sums = held * work.products + columns // 2 * has_blocks + WARP * len(frame.short_products)
-        if sums > _SUM_REGISTERS[warps] or not _holds_periods(columns, frame):
+        if sums > _SUM_REGISTERS[warps] or not frame.suits(columns):
             continue
         if not tiles_slices(candidate, (work.rows, rows), (work.columns, columns)):
             continue
         spare = 4 * (_SUM_REGISTERS[warps] + _SLACK - sums) - vectors * columns // QUAD
+        line = max(panel_width(columns, 2), frame.run) * outputs
         tile = WarpgroupParameters(rows, columns, warps, 1, 1)
         tile = replace(tile, group=_group(work, tile, candidate))
         for dealt in _ways_to_deal(tile, work, can_split, candidate):
             for p in _ways_to_fetch(dealt, work):
                 p = replace(p, prefetch=(spare >= 0) + (0 < held * sum(work.loaded(p)) <= spare))
-                p = _with_buffers(p, work, outputs if p.splits == 1 else 0, candidate)
+                p = _with_buffers(p, work, line if p.splits == 1 else 0, candidate)
                 if p.stages >= _MIN_STAGES:
                     yield p
 
@@ -170,20 +187,14 @@ def _ways_to_fetch(p: WarpgroupParameters, work: ProductWork) -> Iterator[Warpgr
     return (replace(p, matrix_stages=stages) for stages in range(most + 1))
 
 
-def _holds_periods(columns: int, frame: ProductFrame) -> bool:
-    if frame.period in (1, columns):
-        return True
-    return columns % frame.period == 0 and frame.extent("columns") % columns == 0
-
-
 def _with_buffers(
-    p: WarpgroupParameters, work: ProductWork, output_bytes: int, candidate: Candidate
+    p: WarpgroupParameters, work: ProductWork, line_bytes: int, candidate: Candidate
 ) -> WarpgroupParameters:
     """Takes two slabs for each warp, unless that costs one of few stages."""
-    warps, width = p.warps * (1 + p.ping_pong), panel_width(p.columns, 2)
+    warps = p.warps * (1 + p.ping_pong)
     free = candidate.device.shared_bytes - _BARRIER_BYTES
     free -= p.matrix_stages * p.rows * p.columns * sum(work.fetchable)
-    slab, step = warps * WARP_ROWS * width * output_bytes, work.step_bytes(p.rows, p.columns)
+    slab, step = warps * WARP_ROWS * line_bytes, work.step_bytes(p.rows, p.columns)
     stages = [min((free - count * slab) // step, _MAX_STAGES) for count in (0, 1, 2)]
     slabs = 0 if not slab else 2 if stages[2] >= min(stages[1], 4) else 1
     return replace(p, slabs=slabs, stages=stages[slabs])

@@ -44,9 +44,7 @@ class BlockProductScheduler(Scheduler[BlockProductParameters]):
         frame = candidate.analysis(product_frame)
         if isinstance(frame, Refusal):
             return frame
-        if not all(product.has_the_extents_of_its_operands for product in frame.products):
-            return Refusal("it cannot tell that the sizes of its operands are equal")
-        tiles = [p for p in _tiles(frame, candidate) if _holds_whole_runs(p.columns, frame)]
+        tiles = [p for p in _tiles(frame, candidate) if frame.suits(p.columns)]
         if not tiles:
             return Refusal("the epilogue reads columns that are too far apart")
         fitting = [p for tile in tiles if (p := _with_stages(tile, candidate))]
@@ -97,11 +95,6 @@ def _tiles(frame: ProductFrame, candidate: Candidate) -> Iterator[BlockProductPa
     if rows > band and not frame.short_products and not frame.reductions:
         takes_no_registers = all(each.is_in_memory for each in candidate.analysis(staged_operands))
         yield BlockProductParameters(rows, 2 * columns, _WARPS, depth * (1 + takes_no_registers))
-
-
-def _holds_whole_runs(columns: int, frame: ProductFrame) -> bool:
-    divides = frame.period in (1, columns) or frame.extent("columns") % columns == 0
-    return frame.period <= columns and divides
 
 
 def _with_stages(

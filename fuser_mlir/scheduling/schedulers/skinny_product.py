@@ -136,7 +136,7 @@ def _skinny_frame(candidate: Candidate) -> ProductFrame | Refusal:
     frame = candidate.analysis(product_frame)
     if isinstance(frame, Refusal):
         return frame
-    if frame.period > 1 or frame.short_products or frame.products[0].total:
+    if frame.period > 1 or frame.run > 1 or frame.short_products or frame.products[0].total:
         return Refusal("its epilogue needs whole tiles")
     if not candidate.sizes.holds(at_most(frame.extent("columns"), _TOKENS[-1])):
         frame = frame.transposed()
@@ -148,8 +148,6 @@ def _skinny_frame(candidate: Candidate) -> ProductFrame | Refusal:
         left, right = (type_of(operand).dtype for operand in product.op.operands[:2])
         if obstacle := INSTRUCTIONS[ParallelType.MMA].obstacle(left, right, candidate.device):
             return Refusal(obstacle)
-        if not product.has_the_extents_of_its_operands:
-            return Refusal("it cannot tell that the sizes of its operands are equal")
         if not left.is_half_width_float or product.op.operands[0] is product.op.operands[1]:
             return Refusal("its operands are not two tensors of 16-bit floats")
         if not all(
