@@ -10,7 +10,7 @@ from torch import Tensor
 from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.nn.attention.flex_attention import create_block_mask, flex_attention
 
-from benchmarks.programs import Program
+from benchmarks.programs import Program, normal
 
 Change = Callable[[Tensor, Tensor, Tensor, Tensor], Tensor]
 """It takes the scores, and the numbers of their head, query and key."""
@@ -70,17 +70,13 @@ def _flex(change: Change, visible: Mask) -> Callable[..., Tensor]:
     return lambda q, k, v: prepared(q.shape[2])(q, k, v)
 
 
-def _normal(*shape: int) -> Tensor:
-    return torch.randn(shape).bfloat16()
-
-
 def _qkv(*shape: int) -> Callable[[], list[Tensor]]:
-    return lambda: [_normal(*shape) for _ in "qkv"]
+    return lambda: [normal(*shape) for _ in "qkv"]
 
 
 def _cache() -> list[Tensor]:
-    keys, values = (_normal(16, 8, 4096, 128) for _ in "kv")
-    return [_normal(16, 8, 4, 128), keys, values, torch.randint(4000, 4097, (16,))]
+    keys, values = (normal(16, 8, 4096, 128) for _ in "kv")
+    return [normal(16, 8, 4, 128), keys, values, torch.randint(4000, 4097, (16,))]
 
 
 _CAUSAL, _CAUSAL_CUDNN = _written_out(_unchanged, _causal), partial(_cudnn, is_causal=True)

@@ -4,15 +4,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from benchmarks.programs import Program
-
-
-def _normal(*shape: int) -> Tensor:
-    return torch.randn(shape).bfloat16()
-
-
-def _weight(*shape: int) -> Tensor:
-    return (torch.randn(shape) / shape[-1] ** 0.5).bfloat16()
+from benchmarks.programs import Program, normal, weights
 
 
 def _bytes(*shape: int) -> Tensor:
@@ -67,41 +59,41 @@ def grouped_int8_weights(x: Tensor, weight: Tensor, scale: Tensor) -> Tensor:
 
 
 MORE_PRODUCTS = {
-    "geglu": Program(geglu, lambda: [_normal(16384, 640), _weight(5120, 640), _normal(5120)]),
+    "geglu": Program(geglu, lambda: [normal(16384, 640), weights(5120, 640), normal(5120)]),
     "squared_relu_train": Program(
         squared_relu_mlp,
-        lambda: [_normal(8192, 1024), _weight(4096, 1024), _weight(1024, 4096)],
+        lambda: [normal(8192, 1024), weights(4096, 1024), weights(1024, 4096)],
         trains=True,
     ),
     "layer_scale": Program(
         layer_scale,
         lambda: [
-            _normal(12608, 1536),
-            _weight(384, 1536),
-            *(_normal(384) for _ in range(2)),
-            _normal(12608, 384),
+            normal(12608, 1536),
+            weights(384, 1536),
+            *(normal(384) for _ in range(2)),
+            normal(12608, 384),
         ],
     ),
-    "contrastive_loss": Program(contrastive_loss, lambda: [_normal(8192, 512), _normal(8192, 512)]),
+    "contrastive_loss": Program(contrastive_loss, lambda: [normal(8192, 512), normal(8192, 512)]),
     "late_interaction": Program(
-        late_interaction, lambda: [_normal(512, 64, 128), _normal(512, 1024, 128)]
+        late_interaction, lambda: [normal(512, 64, 128), normal(512, 1024, 128)]
     ),
-    "gaussian_kernel": Program(gaussian_kernel, lambda: [_normal(8192, 256), _normal(6144, 256)]),
+    "gaussian_kernel": Program(gaussian_kernel, lambda: [normal(8192, 256), normal(6144, 256)]),
     "int8_layer": Program(
         int8_layer, lambda: [_bytes(4096, 2048), _bytes(8192, 2048), torch.rand(8192) / 4000]
     ),
-    "capped_logits": Program(capped_logits, lambda: [_normal(2048, 2304), _weight(32000, 2304)]),
+    "capped_logits": Program(capped_logits, lambda: [normal(2048, 2304), weights(32000, 2304)]),
     "decode_fp8_weights": Program(
         fp8_weights,
         lambda: [
-            _normal(4, 8192),
+            normal(4, 8192),
             torch.randn(3072, 8192).to(torch.float8_e4m3fn),
-            _normal(3072, 1) / 90,
-            _normal(4, 3072),
+            normal(3072, 1) / 90,
+            normal(4, 3072),
         ],
     ),
     "decode_grouped_int8": Program(
         grouped_int8_weights,
-        lambda: [_normal(16, 5120), _bytes(13824, 5120), _normal(13824, 80, 1) / 5000],
+        lambda: [normal(16, 5120), _bytes(13824, 5120), normal(13824, 80, 1) / 5000],
     ),
 }

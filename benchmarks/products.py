@@ -7,18 +7,10 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from benchmarks.programs import Program
+from benchmarks.programs import Program, normal, weights
 
 _aten: Any = torch.ops.aten
 _BF16, _FP8 = torch.bfloat16, torch.float8_e4m3fn
-
-
-def _normal(*shape: int, dtype: torch.dtype = _BF16) -> Tensor:
-    return torch.randn(shape).to(dtype)
-
-
-def _weight(*shape: int) -> Tensor:
-    return (torch.randn(shape) / shape[-1] ** 0.5).bfloat16()
 
 
 def rms_norm(x: Tensor, gain: Tensor) -> Tensor:
@@ -62,7 +54,7 @@ def experts(x: Tensor, gate: Tensor, up: Tensor, ends: Tensor) -> Tensor:
 def _routed_tokens() -> list[Tensor]:
     ends = torch.randint(16384, (32,)).sort().values.int()
     ends[-1] = 16384
-    return [_normal(16384, 2048), _weight(32, 768, 2048), _weight(32, 768, 2048), ends]
+    return [normal(16384, 2048), weights(32, 768, 2048), weights(32, 768, 2048), ends]
 
 
 def int4_linear(x: Tensor, packed: Tensor, scale: Tensor) -> Tensor:
@@ -72,7 +64,7 @@ def int4_linear(x: Tensor, packed: Tensor, scale: Tensor) -> Tensor:
 
 def _int4_inputs() -> list[Tensor]:
     packed = torch.randint(256, (14336, 2048), dtype=torch.uint8)
-    return [_normal(8, 4096), packed, (torch.rand(14336, 32) / 200).bfloat16()]
+    return [normal(8, 4096), packed, (torch.rand(14336, 32) / 200).bfloat16()]
 
 
 def _repack_int4(x: Tensor, packed: Tensor, scale: Tensor) -> Sequence[Any]:
@@ -81,52 +73,52 @@ def _repack_int4(x: Tensor, packed: Tensor, scale: Tensor) -> Sequence[Any]:
 
 
 PRODUCTS = {
-    "linear": Program(F.linear, lambda: [_normal(8192, 4096), _weight(4096, 4096)]),
+    "linear": Program(F.linear, lambda: [normal(8192, 4096), weights(4096, 4096)]),
     "linear_gelu": Program(
         linear_gelu,
-        lambda: [_normal(16384, 768), _weight(3072, 768), _normal(3072)],
+        lambda: [normal(16384, 768), weights(3072, 768), normal(3072)],
         expert=lambda x, weight, bias: _aten._addmm_activation(bias, x, weight.T, use_gelu=True),
     ),
     "linear_residual_norm": Program(
         linear_residual_norm,
-        lambda: [_normal(16384, 1024), _weight(1024, 1024), _normal(16384, 1024), _normal(1024)],
+        lambda: [normal(16384, 1024), weights(1024, 1024), normal(16384, 1024), normal(1024)],
     ),
     "linear_rope": Program(
         linear_rope,
-        lambda: [_normal(8192, 2048), _weight(2048, 2048), *(_normal(8192, 1, 128) for _ in "cs")],
+        lambda: [normal(8192, 2048), weights(2048, 2048), *(normal(8192, 1, 128) for _ in "cs")],
     ),
     "swiglu": Program(
-        swiglu, lambda: [_normal(8192, 2048), _weight(5632, 2048), _weight(5632, 2048)]
+        swiglu, lambda: [normal(8192, 2048), weights(5632, 2048), weights(5632, 2048)]
     ),
     "lora": Program(
         lambda x, weight, down, up: F.linear(x, weight) + 2 * F.linear(F.linear(x, down), up),
-        lambda: [_normal(8192, 2048), _weight(2048, 2048), _weight(16, 2048), _weight(2048, 16)],
+        lambda: [normal(8192, 2048), weights(2048, 2048), weights(16, 2048), weights(2048, 16)],
     ),
     "gelu_mlp_train": Program(
         lambda x, w1, b1, w2, b2: x + F.linear(linear_gelu(x, w1, b1), w2, b2),
         lambda: [
-            _normal(16384, 768),
-            _weight(3072, 768),
-            _normal(3072),
-            _weight(768, 3072),
-            _normal(768),
+            normal(16384, 768),
+            weights(3072, 768),
+            normal(3072),
+            weights(768, 3072),
+            normal(768),
         ],
         trains=True,
     ),
     "swiglu_mlp_train": Program(
         lambda x, gate, up, down: F.linear(swiglu(x, gate, up), down),
-        lambda: [_normal(8192, 2048), *(_weight(5632, 2048) for _ in "gu"), _weight(2048, 5632)],
+        lambda: [normal(8192, 2048), *(weights(5632, 2048) for _ in "gu"), weights(2048, 5632)],
         trains=True,
     ),
     "linear_loss": Program(
         lambda x, weight, labels: F.cross_entropy(F.linear(x, weight).float(), labels),
-        lambda: [_normal(8192, 768), _weight(50257, 768), torch.randint(50257, (8192,))],
+        lambda: [normal(8192, 768), weights(50257, 768), torch.randint(50257, (8192,))],
     ),
-    "nearest_centre": Program(nearest_centre, lambda: [_normal(262144, 128), _normal(1024, 128)]),
+    "nearest_centre": Program(nearest_centre, lambda: [normal(262144, 128), normal(1024, 128)]),
     "fp8_linear": Program(
         fp8_linear,
         lambda: [
-            *(_normal(rows, 4096, dtype=_FP8) for rows in (8192, 4096)),
+            *(normal(rows, 4096, dtype=_FP8) for rows in (8192, 4096)),
             torch.rand(8192, 1),
             torch.rand(1, 4096),
         ],
@@ -137,18 +129,18 @@ PRODUCTS = {
 DECODE = {
     "decode_norm_swiglu": Program(
         lambda x, gain, gate, up: swiglu(rms_norm(x, gain), gate, up),
-        lambda: [_normal(8, 4096), _normal(4096), _weight(14336, 4096), _weight(14336, 4096)],
+        lambda: [normal(8, 4096), normal(4096), weights(14336, 4096), weights(14336, 4096)],
     ),
     "decode_residual": Program(
         lambda x, weight, residual: residual + F.linear(x, weight),
-        lambda: [_normal(1, 4096), _weight(4096, 4096), _normal(1, 4096)],
+        lambda: [normal(1, 4096), weights(4096, 4096), normal(1, 4096)],
     ),
     "decode_int8": Program(
         lambda x, codes, scale: F.linear(x, codes.to(_BF16)) * scale,
         lambda: [
-            _normal(8, 4096),
+            normal(8, 4096),
             torch.randint(-127, 128, (14336, 4096), dtype=torch.int8),
-            _normal(14336) / 4000,
+            normal(14336) / 4000,
         ],
     ),
     "decode_int4": Program(

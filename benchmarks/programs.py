@@ -25,12 +25,17 @@ def _floats(*shape: int) -> Tensor:
     return torch.randn(shape)
 
 
-def _bf16(*shape: int) -> Tensor:
-    return torch.randn(shape).bfloat16()
+def normal(*shape: int, dtype: torch.dtype = torch.bfloat16) -> Tensor:
+    return torch.randn(shape).to(dtype)
+
+
+def weights(*shape: int) -> Tensor:
+    """Their scale keeps the sums of a linear layer near 1."""
+    return (torch.randn(shape) / shape[-1] ** 0.5).bfloat16()
 
 
 def _channels_last(*shape: int) -> Tensor:
-    return _bf16(*shape).contiguous(memory_format=torch.channels_last)
+    return normal(*shape).contiguous(memory_format=torch.channels_last)
 
 
 def top_p(logits: Tensor) -> Tensor:
@@ -40,8 +45,8 @@ def top_p(logits: Tensor) -> Tensor:
 
 
 def router(logits: Tensor) -> tuple[Tensor, Tensor]:
-    weights, chosen = logits.softmax(-1).topk(8)
-    return weights / weights.sum(-1, keepdim=True), chosen
+    gates, chosen = logits.softmax(-1).topk(8)
+    return gates / gates.sum(-1, keepdim=True), chosen
 
 
 def messages(x: Tensor, source: Tensor, target: Tensor, weight: Tensor) -> Tensor:
@@ -92,7 +97,7 @@ _IRREGULAR = {
     ),
     "embedding_train": Program(
         lambda table, ids: F.embedding(ids, table) * 32,
-        lambda: [_bf16(32000, 1024), torch.randint(32000, (16, 2048))],
+        lambda: [normal(32000, 1024), torch.randint(32000, (16, 2048))],
         trains=True,
     ),
     "messages": Program(
@@ -104,27 +109,27 @@ _IRREGULAR = {
 _WINDOWS = {
     "relu_maxpool": Program(
         lambda x, scale, shift: F.max_pool2d((x * scale + shift).relu(), 3, 2, 1),
-        lambda: [_channels_last(128, 64, 112, 112), _bf16(64, 1, 1), _bf16(64, 1, 1)],
+        lambda: [_channels_last(128, 64, 112, 112), normal(64, 1, 1), normal(64, 1, 1)],
     ),
     "maxpool_train": Program(
-        lambda x: F.max_pool2d(x, 3, 2, 1), lambda: [_bf16(64, 64, 112, 112)], trains=True
+        lambda x: F.max_pool2d(x, 3, 2, 1), lambda: [normal(64, 64, 112, 112)], trains=True
     ),
     "depthwise_7x7": Program(
         lambda x, weight, bias: F.conv2d(x, weight, bias, padding=3, groups=96),
-        lambda: [_channels_last(64, 96, 56, 56), _bf16(96, 1, 7, 7), _bf16(96)],
+        lambda: [_channels_last(64, 96, 56, 56), normal(96, 1, 7, 7), normal(96)],
     ),
     "causal_conv_silu": Program(
         lambda x, weight, bias: F.silu(F.conv1d(x, weight, bias, 1, 3, groups=4096)[..., :2048]),
-        lambda: [_bf16(8, 4096, 2048), _bf16(4096, 1, 4), _bf16(4096)],
+        lambda: [normal(8, 4096, 2048), normal(4096, 1, 4), normal(4096)],
     ),
     "upsample_add": Program(
         lambda x, skip: F.interpolate(x, scale_factor=2, mode="bilinear") + skip,
-        lambda: [_bf16(16, 256, 64, 64), _bf16(16, 256, 128, 128)],
+        lambda: [normal(16, 256, 64, 64), normal(16, 256, 128, 128)],
     ),
     "heat_two_steps": Program(lambda u: heat(heat(u)), lambda: [_floats(6000, 6000)]),
 }
 _NARROW = {
-    "quantise_blocks": Program(quantise_blocks, lambda: [_bf16(16384, 4096)]),
+    "quantise_blocks": Program(quantise_blocks, lambda: [normal(16384, 4096)]),
     "image_normalise": Program(
         image_normalise,
         lambda: [
@@ -133,10 +138,10 @@ _NARROW = {
             torch.rand(3, 1, 1) + 0.5,
         ],
     ),
-    "rope_inline": Program(rope_inline, lambda: [_bf16(4, 32, 2048, 128)]),
+    "rope_inline": Program(rope_inline, lambda: [normal(4, 32, 2048, 128)]),
     "rope_complex": Program(
         rope_complex,
-        lambda: [_bf16(4, 32, 2048, 128), torch.polar(torch.ones(2048, 64), _floats(2048, 64))],
+        lambda: [normal(4, 32, 2048, 128), torch.polar(torch.ones(2048, 64), _floats(2048, 64))],
     ),
 }
 PROGRAMS = _IRREGULAR | _WINDOWS | _NARROW

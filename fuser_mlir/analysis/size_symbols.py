@@ -15,6 +15,7 @@ from fuser_mlir.dialects.fuser.domain_attr import DomainAttr
 from fuser_mlir.dialects.inspection import expressions
 from fuser_mlir.domain.axes.iter_domain import Base
 from fuser_mlir.domain.memo import by_identity
+from fuser_mlir.domain.symbolic.expr import Expr
 from fuser_mlir.domain.symbolic.sizes import stride_symbol
 from fuser_mlir.errors import FuserError
 
@@ -24,6 +25,12 @@ def bound_symbols(function: FuncOp) -> set[str]:
     types = [type_of(argument) for argument in function.args]
     names = [size.name for t in types for size in t.shape] + [t.data.symbol for t in types]
     return {name for name in names if name} | named_sizes(function)
+
+
+def multiple_of_symbol(extent: Expr) -> tuple[str, int] | None:
+    """Takes an extent such as `4 * C` or `C` apart."""
+    name = (extent // extent.content).name if extent.terms else None
+    return (name, extent.content) if name else None
 
 
 def used_symbols(function: FuncOp) -> set[str]:

@@ -25,6 +25,7 @@ from fuser_mlir.reference import scans
 from fuser_mlir.reference.contraction import TF32_ERROR, contract
 from fuser_mlir.reference.elementwise import REDUCTIONS, evaluate_row, rounded_magnitude, widened
 from fuser_mlir.reference.standalone import (
+    SKIPPED_ROUNDINGS,
     checked_indices,
     error_growth,
     evaluate_standalone,
@@ -221,7 +222,10 @@ class _Evaluator:
             self._evaluate_extents([a.size for a in op.type.logical if a.is_reduction])
         )
         growth = error_growth(count) * (TF32_ERROR if op.tf32 else 1)
-        sums = self._jittered(sums, np.maximum(np.sqrt(squares), np.abs(sums)) * growth, op)
+        casts = (u.operation for u in op.result.uses if isinstance(u.operation, fuser.CastOp))
+        skipped = max((SKIPPED_ROUNDINGS.get(cast.type.dtype, 0) for cast in casts), default=0)
+        scale = np.maximum(np.sqrt(squares), np.abs(sums)) * growth + np.abs(sums) * skipped
+        sums = self._jittered(sums, scale, op)
         if root is None:
             return convert(np.squeeze(sums, tuple(summed)), op.type.dtype)
         pairs = zip(terms, op.type.logical, strict=True)

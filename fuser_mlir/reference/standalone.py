@@ -18,7 +18,7 @@ from fuser_mlir.reference.scans import UFUNCS
 Array = NDArray[Any]
 
 _Scatter = fuser.ScatterOp | fuser.ScatterIntoOp
-_SKIPPED_ROUNDINGS = {DType.BF16: 1 << 12, DType.F16: 1 << 9}
+SKIPPED_ROUNDINGS = {DType.BF16: 1 << 12, DType.F16: 1 << 9}
 """A kernel may skip the rounding of a product or its operands. This is that error as a scale."""
 
 
@@ -53,7 +53,7 @@ def evaluate_standalone(
             scale = scale * (TF32_ERROR if op.tf32 else 1)
             is_cast = any(isinstance(view_chain(v)[0].owner, fuser.CastOp) for v in op.operands[:2])
             rounded = scale if is_cast else np.abs(result)
-            return result, scale + rounded * _SKIPPED_ROUNDINGS.get(op.type.dtype, 0)
+            return result, scale + rounded * SKIPPED_ROUNDINGS.get(op.type.dtype, 0)
     assert isinstance(op, fuser.AttentionPartOp)
     if operands[op.OPERANDS.index("dropout_p")]:
         _refuse_dropout()

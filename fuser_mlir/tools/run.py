@@ -18,6 +18,7 @@ from fuser_mlir.explanation import explain
 from fuser_mlir.explanation.text import as_brief
 from fuser_mlir.pipeline import ConfigurePass, run_passes
 from fuser_mlir.progress import progress
+from fuser_mlir.rewrites.restate_guards import restate_guards
 from fuser_mlir.runtime.checks.validation import run_and_compare
 from fuser_mlir.runtime.execution.executor import Executor
 from fuser_mlir.tools.command import load_module, read_text, run_command, write_file
@@ -90,6 +91,7 @@ def _run(options: argparse.Namespace) -> int:
     function = main_function(module)
     if any(isinstance(op, host.HostOp) for op in function.body.block.ops):
         raise FuserError("the fusion is already segmented, so there is no math to check it against")
+    restate_guards(module)
     inputs = _inputs(module, options)
     expected = _expected(function, options)
     executor = Executor(module, approximate=not options.accurate)

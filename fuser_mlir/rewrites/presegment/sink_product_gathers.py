@@ -7,6 +7,8 @@ A grouped product has such a gather, which drops the rows that pad each group to
 
 from dataclasses import dataclass
 
+from xdsl.context import Context
+from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import SSAValue
 
 from fuser_mlir.dialects.fuser import (
@@ -20,7 +22,8 @@ from fuser_mlir.dialects.fuser import (
     TensorOp,
     type_of,
 )
-from fuser_mlir.rewrites.patterns import Rewrite, RulesPass, is_output
+from fuser_mlir.dialects.program import unscheduled_functions
+from fuser_mlir.rewrites.patterns import Rewrite, RulesPass, apply_rules, is_output
 
 
 def math_before_gather(op: TensorOp, rewrite: Rewrite) -> SSAValue | None:
@@ -49,19 +52,30 @@ def _drops_padding(gather: GatherOp, like: GatherOp) -> bool:
     has_like_source = gather.operand_type().visible == like.operand_type().visible
     if not is_alike or not has_like_source or is_output(gather.result):
         return False
+    readers = (use.operation for use in gather.result.uses)
+    return _is_padded(gather) and all(isinstance(r, CastOp | ElementwiseOp) for r in readers)
+
+
+def _is_padded(gather: GatherOp) -> bool:
     source = gather.operands[0].owner
     while isinstance(source, CastOp | ElementwiseOp | ReshapeOp):
         source = max(
             source.operands, key=lambda v: sum(not a.is_broadcast for a in type_of(v).visible)
         ).owner
-    readers = (use.operation for use in gather.result.uses)
-    return _is_padded(source) and all(isinstance(r, CastOp | ElementwiseOp) for r in readers)
+    if isinstance(source, MatmulOp):
+        return isinstance(source.operands[0].owner, SlicesOp)
+    return isinstance(source, ContractOp)
 
 
-def _is_padded(op: object) -> bool:
-    if isinstance(op, MatmulOp):
-        return isinstance(op.operands[0].owner, SlicesOp)
-    return isinstance(op, ContractOp)
+def widening_after_gather(op: TensorOp, rewrite: Rewrite) -> SSAValue | None:
+    """A cast that no math could follow moves back, so that the narrow rows are stored."""
+    if not isinstance(op, GatherOp) or not isinstance(cast := op.operands[0].owner, CastOp):
+        return None
+    narrow = cast.operand_type().dtype
+    if narrow.itemsize >= op.type.dtype.itemsize or not _is_padded(op):
+        return None
+    rows = rewrite.redo(op, [cast.operands[0], op.operands[1]], dtype=narrow)
+    return rewrite.redo(cast, [rows], op.type.visible)
 
 
 @dataclass(frozen=True)
@@ -70,3 +84,8 @@ class SinkProductGathersPass(RulesPass):
 
     name = "sink-product-gathers"
     RULES = (math_before_gather,)
+
+    def apply(self, ctx: Context, op: ModuleOp) -> None:
+        super().apply(ctx, op)
+        for function in unscheduled_functions(op):
+            apply_rules(function, [widening_after_gather])

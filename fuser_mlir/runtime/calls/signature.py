@@ -7,7 +7,7 @@ from xdsl.dialects.func import FuncOp
 from xdsl.ir import SSAValue
 
 from fuser_mlir.analysis.named_sizes import size_math
-from fuser_mlir.analysis.size_symbols import used_symbols
+from fuser_mlir.analysis.size_symbols import multiple_of_symbol, used_symbols
 from fuser_mlir.dialects.fuser import ScalarType, ValueType, domain_of, type_of
 from fuser_mlir.domain.axes.iter_domain import Base
 from fuser_mlir.domain.axes.layout import strides
@@ -42,6 +42,13 @@ class Signature:
             if isinstance(input_type, ScalarType)
         ]
         """These are the positions of the inputs that are passed by value."""
+        self._multiples = [
+            (position, axis, *multiple)
+            for position, input_type in enumerate(self.types)
+            for axis, size in enumerate(input_type.shape)
+            if not size.name and (multiple := multiple_of_symbol(size))
+        ]
+        """An extent such as `4 * C` gives its symbol a value, if no other one does."""
         used = used_symbols(function) if self.scalars else set()
         self._size_math = size_math(function)
         self._size_inputs = {
@@ -76,6 +83,9 @@ class Signature:
             for size, actual in zip(input_type.shape, array.shape if array else (), strict=False):
                 if size.name:
                     values.setdefault(size.name, actual)
+        for position, axis, name, factor in self._multiples:
+            if (array := arguments[position].array) and axis < len(array.shape):
+                values.setdefault(name, array.shape[axis] // factor)
         for check in (self._check_kind, self._check_layout):
             for position, argument in enumerate(arguments):
                 try:

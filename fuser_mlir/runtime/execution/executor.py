@@ -13,6 +13,7 @@ from fuser_mlir.domain.axes.mesh import DEVICE
 from fuser_mlir.errors import FuserError
 from fuser_mlir.pipeline import FuserPipeline
 from fuser_mlir.rewrites.locate_index_sites import locate_index_sites
+from fuser_mlir.rewrites.restate_guards import restate_guards
 from fuser_mlir.runtime.arrays.kinds import ArrayKind, describe_input
 from fuser_mlir.runtime.backends.base import Run
 from fuser_mlir.runtime.calls.adapters import on_numpy_views, with_plain_scalars
@@ -57,6 +58,7 @@ class Executor:
         if not self.takes_shards and is_multi_device(main_function(module)):
             raise FuserError("a fusion with a device mesh runs through FusionDefinition.execute")
         locate_index_sites(module)
+        restate_guards(module)
         self.module, self.signature = module, Signature(main_function(module))
         self.compiler = Compiler(module, FuserPipeline(approximate=approximate))
         self.plans = PlanTable(self.compiler.lower, self.compiler.cache_key)

@@ -23,8 +23,8 @@ _COSTLY = 16
 class Kept(NamedTuple):
     tensor: SSAValue
     walk: Walk
-    saved: int
-    """The later passes are spared this many instructions for each element."""
+    spared: set[TensorOp]
+    """The later passes no longer run these."""
 
 
 def kept_in(candidate: Candidate) -> list[Kept]:
@@ -50,7 +50,7 @@ def kept_values(frame: Frame) -> list[Kept]:
         spared = _needed_only_by(op, frame.fusion)
         cost = sum(map(instructions, spared - covered))
         if cost >= _COSTLY and (walk := _own_walk(op, frame)):
-            kept.append(Kept(op.result, walk, cost * (len(needed_in[op]) - 1)))
+            kept.append(Kept(op.result, walk, spared - covered))
             covered |= spared
     return kept
 

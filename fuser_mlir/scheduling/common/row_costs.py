@@ -14,7 +14,7 @@ from fuser_mlir.scheduling.common.heuristics import ceil_div
 from fuser_mlir.scheduling.common.kept_values import Kept, kept_in
 from fuser_mlir.scheduling.common.row_schedule import RowParameters
 from fuser_mlir.scheduling.common.scheduler import Candidate
-from fuser_mlir.scheduling.common.workload import strided_reads, workload
+from fuser_mlir.scheduling.common.workload import repeated_instructions, strided_reads, workload
 
 _SUM_INSTRUCTIONS = 4
 _STATE_INSTRUCTIONS = 28
@@ -73,8 +73,8 @@ def row_launch(frame: Frame, candidate: Candidate, parameters: RowParameters) ->
     reductions = _reductions(frame)
     merging = exchange(reductions, parameters.column_threads, parameters.cluster)
     kept = candidate.analysis(kept_in) if parameters.keep else []
-    saved = sum(value.saved for value in kept) * work.elements
-    math = max(launch.instructions - saved, work.elements)  # a scalar's math was counted only once
+    spared = [op for value in kept for op in value.spared]
+    math = launch.instructions - repeated_instructions(spared, candidate)
     if columns * lanes % (parameters.column_threads * parameters.cluster * held):
         math *= _RAGGED
     launch = launch._replace(

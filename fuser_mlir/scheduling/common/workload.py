@@ -1,7 +1,7 @@
 """Counts the bytes and the instructions of a fusion, as far as they hold for any schedule."""
 
-from collections import Counter
-from collections.abc import Callable, Iterable
+from collections import Counter, defaultdict
+from collections.abc import Callable, Collection, Iterable
 from math import prod
 from typing import NamedTuple
 
@@ -75,7 +75,7 @@ def workload(candidate: Candidate) -> Workload:
     return Workload(
         sum(traffic.bytes_read(fusion, values).values()),
         traffic.total_bytes(fusion.outputs, values),
-        _instructions(candidate),
+        sum(candidate.analysis(_evaluation_costs).values()),
         max((elements(stage.domain.logical, candidate) for stage in candidate.stages), default=1),
     )
 
@@ -127,17 +127,26 @@ def strided_reads(
     return Strided(_STRIDED_LOAD * sum(counts.values()), wasted)
 
 
-def _instructions(candidate: Candidate) -> float:
+def repeated_instructions(ops: Collection[TensorOp], candidate: Candidate) -> float:
+    """Returns the part of the workload that these ops would not take if only one pass ran them."""
+    by_pass: dict[TensorOp, dict[int, float]] = {op: defaultdict(float) for op in ops}
+    for (number, op, _), count in candidate.analysis(_evaluation_costs).items():
+        if op in by_pass:
+            by_pass[op][number] += count
+    return sum(sum(sorted(counts.values())[:-1]) for counts in by_pass.values())
+
+
+def _evaluation_costs(candidate: Candidate) -> dict[tuple[int, TensorOp, object], float]:
     """Stages of one pass share what they evaluate at the same coordinates."""
     taps = _taps_above(candidate)
-    counts: dict[object, float] = {}
+    counts: dict[tuple[int, TensorOp, object], float] = {}
     for stage, number in passes(candidate.stages).items():
         size, inner = elements(stage.domain.logical, candidate), walk_order(stage)[-1:]
         for op, axes in stage.evaluations:
             if cost := _cost(op):
                 is_shared = inner and axes[inner[0].position].is_broadcast
                 counts[number, op, axes] = cost * taps[op] * size / (MAX_LANES if is_shared else 1)
-    return sum(counts.values())
+    return counts
 
 
 def _cost(op: TensorOp) -> int:

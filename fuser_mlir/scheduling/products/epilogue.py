@@ -117,7 +117,7 @@ class Epilogue:
         filled.split("element", pair=PAIR // self.frame.grain(axes), quad=QUAD)
         filled.rename("line", "half")
         filled.rename("element", "octet")
-        if type_of(output).dtype.is_half_width_float:  # a pair is a lane's part of a matrix
+        if type_of(output).dtype.is_half_width_float and "pair" in filled.names:  # a lane's word
             loops = {**loops, **dict.fromkeys(("octet", "half", "pair"), ParallelType.MATRIX)}
         filled.arrange(by_slab | loops)
         schedule.circular_buffer(slab, slots)
