@@ -93,6 +93,10 @@ def four_bit_product(x, w):
     return [ops.scaled_mm(a, ops.permute(b, [1, 0]), s, t)[0]]
 
 
+def gated_gradient(x, w, gate, up):
+    return [narrow_product(x, w) * ops.sigmoid(gate) * up]
+
+
 def product_with_sums(x, w, residual):
     h = narrow_product(x, w) + residual
     return [h, ops.sum(h, [0])]
@@ -161,6 +165,10 @@ CASES = {
         lambda x, w: [-narrow_product(ops.abs(x), w)], [(200, 200), (136, 200)]
     ),
     "product_4_bits": Case(four_bit_product, [(70, 80), (45, 80)]),
+    "product_fetched_matrices": Case(gated_gradient, [(1500, 72), (1536, 72), *[(1500, 1536)] * 2]),
+    "product_quantized": Case(
+        lambda x, w: ops.nv_block_quantize(narrow_product(x, w)), [(200, 136), (256, 136)]
+    ),
     "product_grouped": Case(grouped_product, [(200, 72), (3, 72, 40)]),
     "attention": Case(causal_attention, [(3, 200, 72)] * 3),
     "attention_gradient": Case(attention_gradient, [(3, 200, 40)] * 4 + [(3, 200, 1)] * 2),

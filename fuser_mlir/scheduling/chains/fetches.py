@@ -14,8 +14,8 @@ from fuser_mlir.scheduling.chains.tiling import ChainTiling
 from fuser_mlir.scheduling.common.heuristics import ceil_div
 from fuser_mlir.scheduling.common.loads import Load, find_loads
 from fuser_mlir.scheduling.common.scheduler import Candidate
-from fuser_mlir.scheduling.products.frame import Axes
 from fuser_mlir.scheduling.products.layouts import contiguous_axis
+from fuser_mlir.scheduling.products.product_axes import Axes
 from fuser_mlir.scheduling.products.shared_tiles import LINE_BYTES, allocate_panels, panel_width
 
 _NARROWEST_PANEL = 32

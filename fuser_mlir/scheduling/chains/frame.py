@@ -26,8 +26,8 @@ from fuser_mlir.domain.symbolic.conditions import less
 from fuser_mlir.domain.symbolic.expr import ONE, Expr
 from fuser_mlir.scheduling.common.loads import is_whole, uncovered_axes
 from fuser_mlir.scheduling.common.scheduler import Candidate, Refusal
-from fuser_mlir.scheduling.products.frame import Axes, Product, on_operand
 from fuser_mlir.scheduling.products.layouts import is_one_run
+from fuser_mlir.scheduling.products.product_axes import Axes, Product, on_operand
 
 _FEW_ROWS = 64
 """With fewer rows, a tile also takes those of the neighbours that have the same keys."""

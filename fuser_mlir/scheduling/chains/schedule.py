@@ -28,7 +28,8 @@ from fuser_mlir.scheduling.common.loads import is_whole, uncovered_axes
 from fuser_mlir.scheduling.common.scheduler import Candidate
 from fuser_mlir.scheduling.products.epilogue import Epilogue
 from fuser_mlir.scheduling.products.epilogue_values import staged_outputs
-from fuser_mlir.scheduling.products.frame import Axes, Product, ProductFrame
+from fuser_mlir.scheduling.products.frame import ProductFrame
+from fuser_mlir.scheduling.products.product_axes import Axes, Product
 from fuser_mlir.scheduling.products.shared_tiles import panel_width
 from fuser_mlir.scheduling.products.sums import tile_sums
 from fuser_mlir.target.instructions import COLUMNS, WARP_ROWS

@@ -8,7 +8,7 @@ from fuser_mlir.dialects.fuser import type_of
 from fuser_mlir.domain.axes.tensor_domain import ParallelType
 from fuser_mlir.rewrites import schedule
 from fuser_mlir.scheduling.common.tiler import Tiler
-from fuser_mlir.scheduling.products.frame import Axes
+from fuser_mlir.scheduling.products.product_axes import Axes
 from fuser_mlir.scheduling.products.tiling import Loops, Tiling
 
 

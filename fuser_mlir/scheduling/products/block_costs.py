@@ -11,8 +11,9 @@ from fuser_mlir.scheduling.common.heuristics import ceil_div
 from fuser_mlir.scheduling.common.scheduler import Candidate
 from fuser_mlir.scheduling.common.workload import workload
 from fuser_mlir.scheduling.products.epilogue_values import epilogue_instructions
-from fuser_mlir.scheduling.products.frame import Axes, ProductFrame
+from fuser_mlir.scheduling.products.frame import ProductFrame
 from fuser_mlir.scheduling.products.layouts import views_of
+from fuser_mlir.scheduling.products.product_axes import Axes
 from fuser_mlir.scheduling.products.staging import StagedOperand, staged_operands
 from fuser_mlir.target.device import WARP
 

@@ -18,7 +18,8 @@ from fuser_mlir.scheduling.common.partial_results import finish_partials
 from fuser_mlir.scheduling.common.scheduler import Candidate
 from fuser_mlir.scheduling.common.tiler import Tiler
 from fuser_mlir.scheduling.products.epilogue_values import run_values, shared_values
-from fuser_mlir.scheduling.products.frame import Axes, Product, ProductFrame
+from fuser_mlir.scheduling.products.frame import ProductFrame
+from fuser_mlir.scheduling.products.product_axes import Axes, Product
 from fuser_mlir.scheduling.products.shared_tiles import LINE_BYTES, allocate_panels
 from fuser_mlir.scheduling.products.tiling import Tiling
 from fuser_mlir.target.device import BULK_COPY_GRANULE

@@ -22,8 +22,9 @@ from fuser_mlir.domain.symbolic.conditions import equal
 from fuser_mlir.domain.symbolic.expr import product
 from fuser_mlir.scheduling.common.loads import Load, find_loads, is_whole, uncovered_axes
 from fuser_mlir.scheduling.common.scheduler import Candidate
-from fuser_mlir.scheduling.products.frame import Axes, ProductFrame
+from fuser_mlir.scheduling.products.frame import ProductFrame
 from fuser_mlir.scheduling.products.layouts import contiguous_axis
+from fuser_mlir.scheduling.products.product_axes import Axes
 from fuser_mlir.scheduling.products.runs import coarsened, paired
 from fuser_mlir.target.device import BULK_COPY_GRANULE
 from fuser_mlir.target.instructions import PAIR, QUAD

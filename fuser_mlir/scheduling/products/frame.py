@@ -8,9 +8,7 @@ short runs of columns is complete at once, and the epilogue may go on from it.
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import NamedTuple
 
-from fuser_mlir.analysis.scaled_blocks import scaled_blocks
 from fuser_mlir.analysis.stages import Read, Stage
 from fuser_mlir.analysis.subgraph import Subgraph
 from fuser_mlir.dialects.fuser import (
@@ -22,19 +20,15 @@ from fuser_mlir.dialects.fuser import (
     SegmentSetOp,
     TensorOp,
     describe,
-    type_of,
 )
 from fuser_mlir.domain.axes.canonical import canonical
 from fuser_mlir.domain.axes.iter_domain import (
-    AxisMap,
-    Base,
     IterDomain,
     Merge,
     Resize,
     Split,
     bases,
     history,
-    merge_all,
     substitution,
 )
 from fuser_mlir.domain.axes.root import invert
@@ -42,44 +36,25 @@ from fuser_mlir.domain.axes.tensor_domain import ParallelType
 from fuser_mlir.domain.symbolic.expr import ONE, Expr, product
 from fuser_mlir.scheduling.common.frame import find_frame
 from fuser_mlir.scheduling.common.loads import is_whole, uncovered_axes
-from fuser_mlir.scheduling.common.memory_order import output_order
 from fuser_mlir.scheduling.common.scheduler import Candidate, Refusal
-from fuser_mlir.scheduling.products.layouts import is_one_run
+from fuser_mlir.scheduling.products.product_axes import (
+    Axes,
+    Product,
+    oriented,
+    sibling_of,
+    unshifted,
+)
 from fuser_mlir.scheduling.products.runs import (
     RUNS,
     coarsened,
     counts_alike,
     grain_of,
-    paired,
     reduces_runs,
     unreduced,
 )
 from fuser_mlir.target.instructions import COLUMNS, INSTRUCTIONS, PAIR
 
 _MAX_SHORT_TERMS = 64
-
-
-class Axes(NamedTuple):
-    """These terms over a tensor's logical axes stand for the product's, where it has them."""
-
-    batch: IterDomain | None
-    rows: IterDomain | None
-    columns: IterDomain | None
-    terms: IterDomain | None = None
-    blocks: IterDomain | None = None
-    """The sum then has blocks of `terms`, which are scaled and added by a reduction."""
-
-
-class Product(NamedTuple):
-    op: ProductOp
-    axes: Axes
-    left: int
-    """This operand has the rows, and the other one the columns."""
-    total: tuple[Stage, Axes] | None = None
-    """This reduction adds the blocks, if there are any."""
-
-    def operand_axes(self, operand: int) -> Axes:
-        return Axes(*(on_operand(self.op, operand, axis) for axis in self.axes))
 
 
 @dataclass
@@ -142,7 +117,7 @@ def product_frame(candidate: Candidate) -> ProductFrame | Refusal:
         return Refusal("there is no example of its sizes")
     if any(isinstance(op, LibraryProductOp) and op.called for op in candidate.fusion.products):
         return Refusal("its product is left to the library")
-    first = _orient(sums[0], candidate)
+    first = oriented(sums[0], candidate)
     if first.axes.rows is None or first.axes.columns is None or first.axes.terms is None:
         return Refusal(f"an operand of {describe(first.op.result)} is a vector")
     placed, frame = dict([first.total or (sums[0], first.axes)]), ProductFrame([first], {}, [], 1)
@@ -198,61 +173,6 @@ def _reads_only(stage: Stage, products: Sequence[Stage]) -> bool:
     return is_plain and all(source in products for source, _ in stage.producers)
 
 
-def _varies(op: TensorOp, operand: int, axis: Base) -> bool:
-    return on_operand(op, operand, axis) is not None
-
-
-def on_operand(op: TensorOp, operand: int, axis: IterDomain | None) -> IterDomain | None:
-    visible = type_of(op.operands[operand]).visible
-    own: AxisMap = {
-        logical: None
-        if root is None or visible[root.position].is_broadcast
-        else visible[root.position]
-        for logical, root in zip(op.type.logical, op.root(operand).logical, strict=True)
-        if root is None or isinstance(root, Base)
-    }
-    return axis and substitution(own)(axis)
-
-
-def _orient(stage: Stage, candidate: Candidate) -> Product:
-    """The columns are what lies innermost in the first output, if one operand alone has that."""
-    op = stage.op
-    assert isinstance(op, ProductOp)
-    blocks = scaled_blocks(op) if stage.consumers else None
-    kept = [a for a in op.type.logical if not a.is_reduction and not a.is_broadcast and a != blocks]
-    readers = [
-        (reader, read) for reader, read in stage.consumers if not isinstance(reader.op, ReduceOp)
-    ]
-    innermost = [axis for axis in output_order(stage) if axis in kept][-1:]
-    for reader, read in readers[:1]:
-        innermost = bases(map(read.mapping.carry, output_order(reader)[-1:]))
-    right = int(all(axis not in kept or _varies(op, 1, axis) for axis in innermost))
-
-    def longest_run(operand: int) -> list[Base]:
-        own = [a for a in kept if _varies(op, operand, a) and not _varies(op, 1 - operand, a)]
-        runs = (own[start:] for start in range(len(own)))
-        tensor = op.operands[operand]
-        fits = (
-            run
-            for run in runs
-            if is_one_run(tensor, on_operand(op, operand, merge_all(run)), candidate)
-        )
-        return next(fits, own[-1:])
-
-    rows, columns = longest_run(1 - right), longest_run(right)
-    batch = [axis for axis in kept if axis not in rows and axis not in columns]
-    terms = [axis for axis in op.type.logical if axis.is_reduction]
-    groups = (merge_all(axes) if axes else None for axes in (batch, rows, columns, terms))
-    axes = Axes(*groups)._replace(blocks=blocks)
-    if blocks is None:
-        return Product(op, axes, 1 - right)
-    total = stage.consumers[0][0]
-    alike = substitution(dict(zip(op.type.visible, total.domain.logical, strict=True)))
-    return Product(
-        op, axes, 1 - right, (total, Axes(*(a and alike(a) for a in axes._replace(terms=None))))
-    )
-
-
 def _place(
     stage: Stage, placed: dict[Stage, Axes], frame: ProductFrame, sums: Sequence[Stage]
 ) -> str | None:
@@ -266,22 +186,12 @@ def _place(
     grain = frame.grain(axes)
     if grain > PAIR and grain != _grain_of_result(source, placed, frame):
         return "reads sums that other threads hold"
-    if reduces_runs(axes.columns) and not any(a and _is_reduced(a) for a in axes[:2]):
-        assert isinstance(axes.columns, Merge)
-        run = (axes.columns.inner.extent.constant or 0) * grain
-        if run not in RUNS or grain > PAIR or not frame.extent("columns").constant:
-            return (
-                f"reduces runs of columns that are not {RUNS[0]} to {RUNS[-1]} long, or not fixed"
-            )
-        frame.run = max(frame.run, run)
-    elif any(len({base.is_reduction for base in bases([axis])}) > 1 for axis in axes if axis):
-        return "reduces a part of the rows or of the columns"
-    elif isinstance(stage.op, ReduceOp) and not any(a and a.is_reduction for a in axes[1:]):
-        return "reduces neither the rows nor the columns"
-    frame.run = max(frame.run, RUNS[0] if grain > 1 else 1)
+    if isinstance(stage.op, ReduceOp) and (problem := _check_reduction(axes, frame)):
+        return problem
+    frame.run = max(frame.run, _run_of(axes, grain))
     for source, read in stage.producers:
         if source not in placed:
-            if (sibling := _sibling(source, read, axes, frame.products[0], grain)) is None:
+            if (sibling := sibling_of(source, read, axes, frame.products[0], grain)) is None:
                 return "combines products of different shapes"
             assert sibling.axes.terms is not None
             if sibling.axes.terms.extent == frame.extent("terms"):
@@ -304,8 +214,23 @@ def _place(
     return None
 
 
-def _is_reduced(axis: IterDomain) -> bool:
-    return any(base.is_reduction for base in bases([axis]))
+def _check_reduction(axes: Axes, frame: ProductFrame) -> str | None:
+    kinds = [{base.is_reduction for base in bases([axis])} for axis in axes if axis]
+    if reduces_runs(axes.columns) and not any(True in each for each in kinds[:-1]):
+        grain, is_fixed = frame.grain(axes), frame.extent("columns").constant is not None
+        if grain <= PAIR and is_fixed and _run_of(axes, grain) in RUNS:
+            return None
+    if any(len(each) > 1 for each in kinds):
+        return "reduces a part of the rows or of the columns"
+    is_across = any(axis and axis.is_reduction for axis in axes[1:])
+    return None if is_across else "reduces neither the rows nor the columns"
+
+
+def _run_of(axes: Axes, grain: int) -> int:
+    """Returns how many neighbouring columns a stage needs to lie in one slab."""
+    if axes.columns and reduces_runs(axes.columns):
+        return (axes.columns.inputs[1].extent.constant or 0) * grain
+    return RUNS[0] if grain > 1 else 1
 
 
 def _grain_of_result(stage: Stage, placed: dict[Stage, Axes], frame: ProductFrame) -> int:
@@ -315,7 +240,7 @@ def _grain_of_result(stage: Stage, placed: dict[Stage, Axes], frame: ProductFram
 
 def _axes_like(theirs: Axes, source: Stage, stage: Stage, read: Read) -> Axes | None:
     """Returns a stage's counterparts of the axes of its source, or of pairs of its columns."""
-    inverse = invert([_unshifted(term) for term in read.axes], stage.domain.logical)
+    inverse = invert([unshifted(term) for term in read.axes], stage.domain.logical)
     counterpart = substitution(dict.fromkeys(source.domain.logical) | inverse)
     batch, rows, columns = theirs[:3]
     assert columns is not None
@@ -338,36 +263,11 @@ def _reads_own_sums(axes: Axes, read: Read, theirs: Axes, grain: int, frame: Pro
             continue
         if is_columns and grain > 1:
             return counts_alike(term, other, frame.extent("columns").offset // grain)
-        period = _period(term) if is_columns and _unshifted(term) == canonical(other) else None
+        period = _period(term) if is_columns and unshifted(term) == canonical(other) else None
         if period is None:
             return False
         frame.period = max(frame.period, period)
     return True
-
-
-def _sibling(stage: Stage, read: Read, reader: Axes, first: Product, grain: int) -> Product | None:
-    op = stage.op
-    assert isinstance(op, ProductOp)
-    batch, rows, columns = (axis and _unshifted(read.mapping.carry(axis)) for axis in reader[:3])
-    columns = columns and paired(columns) if grain == PAIR else columns
-    terms = merge_all([axis for axis in op.type.logical if axis.is_reduction])
-    axes = Axes(batch, rows, columns, terms)
-    if grain > 1 and not (first.axes.columns and is_whole(columns, first.axes.columns.extent)):
-        return None
-    steps = history(axis for axis in axes if axis)
-    if not all(isinstance(step, Base | Merge) and not step.is_broadcast for step in steps):
-        return None
-    for left in (first.left, 1 - first.left):
-        apart = not on_operand(op, left, axes.columns) and not on_operand(op, 1 - left, axes.rows)
-        if apart and not uncovered_axes(op.result, axes):
-            return Product(op, axes, left)
-    return None
-
-
-def _unshifted(term: IterDomain) -> IterDomain:
-    """Drops the slices and pads that move an axis and keep its extent."""
-    shifts = (a for a in history([term]) if isinstance(a, Resize) and a.extent == a.source.extent)
-    return canonical(substitution({shift: shift.source for shift in shifts})(term) or term)
 
 
 def _period(term: IterDomain) -> int | None:

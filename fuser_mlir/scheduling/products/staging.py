@@ -16,8 +16,9 @@ from fuser_mlir.rewrites import schedule
 from fuser_mlir.scheduling.common.loads import Load, find_loads
 from fuser_mlir.scheduling.common.scheduler import Candidate
 from fuser_mlir.scheduling.common.tiler import Tiler
-from fuser_mlir.scheduling.products.frame import Axes, ProductFrame, product_frame
+from fuser_mlir.scheduling.products.frame import ProductFrame, product_frame
 from fuser_mlir.scheduling.products.layouts import contiguous_axis, views_of
+from fuser_mlir.scheduling.products.product_axes import Axes
 from fuser_mlir.scheduling.products.sums import has_terms_inside
 from fuser_mlir.scheduling.products.tiling import THREADS, Tiling
 from fuser_mlir.target.device import VECTOR_BYTES

@@ -11,7 +11,8 @@ from fuser_mlir.scheduling.common.loads import find_loads
 from fuser_mlir.scheduling.common.memory_order import read_order
 from fuser_mlir.scheduling.common.scheduler import Candidate
 from fuser_mlir.scheduling.common.tiler import Tiler
-from fuser_mlir.scheduling.products.frame import Axes, Product, ProductFrame, product_frame
+from fuser_mlir.scheduling.products.frame import ProductFrame, product_frame
+from fuser_mlir.scheduling.products.product_axes import Axes, Product
 from fuser_mlir.scheduling.products.tiling import Tiling
 from fuser_mlir.target.instructions import INSTRUCTIONS, SUM_BYTES, WARP_ROWS
 

@@ -9,7 +9,7 @@ from fuser_mlir.domain.axes.iter_domain import split
 from fuser_mlir.domain.axes.tensor_domain import ParallelType
 from fuser_mlir.rewrites import schedule
 from fuser_mlir.scheduling.common.tiler import Tiler
-from fuser_mlir.scheduling.products.frame import Axes
+from fuser_mlir.scheduling.products.product_axes import Axes
 from fuser_mlir.target.instructions import COLUMNS, HALVES, PAIR, QUAD, ROWS, WARP_ROWS
 
 Loops = dict[str, ParallelType]

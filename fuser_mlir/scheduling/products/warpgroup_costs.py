@@ -19,10 +19,16 @@ _INSTRUCTIONS = 224_000
 _STORE_INSTRUCTIONS = 7
 _ONE_WARPGROUP = 1.7
 """An epilogue takes this much longer if each scheduler has just one warp to run."""
-_SHORT_EPILOGUE, _LONG_EPILOGUE = 25, 2.4
-"""Beyond so many instructions for each sum, each further one costs this many more."""
+_SHORT_EPILOGUE, _LONG_EPILOGUE, _LONG_FETCHED = 25, 2.4, 0.35
+"""Beyond so many instructions for each sum, each further one costs this many more.
+
+It costs less if the matrices are fetched, and a thread has at most `_ROOMY_SUMS`.
+"""
+_ROOMY_SUMS = 128
 _EARLY_BYTE, _LATE_BYTE, _LONE_BYTE = 0.006, 0.014, 0.055
 """A thread waits this long for each byte of a matrix: prefetched, not, and with few in flight."""
+_BYTE_IN_TURN = 0.0027
+"""A prefetched byte delays a team's turn by this much."""
 _BYTE_LOAD = 20
 """Loading a matrix of bytes costs this many instructions, since a quad reads part of a sector."""
 _FURTHER_LOAD = 40
@@ -30,8 +36,10 @@ _FURTHER_LOAD = 40
 _CONTENTION = 0.5
 """This share of one team's math delays the other team's products."""
 _ROW_OF_ZEROS, _LATENCY = 0.005, 1.2
-_NARROW_PANEL = 32
-"""Copies of fewer 16-bit elements in a row are slow."""
+_REFILL, _SHALLOW = 0.7, 4
+"""Refilling a stage takes this long, which the others must cover. The exponent blends the times."""
+_NARROW_PANELS = {32: 1.25, 16: 3}
+"""Copies with only so many 16-bit elements in a row take this many times as long."""
 _MISSES, _TIE = 0.2, 0.015
 """Each byte fetched for a sum costs these shares: if the operands miss the cache, and always."""
 _ODD_WIDTH, _STRADDLING = 1.04, 1.4
@@ -80,17 +88,18 @@ class ProductWork(NamedTuple):
 def warpgroup_microseconds(work: ProductWork, p: WarpgroupParameters, device: Device) -> float:
     rounds = ceil_div(work.tiles(p.rows, p.columns) * p.splits, p.blocks)
     main = ceil_div(work.steps, p.splits) * _step(work, p)
-    loaded = work.loaded(p)
-    instructions = (
-        work.instructions + _BYTE_LOAD * loaded.count(1) + _FURTHER_LOAD * len(loaded[1:])
-    )
-    math = p.rows * p.columns * (instructions if p.splits == 1 else 0) / _INSTRUCTIONS
+    math = p.rows * p.columns * (_instructions(work, p) if p.splits == 1 else 0) / _INSTRUCTIONS
     epilogue = math + p.rows * p.columns * _STORE_INSTRUCTIONS / _INSTRUCTIONS
     if p.splits == 1:
-        excess = max(instructions + _STORE_INSTRUCTIONS - _SHORT_EPILOGUE, 0)
-        epilogue += p.rows * p.columns * _LONG_EPILOGUE * excess / _INSTRUCTIONS
+        has_room = p.rows * p.columns * work.products <= _ROOMY_SUMS * p.warps * WARP
+        is_fetched = has_room and p.matrix_stages and not work.unfetchable
+        penalty = _LONG_FETCHED if is_fetched else _LONG_EPILOGUE
+        epilogue += p.rows * p.columns * penalty * _excess(work, p) / _INSTRUCTIONS
     epilogue *= _ONE_WARPGROUP if p.warps == WARPGROUP_WARPS else 1
-    epilogue += _loads(work, p, instructions) if p.splits == 1 else 0
+    if p.splits == 1 and p.prefetch == 2 and p.ping_pong:
+        main += _loaded_bytes(work, p) * _BYTE_IN_TURN
+    elif p.splits == 1:
+        epilogue += _loaded_bytes(work, p) * _wait_for_a_byte(work, p)
     if p.ping_pong:
         turn = max(main + _CONTENTION * min(math, main), (main + epilogue) / 2)
         if p.matrix_stages == 1:  # the teams' epilogues then take turns too
@@ -106,18 +115,30 @@ def warpgroup_microseconds(work: ProductWork, p: WarpgroupParameters, device: De
     return total
 
 
-def _loads(work: ProductWork, p: WarpgroupParameters, instructions: float) -> float:
-    """Returns how long an epilogue waits for its matrices. A long one has no registers left."""
+def _instructions(work: ProductWork, p: WarpgroupParameters) -> float:
+    loaded = work.loaded(p)
+    return work.instructions + _BYTE_LOAD * loaded.count(1) + _FURTHER_LOAD * len(loaded[1:])
+
+
+def _excess(work: ProductWork, p: WarpgroupParameters) -> float:
+    return max(_instructions(work, p) + _STORE_INSTRUCTIONS - _SHORT_EPILOGUE, 0)
+
+
+def _loaded_bytes(work: ProductWork, p: WarpgroupParameters) -> float:
+    """Returns what a thread loads of the epilogue's matrices, for one tile."""
     columns = work.period if work.period > 1 else p.columns  # a rotation's tables repeat
-    loaded = min(p.rows, work.rows) * columns / (p.warps * WARP) * sum(work.loaded(p))
+    return min(p.rows, work.rows) * columns / (p.warps * WARP) * sum(work.loaded(p))
+
+
+def _wait_for_a_byte(work: ProductWork, p: WarpgroupParameters) -> float:
+    """A long epilogue has no registers left for loads in flight."""
     if p.prefetch == 2:
-        return 0 if p.ping_pong else loaded * _EARLY_BYTE
+        return _EARLY_BYTE
     if p.warps == WARPGROUP_WARPS:
-        return loaded * _LONE_BYTE
+        return _LONE_BYTE
     if work.period > 1:  # the tables stay in the cache
-        return loaded * _EARLY_BYTE
-    is_long = instructions + _STORE_INSTRUCTIONS > _SHORT_EPILOGUE
-    return loaded * (_LONE_BYTE if is_long else _LATE_BYTE)
+        return _EARLY_BYTE
+    return _LONE_BYTE if _excess(work, p) else _LATE_BYTE
 
 
 def _step(work: ProductWork, p: WarpgroupParameters) -> float:
@@ -127,15 +148,17 @@ def _step(work: ProductWork, p: WarpgroupParameters) -> float:
     copies = (
         fetched * (1 + _STRADDLING * work.straddling) / _FETCHED_BYTES + outside * _ROW_OF_ZEROS
     )
-    if work.transposes_columns and panel_width(p.columns, 2) < _NARROW_PANEL:
-        copies *= _NARROW_PANEL / panel_width(p.columns, 2) * 1.5
+    if work.transposes_columns:
+        copies *= _NARROW_PANELS.get(panel_width(p.columns, 2), 1)
     smaller = min(work.rows * work.row_operands, work.columns * work.column_operands)
     is_uncached = smaller * work.steps * LINE_BYTES > CACHED_BYTES and work.steps > 32
     misses = _MISSES * max(fetched / sums - 1.5, 0) if is_uncached else 0
     products = sums / _SUMS + sums * max(work.block_instructions - 0.6, 0) / _INSTRUCTIONS
     products *= _SERIALIZED if work.checks_indices else 1
+    refill = _REFILL / max(p.stages - 1, 1)
+    step = (max(products, copies) ** _SHALLOW + refill**_SHALLOW) ** (1 / _SHALLOW)
     return (
-        max(products, copies, _LATENCY / p.stages)
+        max(step, _LATENCY / p.stages)
         * (1 + misses + _TIE * fetched / sums)
         * (_ODD_WIDTH if p.columns % 32 else 1)
     )

@@ -16,8 +16,9 @@ from fuser_mlir.scheduling.common.scheduler import Candidate
 from fuser_mlir.scheduling.common.tiler import Tiler
 from fuser_mlir.scheduling.products.epilogue import Epilogue, store_partials
 from fuser_mlir.scheduling.products.epilogue_values import epilogue_loads, is_matrix, staged_outputs
-from fuser_mlir.scheduling.products.frame import Axes, Product, ProductFrame
+from fuser_mlir.scheduling.products.frame import ProductFrame
 from fuser_mlir.scheduling.products.layouts import contiguous_axis
+from fuser_mlir.scheduling.products.product_axes import Axes, Product
 from fuser_mlir.scheduling.products.shared_tiles import (
     LINE_BYTES,
     allocate_panels,

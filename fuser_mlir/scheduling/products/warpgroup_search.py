@@ -173,9 +173,12 @@ def _ways_to_deal(
 ) -> Iterator[WarpgroupParameters]:
     """Sums are split only to fill the device, and teams take turns only if it is more than full."""
     tiles, most = work.tiles(p.rows, p.columns), candidate.device.multiprocessors
+    frame = candidate.analysis(product_frame)
+    assert isinstance(frame, ProductFrame)
+    are_tiles_fixed = not any(frame.extent(name).terms for name in ("batch", "rows", "columns"))
     for splits in _SPLITS if can_split and tiles < most else (1,):
         if splits == 1 or (tiles * splits <= 2 * most and work.steps >= 4 * splits):
-            blocks = min(tiles * splits, most) if candidate.is_static else most
+            blocks = min(tiles * splits, most) if are_tiles_fixed else most
             yield replace(p, blocks=blocks, splits=splits)
             if p.warps == WARPGROUP_WARPS and tiles * splits > most and not work.block_instructions:
                 yield replace(p, blocks=blocks, splits=splits, ping_pong=True)

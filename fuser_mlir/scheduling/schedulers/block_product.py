@@ -17,7 +17,8 @@ from fuser_mlir.scheduling.products.block_costs import (
     shared_bytes,
 )
 from fuser_mlir.scheduling.products.epilogue import Epilogue
-from fuser_mlir.scheduling.products.frame import Product, ProductFrame, product_frame
+from fuser_mlir.scheduling.products.frame import ProductFrame, product_frame
+from fuser_mlir.scheduling.products.product_axes import Product
 from fuser_mlir.scheduling.products.staging import stage_operand, staged_operands
 from fuser_mlir.scheduling.products.sums import (
     add_blocks,

@@ -24,7 +24,8 @@ from fuser_mlir.scheduling.common.scheduler import Candidate, Refusal, Scheduler
 from fuser_mlir.scheduling.common.tiler import Tiler
 from fuser_mlir.scheduling.common.workload import workload
 from fuser_mlir.scheduling.products.epilogue import Epilogue
-from fuser_mlir.scheduling.products.frame import Axes, Product, ProductFrame, product_frame
+from fuser_mlir.scheduling.products.frame import ProductFrame, product_frame
+from fuser_mlir.scheduling.products.product_axes import Axes, Product
 from fuser_mlir.scheduling.products.sums import has_terms_inside, with_exposed_sums
 from fuser_mlir.scheduling.products.tiling import THREADS, Tiling
 from fuser_mlir.target.device import VECTOR_BYTES, WARP

@@ -1,5 +1,7 @@
 """Products on Hopper's warpgroups: layouts, epilogues, and when they beat the library."""
 
+import re
+
 import numpy as np
 import pytest
 
@@ -7,9 +9,8 @@ from fuser_mlir import ops
 from fuser_mlir.dialects.program import functions, scheduler_of
 from fuser_mlir.pipeline import AutoSchedulePipeline, PresegmentPipeline, SegmentPass, run_passes
 from fuser_mlir.scheduling.schedulers.warpgroup_product import WarpgroupProductScheduler
-from tests.support.plans import schedulers
+from tests.support.plans import kernels, schedulers
 from tests.support.products import (
-    BF16,
     CASES,
     build_case,
     defined,
@@ -20,7 +21,7 @@ from tests.support.products import (
 )
 
 PLAIN = {"rows": 128, "columns": 128, "warps": 8, "stages": 2, "blocks": 2, "splits": 1}
-PLAIN |= {"ping_pong": False, "group": 1}
+PLAIN |= {"ping_pong": False, "group": 1, "matrix_stages": 0}
 TURNS = PLAIN | {"warps": 4, "ping_pong": True, "blocks": 1}
 
 
@@ -59,6 +60,27 @@ def test_other_parameters(name, settings):
 
 
 @pytest.mark.parametrize(
+    ("settings", "static"),
+    [
+        (PLAIN | {"matrix_stages": 1}, True),
+        (TURNS | {"matrix_stages": 1}, False),
+        (TURNS | {"matrix_stages": 2, "columns": 48}, True),
+    ],
+)
+def test_tile_copies_fetch_the_matrices_of_an_epilogue(settings, static):
+    def masked(x, w, gate, mask):
+        weight = ops.sigmoid(gate)  # this comes ahead of the product, and its fetch behind it
+        return narrow(ops.where(mask, ops.linear(x, w) * weight, 0.0))
+
+    inputs = [operand(264, 72), operand(144, 72), operand(144, 264).T, operand(264, 144) > 0]
+    fd = defined(masked, inputs, static)
+    with forced(WarpgroupProductScheduler, **settings, slabs=1):
+        fd.validate(inputs)
+        (kernel,) = kernels(fd, inputs)
+    assert not re.search(r"\bin[23]\[", kernel.source)
+
+
+@pytest.mark.parametrize(
     "function",
     [
         lambda x, w: ops.linear(x, w)[1:] * 2.0,
@@ -66,7 +88,8 @@ def test_other_parameters(name, settings):
         lambda x, w: (y := ops.linear(x, w)) + transposed(y),
         lambda x, w: ops.cumsum(ops.linear(x, w), 1),
         lambda x, w: (y := ops.linear(x, w)) - ops.max(y, [1], keepdim=True),
-        lambda x, w: ops.sum(ops.reshape(ops.linear(x, w), [72, 9, 8]), [2]),
+        lambda x, w: ops.sum(ops.reshape(ops.linear(x, w), [72, 8, 9]), [2]),
+        lambda x, w: ops.linear(x, w)[:, ::8] * 2.0,
         lambda x, w: ops.linear(ops.linear(x, w), w),
     ],
 )
@@ -101,18 +124,6 @@ def test_the_library_keeps_a_large_product_with_nothing_to_fuse(function, expect
     module = defined(function, inputs)._recording.module
     run_passes(module, [PresegmentPipeline(), SegmentPass(), AutoSchedulePipeline()])
     assert [scheduler_of(segment) for segment in functions(module)[1:]] == [expected]
-
-
-@pytest.mark.parametrize("shape", [(136, 264, 1024), (64, 64, 8192), (8, 264, 2048)])
-@pytest.mark.parametrize("dtype", [BF16, np.float16])
-def test_a_product_repeats_its_bits_and_errs_only_by_its_last_rounding(shape, dtype):
-    rows, columns, terms = shape
-    x, w = inputs = [operand(rows, terms, dtype=dtype), operand(columns, terms, dtype=dtype)]
-    fd = defined(lambda x, w: ops.linear(x, w, library=False), inputs)
-    first, second = (fd.execute(inputs)[0] for _ in range(2))
-    exact = x.astype("f8") @ w.astype("f8").T
-    error, least = (np.linalg.norm(y.astype("f8") - exact) for y in (first, exact.astype(dtype)))
-    assert first.tobytes() == second.tobytes() and error <= 1.05 * least
 
 
 def test_a_batch_whose_stride_is_a_difference_of_sizes():

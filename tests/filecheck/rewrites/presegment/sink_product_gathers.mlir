@@ -20,3 +20,16 @@ func.func @an_operand_has_the_gathered_rows(%x: !fuser.tv<[M, K], f32>, %w: !fus
   %z = fuser.mul %kept, %s : !fuser.tv<[R, N], f32>
   func.return %z : !fuser.tv<[R, N], f32>
 }
+
+// -----
+
+// CHECK-LABEL: @narrow_rows_are_gathered
+// CHECK: %[[KEPT:.*]] = fuser.gather %narrow, %rows
+// CHECK-NEXT: fuser.cast %[[KEPT]]
+func.func @narrow_rows_are_gathered(%x: !fuser.tv<[M, K], f32>, %w: !fuser.tv<[N, K], f32>, %rows: !fuser.tv<[R, 1], i64>) -> !fuser.tv<[R, N], f32> {
+  %y = fuser.contract %x, %w left [0, 2] right [1, 2] : !fuser.tv<[M, N, red K], f32>
+  %narrow = fuser.cast %y : !fuser.tv<[M, N], bf16>
+  %kept = fuser.gather %narrow, %rows axis 0 : !fuser.tv<[R, N], bf16>
+  %z = fuser.cast %kept : !fuser.tv<[R, N], f32>
+  func.return %z : !fuser.tv<[R, N], f32>
+}
