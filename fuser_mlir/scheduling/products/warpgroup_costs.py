@@ -22,9 +22,8 @@ _ONE_WARPGROUP = 1.7
 _SHORT_EPILOGUE, _LONG_EPILOGUE, _LONG_FETCHED = 25, 2.4, 0.35
 """Beyond so many instructions for each sum, each further one costs this many more.
 
-It costs less if the matrices are fetched, and a thread has at most `_ROOMY_SUMS`.
+It costs less if it works on fetched matrices, which hold no registers.
 """
-_ROOMY_SUMS = 128
 _EARLY_BYTE, _LATE_BYTE, _LONE_BYTE = 0.006, 0.014, 0.055
 """A thread waits this long for each byte of a matrix: prefetched, not, and with few in flight."""
 _BYTE_IN_TURN = 0.0027
@@ -91,9 +90,7 @@ def warpgroup_microseconds(work: ProductWork, p: WarpgroupParameters, device: De
     math = p.rows * p.columns * (_instructions(work, p) if p.splits == 1 else 0) / _INSTRUCTIONS
     epilogue = math + p.rows * p.columns * _STORE_INSTRUCTIONS / _INSTRUCTIONS
     if p.splits == 1:
-        has_room = p.rows * p.columns * work.products <= _ROOMY_SUMS * p.warps * WARP
-        is_fetched = has_room and p.matrix_stages and not work.unfetchable
-        penalty = _LONG_FETCHED if is_fetched else _LONG_EPILOGUE
+        penalty = _LONG_FETCHED if p.matrix_stages and not work.unfetchable else _LONG_EPILOGUE
         epilogue += p.rows * p.columns * penalty * _excess(work, p) / _INSTRUCTIONS
     epilogue *= _ONE_WARPGROUP if p.warps == WARPGROUP_WARPS else 1
     if p.splits == 1 and p.prefetch == 2 and p.ping_pong:

@@ -46,6 +46,8 @@ _SUM_REGISTERS = {4: 192, 8: 192, 12: 96}
 """A thread has this many registers for sums, by the warps of a team."""
 _SLACK = 8
 """Prefetched values may take this many more."""
+_SUMS_BESIDE_MATRICES = 128
+"""With more, the math on fetched matrices spills registers."""
 _MAX_STAGES, _MIN_STAGES = 8, 2
 _REDUCTION, _SHORT_PRODUCT, _ACCESS = 4, 4, 7
 """A reduction, a short product and each further matrix cost this many instructions for each sum."""
@@ -186,7 +188,8 @@ def _ways_to_deal(
 
 def _ways_to_fetch(p: WarpgroupParameters, work: ProductWork) -> Iterator[WarpgroupParameters]:
     """Each team may have a tile of the epilogue's matrices, or both may share one."""
-    most = 1 + p.ping_pong if work.fetchable and p.splits == 1 else 0
+    has_room = p.rows * p.columns * work.products <= _SUMS_BESIDE_MATRICES * p.warps * WARP
+    most = 1 + p.ping_pong if work.fetchable and has_room and p.splits == 1 else 0
     return (replace(p, matrix_stages=stages) for stages in range(most + 1))
 
 
