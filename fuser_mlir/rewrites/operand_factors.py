@@ -149,6 +149,18 @@ def scale_of_sums(
     """Returns the multiplier in f32, with the axes of the sums, and then any axis of blocks."""
     scale = t.cast(factor.value, DType.F32)
     scale = t.rewrite.apply("reciprocal", scale, approx=True) if factor.divides else scale
+    return lined_up_with_sums(scale, factor, op, position, t, block)
+
+
+def lined_up_with_sums(
+    scale: SSAValue,
+    factor: Factor,
+    op: LibraryProductOp,
+    position: int,
+    t: Tensors,
+    block: int | None = None,
+) -> SSAValue:
+    """Gives a tensor with a factor's shape the axes of the sums, and then any axis of blocks."""
     if shape_of(scale):
         last, places = len(op.type.visible), op.places(position)
         scale, axis = _spread(scale, factor, t), places.index(last)

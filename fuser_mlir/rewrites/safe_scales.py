@@ -1,13 +1,15 @@
 """Decides which scales can move from a product's operand to its sums.
 
 An infinite scale must stay, since it makes NaN of the operand's zeros. So must a tiny one, which
-may be all that keeps the sums within the range of f32. Two kinds are known to be neither:
+may be all that keeps the sums within the range of f32. Three kinds are known to be neither:
 
 - A constant of at least 1. The sums of f16 operands cannot overflow, so there it may be smaller.
 - The inverse of a *norm* of the row that it scales, if that stays away from zero. A norm is
   computed from the sum of a softmax's weights, which are at most 1, or of the row's squares. By the
   Cauchy-Schwarz inequality, an unscaled sum then overflows only if a sum of squares does: that of
   the row, or that of what multiplies it.
+- A *damping* of a softmax's weights: `exp(max(x) - shift)`, where the shift is at least the
+  maximum. The norm may be damped alike, and have further exponentials added, as with sinks.
 """
 
 import math
@@ -16,9 +18,10 @@ from dataclasses import dataclass
 
 from xdsl.ir import SSAValue
 
-from fuser_mlir.analysis.online import number_of, row_of, weights_of
+from fuser_mlir.analysis.online import is_guard, number_of, row_of, weights_of
 from fuser_mlir.dialects.fuser import (
     CastOp,
+    ElementwiseOp,
     FlipOp,
     LibraryProductOp,
     ReduceOp,
@@ -38,13 +41,13 @@ _MAX_SCALE = 2.0**48
 _MAX_DEPTH = 16
 
 
-def is_safe(scale: Factor, varying: Sequence[Factor], op: LibraryProductOp, position: int) -> bool:
-    """`varying` are the factors of the operand that change along the sum."""
+def is_safe(scale: Factor, factors: Sequence[Factor], op: LibraryProductOp, position: int) -> bool:
+    """The scale is one of the factors of the operand at this position."""
     if (number := number_of(scale.value)) is not None:
         size = abs(1 / number if scale.divides and number else number)
         return (1 / _MAX_SCALE if op.type.dtype is DType.F16 else 1) <= size <= _MAX_SCALE
     kept = [a for a in op.operand_type(position).visible if a != summed_axis(op, position)]
-    norms, source = _Norms([_source(f) for f in varying if not f.divides], kept), _source(scale)
+    norms, source = _Norms([_source(f) for f in factors if not f.divides], kept), _source(scale)
     match scale.divides, row_of(source.value.owner):
         case True, _:
             least = norms.least(source)
@@ -53,13 +56,14 @@ def is_safe(scale: Factor, varying: Sequence[Factor], op: LibraryProductOp, posi
         case _, "rsqrt":
             least = math.sqrt(norms.least(source.operand(0)))
         case _:
-            return False
+            return norms.is_damping(source)
     return least >= 1 / _MAX_SCALE
 
 
 @dataclass(frozen=True)
 class _Norms:
     rows: list[Factor]
+    """These factors multiply to the product's operand."""
     kept: list[IterDomain]
     """These are the axes of the product's operand that are not summed."""
 
@@ -70,7 +74,7 @@ class _Norms:
             return math.nan
         if isinstance(op, ReduceOp):
             return self._least_sum(norm, op)
-        numbers = [_least_number(operand) for operand in op.operands]
+        numbers = [self._least_other(op, norm.operand(n)) for n in range(len(op.operands))]
         unknown = [n for n, number in enumerate(numbers) if number is None]
         if not unknown:
             return math.nan
@@ -92,6 +96,47 @@ class _Norms:
                 return min(least, 1)
             case _:
                 return math.nan
+
+    def is_damping(self, factor: Factor) -> bool:
+        if row_of(factor.value.owner) != "exp" or row_of(factor.operand(0).value.owner) != "sub":
+            return False
+        peak, shift = (_source(factor.operand(0).operand(n)) for n in (0, 1))
+        return self._is_peak(peak) and self._is_at_least_peak(shift, _MAX_DEPTH // 4)
+
+    def _is_peak(self, factor: Factor) -> bool:
+        op = factor.value.owner
+        rows = [row for row in self.rows if (peak := _peak_of(row.value)) and peak is op]
+        is_first = isinstance(op, ReduceOp) and factor.value is op.results[0]
+        return is_first and any(self._line_up(factor.operand(0), row) for row in rows)
+
+    def _is_at_least_peak(self, shift: Factor, depth: int) -> bool:
+        op = shift.value.owner
+        if not isinstance(op, ElementwiseOp) or not depth:
+            return self._is_peak(shift)
+        operands = [_source(shift.operand(n)) for n in range(len(op.operands))]
+        if op.ROW.name == "add":
+            logs = [each for each in operands if row_of(each.value.owner) == "log"]
+            if not any(self.least(each.operand(0)) >= 1 for each in logs):
+                return False
+        elif op.ROW.name != "maximum" and not is_guard(op):
+            return False
+        return any(self._is_at_least_peak(each, depth - 1) for each in operands)
+
+    def _least_other(self, op: TensorOp, operand: Factor) -> float | None:
+        """Returns a lower bound of what may join a norm. A factor of the row itself counts as 1."""
+        source, number = _source(operand), number_of(operand.value)
+        if isinstance(source.value.owner, SizeOp):
+            return 0
+        if row_of(op) == "mul" and self._is_a_row(source) and self.is_damping(source):
+            return 1
+        if row_of(op) == "add" and self._is_foreign_exponential(source):
+            return 0
+        return number if number is not None and number >= 0 else None
+
+    def _is_foreign_exponential(self, term: Factor) -> bool:
+        if isinstance(op := term.value.owner, ReduceOp) and op.combiner.data == "add":
+            term = _source(term.operand(0))
+        return row_of(term.value.owner) == "exp" and not self._is_a_row(term)
 
     def _least_sum(self, total: Factor, op: ReduceOp) -> float:
         terms = _source(total.operand(0))
@@ -124,13 +169,6 @@ def _source(factor: Factor) -> Factor:
     while _keeps_places(factor.value.owner):
         factor = factor.operand(0)
     return factor
-
-
-def _least_number(value: SSAValue) -> float | None:
-    """Returns a lower bound of a size, or of a constant that is not negative."""
-    source = _source(Factor(value)).value
-    number = 0 if isinstance(source.owner, SizeOp) else number_of(value)
-    return number if number is not None and number >= 0 else None
 
 
 def _is_square(value: SSAValue) -> bool:

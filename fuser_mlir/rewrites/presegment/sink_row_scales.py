@@ -16,24 +16,21 @@ from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import BlockArgument, SSAValue
 
-from fuser_mlir.analysis.chains import sources_of
+from fuser_mlir.analysis.chains import feeding_products, sources_of
 from fuser_mlir.analysis.library_use import library_obstacle
 from fuser_mlir.analysis.online import weights_of
 from fuser_mlir.dialects.fuser import (
     CastOp,
     ElementwiseOp,
     LibraryProductOp,
-    ProductOp,
     ReduceOp,
     TensorOp,
     ViewOp,
-    type_of,
 )
 from fuser_mlir.dialects.inspection import ops_within
 from fuser_mlir.domain.axes.iter_domain import Base
 from fuser_mlir.domain.axes.tensor_domain import ParallelType
 from fuser_mlir.domain.symbolic.conditions import at_most, equal
-from fuser_mlir.domain.symbolic.expr import product
 from fuser_mlir.domain.tables.dtypes import DType
 from fuser_mlir.domain.tables.value_sets import holds_all
 from fuser_mlir.rewrites.expansion.tensors import Tensors, dtype_of
@@ -43,6 +40,7 @@ from fuser_mlir.rewrites.operand_factors import (
     contraction,
     factors_of,
     finished,
+    lined_up_with_sums,
     own_extent,
     scale_of_sums,
     summed_axis,
@@ -66,22 +64,19 @@ def sink_row_scales(op: TensorOp, t: Tensors) -> SSAValue | None:
         axis = summed_axis(op, position)
         factors = _factors(op.operands[position], axis)
         varying = [factor for factor in factors if factor.varies(axis)]
-        scales = [f for f in factors if f not in varying and is_safe(f, varying, op, position)]
+        scales = [f for f in factors if f not in varying and is_safe(f, factors, op, position)]
         rest = [factor for factor in factors if factor not in scales]
         if not (scales and varying) or not _stands_alone(rest, scales):
             continue
         if op.type.dtype is DType.F16 and not _fits_f16(rest, axis):
             continue
         is_chained = t.device.arch in INSTRUCTIONS[ParallelType.WGMMA].archs and any(
-            _follows_a_product(factor.value) for factor in rest
+            feeding_products(factor.value) for factor in rest
         )
         if _saves_a_pass(op, rest, scales, t) and (is_chained or _has_an_epilogue(op, position, t)):
             operands = list(op.operands[:2])
             operands[position] = _product_of(rest, op.type.dtype, t)
-            sums = _sums(op, operands, t)
-            for scale in scales:  # their product alone might underflow
-                sums = t("mul", sums, scale_of_sums(scale, op, position, t))
-            return finished(sums, op, t)
+            return finished(_scaled(_sums(op, operands, t), scales, op, position, t), op, t)
     return None
 
 
@@ -155,17 +150,11 @@ def _saves_a_pass(
     waits_for_rows = any(
         isinstance(s, ReduceOp) for scale in scales for s in sources_of(scale.value)
     )
-    if waits_for_rows and any(_follows_a_product(factor.value) for factor in rest):
+    if waits_for_rows and any(feeding_products(factor.value) for factor in rest):
         return True
     return any(
         t.sizes.holds(at_most(own_extent(op, n), _FEW_ROWS), if_unknown=False) for n in (0, 1)
     )
-
-
-def _follows_a_product(value: SSAValue) -> bool:
-    elements = product(type_of(value).shape)
-    products = (op for op in sources_of(value) if isinstance(op, ProductOp))
-    return any(product(op.type.shape) == elements for op in products)
 
 
 def _has_an_epilogue(op: LibraryProductOp, position: int, t: Tensors) -> bool:
@@ -207,6 +196,19 @@ def _sums(op: LibraryProductOp, operands: Sequence[SSAValue], t: Tensors) -> SSA
     if op.type.dtype is DType.F16:
         return contraction(op, operands, t)
     return t.cast(t.rewrite.redo(op, operands), DType.F32)
+
+
+def _scaled(
+    sums: SSAValue, scales: Sequence[Factor], op: LibraryProductOp, position: int, t: Tensors
+) -> SSAValue:
+    """A divisor may be as tiny as the scales beside it, and then has no finite reciprocal."""
+    for scale in sorted(scales, key=lambda scale: scale.divides):
+        if scale.divides and len(scales) > 1:
+            divisor = lined_up_with_sums(t.cast(scale.value, DType.F32), scale, op, position, t)
+            sums = t.rewrite.apply("div", sums, divisor, approx=True)
+        else:
+            sums = t("mul", sums, scale_of_sums(scale, op, position, t))
+    return sums
 
 
 @dataclass(frozen=True)
