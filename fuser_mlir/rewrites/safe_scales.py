@@ -46,8 +46,13 @@ def is_safe(scale: Factor, factors: Sequence[Factor], op: LibraryProductOp, posi
     if (number := number_of(scale.value)) is not None:
         size = abs(1 / number if scale.divides and number else number)
         return (1 / _MAX_SCALE if op.type.dtype is DType.F16 else 1) <= size <= _MAX_SCALE
-    kept = [a for a in op.operand_type(position).visible if a != summed_axis(op, position)]
-    norms, source = _Norms([_source(f) for f in factors if not f.divides], kept), _source(scale)
+    summed, multipliers = summed_axis(op, position), [f for f in factors if not f.divides]
+    norms = _Norms(
+        [_source(factor) for factor in multipliers if factor.varies(summed)],
+        [_source(factor).value for factor in multipliers if not factor.varies(summed)],
+        [axis for axis in op.operand_type(position).visible if axis != summed],
+    )
+    source = _source(scale)
     match scale.divides, row_of(source.value.owner):
         case True, _:
             least = norms.least(source)
@@ -63,7 +68,8 @@ def is_safe(scale: Factor, factors: Sequence[Factor], op: LibraryProductOp, posi
 @dataclass(frozen=True)
 class _Norms:
     rows: list[Factor]
-    """These factors multiply to the product's operand."""
+    """These factors of the product's operand change along the sum."""
+    scales: list[SSAValue]
     kept: list[IterDomain]
     """These are the axes of the product's operand that are not summed."""
 
@@ -123,11 +129,11 @@ class _Norms:
         return any(self._is_at_least_peak(each, depth - 1) for each in operands)
 
     def _least_other(self, op: TensorOp, operand: Factor) -> float | None:
-        """Returns a lower bound of what may join a norm. A factor of the row itself counts as 1."""
+        """Returns a lower bound of what may join a norm. The row's own damping counts as 1."""
         source, number = _source(operand), number_of(operand.value)
         if isinstance(source.value.owner, SizeOp):
             return 0
-        if row_of(op) == "mul" and self._is_a_row(source) and self.is_damping(source):
+        if row_of(op) == "mul" and source.value in self.scales and self.is_damping(source):
             return 1
         if row_of(op) == "add" and self._is_foreign_exponential(source):
             return 0

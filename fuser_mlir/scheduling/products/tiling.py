@@ -1,6 +1,6 @@
 """Cuts any tensor of a product's kernel into tiles, and deals the tiles out to the blocks."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from xdsl.ir import SSAValue
 
@@ -100,7 +100,9 @@ class Tiling:
 
     def in_runs(self, run: int, columns: int) -> "RunTiling":
         """A slab grows to hold a run, and a row has this many columns."""
-        return RunTiling(**vars(self) | {"slab": max(self.slab, run)}, run=run, runs=columns // run)
+        return replace(
+            RunTiling(**vars(self)), slab=max(self.slab, run), run=run, runs=columns // run
+        )
 
     @property
     def bands(self) -> int:

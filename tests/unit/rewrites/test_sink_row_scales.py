@@ -120,6 +120,12 @@ UNSAFE = {
     "a divisor of zero": (lambda x, s: x / s, 1.0, 0.0, np.nan),
     "an infinite constant": (lambda x, s: x * np.inf, 1.0, 0.0, np.nan),
     "a norm whose squares underflow": (lambda x, s: x / length(x, 1), 2.0**-100, 0.0, np.nan),
+    "a shift below the maximum": (
+        lambda x, s: ops.exp(x - (m := ops.max(x, [1], True))) * ops.exp(m - s),
+        200.0,
+        0.0,
+        np.nan,
+    ),
     "a tiny scale": (lambda x, s: x * s, 2.0**126, 2.0**-126, K - 1),
     "a tiny constant": (lambda x, s: x * 2.0**-8, 2.0**126, 0.0, (K - 1) * 2.0**118),
     "the norm of another tensor": (
