@@ -7,6 +7,7 @@ It uses NumPy alone, so the only kernels are ours and each tensor is an allocati
 
 import sys
 from collections.abc import Callable
+from contextlib import nullcontext
 from typing import NamedTuple
 
 import ml_dtypes
@@ -16,9 +17,10 @@ from fuser_mlir import DataType, FusionDefinition, ops
 from fuser_mlir.dialects.fuser import UpdateAtOp
 from fuser_mlir.frontend.recording import current
 from fuser_mlir.frontend.values import ir_value
+from fuser_mlir.scheduling.schedulers.warpgroup_product import WarpgroupProductScheduler
 from tests.support.attention import attention, causal, gradients
 from tests.support.plans import kernels
-from tests.support.products import narrow
+from tests.support.products import forced, narrow
 
 
 def gate(x, bias):
@@ -93,8 +95,8 @@ def four_bit_product(x, w):
     return [ops.scaled_mm(a, ops.permute(b, [1, 0]), s, t)[0]]
 
 
-def gated_gradient(x, w, gate, up):
-    return [narrow_product(x, w) * ops.sigmoid(gate) * up]
+def quantized_product(x, w):
+    return ops.nv_block_quantize(narrow_product(x, w), None, False, 32, DataType.Float8_e4m3fn)
 
 
 def product_with_sums(x, w, residual):
@@ -106,6 +108,8 @@ class Case(NamedTuple):
     formula: Callable
     shapes: list[tuple[int, ...]]
     in_place: bool = False
+    tile: dict | None = None
+    """This overrules the warpgroups' choice, which would take far larger sizes to be this one."""
 
 
 def grouped_product(x, w):
@@ -157,7 +161,12 @@ CASES = {
     "batched_launch": Case(separate_sums, [(301,)] * 5),
     "partial_write": Case(write_rows, [(10, 264), (4, 264)]),
     "product": Case(product_with_sums, [(200, 136), (264, 136), (200, 264)]),
-    "product_in_turns": Case(lambda x, w: [-narrow_product(x, w)], [(2100, 72), (1032, 72)]),
+    "product_in_turns": Case(
+        lambda x, w, gate: [narrow_product(x, w) * gate],
+        [(300, 200), (136, 200), (300, 136)],
+        tile={"rows": 64, "columns": 64, "warps": 4, "blocks": 2, "ping_pong": True}
+        | {"stages": 3, "matrix_stages": 1},
+    ),
     "product_split": Case(lambda x, w: [-narrow_product(x, w)], [(72, 8200), (72, 8200)]),
     "product_skinny": Case(lambda x, w: [-narrow_product(x, w * 2.0)], [(5, 1032), (300, 1032)]),
     "product_odd": Case(lambda x, w: [-narrow_product(ops.abs(x), w)], [(70, 37), (45, 37)]),
@@ -165,10 +174,7 @@ CASES = {
         lambda x, w: [-narrow_product(ops.abs(x), w)], [(200, 200), (136, 200)]
     ),
     "product_4_bits": Case(four_bit_product, [(70, 80), (45, 80)]),
-    "product_fetched_matrices": Case(gated_gradient, [(1500, 72), (1536, 72), *[(1500, 1536)] * 2]),
-    "product_quantized": Case(
-        lambda x, w: ops.nv_block_quantize(narrow_product(x, w)), [(200, 136), (256, 136)]
-    ),
+    "product_quantized": Case(quantized_product, [(200, 136), (256, 136)]),
     "product_grouped": Case(grouped_product, [(200, 72), (3, 72, 40)]),
     "attention": Case(causal_attention, [(3, 200, 72)] * 3),
     "attention_gradient": Case(attention_gradient, [(3, 200, 40)] * 4 + [(3, 200, 1)] * 2),
@@ -186,8 +192,9 @@ def launch(case):
             fd.add_output(
                 ops.cast(result, DataType.BFloat16), tensors[0] if case.in_place else None
             )
-    fd.validate(inputs)
-    return kernels(fd, inputs)
+    with forced(WarpgroupProductScheduler, **case.tile) if case.tile else nullcontext():
+        fd.validate(inputs)
+        return kernels(fd, inputs)
 
 
 if __name__ == "__main__":

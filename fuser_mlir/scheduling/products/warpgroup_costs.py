@@ -36,8 +36,8 @@ _CONTENTION = 0.5
 """This share of one team's math delays the other team's products."""
 _ROW_OF_ZEROS, _LATENCY = 0.005, 1.2
 _REFILL, _SHALLOW = 0.7, 4
-"""Refilling a stage takes this long, which the others must cover. The exponent blends the times."""
-_NARROW_PANELS = {32: 1.25, 16: 3}
+"""Beside fetched matrices a stage takes this long to refill. The exponent blends it with a step."""
+_NARROW_PANELS = {32: 1.12, 16: 3}
 """Copies with only so many 16-bit elements in a row take this many times as long."""
 _MISSES, _TIE = 0.2, 0.015
 """Each byte fetched for a sum costs these shares: if the operands miss the cache, and always."""
@@ -152,7 +152,7 @@ def _step(work: ProductWork, p: WarpgroupParameters) -> float:
     misses = _MISSES * max(fetched / sums - 1.5, 0) if is_uncached else 0
     products = sums / _SUMS + sums * max(work.block_instructions - 0.6, 0) / _INSTRUCTIONS
     products *= _SERIALIZED if work.checks_indices else 1
-    refill = _REFILL / max(p.stages - 1, 1)
+    refill = _REFILL / max(p.stages - 1, 1) if p.matrix_stages else 0
     step = (max(products, copies) ** _SHALLOW + refill**_SHALLOW) ** (1 / _SHALLOW)
     return (
         max(step, _LATENCY / p.stages)
