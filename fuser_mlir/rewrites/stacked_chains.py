@@ -4,7 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass
 from itertools import accumulate
-from typing import ClassVar, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp
@@ -188,7 +188,7 @@ class StackedChain(ABC):
         shape = [(shape_of(operands[0]) or [ONE])[0], *op.type.shape]
         if keys is not None:
             shape[keys + 1] = length
-        options: dict[str, object] = {}
+        options: dict[str, Any] = {}
         if isinstance(op, BroadcastOp | SqueezeOp):
             options["axes"] = tuple(axis + 1 for axis in op.axes.data)
         elif isinstance(op, PermuteOp):

@@ -33,7 +33,9 @@ from fuser_mlir.torch_backend.padding import pad_products
 from fuser_mlir.torch_backend.partial_writes import write_parts_in_place
 from fuser_mlir.torch_backend.partition import partition
 from fuser_mlir.torch_backend.random_bodies import seed_bodies
-from fuser_mlir.torch_backend.regions import plan_steps
+from fuser_mlir.torch_backend.regions import Step, plan_steps
+from fuser_mlir.torch_backend.replay.capturable import capture_stretches
+from fuser_mlir.torch_backend.replay.prepared import prepared
 from fuser_mlir.torch_backend.report import Report, summarize
 from fuser_mlir.torch_backend.rounding import mark_roundings, mark_writes
 from fuser_mlir.torch_backend.seeds import add_seeds
@@ -46,6 +48,13 @@ from fuser_mlir.torch_backend.window_calls import expose_windows
 
 _THREADS = 6
 """This many threads let NVRTC keep up with lowering. More would delay the first fusions."""
+_MODES: dict[str | None, dict[str, Any]] = {
+    None: {},
+    "default": {},
+    "reduce-overhead": {"cuda_graphs": True},
+    "max-autotune-no-cudagraphs": {},
+    "max-autotune": {"cuda_graphs": True},
+}
 
 
 @dataclass(frozen=True)
@@ -53,6 +62,7 @@ class _Options:
     approximate: bool = True
     library: bool = True
     report: Report | None = None
+    cuda_graphs: bool = False
 
 
 @without_garbage_collection()
@@ -90,15 +100,16 @@ def backend(
 
 
 def _read_options(options: Mapping[str, Any], mode: str | None) -> _Options:
-    if mode is not None:
-        raise FuserError(f"the backend fuser_mlir has no modes, so it cannot take mode={mode!r}")
-    kinds = {"approximate": bool, "library": bool, "report": Report}
+    if mode not in _MODES:
+        known = ", ".join(filter(None, _MODES))
+        raise FuserError(f"the backend has no mode {mode!r}: it takes {known}")
+    kinds = {"approximate": bool, "library": bool, "cuda_graphs": bool, "report": Report}
     for name, value in options.items():
         if name not in kinds:
             raise FuserError(f"the backend has no option {name!r}: it takes {', '.join(kinds)}")
         if not isinstance(value, kinds[name]):
             raise FuserError(f"the option {name} takes a {kinds[name].__name__}, not {value!r}")
-    return _Options(**options)
+    return _Options(**{**_MODES[mode], **options})
 
 
 def _is_state(value: object) -> bool:
@@ -149,9 +160,21 @@ def _compile(
     threads.shutdown(wait=False)
 
     host = host_function(attributes, graph, steps, joined)
+    devices = [call.region.device for call in calls.values() if call.region.device.type == "cuda"]
+    between, notes = list[tuple[Step, str]](), list[str]()
+    if is_captured := options.cuda_graphs and kind != "body" and bool(devices):
+        host, between = capture_stretches(host, devices[0], _visible_outputs(kind), notes)
     if options.report is not None:
-        options.report.graphs.append(summarize(kind, list(calls.values()), refused, host.code))
-    return _boxed(host.forward)
+        summary = summarize(kind, list(calls.values()), refused, host.code, between, notes)
+        options.report.graphs.append(summary)
+    return _boxed(host.forward if is_captured else prepared(host))
+
+
+def _visible_outputs(kind: str) -> int | None:
+    """A forward graph's further outputs are what it saves for the backward pass."""
+    context = TracingContext.try_get()
+    metadata = context and context.fw_metadata
+    return metadata.num_forward if metadata and kind == "forward" else None
 
 
 def _decline_donated_buffers() -> None:

@@ -12,7 +12,7 @@ from fuser_mlir.frontend.data_type import storage
 from fuser_mlir.runtime.arrays.array_info import ArrayInfo, span_of
 from fuser_mlir.runtime.arrays.kinds import Argument
 from fuser_mlir.runtime.cuda.driver import gpu
-from fuser_mlir.runtime.execution.executor import Executor
+from fuser_mlir.runtime.execution.executor import Call, Executor
 from fuser_mlir.runtime.plans.plan_cache import Target
 from fuser_mlir.target.device import VECTOR_BYTES
 from fuser_mlir.torch_backend.dtypes import DATA_TYPES
@@ -44,6 +44,10 @@ class FusedCall:
                 error.location = error.location or self.region.source
                 raise
         return other.run(plain)
+
+    def resolve(self, inputs: Sequence[Any]) -> Call:
+        """Returns the plan that a call with these inputs has just run."""
+        return self.executor.resolve(inputs)
 
     def compilation(self) -> Callable[[], object]:
         """Returns a job that compiles for the traced sizes and GPU, to run on another thread."""
@@ -78,6 +82,10 @@ class _CallOfFloatProducts(FusedCall):
             return super().__call__(*inputs)
         self._other = self._other or FusedCall(self.region, self.__name__, self._approximate)
         return self._other(*inputs)
+
+    def resolve(self, inputs: Sequence[Any]) -> Call:
+        other = None if uses_tf32() is self._uses_tf32 else self._other
+        return other.resolve(inputs) if other else super().resolve(inputs)
 
 
 def fused_call(region: Region, name: str, approximate: bool) -> FusedCall:

@@ -22,6 +22,31 @@ _METHODS = {
 """These are the commonest calls, which take microseconds less as methods of a tensor."""
 
 
+_STEP = "step"
+
+
+def step_of(node: Node) -> Step:
+    """Returns the region, or the traced node, that a node of a host function stands for."""
+    return node.meta[_STEP]
+
+
+def unbox(graph: Graph, inputs: Sequence[Node]) -> dict[Node, Node]:
+    """Starts a function that takes these nodes' values as a list, which it empties."""
+    boxed = graph.placeholder("inputs")
+    items = {
+        node: graph.create_node("call_function", operator.getitem, (boxed, index), name=node.name)
+        for index, node in enumerate(inputs)
+    }
+    graph.call_method("clear", (boxed,))
+    return items
+
+
+def inputs_and_body(host: GraphModule) -> tuple[list[Node], list[Node]]:
+    """The body of a host function ends in its output."""
+    boxed, *nodes = host.graph.nodes
+    return nodes[: len(boxed.users) - 1], nodes[len(boxed.users) :]
+
+
 def host_function(
     attributes: dict[str, Any],
     traced: Graph,
@@ -35,13 +60,9 @@ def host_function(
     The result takes a list of inputs and empties it, so that each is freed after its last use.
     """
     graph = Graph()
-    boxed = graph.placeholder("inputs")
-    inputs = traced.find_nodes(op="placeholder")
-    copies = {
-        node: graph.create_node("call_function", operator.getitem, (boxed, index), name=node.name)
-        for index, node in enumerate(inputs)
-    }
-    graph.call_method("clear", (boxed,))
+    copies = unbox(graph, traced.find_nodes(op="placeholder"))
+    for node, item in copies.items():
+        item.meta[_STEP] = node
 
     def copy(node: Node) -> Node:
         """Copies a node after its missing operands, so that a view is taken at its first use."""
@@ -58,6 +79,7 @@ def host_function(
                 op, target = "call_method", _METHODS[target]
             args, kwargs = map_arg((last.args, last.kwargs), copies.__getitem__)
             copies[stack.pop()] = graph.create_node(op, target, args, kwargs, last.name)
+            copies[last].meta[_STEP] = last
         return copies[node]
 
     for index, step in enumerate(steps):
@@ -65,10 +87,12 @@ def host_function(
             copy(step)
             continue
         results = graph.call_function(calls[index], tuple(map(copy, step.inputs)))
+        results.meta[_STEP] = step
         for position, node in enumerate(step.outputs):
             item = (results, position)
             copies[node] = graph.create_node(
                 "call_function", operator.getitem, item, name=node.name
             )
+            copies[node].meta[_STEP] = node
         copies.update({node: copy(operand(node)) for node in step.nodes if is_mutation(node)})
     return GraphModule(attributes, graph)

@@ -13,6 +13,7 @@ from torch._ops import OpOverload
 from torch.fx import Node
 from torch.fx.experimental.symbolic_shapes import has_free_unbacked_symbols
 from torch.fx.node import map_arg
+from torch.utils._pytree import tree_leaves
 from torch.utils.checkpoint import CheckpointPolicy
 
 from fuser_mlir.errors import Location
@@ -88,6 +89,18 @@ def has_data_dependent_shape(tensor: torch.Tensor) -> bool:
     The offset may, as a loop's rows do.
     """
     return has_free_unbacked_symbols((*tensor.shape, *tensor.stride()))
+
+
+def follows_from_shapes(node: Node) -> bool:
+    """Returns whether a call's numbers and layouts follow from those of its operands."""
+    if node.target is aten.sym_storage_offset.default:
+        return False
+    is_known = isinstance(node.target, OpOverload) or not tensors(node) or node.op == "get_attr"
+    return (is_known or node.target in (operator.getitem, write_view)) and not any(
+        isinstance(value, (torch.Tensor, *torch.types.py_sym_types))
+        and has_free_unbacked_symbols(value)
+        for value in tree_leaves(example(node))
+    )
 
 
 def elements(node: Node) -> int:

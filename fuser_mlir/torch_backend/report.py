@@ -1,7 +1,7 @@
 """Reports what became of each graph: its fusions, and what stayed in torch and why."""
 
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from torch.fx import Node
@@ -11,6 +11,7 @@ from fuser_mlir.explanation import Explanation
 from fuser_mlir.frontend.builder.definition import FusionDefinition
 from fuser_mlir.torch_backend.fused_call import FusedCall
 from fuser_mlir.torch_backend.nodes import does_work, op_name, source_of
+from fuser_mlir.torch_backend.regions import Step
 
 
 @dataclass(frozen=True)
@@ -60,6 +61,10 @@ class CompiledGraph:
     """Views and arithmetic on sizes run no kernel, and are not listed."""
     code: str
     """This is the Python that calls the fusions and torch."""
+    uncaptured: list[Left]
+    """With CUDA graphs, these calls run between them."""
+    notes: list[str]
+    """This gains a sentence if a capture fails or a limit is reached."""
 
 
 @dataclass(eq=False)
@@ -77,17 +82,27 @@ class Report:
 
 
 def summarize(
-    kind: str, calls: Sequence[FusedCall], refused: Mapping[Node, str], code: str
+    kind: str,
+    calls: Sequence[FusedCall],
+    refused: Mapping[Node, str],
+    code: str,
+    uncaptured: Sequence[tuple[Step, str]],
+    notes: list[str],
 ) -> CompiledGraph:
     fusions: list[Fused] = []
     for call, count in Counter(calls).items():
         names = tuple(map(op_name, filter(does_work, call.region.nodes)))
         fusions.append(Fused(call.__name__, count, names, call.region.source, call))
+    left = _grouped((node, why) for node, why in refused.items() if does_work(node))
+    between = ((s if isinstance(s, Node) else s.nodes[-1], why) for s, why in uncaptured)
+    return CompiledGraph(kind, fusions, left, code, _grouped(between), notes)
+
+
+def _grouped(reasons: Iterable[tuple[Node, str]]) -> list[Left]:
     groups: dict[tuple[str, str], list[Node]] = {}
-    for node in filter(does_work, refused):
-        groups.setdefault((op_name(node), refused[node]), []).append(node)
-    left = [Left(op, len(nodes), why, source_of(nodes[0])) for (op, why), nodes in groups.items()]
-    return CompiledGraph(kind, fusions, left, code)
+    for node, why in reasons:
+        groups.setdefault((op_name(node), why), []).append(node)
+    return [Left(op, len(nodes), why, source_of(nodes[0])) for (op, why), nodes in groups.items()]
 
 
 def _text(graph: CompiledGraph) -> str:
@@ -96,8 +111,14 @@ def _text(graph: CompiledGraph) -> str:
     for fusion in graph.fusions:
         names = ", ".join(dict.fromkeys(op.split(".")[:2][-1] for op in fusion.ops))
         lines.append(f"  {fusion.calls:3} x {fusion.name}: {names}{_where(fusion.source)}")
-    lines += (f"  {e.calls:3} x {e.op}: {e.reason}{_where(e.source)}" for e in graph.left)
-    return "\n".join(lines)
+    lines += map(_line, graph.left)
+    if graph.uncaptured:
+        lines += ["  between CUDA graphs:", *map(_line, graph.uncaptured)]
+    return "\n".join([*lines, *(f"  {note}" for note in graph.notes)])
+
+
+def _line(left: Left) -> str:
+    return f"  {left.calls:3} x {left.op}: {left.reason}{_where(left.source)}"
 
 
 def _where(source: Location | None) -> str:

@@ -115,7 +115,7 @@ def _over_tiles(combiner: str, shown: SSAValue, rows: int | None, t: Tensors) ->
     if rows is None:
         return shown
     if t.sizes.holds(at_most(shape_of(shown)[rows], TILE), if_unknown=False):
-        return t.broadcast(*t.reduce(combiner, [shown], rows), rows)
+        return t.broadcast(t.reduce(combiner, [shown], rows)[0], rows)
     return t.reduce(combiner, [t.chunks(shown, rows, TILE, combiner == "min")], rows + 1)[0]
 
 

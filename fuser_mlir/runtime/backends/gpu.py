@@ -7,13 +7,14 @@ from fuser_mlir.runtime.backends.base import Action, Backend
 from fuser_mlir.runtime.cuda.batch_launch import Member, batch_launchers
 from fuser_mlir.runtime.cuda.driver import Gpu
 from fuser_mlir.runtime.cuda.kernel_image import KernelImage
-from fuser_mlir.runtime.cuda.launch import launcher
+from fuser_mlir.runtime.cuda.launch import Submit, launcher
 from fuser_mlir.runtime.plans.plan import Launch
 
 
 class GpuBackend(Backend):
     address_of: Callable[[Any], int] | None = None
     """Returns an array's address. It is set only for arrays that have no `data_ptr()` method."""
+    submit: Submit | None = None
 
     def __init__(self, gpu: Gpu) -> None:
         self.gpu, self.name, self.device = gpu, gpu.name, gpu.device
@@ -25,12 +26,13 @@ class GpuBackend(Backend):
     def launcher(
         self, kernel: KernelImage, slots: Sequence[int], sizes: Mapping[str, int]
     ) -> Action:
-        return launcher(self.gpu, kernel, sizes, slots, self.stream_getter(), self.address_of)
+        stream = self.stream_getter()
+        return launcher(self.gpu, kernel, sizes, slots, stream, self.address_of, submit=self.submit)
 
     def batch_launchers(self, launches: Sequence[Launch], sizes: Mapping[str, int]) -> list[Action]:
         members = [
             Member(kernel.grid_for(sizes), [sizes[name] for name in kernel.size_names], slots)
             for kernel, slots in launches
         ]
-        kernel = launches[0].kernel
-        return batch_launchers(self.gpu, kernel, members, self.stream_getter(), self.address_of)
+        kernel, stream = launches[0].kernel, self.stream_getter()
+        return batch_launchers(self.gpu, kernel, members, stream, self.address_of, self.submit)

@@ -66,7 +66,7 @@ def matcher(signature: Signature, example: Sequence[Any]) -> Matcher:
     return matches
 
 
-def _torch_matcher(example: Sequence[Any]) -> Matcher:
+def torch_matcher(example: Sequence[Any]) -> Matcher:
     """torch's guards compare the class, dispatch keys, dtype, device, shape and strides."""
     count, offsets = len(example), list(enumerate(x.data_ptr() % VECTOR_BYTES for x in example))
     has_repeats = len(set(map(id, example))) < count  # which guards for several tensors refuse
@@ -113,7 +113,7 @@ def _cupy_form(x: Any) -> Hashable:
 
 
 _TENSOR_MATCHERS: dict[ArrayKind | None, Callable[[Sequence[Any]], Matcher]] = {
-    ArrayKind.TORCH: _torch_matcher,
+    ArrayKind.TORCH: torch_matcher,
     ArrayKind.CUPY: _cupy_matcher,
 }
 

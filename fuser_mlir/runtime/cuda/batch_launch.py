@@ -15,7 +15,7 @@ from typing import Any, NamedTuple
 from fuser_mlir.lowering.cuda.batches import CELL, batch_source
 from fuser_mlir.runtime.cuda.driver import Gpu, bindings, checked, library
 from fuser_mlir.runtime.cuda.kernel_image import KernelImage
-from fuser_mlir.runtime.cuda.launch import CONFIG, STREAM_OFFSET, scalar_encoder
+from fuser_mlir.runtime.cuda.launch import CONFIG, STREAM_OFFSET, Submit, scalar_encoder
 
 _TABLE_BYTES = (4096, 32760)
 """A table has one of these sizes. The second is all that a kernel's arguments may take."""
@@ -61,11 +61,14 @@ def batch_launchers(
     members: Sequence[Member],
     stream: Callable[[], int],
     address_of: Callable[[Any], int] | None,
+    submit: Submit | None,
 ) -> list[Callable[[list[Any]], None]]:
     """Returns the functions that between them do the members' launches on a list of slots."""
     batched, capacity = batch_kernel(kernel, len(members))
     return [
-        _launcher(gpu, batched, capacity, members[first : first + capacity], stream, address_of)
+        _launcher(
+            gpu, batched, capacity, members[first : first + capacity], stream, address_of, submit
+        )
         for first in range(0, len(members), capacity)
     ]
 
@@ -77,6 +80,7 @@ def _launcher(
     members: Sequence[Member],
     stream: Callable[[], int],
     address_of: Callable[[Any], int] | None,
+    submit: Submit | None,
 ) -> Callable[[list[Any]], None]:
     *starts, blocks = accumulate((prod(member.grid) for member in members), initial=0)
     row = struct.Struct(f"{_PLACE}{len(kernel.size_names)}q")
@@ -98,7 +102,7 @@ def _launcher(
     parameters = [pair for member in members for pair in zip(member.slots, encoders, strict=True)]
     function = ctypes.c_void_p(int(gpu.function(kernel)))
     pointers = (ctypes.c_void_p * 2)(ctypes.addressof(table))
-    call, lock = library().cuLaunchKernelEx, threading.Lock()
+    call, lock = submit or library().cuLaunchKernelEx, threading.Lock()
 
     def launch(values: list[Any]) -> None:
         arguments = [

@@ -24,6 +24,8 @@ _COOPERATIVE = ctypes.create_string_buffer(struct.pack("=I4xI", 2, 1), 72)  # a 
 _CELL = 16
 """Each argument gets this many bytes. A narrower argument uses the first of them."""
 
+Submit = Callable[[Any, Any, Any, None], int]
+"""Such a function stands in for `cuLaunchKernelEx`."""
 _FLOAT_FORMATS = {DType.F16: "=e", DType.F32: "=f", DType.F64: "=d"}
 
 
@@ -35,6 +37,7 @@ def launcher(
     stream: Callable[[], int],
     address_of: Callable[[Any], int] | None = None,
     is_polled: bool = False,
+    submit: Submit | None = None,
 ) -> Callable[[list[Any]], None]:
     """Returns a function that launches the kernel on the numbers and arrays in a list's `slots`.
 
@@ -60,7 +63,7 @@ def launcher(
     fill = struct.Struct(f"=QQI4x{formats}").pack_into
 
     function = ctypes.c_void_p(int(loaded))
-    call, lock = library().cuLaunchKernelEx, threading.Lock()
+    call, lock = submit or library().cuLaunchKernelEx, threading.Lock()
     encoders = [scalar_encoder(dtype) if dtype else address_of for dtype in kernel.scalars]
     parameters = list(zip(slots, encoders, strict=True))
 

@@ -35,7 +35,7 @@ def test_the_backend_is_found_by_name():
 @pytest.mark.parametrize(
     "settings, problem",
     [
-        ({"mode": "max-autotune"}, "has no modes"),
+        ({"mode": "fastest"}, "has no mode 'fastest'"),
         ({"options": {"aproximate": False}}, "no option 'aproximate': it takes approximate, "),
         ({"options": {"report": []}}, "the option report takes a Report, not"),
     ],
