@@ -119,7 +119,7 @@ def program(system: System, suite: str, workload: str) -> Figures:
 
 def _with_gradients(call: Call, gradients: list[torch.Tensor], *inputs: torch.Tensor) -> Any:
     output = call(*inputs)
-    sources = [x for x in inputs if x.requires_grad]
+    sources = [x for x in inputs if getattr(x, "requires_grad", False)]
     return [output.detach(), *torch.autograd.grad(output, sources, gradients)]
 
 

@@ -1,6 +1,7 @@
 """Repeated calls run from a recording, or as CUDA graphs, and give what the first call would."""
 
 import copy
+import re
 import threading
 from unittest import mock
 
@@ -153,7 +154,7 @@ def test_a_copy_to_the_host_runs_between_two_graphs():
     for x in randn(6, 6, 32):
         assert_close(fast(x), function(x))
     (graph,) = report.graphs
-    assert graph.code.count("cuda_graph(") == 2 and not graph.notes
+    assert len(re.findall(r"cuda_graph\w*\(", graph.code)) == 2 and not graph.notes
     assert {left.reason for left in graph.uncaptured} == {"it involves another device"}
 
 
