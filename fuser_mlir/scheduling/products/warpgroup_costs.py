@@ -35,8 +35,8 @@ _FURTHER_LOAD = 40
 _CONTENTION = 0.5
 """This share of one team's math delays the other team's products."""
 _ROW_OF_ZEROS, _LATENCY = 0.005, 1.2
-_REFILL, _SHALLOW = 0.7, 4
-"""Beside fetched matrices a stage takes this long to refill. The exponent blends it with a step."""
+_SHALLOW = 0.3
+"""If the stages that are being filled cover less than the latency, this share of the rest shows."""
 _NARROW_PANELS = {32: 1.12, 16: 3}
 """Copies with only so many 16-bit elements in a row take this many times as long."""
 _MISSES, _TIE = 0.2, 0.015
@@ -152,8 +152,8 @@ def _step(work: ProductWork, p: WarpgroupParameters) -> float:
     misses = _MISSES * max(fetched / sums - 1.5, 0) if is_uncached else 0
     products = sums / _SUMS + sums * max(work.block_instructions - 0.6, 0) / _INSTRUCTIONS
     products *= _SERIALIZED if work.checks_indices else 1
-    refill = _REFILL / max(p.stages - 1, 1) if p.matrix_stages else 0
-    step = (max(products, copies) ** _SHALLOW + refill**_SHALLOW) ** (1 / _SHALLOW)
+    step = max(products, copies)
+    step += _SHALLOW * max(_LATENCY / max(p.stages - 1, 1) - step, 0)
     return (
         max(step, _LATENCY / p.stages)
         * (1 + misses + _TIE * fetched / sums)

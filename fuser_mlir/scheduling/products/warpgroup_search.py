@@ -52,6 +52,8 @@ _MAX_STAGES, _MIN_STAGES = 8, 2
 _REDUCTION, _SHORT_PRODUCT, _ACCESS = 4, 4, 7
 """A reduction, a short product and each further matrix cost this many instructions for each sum."""
 _BARRIER_BYTES = 256
+_GROUP_ROWS = 2048
+"""So many rows of an operand stay in the cache, and half as many beside an epilogue's matrices."""
 
 
 def warpgroup_obstacle(frame: ProductFrame, candidate: Candidate) -> str | None:
@@ -211,7 +213,8 @@ def _group(work: ProductWork, p: WarpgroupParameters, candidate: Candidate) -> i
     row_bytes = work.steps * LINE_BYTES
     if min(work.rows, work.columns) * row_bytes > CACHED_BYTES and candidate.is_static:
         count = ceil_div(work.rows, p.rows)
-        sizes = range(2048 // p.rows, 3, -1)
+        rows = _GROUP_ROWS // 2 if work.fetchable else _GROUP_ROWS
+        sizes = range(rows // p.rows, 3, -1)
         if (group := next((size for size in sizes if count % size == 0), None)) is not None:
             return group
     return 0 if work.rows < work.columns else 1
