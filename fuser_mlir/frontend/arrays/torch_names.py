@@ -150,11 +150,8 @@ def _masked_fill(x: TensorView, mask: TensorView, value: Operand) -> TensorView:
 def _dropout(x: TensorView, p: float = 0.5, training: bool = True) -> TensorView:
     if not training:
         return x
-    is_kept = ops.uniform(0.0, 1.0, x.shape) >= p
-    return ops.cast(
-        ops.where(is_kept, x * ops.where(ops.lt(p, 1), ops.reciprocal(ops.sub(1.0, p)), 0.0), 0),
-        x.dtype,
-    )
+    scale = ops.where(ops.lt(p, 1), ops.reciprocal(ops.sub(1.0, p)), 0.0)
+    return ops.cast(x * ops.where(ops.uniform(0.0, 1.0, x.shape) >= p, scale, 0.0), x.dtype)
 
 
 def _pad(

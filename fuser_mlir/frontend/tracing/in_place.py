@@ -9,13 +9,15 @@ subscript, as in `x[0] += 1`, is an assignment to the tensor that it was taken f
 from dataclasses import dataclass
 from typing import NamedTuple
 
+from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import BlockArgument, SSAValue
 
-from fuser_mlir.dialects.fuser import ScalarType, UpdateAllOp, type_of
+from fuser_mlir.analysis.subgraph import Subgraph
+from fuser_mlir.dialects.fuser import ScalarType, UpdateAllOp, UpdateAtOp, type_of
 from fuser_mlir.errors import FuserError, Location
 from fuser_mlir.frontend import ops
 from fuser_mlir.frontend.data_type import category
-from fuser_mlir.frontend.operators.assignments import assigned
+from fuser_mlir.frontend.operators.assignments import Block, assignment
 from fuser_mlir.frontend.recording import BuilderCall, current, user_location
 from fuser_mlir.frontend.values import TensorView, ir_value, shape_of
 
@@ -69,6 +71,8 @@ class InPlaceWrites:
             id(x): _Alias(x, _Storage(x, position), 0) for position, x in arguments.items()
         }
         self._written: dict[int, None] = {}
+        self._blocks: dict[tuple[SSAValue, ...], Block] = {}
+        """Each key has a value, and the input from which it differs in one block only."""
         self._first_writes_seen: dict[int, int] = {}
         """For each argument, this counts the arguments that had been written at its last read."""
 
@@ -127,7 +131,13 @@ class InPlaceWrites:
         tensor, own_key = alias.subscript if alias and alias.subscript else (None, None)
         if alias and tensor is target and own_key is key:  # the end of `x[key] += 1`
             return self.read(alias.handle)
-        self._overwrite(target, assigned(target, key, value), "assignment: {}")
+        self._assign(target, key, value, "assignment: {}")
+
+    def _assign(self, target: TensorView, key: object, value: object, message: str) -> None:
+        old, (new, block) = ir_value(target), assignment(target, key, value)
+        self._overwrite(target, new, message)
+        if block and isinstance(old, BlockArgument) and target is self._arguments.get(old.index):
+            self._blocks[ir_value(target), old] = block
 
     def _is_immutable(self, target: TensorView) -> bool:
         position = self._alias_of(target).memory.position
@@ -141,8 +151,7 @@ class InPlaceWrites:
         if not target._is_weak and value.dtype is not target.dtype:
             value = ops.cast(value, target.dtype)
         if alias.subscript:
-            tensor, key = alias.subscript
-            self._overwrite(tensor, assigned(tensor, key, value), message)
+            self._assign(*alias.subscript, value, message)
         target._rebind(value)
         alias.writes = memory.writes = memory.writes + (not alias.subscript)
         memory.written_at = user_location()
@@ -179,6 +188,23 @@ class InPlaceWrites:
             else:
                 current().add(UpdateAllOp.make([value, self._inputs[position]]))
         return by_value
+
+    def narrow_updates(self) -> ModuleOp | None:
+        """Writes only the block where an argument has had just one assigned.
+
+        If there is any, it returns a copy of the definition from before.
+        """
+        recording = current()
+        updates = [
+            op for op in Subgraph.of(recording.function).updates if (*op.operands,) in self._blocks
+        ]
+        before = recording.module.clone() if updates else None
+        for update in updates:
+            values, places = self._blocks[*update.operands]
+            operands = [ir_value(values), update.target, *map(ir_value, places.values())]
+            recording.function.body.block.erase_op(update)
+            recording.add(UpdateAtOp.make(operands, axes=tuple(places)))
+        return before
 
     def _alias_of(self, tensor: TensorView) -> _Alias:
         return self._aliases.setdefault(id(tensor), _Alias(tensor, _Storage(tensor), 0))

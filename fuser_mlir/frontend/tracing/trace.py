@@ -94,6 +94,7 @@ class Trace:
                 self.edits_containers = bool(edits := snapshot.edits())
                 self._return((result, edits) if edits else result, rules)
                 self._written_by_value = rules.writes.store()
+                self._whole_writes = rules.writes.narrow_updates()
             finally:
                 recording.example = recording.tracer = None
                 self._example.close()
@@ -114,7 +115,9 @@ class Trace:
         compiled._executor.signature.is_read_after = self._write_order.is_read_after
         self.execute, executor = compiled.execute, compiled._executor
         approximate = self.definition._recording.approximate
-        self.program = cache(partial(Program, executor.module, approximate, executor.signature))
+        self.program = cache(
+            partial(Program, self._whole_writes or executor.module, approximate, executor.signature)
+        )
         if self._written_by_value:
             self.execute = with_scalars_stored(compiled.execute, self._written_by_value)
 

@@ -51,6 +51,7 @@ def choose_saved(
     early = [value for value in ordered if value in needed and value not in late]
     sinks = [v for op in ops if not late.isdisjoint(op.results) for v in op.operands] + [*gradients]
 
+    forward |= {v for v in early if isinstance(v.owner, fuser.AttentionOp)}  # parts of one call
     products = [op for op in ops if isinstance(op, fuser.ProductOp) and op.result in forward]
     scores = set[SSAValue]().union(*(_scores_of(op, forward, sizes) for op in products))
     operands = {view_chain(v)[0] for op in products for v in op.operands} - scores

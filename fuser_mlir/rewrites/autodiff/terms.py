@@ -24,6 +24,7 @@ from fuser_mlir.domain.symbolic.expr import ZERO, Expr, IntLike, expr
 from fuser_mlir.domain.symbolic.sizes import Sizes
 from fuser_mlir.domain.tables.conversion import convert_number
 from fuser_mlir.domain.tables.dtypes import DType, Number
+from fuser_mlir.rewrites.patterns import elementwise
 
 
 class Builder:
@@ -224,6 +225,8 @@ class Term:
             axes = [dim for dim in axes if self.builder.stretches(operand.axes[dim], shape[dim])]
         if not axes:
             return self
+        if elementwise(self.value, "neg"):  # later passes then see what is summed
+            return -self.operand().sum_to(operand, shape)
         sizes = [shape[dim] if dim in axes else size for dim, size in enumerate(self.shape)]
         total = self.expand(sizes).reduce("add", axes)
         return total.broadcast(axes) if operand.rank else total

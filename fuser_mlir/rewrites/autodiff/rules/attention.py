@@ -3,27 +3,37 @@
 from math import inf
 
 from fuser_mlir.dialects.fuser import AttentionGradOp, AttentionOp
+from fuser_mlir.domain.tables.dtypes import DType
 from fuser_mlir.rewrites.autodiff.rules.products import multiply
 from fuser_mlir.rewrites.autodiff.step import Step
 from fuser_mlir.rewrites.autodiff.terms import Term
 from fuser_mlir.rewrites.patterns import constant_of
 
-_BIAS = AttentionOp.OPERANDS.index("bias")
+_DROPOUT, _BIAS = map(AttentionOp.OPERANDS.index, ("dropout_p", "bias"))
 
 
 def attention(step: Step[AttentionOp], position: int) -> Term:
     name, operands = AttentionOp.OPERANDS[position], [x.value for x in step.operands]
     if name not in (*AttentionGradOp.PARTS, "bias"):
         raise step.refusal(f"with respect to its {name}")
-    parts = [step.builder.add(AttentionOp.make(operands, part=part)) for part in AttentionOp.PARTS]
+    parts = [_part(step, part) for part in AttentionOp.PARTS]
     if step.op.part.data == "output" and len(operands) <= _BIAS:
         given = [step.expanded.cast(step.y.dtype), *parts]
         return step.builder.add(
             AttentionGradOp.make([*operands, *(x.value for x in given)], part=name)
         )
-    if constant_of(operands[3]) != 0:
+    if constant_of(operands[_DROPOUT]) != 0:
         raise step.refusal("with dropout, if it has a mask or a bias or its logsumexp is used")
     return _by_formula(step, name, *parts[:2])
+
+
+def _part(step: Step[AttentionOp], part: str) -> Term:
+    """Without dropout, the seed and the offset are zeros."""
+    if part == step.op.part.data:
+        return step.y
+    found = step.builder.add(AttentionOp.make([x.value for x in step.operands], part=part))
+    is_unused = found.dtype is DType.I64 and constant_of(step.operands[_DROPOUT].value) == 0
+    return step.builder.full(found.shape, 0, DType.I64) if is_unused else found
 
 
 def _by_formula(step: Step[AttentionOp], name: str, output: Term, logsumexp: Term) -> Term:

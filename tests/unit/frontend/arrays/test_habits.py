@@ -91,6 +91,8 @@ t[t[..., 0] > 0] = v
 row = t[1]; row[0] += v; row *= 2
 y = x * 2; y[0] += 1; x[:] = y
 n[1] = 2.0
+t[:, n[0]] = v; x[i[0, 0], 1:] = t[0, 2, 1:]
+x[2:1] = 5
 """
 
 
@@ -144,6 +146,15 @@ def test_a_write_reaches_the_caller(library, statement):
         np.testing.assert_allclose(array, wanted, 1e-12)
 
 
+def test_one_block_is_written_without_touching_the_rest():
+    @jit
+    def append(cache, position, row):
+        cache[:, position] = row
+
+    fd, _ = append.definition_for(ARRAYS["t"], np.array(1), ARRAYS["v"])
+    assert "fuser.update_at" in fd.to_mlir() and "fuser.update " not in fd.to_mlir()
+
+
 def test_a_changed_copy():
     x, n = ARRAYS["x"], np.array([0, 0, 2])
     kept, replaced, added = on_reference(lambda x, n: (x, x.at[1].set(0), x.at[n].add(1)), x, n)
@@ -151,7 +162,9 @@ def test_a_changed_copy():
     np.testing.assert_allclose(added, x + [[2], [0], [1]])
 
 
-@pytest.mark.parametrize("statement", ["x[n + 1, n]", "x[n, n - 5]", "x[3] = 0", "x[n + 1] = 0"])
+@pytest.mark.parametrize(
+    "statement", ["x[n + 1, n]", "x[n, n - 5]", "x[3] = 0", "x[n[0] + 1] = 0", "x[n + 1] = 0"]
+)
 def test_an_index_out_of_range(statement):
     def function(*arrays):
         exec(f"y = {statement}" if "=" not in statement else statement, names := scope(np, arrays))
