@@ -13,13 +13,11 @@ from xdsl.ir import SSAValue
 from fuser_mlir.analysis.views import view_chain
 from fuser_mlir.dialects import fuser
 from fuser_mlir.dialects.fuser import TensorOp, definition, type_of
-from fuser_mlir.domain.symbolic.conditions import at_most
 from fuser_mlir.domain.symbolic.sizes import Sizes
 from fuser_mlir.rewrites.autodiff.minimum_cut import minimum_cut
+from fuser_mlir.rewrites.autodiff.scores import chained_scores
 from fuser_mlir.rewrites.autodiff.sweep import ancestors
 
-_MAX_WIDTH = 256
-"""Scores that sum more terms than this are cheaper to load."""
 _READ, _WRITE = 16, 17
 """These are the costs of a byte. Writing costs a little more, as it also takes memory."""
 _NOT_REPEATED = (
@@ -29,7 +27,6 @@ _NOT_REPEATED = (
     fuser.CustomGradientOp,
 )
 _IN_REGISTERS = (fuser.ReduceOp, fuser.CustomGradientOp)
-_ELEMENTWISE = (fuser.ElementwiseOp, fuser.CastOp, fuser.CopyOp, fuser.ViewOp)
 
 
 def choose_saved(
@@ -53,7 +50,7 @@ def choose_saved(
 
     forward |= {v for v in early if isinstance(v.owner, fuser.AttentionOp)}  # parts of one call
     products = [op for op in ops if isinstance(op, fuser.ProductOp) and op.result in forward]
-    scores = set[SSAValue]().union(*(_scores_of(op, forward, sizes) for op in products))
+    scores = chained_scores([op for op in ops if op.result in forward], sizes)
     operands = {view_chain(v)[0] for op in products for v in op.operands} - scores
     fixed = {v for v in early if not (op := definition(v)) or isinstance(op, _NOT_REPEATED)}
     fixed = {v for v in fixed if v in forward or not definition(v)} - scores
@@ -85,21 +82,3 @@ def _operands_of_late_products(ops: Sequence[TensorOp], late: set[SSAValue]) -> 
     """Returns what the backward pass would have to write to memory again, if it repeated it."""
     products = (op for op in ops if isinstance(op, fuser.ProductOp) and op.result in late)
     return {view_chain(operand)[0] for op in products for operand in op.operands}
-
-
-def _scores_of(first: TensorOp, forward: set[SSAValue], sizes: Sizes) -> set[SSAValue]:
-    """If a product starts a chain, returns its result and all that is made of its elements."""
-    if not isinstance(first, fuser.MatmulOp | fuser.LinearOp) or len(first.type.shape) < 2:
-        return set()
-    found: set[SSAValue] = {first.result}
-    pending, is_chained = [*found], False
-    while pending:
-        for user in (use.operation for use in pending.pop().uses):
-            if isinstance(user, _ELEMENTWISE) and user.result not in found:
-                found.add(user.result)
-                pending.append(user.result)
-            is_chained |= isinstance(user, fuser.ProductOp) and user.result in forward
-    width, keys = first.type.logical[-1].size, first.type.shape[-1]
-    is_cheap = first.type.dtype.is_half_width_float and is_chained
-    conditions = at_most(width, _MAX_WIDTH), at_most(width, keys)
-    return found if is_cheap and all(sizes.holds(c, if_unknown=True) for c in conditions) else set()

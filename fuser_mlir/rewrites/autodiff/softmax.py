@@ -73,11 +73,10 @@ def gradient(softmax: Softmax, weights: Term, gradients: Mapping[SSAValue, Term]
     return weights * (g - delta)
 
 
-def by_log_sum_exp(softmax: Softmax, builder: Builder, is_fused: bool) -> dict[SSAValue, SSAValue]:
+def by_log_sum_exp(softmax: Softmax, builder: Builder) -> dict[SSAValue, SSAValue]:
     """Computes the weights again as `exp(scores - lse)`, which needs one number of each row.
 
-    Returns the new value of each op on the way to the product. If both passes are to be one fusion,
-    the log-sum-exp ends a kernel, so that the chains of the backward pass can load it.
+    Returns the new value of each op on the way to the product.
     """
     difference = elementwise(softmax.exponent, "sub")
     if not softmax.path or not difference or not _is_moderate(difference.operands[0]):
@@ -88,8 +87,6 @@ def by_log_sum_exp(softmax: Softmax, builder: Builder, is_fused: bool) -> dict[S
     if shift.shape != total.shape:
         return {}
     lse = shift + total.apply("log")
-    if is_fused:
-        lse = builder.add(fuser.SegmentSetOp.make([lse.value]))
     values: dict[SSAValue, SSAValue] = {softmax.op.result: (scores - lse).apply("exp").value}
     for op in softmax.path[:-1]:
         (values[op.result],) = builder.redo(op, [values.get(v, v) for v in op.operands])

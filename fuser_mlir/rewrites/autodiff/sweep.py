@@ -16,6 +16,7 @@ from fuser_mlir.errors import FuserError
 from fuser_mlir.rewrites.autodiff import softmax
 from fuser_mlir.rewrites.autodiff.accumulation import accumulated
 from fuser_mlir.rewrites.autodiff.rules import RULES
+from fuser_mlir.rewrites.autodiff.scores import repeat_scores
 from fuser_mlir.rewrites.autodiff.shifts import cancelling_shifts
 from fuser_mlir.rewrites.autodiff.step import Step
 from fuser_mlir.rewrites.autodiff.terms import Builder, Term
@@ -61,7 +62,7 @@ def append_gradients(
     `seeds` pairs results with their gradients. The questions that `sizes` is asked are all that the
     ops rely on. `is_fused` says that the two passes will stay one function.
     """
-    sweep = _Sweep(function, seeds, variables, sizes, atomic, is_fused)
+    sweep = _Sweep(function, seeds, variables, sizes, atomic)
     for op in reversed(sweep.ops):
         with blame(op):
             sweep.step(op)
@@ -71,6 +72,8 @@ def append_gradients(
         if needed.isdisjoint(op.results):
             op.detach()
             op.erase()
+    if is_fused:
+        repeat_scores(sweep.ops, [op for op in sweep.builder.built.values() if op.parent], sizes)
     return gradients
 
 
@@ -82,7 +85,6 @@ class _Sweep:
         variables: Sequence[SSAValue],
         sizes: Sizes,
         atomic: bool,
-        is_fused: bool,
     ) -> None:
         self.builder, self._atomic = Builder(function, sizes), atomic
         results, self._variables = {result for result, _ in seeds}, set(variables)
@@ -103,7 +105,7 @@ class _Sweep:
         """The backward pass reads these in the place of some of the forward pass's values."""
         for each in self._softmaxes.values():
             self.builder.origin = each.op
-            self._stand_ins |= softmax.by_log_sum_exp(each, self.builder, is_fused)
+            self._stand_ins |= softmax.by_log_sum_exp(each, self.builder)
 
     def step(self, op: TensorOp) -> None:
         self.builder.origin = op

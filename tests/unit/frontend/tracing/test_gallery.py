@@ -9,7 +9,7 @@ import torch
 from ml_dtypes import bfloat16
 
 from benchmarks.gallery import GALLERY, OPS
-from fuser_mlir import ops
+from fuser_mlir import grad, ops
 from fuser_mlir.dialects.program import CHOICE, functions
 from fuser_mlir.runtime.backends.base import evaluated
 from fuser_mlir.target.device import DEFAULT_DEVICE
@@ -49,6 +49,13 @@ def test_an_op_has_the_gradient_that_torch_gives_it(name):
         assert (got - wanted).norm() < 0.01 * wanted.norm()
 
 
+def schedulers_of(executor, inputs):
+    module = executor.lower(
+        DEFAULT_DEVICE, executor.bind(inputs, "simulator")[1], "choose-schedules"
+    )
+    return [f.attributes[CHOICE].data[0] for f in functions(module) if CHOICE in f.attributes]
+
+
 def plan_of(function, *shapes):
     """Returns the size of each tensor that is added to save it, and each pass's schedulers."""
     arrays = [np.zeros(256, int) if isinstance(n, int) else np.zeros(n, bfloat16) for n in shapes]
@@ -61,13 +68,7 @@ def plan_of(function, *shapes):
             else sizes[t.data.symbol]
             for t in part.signature.types
         ]
-        executor = part.executor_for(given)
-        module = executor.lower(
-            DEFAULT_DEVICE, executor.bind(given, "simulator")[1], "choose-schedules"
-        )
-        schedulers.append(
-            [f.attributes[CHOICE].data[0] for f in functions(module) if CHOICE in f.attributes]
-        )
+        schedulers.append(schedulers_of(part.executor_for(given), given))
     added = passes.forward.output_types[len(program.output_types) :]
     return [math.prod(evaluated(output.shape, sizes)) for output in added], *schedulers
 
@@ -101,3 +102,12 @@ def test_the_gradient_of_attention_is_two_chains(function, statistics):
     chain = ["chained_products"]
     expected = [2 * 256] * statistics, chain, ["reduction", *chain * 2]
     assert plan_of(function, *[(2, 256, 64)] * 3) == expected
+
+
+def test_both_passes_in_one_function_are_still_chains():
+    def loss(q, k, v):
+        return (OPS["softcap_attention"](q, k, v) * q).sum()
+
+    q = np.zeros((2, 256, 64), bfloat16)
+    fd, inputs = grad(loss, (0, 1, 2)).definition_for(q, q, q)
+    assert schedulers_of(fd.fec._executor, inputs).count("chained_products") == 3
