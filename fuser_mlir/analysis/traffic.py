@@ -65,7 +65,7 @@ def total_bytes(values: Iterable[SSAValue], sizes: _Sizes) -> int:
 
 
 def _elements(value: SSAValue, sizes: _Sizes) -> int:
-    return prod(axis.extent.evaluate(sizes) for axis in type_of(value).visible)
+    return prod(max(axis.extent.evaluate(sizes), 0) for axis in type_of(value).visible)
 
 
 def varying_axes(value: SSAValue) -> int:

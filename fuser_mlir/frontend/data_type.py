@@ -51,6 +51,13 @@ class DataType(Enum):
     def __hash__(self) -> int:
         return hash(self._name_)
 
+    @property
+    def dtype(self) -> np.dtype[Any]:
+        """Through this NumPy takes the type as its own, as in `np.finfo(x.dtype)`."""
+        if self not in _STORAGE:
+            raise AttributeError("dtype")
+        return _STORAGE[self].numpy
+
     def __call__(self) -> "DataType":
         """Lets `tensor.dtype` be an attribute as in NumPy, and a method as in nvFuser."""
         return self

@@ -23,6 +23,7 @@ from fuser_mlir.domain.symbolic.expr import ONE, ZERO, Expr, product, symbol
 from fuser_mlir.domain.symbolic.sizes import Sizes
 from fuser_mlir.domain.tables.dtypes import DType
 from fuser_mlir.errors import FuserError
+from fuser_mlir.rewrites.autodiff.rules.products import multiply
 from fuser_mlir.rewrites.autodiff.terms import Builder, Term
 from fuser_mlir.rewrites.patterns import constant_of
 from fuser_mlir.rewrites.retyping import replace_axes
@@ -39,7 +40,7 @@ class _Batch:
     ) -> None:
         self.op, self.builder, self.size = op, builder, size
         self.has_axis = [operand in batched for operand in op.operands]
-        self.operands = [Term(builder, batched.get(operand, operand)) for operand in op.operands]
+        self.operands = [Term(builder, batched.get(operand) or operand) for operand in op.operands]
 
     def lined_up(self, position: int, rank: int | None = None) -> Term:
         """Returns an operand with a first axis, and broadcasts after that up to a former rank."""
@@ -108,7 +109,7 @@ def _filled(b: _Batch) -> Sequence[SSAValue]:
         n: (ZERO, *getattr(b.op, n).data) for n in ("before", "after") if n in b.op.properties
     }
     if not any(b.has_axis[1:]):
-        return b.redo(b.operands, **widths)
+        return b.redo(b.operands, None, **widths)
     x, constant = b.whole(0), b.builder.constant
     inside = b.builder.full(x.shape, True, DType.BOOL)
     result, is_inside = (
@@ -127,18 +128,13 @@ def _scatter(b: _Batch) -> Sequence[SSAValue]:
     return b.redo([target, index, values])
 
 
-def _product(b: _Batch, left: Term, right: Term) -> Term:
-    options = {name: bool(getattr(b.op, name)) for name in ("tf32", "generated", "called")}
-    return b.builder.add(fuser.MatmulOp.make([left.value, right.value], **options))
-
-
 def _matmul(b: _Batch) -> Sequence[SSAValue]:
     ranks = [len(type_of(operand).shape) for operand in b.op.operands]
     if not b.has_axis[1] and ranks[1] <= 2:  # the batch is only more rows
-        return [_product(b, *b.operands).value]
+        return [multiply(b.operands[0], b.operands[1], b.op).value]
     left, right = b.lined_up(0, max(*ranks, 2)), b.lined_up(1)
     right = right.broadcast([2]) if ranks[1] == 1 else right
-    result = _product(b, left, right.broadcast(range(1, left.rank + 1 - right.rank)))
+    result = multiply(left, right.broadcast(range(1, left.rank + 1 - right.rank)), b.op)
     return [result.squeeze(result.rank - 2 + n for n in (0, 1) if ranks[n] == 1).value]
 
 
@@ -147,7 +143,7 @@ def _linear(b: _Batch) -> Sequence[SSAValue]:
         return b.redo(b.operands)
     x, weight, shape = b.lined_up(0), b.lined_up(1), b.op.type.shape
     x, weight = (y.reshape([y.shape[0], product(y.shape[1:-1]), y.shape[-1]]) for y in (x, weight))
-    result = _product(b, x, weight.transposed)
+    result = multiply(x, weight.transposed, b.op)
     result = result.reshape([result.shape[0], *shape])
     if len(b.operands) > 2:
         result = (result.widened() + b.lined_up(2, len(shape)).widened()).cast(x.dtype)

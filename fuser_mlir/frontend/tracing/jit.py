@@ -101,10 +101,10 @@ class JitFunction:
 
     def torch_op_for(self, /, *args: Any, **kwargs: Any) -> tuple[Any, tuple[Any, ...]]:
         """Returns the op that stands for such a call in torch's graphs, and its arguments."""
-        from fuser_mlir.frontend.tracing.frameworks.torch_op import OP, arguments_for
+        from fuser_mlir.frontend.tracing.frameworks.torch_op import op_for
 
         arguments = Arguments(self._function, args, kwargs)
-        return OP, arguments_for(self._trace(arguments)[0].program(), arguments.inputs)
+        return op_for(self._trace(arguments)[0].program(), arguments.inputs)
 
     def __get__(self, instance: object, owner: type | None = None) -> JitFunction:
         return self if instance is None else _BoundJitFunction(self, instance)

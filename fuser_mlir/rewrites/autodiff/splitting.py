@@ -10,6 +10,7 @@ from xdsl.ir import SSAValue
 from fuser_mlir.analysis.shardings import is_multi_device
 from fuser_mlir.analysis.size_symbols import bound_symbols, used_symbols
 from fuser_mlir.analysis.subgraph import Subgraph
+from fuser_mlir.analysis.views import view_chain
 from fuser_mlir.dialects import fuser
 from fuser_mlir.dialects.fuser import ScalarType, TensorType, domain_of, set_domain, type_of
 from fuser_mlir.dialects.locations import blame
@@ -106,6 +107,10 @@ def split(module: ModuleOp, variables: Sequence[int], sizes: Sizes, atomic: bool
     fusion = Subgraph.of(function)
     saved = choose_saved(fusion.ops, joint.outputs, seeds, gradients, sizes)
     backward = _extract(function, [*saved, *seeds], gradients, sizes)
+    sources = enumerate(view_chain(gradient)[0] for gradient in outputs_of(backward))
+    separate_outputs(
+        backward, [n for n, source in sources if source in backward.args[: len(saved)]]
+    )
     size_names = sorted(used_symbols(backward) - bound_symbols(backward))
     for name in size_names:
         add_input(backward, ScalarType.of(DType.I64, name))

@@ -145,7 +145,7 @@ def _block_time(launch: Launch, device: Device) -> float:
 
 
 def _overlapped(*times: float) -> float:
-    return sum(time**_OVERLAP for time in times) ** (1 / _OVERLAP)
+    return sum(max(time, 0) ** _OVERLAP for time in times) ** (1 / _OVERLAP)
 
 
 def _bytes_per_microsecond(device: Device) -> float:

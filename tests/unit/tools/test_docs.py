@@ -113,9 +113,9 @@ def test_the_rewrite_and_the_scheduler_of_the_recipes(tmp_path):
 
 def test_the_builder_example(capsys, tmp_path):
     names = run_python("README.md", tmp_path)
-    rows = names["rows"].astype(np.float64)
+    rows = names["rows"].double().numpy()
     expected = rows / np.sqrt((rows * rows).mean(1, keepdims=True) + 1e-5)
-    np.testing.assert_allclose(names["y"], expected, rtol=1e-3, atol=1e-6)
+    np.testing.assert_allclose(names["weight"].grad, expected.sum(0), atol=1e-4)
     out = capsys.readouterr().out
     assert "fuser.reduce add" in out and out.count("__global__") == 1
 

@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from fuser_mlir.dialects.fuser import AttentionPartOp, DrawOp
+from fuser_mlir.dialects.fuser import AttentionPartOp
 from fuser_mlir.domain.tables.dtypes import DTYPE_BY_NUMPY, Number
 from fuser_mlir.errors import FuserError
 from fuser_mlir.frontend.tracing.frameworks.program import Passes, Program
@@ -48,10 +48,10 @@ def run_traced(program: Program, inputs: Sequence[Any]) -> list[Any]:
     refuse_narrowing(jax, (output.dtype for output in program.output_types))
     if program.functional[1]:
         raise FuserError("while JAX traces a function, no array can be changed in place")
-    if any(isinstance(op, DrawOp) for op in program.function.body.ops):
+    if program.draws:
         raise FuserError(
-            "XLA may repeat or merge a call, so a random op needs its rng_seed and rng_offset as "
-            "arguments there"
+            "XLA may repeat or merge a call, so nothing can be drawn in one: give each random op "
+            "its rng_seed and rng_offset, and sdpfa no dropout"
         )
     return _Call(jax, program, inputs).differentiable(*_arrays(inputs))
 
@@ -62,8 +62,12 @@ def eager_repeater(program: Program, inputs: Sequence[Any]) -> tuple[Matcher, Ru
     Its floats are then constants, so only the first that come with these arrays' types get one.
     """
     jax, arrays = sys.modules["jax"], _arrays(inputs)
-    draws = any(isinstance(op, DrawOp | AttentionPartOp) for op in program.function.body.ops)
-    if draws or not all(isinstance(x, jax.Array) and x.device.platform == "gpu" for x in arrays):
+    has_options = any(isinstance(op, AttentionPartOp) for op in program.function.body.ops)
+    if (
+        program.draws
+        or has_options
+        or not all(isinstance(x, jax.Array) and x.device.platform == "gpu" for x in arrays)
+    ):
         return None
     key = tuple((x.shape, x.dtype) for x in arrays), jax.config.jax_enable_x64
     if key not in program.eager_calls:

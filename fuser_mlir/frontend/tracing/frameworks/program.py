@@ -7,11 +7,11 @@ from functools import cached_property
 from typing import Any, NamedTuple
 
 from xdsl.dialects.builtin import ModuleOp
-from xdsl.ir import BlockArgument
+from xdsl.ir import BlockArgument, Operation
 
 from fuser_mlir.analysis.fingerprint import fingerprint
 from fuser_mlir.analysis.named_sizes import size_math
-from fuser_mlir.dialects.fuser import ValueType, type_of
+from fuser_mlir.dialects.fuser import AttentionOp, DrawOp, ValueType, type_of
 from fuser_mlir.dialects.program import main_function
 from fuser_mlir.domain.symbolic.conditions import Condition
 from fuser_mlir.domain.symbolic.sizes import Sizes
@@ -22,6 +22,7 @@ from fuser_mlir.reference.evaluator import compute_sizes
 from fuser_mlir.rewrites import signatures
 from fuser_mlir.rewrites.autodiff.splitting import Split, split
 from fuser_mlir.rewrites.batching import add_batch_axis
+from fuser_mlir.rewrites.patterns import constant_of
 from fuser_mlir.runtime.arrays.kinds import describe_array, describe_input
 from fuser_mlir.runtime.backends.base import Run
 from fuser_mlir.runtime.calls.call_key import Matcher, never
@@ -60,6 +61,11 @@ class Program:
     def key(self) -> str:
         """This is the same in every process, and for programs that do the same."""
         return f"{self.function.sym_name.data} {fingerprint(self.module)} {self.approximate}"
+
+    @cached_property
+    def draws(self) -> bool:
+        """This is true if a call may take random numbers from the caller's generator."""
+        return any(map(_may_draw, self.function.body.ops))
 
     def sizes(self, inputs: Sequence[Any]) -> dict[str, Any]:
         """Returns the value of each size symbol. Arrays need only shapes, which may be symbolic."""
@@ -165,3 +171,9 @@ def _with_checks(signature: Signature, model: Signature | None) -> Signature:
     if model is not None:
         signature.checks, signature.is_read_after = model.checks, model.is_read_after
     return signature
+
+
+def _may_draw(op: Operation) -> bool:
+    if isinstance(op, AttentionOp):
+        return constant_of(op.operands[op.OPERANDS.index("dropout_p")]) != 0
+    return isinstance(op, DrawOp)

@@ -89,8 +89,8 @@ def _device_type(inputs: Sequence[Any]) -> str:
 def change_test(example: Sequence[Any]) -> Callable[[], bool] | None:
     """Returns a quick test of whether the settings ask something else of such inputs than now.
 
-    Inputs match only if the same ones require a gradient, and if autocast and dispatch modes are
-    on or off alike. Without torch tensors it is `None`.
+    Inputs match only if the same ones require a gradient, and if autocast is on or off alike.
+    Without torch tensors it is `None`.
     """
     if not (tensors := list(filter(is_torch, example))):
         return None
@@ -103,11 +103,12 @@ def change_test(example: Sequence[Any]) -> Callable[[], bool] | None:
     if autocast_type(example):
         settings.append(partial(torch.get_autocast_dtype, _device_type(tensors)))
     expected = [(read, read()) for read in settings]
+    dispatch_modes = torch._C._len_torch_dispatch_stack
 
     def has_changed() -> bool:
         for read, value in expected:
             if read() is not value:
                 return True
-        return forward_mode._current_level >= 0
+        return forward_mode._current_level >= 0 or dispatch_modes() > 0
 
-    return has_changed if expected else lambda: forward_mode._current_level >= 0
+    return has_changed

@@ -6,6 +6,7 @@ is an output that is then copied. Its gradient is the same op with the key of th
 
 import hashlib
 from collections.abc import Sequence
+from itertools import count
 from typing import Any, NamedTuple
 
 import torch
@@ -35,12 +36,32 @@ class _Entry(NamedTuple):
 
 _ENTRIES: dict[str, _Entry] = {}
 _LIBRARY = torch.library.Library("fuser_mlir", "FRAGMENT")
-_LIBRARY.define("call(str key, Tensor[] tensors, Scalar[] numbers, SymInt[] sizes) -> Tensor[]")
-OP = torch.ops.fuser_mlir.call.default
+_INPUTS = "str key, Tensor[] tensors, Scalar[] numbers, SymInt[] sizes"
+_LIBRARY.define(f"call({_INPUTS}) -> Tensor[]")
+_LIBRARY.define(  # `on` tells torch which device's generator a checkpoint must restore
+    f"call.random({_INPUTS}, Tensor on) -> Tensor[]", tags=[torch.Tag.nondeterministic_seeded]
+)
+_OP, _RANDOM_OP = torch.ops.fuser_mlir.call.default, torch.ops.fuser_mlir.call.random
+_DRAWS = count()
 
 
-def arguments_for(program: Program, inputs: Sequence[Any]) -> tuple[Any, ...]:
-    """Returns the arguments with which the op runs a program's functional form."""
+def op_for(program: Program, inputs: Sequence[Any]) -> tuple[Any, tuple[Any, ...]]:
+    """Returns the op that runs a program's functional form, and its arguments.
+
+    Each call that draws random numbers has a key of its own, so that no pass merges two.
+    """
+    key, *groups = _arguments(program, inputs)
+    if not program.draws:
+        return _OP, (key, *groups)
+    return _RANDOM_OP, (f"{key}#{next(_DRAWS)}", *groups, _on_device(groups[_TENSOR]).detach())
+
+
+def _on_device(tensors: Sequence[torch.Tensor]) -> torch.Tensor:
+    """Returns a tensor on the device of the call. One of rank 0 may be on the CPU beside others."""
+    return next((x for x in tensors if not x.is_cpu), tensors[0])
+
+
+def _arguments(program: Program, inputs: Sequence[Any]) -> tuple[Any, ...]:
     if any(kind_of(x) and not isinstance(x, torch.Tensor) for x in inputs):
         raise FuserError(
             "while torch traces a graph, all of a jit function's arrays must be tensors"
@@ -59,7 +80,8 @@ def arguments_for(program: Program, inputs: Sequence[Any]) -> tuple[Any, ...]:
 
 
 def run(program: Program, inputs: Sequence[Any]) -> list[torch.Tensor]:
-    outputs, written = OP(*arguments_for(program, inputs)), program.functional[1]
+    op, arguments = op_for(program, inputs)
+    outputs, written = op(*arguments), program.functional[1]
     for position, value in zip(written, outputs[len(outputs) - len(written) :], strict=True):
         inputs[position].copy_(value)
     returned = program.returned_inputs
@@ -83,7 +105,7 @@ def _register(
 
 
 def _entry(key: str) -> _Entry:
-    if key not in _ENTRIES:
+    if (key := key.partition("#")[0]) not in _ENTRIES:
         raise FuserError(f"the jit function behind {key} has not been traced in this process")
     return _ENTRIES[key]
 
@@ -98,17 +120,17 @@ def _in_order(lists: Sequence[int], *groups: Sequence[Any]) -> list[Any]:
     return [next(remaining[group]) for group in lists]
 
 
-def _call(key: str, tensors: Any, numbers: Any, sizes: Any) -> list[torch.Tensor]:
+def _call(key: str, tensors: Any, numbers: Any, sizes: Any, on: Any = None) -> list[torch.Tensor]:
     entry = _entry(key)
     inputs = _in_order(entry.lists, tensors, numbers, sizes) if numbers or sizes else tensors
     outputs = [(y.detach() if y._is_view() else y).contiguous() for y in entry.run(inputs)]
     return outputs if entry.program.tensors else [y.cpu() for y in outputs]
 
 
-def _fake(key: str, tensors: Any, numbers: Any, sizes: Any) -> list[torch.Tensor]:
+def _fake(key: str, tensors: Any, numbers: Any, sizes: Any, on: Any = None) -> list[torch.Tensor]:
     entry = _entry(key)
     values = entry.program.sizes(_in_order(entry.lists, tensors, numbers, sizes))
-    like = next((x for x in tensors if not x.is_cpu), tensors[0])
+    like = _on_device(tensors)
     return [
         like.new_empty([size.evaluate(values) for size in y.shape], dtype=torch_dtype(y.dtype))
         for y in entry.program.output_types
@@ -120,12 +142,12 @@ def _save(ctx: Any, inputs: Any, output: Any) -> None:
     ctx.entry = entry = _entry(key)
     if entry.passes is None:
         raise second_derivative_error()
-    split, arguments = entry.passes.split, _in_order(entry.lists, *groups)
+    split, arguments = entry.passes.split, _in_order(entry.lists, *groups[: _SIZE + 1])
     saved = [[*arguments, *output][at] for at in split.saved]
     ctx.save_for_backward(*(x for x in saved if isinstance(x, torch.Tensor)))
     ctx.numbers = [x for x in saved if not isinstance(x, torch.Tensor)]
     ctx.sizes = list(map(entry.program.sizes(arguments).get, split.size_names))
-    ctx.empty = [None if group else [] for group in groups[1:]]
+    ctx.empty = [[] if isinstance(x, list) and not x else None for x in groups[1:]]
     ctx.mark_non_differentiable(*(y for at, y in enumerate(output) if at not in split.seeded))
 
 
@@ -134,12 +156,13 @@ def _backward(ctx: Any, given: Any) -> tuple[Any, ...]:
         raise second_derivative_error()
     entry, split = ctx.entry, ctx.entry.passes.split
     tensors = [*ctx.saved_tensors, *(given[at] for at in split.seeded)]
-    found = OP(entry.backward, tensors, ctx.numbers, ctx.sizes) if split.reached else []
+    found = _OP(entry.backward, tensors, ctx.numbers, ctx.sizes) if split.reached else []
     gradients = dict(zip(split.reached, found, strict=True))
     of_inputs = [gradients.get(position) for position in range(len(entry.lists))]
     return None, _grouped(entry.lists, of_inputs)[_TENSOR], *ctx.empty
 
 
-_LIBRARY.impl("call", _call, "CompositeExplicitAutograd")
-torch.library.register_fake(OP, _fake, lib=_LIBRARY)
-torch.library.register_autograd(OP, _backward, setup_context=_save, lib=_LIBRARY)
+for _op in (_OP, _RANDOM_OP):
+    _LIBRARY.impl(_op, _call, "CompositeExplicitAutograd")
+    torch.library.register_fake(_op, _fake, lib=_LIBRARY)
+    torch.library.register_autograd(_op, _backward, setup_context=_save, lib=_LIBRARY)

@@ -10,7 +10,7 @@ from fuser_mlir.rewrites.autodiff.terms import Term
 def multiply(a: Term, b: Term, like: LibraryProductOp | None = None) -> Term:
     """Builds a matrix product, with the options of the forward one."""
     options = {name: bool(like and getattr(like, name)) for name in ("tf32", "generated", "called")}
-    return a.builder.add(MatmulOp.make([a.value, b.value], **options))
+    return a.builder.add(MatmulOp.make([a.value, b.value], None, (), 1, **options))
 
 
 def matmul(step: Step[MatmulOp], position: int) -> Term:

@@ -38,6 +38,7 @@ xp.einsum("ij,kj", i, i)
 xp.einsum("bij,cij->bc", t, t), xp.einsum("bij,ij->bij", t, x), xp.einsum("ij,kj->ik", x, x[:, :1])
 """
 NUMPY = """
+x * np.finfo(x.dtype).eps, x * np.issubdtype(i.dtype, np.integer)
 x[x.__array_namespace__().arange(3), n], t[:, x.__array_namespace__().arange(2), n[1:]]
 x.max(1), x.min(0, keepdims=True), x.var(ddof=1), t.transpose(), t.transpose(1, 0, 2), x.cumsum()
 x.copy()

@@ -72,7 +72,7 @@ def test_floats_and_unused_results(make):
 @on_each_device
 def test_what_is_refused_while_jax_traces(make):
     x, y = normal(make, (4,), (5,))
-    with pytest.raises(FuserError, match="needs its rng_seed"):
+    with pytest.raises(FuserError, match="its rng_seed"):
         jax.jit(jit(lambda x: ops.rand_like(x)))(x)
     with pytest.raises(FuserError, match="sizes along axis 0 differ"):
         jax.jit(jit(lambda x, y: x + y))(x, y)

@@ -4,6 +4,7 @@ import time
 
 import pytest
 import torch
+from torch.utils.checkpoint import checkpoint
 
 from fuser_mlir import FuserError, jit
 
@@ -94,3 +95,14 @@ def test_make_fx_sees_the_op():
     op, x = jit(lambda x: x * 3), leaf(4).detach()
     op(x), op(x)
     torch.testing.assert_close(make_fx(lambda x: op(x))(x)(x + 1), (x + 1) * 3)
+
+
+def test_random_calls_are_neither_merged_nor_drawn_again():
+    noisy = jit(lambda x: torch.rand_like(x) * x)
+
+    def both(x):
+        return checkpoint(lambda x: noisy(x).square(), x, use_reentrant=False), noisy(x), noisy(x)
+
+    squares, first, second = torch.compile(both, backend="aot_eager", fullgraph=True)(x := leaf(8))
+    assert not torch.equal(first, second)
+    torch.testing.assert_close(torch.autograd.grad(squares.sum(), x)[0], 2 * squares / x)

@@ -14,7 +14,7 @@ from fuser_mlir.frontend.ops.elementwise import apply
 from fuser_mlir.frontend.ops.ordering import emit_scan, narrow_positions
 from fuser_mlir.frontend.ops.reductions import emit_reduction
 from fuser_mlir.rewrites.autodiff.rules import RULES, elementwise, indexing, reductions, scans
-from tests.support.derivatives import check_gradients, gradients_of, program_of
+from tests.support.derivatives import check_gradients, executed, gradients_of, program_of
 from tests.support.differentiable import CASES, RNG, normal
 
 
@@ -75,6 +75,11 @@ def test_a_scan(combiner):
 @pytest.mark.parametrize("name", CASES)
 def test_a_program(name):
     check_gradients(*CASES[name])
+
+
+@pytest.mark.parametrize("name", ["depthwise", "embedding", "slice that turns out to broadcast"])
+def test_a_program_as_kernels(name):
+    check_gradients(*CASES[name], run=executed)
 
 
 def gradient(function, *values):
