@@ -40,6 +40,30 @@ def _nearby(i: Tensor, j: Tensor) -> Tensor:
     return ((i // _SIDE - j // _SIDE).abs() <= _REACH) & ((i % _SIDE - j % _SIDE).abs() <= _REACH)
 
 
+def _blocks(i: Tensor, j: Tensor) -> Tensor:
+    return j // 384 <= i // 384
+
+
+def _streaming(i: Tensor, j: Tensor) -> Tensor:
+    return (j <= i) & ((j < 4) | (i - j < 768))
+
+
+def _band(i: Tensor, j: Tensor) -> Tensor:
+    return (i - j).abs() <= 256
+
+
+def block_causal(q: Tensor, k: Tensor, v: Tensor) -> Tensor:
+    return _attend(_scores(q, k), _blocks(*_positions(q)), v)
+
+
+def streaming(q: Tensor, k: Tensor, v: Tensor) -> Tensor:
+    return _attend(_scores(q, k), _streaming(*_positions(q)), v)
+
+
+def band(q: Tensor, k: Tensor, v: Tensor) -> Tensor:
+    return _attend(_scores(q, k), _band(*_positions(q)), v)
+
+
 def prefix_lm(q: Tensor, k: Tensor, v: Tensor) -> Tensor:
     return _attend(_scores(q, k), _prefix(*_positions(q)), v)
 
@@ -163,5 +187,14 @@ MORE_ATTENTION = {
         lambda: _heads((4, 8, _SIDE**2, 32)),
         expert=_flex,
         repack=_with_blocks(_nearby),
+    ),
+    "block_causal_train": Program(
+        block_causal, lambda: _heads((2, 12, 3072, 96)), True, _flex, _with_blocks(_blocks)
+    ),
+    "band_train": Program(
+        band, lambda: _heads((4, 12, 2048, 64)), True, _flex, _with_blocks(_band)
+    ),
+    "streaming": Program(
+        streaming, lambda: _heads((1, 16, 4096, 128)), expert=_flex, repack=_with_blocks(_streaming)
     ),
 }

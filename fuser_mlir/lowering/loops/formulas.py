@@ -114,10 +114,11 @@ class Formulas:
                 index = self._read_input(element)
                 self._inputs |= index.symbols if index else set()
                 return index and index - LIMIT
-        if row == "where":
+        if op.operand_type().dtype is DType.BOOL:  # a `where` or a cast
             test = self.test(operands[0], True, depth)
-            outcome = None if test is None else facts.decide(Condition(test))
-            return None if outcome is None else self.integer(operands[2 - outcome], depth)
+            if test is None or (outcome := facts.decide(Condition(test))) is None:
+                return None
+            return self.integer(operands[2 - outcome], depth) if row else expr(int(outcome))
         values = [value for each in operands if (value := self.integer(each, depth))]
         may_wrap = row is not None or op.operand_type().dtype is DType.I64
         if op.type.dtype is DType.I32 and may_wrap:

@@ -47,10 +47,10 @@ def bound_masks(chain: Chain, t: Tensors) -> None:
     masks = (way for way in ways if dtype_of(way[0]) is DType.BOOL and _reads(way[0], data))
     for mask, (keys, rows) in sorted(masks, key=lambda way: len(sources_of(way[0]))):
         is_read_once = sum(value is mask for value, _ in ways) == 1
-        if keys is None or not is_read_once or _reads(mask, bounded):
+        if (keys is None and rows is None) or not is_read_once or _reads(mask, bounded):
             continue
         hiding = None if chain.firsts.keys() & sources_of(mask) else hiding_outcome(mask, results)
-        if hiding is not None and _pays(mask, rows, chain, t):
+        if hiding is not None and _pays(mask, None not in (keys, rows), chain, t):
             bounded.append(mask)
             _bound(mask, hiding, keys, rows, chain, t.after(mask))
     for changed in marked_chains(list(chain.seconds)) if bounded else ():
@@ -66,7 +66,7 @@ def _reads(mask: SSAValue, data: list[SSAValue]) -> bool:
     return not {mask, *(value for op in ops for value in op.operands)}.isdisjoint(data)
 
 
-def _pays(mask: SSAValue, rows: int | None, chain: Chain, t: Tensors) -> bool:
+def _pays(mask: SSAValue, is_matrix: bool, chain: Chain, t: Tensors) -> bool:
     def reaches(value: Expr, least: IntLike) -> bool:
         return t.sizes.holds(at_most(least, value), if_unknown=False)
 
@@ -75,11 +75,11 @@ def _pays(mask: SSAValue, rows: int | None, chain: Chain, t: Tensors) -> bool:
     is_large = reaches(chain.keys, LONG_CHAIN) or (
         reaches(chain.keys, _MIN_KEYS) and reaches(scores, _MIN_SCORES)
     )
-    return is_large and (rows is None or reaches(scores, elements * _MIN_SHARERS))
+    return is_large and (not is_matrix or reaches(scores, elements * _MIN_SHARERS))
 
 
 def _bound(
-    mask: SSAValue, hiding: bool, keys: int, rows: int | None, chain: Chain, t: Tensors
+    mask: SSAValue, hiding: bool, keys: int | None, rows: int | None, chain: Chain, t: Tensors
 ) -> None:
     readers = [use for use in mask.uses if use.operation in chain.ops]
     narrow = shown = t("bitwise_not", mask) if hiding else mask
@@ -89,19 +89,19 @@ def _bound(
     rows = None if rows is None or shape[rows] == 1 else rows
     to_any, to_all = (_over_tiles(combiner, narrow, rows, t) for combiner in ("max", "min"))
     to_all = t("bitwise_and", to_all, to_any)  # reductions that read one tensor share a kernel
-    at = t.positions(chain.keys, keys, len(shape), DType.I32)
 
-    def within(*ends: SSAValue) -> SSAValue:
-        first, last = (
-            _for_each_row(t.broadcast(t.boundary(x), keys), rows, shape, t) for x in ends
+    def spread(tiles: SSAValue, *axes: int) -> SSAValue:
+        return _for_each_row(t.broadcast(t.boundary(tiles), *axes), rows, shape, t)
+
+    if keys is None:  # the mask hides whole rows, as padding does in the keys' gradient
+        inside, solid = (t("gt", spread(t.cast(x, DType.I32)), 0) for x in (to_any, to_all))
+    else:
+        at = t.positions(chain.keys, keys, len(shape), DType.I32)
+        inside, solid = (
+            t("bitwise_and", t("le", spread(first, keys), at), t("le", at, spread(last, keys)))
+            for first, last in (_ends(to_any, at, keys, t), _ends_of_run(to_all, at, keys, t))
         )
-        return t("bitwise_and", t("le", first, at), t("le", at, last))
-
-    first, last = _ends(to_all, at, keys, t)
-    (count,) = t.reduce("add", [t.cast(to_all, DType.I32)], keys)
-    has_no_gaps = t("eq", t("add", first, count), t("add", last, 1))
-    solid = within(first, t("where", has_no_gaps, last, -1))
-    new = t("bitwise_and", within(*_ends(to_any, at, keys, t)), t("bitwise_or", solid, shown))
+    new = t("bitwise_and", inside, t("bitwise_or", solid, shown))
     mask.replace_uses_with_if(t("bitwise_not", new) if hiding else new, readers.__contains__)
 
 
@@ -109,6 +109,13 @@ def _ends(shown: SSAValue, at: SSAValue, keys: int, t: Tensors) -> list[SSAValue
     """Returns the first and the last position that is shown. Without any, the first lies beyond."""
     ends = ("min", DType.I32.highest), ("max", -1)
     return [t.reduce(name, [t("where", shown, at, hidden)], keys)[0] for name, hidden in ends]
+
+
+def _ends_of_run(shown: SSAValue, at: SSAValue, keys: int, t: Tensors) -> list[SSAValue]:
+    """Gives an empty range if the positions that are shown have gaps."""
+    first, last = _ends(shown, at, keys, t)
+    (count,) = t.reduce("add", [t.cast(shown, DType.I32)], keys)
+    return [first, t("where", t("eq", t("add", first, count), t("add", last, 1)), last, -1)]
 
 
 def _over_tiles(combiner: str, shown: SSAValue, rows: int | None, t: Tensors) -> SSAValue:

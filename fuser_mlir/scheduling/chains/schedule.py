@@ -4,6 +4,7 @@ from collections import Counter
 from dataclasses import dataclass, replace
 
 from xdsl.ir import SSAValue
+from xdsl.rewriter import InsertPoint, Rewriter
 
 from fuser_mlir.analysis.axis_mapping.read_map import ReadMap
 from fuser_mlir.analysis.online import weights_of
@@ -108,7 +109,19 @@ def schedule_chain(frame: ChainFrame, candidate: Candidate, p: ChainParameters) 
         epilogue = Epilogue(alone, candidate, _tiling_of(axes, scores, candidate))
         epilogue.schedule(staged, p.slabs, ())
         positions |= epilogue.positions
+    if len(frame.seconds) > 1:
+        _multiply_last(frame)
     schedule.inline(positions)
+
+
+def _multiply_last(frame: ChainFrame) -> None:
+    """A mask's branch between two products in flight would make ptxas run all products in turn."""
+    fusion = Subgraph.around(frame.seconds[0].op.result)
+    late, end = fusion.downstream_of(second.op for second in frame.seconds), fusion.ops[-1].next_op
+    assert end is not None
+    for op in (op for op in fusion.ops if op in late):
+        op.detach()
+        Rewriter.insert_op(op, InsertPoint.before(end))
 
 
 def _tiling_of(axes: Axes, scores: ChainTiling, candidate: Candidate) -> ChainTiling:

@@ -34,7 +34,7 @@ def rounded_div(site: CallSite, a: Any, b: Any, *, rounding_mode: str | None = "
         return ops.trunc(ops.cast(ops.div(a, b), site.dtype))
     # The remainder is exact, so the quotient of what is left is whole, but for its rounding.
     rest = ops.fmod(a, b)
-    quotient = ops.round(ops.div(ops.sub(a, rest), b))
+    quotient = ops.round(ops.div(ops.sub(a, rest), b)) if is_float else ops.div(a, b)
     is_too_high = ops.bitwise_and(ops.ne(rest, 0), ops.ne(ops.lt(rest, 0), ops.lt(b, 0)))
     floored = ops.where(is_too_high, ops.sub(quotient, 1), quotient)
     if not is_float:

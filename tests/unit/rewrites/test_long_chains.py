@@ -89,3 +89,15 @@ def test_each_tile_of_rows_reads_only_its_documents():
 
     fd = defined(function, inputs := [q, k, v, of_rows, of_keys])
     assert_close(np.asarray(fd.execute(inputs)[0], "f8"), expected)
+
+
+def test_tiles_of_rows_that_are_hidden_whole_read_no_keys():
+    def function(q, k, v, is_token):
+        return attention(q, k, v, lambda s, i, j: hide(s, is_token[:, :, None]), ops.sigmoid)
+
+    (q, k, v), is_token = qkv(136, 1024, 8), np.arange(136) < np.array([[0], [130]])
+    scores = q.astype("f8") @ k.astype("f8").swapaxes(1, 2) * 0.75
+    expected = is_token[..., None] / (1 + np.exp(-scores)) @ v.astype("f8")
+    v[0] = np.nan
+    fd = defined(function, inputs := [q, k, v, is_token])
+    assert_close(np.asarray(fd.execute(inputs)[0], "f8"), expected, 5e-3)

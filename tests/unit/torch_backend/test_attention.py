@@ -329,3 +329,13 @@ def test_the_fast_path_takes_any_number_in_a_mask_to_hide_a_key():
     layer = torch.nn.TransformerEncoderLayer(8, 2, 8, **options).eval().requires_grad_(False)
     x, mask = randn(2, 4, 8), randn(4, 4).triu(1)
     torch.testing.assert_close(compiled(layer)[0](x, mask), layer(x, mask), atol=2e-3, rtol=2e-3)
+
+
+def test_a_mask_of_quotients_and_remainders_bounds_the_loop():
+    def nearby(s, i, j):
+        return s.masked_fill((i // 16 != j // 16) | ((i % 16 - j % 16).abs() > 2), -torch.inf)
+
+    q, (k, v) = heads(length=16, grad=False), (heads(length=200, grad=False) for _ in "kv")
+    expected = attention(nearby)(q, k, v)
+    v[..., 128:, :] = torch.nan
+    assert error(compiled(attention(nearby))[0](q, k, v), expected) < 0.02
