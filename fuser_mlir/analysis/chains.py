@@ -15,6 +15,7 @@ from xdsl.ir import SSAValue
 from fuser_mlir.analysis.axis_mapping.read_map import read_through
 from fuser_mlir.analysis.masks import TRANSPARENT_OPS
 from fuser_mlir.analysis.online import Weights, weights_of
+from fuser_mlir.analysis.subgraph import Subgraph
 from fuser_mlir.dialects.fuser import AccumulatingOp, ProductOp, ReduceOp, TensorOp, type_of
 from fuser_mlir.domain.axes.canonical import simplified
 from fuser_mlir.domain.axes.iter_domain import Base, IterDomain
@@ -59,13 +60,20 @@ def find_chains(ops: Sequence[TensorOp], accepts: Callable[[Chain], bool]) -> li
             continue
         for position, other in enumerate(chains):
             both = Chain(*(a | b for a, b in zip(other, chain, strict=True)))  # type: ignore
-            if other.firsts.items() & chain.firsts.items() and accepts(both):
+            is_shared = other.firsts.items() & chain.firsts.items()
+            if is_shared and not _waits_for(chain, other) and accepts(both):
                 chains[position] = both
                 break
         else:
             if not any(chain.seconds.keys() & other.seconds.keys() for other in chains):
                 chains.append(chain)
     return chains
+
+
+def _waits_for(chain: Chain, other: Chain) -> bool:
+    """A gradient needs the forward pass's result, although both have the same scores."""
+    fusion = Subgraph.around(next(iter(other.seconds)).result)
+    return not fusion.downstream_of(other.seconds).isdisjoint(chain.seconds)
 
 
 def summed_position(op: ProductOp, operand: int) -> int | None:

@@ -27,7 +27,7 @@ from fuser_mlir.domain.symbolic.expr import Expr, IntLike, expr, product
 from fuser_mlir.domain.tables.dtypes import DType
 from fuser_mlir.rewrites.expansion.tensors import Tensors, dtype_of, shape_of
 from fuser_mlir.rewrites.presegment.chain_products import make_private
-from fuser_mlir.rewrites.stacked_chains import LONG_CHAIN, TILE, ChainPass
+from fuser_mlir.rewrites.presegment.stacked_chains import LONG_CHAIN, TILE, ChainPass
 
 _MIN_SHARERS = 8
 """A mask with a value for each row and key must serve this many heads."""

@@ -175,12 +175,12 @@ def _unscaled(scores: SSAValue, t: Tensors) -> tuple[SSAValue, float]:
     return (scores if scale == 1 else t.rewrite.redo(op, operands)), scale
 
 
-def chain_products(function: FuncOp, sizes: Sizes, device: Device) -> None:
-    accepts = partial(fits, sizes)
-    groups = [list(chain.seconds) for chain in find_chains(Subgraph.of(function).ops, accepts)]
-    if not groups:
-        return
-    relaxed: set[TensorOp] = set()
+def _mark_chains(function: FuncOp, sizes: Sizes, relaxed: set[TensorOp]) -> bool:
+    """Returns whether there were new ones, and adds their approximate ops to `relaxed`."""
+    accepts, products = partial(fits, sizes), Subgraph.of(function).products
+    marked = {op for chain in marked_chains(products) for op in (*chain.firsts, *chain.seconds)}
+    chains = find_chains([op for op in products if op not in marked], accepts)
+    groups = [list(chain.seconds) for chain in chains if marked.isdisjoint(chain.firsts)]
     for seconds in groups:
         for chain in find_chains(seconds, accepts):  # earlier copies may have changed it
             make_private(chain, Subgraph.of(function).ops)
@@ -188,6 +188,14 @@ def chain_products(function: FuncOp, sizes: Sizes, device: Device) -> None:
             relaxed.update(relax_chain(chain, Subgraph.of(function).ops))
             for second in chain.seconds:
                 second.update(chained=True)
+    return bool(groups)
+
+
+def chain_products(function: FuncOp, sizes: Sizes, device: Device) -> None:
+    relaxed: set[TensorOp] = set()
+    if not _mark_chains(function, sizes, relaxed):
+        return
+    _mark_chains(function, sizes, relaxed)  # these read the statistics of those, as gradients do
     apply_rules(function, [cheaper_math(relaxed)])
     chains = marked_chains(Subgraph.of(function).ops)
     found = (weights_of(op) for chain in chains for op in chain.ops if op in relaxed)

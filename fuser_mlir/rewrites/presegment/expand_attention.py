@@ -50,8 +50,6 @@ def expand_attention(op: TensorOp, t: Tensors) -> SSAValue | None:
     if is_forward and not any(p.part.data == "output" and p.result.first_use for p in parts):
         return None
     given = dict(zip(op.OPERANDS, op.operands, strict=False))
-    if not is_forward and not isinstance(_viewed(given["logsumexp"])[0], BlockArgument):
-        return None  # beside the forward pass, the chains would share a product and break up
     if not _suits_a_chain(given, t):
         return None
     results = _forward(given, t) if is_forward else _backward(given, t)

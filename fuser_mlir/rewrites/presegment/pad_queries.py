@@ -15,7 +15,7 @@ from fuser_mlir.domain.symbolic.conditions import at_most
 from fuser_mlir.domain.symbolic.sizes import Sizes
 from fuser_mlir.rewrites.expansion.tensors import Tensors
 from fuser_mlir.rewrites.presegment.chain_products import has_room
-from fuser_mlir.rewrites.stacked_chains import (
+from fuser_mlir.rewrites.presegment.stacked_chains import (
     LONG_CHAIN,
     ChainPass,
     Results,

@@ -42,7 +42,8 @@ _PIECEWISE = {"add": "add", "max": "maximum"}
 """These combiners map to the rows of the op table that join their results."""
 
 
-def reshift(op: TensorOp, t: Tensors) -> SSAValue | None:
+def reshift(online: set[ReduceOp], op: TensorOp, t: Tensors) -> SSAValue | None:
+    """A maximum that runs `online` in one chain is complete by the time another one reads it."""
     shifted = op.operands[0].owner
     if not isinstance(shifted, TensorOp) or row_of(shifted) != "sub" or weights_of(op):
         return None
@@ -50,11 +51,12 @@ def reshift(op: TensorOp, t: Tensors) -> SSAValue | None:
     if not feeding_products(scores) or (peak := _peak_below(shift, scores)) is None:
         return None
     axes = [axis.position for axis in peak.type.logical if axis.is_reduction]
-    spread = t.broadcast(peak.result, *axes)
-    if shape_of(spread) != shape_of(shift):
+    if peak in online or shape_of(shift) != [
+        1 if a.is_reduction else a.size for a in peak.type.logical
+    ]:
         return None
     weights = t("exp", shifted_by(peak.result, scores, axes, True, t))
-    factor = t("exp", t("sub", spread, shift))
+    factor = t("exp", t("sub", t.broadcast(peak.result, *axes), shift))
     for user in [use.operation for use in op.result.uses]:
         if isinstance(user, ReduceOp) and user.combiner.data == "add" and user.type == peak.type:
             per_row = reduce(t.squeeze, reversed(axes), factor)
@@ -137,5 +139,10 @@ class ShiftByPeaksPass(ModulePass):
                 if cats:
                     apply_rules(function, [bound(partial(by_pieces, cats), sizes, device)])
                 sources = _operand_sources(products)
-                if pending := {each for each in sources if row_of(each) == "exp"}:
-                    apply_rules(function, [bound(reshift, sizes, device, only=pending)])
+                if exps := {
+                    op for op in sources if isinstance(op, TensorOp) and row_of(op) == "exp"
+                }:
+                    online = {weights.peak for op in exps if (weights := weights_of(op))}
+                    apply_rules(
+                        function, [bound(partial(reshift, online), sizes, device, only=exps)]
+                    )

@@ -20,7 +20,7 @@ from fuser_mlir.domain.symbolic.expr import ceildiv, expr, product
 from fuser_mlir.domain.tables.dtypes import DType
 from fuser_mlir.rewrites.expansion.tensors import Tensors, dtype_of, shape_of
 from fuser_mlir.rewrites.presegment.chain_products import weighed
-from fuser_mlir.rewrites.stacked_chains import (
+from fuser_mlir.rewrites.presegment.stacked_chains import (
     LONG_CHAIN,
     TILE,
     ChainPass,

@@ -19,6 +19,7 @@ from tests.support.attention import (
     wide,
 )
 from tests.support.chains import assert_close, expected_weights, numpy_causal, qkv, run
+from tests.support.plans import schedulers
 from tests.support.products import BF16, defined, forced, narrow, operand
 
 
@@ -98,6 +99,23 @@ def test_the_gradient_takes_one_kernel_for_the_queries_and_one_for_the_keys():
     expected = slopes @ k8, slopes.swapaxes(1, 2) @ q8, weights.swapaxes(1, 2) @ grad8
     for each, wanted in zip(got, expected, strict=True):
         assert_close(each, wanted)
+
+
+def test_both_passes_in_one_fusion_store_no_scores():
+    def function(q, k, v, grad):
+        scores = scores_of(q, k, causal, 0.75)
+        peak = ops.max(scores, [-1], keepdim=True)
+        total = ops.sum(ops.exp(scores - peak), [-1], keepdim=True)
+        out = ops.matmul(narrow(ops.exp(scores - peak) / total), v)
+        delta = ops.sum(wide(out) * grad, [-1], keepdim=True)
+        return out, *gradients(q, k, v, grad, peak + ops.log(total), delta, causal)
+
+    inputs = [*qkv(40, 48, 16), operand(2, 40, 16, seed=3)]
+    fd = defined(function, inputs)
+    with forced(ChainedProductsScheduler):
+        fd.validate(inputs)
+        used = schedulers(fd, inputs)
+    assert [name for name in used if "product" in name] == ["chained_products"] * 3
 
 
 def test_a_narrow_perceptron_is_a_chain_too():
