@@ -18,14 +18,13 @@ import torch
 
 from benchmarks import measures, models, report
 from benchmarks.programs import Program
-from benchmarks.results import GALLERY_SYSTEMS, OURS, PROGRAM_SYSTEMS
+from benchmarks.results import BACKEND, OURS, PROGRAM_SYSTEMS
 from benchmarks.scaling import GRAPHS, compile_seconds
 from benchmarks.systems import SYSTEMS
 from benchmarks.worker import Worker
 from fuser_mlir.progress import progress, say
 
 _ALL_SUITES = ["host", *measures.SUITES, *measures.PROGRAM_SUITES, "models", "scaling"]
-_GALLERY_LANES = 4
 _SCALING_OPS = (500, 5000)
 
 
@@ -129,24 +128,30 @@ class Run:
             list(threads.map(measure, systems))
 
     def measure_gallery(self) -> None:
-        """Times `jit` beside both backends. Each has a few processes, which compile at once."""
+        """Times `jit` beside both backends. Inductor compiles slowly, and so gets two processes."""
         options, names = self._options, list(programs("gallery", self._options.cases))
-        systems = [name for name in GALLERY_SYSTEMS if name in ("jit", *options.systems)]
+        shares = [
+            ("jit", names),
+            (BACKEND, names),
+            ("inductor", names[1::2]),
+            ("inductor", names[::2]),
+        ]
+        shares = [share for share in shares if share[0] in ("jit", *options.systems)]
 
-        def measure(system: str, lane: int) -> None:
+        def measure(system: str, share: list[str]) -> None:
             worker = Worker(system, Path(folder), options.limit)
             with ExitStack() as end:
                 end.callback(worker.stop)
-                if lane == _GALLERY_LANES - 1:  # first: launches cost more once a profiler has run
+                if share in (names, names[1::2]):  # first: a profiler makes launches cost more
                     self.ask(worker, measures.op_overhead)
-                for name in names[lane::_GALLERY_LANES]:
+                for name in share:
                     self.ask(worker, measures.program, suite="gallery", workload=name)
 
         with (
             tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder,
-            ThreadPoolExecutor(len(systems) * _GALLERY_LANES) as threads,
+            ThreadPoolExecutor(len(shares)) as threads,
         ):
-            list(threads.map(measure, *zip(*product(systems, range(_GALLERY_LANES)), strict=True)))
+            list(threads.map(measure, *zip(*shares, strict=True)))
 
     def measure_model(self, model: str) -> None:
         """The backends compile at once. Their rounds alternate, as a busy GPU's clock drifts."""

@@ -138,7 +138,7 @@ def op_overhead(system: System) -> Figures:
     )
     yield {"us": host_time(call, inputs)}
     step = partial(_with_gradients, call, [torch.randn_like(inputs[0])])
-    yield {"training_us": host_time(step, [x.requires_grad_() for x in inputs])}
+    yield {"training_us": host_time(step, [x.requires_grad_() for x in inputs], calls=400)}
 
 
 def warm_start(system: System) -> Figures:

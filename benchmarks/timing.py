@@ -93,13 +93,13 @@ def replay_time(rotation: Rotation) -> float:
     return statistics.median(milliseconds) * 1e3 / CALLS
 
 
-def host_time(call: Call, arguments: Sequence[Any]) -> float:
+def host_time(call: Call, arguments: Sequence[Any], calls: int = _HOST_CALLS) -> float:
     """Returns the wall microseconds per call, for inputs too small to keep the device busy."""
     outputs, rounds = finished(call(*arguments)), []
     for _ in range(ROUNDS):
         start = time.perf_counter()
-        for _ in range(_HOST_CALLS):
+        for _ in range(calls):
             outputs = call(*arguments)
         finished(outputs)
-        rounds.append((time.perf_counter() - start) / _HOST_CALLS * 1e6)
+        rounds.append((time.perf_counter() - start) / calls * 1e6)
     return min(rounds)

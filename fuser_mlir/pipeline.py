@@ -45,6 +45,7 @@ from fuser_mlir.rewrites.presegment.share_reciprocals import ShareReciprocalsPas
 from fuser_mlir.rewrites.presegment.shift_by_peaks import ShiftByPeaksPass
 from fuser_mlir.rewrites.sharding import GLOBAL_PASSES, LocalizePass
 from fuser_mlir.rewrites.share_functions import ShareKernelsPass, ShareSegmentsPass
+from fuser_mlir.rewrites.specialize_extents import SpecializeExtentsPass
 from fuser_mlir.rewrites.verify_schedule import VerifySchedulePass
 from fuser_mlir.scheduling.auto_schedule import ApplyChoicesPass, ChooseSchedulesPass
 from fuser_mlir.scheduling.segmentation.extraction import SegmentPass
@@ -196,13 +197,25 @@ class FuserPipeline(Pipeline):
         ]
 
 
+@dataclass(frozen=True)
+class SpecializingPipeline(FuserPipeline):
+    """Run the whole compiler on array code, whose extents are all left to run time."""
+
+    def passes(self) -> Sequence[ModulePass]:
+        configure, *others = super().passes()
+        return [configure, SpecializeExtentsPass(), *others]
+
+
 def _with_members(root: ModulePass) -> Iterator[ModulePass]:
     yield root
     for member in root.passes() if isinstance(root, Pipeline) else ():
         yield from _with_members(member)
 
 
-PASSES = {p.name: type(p) for p in (DifferentiatePass(), *_with_members(FuserPipeline()))}
+PASSES = {
+    p.name: type(p)
+    for p in (DifferentiatePass(), SpecializeExtentsPass(), *_with_members(FuserPipeline()))
+}
 
 
 def flatten(passes: Sequence[ModulePass]) -> list[ModulePass]:

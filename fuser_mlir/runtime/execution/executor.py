@@ -51,6 +51,7 @@ class Executor:
     """Runs one fusion. It keeps a prepared run for each exact form that the inputs have had."""
 
     takes_shards = False
+    pipeline = FuserPipeline
 
     def __init__(self, module: ModuleOp, approximate: bool = True) -> None:
         if DEVICE.text in read_sizes(module).example:
@@ -60,7 +61,7 @@ class Executor:
         locate_index_sites(module)
         restate_guards(module)
         self.module, self.signature = module, Signature(main_function(module))
-        self.compiler = Compiler(module, FuserPipeline(approximate=approximate))
+        self.compiler = Compiler(module, self.pipeline(approximate=approximate))
         self.plans = PlanTable(self.compiler.lower, self.compiler.cache_key)
         self._prepared: dict[object, _Prepared] = {}
         self._recent = _Prepared(None, never, list, None)
