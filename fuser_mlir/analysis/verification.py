@@ -1,5 +1,7 @@
 """Verifies a module, and points each failure at its op."""
 
+from collections.abc import Iterable
+
 from xdsl.dialects import gpu
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.dialects.func import FuncOp, ReturnOp
@@ -58,7 +60,7 @@ def verify_module(module: ModuleOp) -> None:
     fusions = [function for function in functions(module) if _is_fusion(function)]
     for function in sorted(fusions, key=lambda function: function.sym_visibility is not None):
         with blame(function):
-            _verify_signature(function)
+            _verify_signature(function, sizes.definitions)
             symbols = bound_symbols(function)
             if function.sym_visibility is None:
                 defined |= symbols | stride_symbols(function)
@@ -120,7 +122,7 @@ def _is_fusion(function: FuncOp) -> bool:
     return LAUNCH not in function.attributes
 
 
-def _verify_signature(function: FuncOp) -> None:
+def _verify_signature(function: FuncOp, defined: Iterable[str]) -> None:
     if len(function.body.blocks) != 1 or function.get_return_op() is None:
         raise FuserError("a fusion is one block that ends in func.return")
     if function.arg_attrs is not None and len(function.arg_attrs) != len(function.args):
@@ -135,7 +137,7 @@ def _verify_signature(function: FuncOp) -> None:
             if any(axis.kind is IterType.SYMBOLIC for axis in type_of(argument).logical):
                 raise FuserError("an input has no symbolic axes: name its extent instead")
             verify_domain(domain_of(argument))
-    for name in bound_symbols(function):
+    for name in bound_symbols(function).difference(defined):
         if not name.isidentifier() and function.sym_visibility is None:
             raise FuserError(f"the size name {name} may hold only letters, digits and underscores")
 
