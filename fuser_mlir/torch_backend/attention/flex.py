@@ -94,8 +94,9 @@ def _listed(block_mask: Sequence[Any], shape: Sequence[int]) -> Tensor:
         if listed.size(axis) not in (1, shape[axis]):  # torch's kernels cycle through such an axis
             positions = torch.arange(shape[axis], device=listed.device)
             listed = listed.index_select(axis, positions % listed.size(axis))
-    spread = listed[:, :, :, None, :, None].expand(-1, -1, -1, height, -1, width)
-    return spread.flatten(4).flatten(2, 3)[:, :, :rows, :keys]
+    # The compiler skips the keys that a mask hides only if it sees the mask's axis of rows.
+    listed = listed.index_select(2, torch.arange(rows, device=listed.device) // height)
+    return listed[..., None].expand(-1, -1, -1, -1, width).flatten(3)[..., :keys]
 
 
 class _Mapped(NamedTuple):
