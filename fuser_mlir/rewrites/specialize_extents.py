@@ -22,7 +22,7 @@ from xdsl.pattern_rewriter import PatternRewriteWalker
 from fuser_mlir.analysis.equal_extents import equal_extents
 from fuser_mlir.analysis.subgraph import Subgraph
 from fuser_mlir.dialects.fuser import CastOp, ElementwiseOp, SizeOp, TensorOp
-from fuser_mlir.dialects.program import consult_sizes, main_function
+from fuser_mlir.dialects.program import consult_sizes, unscheduled_functions
 from fuser_mlir.domain.symbolic.conditions import at_most, equal
 from fuser_mlir.domain.symbolic.expr import Expr, symbol
 from fuser_mlir.domain.symbolic.sizes import Sizes
@@ -102,5 +102,6 @@ class SpecializeExtentsPass(ModulePass):
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
         with consult_sizes(op) as sizes:
-            fix_widths(main_function(op), sizes)
-            write_as_multiples(main_function(op), sizes)
+            for function in unscheduled_functions(op):
+                fix_widths(function, sizes)
+                write_as_multiples(function, sizes)

@@ -23,6 +23,7 @@ from fuser_mlir.frontend.arrays.standard.table import (
     needs_the_data,
     typed,
 )
+from fuser_mlir.frontend.arrays.torch_layers import LAYERS
 from fuser_mlir.frontend.data_type import DataType, category
 from fuser_mlir.frontend.operators.assignments import assigned
 from fuser_mlir.frontend.values import Operand, Size, TensorView, axis_of
@@ -45,9 +46,14 @@ class Ranked(NamedTuple):
 
 def _reduction(function: Function) -> Function:
     """In torch, `keepdim` is the argument after the axes, and a tensor of rank 0 has an axis."""
-    return lambda x, axis=None, keepdims=False, *, dtype=None: function(
-        typed(x, dtype), None if not x.ndim and axis in (0, -1) else axis, keepdims=keepdims
-    )
+
+    def reduce(
+        x: TensorView, axis: Axes = None, keepdims: bool = False, *, dtype: Any = None
+    ) -> Any:
+        axes = None if not x.ndim and axis in (0, -1) else axis
+        return typed(function(typed(x, dtype), axes, keepdims=keepdims), dtype)
+
+    return reduce
 
 
 def _spread(function: Function) -> Function:
@@ -69,6 +75,10 @@ def _spread(function: Function) -> Function:
         )
 
     return reduce
+
+
+def _var_mean(x: TensorView, axis: Axes, *, correction: int, keepdims: bool) -> Any:
+    return ops.var_mean(x, axes_in(x, axis), correction, keepdims)
 
 
 def _extreme(name: str) -> Function:
@@ -147,38 +157,6 @@ def _masked_fill(x: TensorView, mask: TensorView, value: Operand) -> TensorView:
     )
 
 
-def _dropout(x: TensorView, p: float = 0.5, training: bool = True) -> TensorView:
-    if not training:
-        return x
-    scale = ops.where(ops.lt(p, 1), ops.reciprocal(ops.sub(1.0, p)), 0.0)
-    return ops.cast(x * ops.where(ops.uniform(0.0, 1.0, x.shape) >= p, scale, 0.0), x.dtype)
-
-
-def _pad(
-    x: TensorView, pad: Sequence[Size], mode: str = "constant", value: Any = None
-) -> TensorView:
-    if mode != "constant":
-        raise FuserError(f'the mode must be "constant", not {mode!r}')
-    return ops.pad(x, pad, value)
-
-
-def _linear(x: TensorView, weight: TensorView, bias: TensorView | None = None) -> TensorView:
-    return x @ weight if weight.ndim == 1 and bias is None else ops.linear(x, weight, bias)
-
-
-def _one_hot(x: TensorView, num_classes: Size = -1) -> TensorView:
-    if num_classes == -1:
-        needs_the_data()
-    return ops.cast(x[..., None] == ops.iota(num_classes), DataType.Int)
-
-
-def _softplus(x: TensorView, beta: float = 1, threshold: float = 20) -> TensorView:
-    scaled = x if beta == 1 else x * beta
-    return ops.where(
-        scaled > threshold, x, ops.softplus(x) if beta == 1 else ops.softplus(scaled) / beta
-    )
-
-
 def _in_float(x: TensorView) -> TensorView:
     """torch makes Float of Python's floats."""
     return ops.cast(x, DataType.Float) if x._is_weak else x
@@ -202,6 +180,7 @@ def _factory(function: Function) -> Function:
 
 FUNCTIONS: dict[str, Function] = {
     **numpy_names.FUNCTIONS,
+    **LAYERS,
     **{name: getattr(ops, name) for name in _OPS.split()},
     **{name: STANDARD[own] for name, own in _SYNONYMS.items()},
     **{name: lambda x, dtype=own: astype(x, dtype, copy=False) for name, own in _CASTS.items()},
@@ -219,7 +198,6 @@ FUNCTIONS: dict[str, Function] = {
     "detach": ops.stop_gradient,
     "dim": lambda x: x.ndim,
     "div": _divide,
-    "dropout": _dropout,
     "expand": lambda x, *shape: ops.expand(x, packed(shape)),
     "expand_as": lambda x, other: ops.expand(x, other.shape),
     "flatten": _flatten,
@@ -227,9 +205,6 @@ FUNCTIONS: dict[str, Function] = {
     "gather": lambda x, axis, index: ops.gather(x, index, axis),
     "index_select": lambda x, axis, index: ops.index_select(x, index, axis),
     "is_floating_point": lambda x: category(x.dtype) is Category.FLOAT,
-    "leaky_relu": lambda x, negative_slope=0.01: ops.where(x > 0, x, x * negative_slope),
-    "linear": _linear,
-    "log_sigmoid": lambda x: -ops.softplus(-x),
     "log_softmax": _along(ops.log_softmax),
     "logcumsumexp": _along(ops.logcumsumexp),
     "logsumexp": lambda x, axis, keepdims=False: ops.logsumexp(x, axis, keepdims),
@@ -249,9 +224,7 @@ FUNCTIONS: dict[str, Function] = {
         typed(x, dtype), p, axis, keepdims
     ),
     "numel": lambda x: x.size,
-    "one_hot": _one_hot,
     "ones": _filled(1.0),
-    "pad": _pad,
     "permute": lambda x, *axes, axis=None: ops.permute(x, packed(axes) if axis is None else axis),
     "rand_like": ops.rand_like,
     "randn_like": ops.randn_like,
@@ -262,7 +235,6 @@ FUNCTIONS: dict[str, Function] = {
     "scatter_add": lambda x, axis, index, src: ops.scatter_reduce(x, index, src, axis, "sum"),
     "select": lambda x, axis, index: manipulation.along(x, axis, index),
     "softmax": _along(ops.softmax),
-    "softplus": _softplus,
     "sort": lambda x, axis=-1, descending=False, stable=False: Ranked(
         *ops.sort(x, axis, descending, stable)
     ),
@@ -277,6 +249,7 @@ FUNCTIONS: dict[str, Function] = {
     "type_as": _to,
     "unflatten": _unflatten,
     "var": _spread(statistics.var),
+    "var_mean": _spread(_var_mean),
     "vector_norm": lambda x, ord=2, axis=None, keepdims=False: numpy_names.norm(
         x, ord, axis, keepdims
     ),

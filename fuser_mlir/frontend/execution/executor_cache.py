@@ -32,7 +32,7 @@ class FusionExecutorCache:
             module_to_execute(fusion._recording.module),
             fusion._recording.approximate,
         )
-        self._executor = executor_for(module, approximate)
+        self._executor = executor_for(module, approximate, fusion._recording.is_array_code)
         self._executor.signature.checks = tuple(fusion._recording.checks)
 
     @classmethod

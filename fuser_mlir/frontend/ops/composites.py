@@ -75,7 +75,9 @@ def clamp(arg: Operand, low: Operand | None = None, high: Operand | None = None,
             typed_bound = (
                 bound if category(bound.dtype) is category(x.dtype) else cast(bound, x.dtype)
             )
-            x = e.apply(name, [x, e.as_bound(typed_bound, name, x.dtype)], x.dtype)
+            operands = [x, e.as_bound(typed_bound, name, x.dtype)]
+            # At a bound, the gradient goes to the second operand.
+            x = e.apply(name, operands[::-1] if is_traced() else operands, x.dtype)
         return x
 
     return (

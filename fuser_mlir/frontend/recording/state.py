@@ -77,6 +77,8 @@ class Recording:
         """While `jit` traces a function, this is the call that it is traced for."""
         self.tracer: Tracer | None = None
         """While `jit` traces a function, this follows each builder call."""
+        self.is_array_code = False
+        """This is true if `jit` has built the definition."""
         self.checks: list[RangeCheck] = []
         self._stored_in: dict[SSAValue, SSAValue] = {}
         self._limits: list[_Limit] = []

@@ -22,7 +22,7 @@ from fuser_mlir.frontend.tracing.dispatch import run_trace
 from fuser_mlir.frontend.tracing.frameworks import torch_context
 from fuser_mlir.frontend.tracing.trace import Trace
 from fuser_mlir.frontend.tracing.trees import flatten
-from fuser_mlir.frontend.tracing.walk import is_immutable
+from fuser_mlir.frontend.tracing.walk import is_immutable, weak_reference
 from fuser_mlir.runtime.arrays.kinds import kind_of
 from fuser_mlir.runtime.backends.base import Run
 from fuser_mlir.runtime.calls.call_key import Matcher
@@ -205,8 +205,8 @@ class JitFunction:
                 "function under torch.compiler.disable",
                 user_location(),
             )
-        captures, objects = self._captures, arguments.objects
-        return lambda: captures.state(objects) == state
+        captures, objects = self._captures, list(map(weak_reference, arguments.objects))
+        return lambda: captures.state([read() for read in objects]) == state
 
 
 class _BoundJitFunction(JitFunction):

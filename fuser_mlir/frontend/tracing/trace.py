@@ -78,6 +78,7 @@ class Trace:
     ) -> None:
         self.definition = fd = FusionDefinition(approximate=approximate)
         self.observation, recording = Observation(), fd._recording
+        recording.is_array_code = True
         self._name = getattr(function, "__name__", type(function).__name__)
         if self._name.isidentifier():
             recording.function.sym_name = StringAttr(self._name)

@@ -65,6 +65,11 @@ def _is_number(kind: type) -> bool:
     return issubclass(kind, float | complex | np.generic) and not issubclass(kind, np.void)
 
 
+def weak_reference(value: Any) -> Callable[[], Any]:
+    """Keeps an object alive only if its class has no weak references."""
+    return weakref.ref(value) if type(value).__weakrefoffset__ else lambda: value
+
+
 class DetachedCode(NamedTuple):
     """Stands for code that ran, although no captured function has it."""
 

@@ -11,7 +11,7 @@ from fuser_mlir.analysis.shardings import is_multi_device
 from fuser_mlir.dialects.program import main_function, read_sizes
 from fuser_mlir.domain.axes.mesh import DEVICE
 from fuser_mlir.errors import FuserError
-from fuser_mlir.pipeline import FuserPipeline
+from fuser_mlir.pipeline import FuserPipeline, SpecializingPipeline
 from fuser_mlir.rewrites.locate_index_sites import locate_index_sites
 from fuser_mlir.rewrites.restate_guards import restate_guards
 from fuser_mlir.runtime.arrays.kinds import ArrayKind, describe_input
@@ -157,3 +157,9 @@ class Executor:
         if self.signature.scalars:
             run = with_plain_scalars(run, call.plan, self.signature, call.sizes)
         return run
+
+
+class SpecializingExecutor(Executor):
+    """Runs array code, which leaves all its extents to run time."""
+
+    pipeline = SpecializingPipeline

@@ -31,7 +31,7 @@ from fuser_mlir.runtime.backends.base import Run
 from fuser_mlir.runtime.calls.placement import Placement
 from fuser_mlir.runtime.calls.signature import Signature
 from fuser_mlir.runtime.distributed.job import Job
-from fuser_mlir.runtime.execution.executor import Call, Executor
+from fuser_mlir.runtime.execution.executor import Call, Executor, SpecializingExecutor
 
 Output = tuple[Sharding, tuple[Expr, ...]]
 
@@ -75,9 +75,10 @@ class ShardedSignature(Signature):
             raise
 
 
-def executor_for(module: ModuleOp, approximate: bool = True) -> Executor:
-    is_sharded = is_multi_device(main_function(module))
-    return (ShardedExecutor if is_sharded else Executor)(module, approximate)
+def executor_for(module: ModuleOp, approximate: bool = True, specializes: bool = False) -> Executor:
+    if is_multi_device(main_function(module)):
+        return ShardedExecutor(module, approximate)
+    return (SpecializingExecutor if specializes else Executor)(module, approximate)
 
 
 class ShardedExecutor(Executor):

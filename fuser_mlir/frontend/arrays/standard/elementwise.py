@@ -42,8 +42,8 @@ FUNCTIONS.update({n: partial(_operator, getattr(operator, own)) for n, own in _O
 def clip(x: TensorView, /, min: Operand | None = None, max: Operand | None = None) -> TensorView:
     if not any(isinstance(bound, TensorView) for bound in (min, max)):
         return ops.clamp(x, min, max)
-    raised = x if min is None else ops.maximum(x, min)
-    return raised if max is None else ops.minimum(raised, max)
+    raised = x if min is None else ops.maximum(min, x)
+    return raised if max is None else ops.minimum(max, raised)
 
 
 @standard

@@ -18,7 +18,6 @@ from fuser_mlir.domain.symbolic.sizes import Sizes
 from fuser_mlir.domain.tables.conversion import convert
 from fuser_mlir.frontend.tracing.layouts import Layout, layout_of
 from fuser_mlir.frontend.values.descriptors import strided_domain
-from fuser_mlir.pipeline import SpecializingPipeline
 from fuser_mlir.reference.evaluator import compute_sizes
 from fuser_mlir.rewrites import signatures
 from fuser_mlir.rewrites.autodiff.splitting import Split, split
@@ -28,7 +27,7 @@ from fuser_mlir.runtime.arrays.kinds import describe_array, describe_input
 from fuser_mlir.runtime.backends.base import Run
 from fuser_mlir.runtime.calls.call_key import Matcher, never
 from fuser_mlir.runtime.calls.signature import Signature
-from fuser_mlir.runtime.execution.executor import Executor
+from fuser_mlir.runtime.execution.executor import Executor, SpecializingExecutor
 
 
 class Passes(NamedTuple):
@@ -36,10 +35,6 @@ class Passes(NamedTuple):
     backward: Program
     split: Split
     guards: tuple[Condition, ...]
-
-
-class _SpecializingExecutor(Executor):
-    pipeline = SpecializingPipeline
 
 
 class Program:
@@ -145,7 +140,7 @@ class Program:
                 signatures.set_input_domain(argument, domain)
             if self._prefers_row_major:
                 signatures.prefer_row_major_outputs(main_function(module))
-            executor = _SpecializingExecutor(module, self.approximate)
+            executor = SpecializingExecutor(module, self.approximate)
             _with_checks(executor.signature, self.signature)
             self._executors[layouts] = executor
         return self._executors[layouts]

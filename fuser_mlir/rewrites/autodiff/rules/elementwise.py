@@ -51,19 +51,21 @@ def _power_by_exponent(g: Term, a: Term, b: Term, y: Term) -> Term:
     return (g * (y * a.apply("log"))).where(a.differs(0) | (b < 0))
 
 
-def _if_chosen(g: Term, own: Term, other: Term, loses: str) -> Term:
-    """Equal operands share the gradient. A constant takes a tie, as the 0 of a ReLU does."""
-    if constant_of(other.value) is not None:
-        return g.builder.apply("where", own.apply(loses + "e", other), 0, g)
-    shared = (g * 0.5).where(own.equals(other), g)
-    return g.builder.apply("where", own.apply(loses + "t", other), 0, shared)
-
-
 def _extremum(loses: str) -> tuple[Formula, Formula]:
-    return (
-        lambda g, a, b, y: _if_chosen(g, a, b, loses),
-        lambda g, a, b, y: _if_chosen(g, b, a, loses),
-    )
+    """Equal tensors share the gradient. Beside a scalar bound, the second operand takes a tie.
+
+    So `relu`, which is `maximum(x, 0)`, and `clamp`, with `maximum(low, x)`, agree with torch's.
+    """
+
+    def share(g: Term, own: Term, other: Term, takes_ties: bool) -> Term:
+        is_bound = own.rank != other.rank or any(
+            constant_of(x.value) is not None for x in (own, other)
+        )
+        is_lost = own.apply(loses + ("e" if is_bound and not takes_ties else "t"), other)
+        kept = g if is_bound else (g * 0.5).where(own.equals(other), g)
+        return g.builder.apply("where", is_lost, 0, kept)
+
+    return lambda g, a, b, y: share(g, a, b, False), lambda g, a, b, y: share(g, b, a, True)
 
 
 def _erf_slope(x: Term) -> Term:

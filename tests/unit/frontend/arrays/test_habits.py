@@ -50,6 +50,10 @@ np.pad(x, ((0, 1), (2, 0)), constant_values=3)
 np.expand_dims(x, (0, 2)), np.clip(x, a_min=0, a_max=None), np.sort(x), np.mean(x, dtype=np.float32)
 """
 TORCH = """
+F.layer_norm(t, (3, 4), x, x), F.rms_norm(x, x.shape[1:], v), F.normalize(x), F.elu(x, 0.5)
+F.cross_entropy(x, n), F.cross_entropy(x, n, ignore_index=0, label_smoothing=0.1)
+F.cross_entropy(t.mT, n.expand(2, 3), reduction="none"), F.embedding(n, x, 1), *torch.var_mean(x, 1)
+torch.ones((x.shape[0], x.shape[0]), dtype=torch.bool).tril(), i.sum(dtype=torch.int32)
 *x.max(1), x.min(dim=0, keepdim=True).values, torch.max(x, v), x.sum(1, True), x.var(1, False)
 x.size(0) * x
 t.transpose(0, 2), t.permute(2, 0, 1), t.flatten(1), t.unflatten(2, (2, 2)), x.view(4, 3), x.t()

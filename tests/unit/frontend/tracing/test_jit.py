@@ -382,3 +382,13 @@ def test_other_libraries(make):
     y = shifted(x := make(X), 2.0)
     assert type(y) is type(x)
     equal(to_numpy(y), X + 2)
+
+
+def test_the_halves_of_a_row_are_loaded_as_vectors():
+    swap, x = jit(lambda x: np.roll(x, x.shape[1] // 2, 1) * 2), np.ones((64, 256), np.float32)
+    halves = jit(lambda x: x[:, : x.shape[1] // 2] * x[:, x.shape[1] // 2 :])
+    fd, inputs = halves.definition_for(x)
+    assert "*(const Vector<float, 4>*)&in0[" in fd.fec.get_cuda_kernel(inputs, device="simulator")
+    for columns in (8, 7, 2, 6):
+        y = np.arange(2.0 * columns).reshape(2, columns)
+        equal(swap(y), np.roll(y, columns // 2, 1) * 2)

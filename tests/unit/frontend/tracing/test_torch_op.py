@@ -1,6 +1,9 @@
 """In the graphs that torch traces, a `jit` function is one op with a gradient."""
 
+import gc
+import sys
 import time
+import weakref
 
 import pytest
 import torch
@@ -74,6 +77,7 @@ def test_containers_writes_and_captured_state(monkeypatch):
     layer, x, total = Layer(), torch.full((2,), 3.0, device=DEVICE), torch.zeros(2, device=DEVICE)
     fast = torch.compile(layer, backend="aot_eager", fullgraph=True)
     results = [fast(x, total)[0].item()]
+    monkeypatch.setitem(sys.modules, "imported_meanwhile", sys)
     with torch.compiler.set_stance("fail_on_recompile"):
         results.append(fast(x, total)[0].item())
     monkeypatch.setitem(SETTINGS, "gain", 1.0)
@@ -106,3 +110,12 @@ def test_random_calls_are_neither_merged_nor_drawn_again():
     squares, first, second = torch.compile(both, backend="aot_eager", fullgraph=True)(x := leaf(8))
     assert not torch.equal(first, second)
     torch.testing.assert_close(torch.autograd.grad(squares.sum(), x)[0], 2 * squares / x)
+
+
+def test_a_compiled_graph_keeps_no_layer_alive():
+    layer, x = Layer(), torch.ones(2, device=DEVICE)
+    torch.compile(layer, backend="eager", fullgraph=True)(x, x.clone())
+    reference = weakref.ref(layer)
+    del layer
+    gc.collect()
+    assert reference() is None

@@ -89,6 +89,7 @@ def gradient(function, *values):
 
 def test_kinks_and_ties():
     assert gradient(lambda x: ops.sum(ops.relu(x)), -1.0, 0.0, 1.0) == [0, 0, 1]
+    assert gradient(lambda x: x.clip(0, 1).sum(), -1.0, 0.0, 1.0, 2.0) == [0, 1, 1, 0]
     assert gradient(lambda x: ops.sum(abs(x)), -1.0, 0.0, 1.0) == [-1, 0, 1]
     assert gradient(ops.max, 2.0, 1.0, 2.0) == [0.5, 0, 0.5]
     assert gradient(lambda x: ops.sum(ops.maximum(x, x[::-1])), 2.0, 2.0) == [1, 1]

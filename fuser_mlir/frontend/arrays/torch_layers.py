@@ -1,0 +1,141 @@
+"""Writes the usual functions of `torch.nn.functional` as array code."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from fuser_mlir.errors import FuserError
+from fuser_mlir.frontend import ops
+from fuser_mlir.frontend.arrays.numpy_names import norm
+from fuser_mlir.frontend.arrays.standard.data_types import finfo
+from fuser_mlir.frontend.arrays.standard.table import Function, listed, needs_the_data
+from fuser_mlir.frontend.data_type import DataType
+from fuser_mlir.frontend.values import Size, TensorView
+from fuser_mlir.frontend.values.result_types import for_math
+
+
+def _refuse(**options: object) -> None:
+    for name, value in options.items():
+        if value is not None and (isinstance(value, TensorView) or value):
+            raise FuserError(f"the option {name} cannot be traced: write the math out")
+
+
+def _widened(x: TensorView) -> TensorView:
+    return ops.cast(x, for_math(x.dtype))
+
+
+def _last_axes(x: TensorView, shape: Any) -> list[int]:
+    if x.shape[x.ndim - len(listed(shape)) :] != listed(shape):
+        raise FuserError("normalized_shape must be the sizes of the last axes")
+    return list(range(-len(listed(shape)), 0))
+
+
+def _rms_norm(
+    x: TensorView, normalized_shape: Any, weight: TensorView | None = None, eps: float | None = None
+) -> TensorView:
+    wide = _widened(x)
+    mean_square = ops.mean(wide * wide, _last_axes(x, normalized_shape), True)
+    y = wide * ops.rsqrt(mean_square + (finfo(wide).eps if eps is None else eps))
+    return ops.cast(y if weight is None else y * weight, x.dtype)
+
+
+def _layer_norm(
+    x: TensorView,
+    normalized_shape: Any,
+    weight: TensorView | None = None,
+    bias: TensorView | None = None,
+    eps: float = 1e-5,
+) -> TensorView:
+    wide = _widened(x)
+    variance, mean = ops.var_mean(wide, _last_axes(x, normalized_shape), 0, True)
+    y = (wide - mean) * ops.rsqrt(variance + eps)
+    y = y if weight is None else y * weight
+    return ops.cast(y if bias is None else y + bias, x.dtype)
+
+
+def _normalize(x: TensorView, p: float = 2.0, axis: int = 1, eps: float = 1e-12) -> TensorView:
+    return ops.cast(x / ops.maximum(norm(_widened(x), p, axis, True), eps), x.dtype)
+
+
+def _cross_entropy(
+    x: TensorView,
+    target: TensorView,
+    ignore_index: int = -100,
+    reduction: str = "mean",
+    label_smoothing: float = 0.0,
+    **others: object,
+) -> TensorView:
+    _refuse(**others, probabilities=target.ndim != x.ndim - 1)
+    if reduction not in ("none", "sum", "mean"):
+        raise FuserError(f'the reduction must be "none", "sum" or "mean", not {reduction!r}')
+    wide, axis, counts = _widened(x), min(1, x.ndim - 1), target != ignore_index
+    labels = ops.broadcast(ops.where(counts, target, 0), [dim == axis for dim in range(x.ndim)])
+    labels = ops.expand(labels, [1 if dim == axis else x.size(dim) for dim in range(x.ndim)])
+    picked = ops.squeeze(ops.gather(wide, labels, axis), [axis])
+    if label_smoothing:
+        picked = ops.lerp(picked, ops.mean(wide, axis), label_smoothing)
+    losses = ops.where(counts, ops.logsumexp(wide, axis) - picked, 0)
+    total = losses if reduction == "none" else ops.sum(losses)
+    return ops.cast(total / ops.sum(counts) if reduction == "mean" else total, x.dtype)
+
+
+def _embedding(
+    ids: TensorView,
+    weight: TensorView,
+    padding_idx: int | None = None,
+    norm_type: float = 2.0,
+    **others: object,
+) -> TensorView:
+    _refuse(**others)
+    rows = ops.embedding_fwd(ids, weight) if ids.ndim else weight[ids]
+    if padding_idx is None:
+        return rows
+    return ops.where(ids[..., None] == padding_idx % weight.size(0), ops.stop_gradient(rows), rows)
+
+
+def _dropout(x: TensorView, p: float = 0.5, training: bool = True) -> TensorView:
+    if not training:
+        return x
+    scale = ops.where(ops.lt(p, 1), ops.reciprocal(ops.sub(1.0, p)), 0.0)
+    return ops.cast(x * ops.where(ops.uniform(0.0, 1.0, x.shape) >= p, scale, 0.0), x.dtype)
+
+
+def _pad(
+    x: TensorView, pad: Sequence[Size], mode: str = "constant", value: Any = None
+) -> TensorView:
+    if mode != "constant":
+        raise FuserError(f'the mode must be "constant", not {mode!r}')
+    return ops.pad(x, pad, value)
+
+
+def _linear(x: TensorView, weight: TensorView, bias: TensorView | None = None) -> TensorView:
+    return x @ weight if weight.ndim == 1 and bias is None else ops.linear(x, weight, bias)
+
+
+def _one_hot(x: TensorView, num_classes: Size = -1) -> TensorView:
+    if num_classes == -1:
+        needs_the_data()
+    return ops.cast(x[..., None] == ops.iota(num_classes), DataType.Int)
+
+
+def _softplus(x: TensorView, beta: float = 1, threshold: float = 20) -> TensorView:
+    scaled = x if beta == 1 else x * beta
+    return ops.where(
+        scaled > threshold, x, ops.softplus(x) if beta == 1 else ops.softplus(scaled) / beta
+    )
+
+
+LAYERS: dict[str, Function] = {
+    "cross_entropy": _cross_entropy,
+    "dropout": _dropout,
+    "elu": lambda x, alpha=1.0: ops.where(x > 0, x, ops.expm1(ops.minimum(0, x)) * alpha),
+    "embedding": _embedding,
+    "layer_norm": _layer_norm,
+    "leaky_relu": lambda x, negative_slope=0.01: ops.where(x > 0, x, x * negative_slope),
+    "linear": _linear,
+    "log_sigmoid": lambda x: -ops.softplus(-x),
+    "normalize": _normalize,
+    "one_hot": _one_hot,
+    "pad": _pad,
+    "rms_norm": _rms_norm,
+    "softplus": _softplus,
+}
