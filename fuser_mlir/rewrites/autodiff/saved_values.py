@@ -2,7 +2,8 @@
 
 The choice is a minimum cut in bytes. A tensor that is in memory anyway only has to be read, and any
 other has to be written too. Elementwise ops and views are free to repeat. Reductions, scans and
-products are not, except for the scores of a chain, which are cheaper to compute than to load.
+products are not, except for the scores of a chain, which are cheaper to compute than to load. Nor
+is a search for the element that a maximum has chosen, if its operand might round differently.
 """
 
 from collections.abc import Collection, Sequence
@@ -17,6 +18,7 @@ from fuser_mlir.domain.symbolic.sizes import Sizes
 from fuser_mlir.rewrites.autodiff.minimum_cut import minimum_cut
 from fuser_mlir.rewrites.autodiff.scores import chained_scores
 from fuser_mlir.rewrites.autodiff.sweep import ancestors
+from fuser_mlir.rewrites.autodiff.winners import finds_winners, is_reproducible
 
 _READ, _WRITE = 16, 17
 """These are the costs of a byte. Writing costs a little more, as it also takes memory."""
@@ -55,7 +57,9 @@ def choose_saved(
     fixed = {v for v in early if not (op := definition(v)) or isinstance(op, _NOT_REPEATED)}
     fixed = {v for v in fixed if v in forward or not definition(v)} - scores
     fixed |= operands & _operands_of_late_products(ops, late)
+    winners = {v for v in early if finds_winners(v) and not is_reproducible(v, fixed)}
     stored = {*operands, *outputs, *(v for v in fixed if not isinstance(v.owner, _IN_REGISTERS))}
+    fixed, scores = fixed | winners, scores - winners
     overwritten = {op.target for op in ops if isinstance(op, fuser.UpdateOp)}
 
     def cost(value: SSAValue) -> float:

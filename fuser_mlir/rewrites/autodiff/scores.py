@@ -9,6 +9,7 @@ from fuser_mlir.dialects import fuser
 from fuser_mlir.dialects.fuser import TensorOp
 from fuser_mlir.domain.symbolic.conditions import at_most
 from fuser_mlir.domain.symbolic.sizes import Sizes
+from fuser_mlir.rewrites.autodiff.winners import finds_winners
 from fuser_mlir.rewrites.presegment.chain_products import MAX_WIDTH
 
 _ELEMENTWISE = (fuser.ElementwiseOp, fuser.CastOp, fuser.CopyOp, fuser.ViewOp)
@@ -51,5 +52,5 @@ def repeat_scores(forward: Sequence[TensorOp], backward: Sequence[TensorOp], siz
             new[0].location, new[1].operands[0] = op.location, new[0].result
         Rewriter.insert_op(new, InsertPoint.before(backward[0]))
         copies[op.result] = new[-1].result
-    for op in backward if copies else ():
+    for op in (op for op in backward if copies and not finds_winners(op.result)):
         op.operands = [copies.get(operand, operand) for operand in op.operands]

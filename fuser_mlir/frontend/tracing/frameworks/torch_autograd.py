@@ -37,6 +37,7 @@ class RecordedCall:
         self.seeded = {at: program.output_types[at] for at in split.seeded}
         self.constant = [at for at in range(self.count) if at not in self.seeded]
         self.sizes, self.size_inputs = sizes, [sizes[name] for name in split.size_names]
+        self.is_on_host = not any(isinstance(x, torch.Tensor) and x.is_cuda for x in inputs)
         self.reached, self.input_count = split.reached, len(inputs)
 
     def __call__(self, inputs: Sequence[Any]) -> list[Any]:
@@ -60,6 +61,8 @@ class JitFunction(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, call: RecordedCall, *inputs: Any) -> tuple[torch.Tensor, ...]:
         outputs = call.forward(inputs)
+        if call.is_on_host:  # torch does not know which of these share memory
+            outputs = [y if any(y is x for x in inputs) else y.clone() for y in outputs]
         values = (*inputs, *outputs)
         ctx.save_for_backward(*[values[at] for at in call.saved_tensors])
         ctx.call = call

@@ -157,3 +157,21 @@ def test_cuda_graphs():
     graphed = torch.cuda.make_graphed_callables(jit(gated), leaves())
     for x, w in (leaves(), leaves()):
         assert_same_gradients(graphed(x, w), gated(x, w), (x, w))
+
+
+def test_a_maximum_finds_its_winner_although_the_passes_round_differently(leaf):
+    """Only the backward pass has one use of `a * b`, and would fuse it with the sum."""
+
+    def first(a, b, c):
+        return (a * b + c).amax(-1) + (a * b + c * c).sum(-1)
+
+    inputs = leaf(16, 8), leaf(16, 8), leaf(16, 8)
+    assert_same_gradients(jit(first)(*inputs), first(*inputs), inputs)
+
+
+def test_a_saved_slice_is_safe_from_a_later_write():
+    """On a GPU, torch notices the write."""
+    x = torch.ones(4, 4096, requires_grad=True)
+    y = jit(lambda x: x[:1, :2].sin())(x)
+    x.detach().zero_()
+    torch.testing.assert_close(torch.autograd.grad(y.sum(), x)[0][:1, :2], torch.ones(1, 2).cos())
