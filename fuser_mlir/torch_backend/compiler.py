@@ -20,6 +20,7 @@ from fuser_mlir.torch_backend.associative_scans import replace_associative_scans
 from fuser_mlir.torch_backend.attention.expansion import expand_attention
 from fuser_mlir.torch_backend.attention.rewriting import keep_chains
 from fuser_mlir.torch_backend.bodies import compile_bodies
+from fuser_mlir.torch_backend.channels_last import use_channels_last
 from fuser_mlir.torch_backend.classes import check_classes
 from fuser_mlir.torch_backend.decompositions import decompositions
 from fuser_mlir.torch_backend.divisors import check_divisors
@@ -126,6 +127,7 @@ def _compile(
     graph = Graph()  # a copy, since torch keeps the backward graph
     graph.output(graph.graph_copy(module.graph, {}))
     if kind in ("inference", "body"):
+        use_channels_last(graph)
         expose_windows(graph)
         pad_products(graph)
         simplify(graph)

@@ -83,6 +83,17 @@ def traced_shape_and_strides(tensor: torch.Tensor) -> tuple[tuple[int, ...], tup
     return tuple(map(hint, tensor.shape)), tuple(map(hint, tensor.stride()))
 
 
+def axes_by_stride(tensor: torch.Tensor) -> list[int]:
+    """Returns the axes, outermost first.
+
+    Dense in this order, even those of size 1 get their strides.
+    """
+    keys = [
+        (-stride, size == 1) for size, stride in zip(*traced_shape_and_strides(tensor), strict=True)
+    ]
+    return sorted(range(tensor.ndim), key=keys.__getitem__)
+
+
 def has_data_dependent_shape(tensor: torch.Tensor) -> bool:
     """Returns whether a size or a stride depends on the data.
 

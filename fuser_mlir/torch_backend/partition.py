@@ -17,6 +17,7 @@ from torch.fx import Graph, GraphModule, Node
 from torch.utils.checkpoint import CheckpointPolicy
 
 from fuser_mlir.torch_backend.attention.rewriting import keep_chains
+from fuser_mlir.torch_backend.channels_last import use_channels_last
 from fuser_mlir.torch_backend.nodes import (
     example,
     is_checkpointed,
@@ -52,6 +53,7 @@ def partition(
     """
     graph = joint.graph
     guard_unit_sizes(graph)
+    use_channels_last(graph)
     expose_windows(graph)
     pad_products(graph)
     forward = _forward_nodes(graph, num_fwd_outputs)

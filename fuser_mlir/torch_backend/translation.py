@@ -41,6 +41,7 @@ from fuser_mlir.frontend.values.descriptors import (
 from fuser_mlir.frontend.values.result_types import for_math
 from fuser_mlir.torch_backend.dtypes import DATA_TYPES
 from fuser_mlir.torch_backend.nodes import (
+    axes_by_stride,
     does_work,
     example,
     is_decisive,
@@ -167,7 +168,7 @@ def _match_traced_result(value: Val, node: Node, rounds: bool) -> TensorView:
 
 def _with_layout(value: TensorView, like: torch.Tensor, others: Sequence[TensorView]) -> TensorView:
     """Returns the value in storage of its own, with its axes in the order of `like`'s."""
-    result, order = ir_value(value), _axis_order(like)
+    result, order = ir_value(value), axes_by_stride(like)
     if (
         isinstance(result.owner, CastOp | ElementwiseOp | ScatterOp | LibraryProductOp)
         and isinstance(result.type, TensorType)
@@ -179,14 +180,3 @@ def _with_layout(value: TensorView, like: torch.Tensor, others: Sequence[TensorV
         set_domain(result, domain.with_allocation([*(domain.logical[n] for n in order), *summed]))
         return value
     return ops.stride_order(value, [value.ndim - 1 - order.index(dim) for dim in range(value.ndim)])
-
-
-def _axis_order(tensor: torch.Tensor) -> list[int]:
-    """Returns the axes, outermost first.
-
-    Dense in this order, even those of size 1 get their strides.
-    """
-    keys = [
-        (-stride, size == 1) for size, stride in zip(*traced_shape_and_strides(tensor), strict=True)
-    ]
-    return sorted(range(tensor.ndim), key=keys.__getitem__)

@@ -18,7 +18,7 @@ from fuser_mlir.lowering.passes.magnitudes import magnitude
 
 LIMIT = 1 << 28
 """No part of a formula exceeds this, so an input that is clamped to it compares as it did."""
-_MAX_DEPTH, _MAX_TEXT = 32, 600
+_MAX_DEPTH, _MAX_TEXT = 32, 6000
 _PASSED = (fuser.ViewOp, fuser.CopyOp, fuser.FullOp, fuser.CastOp)
 _ORDERS = {"lt": (1, -1), "le": (1, 0), "gt": (-1, -1), "ge": (-1, 0)}
 """`a < b` is `(b - a) * 1 - 1 >= 0`, and so on."""

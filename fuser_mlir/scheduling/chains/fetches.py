@@ -68,11 +68,7 @@ def loads_of(frame: ChainFrame, candidate: Candidate) -> list[Load]:
     walks = {op: axes[:3] for op, axes in frame.on_scores.items()}
     loads = find_loads(candidate.fusion, walks, batched=True)
     products = set(candidate.fusion.products)
-    return [
-        load
-        for load in loads
-        if load.tensor.owner not in products and products.isdisjoint(load.users)
-    ]
+    return [load for load in loads if products.isdisjoint(load.users)]
 
 
 def streamed_loads(loads: list[Load], keys: int, candidate: Candidate) -> Fetches:

@@ -13,8 +13,11 @@ from fuser_mlir.dialects.fuser import (
     CatOp,
     GatherOp,
     PadOp,
+    ProductOp,
+    ReduceOp,
     SliceOp,
     TensorOp,
+    domain_of,
     type_of,
 )
 from fuser_mlir.domain.axes.canonical import canonical, without_broadcasts
@@ -46,12 +49,15 @@ def find_loads(
     """Returns the loads of the stages in `walks`.
 
     A user that also serves another read is left out. If the walks are `batched`, a tensor may lack
-    a part of their first axis.
+    a part of their first axis. What another segment has summed is a load, but an rfactor is not.
     """
     ways: dict[tuple[SSAValue, TensorOp], dict[Walk | None, set[TensorOp]]] = {}
     for stage in load_stages(fusion):
         for read in stage.reads:
-            if not isinstance(fusion.definition(read.source), AccumulatingOp):
+            is_partial = isinstance(read.source.owner, ReduceOp) and domain_of(read.source).root
+            if not is_partial and not isinstance(
+                fusion.definition(read.source), AccumulatingOp | ProductOp
+            ):
                 way = (
                     walk_in(read.source, read.mapping, walks[stage.op], batched)
                     if stage.op in walks
@@ -100,4 +106,4 @@ def walk_in(source: SSAValue, mapping: ReadMap, walk: Walk, batched: bool = Fals
         if extent and axis and not axis.is_broadcast and not is_whole(axis, extent):
             return None
         found.append(None if axis is None or axis.is_broadcast else axis)
-    return None if uncovered_axes(source, found) else tuple(found)
+    return tuple(found) if all(a.is_reduction for a in uncovered_axes(source, found)) else None

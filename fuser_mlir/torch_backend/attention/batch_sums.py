@@ -11,9 +11,9 @@ from typing import Any
 
 from torch.fx import Node
 
-from fuser_mlir.torch_backend.attention.calls import add_call
 from fuser_mlir.torch_backend.attention.matching import SUMS, Chain, summed_axes
-from fuser_mlir.torch_backend.attention.operands import RESHAPES, reshaped, same_sizes
+from fuser_mlir.torch_backend.attention.operands import RESHAPES, reshaped
+from fuser_mlir.torch_backend.graph_edits import add_call, same_sizes
 from fuser_mlir.torch_backend.nodes import aten, example, operand, storage_of
 
 _LINEAR = (aten.mul.Tensor, aten.div.Tensor, aten.neg.default, aten._to_copy.default)

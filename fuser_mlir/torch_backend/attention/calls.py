@@ -9,9 +9,9 @@ from typing import Any
 import torch
 from torch import Tensor
 from torch.fx import Graph, GraphModule, Node
-from torch.fx.node import map_arg
 
 from fuser_mlir.frontend.values import TensorView
+from fuser_mlir.torch_backend.graph_edits import add_call
 from fuser_mlir.torch_backend.nodes import example
 from fuser_mlir.torch_backend.rounding import mark_roundings
 from fuser_mlir.torch_backend.rules.contractions import contract
@@ -30,14 +30,6 @@ def chain_of_products(number: int, *inputs: Any) -> Sequence[Tensor]:
 def wide_product(a: Tensor, b: Tensor) -> Tensor:
     """Multiplies 16-bit matrices of equal rank, and leaves the sums in f32."""
     return a.float() @ b.float()
-
-
-def add_call(graph: Graph, like: Node, op: Callable[..., Any], *args: Any, **kwargs: Any) -> Node:
-    """Adds a node with its example value. It takes its source line and its tags from `like`."""
-    node = graph.call_function(op, args, kwargs)
-    values, options = map_arg((args, kwargs), example)
-    node.meta = like.meta | {"val": op(*values, **options), "custom": {}}
-    return node
 
 
 def move_readers(start: Node, end: Node) -> None:

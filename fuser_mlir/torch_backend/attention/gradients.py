@@ -12,15 +12,11 @@ from typing import NamedTuple
 import torch
 from torch.fx import Node
 
-from fuser_mlir.torch_backend.attention.calls import add_call, move_readers, wide_product
+from fuser_mlir.torch_backend.attention.calls import move_readers, wide_product
 from fuser_mlir.torch_backend.attention.matching import SUMS, summed_axes
-from fuser_mlir.torch_backend.attention.operands import (
-    Destination,
-    last_two_swapped,
-    reshaped,
-    size_arguments,
-)
+from fuser_mlir.torch_backend.attention.operands import Destination, last_two_swapped, reshaped
 from fuser_mlir.torch_backend.attention.scores import Scores, Shared
+from fuser_mlir.torch_backend.graph_edits import add_call, size_arguments
 from fuser_mlir.torch_backend.nodes import aten, example, operand
 
 _NARROWEST = 8

@@ -10,16 +10,15 @@ from typing import Any, NamedTuple
 
 from torch.fx import Node
 
-from fuser_mlir.torch_backend.attention.calls import add_call
 from fuser_mlir.torch_backend.attention.operands import (
     RESHAPES,
     is_layout_copy,
     last_two_swapped,
     reshaped,
-    same_sizes,
     suits_tiles,
     swaps_last_two,
 )
+from fuser_mlir.torch_backend.graph_edits import add_call, same_sizes
 from fuser_mlir.torch_backend.nodes import aten, example, operand
 
 

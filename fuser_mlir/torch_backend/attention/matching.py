@@ -13,13 +13,9 @@ from torch.fx import Node
 from fuser_mlir.rewrites.presegment.chain_products import MAX_WIDTH, MIN_KEYS
 from fuser_mlir.target.device import BULK_COPY_GRANULE
 from fuser_mlir.torch_backend.attention.formulas import is_elementwise
-from fuser_mlir.torch_backend.attention.operands import (
-    RESHAPES,
-    axis_order,
-    last_two_swapped,
-    same_sizes,
-)
+from fuser_mlir.torch_backend.attention.operands import RESHAPES, axis_order, last_two_swapped
 from fuser_mlir.torch_backend.attention.softmaxes import Softmax, is_along_keys, softmax_from
+from fuser_mlir.torch_backend.graph_edits import same_sizes
 from fuser_mlir.torch_backend.nodes import (
     aten,
     example,

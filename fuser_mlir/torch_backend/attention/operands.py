@@ -11,10 +11,9 @@ from typing import Any
 import torch
 from torch import Tensor
 from torch.fx import Node
-from torch.fx.experimental.symbolic_shapes import statically_known_true, sym_eq
 
 from fuser_mlir.target.device import BULK_COPY_GRANULE
-from fuser_mlir.torch_backend.attention.calls import add_call
+from fuser_mlir.torch_backend.graph_edits import add_call, same_sizes, size_arguments
 from fuser_mlir.torch_backend.nodes import (
     aten,
     example,
@@ -26,13 +25,8 @@ from fuser_mlir.torch_backend.nodes import (
     traced_shape_and_strides,
 )
 from fuser_mlir.torch_backend.rules import RULES
-from fuser_mlir.torch_backend.symbols import is_size
 
 RESHAPES = (aten.view.default, aten._unsafe_view.default)
-
-
-def same_sizes(a: Sequence[Any], b: Sequence[Any]) -> bool:
-    return len(a) == len(b) and statically_known_true(sym_eq(tuple(a), tuple(b)))
 
 
 def last_two_swapped(rank: int) -> list[int]:
@@ -47,21 +41,6 @@ def axis_order(permute: Node) -> list[int]:
 def swaps_last_two(node: Node) -> bool:
     is_permute = node.target is aten.permute.default
     return is_permute and axis_order(node) == last_two_swapped(example(node).ndim)
-
-
-def size_arguments(shape: Sequence[Any], like: Node) -> list[Any]:
-    """Returns a number or a node for each size, from the first node in the graph that has it."""
-
-    def argument(size: Any) -> Any:
-        for node in like.graph.nodes:
-            if is_size(node) and same_sizes([example(node)], [size]):
-                return node
-            for axis, own in enumerate(getattr(example(node), "shape", ())):
-                if same_sizes([own], [size]):
-                    return add_call(like.graph, like, aten.sym_size.int, node, axis)
-        raise AssertionError(f"no tensor has the size {size}")
-
-    return [size if isinstance(size, int) else argument(size) for size in shape]
 
 
 def reshaped(node: Node, shape: Sequence[Any], like: Node) -> Node:

@@ -8,19 +8,15 @@ from collections.abc import Container, Iterable
 from functools import partial
 
 import torch
-from torch._dispatch.python import enable_python_dispatcher
 from torch.fx import Graph, Node
 
 from fuser_mlir.torch_backend.attention.batch_sums import merge_batch_sums
-from fuser_mlir.torch_backend.attention.calls import add_call, move_readers, wide_product
+from fuser_mlir.torch_backend.attention.calls import move_readers, wide_product
 from fuser_mlir.torch_backend.attention.gradients import replace_gradients, replace_row_sum
 from fuser_mlir.torch_backend.attention.matching import Chain, find_chain, is_restatement
-from fuser_mlir.torch_backend.attention.operands import (
-    RESHAPES,
-    Destination,
-    reshaped,
-)
+from fuser_mlir.torch_backend.attention.operands import RESHAPES, Destination, reshaped
 from fuser_mlir.torch_backend.attention.scores import Scores, Shared, number_in
+from fuser_mlir.torch_backend.graph_edits import add_call, faking
 from fuser_mlir.torch_backend.nodes import ATTENTION_CALL, aten, example
 
 _FIRSTS = (aten.bmm.default, aten.baddbmm.default)
@@ -32,11 +28,7 @@ def keep_chains(graph: Graph, backward_pass: Iterable[Node] = ()) -> None:
     for node in [n for n in graph.nodes if n.target in _FIRSTS and n not in backward]:
         if node._erased:
             continue
-        with (
-            example(node).fake_mode,
-            enable_python_dispatcher(),
-            torch.autocast(example(node).device.type, enabled=False),
-        ):
+        with faking(node):
             chain = _chain_from(node, backward)
             if chain and merge_batch_sums(chain, backward):
                 chain = find_chain(chain.first, backward)

@@ -13,7 +13,7 @@ import torch
 from torch.fx import Node
 from torch.fx.node import map_arg
 
-from fuser_mlir.torch_backend.attention.calls import Body, add_call, wide_product
+from fuser_mlir.torch_backend.attention.calls import Body, wide_product
 from fuser_mlir.torch_backend.attention.formulas import Formulas
 from fuser_mlir.torch_backend.attention.groups import find_groups
 from fuser_mlir.torch_backend.attention.matching import Chain, is_restatement
@@ -21,10 +21,9 @@ from fuser_mlir.torch_backend.attention.operands import (
     along_keys,
     last_two_swapped,
     reshaped,
-    same_sizes,
-    size_arguments,
     unfolded,
 )
+from fuser_mlir.torch_backend.graph_edits import add_call, same_sizes, size_arguments
 from fuser_mlir.torch_backend.nodes import aten, example, operand, tensors
 
 _F32, _HALVES = torch.float32, (torch.float16, torch.bfloat16)

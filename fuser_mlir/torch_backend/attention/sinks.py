@@ -15,9 +15,9 @@ from torch.fx import Graph, Node
 from torch.multiprocessing.reductions import StorageWeakRef
 from torch.nn import functional
 
-from fuser_mlir.torch_backend.attention.operands import same_sizes
 from fuser_mlir.torch_backend.attention.plain_math import Softmax, is_plain, traced
 from fuser_mlir.torch_backend.dtypes import math_dtype
+from fuser_mlir.torch_backend.graph_edits import same_sizes
 
 _CATS = (torch.cat, torch.concat, torch.concatenate)
 _SOFTMAXES = ("softmax", torch.softmax, functional.softmax)

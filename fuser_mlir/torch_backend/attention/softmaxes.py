@@ -11,7 +11,7 @@ import torch
 from torch.fx import Node
 
 from fuser_mlir.torch_backend.attention.formulas import is_elementwise
-from fuser_mlir.torch_backend.attention.operands import same_sizes
+from fuser_mlir.torch_backend.graph_edits import same_sizes
 from fuser_mlir.torch_backend.nodes import aten, example, operand
 
 
