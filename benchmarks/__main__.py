@@ -5,18 +5,19 @@ import importlib.util
 import json
 import tempfile
 import threading
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 from fnmatch import fnmatch
 from functools import partial
 from itertools import product
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import torch
 
-from benchmarks import measures, models, report
+from benchmarks import measures, report, steps
+from benchmarks.models import MODELS
 from benchmarks.programs import Program
 from benchmarks.results import BACKEND, OURS, PROGRAM_SYSTEMS
 from benchmarks.scaling import GRAPHS, compile_seconds
@@ -26,6 +27,7 @@ from fuser_mlir.progress import progress, say
 
 _ALL_SUITES = ["host", *measures.SUITES, *measures.PROGRAM_SUITES, "models", "scaling"]
 _SCALING_OPS = (500, 5000)
+T = TypeVar("T")
 
 
 def parse_options() -> argparse.Namespace:
@@ -44,7 +46,9 @@ def parse_options() -> argparse.Namespace:
     add("--limit", type=float, default=60, help="seconds after which a case counts as hung")
     options = parser.parse_args()
     has_programs = any(programs(suite, options.cases) for suite in measures.PROGRAM_SUITES)
-    if not any(cases(measures.SUITES, options.cases)) and not has_programs:
+    if not any(cases(measures.SUITES, options.cases)) and not (
+        has_programs or matching(MODELS, options.cases)
+    ):
         parser.error(f"no case matches {' or '.join(options.cases)}")
     if options.suites != ["scaling"] and not torch.cuda.is_available():
         parser.error("torch finds no GPU, and only `--suites scaling` runs without one")
@@ -63,8 +67,11 @@ def cases(suites: Any, patterns: list[str]) -> Iterator[dict[str, Any]]:
 
 
 def programs(suite: str, patterns: list[str]) -> dict[str, Program]:
-    listed = measures.PROGRAM_SUITES[suite].items()
-    return {name: case for name, case in listed if any(fnmatch(name, p) for p in patterns)}
+    return matching(measures.PROGRAM_SUITES[suite], patterns)
+
+
+def matching(listed: Mapping[str, T], patterns: list[str]) -> dict[str, T]:
+    return {name: case for name, case in listed.items() if any(fnmatch(name, p) for p in patterns)}
 
 
 def _full_name(workload: str, shape: Sequence[int]) -> str:
@@ -155,9 +162,9 @@ class Run:
 
     def measure_model(self, model: str) -> None:
         """The backends compile at once. Their rounds alternate, as a busy GPU's clock drifts."""
-        with ExitStack() as end, progress(model, models.ROUNDS) as task:
+        with ExitStack() as end, progress(model, steps.ROUNDS) as task:
             workers: dict[str, Worker] = {}
-            for backend in models.BACKENDS:
+            for backend in steps.SETTINGS:
                 folder = end.enter_context(tempfile.TemporaryDirectory(ignore_cleanup_errors=True))
                 workers[backend] = Worker("eager", Path(folder), 5 * self._options.limit)
                 end.callback(workers[backend].stop)
@@ -165,15 +172,15 @@ class Run:
             def measure(
                 measurement: Callable[..., measures.Figures], backend: str
             ) -> dict[str, Any]:
-                return workers[backend].measure(measurement, model=model, backend=backend)
+                return workers[backend].measure(measurement, model=model, setting=backend)
 
             with ThreadPoolExecutor(len(workers)) as threads:
-                firsts = threads.map(partial(measure, models.first_step), workers)
+                firsts = threads.map(partial(measure, steps.first_step), workers)
                 rows = dict(zip(workers, firsts, strict=True))
-            for done, (backend, row) in product(range(models.ROUNDS), rows.items()):
+            for done, (backend, row) in product(range(steps.ROUNDS), rows.items()):
                 task.done = done
                 if "failed" not in row:
-                    more = measure(models.later_steps, backend)
+                    more = measure(steps.later_steps, backend)
                     row |= more | {"ms": [*row.get("ms", ()), more.get("ms")]}
         for backend, row in rows.items():
             self.record(system=backend, measure="training", workload=model, **row)
@@ -211,7 +218,7 @@ def main() -> None:
             run.measure_programs(suite)
     if "gallery" in options.suites:
         run.measure_gallery()
-    for model in models.MODELS if "models" in options.suites else ():
+    for model in matching(MODELS, options.cases) if "models" in options.suites else ():
         run.measure_model(model)
     if "scaling" in options.suites:
         run.measure_scaling()

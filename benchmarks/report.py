@@ -18,6 +18,7 @@ from benchmarks.results import (
     TITLES,
     Case,
     Results,
+    Row,
 )
 
 _ROOT = Path(__file__).parent.parent
@@ -26,6 +27,13 @@ PAGE = _ROOT / "docs" / "performance.md"
 _SUITES = ("headline", "sweep")
 _PRODUCT_SUITES = ("products", "decode", "more_products", "plain", "attention", "more_attention")
 """These have no column for the floor, which says little about the tensor cores."""
+_MODEL_SYSTEMS = {
+    OURS: "fuser-mlir",
+    f"{OURS}_graphs": "with graphs",
+    "inductor": "torch.compile",
+    "inductor_graphs": "with graphs",
+    "eager": "eager",
+}
 _MISSING = "–"
 
 
@@ -87,9 +95,8 @@ def tables(results: Results) -> Iterator[tuple[str, str]]:
     if awkward := results.cases("awkward"):
         ran = [system for system in TITLES if any(system in case.rows for case in awkward)]
         yield "awkward", _with_own_card("Case", awkward, ran)
-    if training := list(_training(results)):
-        header = ["Model", "backend", "step, ms", "peak memory, GB", "first step, s", "loss"]
-        yield "models", _table(header, training)
+    if models := _models(results):
+        yield "models", models
     if scaling := list(_scaling(results)):
         yield "scaling", _table(["Graph", "ops", "CPU s", "ops", "CPU s", "ratio"], scaling)
 
@@ -184,14 +191,39 @@ def _through_backend(results: Results) -> Iterator[list[str]]:
             yield [suite, right, f"{mean:.3f}", f"{ratios[worst]:.2f} ({worst})"]
 
 
-def _training(results: Results) -> Iterator[list[str]]:
-    for row in results.rows("training"):
-        figures = ["failed", *[_MISSING] * 3]
-        if "failed" not in row:
-            step = f"{median(row['ms']):.1f} ({min(row['ms']):.1f} to {max(row['ms']):.1f})"
-            peak, first = f"{row['peak_bytes'] / 1e9:.2f}", f"{row['first_step_s']:.1f}"
-            figures = [step, peak, first, f"{row['loss']:.3f}"]
-        yield [row["workload"], row["system"], *figures]
+def _models(results: Results) -> str | None:
+    rows: dict[str, dict[str, Row]] = {}
+    for row in (row for row in results.rows("training") if "failed" not in row):
+        rows.setdefault(row["workload"], {})[row["system"]] = row | {"ms": median(row["ms"])}
+    lines = {name: _model_figures(by_system) for name, by_system in rows.items()}
+    if not lines:
+        return None
+    ratios = list(zip(*lines.values(), strict=True))[len(_MODEL_SYSTEMS) :]
+    means = (geometric_mean(filter(None, each)) if any(each) else None for each in ratios)
+    lines["geometric mean"] = [*[None] * len(_MODEL_SYSTEMS), *means]
+    header = ["Step, ms", *_MODEL_SYSTEMS.values(), "default", "best", "memory", "first step"]
+    cells = ([name, *(_cell(x, ".2f") for x in figures)] for name, figures in lines.items())
+    devices = {row["device"] for each in rows.values() for row in each.values()}
+    return f"{_table(header, cells)}\n\nOn {' and '.join(sorted(devices))}."
+
+
+def _model_figures(rows: Mapping[str, Row]) -> list[float | None]:
+    """Lists the systems' times, and then four ratios of ours to the peers'."""
+
+    def ratio(name: str, ours: Sequence[str], peers: Sequence[str]) -> float | None:
+        own, best = (
+            min((rows[s][name] for s in side if s in rows), default=0) for side in (ours, peers)
+        )
+        return own / best if own and best else None
+
+    systems, defaults = list(_MODEL_SYSTEMS), ([OURS], ["inductor"])
+    return [
+        *(rows[system]["ms"] if system in rows else None for system in systems),
+        ratio("ms", *defaults),
+        ratio("ms", systems[:2], systems[2:]),
+        ratio("peak_bytes", *defaults),
+        ratio("first_step_s", *defaults),
+    ]
 
 
 def _scaling(results: Results) -> Iterator[list[str]]:

@@ -53,14 +53,24 @@ class Shared:
         return self.groups.split(shape) if self.groups else shape
 
     def _draw(self, like: Node) -> list[Node]:
-        """Has torch draw an integer for each row and for each key of each head."""
+        """Draws an integer for each row and for each key of each head."""
         *batch, rows, keys = size_arguments(self.chain.shape, like)
-        options = {"dtype": torch.int32, "device": example(like).device}
-        draw = partial(add_call, like.graph, like, aten.randint.low, -(2**31), 2**31)
-        draws = [draw([*batch, *shape], **options) for shape in ((rows, 1), (1, keys))]
-        for node in draws:
+        options = {"dtype": torch.float64, "device": example(like).device}
+
+        def call(op: Any, *args: Any, **kwargs: Any) -> Node:
+            node = add_call(like.graph, like, op, *args, **kwargs)
             node.meta.pop("recompute", None)
-        return draws
+            return node
+
+        def words(*shape: Any) -> Node:
+            centred = call(
+                aten.sub.Tensor, call(aten.rand.default, [*batch, *shape], **options), 0.5
+            )
+            return call(
+                aten._to_copy.default, call(aten.mul.Tensor, centred, 2.0**32), dtype=torch.int32
+            )
+
+        return [words(rows, 1), words(1, keys)]
 
 
 class Scores:

@@ -27,9 +27,12 @@ ROWS = [
     case("backend", "<c>", failed="AssertionError: an element is off"),
     case("fuser_mlir", "long", suite="awkward", us=75.0, device="A third", gb_per_s=4000),
     case("xla", "long", suite="awkward", us=100.0, device="A third", gb_per_s=4000),
-    {"system": "inductor", "measure": "training", "workload": "Net", "failed": "no memory"},
-    {"system": "fuser_mlir", "measure": "training", "workload": "Net", "ms": [3, 1, 8]}
-    | {"peak_bytes": 2e9, "first_step_s": 4, "loss": 0.5},
+    {"system": "eager", "measure": "training", "workload": "Net", "failed": "no memory"},
+    *(
+        {"system": system, "measure": "training", "workload": "Net", "ms": ms, "device": "A card"}
+        | {"peak_bytes": 2e9, "first_step_s": ms[0] ** 2}
+        for system, ms in {"fuser_mlir": [3, 1, 8], "inductor": [6], "inductor_graphs": [4]}.items()
+    ),
     *(
         {"system": system, "measure": "program", "suite": "programs", "workload": "p", "us": us}
         | {"device": "Another card", "gb_per_s": 2000, "bytes": 100_000_000}
@@ -70,8 +73,7 @@ def test_the_tables_take_the_latest_rows_and_compare_on_common_cases(report):
     assert "| headline: geometric mean ÷ floor, 2 cases | 2.000 | 2.000 |" in lines
     assert "| b 2×8 | 2 | 0.50 | 400.0 | 410.0 |" in lines
     assert "| headline | 2 of 3 | 1.000 | 2.00 (b 2×8) |" in lines
-    assert "| Net | fuser_mlir | 3.0 (1.0 to 8.0) | 2.00 | 4.0 | 0.500 |" in lines
-    assert "| Net | inductor | failed | – | – | – |" in lines
+    assert "| Net | 3.00 | – | 6.00 | 4.00 | – | 0.50 | 0.75 | 1.00 | 0.25 |" in lines
 
 
 def test_only_the_marked_parts_are_rewritten(report):
