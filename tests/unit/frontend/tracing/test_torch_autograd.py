@@ -110,7 +110,7 @@ def test_dropout_is_drawn_once_also_under_a_checkpoint(leaf, use_reentrant):
 def test_autocast(leaf):
     x, w = leaf(4, 8), leaf(8, 8)
     fast = jit(lambda x, w: x @ w)
-    for dtype in (None, torch.bfloat16, torch.float16, None):
+    for dtype in (None, torch.bfloat16, torch.float16):
         with torch.autocast(x.device.type, dtype, enabled=dtype is not None):
             found, expected = fast(x, w), x @ w
         assert_same_gradients(found, expected, (x, w), torch.ones_like(expected))

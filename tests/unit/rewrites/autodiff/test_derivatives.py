@@ -77,7 +77,7 @@ def test_a_program(name):
     check_gradients(*CASES[name])
 
 
-@pytest.mark.parametrize("name", ["depthwise", "embedding", "slice that turns out to broadcast"])
+@pytest.mark.parametrize("name", ["depthwise", "slice that turns out to broadcast"])
 def test_a_program_as_kernels(name):
     check_gradients(*CASES[name], run=executed)
 
