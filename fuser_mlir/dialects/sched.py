@@ -207,6 +207,16 @@ class RfactorOp(SchedOp):
     producer = result_def(HandleType)
 
 
+@irdl_op_definition
+class SelfReplayOp(SchedOp):
+    """Gives the target the source's loop and allocation domains. Their axes pair up in order."""
+
+    name = "sched.self_replay"
+
+    source = operand_def()
+    target = operand_def()
+
+
 class FollowOp(SchedOp):
     """Makes the `selected` tensors, or else all, follow the first `at` axes of a reference."""
 
@@ -274,6 +284,7 @@ Sched = Dialect(
         CacheBeforeOp,
         CacheForkOp,
         RfactorOp,
+        SelfReplayOp,
         TransformLikeOp,
         ParallelizeLikeOp,
         InlineAtOp,

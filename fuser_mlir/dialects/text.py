@@ -71,9 +71,9 @@ def parse_module(text: str, file: str = "<string>") -> builtin.ModuleOp:
         raise FuserError(problem, parser and parser.place) from None
 
 
-def print_module(module: Operation) -> str:
+def print_module(module: Operation, generic: bool = False, locations: bool = False) -> str:
     stream = StringIO()
-    Printer(stream).print_op(module)
+    Printer(stream, print_generic_format=generic, print_debuginfo=locations).print_op(module)
     return stream.getvalue() + "\n"
 
 

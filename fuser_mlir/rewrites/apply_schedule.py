@@ -54,6 +54,8 @@ def _apply(op: sched.SchedOp) -> SSAValue | None:
     match op:
         case sched.ParallelizeOp():
             schedule.parallelize(op.tensor, op.axis.data, _member(ParallelType, op.on.data))
+        case sched.SelfReplayOp():
+            schedule.self_replay(op.source, op.target)
         case sched.SetLoopOp():
             _set_loop(op.tensor, op.to.data)
         case sched.SetMemoryOp():

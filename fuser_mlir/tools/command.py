@@ -54,6 +54,10 @@ def load_module(text: str, name: str) -> ModuleOp:
     return module
 
 
+def report(program: str, error: FuserError) -> None:
+    print(error if error.location else f"{program}: error: {error}", file=sys.stderr)
+
+
 def run_command(program: str, command: Callable[[], int], failure: int = 1) -> int:
     """Returns the command's exit status, or `failure` after a one-line message."""
     try:
@@ -61,7 +65,7 @@ def run_command(program: str, command: Callable[[], int], failure: int = 1) -> i
         sys.stdout.flush()  # a full disk must not go unnoticed until the interpreter exits
         return status
     except FuserError as error:
-        print(error if error.location else f"{program}: error: {error}", file=sys.stderr)
+        report(program, error)
     except BrokenPipeError:  # the reader has what it wanted
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
     except OSError as error:

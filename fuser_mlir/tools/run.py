@@ -56,6 +56,11 @@ def main(argv: Sequence[str] | None = None) -> int:
         metavar="OUTPUT.npy",
         help="one for each output, to compare with (default: the reference evaluator's)",
     )
+    parser.add_argument(
+        "--reference",
+        metavar="SOURCE.mlir",
+        help="the fusion that a segmented, scheduled or lowered file was compiled from",
+    )
     parser.add_argument("--seed", type=int, default=0, help="of the random inputs (default: 0)")
     parser.add_argument(
         "--device",
@@ -88,17 +93,18 @@ def _report_path(text: str) -> Path:
 
 def _run(options: argparse.Namespace) -> int:
     module = load_module(*read_text(options.file))
-    function = main_function(module)
-    if any(isinstance(op, host.HostOp) for op in function.body.block.ops):
-        raise FuserError("the fusion is already segmented, so there is no math to check it against")
+    function = _math_of(module, options.reference)
     restate_guards(module)
-    inputs = _inputs(module, options)
+    inputs = _inputs(module, function, options)
     expected = _expected(function, options)
     executor = Executor(module, approximate=not options.accurate)
-    explanation = explain(executor, inputs, options.device)
-    print(explanation if options.explain else as_brief(explanation), flush=True)
-    if options.report:
-        write_file(options.report, explanation.to_html())
+    if not _is_compiled(module):
+        explanation = explain(executor, inputs, options.device)
+        print(explanation if options.explain else as_brief(explanation), flush=True)
+        if options.report:
+            write_file(options.report, explanation.to_html())
+    elif options.explain or options.report:
+        raise FuserError("--explain and --report need a fusion that is not segmented yet")
     with progress("running and checking"):
         outputs, problem = run_and_compare(
             function, inputs, lambda: executor.run(inputs, options.device), expected
@@ -113,8 +119,22 @@ def _run(options: argparse.Namespace) -> int:
     return 0
 
 
-def _inputs(module: ModuleOp, options: argparse.Namespace) -> list[Any]:
-    function = main_function(module)
+def _is_compiled(module: ModuleOp) -> bool:
+    return any(isinstance(op, host.HostOp) for op in main_function(module).body.block.ops)
+
+
+def _math_of(module: ModuleOp, reference: str | None) -> FuncOp:
+    """Returns the function that says what the results should be."""
+    source = load_module(*read_text(reference)) if reference else module
+    if _is_compiled(source):
+        raise FuserError(
+            f"{reference or 'the fusion'} is already segmented, so it has no math to check: "
+            "name the file that it was compiled from with --reference"
+        )
+    return main_function(source)
+
+
+def _inputs(module: ModuleOp, function: FuncOp, options: argparse.Namespace) -> list[Any]:
     if options.inputs:
         if options.sizes:
             raise FuserError(

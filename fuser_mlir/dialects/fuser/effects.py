@@ -5,7 +5,8 @@ from typing import ClassVar
 
 from xdsl.dialects.builtin import UnitAttr
 from xdsl.ir import BlockArgument, SSAValue
-from xdsl.irdl import irdl_op_definition, opt_prop_def, prop_def, result_def
+from xdsl.irdl import irdl_op_definition, opt_prop_def, prop_def, result_def, traits_def
+from xdsl.traits import MemoryWriteEffect
 
 from fuser_mlir.dialects.fuser.scatter import ATOMIC_TYPES
 from fuser_mlir.dialects.fuser.tensor_op import Requirement, TensorOp, stored_axis
@@ -24,6 +25,8 @@ class UpdateOp(TensorOp):
 
     The result stands for the write. It is an output of the fusion without being returned.
     """
+
+    traits = traits_def(MemoryWriteEffect())
 
     @property
     def target(self) -> SSAValue:

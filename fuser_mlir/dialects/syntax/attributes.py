@@ -121,6 +121,13 @@ class Conditions(Payload[tuple[Condition, ...]]):
     def text(self) -> str:
         return list_text(map(condition_text, self.data))
 
+    def print_parameter(self, printer: Printer) -> None:
+        """In an attribute that it does not know, MLIR needs angle brackets to come in pairs."""
+        text = self.text()
+        if printer.print_generic_format:
+            text = text.replace(">=", "ge").replace("<", "lt")
+        printer.print_string(f"<{text}>")
+
 
 @irdl_attr_definition
 class Bindings(Payload[tuple[tuple[str, Expr], ...]]):

@@ -41,10 +41,12 @@ def parse_expr(parser: AttrParser) -> Expr:
 
 def parse_condition(parser: AttrParser) -> Condition:
     left = parse_expr(parser)
-    if parser.parse_optional_punctuation("<"):
+    if parser.parse_optional_punctuation("<") or parser.parse_optional_keyword("lt"):
         return less(left, parse_expr(parser))
     if parser.parse_optional_punctuation(">"):
         parser.parse_punctuation("=")
+        return at_most(parse_expr(parser), left)
+    if parser.parse_optional_keyword("ge"):
         return at_most(parse_expr(parser), left)
     if parser.parse_optional_keyword("ne"):
         return equal(left, parse_expr(parser)).negated()

@@ -39,6 +39,7 @@ __all__ = [
     "inline_most",
     "parallelize_like",
     "schedule",
+    "self_replay",
     "transform_like",
     "warp_specialize",
 ]
@@ -58,6 +59,12 @@ _PARAMETER_CLASSES: dict[SchedulerType, type[HeuristicParams]] = {
 def transform_like(reference_tv: TensorView, selected_tensors: Tensors = ()) -> None:
     """Replays the reference's loop transforms on the others."""
     primitives.transform_like(_value(reference_tv), _values(selected_tensors))
+
+
+@reports_errors
+def self_replay(source: TensorView, target: TensorView) -> None:
+    """Gives the target the source's loop and allocation domains. Their axes pair up in order."""
+    primitives.self_replay(_value(source), _value(target))
 
 
 @reports_errors

@@ -5,6 +5,7 @@ from fuser_mlir.rewrites.schedule.inlining import inline, inline_at, inline_most
 from fuser_mlir.rewrites.schedule.propagation import (
     parallelize_like,
     producers_up_to,
+    self_replay,
     transform_like,
 )
 from fuser_mlir.rewrites.schedule.rfactoring import rfactor
@@ -42,6 +43,7 @@ __all__ = [
     "reorder",
     "resize",
     "rfactor",
+    "self_replay",
     "set_allocation",
     "set_loop",
     "set_memory",

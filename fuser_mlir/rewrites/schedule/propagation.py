@@ -12,7 +12,7 @@ from fuser_mlir.dialects.fuser import definition, domain_of, set_domain
 from fuser_mlir.dialects.locations import blame, schedule_error
 from fuser_mlir.domain.axes.canonical import canonical
 from fuser_mlir.domain.axes.iter_domain import IterDomain, Merge, history
-from fuser_mlir.domain.axes.replay import adopt_loop
+from fuser_mlir.domain.axes.replay import adopt_loop, replay_domains
 from fuser_mlir.domain.axes.tensor_domain import ParallelType, TensorDomain
 from fuser_mlir.errors import ScheduleError
 
@@ -28,6 +28,12 @@ def transform_like(
     for tensor, axes in followers(reference, selected):
         with blame(tensor):
             set_domain(tensor, _replayed(domain_of(tensor), axes, count))
+
+
+def self_replay(source: SSAValue, target: SSAValue) -> None:
+    """Gives the target the source's transforms, layout and parallel types, axis by axis."""
+    with blame(target):
+        set_domain(target, replay_domains(domain_of(source), domain_of(target)))
 
 
 def parallelize_like(

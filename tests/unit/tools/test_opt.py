@@ -99,7 +99,7 @@ def test_another_encoding_is_named_as_the_cause(fuser_opt, encoding, line):
 def test_parts_fail_alone_and_keep_their_line_numbers(fuser_opt):
     text = f"{NEGATE}// -----\n// ---------- a heading\n{NEGATE.replace('neg', 'nag')}"
     status, out, err = fuser_opt("--split-input-file", stdin=text)
-    assert (status, out.count("func.func"), err.count("\n")) == (1, 1, 1)
+    assert (status, out.count("func.func"), err.count(" error: ")) == (1, 1, 1)
     assert err.startswith("<stdin>:8:")
 
 
@@ -123,7 +123,11 @@ def test_parts_fail_alone_and_keep_their_line_numbers(fuser_opt):
             ("-p", "fuser-pipeline{sizes=N=2000}"),
             r"f.mlir:2:3: error: %y: .*2000 threads",
         ),
-        (NEGATE, ("-p", "segmnt"), "fuser-opt: error: unknown pass 'segmnt'"),
+        (NEGATE, ("-p", "segmnt"), "fuser-opt: error: unknown pass 'segmnt': did you mean segment"),
+        (NEGATE, ("--pass-pipeline", "segment"), ".*expected builtin.module"),
+        (NEGATE, ("--pass-pipeline=builtin.module()", "-p", "cse"), ".*cannot go with --pass"),
+        (NEGATE, ("-p", "convert-to-gpu"), "f.mlir:2:3: .*run the build-loops pass first"),
+        (scheduled("sched.split %y axis 0 by 4"), ("-p", "segment"), ".*the apply-schedule pass"),
         (NEGATE, ("-p", "segment{"), "fuser-opt: error: malformed pass list"),
         (NEGATE, ("-p", "segment{fast=true}"), ".*segment has no option 'fast'"),
         (NEGATE, ("-p", "pre-segment{approximate=no}"), ".*is true or false, not 'no'"),
@@ -138,11 +142,11 @@ def test_parts_fail_alone_and_keep_their_line_numbers(fuser_opt):
     ],
     ids=itertools.count(),
 )
-def test_bad_input_gets_one_line_and_leaves_the_output_file(fuser_opt, text, arguments, message):
+def test_bad_input_gets_one_message_and_leaves_the_output_file(fuser_opt, text, arguments, message):
     Path("f.mlir").write_text(text)
     Path("out").write_text("earlier")
     status, out, err = fuser_opt("f.mlir", *arguments, "-o", "out")
-    assert (status, out, err.count("\n")) == (1, "", 1)
+    assert (status, out, err.count("\n")) == (1, "", 3 if err.startswith("f.mlir:") else 1)
     assert re.match(message, err), err
     assert (Path("out").read_text(), sorted(os.listdir())) == ("earlier", ["f.mlir", "out"])
 

@@ -172,6 +172,14 @@ def test_segmented_ir_is_refused(fuser_run, fuser_opt):
     assert status == 2 and "already segmented" in err
 
 
+@pytest.mark.parametrize("passes", ["concretize,segment,auto-schedule", "fuser-pipeline"])
+def test_a_compiled_file_is_checked_against_its_source(fuser_run, fuser_opt, passes):
+    compiled = fuser_opt("f.mlir", "-p", f"configure{{sizes=M=3,N=5}},{passes}").out
+    assert fuser_run("-", "--reference", "f.mlir", stdin=compiled).status == 0
+    edited = compiled.replace("fuser.sub", "fuser.add").replace("arith.subf", "arith.addf")
+    assert fuser_run("-", "--reference", "f.mlir", stdin=edited).status == 1
+
+
 def test_explain_gives_the_lines_of_the_file_and_still_checks(fuser_run):
     Path("f.mlir").write_bytes(("\ufeff// é\n" + SUBTRACT).replace("\n", "\r\n").encode())
     status, out, _ = fuser_run("f.mlir", "a.npy", "b.npy", "--explain")
