@@ -71,6 +71,12 @@ def check(package: object, folder: Path) -> None:
     if ".entry" not in run(tools / "fuser-opt", "-t", "ptx", folder=folder, stdin=lowered):
         sys.exit("NVRTC made no kernel of what xdsl-opt lowered")
 
+    # PyTorch for CUDA 12.6 pins these.
+    cuda_12 = "cuda-bindings==12.9.4", "nvidia-cuda-nvrtc-cu12==12.6.*"
+    run(sys.executable, *install, *cuda_12, folder=folder)
+    if "release 12.6" not in run(tools / "fuser-opt", "-t", "ptx", folder=folder, stdin=lowered):
+        sys.exit("the NVRTC of CUDA 12 made no kernel")
+
 
 if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as temporary:

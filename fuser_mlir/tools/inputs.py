@@ -25,7 +25,8 @@ from fuser_mlir.domain.axes.layout import strides
 from fuser_mlir.domain.tables.conversion import convert
 from fuser_mlir.domain.tables.dtypes import Category, DType
 from fuser_mlir.errors import FuserError
-from fuser_mlir.runtime.arrays.kinds import empty_strided, flat_view
+from fuser_mlir.runtime.arrays.copies import empty_strided
+from fuser_mlir.runtime.arrays.kinds import flat_view
 
 _INTEGER_RANGE = 100
 _SAVED_AS_BYTES = (DType.BF16, DType.F8E4M3, DType.F8E5M2, DType.F8E8M0, DType.F4E2M1)

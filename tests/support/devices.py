@@ -15,7 +15,8 @@ from fuser_mlir.domain.axes.layout import strides
 from fuser_mlir.domain.devices.communication import Collective
 from fuser_mlir.domain.devices.sharding import local_domain, sharding_of
 from fuser_mlir.domain.tables.dtypes import DTYPE_BY_NUMPY
-from fuser_mlir.runtime.arrays.kinds import empty_strided, flat_view
+from fuser_mlir.runtime.arrays.copies import empty_strided
+from fuser_mlir.runtime.arrays.kinds import flat_view
 from fuser_mlir.runtime.backends import base as backend
 from fuser_mlir.runtime.backends.simulator import SimulatorBackend, _unwrap
 from fuser_mlir.runtime.execution import sharded as sharded_executor

@@ -123,9 +123,7 @@ class Conditions(Payload[tuple[Condition, ...]]):
 
     def print_parameter(self, printer: Printer) -> None:
         """In an attribute that it does not know, MLIR needs angle brackets to come in pairs."""
-        text = self.text()
-        if printer.print_generic_format:
-            text = text.replace(">=", "ge").replace("<", "lt")
+        text = self.text().replace(">=", "ge").replace("<", "lt")
         printer.print_string(f"<{text}>")
 
 

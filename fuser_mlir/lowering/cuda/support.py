@@ -187,7 +187,8 @@ def _byte_float(name: str, overflows_at: str = "") -> list[tuple[str, str]]:
         return f"(fabs({value}) >= {overflows_at})" if overflows_at else "0"
 
     scalar = (
-        "#if __CUDA_ARCH__ < 890\n#error 8-bit floats need compute capability 8.9\n#endif\n"
+        "#if __CUDA_ARCH__ < 890\n#error 8-bit floats need compute capability 8.9: "
+        "on this GPU, use a 16-bit type\n#endif\n"
         f"struct {name} {{ unsigned char bits; }};\n"
         f"__device__ float widen({name} x) {{\n"
         "  unsigned r;\n"

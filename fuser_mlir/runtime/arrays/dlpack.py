@@ -8,10 +8,13 @@ import struct
 from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from fuser_mlir.domain.tables.dtypes import DType
 from fuser_mlir.errors import FuserError
 from fuser_mlir.runtime.arrays.array_info import ArrayInfo, raw_view, row_major_strides
+from fuser_mlir.runtime.arrays.copies import DeviceCopy, download
+from fuser_mlir.runtime.arrays.cuda_interface import read_cuda_interface
 from fuser_mlir.runtime.cuda.driver import gpu
 
 _CPU, _CUDA, _CUDA_PINNED, _CUDA_MANAGED = 1, 2, 3, 13
@@ -67,6 +70,9 @@ def borrow(array: Any) -> Loan:
 
     The capsule is never marked as used, so it frees what it holds.
     """
+    if not hasattr(array, "__dlpack__"):
+        info, is_writable = read_cuda_interface(array)
+        return Loan(info, array, is_writable)
     try:
         device_type, index = array.__dlpack_device__()
         is_cuda = device_type in (_CUDA, _CUDA_MANAGED)
@@ -129,8 +135,11 @@ class DLPackArray:
     ) -> object:
         """NumPy makes the capsule, as its deleter is safe on any thread and while Python exits."""
         device, info = self.__dlpack_device__(), self._loan.info
-        if copy or (dl_device is not None and tuple(dl_device) != device):
-            raise BufferError("a DLPackArray cannot copy itself: take it as it is, then copy that")
+        moves = dl_device is not None and tuple(dl_device) != device
+        if moves and (copy is False or tuple(dl_device or ()) != (_CPU, 0)):
+            raise BufferError("a DLPackArray leaves its device only as a copy for the host")
+        if copy or moves:
+            return self._copy(moves).__dlpack__(stream=stream, max_version=max_version)
         if info.cuda_device is not None and stream not in (None, _LEGACY_STREAM, _NO_STREAM):
             gpu(info.cuda_device).follow_default_stream(stream or 0)
         version = {"max_version": max_version} if max_version else {}
@@ -140,6 +149,22 @@ class DLPackArray:
         element = _ELEMENTS[info.dtype.allocated_as]
         _TENSOR.pack_into(tensor, 0, info.address, *device, rank, *element, *rest)
         return capsule
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> NDArray[Any]:
+        if self._loan.info.cuda_device is not None:
+            raise TypeError('it is on a GPU: use numpy.from_dlpack(x, device="cpu") for a copy')
+        return np.array(raw_view(*self._loan).view(self.dtype), dtype, copy=copy)
+
+    def _copy(self, to_host: bool) -> "DLPackArray":
+        info = self._loan.info
+        if info.cuda_device is not None and not to_host:
+            owner = DeviceCopy(info)
+            return DLPackArray(Loan(owner.info, owner))
+        array = raw_view(info).copy("K") if info.cuda_device is None else download(info)
+        strides = tuple(step // array.itemsize for step in array.strides)
+        return DLPackArray(
+            Loan(ArrayInfo(info.shape, strides, info.dtype, array.ctypes.data, None), array)
+        )
 
 
 def lend(loan: Loan, like: Any) -> Any:

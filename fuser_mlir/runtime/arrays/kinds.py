@@ -10,14 +10,12 @@ from numpy.typing import NDArray
 from fuser_mlir.domain.tables.dtypes import DTYPE_BY_NUMPY, DType, Number
 from fuser_mlir.errors import FuserError
 from fuser_mlir.runtime.arrays.array_info import ArrayInfo, raw_view, row_major_strides, span_of
+from fuser_mlir.runtime.arrays.copies import download
 from fuser_mlir.runtime.arrays.dlpack import borrow
 from fuser_mlir.runtime.arrays.jax_arrays import describe_jax
-from fuser_mlir.runtime.cuda.driver import checked, gpu
 
 _TORCH_DTYPES = {f"torch.{dtype.library_name}": dtype for dtype in DType}
 _ARITHMETIC_HOOKS = ("__array_ufunc__", "__array_function__", "__add__", "__mul__")
-_HOST_ALIGNMENT = 64
-"""JAX copies host memory that is less aligned."""
 
 
 class ArrayKind(Enum):
@@ -52,6 +50,7 @@ def kind_of(value: object) -> ArrayKind | None:
     if (jax := sys.modules.get("jax")) and isinstance(value, jax.Array):
         return ArrayKind.JAX
     is_exported = hasattr(type(value), "__dlpack__")  # as newer versions of NumPy's numbers are
+    is_exported = is_exported or hasattr(type(value), "__cuda_array_interface__")
     return ArrayKind.DLPACK if is_exported and not isinstance(value, np.generic) else None
 
 
@@ -148,17 +147,6 @@ def to_numpy(value: Any) -> NDArray[Any]:
             return np.asarray(value)
 
 
-def download(info: ArrayInfo) -> NDArray[Any]:
-    """Returns a host copy with the same strides, made in the order of the legacy default stream."""
-    assert info.cuda_device is not None
-    if any(size > 1 and step < 0 for size, step in zip(info.shape, info.strides, strict=True)):
-        raise FuserError("negative strides are not supported: copy the array")
-    array = empty_strided(info.shape, info.strides, info.dtype)
-    with gpu(info.cuda_device).current() as cuda:
-        checked(cuda.cuMemcpyDtoH(array.ctypes.data, info.address, info.nbytes))
-    return array
-
-
 def _torch_to_numpy(value: Any) -> NDArray[Any]:
     dtype = describe_array(value).dtype
     tensor = value.detach().cpu()
@@ -189,13 +177,6 @@ def strided_view(
     raw = flat_view(array)[offset:].view(f"u{array.itemsize}" if array.itemsize < 16 else "c16")
     steps = [stride * array.itemsize for stride in strides]
     return np.lib.stride_tricks.as_strided(raw, shape, steps).view(array.dtype)
-
-
-def empty_strided(shape: tuple[int, ...], strides: tuple[int, ...], dtype: DType) -> NDArray[Any]:
-    nbytes = max(span_of(shape, strides), 1) * dtype.itemsize
-    memory = np.empty(nbytes + _HOST_ALIGNMENT, np.uint8)
-    first = -memory.ctypes.data % _HOST_ALIGNMENT
-    return np.ndarray(shape, dtype.numpy, memory.data, first, [s * dtype.itemsize for s in strides])
 
 
 def _has_memory(tensor: Any) -> bool:

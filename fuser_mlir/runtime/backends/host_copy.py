@@ -10,7 +10,8 @@ from typing import Any
 from fuser_mlir.domain.tables.conversion import convert
 from fuser_mlir.domain.tables.dtypes import DType
 from fuser_mlir.runtime.arrays.array_info import ArrayInfo, span_of
-from fuser_mlir.runtime.arrays.kinds import describe_array, download, empty_strided, strided_view
+from fuser_mlir.runtime.arrays.copies import download, empty_strided
+from fuser_mlir.runtime.arrays.kinds import describe_array, strided_view
 from fuser_mlir.runtime.backends.base import Action, Run, evaluated
 from fuser_mlir.runtime.backends.gpu import GpuBackend
 from fuser_mlir.runtime.backends.polled_launch import polled_launcher

@@ -8,7 +8,8 @@ import numpy as np
 
 from fuser_mlir.domain.tables.conversion import convert
 from fuser_mlir.domain.tables.dtypes import DTYPE_BY_NUMPY, DType
-from fuser_mlir.runtime.arrays.kinds import empty_strided, flat_view, strided_view
+from fuser_mlir.runtime.arrays.copies import empty_strided
+from fuser_mlir.runtime.arrays.kinds import flat_view, strided_view
 from fuser_mlir.runtime.backends.base import Action, Backend, Run, Slots
 from fuser_mlir.runtime.cuda.kernel_image import KernelImage
 from fuser_mlir.runtime.plans.plan import Plan

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import ctypes
+import os
+import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import cache, cached_property
@@ -14,6 +16,7 @@ from fuser_mlir.target.device import DEFAULT_DEVICE, Device
 
 _OLDEST_ARCH = 80
 _PORTABLE_CLUSTER = 8
+_ON_THE_HOST = "set FUSER_DEVICE=simulator to run host arrays without the GPU"
 
 
 @cache
@@ -28,9 +31,25 @@ def library() -> ctypes.CDLL:
     return ctypes.CDLL("libcuda.so.1")
 
 
+@cache
+def _first_process() -> int:
+    """Returns the process that started the driver."""
+    return os.getpid()
+
+
+def _is_forked() -> bool:
+    torch = sys.modules.get("torch")
+    return _first_process() != os.getpid() or bool(torch and torch.cuda._is_in_bad_fork())
+
+
 def checked(result: tuple[Any, ...]) -> Any:
     """Returns the value of a driver call, or raises its error."""
     status, *values = result
+    if status and _is_forked():
+        raise FuserError(
+            "CUDA was started before this process was forked, and cannot be used in a child: "
+            f'start it with multiprocessing\'s method "spawn", or {_ON_THE_HOST}'
+        )
     if status:
         raise FuserError(f"the CUDA driver reports {status.name}")
     return values[0] if values else None
@@ -43,6 +62,7 @@ def gpu_count() -> int:
         library()
     except OSError:
         return 0
+    _first_process()
     (status,) = bindings().cuInit(0)
     if status.name in ("CUDA_ERROR_NO_DEVICE", "CUDA_ERROR_STUB_LIBRARY"):
         return 0
@@ -54,7 +74,19 @@ def gpu_count() -> int:
 def gpu(index: int) -> Gpu:
     if not 0 <= index < gpu_count():
         raise FuserError(f"there is no CUDA device {index}: this machine has {gpu_count()}")
+    _check_driver()
     return Gpu(index)
+
+
+def _check_driver() -> None:
+    """A driver loads the kernels of any NVRTC of its own major release, or of an earlier one."""
+    version, needed = checked(bindings().cuDriverGetVersion()), bindings().CUDA_VERSION // 1000
+    if version // 1000 < needed:
+        raise FuserError(
+            f"the driver supports CUDA {version // 1000}.{version % 1000 // 10}, and the kernels "
+            f"are compiled for CUDA {needed}: update it, install fuser-mlir[cu12] for a driver of "
+            f"CUDA 12, or {_ON_THE_HOST}"
+        )
 
 
 class Gpu:
@@ -71,7 +103,8 @@ class Gpu:
         )
         if arch < _OLDEST_ARCH:
             raise FuserError(
-                f"{self.name} is sm_{arch}, and kernels need sm_{_OLDEST_ARCH} or later"
+                f"{self.name} is sm_{arch}, and kernels need sm_{_OLDEST_ARCH} or later: "
+                f"choose another with CUDA_VISIBLE_DEVICES, or {_ON_THE_HOST}"
             )
         self.device = Device(
             arch,
@@ -113,6 +146,14 @@ class Gpu:
         with self.current() as cuda:
             checked(cuda.cuEventRecord(self._events[0], 0))
             checked(cuda.cuStreamWaitEvent(stream, self._events[0], 0))
+
+    def follow_stream(self, stream: int) -> None:
+        """Makes the legacy default stream wait for all that is now queued on another."""
+        with self.current() as cuda:
+            event = checked(cuda.cuEventCreate(cuda.CUevent_flags.CU_EVENT_DISABLE_TIMING))
+            checked(cuda.cuEventRecord(event, stream))
+            checked(cuda.cuStreamWaitEvent(0, event, 0))
+            cuda.cuEventDestroy(event)
 
     def follow_all_streams(self) -> None:
         """Makes the legacy default stream wait for all that is now queued in the context."""

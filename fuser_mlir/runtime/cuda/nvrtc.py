@@ -1,6 +1,7 @@
 """Compiles CUDA source with NVRTC, which needs neither a GPU nor a driver."""
 
 import os
+import re
 from collections.abc import Iterable
 from concurrent.futures import ThreadPoolExecutor
 from functools import cache, lru_cache
@@ -12,7 +13,17 @@ from fuser_mlir.runtime.cuda.cubin import registers, stack_bytes
 
 # Contraction is decided in the IR, so that a value computed twice has the same bits twice.
 _OPTIONS = ["--std=c++17", "--fmad=false", "--minimal"]
-_PACKAGE_VERSION = next((p.version for p in metadata.distributions(name="nvidia-cuda-nvrtc")), None)
+_REFUSAL = re.compile(r"#error directive: (.*)")
+"""A kernel's source says so if it needs a later GPU."""
+
+
+def _installed(package: str) -> str | None:
+    return next((each.version for each in metadata.distributions(name=package)), None)
+
+
+_IS_CUDA_12 = (_installed("cuda-bindings") or "").startswith("12.")
+_PACKAGE_VERSION = _installed("nvidia-cuda-nvrtc" + "-cu12" * _IS_CUDA_12)
+"""The bindings load the NVRTC of their own major release."""
 
 
 class Binary(NamedTuple):
@@ -86,6 +97,8 @@ def _compile(source: str, options: list[str], product: str) -> tuple[bytes, str]
         flags = [option.encode() for option in (*_OPTIONS, *options)]
         (status,) = nvrtc.nvrtcCompileProgram(program, len(flags), flags)
         log = fetch("ProgramLog").rstrip(b"\0").decode(errors="replace")
+        if status and (refusal := _REFUSAL.search(log)):
+            raise FuserError(refusal[1])
         if status:
             raise FuserError(f"NVRTC could not compile a kernel ({status.name}):\n{log}")
         return fetch(product), log

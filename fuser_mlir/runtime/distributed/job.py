@@ -6,6 +6,7 @@ import atexit
 import importlib
 import os
 import sys
+import warnings
 from collections import Counter
 from datetime import timedelta
 from typing import Any
@@ -81,6 +82,13 @@ class Job:
             ) from error
 
     def backend_for(self, on_gpu: bool) -> str:
+        if on_gpu and "nccl" not in self._backends and self.size > 1:
+            warnings.warn(
+                "the job has no NCCL, so CUDA tensors travel through host memory by gloo, which is "
+                "slow: give each process a GPU of its own",
+                RuntimeWarning,
+                stacklevel=2,
+            )
         return "nccl" if on_gpu and "nccl" in self._backends else "gloo"
 
     def group(self, members: tuple[int, ...], backend: str) -> Any:

@@ -5,9 +5,10 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from fuser_mlir.reference import attention
-from fuser_mlir.runtime.library.generators import draw_on_host, refuse_capture
 
 _MAX_FLASH_HEAD = 256
+_GOLDEN = 0x9E3779B97F4A7C15 - (1 << 64)
+_MIXERS = (30, 0xBF58476D1CE4E5B9 - (1 << 64)), (27, 0x94D049BB133111EB - (1 << 64))
 
 
 def _matmul(torch: Any, out: Any, a: Any, b: Any) -> None:
@@ -65,10 +66,8 @@ def _attention(
         rows = query.shape[:-1]  # it pads the logsumexp
         unpadded = logsumexp[..., : rows[-1]].reshape(rows)
         return [output.reshape(*rows, -1), unpadded, seed, seed.new_zeros(())]
-    if options.dropout_p and query.is_cuda:
-        refuse_capture(torch.cuda.is_current_stream_capturing())
-    for position, number in enumerate(draw_on_host() if options.dropout_p else ()):
-        seed[position] = number
+    if options.dropout_p:
+        seed = torch.randint(1 << 62, [2], device=query.device)
     query, key, value, bias = map(_widened, (query, key, value, bias))
     return [
         *attention.forward(_arrays(torch), options, query, key, value, bias, seed),
@@ -158,8 +157,11 @@ def _widened(tensor: Any) -> Any:
 
 def _arrays(torch: Any) -> attention.ArrayLibrary:
     def uniform(seed: Any, like: Any) -> Any:
-        generator = torch.Generator(like.device).manual_seed(hash(tuple(seed.tolist())))
-        return torch.rand(like.shape, generator=generator, device=like.device)
+        """Hashes each position as SplitMix64 does, so that the seed can stay on the device."""
+        bits = torch.arange(like.numel(), device=like.device).mul_(_GOLDEN).add_(seed[0])
+        for shift, factor in _MIXERS:
+            bits.bitwise_xor_((bits >> shift).bitwise_and_((1 << 64 - shift) - 1)).mul_(factor)
+        return (bits >> 40).add_(1 << 23).view(like.shape) / (1 << 24)
 
     return attention.ArrayLibrary(torch, uniform)
 

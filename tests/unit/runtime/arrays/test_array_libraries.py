@@ -288,7 +288,7 @@ def test_lent_memory_lives_as_long_as_a_consumer_or_an_unused_capsule():
     capsule, consumer = ours.__dlpack__(), np.from_dlpack(ours)
     assert np.shares_memory(consumer, memory)
     with pytest.raises(BufferError):
-        ours.__dlpack__(copy=True)
+        ours.__dlpack__(dl_device=(2, 0))
     del memory, ours, consumer
     assert alive() is not None
     del capsule
