@@ -1,5 +1,6 @@
 """Compiles CUDA source with NVRTC, which needs neither a GPU nor a driver."""
 
+import ctypes
 import os
 import re
 from collections.abc import Iterable
@@ -23,7 +24,7 @@ def _installed(package: str) -> str | None:
 
 _IS_CUDA_12 = (_installed("cuda-bindings") or "").startswith("12.")
 _PACKAGE_VERSION = _installed("nvidia-cuda-nvrtc" + "-cu12" * _IS_CUDA_12)
-"""The bindings load the NVRTC of their own major release."""
+"""With the bindings of CUDA 12 the driver may be of that release, and so must NVRTC be."""
 
 
 class Binary(NamedTuple):
@@ -106,7 +107,12 @@ def _compile(source: str, options: list[str], product: str) -> tuple[bytes, str]
         nvrtc.nvrtcDestroyProgram(program)
 
 
+@cache
 def _bindings() -> Any:
+    """The bindings take an NVRTC that is loaded, and else the newest, whatever their release."""
+    if _IS_CUDA_12 and _PACKAGE_VERSION:
+        package = metadata.distribution("nvidia-cuda-nvrtc-cu12")
+        ctypes.CDLL(str(package.locate_file("nvidia/cuda_nvrtc/lib/libnvrtc.so.12")))
     from cuda.bindings import nvrtc  # pyright: ignore[reportAttributeAccessIssue]
 
     return nvrtc
