@@ -1,13 +1,15 @@
-"""A small model for the tests of repeated calls, and a way to interpret a recording on the CPU."""
+"""A small model for the tests of repeated calls, and a way to replay a recording on the CPU."""
 
+from contextlib import contextmanager
 from unittest import mock
 
 import numpy as np
 import torch
 
 from fuser_mlir.runtime.backends.simulator import _wrap
+from fuser_mlir.runtime.backends.torch import TorchBackend
 from fuser_mlir.torch_backend import compiler
-from fuser_mlir.torch_backend.replay.layout import Series, lay_out
+from fuser_mlir.torch_backend.replay.prepared import _Program
 from fuser_mlir.torch_backend.replay.recording import Place, Recording
 from tests.support.compiling import DEVICE
 
@@ -31,44 +33,55 @@ class Net(torch.nn.Module):
         return x[:, 1:].sin(), x.T
 
 
+@contextmanager
 def interpreting():
-    """Makes the backend record each graph's first call, and interpret that for the later ones."""
+    """Makes the backend record each graph's first call, and replay that on the CPU from then on."""
 
     def prepared(host):
-        recording = Recording()
-        return lambda xs: _interpret(recording, xs) if recording.events else recording.run(host, xs)
+        programs = []
 
-    return mock.patch.object(compiler, "prepared", prepared)
+        def run(inputs):
+            if programs:
+                return programs[0].run(inputs)
+            recording, count = Recording(), len(inputs)
+            outputs = recording.run(host, inputs)
+            assert recording.is_repeatable
+            programs.append(_SimulatedProgram(recording, count))
+            return outputs
+
+        return run
+
+    with (
+        mock.patch.object(compiler, "prepared", prepared),
+        mock.patch.object(torch._C, "_cuda_isCurrentStreamCapturing", bool, create=True),
+    ):
+        yield
 
 
-def _interpret(recording, inputs):
-    assert recording.is_repeatable
-    bases, (backend,) = dict(enumerate(inputs)) | recording.constants, recording.backends.values()
+class _SimulatedProgram(_Program):
+    """It launches on the simulator, and fills each arena with NaN."""
 
-    def value(x):
-        if isinstance(x, Place):
-            base = bases[x.base]
-            return base.as_strided(x.shape, x.strides, base.storage_offset() + x.offset)
-        return [value(each) for each in x] if isinstance(x, tuple | list) else x
+    def __init__(self, recording, input_count):
+        ((device, self._simulator),) = recording.backends.items()
+        recording.backends[device] = TorchBackend(mock.Mock())
+        super().__init__(recording, input_count)
 
-    for work, dead in lay_out(recording):
-        if isinstance(work, Series):
-            arena = torch.full([work.arena_bytes], 255, dtype=torch.uint8)
-            for base, offset in work.arena.items():
-                bases[base] = arena[offset:].view(recording.bases[base].dtype)
-            for place, _ in work.allocations:
-                bases[place.base] = torch.empty_strided(*place[2:4], dtype=place.dtype)
-            for launch, sizes, arguments in work.launches:
-                slots = {n: value(x) for n, x in arguments.items()}
-                arrays = {n: np.asarray(x) for n, x in slots.items() if torch.is_tensor(x)}
-                backend.action(launch, sizes)(slots | {n: _wrap(x) for n, x in arrays.items()})
-            dead = [*dead, *work.arena]
-        else:
-            results = work.function(*value(work.args), **work.kwargs)
-            pairs = [(work.results, results)]
-            if isinstance(work.results, list):
-                pairs = zip(work.results, results, strict=True)
-            bases |= {place.base: x for place, x in pairs if isinstance(place, Place)}
-        for base in dead:
-            del bases[base]
-    return value(recording.outputs)
+    def _launcher(self, series):
+        def action(slots):
+            for place, _ in series.allocations:
+                slots[place.base] = torch.empty_strided(*place[2:4], dtype=place.dtype)
+            bases, arena = list(slots), torch.full([series.arena_bytes], 255, dtype=torch.uint8)
+            for base, offset in series.arena.items():
+                bases[base] = arena[offset:].view(self._bases[base].dtype)
+            for launch, sizes, arguments in series.launches:
+                values = {n: _simulated(x, bases) for n, x in arguments.items()}
+                self._simulator.action(launch, sizes)(values)
+
+        return action
+
+
+def _simulated(x, bases):
+    if not isinstance(x, Place):
+        return x
+    base = bases[x.base].detach()
+    return _wrap(np.asarray(base.as_strided(x.shape, x.strides, base.storage_offset() + x.offset)))

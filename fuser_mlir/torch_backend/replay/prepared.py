@@ -24,7 +24,7 @@ from fuser_mlir.torch_backend.host_graph import inputs_and_body, step_of
 from fuser_mlir.torch_backend.nodes import example, follows_from_shapes
 from fuser_mlir.torch_backend.replay.forms import Forms, picker
 from fuser_mlir.torch_backend.replay.layout import Series, lay_out, places_in
-from fuser_mlir.torch_backend.replay.recording import Place, Recording, TorchCall
+from fuser_mlir.torch_backend.replay.recording import Alias, Place, Recording, TorchCall
 
 _CAPTURING = -1
 """The last slot says whether the caller is capturing a CUDA graph."""
@@ -59,6 +59,12 @@ def prepared(host: GraphModule) -> Boxed:
     return run
 
 
+def _viewer(place: Place) -> Getter:
+    """Its views share their base's version, so autograd notices a write to what it has saved."""
+    slot, offset, shape, strides, _ = place
+    return lambda s: s[slot].as_strided(shape, strides, s[slot].storage_offset() + offset)
+
+
 class _Program:
     """Holds an action for each stage. Their slots are the recording's bases."""
 
@@ -89,14 +95,15 @@ class _Program:
 
     def _getter(self, value: Any, shares_version: bool) -> Getter:
         """Returns what builds a tensor from its place, or a collection from those in it."""
+        if isinstance(value, Alias):
+            get = _viewer(value.place)
+            return get if value.is_view else lambda slots: get(slots).detach()
         if isinstance(value, Place):
             slot, offset, shape, strides, _ = value
             if value == self._bases[slot]:
                 return itemgetter(slot)
-            if shares_version:  # autograd then notices a write to a tensor that it has saved
-                return lambda s: s[slot].as_strided(
-                    shape, strides, s[slot].storage_offset() + offset
-                )
+            if shares_version:
+                return _viewer(value)
             view = self._backend.inner_viewer()
             return lambda slots: view(slots[slot], shape, strides, offset)
         if not any(places_in(value)):
@@ -110,8 +117,8 @@ class _Program:
 
         def collect(slots: Slots) -> list[Any]:
             values = list(value)
-            for position, get in getters:
-                values[position] = get(slots)
+            for position, getter in getters:
+                values[position] = getter(slots)
             return values
 
         return collect

@@ -37,6 +37,14 @@ class Place(NamedTuple):
     dtype: torch.dtype
 
 
+class Alias(NamedTuple):
+    """Describes an output that is another object than its base."""
+
+    place: Place
+    is_view: bool
+    """Autograd forbids writes to a view that a compiled function returns, unless it knew of it."""
+
+
 class Allocation(NamedTuple):
     place: Place
     allocate: Callable[[], Any]
@@ -94,7 +102,7 @@ class Recording:
             del actual
             for dead in (n for n in (*node.all_input_nodes, node) if last_use.get(n, node) is node):
                 del values[dead]
-        self.outputs = map_arg(output.args[0], known.__getitem__)
+        self.outputs = map_arg(output.args[0], lambda n: self._output(known[n], values[n]))
         return map_arg(output.args[0], values.__getitem__)
 
     def _record(self, node: Node, call: TorchCall, actual: Sequence[Any], result: Any) -> Any:
@@ -118,6 +126,10 @@ class Recording:
         results = list(map(self._result, result)) if is_sequence else self._result(result)
         self.events.append(call._replace(results=results, overwrites=overwrites))
         return results
+
+    def _output(self, known: Any, value: Any) -> Any:
+        is_alias = isinstance(known, Place) and known is not self.bases[known.base]
+        return Alias(known, value._is_view()) if is_alias else known
 
     def _new_base(self, like: Place) -> Place:
         self.bases.append(place := like._replace(base=len(self.bases)))

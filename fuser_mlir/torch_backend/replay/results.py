@@ -8,7 +8,7 @@ from collections.abc import Callable, Container, Sequence
 from functools import partial
 from itertools import groupby
 from operator import itemgetter
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
@@ -33,6 +33,13 @@ class Copier:
             _copy_each(pick(targets), pick(sources))
 
 
+class _Carrier(NamedTuple):
+    position: int
+    example: Tensor
+    owner: Tensor
+    """Only this input or output may be the same object as the carrier."""
+
+
 class Results:
     """Describes each output as a view of a *carrier*: an input, a copy or a lent tensor."""
 
@@ -40,7 +47,9 @@ class Results:
         self, outputs: Sequence[Any], inputs: Sequence[Any], visible: Container[int], pool: Pool
     ) -> None:
         carriers = {
-            _key(x): (n, x) for n, x in enumerate(inputs) if isinstance(x, Tensor) and x.numel()
+            _key(x): _Carrier(n, x, x)
+            for n, x in enumerate(inputs)
+            if isinstance(x, Tensor) and x.numel()
         }
         self._copied: list[Tensor] = []
         self._lent: list[Tensor] = []
@@ -49,11 +58,12 @@ class Results:
             if _key(x) not in carriers:
                 whole = _whole(x, pool)
                 (self._copied if position in visible else self._lent).append(whole)
-                carriers[_key(x)] = len(inputs) + len(self._copied) + len(self._lent) - 1, whole
+                count = len(inputs) + len(self._copied) + len(self._lent)
+                carriers[_key(x)] = _Carrier(count - 1, whole, x)
         self.loan = Loan(self._lent)
         self._copier = Copier(self._copied)
         self._builders = [
-            _builder(x, *carriers[_key(x)]) if isinstance(x, Tensor) else partial(_constant, x)
+            _builder(x, carriers[_key(x)]) if isinstance(x, Tensor) else partial(_constant, x)
             for x in outputs
         ]
 
@@ -81,17 +91,19 @@ def _constant(value: Any, carriers: Sequence[Any]) -> Any:
     return value
 
 
-def _builder(x: Tensor, position: int, carrier: Tensor) -> Callable[[Sequence[Any]], Tensor]:
-    shape, strides, dtype = x.shape, x.stride(), x.dtype
+def _builder(x: Tensor, found: _Carrier) -> Callable[[Sequence[Any]], Tensor]:
+    position, carrier, owner = found
+    shape, strides, dtype, is_view = x.shape, x.stride(), x.dtype, x._is_view()
     distance = x.storage_offset() * dtype.itemsize - carrier.storage_offset() * carrier.itemsize
-    if (shape, strides, dtype, distance) == (carrier.shape, carrier.stride(), carrier.dtype, 0):
+    if x is owner and (shape, strides, distance) == (carrier.shape, carrier.stride(), 0):
         return itemgetter(position)
 
     def build(carriers: Sequence[Any]) -> Tensor:
         source = carriers[position]
         offset = (source.storage_offset() * source.itemsize + distance) // dtype.itemsize
         if source.dtype is dtype:
-            return source.as_strided(shape, strides, offset)
+            view = source.as_strided(shape, strides, offset)
+            return view if is_view else view.detach()  # autograd forbids writes to a view
         return source.new_empty(0, dtype=dtype).set_(
             source.untyped_storage(), offset, shape, strides
         )

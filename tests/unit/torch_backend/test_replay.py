@@ -1,6 +1,8 @@
 """Repeated calls run from a recording, or as CUDA graphs, and give what the first call would."""
 
+import contextlib
 import copy
+import operator
 import re
 import threading
 from unittest import mock
@@ -53,6 +55,25 @@ def test_a_recording_holds_all_that_both_passes_do():
         for x in randn(2, 6, 32):
             assert_close(step(fast, ours.parameters(), x), step(eager, eager.parameters(), x))
     assert_close(ours.total, eager.total)
+
+
+@pytest.mark.parametrize("cuda_graphs", [False, pytest.param(True, marks=pytest.mark.gpu)])
+def test_each_result_stays_an_object_of_its_own_that_may_be_overwritten(cuda_graphs):
+    def function(x, w):
+        y = torch.conv1d(x.sin(), w).cos()
+        return torch.conv1d(y, w).mT.reshape(2, -1), y.detach().exp()
+
+    def twins(x, w):
+        return (y := torch.conv1d(function(x, w)[1], w)), y.view_as(y)
+
+    x, w = randn(2, 4, 4), randn(4, 4, 1, requires_grad=True)
+    expected = torch.autograd.grad(function(x, w)[0].mul_(2).sum(), w)
+    with interpreting() if DEVICE == "cpu" else contextlib.nullcontext():
+        fast = compiled(function, cuda_graphs=cuda_graphs)[0]
+        for _ in range(5):
+            assert_close(torch.autograd.grad(fast(x, w)[0].mul_(2).sum(), w), expected)
+        fast = compiled(twins, cuda_graphs=cuda_graphs)[0]
+        assert all(operator.is_not(*fast(x, w.detach())) for _ in range(5))
 
 
 @pytest.mark.parametrize(
