@@ -20,10 +20,11 @@ from xdsl.ir import SSAValue
 from xdsl.passes import ModulePass
 from xdsl.rewriter import InsertPoint, Rewriter
 
-from fuser_mlir.analysis.chains import Chain, find_chains, marked_chains
+from fuser_mlir.analysis.chains import Chain, find_chains, marked_chains, sources_of
 from fuser_mlir.analysis.online import Weights, number_of, row_of, weights_of
 from fuser_mlir.analysis.subgraph import Subgraph
 from fuser_mlir.dialects.fuser import (
+    CastOp,
     ContractOp,
     LibraryProductOp,
     ProductOp,
@@ -96,12 +97,19 @@ def _columns(op: ProductOp, computed: int) -> Expr:
 
 
 def make_private(chain: Chain, order: Sequence[TensorOp]) -> None:
-    """Copies the ops that others read too, and those before them. A row's values may be shared."""
+    """Copies the ops that others read too, and those before them.
+
+    A row's values may be shared, unless they are results that the chain only reads.
+    """
     members = {*chain.ops, *chain.firsts}
     readers = {*members, *chain.seconds, *chain.row_sums}
     shared: set[object] = set()
-    for op in (op for op in reversed(order) if op in members and _is_matrix(op, chain)):
-        if any(use.operation not in readers or use.operation in shared for use in op.result.uses):
+    for op in (op for op in reversed(order) if op in members):
+        if _is_matrix(op, chain):
+            users = (use.operation for use in op.result.uses)
+            if any(user not in readers or user in shared for user in users):
+                shared.add(op)
+        elif is_output(op.result) and members.isdisjoint(_reductions_behind(op)):
             shared.add(op)
     for op in (op for op in order if op in shared):
         copy = op.clone()
@@ -111,6 +119,10 @@ def make_private(chain: Chain, order: Sequence[TensorOp]) -> None:
             copy.result, lambda use: use.operation in readers and use.operation not in shared
         )
         copy.operands = [_copy_of(operand, shared) for operand in op.operands]
+
+
+def _reductions_behind(op: TensorOp) -> list[ReduceOp]:
+    return [source for source in sources_of(op.result) if isinstance(source, ReduceOp)]
 
 
 def _copy_of(value: SSAValue, shared: set[object]) -> SSAValue:
@@ -191,13 +203,31 @@ def _mark_chains(function: FuncOp, sizes: Sizes, relaxed: set[TensorOp]) -> bool
     return bool(groups)
 
 
+def _round_alike(chain: Chain, chained: set[ProductOp], fusion: Subgraph) -> None:
+    """Makes every copy of the scores round, if one that is stored meets the chain's maximum.
+
+    A rounded score could otherwise exceed the maximum, and get a weight of far more than 1.
+    """
+    after_peak = fusion.downstream_of(weights.peak for weights in chain.weights)
+    for first in chain.firsts:
+        copies = [op for op in fusion.products if list(op.operands) == list(first.operands)]
+        if after_peak.isdisjoint(fusion.downstream_of(set(copies) - chained)):
+            continue
+        casts = [use.operation for op in copies for use in op.result.uses]
+        for op in (*copies, *casts):
+            if isinstance(op, LibraryProductOp | CastOp):
+                op.update(approx=False)
+
+
 def chain_products(function: FuncOp, sizes: Sizes, device: Device) -> None:
     relaxed: set[TensorOp] = set()
     if not _mark_chains(function, sizes, relaxed):
         return
     _mark_chains(function, sizes, relaxed)  # these read the statistics of those, as gradients do
     apply_rules(function, [cheaper_math(relaxed)])
-    chains = marked_chains(Subgraph.of(function).ops)
+    chains = marked_chains((fusion := Subgraph.of(function)).ops)
+    for chain in chains:
+        _round_alike(chain, {first for each in chains for first in each.firsts}, fusion)
     found = (weights_of(op) for chain in chains for op in chain.ops if op in relaxed)
     pending = {weights.peak: weights for weights in found if weights and weights.scale == 1}
 

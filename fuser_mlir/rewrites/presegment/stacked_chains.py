@@ -13,6 +13,7 @@ from xdsl.passes import ModulePass
 from xdsl.pattern_rewriter import PatternRewriter
 from xdsl.rewriter import InsertPoint, Rewriter
 
+from fuser_mlir.analysis.axis_mapping.operand_map import operand_map
 from fuser_mlir.analysis.chains import (
     Chain,
     axis_behind,
@@ -83,6 +84,18 @@ def _keeps(view: ViewOp, axis: int) -> bool:
     return isinstance(view, _STACKABLE_VIEWS) and axis_behind(view, 0, axis) is not None
 
 
+def _keys_behind(op: TensorOp, operand: int, keys: int | None) -> int | None:
+    """Returns an operand's axis of keys, even if the operand is only expanded along it."""
+    if keys is None or not op.operand_type(operand).visible:
+        return None
+    own = op.type.visible[keys]
+    axis = operand_map(op, operand).to_operand[own]
+    is_expanded = isinstance(axis, Base) and axis.is_broadcast and axis.size == own.size
+    return (
+        axis.position if isinstance(axis, Base) and is_expanded else axis_behind(op, operand, keys)
+    )
+
+
 class StackedChain(ABC):
     """A subclass says how the tensors that enter the chain get the axis, and how it is removed.
 
@@ -151,13 +164,13 @@ class StackedChain(ABC):
         if self.weights and op is self.weights.op and keys is not None:
             return self._weigh(self.weights, keys)
         if isinstance(op, ProductOp) and op in self.chain.firsts:
-            axes = (axis_behind(op, n, keys) for n in (0, 1))
+            axes = (_keys_behind(op, n, keys) for n in (0, 1))
             operands = [self.operand(*pair) for pair in zip(op.operands, axes, strict=True)]
             return self._rounded(self._contract(op, operands, keys), op)
         if not self.chain.firsts.keys() & sources_of(value) and (new := self.source(value, keys)):
             return new
         assert isinstance(op, TensorOp)
-        operands = [self.stack(v, axis_behind(op, n, keys)) for n, v in enumerate(op.operands)]
+        operands = [self.stack(v, _keys_behind(op, n, keys)) for n, v in enumerate(op.operands)]
         return self._redo(op, operands, keys, self.length)
 
     def can_redo(self, op: object, keys: int) -> bool:

@@ -78,6 +78,15 @@ def test_the_library_keeps_what_no_chain_can_run(inputs, attend):
     assert [segment.scheduler for segment in segments] == ["library"]
 
 
+def test_a_returned_log_sum_exp_breaks_no_chain_of_the_gradient():
+    def both_passes(grad, *x):
+        output, logsumexp, *state = ops.sdpfa_fwd(*x)
+        return logsumexp, *ops.sdpfa_bwd(grad, *x, output, logsumexp, None, None, *state)
+
+    fd = defined(both_passes, inputs := heads(40, 40, 48, 48), static=False)
+    assert [s.scheduler for s in fd.explain(inputs).segments].count("chained_products") == 3
+
+
 def test_a_tensor_attends_to_itself_in_one_fusion_with_its_gradient():
     def both_passes(x):
         output, logsumexp, *state = ops.sdpfa_fwd(x, x, x)

@@ -6,9 +6,9 @@ import numpy as np
 import pytest
 
 from fuser_mlir import ops
-from tests.support.attention import attention, hide, softmax
+from tests.support.attention import attention, hide, scores_of, softmax, unchanged
 from tests.support.chains import assert_close, expected_weights, qkv, run
-from tests.support.plans import kernels
+from tests.support.plans import kernels, schedulers
 from tests.support.products import defined, operand
 
 SPLIT = "chained_products", "window"
@@ -52,6 +52,31 @@ def test_the_keys_that_fill_up_the_last_part_add_nothing():
     (got,) = run(partial(attention, weigh=ops.sigmoid), [q, k, v + 1], SPLIT)
     scores = q.astype("f8") @ k.astype("f8").swapaxes(1, 2) * 0.75
     assert_close(got, 1 / (1 + np.exp(-scores)) @ (v + 1).astype("f8"))
+
+
+@pytest.mark.parametrize("is_mask", [False, True])
+def test_a_tensor_may_be_expanded_along_the_keys(is_mask):
+    q, k, v = qkv(3, 1030, 8)
+    per_row = np.ones((3, 1), bool) if is_mask else operand(3, 1, dtype="f4")
+
+    def function(q, k, v, x):
+        return attention(q, k, v, lambda s, i, j: hide(s, x) if is_mask else s + x)
+
+    fd = defined(function, inputs := [q, k, v, np.broadcast_to(per_row, (2, 3, 1030))])
+    assert_close(np.asarray(fd.execute(inputs)[0], "f8"), masked(q, k, v, True))
+    assert schedulers(fd, inputs)[-2:] == list(SPLIT)
+
+
+def test_weights_that_are_stored_too_stay_at_most_1():
+    def function(q, k, v):
+        scores = scores_of(q, k, unchanged, 50.0)
+        weights = ops.exp(scores - ops.max(scores, [-1], keepdim=True))
+        shares = weights / ops.sum(weights, [-1], keepdim=True)
+        return ops.matmul(ops.cast(shares, v.dtype), v), weights
+
+    fd = defined(function, inputs := qkv(3, 1024, 8))
+    np.testing.assert_allclose(fd.execute(inputs)[1].max(-1), 1, rtol=1e-4)
+    assert "chained_products" in schedulers(fd, inputs)
 
 
 def test_one_query_reads_only_up_to_its_length():
