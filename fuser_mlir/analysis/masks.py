@@ -9,7 +9,7 @@ from math import inf
 
 from xdsl.ir import Operation, SSAValue
 
-from fuser_mlir.analysis.online import number_of, row_of
+from fuser_mlir.analysis.matching import number_of, row_of
 from fuser_mlir.dialects.fuser import (
     CastOp,
     CopyOp,

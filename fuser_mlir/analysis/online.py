@@ -11,17 +11,13 @@ from collections.abc import Sequence
 from math import inf
 from typing import NamedTuple
 
-from xdsl.ir import SSAValue
-
+from fuser_mlir.analysis.matching import number_of, row_of
 from fuser_mlir.dialects.fuser import (
     BroadcastOp,
     CastOp,
-    ConstantOp,
     ContractOp,
     CopyOp,
-    ElementwiseOp,
     ExpandOp,
-    FullOp,
     LibraryProductOp,
     ReduceOp,
     TensorOp,
@@ -49,19 +45,6 @@ class Dependents(NamedTuple):
     weights: list[Weights]
     sums: dict[TensorOp, Path]
     """Each of these comes with a path to the peak."""
-
-
-def number_of(value: SSAValue) -> float | None:
-    """Returns the value of a real constant of rank 0."""
-    owner = value.owner
-    while isinstance(owner, FullOp) and not owner.type.visible:
-        owner = owner.operands[0].owner
-    is_real = isinstance(owner, ConstantOp) and not owner.type.dtype.is_complex
-    return owner.value.value.real if isinstance(owner, ConstantOp) and is_real else None
-
-
-def row_of(op: object) -> str | None:
-    return op.ROW.name if isinstance(op, ElementwiseOp) else None
 
 
 def weights_of(op: TensorOp) -> Weights | None:

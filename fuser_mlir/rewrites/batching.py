@@ -13,6 +13,7 @@ from typing import Any
 from xdsl.dialects.func import FuncOp
 from xdsl.ir import SSAValue
 
+from fuser_mlir.analysis.matching import constant_of
 from fuser_mlir.analysis.size_symbols import bound_symbols
 from fuser_mlir.analysis.subgraph import Subgraph
 from fuser_mlir.dialects import fuser
@@ -25,7 +26,6 @@ from fuser_mlir.domain.tables.dtypes import DType
 from fuser_mlir.errors import FuserError
 from fuser_mlir.rewrites.autodiff.rules.products import multiply
 from fuser_mlir.rewrites.autodiff.terms import Builder, Term
-from fuser_mlir.rewrites.patterns import constant_of
 from fuser_mlir.rewrites.retyping import replace_axes
 from fuser_mlir.rewrites.signatures import outputs_of, remove_unused_ops, set_outputs
 

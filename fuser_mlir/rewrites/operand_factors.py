@@ -11,6 +11,7 @@ from xdsl.ir import SSAValue
 
 from fuser_mlir.analysis.axis_mapping.read_map import read_through
 from fuser_mlir.analysis.chains import summed_position
+from fuser_mlir.analysis.matching import elementwise
 from fuser_mlir.dialects.fuser import (
     CastOp,
     ContractOp,
@@ -26,7 +27,6 @@ from fuser_mlir.domain.axes.iter_domain import Base, IterDomain, Merge
 from fuser_mlir.domain.symbolic.expr import ONE, Expr, product
 from fuser_mlir.domain.tables.dtypes import DType
 from fuser_mlir.rewrites.expansion.tensors import Tensors, dtype_of, shape_of
-from fuser_mlir.rewrites.patterns import elementwise
 
 View = ViewOp | SlicesOp
 

@@ -19,7 +19,6 @@ from fuser_mlir.dialects.fuser import (
     ELEMENTWISE_OPS,
     ConstantOp,
     CopyOp,
-    ElementwiseOp,
     TensorOp,
     TensorType,
     UpdateOp,
@@ -170,13 +169,3 @@ def has_domain(value: SSAValue) -> bool:
 def is_private(value: SSAValue) -> bool:
     """Returns whether a result has one user and no declared domain, so that it may be removed."""
     return value.has_one_use() and not is_output(value) and not has_domain(value)
-
-
-def elementwise(value: SSAValue, name: str) -> ElementwiseOp | None:
-    """Returns the op that defines a value, if it is that row of the op table."""
-    op = value.owner
-    return op if isinstance(op, ElementwiseOp) and op.ROW.name == name else None
-
-
-def constant_of(value: SSAValue) -> Number | None:
-    return value.owner.value.value if isinstance(value.owner, ConstantOp) else None

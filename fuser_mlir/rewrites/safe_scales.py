@@ -18,7 +18,8 @@ from dataclasses import dataclass
 
 from xdsl.ir import SSAValue
 
-from fuser_mlir.analysis.online import is_guard, number_of, row_of, weights_of
+from fuser_mlir.analysis.matching import elementwise, number_of, row_of
+from fuser_mlir.analysis.online import is_guard, weights_of
 from fuser_mlir.dialects.fuser import (
     CastOp,
     ElementwiseOp,
@@ -34,7 +35,6 @@ from fuser_mlir.domain.axes.iter_domain import IterDomain
 from fuser_mlir.domain.tables.conversion import convert_number
 from fuser_mlir.domain.tables.dtypes import DType
 from fuser_mlir.rewrites.operand_factors import Factor, summed_axis
-from fuser_mlir.rewrites.patterns import elementwise
 
 _MAX_SCALE = 2.0**48
 """A larger scale would magnify what the unscaled sums lose to underflow."""

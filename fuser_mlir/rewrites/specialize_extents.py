@@ -20,6 +20,7 @@ from xdsl.passes import ModulePass
 from xdsl.pattern_rewriter import PatternRewriteWalker
 
 from fuser_mlir.analysis.equal_extents import equal_extents
+from fuser_mlir.analysis.matching import constant_of
 from fuser_mlir.analysis.subgraph import Subgraph
 from fuser_mlir.dialects.fuser import CastOp, ElementwiseOp, SizeOp, TensorOp
 from fuser_mlir.dialects.program import consult_sizes, unscheduled_functions
@@ -28,7 +29,7 @@ from fuser_mlir.domain.symbolic.expr import Expr, symbol
 from fuser_mlir.domain.symbolic.sizes import Sizes
 from fuser_mlir.domain.tables.conversion import convert
 from fuser_mlir.reference.elementwise import evaluate_row
-from fuser_mlir.rewrites.patterns import Rewrite, RulePattern, constant_of
+from fuser_mlir.rewrites.patterns import Rewrite, RulePattern
 from fuser_mlir.rewrites.presegment.chain_products import MAX_WIDTH
 from fuser_mlir.rewrites.retyping import substitute_sizes
 

@@ -11,7 +11,7 @@ from xdsl.ir import SSAValue
 
 from fuser_mlir.analysis.loop_nest import Loop
 from fuser_mlir.analysis.masks import TRANSPARENT_OPS, hides_all, hiding_outcome
-from fuser_mlir.analysis.online import row_of
+from fuser_mlir.analysis.matching import row_of
 from fuser_mlir.analysis.stages import Stage
 from fuser_mlir.dialects.fuser import AccumulatingOp, CastOp, TensorOp, type_of
 from fuser_mlir.dialects.loop import HARDWARE_IDS

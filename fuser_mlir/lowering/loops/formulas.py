@@ -6,7 +6,7 @@ maximum. That lets the lowering bound it over a tile.
 
 from collections.abc import Callable
 
-from fuser_mlir.analysis.online import row_of
+from fuser_mlir.analysis.matching import row_of
 from fuser_mlir.dialects import fuser
 from fuser_mlir.dialects.fuser import TensorOp, type_of
 from fuser_mlir.domain.symbolic.conditions import Condition, less

@@ -4,11 +4,11 @@ from collections.abc import Sequence
 from functools import reduce
 from operator import add
 
+from fuser_mlir.analysis.matching import constant_of
 from fuser_mlir.dialects.fuser import CatOp, PadOp
 from fuser_mlir.domain.symbolic.conditions import Condition, at_most, equal
 from fuser_mlir.domain.symbolic.expr import ZERO
 from fuser_mlir.rewrites.autodiff.terms import Term
-from fuser_mlir.rewrites.patterns import constant_of
 
 
 def accumulated(parts: Sequence[Term]) -> Term:

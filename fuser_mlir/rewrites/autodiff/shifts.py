@@ -12,10 +12,9 @@ from typing import NamedTuple
 
 from xdsl.ir import SSAValue
 
-from fuser_mlir.analysis.online import number_of, row_of
+from fuser_mlir.analysis.matching import elementwise, number_of, row_of
 from fuser_mlir.dialects import fuser
 from fuser_mlir.dialects.fuser import TensorOp, type_of
-from fuser_mlir.rewrites.patterns import elementwise
 
 _SAME_ELEMENTS = (fuser.CastOp, fuser.CopyOp, fuser.ExpandOp, fuser.SegmentSetOp)
 

@@ -13,6 +13,7 @@ from xdsl.dialects.func import FuncOp
 from xdsl.ir import Operation, SSAValue
 from xdsl.rewriter import InsertPoint, Rewriter
 
+from fuser_mlir.analysis.matching import elementwise
 from fuser_mlir.dialects import fuser
 from fuser_mlir.dialects.fuser import TensorOp, type_of
 from fuser_mlir.dialects.fuser.tensor_op import sized_axes
@@ -24,7 +25,6 @@ from fuser_mlir.domain.symbolic.expr import ZERO, Expr, IntLike, expr
 from fuser_mlir.domain.symbolic.sizes import Sizes
 from fuser_mlir.domain.tables.conversion import convert_number
 from fuser_mlir.domain.tables.dtypes import DType, Number
-from fuser_mlir.rewrites.patterns import elementwise
 
 
 class Builder:

@@ -9,10 +9,10 @@ from collections.abc import Container
 
 from xdsl.ir import SSAValue
 
+from fuser_mlir.analysis.matching import elementwise
 from fuser_mlir.dialects import fuser
 from fuser_mlir.dialects.fuser import definition, type_of
 from fuser_mlir.domain.tables.op_table import Trait
-from fuser_mlir.rewrites.patterns import elementwise
 
 _CHOOSING = (fuser.ReduceOp, fuser.ScanOp, fuser.ScatterOp)
 _MOVING = (fuser.ViewOp, fuser.CastOp, fuser.GatherOp)

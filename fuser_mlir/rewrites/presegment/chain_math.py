@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from xdsl.ir import SSAValue
 
 from fuser_mlir.analysis.chains import Chain
-from fuser_mlir.analysis.online import number_of, row_of
+from fuser_mlir.analysis.matching import number_of, row_of
 from fuser_mlir.dialects.fuser import (
     CastOp,
     ContractOp,

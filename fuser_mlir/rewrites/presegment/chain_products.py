@@ -21,7 +21,8 @@ from xdsl.passes import ModulePass
 from xdsl.rewriter import InsertPoint, Rewriter
 
 from fuser_mlir.analysis.chains import Chain, find_chains, marked_chains, sources_of
-from fuser_mlir.analysis.online import Weights, number_of, row_of, weights_of
+from fuser_mlir.analysis.matching import number_of, row_of
+from fuser_mlir.analysis.online import Weights, weights_of
 from fuser_mlir.analysis.subgraph import Subgraph
 from fuser_mlir.dialects.fuser import (
     CastOp,

@@ -13,6 +13,7 @@ from math import inf, isnan
 from xdsl.ir import BlockArgument, SSAValue
 
 from fuser_mlir.analysis.input_layouts import input_alignment, input_strides
+from fuser_mlir.analysis.matching import constant_of
 from fuser_mlir.analysis.views import StridedView, seen_through
 from fuser_mlir.dialects.fuser import (
     AttentionOp,
@@ -28,7 +29,7 @@ from fuser_mlir.domain.symbolic.expr import ONE, expr, product
 from fuser_mlir.domain.symbolic.sizes import Sizes
 from fuser_mlir.domain.tables.dtypes import DType
 from fuser_mlir.rewrites.expansion.tensors import Tensors, dtype_of, shape_of
-from fuser_mlir.rewrites.patterns import constant_of, replace_results
+from fuser_mlir.rewrites.patterns import replace_results
 from fuser_mlir.rewrites.presegment.chain_products import MAX_WIDTH, MIN_KEYS, runs_chains
 from fuser_mlir.rewrites.presegment.share_operands import wide_product
 from fuser_mlir.rewrites.sized_rules import SizedRulesPass

@@ -5,8 +5,9 @@ from math import inf
 
 from xdsl.ir import SSAValue
 
+from fuser_mlir.analysis.matching import constant_of, elementwise
 from fuser_mlir.dialects.fuser import TensorOp
-from fuser_mlir.rewrites.patterns import Rewrite, RulesPass, constant_of, elementwise
+from fuser_mlir.rewrites.patterns import Rewrite, RulesPass
 
 
 def small_whole_power(op: TensorOp, rewrite: Rewrite) -> SSAValue | None:

@@ -9,6 +9,7 @@ from dataclasses import dataclass
 
 from xdsl.ir import SSAValue
 
+from fuser_mlir.analysis.matching import constant_of, elementwise
 from fuser_mlir.dialects.fuser import (
     BroadcastOp,
     CastOp,
@@ -21,7 +22,7 @@ from fuser_mlir.dialects.fuser import (
     type_of,
 )
 from fuser_mlir.domain.tables.dtypes import DType
-from fuser_mlir.rewrites.patterns import Rewrite, RulesPass, constant_of, elementwise
+from fuser_mlir.rewrites.patterns import Rewrite, RulesPass
 
 
 def sum_of_one_hot(op: TensorOp, rewrite: Rewrite) -> SSAValue | None:

@@ -12,8 +12,9 @@ from dataclasses import dataclass
 from xdsl.ir import SSAValue
 from xdsl.rewriter import InsertPoint
 
+from fuser_mlir.analysis.matching import elementwise
 from fuser_mlir.dialects.fuser import BroadcastOp, ExpandOp, ReduceOp, SqueezeOp, TensorOp
-from fuser_mlir.rewrites.patterns import Rewrite, RulesPass, elementwise
+from fuser_mlir.rewrites.patterns import Rewrite, RulesPass
 
 
 def shifted_sum_of_exp(op: TensorOp, rewrite: Rewrite) -> SSAValue | None:

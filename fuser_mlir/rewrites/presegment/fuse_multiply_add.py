@@ -4,9 +4,10 @@ from dataclasses import dataclass
 
 from xdsl.ir import SSAValue
 
+from fuser_mlir.analysis.matching import elementwise
 from fuser_mlir.dialects.fuser import ElementwiseOp, TensorOp
 from fuser_mlir.domain.tables.dtypes import DType
-from fuser_mlir.rewrites.patterns import Rewrite, RulesPass, elementwise
+from fuser_mlir.rewrites.patterns import Rewrite, RulesPass
 
 
 def multiply_add(op: TensorOp, rewrite: Rewrite) -> SSAValue | None:

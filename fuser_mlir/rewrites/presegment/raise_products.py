@@ -7,11 +7,12 @@ from dataclasses import dataclass
 
 from xdsl.ir import SSAValue
 
+from fuser_mlir.analysis.matching import elementwise
 from fuser_mlir.dialects.fuser import BroadcastOp, CastOp, ContractOp, ReduceOp, TensorOp, type_of
 from fuser_mlir.domain.symbolic.conditions import at_most
 from fuser_mlir.domain.symbolic.expr import product
 from fuser_mlir.rewrites.expansion.tensors import Tensors, dtype_of
-from fuser_mlir.rewrites.patterns import elementwise, is_private
+from fuser_mlir.rewrites.patterns import is_private
 from fuser_mlir.rewrites.sized_rules import SizedRulesPass
 
 _MIN_EXTENT = 16

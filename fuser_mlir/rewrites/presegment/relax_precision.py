@@ -10,6 +10,7 @@ from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import Operation, SSAValue
 
+from fuser_mlir.analysis.matching import constant_of, elementwise
 from fuser_mlir.analysis.subgraph import Subgraph
 from fuser_mlir.dialects.fuser import (
     CastOp,
@@ -23,7 +24,7 @@ from fuser_mlir.dialects.fuser import (
 from fuser_mlir.dialects.program import unscheduled_functions
 from fuser_mlir.domain.tables.dtypes import DType
 from fuser_mlir.domain.tables.op_table import Trait
-from fuser_mlir.rewrites.patterns import Rewrite, RulesPass, apply_rules, constant_of, elementwise
+from fuser_mlir.rewrites.patterns import Rewrite, RulesPass, apply_rules
 from fuser_mlir.rewrites.presegment.merge_duplicates import MergeDuplicatesPass
 
 APPROXIMATED = {"exp", "sigmoid", "tanh", "erf", "rsqrt", "reciprocal", "div"}

@@ -9,6 +9,7 @@ from dataclasses import dataclass
 
 from xdsl.ir import SSAValue
 
+from fuser_mlir.analysis.matching import constant_of
 from fuser_mlir.dialects.fuser import (
     CastOp,
     FullOp,
@@ -20,7 +21,7 @@ from fuser_mlir.dialects.fuser import (
     type_of,
 )
 from fuser_mlir.domain.tables.dtypes import Category, DType
-from fuser_mlir.rewrites.patterns import Rewrite, RulesPass, constant_of
+from fuser_mlir.rewrites.patterns import Rewrite, RulesPass
 
 
 def sum_of_one_hot_rows(op: TensorOp, rewrite: Rewrite) -> SSAValue | None:

@@ -12,6 +12,7 @@ from dataclasses import dataclass
 
 from xdsl.ir import SSAValue
 
+from fuser_mlir.analysis.matching import constant_of, elementwise
 from fuser_mlir.analysis.traffic import varying_axes
 from fuser_mlir.dialects.fuser import (
     BroadcastOp,
@@ -23,7 +24,7 @@ from fuser_mlir.dialects.fuser import (
     TensorOp,
 )
 from fuser_mlir.domain.tables.dtypes import Category, DType
-from fuser_mlir.rewrites.patterns import Rewrite, RulesPass, constant_of, elementwise
+from fuser_mlir.rewrites.patterns import Rewrite, RulesPass
 
 _KEEP_MAGNITUDE = {"abs", "neg", "minimum", "maximum", "where"}
 _SHIFTS = {"add", "sub"}

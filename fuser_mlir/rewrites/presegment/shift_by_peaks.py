@@ -17,7 +17,8 @@ from xdsl.ir import SSAValue
 from xdsl.passes import ModulePass
 
 from fuser_mlir.analysis.chains import feeding_products, sources_of
-from fuser_mlir.analysis.online import is_guard, row_of, weights_of
+from fuser_mlir.analysis.matching import row_of
+from fuser_mlir.analysis.online import is_guard, weights_of
 from fuser_mlir.analysis.subgraph import Subgraph
 from fuser_mlir.dialects.fuser import (
     BroadcastOp,

@@ -18,6 +18,7 @@ from xdsl.ir import BlockArgument, SSAValue
 
 from fuser_mlir.analysis.chains import feeding_products, sources_of
 from fuser_mlir.analysis.library_use import library_obstacle
+from fuser_mlir.analysis.matching import elementwise
 from fuser_mlir.analysis.online import weights_of
 from fuser_mlir.dialects.fuser import (
     CastOp,
@@ -46,7 +47,7 @@ from fuser_mlir.rewrites.operand_factors import (
     summed_axis,
     viewed,
 )
-from fuser_mlir.rewrites.patterns import elementwise, is_output
+from fuser_mlir.rewrites.patterns import is_output
 from fuser_mlir.rewrites.presegment.merge_duplicates import MergeDuplicatesPass
 from fuser_mlir.rewrites.safe_scales import is_safe
 from fuser_mlir.rewrites.sized_rules import SizedRulesPass

@@ -15,6 +15,7 @@ from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import SSAValue
 
 from fuser_mlir.analysis.axis_mapping.read_map import Axes, read_through
+from fuser_mlir.analysis.matching import elementwise
 from fuser_mlir.dialects.fuser import (
     CastOp,
     CopyOp,
@@ -32,7 +33,7 @@ from fuser_mlir.dialects.inspection import ops_within
 from fuser_mlir.domain.axes.window import Unfold
 from fuser_mlir.domain.symbolic.expr import product
 from fuser_mlir.domain.tables.dtypes import DType
-from fuser_mlir.rewrites.patterns import Rewrite, RulesPass, elementwise, is_private
+from fuser_mlir.rewrites.patterns import Rewrite, RulesPass, is_private
 
 
 def reduction_of_taps(op: TensorOp, rewrite: Rewrite) -> SSAValue | None:

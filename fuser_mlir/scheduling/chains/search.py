@@ -8,7 +8,7 @@ from typing import NamedTuple
 from fuser_mlir.analysis.axis_mapping.read_map import ReadMap
 from fuser_mlir.analysis.instruction_counts import instructions
 from fuser_mlir.analysis.masks import hiding_outcome
-from fuser_mlir.analysis.online import row_of
+from fuser_mlir.analysis.matching import row_of
 from fuser_mlir.analysis.traffic import varying_axes
 from fuser_mlir.dialects.fuser import ElementwiseOp, IotaOp
 from fuser_mlir.domain.axes.canonical import canonical

@@ -10,6 +10,7 @@ from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import BlockArgument, Operation
 
 from fuser_mlir.analysis.fingerprint import fingerprint
+from fuser_mlir.analysis.matching import constant_of
 from fuser_mlir.analysis.named_sizes import size_math
 from fuser_mlir.dialects.fuser import AttentionOp, DrawOp, ValueType, type_of
 from fuser_mlir.dialects.program import main_function
@@ -22,7 +23,6 @@ from fuser_mlir.reference.evaluator import compute_sizes
 from fuser_mlir.rewrites import signatures
 from fuser_mlir.rewrites.autodiff.splitting import Split, split
 from fuser_mlir.rewrites.batching import add_batch_axis
-from fuser_mlir.rewrites.patterns import constant_of
 from fuser_mlir.runtime.arrays.kinds import describe_array, describe_input
 from fuser_mlir.runtime.backends.base import Run
 from fuser_mlir.runtime.calls.call_key import Matcher, never

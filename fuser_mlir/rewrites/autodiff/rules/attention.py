@@ -2,12 +2,12 @@
 
 from math import inf
 
+from fuser_mlir.analysis.matching import constant_of
 from fuser_mlir.dialects.fuser import AttentionGradOp, AttentionOp
 from fuser_mlir.domain.tables.dtypes import DType
 from fuser_mlir.rewrites.autodiff.rules.products import multiply
 from fuser_mlir.rewrites.autodiff.step import Step
 from fuser_mlir.rewrites.autodiff.terms import Term
-from fuser_mlir.rewrites.patterns import constant_of
 
 _DROPOUT, _BIAS = map(AttentionOp.OPERANDS.index, ("dropout_p", "bias"))
 

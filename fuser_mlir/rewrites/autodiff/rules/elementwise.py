@@ -6,10 +6,10 @@ A formula takes the gradient `g`, the operands and the result `y`, all in the ty
 import math
 from collections.abc import Callable
 
+from fuser_mlir.analysis.matching import constant_of
 from fuser_mlir.dialects.fuser import ElementwiseOp
 from fuser_mlir.rewrites.autodiff.step import Step
 from fuser_mlir.rewrites.autodiff.terms import Term
-from fuser_mlir.rewrites.patterns import constant_of
 
 Formula = Callable[..., Term | None]
 
