@@ -4,14 +4,17 @@ from typing import NamedTuple
 
 
 class Location(NamedTuple):
-    """Names a place in an `.mlir` file or in the Python script that built a fusion."""
+    """Names a place in an `.mlir` file or in the Python script that built a fusion.
+
+    With a line of 0, `file` names something that has no lines, such as a module of a model.
+    """
 
     file: str
     line: int
     column: int
 
     def __str__(self) -> str:
-        return f"{self.file}:{self.line}:{self.column}"
+        return f"{self.file}:{self.line}:{self.column}" if self.line else self.file
 
 
 class FuserError(RuntimeError):

@@ -7,7 +7,15 @@ from xdsl.ir import Attribute
 
 from fuser_mlir.dialects.fuser.domain_attr import DomainAttr
 from fuser_mlir.dialects.fuser.values import DOMAIN
-from fuser_mlir.dialects.program import CHOICE, DEFINITIONS, GUARDS, SCHEDULER, SIZES, TARGET_DEVICE
+from fuser_mlir.dialects.program import (
+    CHOICE,
+    DEFINITIONS,
+    GUARDS,
+    SCHEDULER,
+    SIZES,
+    TARGET_DEVICE,
+    VARYING,
+)
 from fuser_mlir.dialects.syntax.attributes import Bindings, Choice, Conditions, Word
 from fuser_mlir.errors import FuserError
 
@@ -17,6 +25,7 @@ ON_MODULE: Kinds = {
     SIZES: Bindings,
     DEFINITIONS: Bindings,
     GUARDS: Conditions,
+    VARYING: Bindings,
     TARGET_DEVICE: Bindings,
 }
 ON_FUNCTION: Kinds = {SCHEDULER: Word, CHOICE: Choice}

@@ -14,6 +14,8 @@ from fuser_mlir.errors import FuserError
 from fuser_mlir.target.device import DEFAULT_DEVICE, Device
 
 SIZES, DEFINITIONS, GUARDS = "fuser.sizes", "fuser.definitions", "fuser.guards"
+VARYING = "fuser.varying"
+"""This attribute of a module gives the step of each size that varies from call to call."""
 TARGET_DEVICE = "fuser.device"
 SCHEDULER = "fuser.scheduler"
 CHOICE = "fuser.choice"
@@ -54,10 +56,15 @@ def unscheduled_functions(module: ModuleOp) -> list[FuncOp]:
 def read_sizes(module: ModuleOp) -> Sizes:
     example, definitions, guards = map(module.attributes.get, (SIZES, DEFINITIONS, GUARDS))
     return Sizes(
-        {name: v.offset for name, v in example.data} if isinstance(example, Bindings) else {},
+        _numbers(example),
         dict(definitions.data) if isinstance(definitions, Bindings) else {},
         guards.data if isinstance(guards, Conditions) else (),
+        _numbers(module.attributes.get(VARYING)),
     )
+
+
+def _numbers(bindings: object) -> dict[str, int]:
+    return {name: v.offset for name, v in bindings.data} if isinstance(bindings, Bindings) else {}
 
 
 @contextmanager
@@ -69,6 +76,7 @@ def consult_sizes(module: ModuleOp) -> Iterator[Sizes]:
         (SIZES, Bindings(tuple((name, expr(value)) for name, value in sizes.example.items()))),
         (DEFINITIONS, Bindings(tuple(sizes.definitions.items()))),
         (GUARDS, Conditions(tuple(sizes.guards))),
+        (VARYING, Bindings(tuple((name, expr(step)) for name, step in sizes.varying.items()))),
     ):
         if attribute.data:
             module.attributes[key] = attribute

@@ -1,7 +1,7 @@
 """Compiles a fusion anew while watching the passes, and gathers what they decide.
 
-A cached plan remembers none of this. The passes depend on nothing but the module, the device and
-the sizes, so they arrive at the plan that the executor runs.
+A cached plan remembers none of this. The passes depend on nothing but the module, the device, the
+sizes and the plan's hints, so they arrive at the plan that the executor runs.
 """
 
 from collections.abc import Iterator, Mapping, Sequence

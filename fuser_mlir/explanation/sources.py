@@ -50,7 +50,11 @@ def name_tensors(function: FuncOp) -> None:
 def mention(op: TensorOp) -> str:
     """Names an op with its line, as in `sum at model.py:12`."""
     place = location_of(op)
-    return label(op) + (f" at {os.path.basename(place.file)}:{place.line}" if place else "")
+    return label(op) + (f" at {short_place(place.file, place.line)}" if place else "")
+
+
+def short_place(file: str, line: int) -> str:
+    return f"{os.path.basename(file)}:{line}" if line else file
 
 
 def with_origins(text: str, fusion: Subgraph) -> str:

@@ -1,6 +1,5 @@
 """Supplies the phrases that the text and the page have in common."""
 
-import os
 from collections import Counter
 from collections.abc import Iterable, Mapping
 
@@ -14,6 +13,7 @@ from fuser_mlir.explanation.records import (
     SourceLine,
     Tensor,
 )
+from fuser_mlir.explanation.sources import short_place
 from fuser_mlir.scheduling.schedulers.standalone import LibraryScheduler
 
 NO_KERNEL = "No kernel runs: each output is an input, a view of one, or empty."
@@ -65,7 +65,7 @@ def crossing_tensors(boundary: Boundary) -> str:
 
 
 def place(line: SourceLine) -> str:
-    return f"{os.path.basename(line.file)}:{line.line}" if line.file else "(added)"
+    return short_place(line.file, line.line) if line.file else "(added)"
 
 
 def op_list(labels: Iterable[str]) -> str:

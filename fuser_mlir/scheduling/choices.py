@@ -20,9 +20,11 @@ from fuser_mlir.dialects.syntax.attributes import Choice, Setting, Word
 from fuser_mlir.domain.symbolic.sizes import Sizes
 from fuser_mlir.errors import ScheduleError
 from fuser_mlir.rewrites import schedule
-from fuser_mlir.scheduling.common.scheduler import Candidate, Scheduler
+from fuser_mlir.scheduling.common.scheduler import Candidate, Refusal, Scheduler
 from fuser_mlir.scheduling.schedulers.registry import (
     SCHEDULERS,
+    Proposal,
+    ask,
     ask_schedulers,
     foreign_op,
     scheduler_named,
@@ -39,8 +41,30 @@ def choose(function: FuncOp, sizes: Sizes, device: Device) -> None:
         if best is None:
             why = "; ".join(f"{name}: {reason}" for name, reason in refusals.items())
             raise ScheduleError(f"no scheduler accepts this fusion: segment it ({why})")
-    settings = tuple(vars(best.parameters).items())
-    function.attributes[CHOICE] = Choice((best.scheduler.name, settings))
+    function.attributes[CHOICE] = _as_choice(best)
+
+
+def rival_choices(function: FuncOp, sizes: Sizes, device: Device) -> list[Choice]:
+    """Returns what is proposed for a segment besides its choice, the lowest estimate first."""
+    candidate, proposals = Candidate(Subgraph.of(function), sizes, device), list[Proposal]()
+    for scheduler in SCHEDULERS:
+        if not isinstance(answer := ask(scheduler, candidate), Refusal):
+            proposals += answer
+            if scheduler.is_exclusive:
+                break
+    proposals.sort(key=lambda proposal: proposal.microseconds)
+    distinct = dict.fromkeys(map(_as_choice, proposals))
+    return [choice for choice in distinct if choice != function.attributes[CHOICE]]
+
+
+def overrule(function: FuncOp, rival: Choice, sizes: Sizes, device: Device) -> None:
+    """Replaces a segment's choice. Asking the rival's scheduler adds the guards that it needs."""
+    function.attributes[CHOICE] = rival
+    ask(read_choice(function)[0], Candidate(Subgraph.of(function), sizes, device))
+
+
+def _as_choice(proposal: Proposal) -> Choice:
+    return Choice((proposal.scheduler.name, tuple(vars(proposal.parameters).items())))
 
 
 def apply_choice(function: FuncOp, sizes: Sizes, device: Device) -> None:

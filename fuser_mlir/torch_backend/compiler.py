@@ -1,7 +1,6 @@
 """AOTAutograd traces and partitions, and each graph becomes fusions and calls of torch."""
 
 from collections.abc import Callable, Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -24,7 +23,7 @@ from fuser_mlir.torch_backend.channels_last import use_channels_last
 from fuser_mlir.torch_backend.classes import check_classes
 from fuser_mlir.torch_backend.decompositions import decompositions
 from fuser_mlir.torch_backend.divisors import check_divisors
-from fuser_mlir.torch_backend.fused_call import FusedCall, fused_call
+from fuser_mlir.torch_backend.fused_call import FusedCall, FusionOptions, fused_call
 from fuser_mlir.torch_backend.host_graph import host_function
 from fuser_mlir.torch_backend.interpolations import keep_interpolations
 from fuser_mlir.torch_backend.joint_calls import join_calls
@@ -37,24 +36,25 @@ from fuser_mlir.torch_backend.random_bodies import seed_bodies
 from fuser_mlir.torch_backend.regions import Step, plan_steps
 from fuser_mlir.torch_backend.replay.capturable import capture_stretches
 from fuser_mlir.torch_backend.replay.prepared import prepared
-from fuser_mlir.torch_backend.report import Report, summarize
+from fuser_mlir.torch_backend.report import Report, open_reports, summarize
 from fuser_mlir.torch_backend.rounding import mark_roundings, mark_writes
 from fuser_mlir.torch_backend.seeds import add_seeds
 from fuser_mlir.torch_backend.simplify import simplify
+from fuser_mlir.torch_backend.startup.ahead_of_time import CompiledAhead, is_compiling_ahead
+from fuser_mlir.torch_backend.startup.artifacts import record_files
+from fuser_mlir.torch_backend.startup.background import start_compiles
 from fuser_mlir.torch_backend.structure import structure_of
 from fuser_mlir.torch_backend.support import refusals
 from fuser_mlir.torch_backend.symbols import bind_symbols
 from fuser_mlir.torch_backend.translation import Region
 from fuser_mlir.torch_backend.window_calls import expose_windows
 
-_THREADS = 6
-"""This many threads let NVRTC keep up with lowering. More would delay the first fusions."""
 _MODES: dict[str | None, dict[str, Any]] = {
     None: {},
     "default": {},
     "reduce-overhead": {"cuda_graphs": True},
-    "max-autotune-no-cudagraphs": {},
-    "max-autotune": {"cuda_graphs": True},
+    "max-autotune-no-cudagraphs": {"autotune": True},
+    "max-autotune": {"autotune": True, "cuda_graphs": True},
 }
 
 
@@ -64,9 +64,9 @@ class _Options:
     library: bool = True
     report: Report | None = None
     cuda_graphs: bool = False
+    autotune: bool = False
 
 
-@without_garbage_collection()
 def backend(
     module: GraphModule,
     example_inputs: Sequence[Any],
@@ -76,6 +76,16 @@ def backend(
 ) -> Callable[..., Any]:
     """Compiles a graph for `backend="fuser_mlir"`. The options are those of `_Options`."""
     chosen = _read_options(options or {}, mode)
+    record_files()
+    if is_compiling_ahead():
+        return CompiledAhead.of(module, example_inputs, partial(_trace, chosen))
+    return _trace(chosen, module, example_inputs)
+
+
+@without_garbage_collection()
+def _trace(
+    chosen: _Options, module: GraphModule, example_inputs: Sequence[Any]
+) -> Callable[..., Any]:
     seed_bodies(module)
     check_classes(module)
     replace_associative_scans(module)
@@ -104,7 +114,13 @@ def _read_options(options: Mapping[str, Any], mode: str | None) -> _Options:
     if mode not in _MODES:
         known = ", ".join(filter(None, _MODES))
         raise FuserError(f"the backend has no mode {mode!r}: it takes {known}")
-    kinds = {"approximate": bool, "library": bool, "cuda_graphs": bool, "report": Report}
+    kinds = {
+        "approximate": bool,
+        "library": bool,
+        "cuda_graphs": bool,
+        "autotune": bool,
+        "report": Report,
+    }
     for name, value in options.items():
         if name not in kinds:
             raise FuserError(f"the backend has no option {name!r}: it takes {', '.join(kinds)}")
@@ -146,29 +162,26 @@ def _compile(
     mark_roundings(graph, refused)
     steps = plan_steps(graph, refused, symbols)
 
+    of_fusions = FusionOptions(options.approximate, options.autotune)
     distinct: dict[object, FusedCall] = {}
     calls: dict[int, FusedCall] = {}
     for position, step in enumerate(steps):
         if isinstance(step, Region):
             if (key := structure_of(step)) not in distinct:
-                distinct[key] = fused_call(step, f"fusion{len(distinct)}", options.approximate)
+                distinct[key] = fused_call(step, f"fusion{len(distinct)}", of_fusions)
             calls[position] = distinct[key]
     steps, joined = join_calls(steps, calls)
-    # Only a fusion's first call waits for its thread, and repeats a compile that failed there.
-    threads = ThreadPoolExecutor(_THREADS, "fuser-mlir")
-    for call in dict.fromkeys(joined.values()):
-        if call.region.device.type == "cuda":
-            threads.submit(call.compilation())
-    threads.shutdown(wait=False)
+    on_gpus = (call for call in dict.fromkeys(joined.values()) if call.region.device.type == "cuda")
+    start_compiles(call.compilation() for call in on_gpus)
 
     host = host_function(attributes, graph, steps, joined)
     devices = [call.region.device for call in calls.values() if call.region.device.type == "cuda"]
     between, notes = list[tuple[Step, str]](), list[str]()
     if is_captured := options.cuda_graphs and kind != "body" and bool(devices):
         host, between = capture_stretches(host, devices[0], _visible_outputs(kind), notes)
-    if options.report is not None:
+    for report in open_reports(options.report):
         summary = summarize(kind, list(calls.values()), refused, host.code, between, notes)
-        options.report.graphs.append(summary)
+        report.graphs.append(summary)
     return _boxed(host.forward if is_captured else prepared(host))
 
 

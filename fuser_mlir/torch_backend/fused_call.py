@@ -2,7 +2,7 @@
 
 import operator
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 
@@ -21,14 +21,19 @@ from fuser_mlir.torch_backend.rules.products import uses_tf32
 from fuser_mlir.torch_backend.translation import Layout, Region, define, input_layouts
 
 
+class FusionOptions(NamedTuple):
+    approximate: bool
+    autotune: bool
+
+
 class FusedCall:
     """Runs a region.
 
     It defines a fusion for the traced strides, and another if torch passes others.
     """
 
-    def __init__(self, region: Region, name: str, approximate: bool) -> None:
-        self.region, self.__name__, self._approximate = region, name, approximate
+    def __init__(self, region: Region, name: str, options: FusionOptions) -> None:
+        self.region, self.__name__, self._options = region, name, options
         self._definitions: dict[tuple[Layout, ...], FusionDefinition] = {}
         self.definition = self._define([example(node) for node in region.inputs])
         self.executor = self._executor_of(self.definition)
@@ -55,13 +60,19 @@ class FusedCall:
         executor = self.executor
         return lambda: executor.plans.find_or_compile(target, executor.signature.bind(arguments))
 
+    def count_plans(self) -> int:
+        return sum(len(self._executor_of(each).plans) for each in self._definitions.values())
+
     def sample_inputs(self) -> list[Any]:
         return [_sample_like(example(node)) for node in self.region.inputs]
 
     def _define(self, inputs: Sequence[Any]) -> FusionDefinition:
         layouts = input_layouts(self.region, inputs)
         if (key := tuple(layouts.values())) not in self._definitions:
-            self._definitions[key] = define(self.region, layouts, self._approximate)
+            self._definitions[key] = define(self.region, layouts, *self._options)
+            # A result's last bits then depend on the earlier sizes, as they do through Dynamo.
+            widens = not torch.are_deterministic_algorithms_enabled()
+            self._executor_of(self._definitions[key]).plans.widens = widens
         return self._definitions[key]
 
     @staticmethod
@@ -72,26 +83,29 @@ class FusedCall:
 class _CallOfFloatProducts(FusedCall):
     """Follows torch's setting for TF32, which may change even between the two passes."""
 
-    def __init__(self, region: Region, name: str, approximate: bool) -> None:
-        super().__init__(region, name, approximate)
+    def __init__(self, region: Region, name: str, options: FusionOptions) -> None:
+        super().__init__(region, name, options)
         self._uses_tf32 = uses_tf32()
         self._other: FusedCall | None = None
 
     def __call__(self, *inputs: Any) -> list[torch.Tensor]:
         if uses_tf32() is self._uses_tf32:
             return super().__call__(*inputs)
-        self._other = self._other or FusedCall(self.region, self.__name__, self._approximate)
+        self._other = self._other or FusedCall(self.region, self.__name__, self._options)
         return self._other(*inputs)
 
     def resolve(self, inputs: Sequence[Any]) -> Call:
         other = None if uses_tf32() is self._uses_tf32 else self._other
         return other.resolve(inputs) if other else super().resolve(inputs)
 
+    def count_plans(self) -> int:
+        return super().count_plans() + (self._other.count_plans() if self._other else 0)
 
-def fused_call(region: Region, name: str, approximate: bool) -> FusedCall:
+
+def fused_call(region: Region, name: str, options: FusionOptions) -> FusedCall:
     types = {example(node).dtype for node in region.nodes if is_product(node)}
     kind = _CallOfFloatProducts if torch.float32 in types else FusedCall
-    return kind(region, name, approximate)
+    return kind(region, name, options)
 
 
 def traced_arguments(region: Region) -> list[Argument]:

@@ -67,6 +67,8 @@ def plain_number(value: Any) -> Any:
 def tensors(node: Node) -> list[torch.Tensor]:
     """Returns the examples of a node's tensor results."""
     value = example(node)
+    if isinstance(value, dict):  # a user's Triton kernel gives its results by name
+        value = list(value.values())
     values = value if isinstance(value, tuple | list) else [value]
     return [result for result in values if isinstance(result, torch.Tensor)]
 
@@ -254,6 +256,16 @@ def is_rounded(node: Node) -> bool:
 def is_decisive(node: Node) -> bool:
     """Returns whether a 16-bit value leads to a decision, so that it must not be approximated."""
     return node.meta.get("is_decisive", False)
+
+
+def module_source_of(node: Node) -> Location:
+    """Names the module of an op that has no line of the user's, as `model.0 (LayerNorm)`."""
+    stack = node.meta.get("nn_module_stack") or node.meta.get("fwd_nn_module_stack")
+    if not stack:
+        return Location("model", 0, 0)
+    path, kind = [*stack.values()][-1]
+    name = re.sub(r"^[LG]\['.*?'\]", "model", path)
+    return Location(f"{name} ({getattr(kind, '__name__', kind)})", 0, 0)
 
 
 def source_of(node: Node) -> Location | None:

@@ -4,12 +4,14 @@ torch traces for the overlaps of the first call, and does not look for new ones.
 such a graph compares its inputs' addresses, and runs in eager mode if they overlap in another way.
 """
 
+from collections import Counter
 from collections.abc import Callable, Container, Hashable, Sequence
 from functools import partial
 from typing import Any, NamedTuple
 
 import torch
 from torch._guards import TracingContext
+from torch._subclasses import FakeTensor
 from torch.fx import GraphModule
 from torch.fx.experimental.symbolic_shapes import has_free_symbols
 from torch.utils._python_dispatch import is_traceable_wrapper_subclass
@@ -41,11 +43,23 @@ def guard_overlaps(
     resized = [
         position for position in watched if has_free_symbols(inputs[position].meta["example_value"])
     ]
-    traced = overlaps(examples)
-    is_known_to_torch = all(group.shares_storage for group in traced)
+    if any(isinstance(examples[position], FakeTensor) for position in watched):
+        # A part of a DDP model, or a graph from a file, has examples without addresses.
+        traced = set[_Overlap]()
+        is_known_to_torch = len(described) == len(examples) and _are_apart(
+            examples, watched, written
+        )
+    else:
+        traced = overlaps(examples)
+        is_known_to_torch = all(group.shares_storage for group in traced)
     known_disjoint: set[Hashable] = set()
+    is_rehearsal = bool(context and context.fakify_first_call)  # DDP's first call is with fakes
 
     def call(*arguments: Any) -> Any:
+        nonlocal is_rehearsal
+        if is_rehearsal:
+            is_rehearsal = False
+            return compiled(*arguments)
         placement: list[Hashable] = [arguments[position].data_ptr() for position in watched]
         for position in resized:
             placement += arguments[position].shape, arguments[position].stride()
@@ -59,6 +73,13 @@ def guard_overlaps(
         return compiled(*arguments)
 
     return call
+
+
+def _are_apart(examples: Sequence[Any], watched: Sequence[int], written: Container[int]) -> bool:
+    """Returns whether each written input has a storage to itself."""
+    storages = {position: examples[position].untyped_storage()._cdata for position in watched}
+    users = Counter(storages.values())
+    return all(users[storages[position]] == 1 for position in watched if position in written)
 
 
 def _has_an_address(value: object) -> bool:

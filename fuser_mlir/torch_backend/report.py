@@ -1,8 +1,12 @@
 """Reports what became of each graph: its fusions, and what stayed in torch and why."""
 
+import atexit
+import os
+import sys
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import cache
 
 from torch.fx import Node
 
@@ -23,10 +27,17 @@ class Fused:
     ops: tuple[str, ...]
     source: Location | None
     _call: FusedCall | None = field(repr=False)
+    _plans: int = field(default=0, repr=False)
+    """A pickled report has this in place of the call."""
 
     @property
     def definition(self) -> FusionDefinition:
         return self._live_call().definition
+
+    @property
+    def plans(self) -> int:
+        """This counts the sets of kernels so far. Dynamo's counters see none after the first."""
+        return self._call.count_plans() if self._call else self._plans
 
     def explain(self) -> Explanation:
         """Explains the fusion for sample inputs of the sizes that were traced."""
@@ -34,7 +45,7 @@ class Fused:
 
     def __reduce__(self) -> tuple[object, ...]:
         """Drops the traced graph, which cannot be pickled along with a compiled model's options."""
-        return Fused, (self.name, self.calls, self.ops, self.source, None)
+        return Fused, (self.name, self.calls, self.ops, self.source, None, self.plans)
 
     def _live_call(self) -> FusedCall:
         if self._call is None:
@@ -81,6 +92,19 @@ class Report:
         return "\n\n".join(map(_text, self.graphs)) or "No graph has been compiled yet."
 
 
+def open_reports(given: Report | None) -> list[Report]:
+    """Returns those that a new graph joins: the caller's, and the one for `FUSER_REPORT`."""
+    is_asked_for = os.environ.get("FUSER_REPORT", "") not in ("", "0")
+    return [report for report in (given, _printed_at_exit() if is_asked_for else None) if report]
+
+
+@cache
+def _printed_at_exit() -> Report:
+    report = Report()
+    atexit.register(lambda: print(report, file=sys.stderr))
+    return report
+
+
 def summarize(
     kind: str,
     calls: Sequence[FusedCall],
@@ -110,7 +134,8 @@ def _text(graph: CompiledGraph) -> str:
     lines = [f"{graph.kind} graph: {fused} call(s) of fusions, {left} left to torch"]
     for fusion in graph.fusions:
         names = ", ".join(dict.fromkeys(op.split(".")[:2][-1] for op in fusion.ops))
-        lines.append(f"  {fusion.calls:3} x {fusion.name}: {names}{_where(fusion.source)}")
+        title = fusion.name + (f" [{fusion.plans} plans]" if fusion.plans > 1 else "")
+        lines.append(f"  {fusion.calls:3} x {title}: {names}{_where(fusion.source)}")
     lines += map(_line, graph.left)
     if graph.uncaptured:
         lines += ["  between CUDA graphs:", *map(_line, graph.uncaptured)]

@@ -48,6 +48,7 @@ from fuser_mlir.torch_backend.nodes import (
     is_mutation,
     is_partial_write,
     is_rounded,
+    module_source_of,
     operand,
     source_of,
     tensors,
@@ -98,17 +99,17 @@ def _layout_of(value: torch.Tensor, shape: Sequence[Any]) -> Layout:
 
 
 def define(
-    region: Region, layouts: Mapping[Node, Layout], approximate: bool = True
+    region: Region, layouts: Mapping[Node, Layout], approximate: bool = True, autotune: bool = False
 ) -> FusionDefinition:
     # Only what reaches 16-bit outputs is ever approximated.
     stored = (*region.outputs, *filter(is_mutation, region.nodes))
     halves = (node for node in stored if tensors(node)[0].element_size() == 2)
     approximate = approximate and not any(map(is_decisive, halves))
-    with FusionDefinition(approximate=approximate) as fd:
+    with FusionDefinition(approximate=approximate, autotune=autotune) as fd:
         values = {node: _input(node, layouts.get(node), region.device) for node in region.inputs}
         outputs: dict[Node, TensorView] = {}
         for node in region.nodes:
-            with attributed_to(source_of(node)):
+            with attributed_to(source_of(node) or module_source_of(node)):
                 value = translate(node, values, node in region.outputs)
                 if is_mutation(node) and not is_partial_write(node):
                     fd.add_output(value, values[operand(node)])

@@ -3,6 +3,9 @@
 A fusion is compiled for one example of its inputs. Passes never read the example's sizes: they ask
 questions, and each answer is recorded as a guard. The compiled program serves every input that
 passes the guards, and the simplifier may rely on them.
+
+A size that is known to vary from call to call gets vaguer answers, which hold for more inputs. Only
+its *step* counts as dividing it, which is a power of two that has divided all its values so far.
 """
 
 from collections import ChainMap
@@ -31,12 +34,15 @@ class Sizes:
         example: Mapping[str, int] | None = None,
         definitions: Mapping[str, Expr] | None = None,
         guards: Iterable[Condition] = (),
+        varying: Mapping[str, int] | None = None,
     ) -> None:
         self.example = dict(example or {})
         self.definitions = dict(definitions or {})
         self._names = {value: name for name, value in reversed(self.definitions.items())}
         self.guards = dict.fromkeys(guards)
         """Guards are only ever added."""
+        self.varying = dict(varying or {})
+        """This has the step of each size that varies."""
         self._facts, self._assumed = Facts(), 0
         self._typical, self._met = SymbolValues({}, self.definitions), 0
 
@@ -95,13 +101,29 @@ class Sizes:
         return ladder[rung]
 
     def divisor(self, value: Expr, limit: int, *, if_unknown: int = 1) -> int:
-        """Returns the largest power of two up to `limit` that divides `value`."""
+        """Returns the largest power of two up to `limit` that divides `value`.
+
+        If the value varies, that is the largest that divides it whatever values its sizes take.
+        """
+        if self.varies(value):
+            return self._lasting_divisor(value, limit)
         known = self.knows(value)
         result = gcd(self._value(value) if known else if_unknown, limit)
         self.holds(equal(value % result, 0), if_unknown=True)
         if known and result < limit:
             self.holds(equal(value % (2 * result), 0))
         return result
+
+    def is_multiple(self, value: Expr, factor: int) -> bool:
+        """Returns whether code may rely on a power of two dividing `value`."""
+        if self.varies(value):
+            return self._lasting_divisor(value, factor) == factor
+        return self.holds(equal(value % factor, 0), if_unknown=False)
+
+    def varies(self, value: Expr) -> bool:
+        if not self.varying or not self.knows(value):
+            return False
+        return not self.varying.keys().isdisjoint(value.substitute(self.definitions).symbols)
 
     def knows(self, value: Expr) -> bool:
         return not self._missing(value)
@@ -122,7 +144,23 @@ class Sizes:
 
     def supposing(self, values: SymbolValues) -> "Sizes":
         """Returns a view that answers from these values, and whose guards bind no program."""
-        return _SupposedSizes(values, self.definitions)
+        return _SupposedSizes(values, self.definitions, self.varying)
+
+    def _lasting_divisor(self, value: Expr, limit: int) -> int:
+        """Writes each size as a multiple of its divisor, and sees what then divides all terms."""
+        expanded, multiples = value.substitute(self.definitions), dict[str, Expr]()
+        for name in sorted(expanded.symbols):
+            size = symbol(name)
+            if name in self.varying:
+                factor = gcd(self.varying[name], self._value(size), limit)
+                self.holds(equal(size % factor, 0))
+            else:
+                factor = self.divisor(size, limit)
+            multiples[name] = size * factor
+        scaled = expanded.substitute(multiples)
+        result = gcd(scaled.offset, *(coefficient for _, coefficient in scaled.terms), limit)
+        self.holds(equal(value % result, 0))
+        return result
 
     def _missing(self, value: Expr) -> set[str]:
         """Returns the sizes behind a value that the example lacks."""
@@ -146,8 +184,10 @@ class Sizes:
 
 
 class _SupposedSizes(Sizes):
-    def __init__(self, values: SymbolValues, definitions: dict[str, Expr]) -> None:
-        super().__init__()
+    def __init__(
+        self, values: SymbolValues, definitions: dict[str, Expr], varying: Mapping[str, int]
+    ) -> None:
+        super().__init__(varying=varying)
         self.example, self.definitions, self._typical = values, definitions, values
 
     def typical(self) -> SymbolValues:

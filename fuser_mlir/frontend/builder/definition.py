@@ -39,14 +39,15 @@ class FusionDefinition(ManualExecution):
     """`with FusionDefinition() as fd:` opens a definition. Inputs are positional, in order.
 
     `approximate=False` keeps all math accurate, also where only 16 bits of it are returned.
+    `autotune=True` times the schedulers' proposals on the GPU, and keeps the fastest.
     """
 
     ops = ops
     fec: FusionExecutorCache
     _repro_inputs: list[str] | None = None
 
-    def __init__(self, *, approximate: bool = True) -> None:
-        self._fusion = Fusion(approximate=approximate)
+    def __init__(self, *, approximate: bool = True, autotune: bool = False) -> None:
+        self._fusion = Fusion(approximate=approximate, autotune=autotune)
         self._recording = self._fusion._recording
         self._guard = FusionGuard(self._fusion)
 
@@ -68,8 +69,8 @@ class FusionDefinition(ManualExecution):
         return self._guard._fusion
 
     @classmethod
-    def from_mlir(cls, text: str, *, approximate: bool = True) -> Self:
-        definition = cls(approximate=approximate)
+    def from_mlir(cls, text: str, *, approximate: bool = True, autotune: bool = False) -> Self:
+        definition = cls(approximate=approximate, autotune=autotune)
         definition.define_from_mlir(text)
         return definition
 

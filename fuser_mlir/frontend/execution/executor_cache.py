@@ -19,6 +19,7 @@ from fuser_mlir.frontend.values.meshes import Sharding
 from fuser_mlir.runtime.checks.index_check import IndexRangeCheck
 from fuser_mlir.runtime.execution.executor import Call, Executor
 from fuser_mlir.runtime.execution.sharded import ShardedExecutor, executor_for
+from fuser_mlir.runtime.timing.autotuning import tune
 
 
 class FusionExecutorCache:
@@ -34,6 +35,8 @@ class FusionExecutorCache:
         )
         self._executor = executor_for(module, approximate, fusion._recording.is_array_code)
         self._executor.signature.checks = tuple(fusion._recording.checks)
+        if fusion._recording.autotune and not self._executor.takes_shards:  # ranks would deadlock
+            self._executor.tuner = tune
 
     @classmethod
     def _from_executor(cls, fusion: Fusion, executor: Executor) -> Self:

@@ -28,8 +28,8 @@ class Fusion:
     Two are equal if they have the same inputs, ops, constants, schedules and outputs.
     """
 
-    def __init__(self, *, approximate: bool = True) -> None:
-        self._recording = Recording(approximate)
+    def __init__(self, *, approximate: bool = True, autotune: bool = False) -> None:
+        self._recording = Recording(approximate, autotune)
 
     def inputs(self) -> list[Val]:
         return list(map(self._handles.view, self._recording.function.args))
@@ -80,8 +80,9 @@ class Fusion:
     def __hash__(self) -> int:
         return hash(self._key())
 
-    def _key(self) -> tuple[str, bool]:
-        return fingerprint(self._recording.module), self._recording.approximate
+    def _key(self) -> tuple[str, bool, bool]:
+        recording = self._recording
+        return fingerprint(recording.module), recording.approximate, recording.autotune
 
     @property
     def _handles(self) -> Handles:

@@ -22,6 +22,7 @@ from fuser_mlir.frontend.values.handles import Handles
 from fuser_mlir.pipeline import flatten, run_passes
 from fuser_mlir.runtime.execution.executor import Executor
 from fuser_mlir.runtime.execution.sharded import executor_for
+from fuser_mlir.runtime.plans.plan import Hints
 from fuser_mlir.runtime.plans.plan_table import PlanTable
 from fuser_mlir.scheduling.choices import apply_scheduler
 from fuser_mlir.scheduling.common.scheduler import Candidate, Refusal, Scheduler
@@ -58,7 +59,11 @@ class WholeFusionExecutor(Executor):
         return choice[1]
 
     def lower(
-        self, device: Device, sizes: Mapping[str, int], last_pass: str | None = None
+        self,
+        device: Device,
+        sizes: Mapping[str, int],
+        last_pass: str | None = None,
+        hints: Hints | None = None,
     ) -> ModuleOp:
         module = super().lower(device, sizes, self._last_rewrite)
         if isinstance(choice := self._choose(module, device), Refusal):

@@ -61,12 +61,14 @@ class _Limit(NamedTuple):
 class Recording:
     """Holds a fusion as it was defined. Compilation works on copies, so handles stay valid."""
 
-    def __init__(self, approximate: bool) -> None:
+    def __init__(self, approximate: bool, autotune: bool = False) -> None:
         module = ModuleOp([function := FuncOp(UNNAMED, ((), ()))])
         function.body.block.add_op(ReturnOp())
         self.load(module)
         self.approximate = approximate
         """If this is true, values that reach only 16-bit outputs may be approximated."""
+        self.autotune = autotune
+        """If this is true, the schedulers' proposals are timed on the GPU."""
         self.calls: list[BuilderCall] = []
         self._values = 0
         self._pending: list[Operation] = []

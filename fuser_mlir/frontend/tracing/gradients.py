@@ -51,7 +51,9 @@ def _derived(body: Function, function: Function, *options: object) -> JitFunctio
     if not callable(function):
         raise TypeError(f"expected a function, not {function!r}")
     derived = update_wrapper(partial(body, function, *options), function, updated=())
-    return JitFunction(derived, not isinstance(function, JitFunction) or function._approximate)
+    if isinstance(function, JitFunction):
+        return JitFunction(derived, function._approximate, function._autotune)
+    return JitFunction(derived, approximate=True)
 
 
 def _positions(argnums: Positions) -> int | tuple[int, ...]:

@@ -49,9 +49,11 @@ class _FastPath(NamedTuple):
 class JitFunction:
     """Wraps a function of tensors so that it takes arrays. `jit` returns one."""
 
-    def __init__(self, function: Callable[..., Any], approximate: bool) -> None:
+    def __init__(
+        self, function: Callable[..., Any], approximate: bool, autotune: bool = False
+    ) -> None:
         functools.update_wrapper(self, function, updated=())
-        self._function, self._approximate = function, approximate
+        self._function, self._approximate, self._autotune = function, approximate, autotune
         self._captures = Captures(function)
         self._traces: dict[Hashable, tuple[Trace, ...]] = {}
         self._programs: dict[Hashable, Trace] = {}
@@ -138,7 +140,7 @@ class JitFunction:
             for trace in traces:
                 if trace.serves(arguments):
                     return trace, state
-            trace = Trace(self._function, arguments, self._approximate)
+            trace = Trace(self._function, arguments, self._approximate, self._autotune)
             read = self._captures.read_by(trace.observation.codes, arguments.objects)
             if (lookup := trace.observation.type_lookup) and read.has_only_library_types():
                 raise type_tests.mismatch(lookup)
@@ -212,6 +214,7 @@ class JitFunction:
 class _BoundJitFunction(JitFunction):
     def __init__(self, unbound: JitFunction, instance: object) -> None:
         self._unbound, self._instance, self._approximate = unbound, instance, unbound._approximate
+        self._autotune = unbound._autotune
 
     @property
     def __wrapped__(self) -> MethodType:
@@ -234,20 +237,31 @@ class _BoundJitFunction(JitFunction):
 
 
 @overload
-def jit(function: Callable[..., Any], /, *, approximate: bool = True) -> JitFunction: ...
+def jit(
+    function: Callable[..., Any], /, *, approximate: bool = True, autotune: bool = False
+) -> JitFunction: ...
 @overload
-def jit(*, approximate: bool = True) -> Callable[[Callable[..., Any]], JitFunction]: ...
-def jit(function: Callable[..., Any] | None = None, /, *, approximate: bool = True) -> Any:
+def jit(
+    *, approximate: bool = True, autotune: bool = False
+) -> Callable[[Callable[..., Any]], JitFunction]: ...
+def jit(
+    function: Callable[..., Any] | None = None,
+    /,
+    *,
+    approximate: bool = True,
+    autotune: bool = False,
+) -> Any:
     """Turns a function of tensors into one of arrays, which runs as a fusion.
 
     Arrays and floats are its inputs. Other arguments are constants that it is built for.
     `approximate=False` keeps all math accurate, also where only 16 bits of it are returned.
+    `autotune=True` times the schedulers' proposals on the GPU, and keeps the fastest.
     """
     if function is None:
-        return functools.partial(jit, approximate=approximate)
+        return functools.partial(jit, approximate=approximate, autotune=autotune)
     if not callable(function):
         raise TypeError(f"jit takes a function, not {function!r}")
-    return JitFunction(function, approximate)
+    return JitFunction(function, approximate, autotune)
 
 
 def _store_bounded(cache: dict[Hashable, Any], key: Hashable, value: object) -> None:

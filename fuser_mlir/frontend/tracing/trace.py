@@ -74,9 +74,9 @@ class Trace:
     """If this is true, the results are a pair: what the function returned, and its edits."""
 
     def __init__(
-        self, function: Callable[..., Any], arguments: Arguments, approximate: bool
+        self, function: Callable[..., Any], arguments: Arguments, approximate: bool, autotune: bool
     ) -> None:
-        self.definition = fd = FusionDefinition(approximate=approximate)
+        self.definition = fd = FusionDefinition(approximate=approximate, autotune=autotune)
         self.observation, recording = Observation(), fd._recording
         recording.is_array_code = True
         self._name = getattr(function, "__name__", type(function).__name__)
@@ -117,7 +117,13 @@ class Trace:
         self.execute, executor = compiled.execute, compiled._executor
         approximate = self.definition._recording.approximate
         self.program = cache(
-            partial(Program, self._whole_writes or executor.module, approximate, executor.signature)
+            partial(
+                Program,
+                self._whole_writes or executor.module,
+                approximate,
+                executor.signature,
+                executor.tuner,
+            )
         )
         if self._written_by_value:
             self.execute = with_scalars_stored(compiled.execute, self._written_by_value)

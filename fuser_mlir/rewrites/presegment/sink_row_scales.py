@@ -31,7 +31,7 @@ from fuser_mlir.dialects.fuser import (
 from fuser_mlir.dialects.inspection import ops_within
 from fuser_mlir.domain.axes.iter_domain import Base
 from fuser_mlir.domain.axes.tensor_domain import ParallelType
-from fuser_mlir.domain.symbolic.conditions import at_most, equal
+from fuser_mlir.domain.symbolic.conditions import at_most
 from fuser_mlir.domain.tables.dtypes import DType
 from fuser_mlir.domain.tables.value_sets import holds_all
 from fuser_mlir.rewrites.expansion.tensors import Tensors, dtype_of
@@ -164,7 +164,7 @@ def _has_an_epilogue(op: LibraryProductOp, position: int, t: Tensors) -> bool:
     is_generated = bool(library_obstacle(op, t.device)) or (
         t.device.arch in INSTRUCTIONS[ParallelType.WGMMA].archs
         and all(
-            t.sizes.holds(equal(row % (BULK_COPY_GRANULE // 2), 0), if_unknown=False)
+            t.sizes.is_multiple(row, BULK_COPY_GRANULE // 2)
             for row in (terms, *(op.operand_type(n).shape[-1] for n in (0, 1)))
         )
     )

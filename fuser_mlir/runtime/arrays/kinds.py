@@ -2,6 +2,7 @@
 
 import sys
 from enum import Enum
+from types import SimpleNamespace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -148,12 +149,20 @@ def to_numpy(value: Any) -> NDArray[Any]:
 
 
 def _torch_to_numpy(value: Any) -> NDArray[Any]:
+    """Shares a CPU tensor's memory. `numpy()` would forbid resizing it for good, as FSDP must."""
     dtype = describe_array(value).dtype
     tensor = value.detach().cpu()
-    if not dtype.is_reduced_float and dtype is not DType.F4E2M1X2:
-        return tensor.numpy()
-    same_size = getattr(sys.modules["torch"], f"int{8 * dtype.itemsize}")  # NumPy lacks this type
-    return tensor.view(same_size).numpy().view(dtype.numpy)
+    if not tensor.numel():
+        return np.empty(tensor.shape, dtype.numpy)
+    interface = {
+        "version": 3,
+        "data": (tensor.data_ptr(), False),
+        "shape": tuple(tensor.shape),
+        "strides": tuple(step * dtype.itemsize for step in tensor.stride()),
+        "typestr": f"|V{dtype.itemsize}",
+    }
+    owner = SimpleNamespace(tensor=tensor, __array_interface__=interface)
+    return np.asarray(owner).view(dtype.numpy)
 
 
 def to_torch(array: NDArray[Any], dtype: DType | None = None) -> Any:

@@ -23,6 +23,12 @@ class GpuBackend(Backend):
         """Returns a function that gives the stream to launch on, by default the legacy stream."""
         return lambda: 0
 
+    def is_capturing(self) -> bool:
+        """The legacy stream answers with an error while a stream that it waits for is captured."""
+        with self.gpu.current() as cuda:
+            error, status = cuda.cuStreamIsCapturing(self.stream_getter()())
+        return bool(error or status)
+
     def launcher(
         self, kernel: KernelImage, slots: Sequence[int], sizes: Mapping[str, int]
     ) -> Action:

@@ -10,6 +10,7 @@ from importlib import metadata
 from typing import Any, NamedTuple
 
 from fuser_mlir.errors import FuserError
+from fuser_mlir.runtime import cache_files
 from fuser_mlir.runtime.cuda.cubin import registers, stack_bytes
 
 # Contraction is decided in the IR, so that a value computed twice has the same bits twice.
@@ -41,7 +42,14 @@ class Binary(NamedTuple):
 
 @lru_cache(maxsize=1024)
 def compile_cubin(source: str, arch: int) -> Binary:
-    return Binary(_compile(source, [f"-arch=sm_{_target(source, arch)}"], "CUBIN")[0])
+    """Consults the disk cache, so a fusion that was edited compiles only its changed kernels."""
+    key = cache_files.digest(f"{identity()} {arch}".encode(), source.encode())
+    if (folder := cache_files.folder_of("binaries", key)) is None:
+        return Binary(_cubin(source, arch))
+    if (cubin := cache_files.read(path := folder / "kernel.cubin")) is None:
+        cache_files.write(path, cubin := _cubin(source, arch))
+    cache_files.mark_used(path, cubin)
+    return Binary(cubin)
 
 
 def compile_cubins(sources: Iterable[str], arch: int) -> dict[str, Binary]:
@@ -58,7 +66,7 @@ def compile_cubins(sources: Iterable[str], arch: int) -> dict[str, Binary]:
 def warm_up(arch: int) -> None:
     """NVRTC's first compile is slow. This gets it done while the caller lowers a real kernel."""
     thread = ThreadPoolExecutor(1)
-    thread.submit(compile_cubin, "__global__ void warm_up() {}", arch)
+    thread.submit(_cubin, "__global__ void warm_up() {}", arch)
     thread.shutdown(wait=False)
 
 
@@ -77,6 +85,10 @@ def compile_ptx(source: str, arch: int) -> str:
         .rstrip(b"\0")
         .decode()
     )
+
+
+def _cubin(source: str, arch: int) -> bytes:
+    return _compile(source, [f"-arch=sm_{_target(source, arch)}"], "CUBIN")[0]
 
 
 def _target(source: str, arch: int) -> str:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from xdsl.dialects.builtin import ModuleOp
@@ -24,7 +24,7 @@ from fuser_mlir.runtime.calls.signature import Signature
 from fuser_mlir.runtime.execution.compiler import Compiler
 from fuser_mlir.runtime.execution.interceptors import INTERCEPTORS
 from fuser_mlir.runtime.plans.batching import batch_launches
-from fuser_mlir.runtime.plans.plan import Plan
+from fuser_mlir.runtime.plans.plan import Hints, Plan
 from fuser_mlir.runtime.plans.plan_table import PlanTable
 from fuser_mlir.target.device import Device
 
@@ -37,6 +37,9 @@ class Call(NamedTuple):
     placement: Placement
     plan: Plan
     sizes: Mapping[str, int]
+
+
+Tuner = Callable[["Executor", Call, Sequence[Any]], Call]
 
 
 class _Prepared(NamedTuple):
@@ -63,6 +66,8 @@ class Executor:
         self.module, self.signature = module, Signature(main_function(module))
         self.compiler = Compiler(module, self.pipeline(approximate=approximate))
         self.plans = PlanTable(self.compiler.lower, self.compiler.cache_key)
+        self.tuner: Tuner | None = None
+        """If set, this turns a call on a GPU into one whose schedules were timed."""
         self._prepared: dict[object, _Prepared] = {}
         self._recent = _Prepared(None, never, list, None)
         self.latest: Call | None = None
@@ -95,7 +100,8 @@ class Executor:
     def resolve(self, inputs: Sequence[Any], device: object = None) -> Call:
         """Checks the inputs, and finds or compiles the plan for them."""
         placement, sizes = self.bind(inputs, device)
-        return Call(placement, *self.plans.find_or_compile(placement.backend.target, sizes))
+        call = Call(placement, *self.plans.find_or_compile(placement.backend.target, sizes))
+        return self.tuner(self, call, inputs) if self.tuner and self._is_untuned(call) else call
 
     def prepare(self, call: Call, inputs: Sequence[Any]) -> Run:
         run = self._prepare(call)
@@ -122,10 +128,15 @@ class Executor:
         return place(tensors, device), sizes
 
     def lower(
-        self, device: Device, sizes: Mapping[str, int], last_pass: str | None = None
+        self,
+        device: Device,
+        sizes: Mapping[str, int],
+        last_pass: str | None = None,
+        hints: Hints | None = None,
     ) -> ModuleOp:
-        """Returns the IR behind this executor's plans, for tools that show it."""
-        return self.compiler.lower(device, sizes, last_pass)
+        """Returns the IR behind this executor's plan for the sizes, for tools that show it."""
+        hints = hints or self.plans.hints_for(device, sizes)
+        return self.compiler.lower(device, sizes, last_pass, hints)
 
     def _find_run(self, inputs: Sequence[Any], device: object) -> Run:
         try:
@@ -136,7 +147,7 @@ class Executor:
         if prepared is None:
             call = self.latest = self.resolve(inputs, device)
             run = self.prepare(call._replace(plan=batch_launches(call.plan, call.sizes)), inputs)
-            if key is None or not self._depends_on_key_alone(call):
+            if key is None or not self._depends_on_key_alone(call) or self._is_untuned(call):
                 return run
             if len(self._prepared) >= _MAX_PREPARED:
                 self._prepared.clear()
@@ -144,6 +155,11 @@ class Executor:
             prepared = self._prepared[key] = _Prepared(device, matches, run, call)
         self._recent, self.latest = prepared, prepared.call
         return prepared.run
+
+    def _is_untuned(self, call: Call) -> bool:
+        """Returns whether the plan is yet to be tuned, as it is after a call in a capture."""
+        is_timeable = self.tuner is not None and not call.placement.backend.target.is_simulated
+        return is_timeable and call.plan.hints.winners is None
 
     def _depends_on_key_alone(self, call: Call) -> bool:
         """Without CUDA tensors, the environment and the current device decide the placement."""

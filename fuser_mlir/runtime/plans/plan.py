@@ -13,6 +13,7 @@ from xdsl.ir import SSAValue
 from fuser_mlir.dialects import host
 from fuser_mlir.dialects.fuser import DrawOp, type_of
 from fuser_mlir.dialects.program import main_function, read_sizes
+from fuser_mlir.dialects.syntax.attributes import Setting
 from fuser_mlir.domain.devices.communication import Communication
 from fuser_mlir.domain.symbolic.conditions import Condition
 from fuser_mlir.domain.symbolic.expr import Expr, product
@@ -90,6 +91,25 @@ Step = (
 )
 
 
+ChoiceData = tuple[str, tuple[tuple[str, Setting], ...]]
+"""This is a scheduler's name, and its parameters by their names."""
+
+
+class Hints(NamedTuple):
+    """Holds what calls have shown, which steers a compile beside the fusion and its sizes."""
+
+    varying: tuple[tuple[str, int], ...] = ()
+    """Each size that varies from call to call has its step here, as `Sizes` defines it."""
+    winners: tuple[tuple[str, ChoiceData], ...] | None = None
+    """Each segment on which timing overruled the cost model has its choice here.
+
+    It is `None` if nothing was timed.
+    """
+
+
+NO_HINTS = Hints()
+
+
 @dataclass(frozen=True)
 class Plan:
     guards: tuple[Condition, ...]
@@ -99,6 +119,7 @@ class Plan:
     outputs: tuple[int, ...]
     updated: tuple[int, ...] = ()
     """The plan overwrites the inputs at these positions."""
+    hints: Hints = NO_HINTS
 
     @staticmethod
     def of(module: ModuleOp) -> Plan:

@@ -45,9 +45,9 @@ _LOOKUP_LOCK = threading.Lock()
 
 
 def plan_for(
-    cache_key: str, target: Target, sizes: Mapping[str, int], lower: Callable[[], ModuleOp]
+    cache_key: str, target: Target, sizes: Mapping[str, int], build: Callable[[], Plan]
 ) -> Plan:
-    """Returns a plan that accepts the sizes. `cache_key` stands for all else that `lower` uses.
+    """Returns a plan that accepts the sizes. `cache_key` stands for all else that `build` uses.
 
     Failures are not kept, so each definition gets errors that point at its own lines.
     """
@@ -60,8 +60,10 @@ def plan_for(
         with without_garbage_collection():
             disk_key = repr((cache_key, target, None if target.is_simulated else nvrtc.identity()))
             if (plan := disk_cache.load(disk_key, sizes)) is None:
-                plan = compile_plan(target, sizes, lower)
-                disk_cache.store(disk_key, plan if target.is_simulated else _without_ir(plan))
+                plan = build()
+                disk_cache.store(disk_key, plan if target.is_simulated else _sources_only(plan))
+            elif not target.is_simulated:
+                plan = _with_binaries(plan, target)
         cached.plans.append(plan)
         return plan
 
@@ -82,9 +84,13 @@ def compile_plan(target: Target, sizes: Mapping[str, int], lower: Callable[[], M
         if target.is_simulated:
             return plan
         task.detail = "NVRTC"
-        binaries = nvrtc.compile_cubins([k.source for k in plan.kernels], target.device.arch)
+        return _with_binaries(plan, target)
+
+
+def _with_binaries(plan: Plan, target: Target) -> Plan:
+    binaries = nvrtc.compile_cubins([k.source for k in plan.kernels], target.device.arch)
     return plan.map_kernels(lambda k: dataclasses.replace(k, binary=binaries[k.source]))
 
 
-def _without_ir(plan: Plan) -> Plan:
-    return plan.map_kernels(lambda kernel: dataclasses.replace(kernel, ir=None))
+def _sources_only(plan: Plan) -> Plan:
+    return plan.map_kernels(lambda kernel: dataclasses.replace(kernel, ir=None, binary=None))

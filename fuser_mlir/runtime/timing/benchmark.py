@@ -57,6 +57,7 @@ def benchmark_launches(executor: Executor, call: Call, inputs: Sequence[Any]) ->
     clock, flush = Clock(backend), _LargeCopy(backend)
     address_of = backend.address_of or methodcaller("data_ptr")
     rounds: list[list[float]] = []
+    originals: dict[int, Any] = {}
 
     def wrap(step: Step, action: Action) -> Action:
         timed = clock.timing(step, action)
@@ -70,9 +71,14 @@ def benchmark_launches(executor: Executor, call: Call, inputs: Sequence[Any]) ->
 
         def with_contents(slots: Slots) -> None:
             assert isinstance(step, View)
-            original, nbytes = slots[step.slot], targets[step.slot].nbytes
+            original = originals.setdefault(step.slot, slots[step.slot])
             action(slots)
-            _copy(backend, address_of(slots[step.slot]), address_of(original), nbytes)
+            _copy(
+                backend,
+                address_of(slots[step.slot]),
+                address_of(original),
+                targets[step.slot].nbytes,
+            )
 
         if isinstance(step, View) and step.slot in targets:
             return with_contents
@@ -86,16 +92,17 @@ def benchmark_launches(executor: Executor, call: Call, inputs: Sequence[Any]) ->
 def benchmark_plan(plan: Plan, inputs: int, targets: Mapping[int, ArrayInfo], rounds: int) -> Plan:
     """Returns a plan that repeats the steps, but returns, overwrites and draws nothing.
 
-    A `View` first moves each of the `targets` to spare memory, with its strides and alignment.
+    In each round a `View` first moves each of the `targets` to spare memory, with its strides and
+    alignment. It is filled anew there, or else a position that counts up would leave its range.
     """
     setup: list[Step] = []
+    one_round: list[Step] = []
     for spare, (slot, info) in enumerate(targets.items(), plan.slot_count):
         offset = info.address % VECTOR_BYTES // info.dtype.itemsize
         length = expr(span_of(info.shape, info.strides) + offset)
         shape, strides = tuple(map(expr, info.shape)), tuple(map(expr, info.strides))
         setup.append(Allocate(spare, (length,), (ONE,), info.dtype))
-        setup.append(View(slot, spare, shape, strides, expr(offset)))
-    one_round: list[Step] = []
+        one_round.append(View(slot, spare, shape, strides, expr(offset)))
     for step in plan.steps:
         one_round += [Constant(slot, "0") for slot in step] if isinstance(step, Draw) else [step]
     one_round.append(Release(tuple(range(inputs, plan.slot_count))))

@@ -1,7 +1,7 @@
 """Several schedulers share these small pieces of arithmetic."""
 
 from bisect import bisect_left
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 from xdsl.ir import SSAValue
 
@@ -15,6 +15,7 @@ MAX_LANES = 8
 POWERS_OF_TWO = [1 << shift for shift in range(48)]
 LADDER = sorted({1, 2, 3} | {step << shift for step in (4, 5, 6, 7) for shift in range(46)})
 """Sizes that shape code are rounded up to these, so that a range of sizes shares a kernel."""
+_SMALLEST_VARYING_CLASS = 2 * WARP
 
 
 def floor_power_of_two(value: int) -> int:
@@ -42,9 +43,16 @@ def rounded(count: int) -> int:
     return LADDER[bisect_left(LADDER, count)]
 
 
+def size_class(count: Expr, sizes: Sizes, ladder: Sequence[int] = LADDER) -> int:
+    """Rounds a count up to a rung. One that varies skips all but the larger powers of two."""
+    if sizes.varies(count):
+        ladder = [n for n in ladder if n.bit_count() == 1 and n >= _SMALLEST_VARYING_CLASS]
+    return sizes.round_up(count, ladder)
+
+
 def row_vectors(count: Expr, sizes: Sizes) -> int:
     """Returns a constant as it is, and rounds a run-time count up so that a range shares code."""
-    return count.constant or sizes.round_up(count, LADDER)
+    return count.constant or size_class(count, sizes)
 
 
 def vector_width(tensors: Iterable[SSAValue]) -> int:

@@ -13,10 +13,10 @@ from fuser_mlir.domain.tables.op_table import COMBINERS
 from fuser_mlir.scheduling.common.cost_model import register_limit, resident_blocks
 from fuser_mlir.scheduling.common.frame import Frame
 from fuser_mlir.scheduling.common.heuristics import (
-    LADDER,
     POWERS_OF_TWO,
     ceil_div,
     row_vectors,
+    size_class,
     whole_warps,
 )
 from fuser_mlir.scheduling.common.resident_rows import HELD_REGISTERS, has_few_rows, held_registers
@@ -77,7 +77,7 @@ def _along_rows(frame: Frame, candidate: Candidate) -> Iterator[RowParameters]:
 def _across_rows(frame: Frame, candidate: Candidate) -> Iterator[RowParameters]:
     """Each lane has an exchange of its own, so few threads hold as much as they can."""
     vector = min(lanes_and_skew(frame, candidate)[0], _OUTER_LANES)
-    columns = candidate.sizes.round_up(frame.columns, LADDER)
+    columns = size_class(frame.columns, candidate.sizes)
     max_batch = min(_OUTER_HELD_REGISTERS // held_registers(frame, vector), _MAX_OUTER_BATCH)
     for cluster in POWERS_OF_TWO[: candidate.device.max_cluster.bit_length()]:
         if (batch := ceil_div(columns, WARP * cluster)) <= max_batch:

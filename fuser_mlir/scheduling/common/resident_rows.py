@@ -5,12 +5,12 @@ from fuser_mlir.domain.symbolic.conditions import at_most
 from fuser_mlir.domain.symbolic.expr import ceildiv
 from fuser_mlir.scheduling.common.frame import Frame
 from fuser_mlir.scheduling.common.heuristics import (
-    LADDER,
     POWERS_OF_TWO,
     ceil_div,
     ceil_power_of_two,
     clamp,
     floor_power_of_two,
+    size_class,
 )
 from fuser_mlir.scheduling.common.row_schedule import RowParameters
 from fuser_mlir.scheduling.common.scheduler import Candidate
@@ -68,7 +68,7 @@ def _resident_rows(frame: Frame, candidate: Candidate) -> RowParameters | None:
     vector, skew = lanes_and_skew(frame, candidate)
     registers = held_registers(frame, vector)
     batch_cap = _MAX_BATCH if vector > _NARROW_LANES else _MAX_NARROW_BATCH
-    row_vectors = sizes.round_up(ceildiv(frame.columns + (vector - 1) * skew, vector), LADDER)
+    row_vectors = size_class(ceildiv(frame.columns + (vector - 1) * skew, vector), sizes)
     preferred_batch = clamp(HELD_REGISTERS // registers, 1, batch_cap // 2)
     max_batch = clamp(MAX_HELD_REGISTERS // registers, 1, batch_cap)
     max_block_threads = min(device.max_threads, device.registers // (2 * MAX_HELD_REGISTERS))
@@ -101,7 +101,7 @@ def _resident_columns(frame: Frame, candidate: Candidate) -> RowParameters | Non
     """
     sizes, device = candidate.sizes, candidate.device
     vector = min(lanes_and_skew(frame, candidate)[0], _MAX_OUTER_LANES)
-    columns = sizes.round_up(frame.columns, LADDER)
+    columns = size_class(frame.columns, sizes)
     max_batch = clamp(MAX_HELD_REGISTERS // held_registers(frame, vector), 1, _MAX_NARROW_BATCH)
     vectors = sizes.round_up(ceildiv(frame.rows, vector), _OUTER_VECTOR_COUNTS)
     threads = ceil_power_of_two(ceil_div(columns, max_batch))

@@ -13,6 +13,7 @@ from fuser_mlir.scheduling.common.heuristics import (
     ceil_power_of_two,
     clamp,
     floor_power_of_two,
+    size_class,
     vector_width,
 )
 from fuser_mlir.scheduling.common.memory_order import widest_reads
@@ -79,7 +80,7 @@ def _inner(frame: Frame, candidate: Candidate, across_launches: bool) -> RowPara
     sizes, device = candidate.sizes, candidate.device
     vector, skew = lanes_and_skew(frame, candidate)
     block_threads = min(_BLOCK_THREADS, device.max_threads)
-    vectors = sizes.round_up(ceildiv(frame.columns + (vector - 1) * skew, vector), LADDER)
+    vectors = size_class(ceildiv(frame.columns + (vector - 1) * skew, vector), sizes)
     min_threads = min(_MIN_ROW_THREADS, ceil_power_of_two(vectors)) if vector > _NARROW_LANES else 1
     threads = clamp(floor_power_of_two(vectors // BATCH), min_threads, block_threads)
     batch = min(BATCH, ceil_div(vectors, threads))
@@ -103,7 +104,7 @@ def _outer(frame: Frame, candidate: Candidate, across_launches: bool) -> RowPara
     sizes, device = candidate.sizes, candidate.device
     vector, _ = lanes_and_skew(frame, candidate)
     block_threads = min(_BLOCK_THREADS, device.max_threads)
-    rows = sizes.round_up(frame.rows, _OUTER_ROW_COUNTS)
+    rows = size_class(frame.rows, sizes, _OUTER_ROW_COUNTS)
     columns = sizes.round_up(frame.columns, _OUTER_COLUMN_COUNTS)
     fits_one_block = columns <= BATCH * block_threads
     min_blocks = _MIN_BLOCKS_PER_MULTIPROCESSOR * device.multiprocessors
@@ -151,7 +152,7 @@ def one_wave_parameters(
         return []
     if any(len(stage.op.results) > 1 for stage in frame.axes):  # tuples need more registers
         return []
-    rows = sizes.round_up(frame.rows, _OUTER_ROW_COUNTS)
+    rows = size_class(frame.rows, sizes, _OUTER_ROW_COUNTS)
     columns = sizes.round_up(frame.columns, _OUTER_COLUMN_COUNTS)
     block_threads, vector = min(_BLOCK_THREADS, device.max_threads), min(guess.vector, _HEAVY_LANES)
     sharing = device.multiprocessors * device.resident_threads // 2 * vector // rows

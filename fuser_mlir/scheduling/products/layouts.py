@@ -13,7 +13,7 @@ from fuser_mlir.dialects.fuser import ScalarType, SlicesOp, ViewOp, domain_of, t
 from fuser_mlir.dialects.program import main_function
 from fuser_mlir.domain.axes import layout
 from fuser_mlir.domain.axes.iter_domain import Base, IterDomain, Merge, Split, bases
-from fuser_mlir.domain.symbolic.conditions import at_most, equal
+from fuser_mlir.domain.symbolic.conditions import at_most
 from fuser_mlir.domain.symbolic.expr import ONE, Expr, expr
 from fuser_mlir.scheduling.common.scheduler import Candidate
 from fuser_mlir.target.device import BULK_COPY_GRANULE
@@ -67,7 +67,7 @@ def contiguous_axis(
     granule = BULK_COPY_GRANULE // type_of(tensor).dtype.itemsize
 
     def is_aligned(step: Expr) -> bool:
-        return sizes.holds(equal(step % granule, 0), if_unknown=False)
+        return sizes.is_multiple(step, granule)
 
     def fits(view: StridedView, inner: IterDomain, outer: IterDomain | None = None) -> bool:
         step = _stride(tensor, view, inner, candidate)

@@ -10,7 +10,6 @@ from xdsl.ir import SSAValue
 
 from fuser_mlir.dialects.fuser import TensorOp, domain_of, type_of
 from fuser_mlir.domain.axes.tensor_domain import MemoryType, ParallelType
-from fuser_mlir.domain.symbolic.conditions import equal
 from fuser_mlir.domain.symbolic.expr import ONE
 from fuser_mlir.rewrites import schedule
 from fuser_mlir.scheduling.common.loads import Load, find_loads
@@ -81,8 +80,7 @@ def _is_source(load: Load, operand: StagedOperand, candidate: Candidate) -> bool
     views = views_of(load.tensor, candidate, _WORD)
     itemsize, sizes = type_of(load.tensor).dtype.itemsize, candidate.sizes
     return views is not None and all(
-        sizes.are_equal(step, ONE)
-        or sizes.holds(equal(step * itemsize % _WORD, 0), if_unknown=False)
+        sizes.are_equal(step, ONE) or sizes.is_multiple(step * itemsize, _WORD)
         for view in views
         for step in view.strides
     )

@@ -16,7 +16,7 @@ from fuser_mlir.analysis.traffic import stored_bytes
 from fuser_mlir.dialects.fuser import ContractOp, LibraryProductOp, TensorOp, type_of
 from fuser_mlir.domain.axes.iter_domain import bases
 from fuser_mlir.domain.axes.tensor_domain import ParallelType
-from fuser_mlir.domain.symbolic.conditions import at_most, equal
+from fuser_mlir.domain.symbolic.conditions import at_most
 from fuser_mlir.rewrites import schedule
 from fuser_mlir.scheduling.common.cost_model import Launch, microseconds
 from fuser_mlir.scheduling.common.heuristics import ceil_div
@@ -67,7 +67,7 @@ class SkinnyProductScheduler(Scheduler[SkinnyParameters]):
         sizes, terms = candidate.sizes, frame.extent("terms")
         tokens = sizes.round_up(frame.extent("columns"), _TOKENS)
         lanes = _lanes(frame, candidate)
-        if not sizes.holds(equal(terms % lanes, 0)):
+        if not sizes.is_multiple(terms, lanes):
             return Refusal(f"its sums do not consist of runs of {lanes} terms")
         rows = max(
             min(2 * tokens, _MAX_SUMS_OF_A_WARP // (tokens * len(frame.products))), WARP_ROWS

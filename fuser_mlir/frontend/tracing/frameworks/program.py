@@ -27,7 +27,7 @@ from fuser_mlir.runtime.arrays.kinds import describe_array, describe_input
 from fuser_mlir.runtime.backends.base import Run
 from fuser_mlir.runtime.calls.call_key import Matcher, never
 from fuser_mlir.runtime.calls.signature import Signature
-from fuser_mlir.runtime.execution.executor import Executor, SpecializingExecutor
+from fuser_mlir.runtime.execution.executor import Executor, SpecializingExecutor, Tuner
 
 
 class Passes(NamedTuple):
@@ -40,9 +40,16 @@ class Passes(NamedTuple):
 class Program:
     _prefers_row_major = False
 
-    def __init__(self, module: ModuleOp, approximate: bool, model: Signature | None = None) -> None:
+    def __init__(
+        self,
+        module: ModuleOp,
+        approximate: bool,
+        model: Signature | None = None,
+        tuner: Tuner | None = None,
+    ) -> None:
         """A call must pass the checks of the `model`, which has the same inputs."""
         self.module, self.function, self.approximate = module, main_function(module), approximate
+        self._tuner = tuner
         self.signature = _with_checks(Signature(self.function), model)
         self.tensors = [
             n for n in range(len(self.function.args)) if n not in self.signature.scalars
@@ -60,7 +67,8 @@ class Program:
     @cached_property
     def key(self) -> str:
         """This is the same in every process, and for programs that do the same."""
-        return f"{self.function.sym_name.data} {fingerprint(self.module)} {self.approximate}"
+        options = f"{self.approximate}{' tuned' * bool(self._tuner)}"
+        return f"{self.function.sym_name.data} {fingerprint(self.module)} {options}"
 
     @cached_property
     def draws(self) -> bool:
@@ -100,9 +108,12 @@ class Program:
         if found is None:
             asked = Sizes(example)
             parts = split(self.module, variables, asked, atomic)
-            forward = Program(parts.forward, self.approximate, self.signature)
+            forward = Program(parts.forward, self.approximate, self.signature, self._tuner)
             found = Passes(
-                forward, Program(parts.backward, self.approximate), parts, (*asked.guards,)
+                forward,
+                Program(parts.backward, self.approximate, tuner=self._tuner),
+                parts,
+                (*asked.guards,),
             )
             known.append(found)
         for guard in found.guards if sizes is not example else ():
@@ -114,7 +125,7 @@ class Program:
         if (key := (positions, size == 1)) not in self._batched:
             module = self.module.clone()
             add_batch_axis(main_function(module), positions, size == 1)
-            self._batched[key] = Program(module, self.approximate, self.signature)
+            self._batched[key] = Program(module, self.approximate, self.signature, self._tuner)
         return self._batched[key]
 
     @cached_property
@@ -126,7 +137,7 @@ class Program:
         module = self.module.clone()
         written = signatures.return_updates(function := main_function(module))
         signatures.separate_outputs(function, range(len(signatures.outputs_of(function))))
-        program = Program(module, self.approximate, self.signature)
+        program = Program(module, self.approximate, self.signature, self._tuner)
         program._prefers_row_major = True
         return program, written
 
@@ -141,6 +152,7 @@ class Program:
             if self._prefers_row_major:
                 signatures.prefer_row_major_outputs(main_function(module))
             executor = SpecializingExecutor(module, self.approximate)
+            executor.tuner = self._tuner
             _with_checks(executor.signature, self.signature)
             self._executors[layouts] = executor
         return self._executors[layouts]

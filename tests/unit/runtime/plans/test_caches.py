@@ -14,11 +14,12 @@ from fuser_mlir import DataType, FuserError, FusionDefinition, jit
 from fuser_mlir.domain.axes.mesh import Mesh
 from fuser_mlir.domain.axes.tensor_domain import ParallelType
 from fuser_mlir.domain.devices.communication import Collective, Communication
+from fuser_mlir.runtime import cache_files
 from fuser_mlir.runtime.cuda import nvrtc
 from fuser_mlir.runtime.execution.compiler import Compiler
 from fuser_mlir.runtime.execution.executor import Executor
 from fuser_mlir.runtime.plans import disk_cache, plan_cache
-from fuser_mlir.runtime.plans.plan_cache import Target, forget_plans, plan_for
+from fuser_mlir.runtime.plans.plan_cache import Target, forget_plans
 from fuser_mlir.runtime.plans.plan_table import PlanTable
 from fuser_mlir.runtime.plans.serialization import dumps, loads
 from fuser_mlir.target.device import DEVICES
@@ -32,9 +33,9 @@ def compiles(monkeypatch):
     """A list that grows by one at each lowering."""
     lower, calls = Compiler.lower, []
 
-    def counted(*arguments):
+    def counted(*arguments, **options):
         calls.append(None)
-        return lower(*arguments)
+        return lower(*arguments, **options)
 
     monkeypatch.setattr(Compiler, "lower", counted)
     return calls
@@ -61,9 +62,7 @@ def gpu_plan(fd, device="h100"):
     """The plan for a GPU, which takes none to make."""
     executor, target = Executor(fd._recording.module), Target(DEVICES[device], is_simulated=False)
     _, sizes = executor.bind([X], "simulator")
-    return plan_for(
-        executor.compiler.cache_key, target, sizes, lambda: executor.lower(target.device, sizes)
-    )
+    return executor.plans.find_or_compile(target, sizes)[0]
 
 
 def test_equal_definitions_compile_once_whatever_their_values_are_called(compiles):
@@ -169,10 +168,28 @@ def test_a_gpu_plan_comes_back_with_its_binaries(folder, compiles):
     assert loaded.kernels[0].binary.cubin.startswith(b"\x7fELF")
 
 
+def test_an_edited_fusion_compiles_only_the_kernels_that_changed(folder, monkeypatch):
+    def two_kernels(factor):
+        with FusionDefinition() as fd:
+            y = fd.ops.segment_set(fd.ops.exp(fd.define_tensor([4, 6], True)))
+            fd.add_output(fd.ops.mul(y, factor))
+        return gpu_plan(fd).kernels
+
+    nvrtc.compile_cubin.cache_clear()
+    before, compiled, compile_ = two_kernels(2.0), [], nvrtc._cubin
+    nvrtc.compile_cubin.cache_clear()
+    monkeypatch.setattr(nvrtc, "_cubin", lambda *a: (compiled.append(a[0]), compile_(*a))[1])
+    after = two_kernels(3.0)
+    assert compiled == [after[1].source] and after[0].binary == before[0].binary
+
+
 def test_the_key_holds_the_target_nvrtc_and_the_compiler(folder, compiles, monkeypatch):
     gpu_plan(scale())
     gpu_plan(scale(), "a100")
-    for change in ((nvrtc, "identity", lambda: "NVRTC 99.0"), (disk_cache, "_COMPILER", "edited")):
+    for change in (
+        (nvrtc, "identity", lambda: "NVRTC 99.0"),
+        (disk_cache, "COMPILER_DIGEST", "edited"),
+    ):
         monkeypatch.setattr(*change)
         forget_plans()
         gpu_plan(scale())
@@ -211,7 +228,7 @@ def test_an_unusable_folder_costs_compiles(tmp_path, monkeypatch, compiles):
 
 
 def test_a_reader_never_sees_a_part_of_an_entry(folder):
-    plan = plan_cache._without_ir(gpu_plan(fd := scale()))
+    plan = plan_cache._sources_only(gpu_plan(fd := scale()))
     _, sizes = Executor(fd._recording.module).bind([X], "simulator")
 
     def store_and_load(_):
@@ -233,9 +250,9 @@ def test_the_default_folder_and_turning_the_cache_off(tmp_path, monkeypatch):
 
 
 def test_the_keys_used_longest_ago_are_evicted(folder, monkeypatch):
-    plan = plan_cache._without_ir(gpu_plan(scale()))
+    plan = plan_cache._sources_only(gpu_plan(scale()))
     monkeypatch.setenv("FUSER_CACHE_DIR", str(folder / "small"))
-    monkeypatch.setattr(disk_cache, "_MAX_KEYS", 4)
+    monkeypatch.setattr(cache_files, "_MAX_KEYS", 4)
     for age, key in enumerate("abcde"):
         disk_cache.store(key, plan)
         os.utime(disk_cache._folder(key), (age, age))
