@@ -3,7 +3,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check --editable
 
-.PHONY: demo test lint check-install
+.PHONY: demo test lint docs check-install
 
 demo: .venv/installed
 	$(BIN)/fuser-run examples/layer_norm.mlir
@@ -20,6 +20,12 @@ lint: .venv/installed-test .venv/installed-lint
 	$(BIN)/ruff format --check
 	$(BIN)/pyright
 	$(BIN)/lint-imports
+
+# Rewrites the pages that come from docstrings, and builds the API reference. That imports torch.
+docs: .venv/installed-test .venv/installed-docs
+	$(BIN)/python docs/generate_ops.py
+	$(BIN)/python docs/generate_ir.py
+	$(BIN)/python docs/generate_api.py build/api
 
 # PACKAGE may name something to install in place of a wheel: git+file://$PWD, for example.
 check-install: .venv/installed-lint

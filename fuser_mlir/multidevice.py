@@ -64,6 +64,7 @@ class MultiDeviceExecutor:
         self._cache = FusionExecutorCache(fusion)
 
     def run(self, args: Sequence[Any]) -> list[Any]:
+        """Runs the fusion on this process's shards, and returns those of the outputs."""
         return self._cache.execute(args)
 
 

@@ -97,7 +97,11 @@ class Pipeline(ModulePass):
 
 @dataclass(frozen=True)
 class ShardPipeline(Pipeline):
-    """Turn a fusion with a device mesh into what one of the devices runs (rank=0)."""
+    """Turn a fusion with a device mesh into what one of the devices runs (rank=0).
+
+    Its passes leave a fusion without a mesh alone. After them no tensor has a device axis, so local
+    kernels are those of an unsharded tensor of the local size.
+    """
 
     name = "shard"
 
@@ -109,7 +113,10 @@ class ShardPipeline(Pipeline):
 
 @dataclass(frozen=True)
 class PresegmentPipeline(Pipeline):
-    """Run all rewrites that come before segmentation. approximate=false keeps math accurate."""
+    """Run all rewrites that come before segmentation. approximate=false keeps math accurate.
+
+    None touches the ops of a function with a manual schedule.
+    """
 
     name = "pre-segment"
 

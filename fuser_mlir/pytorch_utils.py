@@ -52,6 +52,7 @@ def torch_dtype_to_nvfuser_dtype(dtype: Any) -> DataType:
 
 
 def python_scalar_to_nvfuser_dtype(a: Number) -> DataType:
+    """Returns the type that a Python number has as an operand."""
     return as_val(a).dtype
 
 

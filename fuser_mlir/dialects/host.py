@@ -26,7 +26,10 @@ class HostOp(KeywordOp):
 
 @irdl_op_definition
 class CallOp(HostOp):
-    """Runs a segment. The segment may describe its arguments and results in its own terms."""
+    """Runs a segment. The segment may describe its arguments and results in its own terms.
+
+    call @segment %x
+    """
 
     name = "host.call"
 
@@ -38,7 +41,10 @@ class CallOp(HostOp):
 
 @irdl_op_definition
 class AllocOp(HostOp):
-    """Allocates new device memory, aligned to 16 bytes or more."""
+    """Allocates new device memory, aligned to 16 bytes or more.
+
+    alloc strides [1]
+    """
 
     name = "host.alloc"
 
@@ -52,7 +58,10 @@ class AllocOp(HostOp):
 
 @irdl_op_definition
 class ViewOp(HostOp):
-    """Places a tensor in the memory of another. `offset` counts from the source's first element."""
+    """Places a tensor in the memory of another. `offset` counts from the source's first element.
+
+    view %x strides [1] offset 0
+    """
 
     name = "host.view"
 
@@ -70,7 +79,10 @@ class ViewOp(HostOp):
 
 @irdl_op_definition
 class LaunchOp(HostOp):
-    """Launches a kernel. The kernel states its own geometry and the sizes that it needs."""
+    """Launches a kernel. The kernel states its own geometry and the sizes that it needs.
+
+    launch @kernel %x, %y
+    """
 
     name = "host.launch"
 
@@ -84,6 +96,8 @@ class LibraryOp(HostOp):
     """Calls a function of the caller's framework.
 
     The last arguments are fresh allocations, which receive the function's outputs number `outputs`.
+
+        library matmul %a, %b, %y outputs [0]
     """
 
     name = "host.library"
@@ -103,7 +117,10 @@ class LibraryOp(HostOp):
 
 @irdl_op_definition
 class ConstantOp(HostOp):
-    """Gives a number to pass by value."""
+    """Gives a number to pass by value.
+
+    constant 0.5
+    """
 
     name = "host.constant"
 
@@ -114,7 +131,10 @@ class ConstantOp(HostOp):
 
 @irdl_op_definition
 class CollectiveOp(HostOp, Communicates):
-    """Runs this device's side of a collective, from any dense source to its destination."""
+    """Runs this device's side of a collective, from any dense source to its destination.
+
+    collective allreduce %x, %y (combiner add) (along DIDx) mesh [0, 1] (to [2])
+    """
 
     name = "host.collective"
 

@@ -50,7 +50,10 @@ HARDWARE_IDS: dict[ParallelType, Expr] = {
 
 @irdl_op_definition
 class ForOp(KeywordOp):
-    """Counts the symbol `counter` from `start` or zero. `kind` is the parallel type, if any."""
+    """Counts the symbol `counter` from `start` or zero. `kind` is the parallel type, if any.
+
+    for i.0 (start 1) below 4 (kind Unroll) {...}
+    """
 
     name = "loop.for"
 
@@ -77,6 +80,11 @@ class ForOp(KeywordOp):
 
 @irdl_op_definition
 class IfOp(KeywordOp):
+    """Branches on whether all the conditions hold.
+
+    if [i.0 < N] {...} (else {...})
+    """
+
     name = "loop.if"
 
     conditions = prop_def(Conditions)
@@ -91,6 +99,9 @@ class BufferOp(KeywordOp):
     """Declares a tensor's storage in registers or shared memory, before its size is settled.
 
     It has an axis for every loop of the tensor, and `at` has the counter that walks each, or 0.
+    `copies` is the depth of circular buffering.
+
+        buffer shape [4] at [i.0] (copies 2) (specialized)
     """
 
     name = "loop.buffer"
@@ -105,7 +116,10 @@ class BufferOp(KeywordOp):
 
 @irdl_op_definition
 class ViewOp(KeywordOp):
-    """Views flat memory as a tensor."""
+    """Views flat memory as a tensor.
+
+    view %memory strides [N, 1]
+    """
 
     name = "loop.view"
 
@@ -127,9 +141,11 @@ class AccessOp(KeywordOp):
 
 @irdl_op_definition
 class LoadOp(AccessOp):
-    """Gives zero where the conditions fail.
+    """Loads an element or a vector, or gives zero where the conditions fail.
 
     `written_in` is `warp`, `block` or `grid` if another thread of this kernel wrote the element.
+
+        load %b (written_in block) at [i.0] (when [i.0 < N])
     """
 
     name = "loop.load"
@@ -141,7 +157,13 @@ class LoadOp(AccessOp):
 
 @irdl_op_definition
 class StoreOp(AccessOp):
-    """With `in_block`, it writes to the shared memory of that block of the cluster."""
+    """Stores an element or a vector, where the conditions hold.
+
+    With `in_block`, it writes to the shared memory of that block of the cluster. `combine` makes it
+    an atomic update. An `asynchronous` value may land as late as the next `nv.async_wait`.
+
+        store %v, %b (in_block 1) (combine add) (asynchronous) at [i.0] (when [i.0 < N])
+    """
 
     name = "loop.store"
 
@@ -160,6 +182,9 @@ class TileOp(AccessOp):
 
     In registers it is the fragment that starts at the index. In shared memory the index depends on
     the symbols in `rows` and `terms`, which are the digits of the tile's two axes.
+
+        tile %b (rows {t.0 = 8}) (terms {t.1 = 16}) (written_in block) at [t.0, t.1] (when [i.0 <
+            N])
     """
 
     name = "loop.tile"
@@ -180,6 +205,8 @@ class MmaOp(KeywordOp):
     """Adds the product of two tiles to the sums, by the instruction `Mma` or `Wgmma`.
 
     A `Wgmma` replaces the sums where the index `step` is 0.
+
+        mma Wgmma %sums, %left, %right (step i.0)
     """
 
     name = "loop.mma"
@@ -198,6 +225,8 @@ class RolesOp(KeywordOp):
 
     There are `teams` copies of the block's threads, which the symbol `team` numbers. A block
     barrier among the workers is one of their team.
+
+        roles team.0 teams 2 {...} else {...}
     """
 
     name = "loop.roles"
@@ -212,7 +241,10 @@ class RolesOp(KeywordOp):
 
 @irdl_op_definition
 class ValueOp(KeywordOp):
-    """Turns an index into an integer value."""
+    """Turns an index into an integer value.
+
+    value 2 * i.0
+    """
 
     name = "loop.value"
 
@@ -223,7 +255,12 @@ class ValueOp(KeywordOp):
 
 @irdl_op_definition
 class TestOp(KeywordOp):
-    """Tests whether the conditions hold, as an i1. If that is `likely`, it is unswitched."""
+    """Tests whether the conditions hold, as an i1.
+
+    An `Unswitch` loop gets a version in which the `likely` ones hold.
+
+        test [i.0 < N] (likely)
+    """
 
     name = "loop.test"
 
@@ -235,10 +272,12 @@ class TestOp(KeywordOp):
 
 @irdl_op_definition
 class BindOp(KeywordOp):
-    """Makes an integer value a symbol.
+    """Makes a loaded integer a symbol, as a gather needs.
 
     Where the conditions hold, it is checked as by `nv.checked_index`, unless it is known to be
     `in_range`.
+
+        bind g.0 %v below N (when [i.0 < N]) (in_range) (wrap) (site "gather")
     """
 
     name = "loop.bind"
@@ -259,7 +298,10 @@ class ExchangeOp(KeywordOp):
 
 @irdl_op_definition
 class AllReduceOp(ExchangeOp):
-    """Combines each element of the buffers, which hold one state. Every thread gets the result."""
+    """Reduces register buffers, which hold one state, across threads. All get the result.
+
+    all_reduce add %b over [TIDx] (approx)
+    """
 
     name = "loop.all_reduce"
 
@@ -280,6 +322,8 @@ class ScanAcrossOp(ExchangeOp):
     """Replaces each element of a state by the combination of those in the threads before.
 
     The second half of the buffers receives the combination over all the threads.
+
+        scan_across add %b, %total over [TIDx]
     """
 
     name = "loop.scan_across"
@@ -300,8 +344,10 @@ class ScanAcrossOp(ExchangeOp):
 class SortAcrossOp(ExchangeOp):
     """Sorts the tuples in the buffers of all the threads, as `fuser.sort` does.
 
-    Each thread has `run` neighbours of the result. Any further registers only hold candidates
-    for the first `keep` places.
+    Each thread has `run` neighbours of the result. Any further registers only hold candidates for
+    the first `keep` places.
+
+        sort_across %b over [TIDx] run 8 (keep 4) (bitonic)
     """
 
     name = "loop.sort_across"
@@ -329,14 +375,20 @@ class PhaseOp(KeywordOp):
 
 @irdl_op_definition
 class CommitOp(PhaseOp):
-    """Ends a group of bulk loads: those into the buffer since its last commit."""
+    """Ends a group of bulk loads: those into the buffer since its last commit.
+
+    commit %b slot 0
+    """
 
     name = "loop.commit"
 
 
 @irdl_op_definition
 class WaitOp(PhaseOp):
-    """Waits for the group of bulk loads that was committed to the slot."""
+    """Waits for the group of bulk loads that was committed to the slot.
+
+    wait %b slot 0
+    """
 
     name = "loop.wait"
 

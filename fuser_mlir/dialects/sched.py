@@ -48,7 +48,12 @@ class TransformOp(SchedOp):
 
 @irdl_op_definition
 class SplitOp(TransformOp):
-    """`by` is the inner extent or, with `outer`, the outer one. It need not divide."""
+    """Splits a loop axis in two or, with `allocation`, an allocation axis.
+
+    `by` is the inner extent or, with `outer`, the outer one. It need not divide.
+
+        split %t axis 1 by 4 (outer) (allocation)
+    """
 
     name = "sched.split"
 
@@ -59,6 +64,11 @@ class SplitOp(TransformOp):
 
 @irdl_op_definition
 class MergeOp(TransformOp):
+    """Makes one axis of two.
+
+    merge %t outer 0 inner 1 (allocation)
+    """
+
     name = "sched.merge"
 
     outer = prop_def(Int)
@@ -67,7 +77,10 @@ class MergeOp(TransformOp):
 
 @irdl_op_definition
 class ReorderOp(TransformOp):
-    """Moves `axes` to the positions `to`. The other axes keep their order."""
+    """Moves `axes` to the positions `to`. The other axes keep their order.
+
+    reorder %t axes [2] to [0] (allocation)
+    """
 
     name = "sched.reorder"
 
@@ -77,7 +90,10 @@ class ReorderOp(TransformOp):
 
 @irdl_op_definition
 class ResizeOp(TransformOp):
-    """Pads an axis with holes."""
+    """Pads an axis with holes.
+
+    resize %t axis 1 left 0 right 1 (allocation)
+    """
 
     name = "sched.resize"
 
@@ -88,7 +104,10 @@ class ResizeOp(TransformOp):
 
 @irdl_op_definition
 class FoldOp(TransformOp):
-    """Walks `axis` from both ends in turn."""
+    """Walks `axis` from both ends in turn.
+
+    fold %t axis 0 (allocation)
+    """
 
     name = "sched.fold"
 
@@ -97,7 +116,10 @@ class FoldOp(TransformOp):
 
 @irdl_op_definition
 class SwizzleOp(TransformOp):
-    """Permutes `axis` by xor with the index of `row`."""
+    """Permutes `axis` by xor with the index of `row`.
+
+    swizzle %t axis 1 row 0 (allocation)
+    """
 
     name = "sched.swizzle"
 
@@ -107,7 +129,10 @@ class SwizzleOp(TransformOp):
 
 @irdl_op_definition
 class SkewOp(TransformOp):
-    """Shifts `axis` so that vectors of `width` are aligned in rows that lie `stride` apart."""
+    """Shifts `axis` so that vectors of `width` are aligned in rows that lie `stride` apart.
+
+    skew %t axis 1 row 0 stride N width 4 (allocation)
+    """
 
     name = "sched.skew"
 
@@ -119,7 +144,10 @@ class SkewOp(TransformOp):
 
 @irdl_op_definition
 class SetLoopOp(SchedOp):
-    """Starts the loop domain afresh. `to` has transforms and a `loop` clause, as a domain does."""
+    """Starts the loop domain afresh, in the syntax of a domain. Axes that are left out follow.
+
+    set_loop %t to a, b = split(d1, 8), loop [TIDx: b, d0]
+    """
 
     name = "sched.set_loop"
 
@@ -129,6 +157,11 @@ class SetLoopOp(SchedOp):
 
 @irdl_op_definition
 class ParallelizeOp(SchedOp):
+    """Gives a loop axis a parallel type.
+
+    parallelize %t axis 0 on BIDx
+    """
+
     name = "sched.parallelize"
 
     tensor = operand_def()
@@ -138,6 +171,11 @@ class ParallelizeOp(SchedOp):
 
 @irdl_op_definition
 class SetMemoryOp(SchedOp):
+    """Chooses the tensor's memory: `local`, `shared` or `global`.
+
+    set_memory %t to shared
+    """
+
     name = "sched.set_memory"
 
     tensor = operand_def()
@@ -146,7 +184,12 @@ class SetMemoryOp(SchedOp):
 
 @irdl_op_definition
 class CircularBufferOp(SchedOp):
-    """Fetches a cache `depth - 1` iterations ahead in its innermost inlined serial loop."""
+    """Fetches a cache `depth - 1` iterations ahead in its innermost inlined serial loop.
+
+    With `specialized`, a warp of its own does the fetching.
+
+        circular_buffer %t depth 2 (specialized)
+    """
 
     name = "sched.circular_buffer"
 
@@ -157,7 +200,10 @@ class CircularBufferOp(SchedOp):
 
 @irdl_op_definition
 class UseInstructionOp(SchedOp):
-    """Turns a product's last three loop axes into `Mma` or `Wgmma` instructions."""
+    """Turns a product's last three loop axes into `Mma` or `Wgmma` instructions.
+
+    use_instruction %t on Wgmma
+    """
 
     name = "sched.use_instruction"
 
@@ -167,7 +213,10 @@ class UseInstructionOp(SchedOp):
 
 @irdl_op_definition
 class CacheAfterOp(SchedOp):
-    """Makes a copy that the consumers read instead: those of the listed tensors, or else all."""
+    """Makes a copy that the consumers read instead: those of the listed tensors, or else all.
+
+    cache_after %t, %consumer
+    """
 
     name = "sched.cache_after"
 
@@ -178,7 +227,10 @@ class CacheAfterOp(SchedOp):
 
 @irdl_op_definition
 class CacheBeforeOp(SchedOp):
-    """Computes into a new tensor, of which the operand becomes a copy."""
+    """Computes into a new tensor, of which the operand becomes a copy.
+
+    cache_before %t
+    """
 
     name = "sched.cache_before"
 
@@ -188,7 +240,10 @@ class CacheBeforeOp(SchedOp):
 
 @irdl_op_definition
 class CacheForkOp(SchedOp):
-    """Returns a copy in place of an output, which its other consumers keep reading."""
+    """Returns a copy in place of an output, which its other consumers keep reading.
+
+    cache_fork %t
+    """
 
     name = "sched.cache_fork"
 
@@ -198,7 +253,10 @@ class CacheForkOp(SchedOp):
 
 @irdl_op_definition
 class RfactorOp(SchedOp):
-    """Makes a producer that reduces the loop `axes`. The operand reduces the rest."""
+    """Makes a producer that reduces the loop `axes`. The operand reduces the rest.
+
+    rfactor %t axes [1]
+    """
 
     name = "sched.rfactor"
 
@@ -209,7 +267,12 @@ class RfactorOp(SchedOp):
 
 @irdl_op_definition
 class SelfReplayOp(SchedOp):
-    """Gives the target the source's loop and allocation domains. Their axes pair up in order."""
+    """Gives the target the source's loop and allocation domains, and its parallel types.
+
+    Their logical axes pair up in order.
+
+        self_replay %source, %target
+    """
 
     name = "sched.self_replay"
 
@@ -227,12 +290,22 @@ class FollowOp(SchedOp):
 
 @irdl_op_definition
 class TransformLikeOp(FollowOp):
+    """Replays the first `at` loop axes of a reference on the listed tensors, or else on all.
+
+    transform_like %t, %other (at 2)
+    """
+
     name = "sched.transform_like"
 
 
 @irdl_op_definition
 class ParallelizeLikeOp(FollowOp):
-    """Copies the parallel types that are listed in `only`, or else all."""
+    """Copies the parallel types of a reference to the listed tensors, or else to all.
+
+    It takes those of the first `at` axes, and with `only` just the types that are listed there.
+
+        parallelize_like %t, %other (only [BIDx]) (at 2)
+    """
 
     name = "sched.parallelize_like"
 
@@ -241,6 +314,11 @@ class ParallelizeLikeOp(FollowOp):
 
 @irdl_op_definition
 class InlineAtOp(FollowOp):
+    """Inlines the listed tensors, or else all, as far as they match a reference's first axes.
+
+    inline_at %t, %other (best_effort) (at 2)
+    """
+
     name = "sched.inline_at"
 
     best_effort = opt_prop_def(UnitAttr)
@@ -248,7 +326,10 @@ class InlineAtOp(FollowOp):
 
 @irdl_op_definition
 class InlineOp(SchedOp):
-    """Shares the first `at` loops of one tensor with its consumers."""
+    """Shares the first `at` loops of one tensor with its consumers.
+
+    inline %t at 2
+    """
 
     name = "sched.inline"
 
@@ -258,7 +339,10 @@ class InlineOp(SchedOp):
 
 @irdl_op_definition
 class InlineMostOp(SchedOp):
-    """Inlines the listed tensors, or else all, as deeply as is legal."""
+    """Inlines the listed tensors, or else all, as deeply as is legal.
+
+    inline_most %t
+    """
 
     name = "sched.inline_most"
 

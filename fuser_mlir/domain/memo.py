@@ -1,7 +1,11 @@
 """Remembers the results of pure functions of immutable values.
 
-`functools.lru_cache` would be wrong for axes: two splits can be equal although only one is known
-to divide. It would also be slow, since it hashes each argument with a call of Python code.
+`functools.lru_cache` would be wrong for axes: two splits can be equal although only one is known to
+divide. It would also be slow, since it hashes each argument with a call of Python code.
+
+Trial merges and inlining ask the same questions about the same axes many times. So an axis or a
+type that is made from the same parts is the same object, and arguments are compared with `is`. No
+result depends on what is remembered.
 """
 
 from collections.abc import Callable

@@ -42,10 +42,20 @@ class ParallelType(Enum):
 
 # `global` is a keyword, so these two cannot be written as classes. Scripts reach it by `getattr`.
 MemoryType = Enum("MemoryType", ["local", "shared", "global", "tensor", "symmetric"])
+"""Says where a tensor is stored. `local` means registers, and the last two members are refused.
+
+`global` is a keyword, so write `getattr(MemoryType, "global")`.
+"""
 CacheOp = Enum("CacheOp", ["unspecified", "all_levels", "streaming", "global"])
+"""Holds nvFuser's hints for loads. The first two change nothing, and the others are refused."""
 
 
 class LoadStoreOpType(Enum):
+    """Chooses how a cache is copied. `set` is a plain copy.
+
+    The others name [asynchronous and matrix copies](scheduling.md).
+    """
+
     set = "set"
     load_matrix = "load_matrix"
     cp_async = "cp_async"
@@ -53,6 +63,8 @@ class LoadStoreOpType(Enum):
 
 
 class IdMappingMode(Enum):
+    """Chooses [which axes](scheduling.md#axis-graphs) `idm.IdModel` puts in one group."""
+
     exact = "exact"
     almost_exact = "almost_exact"
     broadcast = "broadcast"

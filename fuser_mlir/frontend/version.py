@@ -33,4 +33,5 @@ class Version(str):
 
 
 def version() -> Version:
+    """Returns the version of fuser-mlir."""
     return Version(NUMBER)

@@ -97,7 +97,11 @@ def fix_widths(function: FuncOp, sizes: Sizes) -> None:
 
 @dataclass(frozen=True)
 class SpecializeExtentsPass(ModulePass):
-    """Write an extent that is divided evenly as a multiple, and fold math on a product's width."""
+    """Write an extent that is divided evenly as a multiple, and fold math on a product's width.
+
+    For a `jit` function, it follows `configure`. The width is the short axis that a 16-bit product
+    sums.
+    """
 
     name = "specialize-extents"
 

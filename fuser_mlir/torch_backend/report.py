@@ -32,6 +32,7 @@ class Fused:
 
     @property
     def definition(self) -> FusionDefinition:
+        """This is the fusion's `FusionDefinition`. A report that was pickled has none."""
         return self._live_call().definition
 
     @property
@@ -65,6 +66,8 @@ class Left:
 
 @dataclass(frozen=True)
 class CompiledGraph:
+    """Describes one graph that the backend compiled: its fusions, and what stayed in torch."""
+
     kind: str
     """This is `forward`, `backward`, `inference`, or `body` for a graph that another one calls."""
     fusions: list[Fused]

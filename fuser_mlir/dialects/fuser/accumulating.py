@@ -83,7 +83,12 @@ class LineOp(AccumulatingOp):
 class ScanOp(LineOp, CombiningOp):
     """Combines each state with all those before it along `axis`.
 
-    With a `period`, it starts anew at each multiple of that many elements.
+    With a `period`, it starts anew at each multiple of that many elements. The combiners are `add`,
+    `mul`, `max`, `min`, `log_sum_exp`, `arg_max`, `arg_min` and `affine`, whose state `%a, %b`
+    stands for `h -> a * h + b`. `segmented_add %x, %flags` and `segmented_mul` start anew at each
+    flag that is not 0.
+
+        scan add %x axis 0 (period 4096)
     """
 
     name = "fuser.scan"
@@ -113,6 +118,8 @@ class SortOp(LineOp):
 
     With `keep`, only that many elements at the start of each line are defined. `bitonic` promises
     that each line first rises and then falls, and that its length is a power of two.
+
+        sort %a, %b axis 0 (keep 8) (bitonic)
     """
 
     name = "fuser.sort"

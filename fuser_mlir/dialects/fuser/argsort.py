@@ -15,9 +15,12 @@ from fuser_mlir.domain.tables.dtypes import Category, DType
 
 @irdl_op_definition
 class ArgsortOp(AlongAxisOp):
-    """The positions along `axis` in the order of their values, or as many as the result holds.
+    """Gives the positions along `axis` in the order of their values, or as many as fit the result.
 
-    Equal values keep their order, and NaN is the largest value.
+    Equal values keep their order, and NaN is the largest value. With `unstable`, if the positions
+    serve only to gather `%x`, -0 may count as less than +0.
+
+        argsort %x axis 0 (descending) (unstable)
     """
 
     name = "fuser.argsort"

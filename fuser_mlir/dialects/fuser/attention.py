@@ -114,7 +114,10 @@ class AttentionPartOp(LibraryOp):
 class AttentionOp(AttentionPartOp):
     """Computes softmax(scale * query @ key.T + bias) @ value.
 
-    `seed` and `offset` identify the dropout.
+    `seed` and `offset` identify the dropout. Each op gives one part of a library call: `output`,
+    `logsumexp`, `seed` or `offset`. The bias is optional, and a scale of NaN means the default.
+
+        attention output %query, %key, %value, %dropout_p, %is_causal, %scale, %bias
     """
 
     name = "fuser.attention"
@@ -125,7 +128,13 @@ class AttentionOp(AttentionPartOp):
 
 @irdl_op_definition
 class AttentionGradOp(AttentionPartOp):
-    """Computes the gradient of the operand that `part` names."""
+    """Computes the gradient of the operand that `part` names.
+
+    That is `query`, `key` or `value`.
+
+        attention_grad query %query, %key, %value, %dropout_p, %is_causal, %scale, %grad_output,
+            %output, %logsumexp, %seed, %offset
+    """
 
     name = "fuser.attention_grad"
 

@@ -76,6 +76,9 @@ class CollectiveOp(StandaloneOp, Communicates):
     `order` is the memory order that the operand must have. A device outside the source mesh has no
     operand, and one outside the destination mesh gets a result of rank 0 that holds nothing. All
     devices run their collectives in the order of `channel`.
+
+        collective allreduce %x (order [0]) channel 0 (combiner add) (along DIDx) mesh [0, 1] (to
+            [2])
     """
 
     name = "fuser.collective"

@@ -28,7 +28,9 @@ class ContractOp(AccumulatingOp):
 
     `left` and `right` list, for each axis of an operand, the result's axis that it lines up with.
     After an rfactor they refer to the root axes. With `tf32`, f32 operands may be rounded to TF32.
-    `chained` is as in `fuser.matmul`.
+    `chained` is as in `fuser.matmul`. The sums are in f32, i32 or the operands' wider type.
+
+        contract %a, %b left [0, 2] right [1, 2] (tf32) (chained)
     """
 
     name = "fuser.contract"

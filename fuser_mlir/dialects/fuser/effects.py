@@ -56,7 +56,10 @@ class UpdateOp(TensorOp):
 
 @irdl_op_definition
 class UpdateAllOp(UpdateOp):
-    """Overwrites every element of the input."""
+    """Writes the value over every element of the input, after all ops have read the input.
+
+    update %value, %input
+    """
 
     name = "fuser.update"
 
@@ -73,6 +76,8 @@ class UpdateAtOp(UpdateOp):
     A further operand for each of `axes` lines up with the value, and has the positions along that
     axis. An element with a position outside its axis is not written. No two may go to one place,
     unless they are added to it, which is atomic. The result has the value's shape.
+
+        update_at %value, %input, %index axes [1] (adds)
     """
 
     name = "fuser.update_at"
@@ -119,7 +124,10 @@ class UpdateAtOp(UpdateOp):
 class DrawOp(KeywordOp):
     """Takes a seed and an offset from the caller's generator, and advances it.
 
-    The host does this, so to the tensor ops the results are like inputs.
+    The host does this, so to the tensor ops the results are like inputs. Each is a
+    `!fuser.scalar<i64>`.
+
+        draw
     """
 
     name = "fuser.draw"

@@ -24,21 +24,33 @@ class GradientMarkOp(TensorOp):
 
 @irdl_op_definition
 class StopGradientOp(GradientMarkOp):
-    """Counts as a constant: no gradient flows back to the operand."""
+    """Counts as a constant: no gradient flows back to the operand.
+
+    stop_gradient %x
+    """
 
     name = "fuser.stop_gradient"
 
 
 @irdl_op_definition
 class GradientOp(GradientMarkOp):
-    """Stands for the gradient that will reach the operand through a `fuser.custom_gradient`."""
+    """Stands for the gradient that will reach the operand through a `fuser.custom_gradient`.
+
+    gradient %y
+    """
 
     name = "fuser.gradient"
 
 
 @irdl_op_definition
 class CustomGradientOp(GradientMarkOp):
-    """Gives the first operand. Pairs of a tensor and of the gradient that it gets follow that."""
+    """Gives `%y`, which comes from a `stop_gradient`, a gradient that is written out.
+
+    Pairs of operands follow it: each `%x` gets the gradient `%dx`, in which `gradient %y` stands
+    for the result's.
+
+        custom_gradient %y, %x, %dx
+    """
 
     name = "fuser.custom_gradient"
 

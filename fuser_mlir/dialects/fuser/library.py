@@ -98,7 +98,12 @@ class LibraryProductOp(LibraryOp):
 class MatmulOp(LibraryProductOp):
     """Multiplies `[..., M, K]` by `[..., K, N]`.
 
-    An operand of rank 1 is `[K]`, and batch axes broadcast.
+    An operand of rank 1 is `[K]`, and batch axes broadcast. The result is rounded to the operands'
+    type, and the last axis of its type is the contracted one, as `red`. `generated` rules out the
+    library, and `called` rules out a kernel. `chained` lets a kernel compute an operand from other
+    products.
+
+        matmul %a, %b (approx) (tf32) (generated) (called) (chained)
     """
 
     name = "fuser.matmul"
@@ -117,7 +122,12 @@ class MatmulOp(LibraryProductOp):
 
 @irdl_op_definition
 class LinearOp(LibraryProductOp):
-    """Multiplies `[M..., K]` by a transposed weight `[N..., K]`, and adds any bias `[N...]`."""
+    """Multiplies `[M..., K]` by a transposed weight `[N..., K]`, and adds any bias `[N...]`.
+
+    The result's type and the flags are as in `fuser.matmul`.
+
+        linear %x, %weight, %bias (approx) (tf32) (generated) (called) (chained)
+    """
 
     name = "fuser.linear"
 

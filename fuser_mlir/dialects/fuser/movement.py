@@ -34,7 +34,10 @@ class ViewOp(TensorOp):
 
 @irdl_op_definition
 class BroadcastOp(ViewOp):
-    """Inserts broadcast axes, at the positions `axes` of the result."""
+    """Inserts broadcast axes, at the positions `axes` of the result.
+
+    broadcast %x axes [1]
+    """
 
     name = "fuser.broadcast"
 
@@ -58,7 +61,10 @@ class BroadcastOp(ViewOp):
 
 @irdl_op_definition
 class SqueezeOp(ViewOp):
-    """Removes broadcast axes."""
+    """Removes broadcast axes.
+
+    squeeze %x axes [1]
+    """
 
     name = "fuser.squeeze"
 
@@ -84,7 +90,10 @@ class SqueezeOp(ViewOp):
 
 @irdl_op_definition
 class ExpandOp(ViewOp):
-    """Gives broadcast axes the sizes in the result type."""
+    """Gives broadcast axes the sizes in the result type.
+
+    expand %x
+    """
 
     name = "fuser.expand"
 
@@ -106,7 +115,10 @@ class ExpandOp(ViewOp):
 
 @irdl_op_definition
 class PermuteOp(ViewOp):
-    """Axis i of the result is axis `order[i]` of the operand."""
+    """Reorders the axes: axis `i` of the result is axis `order[i]` of the operand.
+
+    permute %x order [1, 0]
+    """
 
     name = "fuser.permute"
 
@@ -127,7 +139,10 @@ class PermuteOp(ViewOp):
 
 @irdl_op_definition
 class FlipOp(ViewOp):
-    """Reverses the order of the elements along `axes`."""
+    """Reverses the order of the elements along `axes`.
+
+    flip %x axes [1]
+    """
 
     name = "fuser.flip"
 
@@ -143,7 +158,10 @@ class FlipOp(ViewOp):
 
 @irdl_op_definition
 class ReshapeOp(ViewOp):
-    """Arranges the same elements, in row-major order, in the shape of the result type."""
+    """Arranges the same elements, in row-major order, in the shape of the result type.
+
+    reshape %x
+    """
 
     name = "fuser.reshape"
 
@@ -201,7 +219,10 @@ class ResizeOp(TensorOp):
 
 @irdl_op_definition
 class SliceOp(ResizeOp, ViewOp):
-    """Takes the elements from `start` up to `stop` on each axis, within the operand's bounds."""
+    """Takes the elements from `start` up to `stop` on each axis, within the operand's bounds.
+
+    slice %x start [0] stop [8]
+    """
 
     name = "fuser.slice"
 
@@ -224,7 +245,10 @@ class SliceOp(ResizeOp, ViewOp):
 
 @irdl_op_definition
 class PadOp(ResizeOp):
-    """Surrounds the first operand with the second, which has rank 0. Negative widths crop."""
+    """Surrounds the first operand with the second, which has rank 0. Negative widths crop.
+
+    pad %x, %fill before [1] after [2]
+    """
 
     name = "fuser.pad"
 
@@ -248,7 +272,10 @@ class PadOp(ResizeOp):
 
 @irdl_op_definition
 class CatOp(TensorOp):
-    """Joins its operands along `axis`."""
+    """Joins its operands along `axis`.
+
+    cat %a, %b axis 0
+    """
 
     name = "fuser.cat"
 
@@ -290,7 +317,10 @@ class GatherOp(TensorOp):
     """Reads the first operand, along `axis`, at the positions in the second.
 
     The two have one rank, and their other axes line up as in an elementwise op. With `wrap`, a
-    negative position counts from the end. Any other outside the axis is an error, about `site`.
+    negative position counts from the end. Any other outside the axis is an error, whose message
+    names the op, and optionally the line, that `site` gives.
+
+        gather %x, %index axis 0 (wrap) (site "embedding" at "model.py":12:1)
     """
 
     name = "fuser.gather"
@@ -325,6 +355,8 @@ class SlicesOp(TensorOp):
     """Takes `length` rows of the first operand from each of the starts in the second.
 
     The result is `[starts, length, ...]`. A start is clamped to the rows, and past them are zeros.
+
+        slices %x, %starts length 128
     """
 
     name = "fuser.slices"

@@ -19,6 +19,8 @@ class PartialProductOp(TensorOp):
     """This is the rfactor of a product: `[..., d, red K / d]` has a term for each block of K.
 
     `left` and `right` list, for each axis of an operand, the product's axis that it lines up with.
+
+        partial_product linear %x, %w left [0, 2] right [1, 2]
     """
 
     name = "fuser.partial_product"

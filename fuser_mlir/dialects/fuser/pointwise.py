@@ -55,7 +55,12 @@ ELEMENTWISE_OPS = {name: _define(row) for name, row in ELEMENTWISE.items()}
 
 @irdl_op_definition
 class CastOp(TensorOp):
-    """Converts to the result's element type, rounding once to nearest even."""
+    """Converts to the result's element type, rounding once to nearest even.
+
+    With `approx`, a cast back in a product's kernel may give the operand itself.
+
+        cast %x (approx)
+    """
 
     name = "fuser.cast"
 
@@ -78,7 +83,10 @@ _SAME_BITS = (
 class BitcastOp(TensorOp):
     """Reads the bits of each element as the result's element type, which has as many.
 
-    A 4-bit float is the low half of a `ui8`. The high half is ignored, or becomes 0.
+    A 4-bit float is the low half of a `ui8`. The high half is ignored, or becomes 0. It converts
+    between `f32` and `i32`, `f64` and `i64`, and `f4E2M1FN` or `f4E2M1FNx2` and `ui8`.
+
+        bitcast %x
     """
 
     name = "fuser.bitcast"
@@ -96,14 +104,20 @@ class BitcastOp(TensorOp):
 
 @irdl_op_definition
 class CopyOp(TensorOp):
-    """Puts the same values in a tensor with a layout and a schedule of its own."""
+    """Puts the same values in a tensor with a layout and a schedule of its own.
+
+    copy %x
+    """
 
     name = "fuser.copy"
 
 
 @irdl_op_definition
 class SegmentSetOp(TensorOp):
-    """Makes a copy whose consumers run in a later kernel."""
+    """Makes a copy whose consumers run in a later kernel, unless there is a manual schedule.
+
+    segment_set %x
+    """
 
     name = "fuser.segment_set"
 
@@ -126,6 +140,11 @@ class FactoryOp(TensorOp):
 
 @irdl_op_definition
 class ConstantOp(FactoryOp):
+    """Gives a number of rank 0. A complex one is written `(1.0, 2.0)`.
+
+    constant 0.5
+    """
+
     name = "fuser.constant"
 
     value = prop_def(Literal)
@@ -150,7 +169,10 @@ class ConstantOp(FactoryOp):
 
 @irdl_op_definition
 class SizeOp(FactoryOp):
-    """Gives the value of a symbolic integer, as an i64 of rank 0."""
+    """Gives the value of a symbolic integer, as an i64 of rank 0.
+
+    size N
+    """
 
     name = "fuser.size"
 
@@ -169,6 +191,8 @@ class NameSizeOp(TensorOp):
     """Lets a symbol stand for an i64 of rank 0 that is computed from scalars alone.
 
     The host works it out before anything else, so that sizes can depend on any scalar math.
+
+        name_size n %value
     """
 
     name = "fuser.name_size"
@@ -183,7 +207,10 @@ class NameSizeOp(TensorOp):
 
 @irdl_op_definition
 class IotaOp(FactoryOp):
-    """Counts 0, 1, 2, ... as i64."""
+    """Counts 0, 1, 2, ... as i64.
+
+    iota
+    """
 
     name = "fuser.iota"
 
@@ -197,7 +224,10 @@ class IotaOp(FactoryOp):
 
 @irdl_op_definition
 class FullOp(FactoryOp):
-    """Fills a tensor with its operand, which has rank 0."""
+    """Fills a tensor with its operand, which has rank 0.
+
+    full %value
+    """
 
     name = "fuser.full"
 

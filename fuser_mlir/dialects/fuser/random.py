@@ -16,7 +16,10 @@ MAX_WORDS = 4
 class RandomBitsOp(FactoryOp):
     """Draws 32 random bits for each element from the Philox stream of a seed and an offset.
 
-    In row-major order the elements take `words` words each, of which this is number `word`.
+    In row-major order the elements take `words` words each, of which this is number `word`. The
+    elements are `i32`.
+
+        random_bits %seed, %offset word 0 words 2
     """
 
     name = "fuser.random_bits"

@@ -22,7 +22,14 @@ class ReduceOp(AccumulatingOp, CombiningOp):
     """Combines the elements along the `red` axes of the result type.
 
     There is one result for each value in the combiner's state. The operands are either one tensor
-    of elements or, after an rfactor, the partial states.
+    of elements or, after an rfactor, the partial states. The combiners `add`, `mul`, `max` and
+    `min` take no 8-bit or 16-bit floats. `welford` gives the mean, the sum of squared deviations
+    and the count. `max_sum_exp` gives the maximum `m` and the sum of `exp(x - m)`, and
+    `log_sum_exp` gives `log(sum(exp(x)))`. `arg_max` and `arg_min` give the extreme value and the
+    least position that has it, and NaN beats any number.
+
+        reduce add %x (approx)
+        reduce arg_max %x, %positions (approx)
     """
 
     name = "fuser.reduce"

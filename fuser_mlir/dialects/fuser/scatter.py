@@ -22,11 +22,14 @@ ATOMIC_TYPES = (DType.I32, DType.I64, DType.F32, DType.F64)
 
 @irdl_op_definition
 class ScatterOp(AlongAxisOp):
-    """The first operand, with the third written along `axis` at the positions in the second.
+    """Gives `%x`, with the values written along `axis` at the positions in `%index`.
 
-    It loops over the index tensor's shape. The values have rank 0, or are at least that large.
-    Of several for one place the last wins; with a `combiner`, all are combined with the old value.
-    A position outside the axis is an error, about `site`.
+    It loops over the index's shape. The values have rank 0, or are at least that large. Of several
+    for one place the last wins. With the `combiner` `add`, `mul`, `max` or `min`, all are combined
+    with the old value, in the same order on every run unless `atomic`. A position outside the axis
+    is an error, about `site`.
+
+        scatter %x, %index, %values axis 0 (combiner add) (atomic) (site "scatter")
     """
 
     name = "fuser.scatter"
@@ -65,8 +68,11 @@ class ScatterIntoOp(AccumulatingOp):
     """Combines values atomically into the memory of its first operand, which becomes the result's.
 
     It is a reduction over the index tensor. So the result type lists the first operand's axes, and
-    then the index's as `red` axes, and only those have loops. The values line up with the index.
-    An earlier kernel writes the first operand, and nothing else reads it.
+    then the index's as `red` axes, and only those have loops. The values line up with the index. An
+    earlier kernel writes the first operand, and nothing else reads it. With `bins`, each block
+    first combines its `i32` values in that many cells of shared memory.
+
+        scatter_into add %x, %index, %values axis 0 (bins 256) (site "scatter")
     """
 
     name = "fuser.scatter_into"

@@ -26,7 +26,11 @@ class UnfoldOp(TensorOp):
     """Slides a window along each of `axes`, which then count the window's positions.
 
     The result gains a last axis for the taps of each window. A tap outside the first operand gives
-    the second, which has rank 0. Without a second operand it gives the nearest element.
+    the second, which has rank 0. Without a second operand it gives the nearest element. At position
+    `p`, tap `k` reads the index `(p * stride + offset) floordiv divisor + k * dilation`.
+
+        unfold %x, %fill axes [1] length [N] taps [3] (stride [2]) (offset [-1]) (dilation [1])
+            (divisor [1])
     """
 
     name = "fuser.unfold"
@@ -115,7 +119,10 @@ class ReduceTapsOp(TensorOp):
     """Combines the few elements along `axes` in row-major order, and removes those axes.
 
     Unlike `fuser.reduce`, it owns no loops: like an elementwise op, it is computed wherever its
-    result is needed. Given two operands, `add` sums their products with fused multiply-adds.
+    result is needed. Given two operands, `add` sums their products with fused multiply-adds. It
+    combines at most 128 elements, by `add`, `mul`, `max` or `min`.
+
+        reduce_taps add %x, %weights axes [2]
     """
 
     name = "fuser.reduce_taps"

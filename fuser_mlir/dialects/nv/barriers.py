@@ -14,7 +14,10 @@ from fuser_mlir.dialects.syntax.keyword_op import KeywordOp
 
 @irdl_op_definition
 class ClusterArriveOp(KeywordOp):
-    """Does the first half of a cluster barrier. Unless `relaxed`, it publishes earlier writes."""
+    """Does the first half of a cluster barrier. Unless `relaxed`, it publishes earlier writes.
+
+    cluster_arrive (relaxed)
+    """
 
     name = "nv.cluster_arrive"
 
@@ -23,21 +26,30 @@ class ClusterArriveOp(KeywordOp):
 
 @irdl_op_definition
 class ClusterWaitOp(KeywordOp):
-    """Waits until every thread of the cluster has arrived."""
+    """Waits until every thread of the cluster has arrived.
+
+    cluster_wait
+    """
 
     name = "nv.cluster_wait"
 
 
 @irdl_op_definition
 class GridBarrierOp(KeywordOp):
-    """Synchronizes all the threads of the grid. It makes the launch cooperative."""
+    """Synchronizes all the threads of the grid. It makes the launch cooperative.
+
+    grid_barrier
+    """
 
     name = "nv.grid_barrier"
 
 
 @irdl_op_definition
 class MBarrierInitOp(KeywordOp):
-    """Readies `count` mbarriers, each for so many arrivals. A block barrier must follow."""
+    """Readies `count` mbarriers, each for so many arrivals. A block barrier must follow.
+
+    mbarrier_init %barriers, %count, %arrivals
+    """
 
     name = "nv.mbarrier_init"
 
@@ -48,7 +60,10 @@ class MBarrierInitOp(KeywordOp):
 
 @irdl_op_definition
 class MBarrierArriveOp(KeywordOp):
-    """Says that this thread starts no more copies in the barrier's current phase."""
+    """Says that this thread starts no more copies in the barrier's current phase.
+
+    mbarrier_arrive %barriers, %slot
+    """
 
     name = "nv.mbarrier_arrive"
 
@@ -58,7 +73,10 @@ class MBarrierArriveOp(KeywordOp):
 
 @irdl_op_definition
 class MBarrierWaitOp(KeywordOp):
-    """Waits for the end of the phase that the slot's bit in `phases` names, and flips the bit."""
+    """Waits for the end of the phase that the slot's bit in `phases` names, and flips the bit.
+
+    mbarrier_wait %barriers, %slot, %phases
+    """
 
     name = "nv.mbarrier_wait"
 
@@ -71,7 +89,10 @@ class MBarrierWaitOp(KeywordOp):
 class MBarrierWaitParityOp(KeywordOp):
     """Waits until the mbarrier's current phase has another parity than the one that is given.
 
-    A new mbarrier is in phase 0, so a wait for the parity 1 passes at once.
+    A new mbarrier is in phase 0, so a wait for the parity 1 passes at once. After about ten seconds
+    of waiting, the kernel fails.
+
+        mbarrier_wait_parity %barriers, %slot, %parity
     """
 
     name = "nv.mbarrier_wait_parity"
@@ -83,14 +104,20 @@ class MBarrierWaitParityOp(KeywordOp):
 
 @irdl_op_definition
 class WarpBarrierOp(KeywordOp):
-    """Synchronizes the 32 threads of a warp."""
+    """Synchronizes the 32 threads of a warp.
+
+    warp_barrier
+    """
 
     name = "nv.warp_barrier"
 
 
 @irdl_op_definition
 class NamedBarrierOp(KeywordOp):
-    """Arrives at one of the barriers 1 to 15, and waits until so many threads have arrived."""
+    """Arrives at one of the barriers 1 to 15, and waits until so many threads have arrived.
+
+    named_barrier %number threads 256
+    """
 
     name = "nv.named_barrier"
 
@@ -100,7 +127,10 @@ class NamedBarrierOp(KeywordOp):
 
 @irdl_op_definition
 class NamedArriveOp(KeywordOp):
-    """Arrives at one of the barriers 1 to 15, and does not wait."""
+    """Arrives at one of the barriers 1 to 15, and does not wait.
+
+    named_arrive %number threads 256
+    """
 
     name = "nv.named_arrive"
 
@@ -110,7 +140,10 @@ class NamedArriveOp(KeywordOp):
 
 @irdl_op_definition
 class SetRegistersOp(KeywordOp):
-    """All threads of a warpgroup give up registers or, with `grow`, wait for more."""
+    """All threads of a warpgroup give up registers or, with `grow`, wait for more.
+
+    set_registers count 40 (grow)
+    """
 
     name = "nv.set_registers"
 

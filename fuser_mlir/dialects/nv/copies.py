@@ -18,7 +18,10 @@ from fuser_mlir.dialects.syntax.keyword_op import KeywordOp
 
 @irdl_op_definition
 class BulkLoadOp(KeywordOp):
-    """Starts a copy of `count` elements to shared memory, which prolongs an mbarrier's phase."""
+    """Starts a copy of `count` elements to shared memory, which prolongs an mbarrier's phase.
+
+    bulk_load %source, %from, %target, %to, %count, %barriers, %slot
+    """
 
     name = "nv.bulk_load"
 
@@ -33,7 +36,10 @@ class BulkLoadOp(KeywordOp):
 
 @irdl_op_definition
 class BulkStoreOp(KeywordOp):
-    """Starts a copy of `count` elements from shared to global memory."""
+    """Starts a copy of `count` elements from shared to global memory.
+
+    bulk_store %source, %from, %target, %to, %count
+    """
 
     name = "nv.bulk_store"
 
@@ -49,6 +55,8 @@ class BulkStoreWaitOp(KeywordOp):
     """Ends a group of this thread's bulk and tile stores, and waits for them to read their source.
 
     The latest `pending` groups may go on.
+
+        bulk_store_wait (pending 1)
     """
 
     name = "nv.bulk_store_wait"
@@ -58,7 +66,10 @@ class BulkStoreWaitOp(KeywordOp):
 
 @irdl_op_definition
 class ProxyFenceOp(KeywordOp):
-    """Makes this thread's writes to shared memory visible to later bulk stores and wgmmas."""
+    """Makes this thread's writes to shared memory visible to later bulk stores and wgmmas.
+
+    proxy_fence
+    """
 
     name = "nv.proxy_fence"
 
@@ -74,8 +85,10 @@ class TensorMapOp(KeywordOp):
 
     All lists start with the innermost axis, whose stride is 1, and count elements. `offset` is that
     of the tensor's first element. In shared memory a box is dense, and with a `swizzle` of 32, 64
-    or 128 bytes, bits 7 and up of each address flip that many 16-byte chunks. With `tf32`, a
-    load rounds each f32 to the nearest TF32.
+    or 128 bytes, bits 7 and up of each address flip that many 16-byte chunks. With `tf32`, a load
+    rounds each f32 to the nearest TF32.
+
+        tensor_map %x offset 0 sizes [N, M] strides [1, N] box [64, 8] (swizzle 128) (tf32)
     """
 
     name = "nv.tensor_map"
@@ -95,6 +108,8 @@ class TileLoadOp(KeywordOp):
     """Starts a copy of one box to shared memory, which prolongs an mbarrier's phase.
 
     Elements outside the tensor become zeros.
+
+        tile_load %map, %target, %to, %barriers, %slot, %x, %y
     """
 
     name = "nv.tile_load"
@@ -112,6 +127,8 @@ class TileStoreOp(KeywordOp):
     """Starts a copy of one box from shared memory. Elements outside the tensor are dropped.
 
     The hardware drops only whole chunks of 16 bytes, so the tensor's rows must end with one.
+
+        tile_store %map, %source, %from, %x, %y
     """
 
     name = "nv.tile_store"
@@ -127,6 +144,8 @@ class AsyncCopyOp(KeywordOp):
     """Starts this thread's copy of `count` elements, of 4, 8 or 16 bytes in all, to shared memory.
 
     Unless the i1 `is_inside` holds, it reads nothing and writes zeros.
+
+        async_copy %source, %from, %target, %to, %is_inside count 8
     """
 
     name = "nv.async_copy"
@@ -141,14 +160,20 @@ class AsyncCopyOp(KeywordOp):
 
 @irdl_op_definition
 class AsyncCommitOp(KeywordOp):
-    """Ends a group of this thread's `async_copy`s."""
+    """Ends a group of this thread's `async_copy`s.
+
+    async_commit
+    """
 
     name = "nv.async_commit"
 
 
 @irdl_op_definition
 class AsyncWaitOp(KeywordOp):
-    """Waits for all but the latest `pending` groups of this thread's `async_copy`s."""
+    """Waits for all but the latest `pending` groups of this thread's `async_copy`s.
+
+    async_wait pending 2
+    """
 
     name = "nv.async_wait"
 

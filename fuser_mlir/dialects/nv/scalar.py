@@ -20,7 +20,10 @@ from fuser_mlir.dialects.syntax.keyword_op import KeywordOp
 
 @irdl_op_definition
 class IntrinsicOp(KeywordOp):
-    """Calls a pure function that `arith` and `math` lack, such as `ex2_approx`."""
+    """Calls a pure function that `arith` and `math` lack, such as `ex2_approx`.
+
+    intrinsic rcp_approx %x
+    """
 
     name = "nv.intrinsic"
 
@@ -33,7 +36,10 @@ class IntrinsicOp(KeywordOp):
 
 @irdl_op_definition
 class ShuffleOp(KeywordOp):
-    """Reads the value of the lane `(lane & keep) ^ flip` of the warp. All 32 lanes take part."""
+    """Reads the value of the lane `(lane & keep) ^ flip` of the warp. All 32 lanes take part.
+
+    shuffle %v keep 31 flip 4
+    """
 
     name = "nv.shuffle"
 
@@ -45,7 +51,10 @@ class ShuffleOp(KeywordOp):
 
 @irdl_op_definition
 class ShuffleFromOp(KeywordOp):
-    """Gives the value that a lane of the warp holds, modulo 32. All 32 lanes take part."""
+    """Gives the value that a lane of the warp holds, modulo 32. All 32 lanes take part.
+
+    shuffle_from %v, %lane
+    """
 
     name = "nv.shuffle_from"
 
@@ -56,7 +65,10 @@ class ShuffleFromOp(KeywordOp):
 
 @irdl_op_definition
 class SharedOp(KeywordOp):
-    """Places a buffer at a byte offset in the block's dynamic shared memory."""
+    """Places a buffer at a byte offset in the block's dynamic shared memory.
+
+    shared offset 16
+    """
 
     name = "nv.shared"
 
@@ -66,7 +78,10 @@ class SharedOp(KeywordOp):
 
 @irdl_op_definition
 class ForgetOp(KeywordOp):
-    """This optimization barrier hides from NVRTC that a register buffer is unchanged."""
+    """Stops NVRTC from keeping values that it derived from a register buffer.
+
+    forget %b
+    """
 
     name = "nv.forget"
 
@@ -80,6 +95,8 @@ class CheckedIndexOp(KeywordOp):
     With `wrap`, a negative one counts from the end.
 
     One that is out of range gives 0, and makes the kernel fail with an error about `site`.
+
+        checked_index %v, %extent (wrap) (site "gather")
     """
 
     name = "nv.checked_index"
@@ -93,7 +110,10 @@ class CheckedIndexOp(KeywordOp):
 
 @irdl_op_definition
 class ClusterRankOp(KeywordOp):
-    """Gives the block's rank in its cluster."""
+    """Gives the block's rank in its cluster.
+
+    cluster_rank
+    """
 
     name = "nv.cluster_rank"
 
@@ -103,7 +123,10 @@ class ClusterRankOp(KeywordOp):
 
 @irdl_op_definition
 class RemoteStoreOp(KeywordOp):
-    """Writes to the shared memory of the block with a given rank in the cluster."""
+    """Writes to the shared memory of the block with a given rank in the cluster.
+
+    remote_store %v, %b, %index, %rank
+    """
 
     name = "nv.remote_store"
 
@@ -123,21 +146,41 @@ class AtomicOp(KeywordOp):
 
 @irdl_op_definition
 class AtomicAddOp(AtomicOp):
+    """Adds a value atomically to an element in global memory.
+
+    atomic_add %v, %b, %index
+    """
+
     name = "nv.atomic_add"
 
 
 @irdl_op_definition
 class AtomicMaxOp(AtomicOp):
+    """Raises an element in global memory atomically to at least a value.
+
+    atomic_max %v, %b, %index
+    """
+
     name = "nv.atomic_max"
 
 
 @irdl_op_definition
 class AtomicMinOp(AtomicOp):
+    """Lowers an element in global memory atomically to at most a value.
+
+    atomic_min %v, %b, %index
+    """
+
     name = "nv.atomic_min"
 
 
 @irdl_op_definition
 class AtomicMulOp(AtomicOp):
+    """Multiplies an element in global memory atomically by a value.
+
+    atomic_mul %v, %b, %index
+    """
+
     name = "nv.atomic_mul"
 
 

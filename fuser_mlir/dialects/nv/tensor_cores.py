@@ -22,7 +22,12 @@ from fuser_mlir.dialects.syntax.keyword_op import KeywordOp
 
 @irdl_op_definition
 class MmaOp(KeywordOp):
-    """A warp adds the product of a 16-row and an 8-column tile to its sums, by `mma.sync`."""
+    """A warp adds the product of a 16-row and an 8-column tile to its sums, by `mma.sync`.
+
+    Each operand is a fragment, which is a run of a register buffer in PTX's order.
+
+        mma %sums, %i, %left, %j, %right, %k
+    """
 
     name = "nv.mma"
 
@@ -40,6 +45,8 @@ class DescriptorOp(KeywordOp):
 
     The operand starts `chunk` times 16 bytes into the buffer. `leading` and `stride` are PTX's two
     offsets, and count bytes, as does `swizzle`.
+
+        descriptor %b, %chunk leading 16 stride 1024 (swizzle 128)
     """
 
     name = "nv.descriptor"
@@ -59,7 +66,11 @@ class WgmmaOp(KeywordOp):
 
     The product is added to the sums if the i1 `accumulate` holds, and replaces them if not. `right`
     is a descriptor. `left` is one too, or else a register buffer and the index of a fragment. A
-    transposed operand has its rows or columns next to each other in memory, and not its terms.
+    transposed operand has its rows or columns next to each other in memory, and not its terms. With
+    `fresh`, unrolling settles whether it accumulates.
+
+        wgmma %sums, %i, %accumulate, %right, %left columns 256 left_type bf16 right_type bf16
+            (transpose_left) (transpose_right) (fresh)
     """
 
     name = "nv.wgmma"
@@ -80,7 +91,10 @@ class WgmmaOp(KeywordOp):
 
 @irdl_op_definition
 class WgmmaFenceOp(KeywordOp):
-    """Orders earlier accesses to these register buffers before the `wgmma`s that follow."""
+    """Orders earlier accesses to these register buffers before the `wgmma`s that follow.
+
+    wgmma_fence %b
+    """
 
     name = "nv.wgmma_fence"
 
@@ -89,14 +103,20 @@ class WgmmaFenceOp(KeywordOp):
 
 @irdl_op_definition
 class WgmmaCommitOp(KeywordOp):
-    """Ends a group of `wgmma`s."""
+    """Ends a group of `wgmma`s.
+
+    wgmma_commit
+    """
 
     name = "nv.wgmma_commit"
 
 
 @irdl_op_definition
 class WgmmaWaitOp(KeywordOp):
-    """Waits for all but the latest `pending` groups. No use of these buffers moves ahead of it."""
+    """Waits for all but the latest `pending` groups. No use of these buffers moves ahead of it.
+
+    wgmma_wait %b pending 0
+    """
 
     name = "nv.wgmma_wait"
 
@@ -121,9 +141,23 @@ class MatrixCopyOp(KeywordOp):
 
 @irdl_op_definition
 class LoadMatrixOp(MatrixCopyOp):
+    """A warp loads 1, 2 or 4 matrices of 8 rows of 16 bytes from shared memory.
+
+    Each lane names one row.
+
+        load_matrix %shared, %row, %registers, %i count 4 (transposed)
+    """
+
     name = "nv.load_matrix"
 
 
 @irdl_op_definition
 class StoreMatrixOp(MatrixCopyOp):
+    """A warp stores 1, 2 or 4 matrices of 8 rows of 16 bytes to shared memory.
+
+    Each lane names one row.
+
+        store_matrix %shared, %row, %registers, %i count 4 (transposed)
+    """
+
     name = "nv.store_matrix"

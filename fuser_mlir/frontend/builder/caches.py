@@ -26,6 +26,7 @@ class LRUCache:
         self._lock = threading.Lock()
 
     def cache_compile(self, fusion: Fusion) -> FusionExecutorCache:
+        """Returns the executor of an equal fusion, or makes one and keeps it."""
         if not isinstance(fusion, Fusion):
             raise TypeError(f"expected a Fusion, such as fd.fusion, not a {type(fusion).__name__}")
         key = fusion._key()
@@ -41,9 +42,11 @@ class LRUCache:
             return self._entries[key]
 
     def num_fusions(self) -> int:
+        """Returns the number of fusions that the cache holds."""
         return len(self._entries)
 
     def stats(self) -> str:
+        """Returns a line with the cache's size, hits and lookups."""
         return (
             f"{self.num_fusions()} of at most {self._limit} fusions; "
             f"{self._hits} hits in {self._lookups} lookups"

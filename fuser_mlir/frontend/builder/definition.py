@@ -44,6 +44,7 @@ class FusionDefinition(ManualExecution):
 
     ops = ops
     fec: FusionExecutorCache
+    """This holds the compiled plans. It exists once `execute` or `validate` has been called."""
     _repro_inputs: list[str] | None = None
 
     def __init__(self, *, approximate: bool = True, autotune: bool = False) -> None:
@@ -66,16 +67,18 @@ class FusionDefinition(ManualExecution):
 
     @property
     def fusion(self) -> Fusion:
+        """This is the recorded fusion, which the executors and `schedule` take."""
         return self._guard._fusion
 
     @classmethod
     def from_mlir(cls, text: str, *, approximate: bool = True, autotune: bool = False) -> Self:
+        """Makes a definition from MLIR text, which may also be scheduled or lowered."""
         definition = cls(approximate=approximate, autotune=autotune)
         definition.define_from_mlir(text)
         return definition
 
     def define_from_mlir(self, text: str) -> None:
-        """Fills an empty definition."""
+        """Fills an empty definition from MLIR text."""
         if not self._recording.is_empty:
             raise FuserError("define_from_mlir needs an empty definition", user_location())
         module = parse_module(text)
@@ -83,6 +86,7 @@ class FusionDefinition(ManualExecution):
         self._recording.load(module)
 
     def to_mlir(self) -> str:
+        """Returns the fusion as MLIR text, with any manual schedule."""
         return print_module(self._recording.module)
 
     @reports_errors
@@ -98,7 +102,18 @@ class FusionDefinition(ManualExecution):
         strides: Sequence[int] | None = None,
         static_sizes: bool = False,
     ) -> TensorView:
-        """Defines an input by `sizes` and `strides`, or by a `shape` with -1 for run-time sizes."""
+        """Defines an input by a `shape`, or by the `sizes` and `strides` of an example.
+
+        - `shape` has a size for each axis. -1 is a size that is known only at run time, and 1 is a
+          broadcast.
+        - `contiguity` promises that axes are dense, which allows faster kernels. It is one flag for
+          all axes, or a list in memory order with `None` for each broadcast.
+        - `stride_order` gives each axis its place in memory, where 0 is innermost. The default is
+          row-major.
+        - `is_cpu` declares a tensor of rank 0 on the host, which is passed by value.
+        - `sizes` and `strides` take the place of `shape`, `contiguity` and `stride_order`. Sizes
+          other than 1 are left to run time, unless `static_sizes` is set.
+        """
         if shape is None and sizes is not None and strides is not None:
             contiguity, stride_order = compute_tensor_descriptor(sizes, strides)
             shape = [size if static_sizes or size == 1 else -1 for size in sizes]

@@ -45,6 +45,7 @@ class FusionExecutorCache:
         return cache
 
     def fusion(self) -> Fusion:
+        """Returns the fusion that this cache was made from."""
         return self._fusion
 
     def execute(
@@ -54,6 +55,7 @@ class FusionExecutorCache:
         _enable_options: Sequence[str] = (),
         _disable_options: Sequence[str] = (),
     ) -> list[Any]:
+        """Runs the fusion, and first compiles it if no plan serves these inputs."""
         if _enable_options or _disable_options:
             check_options(_enable_options, _disable_options)
         try:
@@ -88,6 +90,7 @@ class FusionExecutorCache:
         self._index_check.run(flattened(inputs), device)
 
     def is_compiled(self, inputs: Sequence[Any], device: object = None) -> bool:
+        """Tells whether the cache already has a plan that serves these inputs."""
         placement, sizes = self._executor.bind(flattened(inputs), device)
         return self._executor.plans.find(placement.backend.target, sizes) is not None
 
@@ -117,9 +120,11 @@ class FusionExecutorCache:
         return print_module(self._executor.lower(placement.backend.device, sizes, "apply-choices"))
 
     def get_most_recent_cuda_kernel(self) -> str:
+        """Returns the source of each kernel that the latest call launched."""
         return _cuda(self._latest())
 
     def get_most_recent_scheduled_ir(self, tensor_transforms: bool = False) -> str:
+        """Returns the segments of the latest call, with their schedules."""
         placement, plan, sizes = self._latest()
         given = {name: size for name, size in sizes.items() if name not in plan.definitions}
         return print_module(self._executor.lower(placement.backend.device, given, "apply-choices"))

@@ -52,6 +52,7 @@ class KernelExecutor:
         launch_constraints: LaunchParams | None = None,
         compile_params: CompileParams | None = None,
     ) -> list[Any]:
+        """Runs the kernel that `compile` made, and returns its outputs."""
         if self._executor is None:
             raise FuserError("the KernelExecutor has no fusion: call compile first")
         args = flattened(args)
@@ -60,9 +61,11 @@ class KernelExecutor:
         return self._executor.run(args, self._device_for(compile_params))
 
     def is_compiled(self) -> bool:
+        """Tells whether `compile` has been given a fusion."""
         return self._executor is not None
 
     def is_programmatic_dependent_launch_enabled(self) -> bool:
+        """Returns `False`, because no kernel is launched in that way."""
         return False
 
     def _is_current(self, chosen: HeuristicParams | None) -> bool:

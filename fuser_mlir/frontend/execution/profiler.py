@@ -46,6 +46,8 @@ class KernelProfile:
 
 @dataclass(frozen=True)
 class FusionProfile:
+    """Describes one call of a fusion, with an entry for each launch or library call."""
+
     fusion_id: int
     """All calls of one compiled definition have the same number. Numbers start at 0."""
     segments: int
@@ -79,6 +81,7 @@ class PythonProfiler:
 
     @property
     def profile(self) -> FusionProfile:
+        """This describes the latest call that ran under the profiler."""
         if self._profile is None:
             raise FuserError("no fusion has run under this profiler")
         return self._profile

@@ -32,9 +32,11 @@ class Fusion:
         self._recording = Recording(approximate, autotune)
 
     def inputs(self) -> list[Val]:
+        """Returns the inputs, in the order in which a call passes them."""
         return list(map(self._handles.view, self._recording.function.args))
 
     def outputs(self) -> list[Val]:
+        """Returns the values that the fusion's function returns, in order."""
         return list(map(self._handles.view, self._recording.returned.operands))
 
     def vals(self) -> list[Val]:

@@ -12,6 +12,8 @@ from fuser_mlir.frontend.data_type import DataType
 
 
 class SchedulerType(Enum):
+    """Names an automatic scheduler, as nvFuser does, for the functions of `schedule`."""
+
     none = "none"
     no_op = "no_op"
     pointwise = "pointwise"

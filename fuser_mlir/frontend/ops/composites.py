@@ -137,21 +137,25 @@ def addcmul(a: Operand, b: Operand, c: Operand, scale: Operand, /) -> Any:
 
 @reports_errors
 def logical_not(arg: Operand, /) -> Any:
+    """Tests whether the operand is 0."""
     return e.bitwise_not(cast(arg, DataType.Bool))
 
 
 @reports_errors
 def logical_and(a: Operand, b: Operand, /) -> Any:
+    """Tests whether both operands differ from 0."""
     return e.bitwise_and(cast(a, DataType.Bool), cast(b, DataType.Bool))
 
 
 @reports_errors
 def logical_or(a: Operand, b: Operand, /) -> Any:
+    """Tests whether either operand differs from 0."""
     return e.bitwise_or(cast(a, DataType.Bool), cast(b, DataType.Bool))
 
 
 @reports_errors
 def isnan(arg: Operand, /) -> Any:
+    """Tests for NaN."""
     return e.ne(arg, arg)
 
 
@@ -173,11 +177,13 @@ def isfinite(arg: Operand, /) -> Any:
 
 @reports_errors
 def isposinf(arg: Operand, /) -> Any:
+    """Tests for positive infinity."""
     return e.ge(arg, math.inf)
 
 
 @reports_errors
 def isneginf(arg: Operand, /) -> Any:
+    """Tests for negative infinity."""
     return e.le(arg, -math.inf)
 
 

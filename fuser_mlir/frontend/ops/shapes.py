@@ -140,7 +140,10 @@ def slice_(
     strides: Sequence[Size] | None = None,
     manual_normalization: bool = False,
 ) -> TensorView:
-    """Ends are exclusive and clipped. A negative run-time bound counts from the end."""
+    """Ends are exclusive and clamped as in torch. A negative run-time bound counts from the end.
+
+    A step above 1 is built from a pad, a reshape and a slice.
+    """
     _per_axis(arg, "start_indices", start_indices)
     _per_axis(arg, "end_indices", end_indices)
     if strides is not None:

@@ -31,9 +31,11 @@ class ValGraph:
         self._graph.close()
 
     def disjoint_val_sets(self) -> ValGraph:
+        """Returns the graph itself, whose `strict_are_mapped` compares two axes."""
         return self
 
     def strict_are_mapped(self, entry0: IterDomain, entry1: IterDomain) -> bool:
+        """Tells whether two axes are in one group."""
         return self._graph.are_mapped(_node(entry0), _node(entry1))
 
 
@@ -57,6 +59,7 @@ class IdModel:
             self._refuse_self_mapping()
 
     def maybe_build_graph(self, mode: IdMappingMode) -> ValGraph:
+        """Returns the groups of axes in this mode, which are built on first use."""
         chosen = supported(mode, IdMappingMode, {known.value: known for known in MappingMode})
         if chosen not in self._graphs:
             fusion = Subgraph.of(self._function)

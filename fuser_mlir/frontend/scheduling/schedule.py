@@ -145,6 +145,7 @@ def can_schedule(
 
 @reports_errors
 def find_compatible_schedulers(fusion: public.Fusion, inputs: Sequence[Any]) -> list[SchedulerType]:
+    """Returns the schedulers that accept the whole fusion for these inputs."""
     return [kind for kind in SchedulerType if can_schedule(fusion, kind, inputs)[0]]
 
 

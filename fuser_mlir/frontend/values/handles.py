@@ -22,9 +22,11 @@ class Expr:
         self._inputs, self._outputs = list(inputs), list(outputs)
 
     def input(self, index: int) -> Any:
+        """Returns the operand at this position."""
         return _item(self._inputs, index, "input")
 
     def output(self, index: int) -> Any:
+        """Returns the result at this position."""
         return _item(self._outputs, index, "output")
 
     def __eq__(self, other: object) -> bool:

@@ -20,18 +20,26 @@ from fuser_mlir.rewrites import schedule
 
 
 class Split(Expr):
+    """Describes a split of one axis into two."""
+
     def outer(self) -> IterDomain:
+        """Returns the new axis that varies slowest."""
         return self.output(0)
 
     def inner(self) -> IterDomain:
+        """Returns the new axis that varies fastest."""
         return self.output(1)
 
 
 class Merge(Expr):
+    """Describes a merge of two axes into one."""
+
     def outer(self) -> IterDomain:
+        """Returns the merged axis that varies slowest."""
         return self.input(0)
 
     def inner(self) -> IterDomain:
+        """Returns the merged axis that varies fastest."""
         return self.input(1)
 
 
@@ -45,19 +53,24 @@ class IterDomain:
         self._tensor, self._axis, self._in_root = tensor, axis, in_root
 
     def extent(self) -> Val:
+        """Returns the axis's length, as a scalar."""
         return size_value(self._axis.extent)
 
     def is_reduction(self) -> bool:
+        """Tells whether the op that makes the tensor reduces this axis."""
         return self._axis.is_reduction
 
     def is_broadcast(self) -> bool:
+        """Tells whether the axis takes no storage, and stretches to fit other operands."""
         return self._axis.is_broadcast
 
     def get_parallel_type(self) -> enums.ParallelType:
+        """Returns what runs this axis's loop, which by default is `serial`."""
         return enums.ParallelType(domain_of(self._tensor._value).parallel_type(self._axis).value)
 
     @reports_errors
     def parallelize(self, parallel_type: enums.ParallelType) -> None:
+        """Binds this loop axis to blocks, threads, a vector or another parallel type."""
         tensor = self._tensor._editable()
         loop = domain_of(tensor).loop
         if self._in_root or self._axis not in loop:
@@ -116,19 +129,24 @@ class HasDomains(Handle):
 
     @reports_errors
     def axis(self, index: int) -> IterDomain:
+        """Returns the loop axis at this position."""
         with blame(self._value):
             return self.get_loop_domain()[domain_of(self._value).position(operator.index(index))]
 
     def domain(self) -> TensorDomain:
+        """Returns the tensor's domains, as an object to print."""
         return TensorDomain(self)
 
     def get_loop_domain(self) -> list[IterDomain]:
+        """Returns the axes of the tensor's loops, outermost first."""
         return self._axes(domain_of(self._value).loop)
 
     def get_logical_domain(self) -> list[IterDomain]:
+        """Returns the axes of the tensor's shape, and its reduction axes."""
         return self._axes(domain_of(self._value).logical)
 
     def get_allocation_domain(self) -> list[IterDomain]:
+        """Returns the axes in their order in memory, outermost first."""
         return self._axes(domain_of(self._value).memory_order)
 
     def get_root_domain(self) -> list[IterDomain]:
@@ -140,9 +158,11 @@ class HasDomains(Handle):
         return self._axes(root.axes, in_root=True) if root else self.get_logical_domain()
 
     def get_inline_position(self) -> int:
+        """Returns how many loops the tensor shares with its consumers."""
         return domain_of(self._value).inline
 
     def has_root(self) -> bool:
+        """Tells whether the tensor has root axes that differ from its logical ones."""
         return shown_root(self._value) is not None
 
     def _editable(self) -> SSAValue:

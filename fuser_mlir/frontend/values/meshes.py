@@ -24,36 +24,47 @@ class Communicator:
 
     @staticmethod
     def instance() -> Communicator:
+        """Returns a communicator for this process's job."""
         return Communicator()
 
     def size(self) -> int:
+        """Returns the number of processes in the job."""
         return self._job.size
 
     def rank(self) -> int:
+        """Returns this process's number in the job."""
         return self._job.rank
 
     def local_size(self) -> int:
+        """Returns the number of the job's processes on this machine."""
         return self._job.local_size
 
     def local_rank(self) -> int:
+        """Returns this process's number among those on this machine."""
         return self._job.local_rank
 
     def barrier(self) -> None:
+        """Waits until all the processes have arrived."""
         self._job.dist.barrier()
 
 
 class DeviceMesh:
-    """Arranges ranks along 1 to 3 axes. From the last, they are `mesh_x`, `mesh_y` and `mesh_z`."""
+    """Arranges ranks along 1 to 3 axes. From the last, they are `mesh_x`, `mesh_y` and `mesh_z`.
+
+    `devices` is a list of ranks, nested lists or an integer tensor.
+    """
 
     def __init__(self, devices: Any) -> None:
         self._mesh = Mesh.of(devices.tolist() if is_torch(devices) else devices)
 
     @property
     def size(self) -> int:
+        """This is the number of devices."""
         return len(self._mesh.devices)
 
     @property
     def shape(self) -> list[int]:
+        """This has the number of devices along each axis."""
         return list(self._mesh.shape)
 
     @reports_errors
@@ -84,6 +95,7 @@ class Sharding:
 
     @property
     def mesh(self) -> DeviceMesh:
+        """This has the devices that hold the output."""
         return DeviceMesh(self._sharding.mesh.tolist())
 
     def axis_sharded_on(self, parallel_type: enums.ParallelType) -> int:

@@ -42,10 +42,12 @@ class Schedulable(HasDomains):
 
     @reports_errors
     def inner_split(self, axis: int, factor: Size) -> Self:
+        """Splits a loop axis so that the inner part has `factor` elements."""
         return self.split(axis, factor)
 
     @reports_errors
     def outer_split(self, axis: int, factor: Size) -> Self:
+        """Splits a loop axis so that the outer part has `factor` elements."""
         return self.split(axis, factor, inner_split=False)
 
     @reports_errors
@@ -83,6 +85,7 @@ class Schedulable(HasDomains):
 
     @reports_errors
     def swizzle1d(self, x: int, parallel_type: ParallelType) -> Self:
+        """Raises `ScheduleError`: rotating an axis by the device index is not supported."""
         raise schedule_error(self._value, "rotating an axis by the device index is not supported")
 
     @reports_errors
@@ -157,6 +160,7 @@ class Schedulable(HasDomains):
 
     @reports_errors
     def set_memory_type(self, memory_type: MemoryType) -> None:
+        """Puts the tensor in registers, shared memory or global memory."""
         schedule.set_memory(self._editable(), enums.memory_type(memory_type))
 
     @reports_errors

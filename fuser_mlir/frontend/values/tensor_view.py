@@ -69,6 +69,11 @@ class _AlsoCount:
 
 
 class TensorView(Val, Schedulable):
+    """Stands for a tensor while a fusion is built, and has the calls that schedule it.
+
+    It also has [the methods of NumPy's and torch's arrays](jit.md#what-a-tensor-can-do).
+    """
+
     _is_weak = False
 
     __iadd__ = _in_place("+", operator.add)
@@ -89,20 +94,24 @@ class TensorView(Val, Schedulable):
         super().__init__(data_type or DATA_TYPE_OF[type_of(value).dtype], value)
 
     def is_tensor(self) -> bool:
+        """Returns `True`, where a scalar returns `False`."""
         return True
 
     @property
     def ndim(self) -> int:
+        """This is the number of axes that consumers see."""
         return len(shape_of(self))
 
     @property
     @reports_errors
     def shape(self) -> _Shape:
+        """This has the size of each axis, as a scalar."""
         return _Shape(size_value(size) for size in shape_of(self))
 
     @_AlsoCount
     @reports_errors
     def size(self, dim: int) -> Val:
+        """Returns one size, or without `dim` the shape. `x.size` alone counts the elements."""
         return size_value(shape_of(self)[axis_of(dim, self.ndim)])
 
     def __len__(self) -> int:

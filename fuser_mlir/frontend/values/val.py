@@ -49,6 +49,7 @@ class Val(Handle, Operators):
 
     @property
     def dtype(self) -> DataType:
+        """This is the element type."""
         return self._data_type
 
     @property
@@ -59,9 +60,11 @@ class Val(Handle, Operators):
         return list(PYTHON_TYPES)[category(self.dtype)]
 
     def is_tensor(self) -> bool:
+        """Tells whether this is a tensor, and not a scalar."""
         return False
 
     def is_symbolic(self) -> bool:
+        """Tells whether the value is known only at run time."""
         return self._constant is None
 
     def __eq__(self, other: object) -> Any:  # pyright: ignore[reportIncompatibleMethodOverride]

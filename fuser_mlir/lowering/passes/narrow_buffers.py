@@ -55,7 +55,10 @@ def keep_prefetched_bytes(kernel: Kernel) -> None:
 
 @dataclass(frozen=True)
 class KeepBuffersNarrowPass(KernelPass):
-    """Stop NVRTC from holding widened copies of narrow registers between passes over them."""
+    """Stop NVRTC from holding widened copies of narrow registers between passes over them.
+
+    Those hold 8-bit or 16-bit values.
+    """
 
     name = "keep-buffers-narrow"
 

@@ -304,7 +304,10 @@ def _ping_pong_loop(kernel: Kernel) -> loop.ForOp | None:
 
 @dataclass(frozen=True)
 class SpecializeWarpsPass(KernelPass):
-    """Let a producer warp fill the specialized circular buffers, while the other warps work."""
+    """Let a producer warp fill the specialized circular buffers, while the other warps work.
+
+    Teams of warps take turns at a `PingPong` loop.
+    """
 
     name = "specialize-warps"
 

@@ -22,7 +22,13 @@ from fuser_mlir.rewrites.signatures import remove_unused_ops, set_outputs
 
 @dataclass(frozen=True)
 class DifferentiatePass(ModulePass):
-    """Add the gradients of some inputs (inputs=0,2). part=forward or backward keeps one pass."""
+    """Add the gradients of some inputs (inputs=0,2). part=forward or backward keeps one pass.
+
+    It is in no pipeline, and goes first. `inputs` are positions, by default those of all float
+    tensors. The function then also takes a gradient for each output that has one, and returns those
+    of the inputs. `part=forward` keeps a function that returns the saved values instead, and
+    `part=backward` one that takes them. `atomic=true` lets scatters add in any order.
+    """
 
     name = "differentiate"
 

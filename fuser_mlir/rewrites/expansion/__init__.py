@@ -56,7 +56,11 @@ def expand(function: FuncOp, sizes: Sizes, device: Device) -> None:
 
 @dataclass(frozen=True)
 class ExpandOpsPass(ModulePass):
-    """Express argsorts, scatters, long scans and misaligned reductions by ops that suit kernels."""
+    """Express argsorts, scatters, long scans and misaligned reductions by ops that suit kernels.
+
+    A large reduction that could not be read in whole vectors is divided in two. `segment` does all
+    this too, if it is still to do.
+    """
 
     name = "expand-ops"
 

@@ -2,7 +2,8 @@
 
 Each chunk is ranked by its best element, which a plain reduction finds at the speed of memory. Only
 the k best chunks can hold any of the first k elements, since k elements beat all of another chunk.
-Among equals the earlier chunk ranks higher, as its element does.
+Among equals the earlier chunk ranks higher, as its element does. An `argmax` of a large tensor of
+16 bits or fewer is narrowed down in the same way.
 
     topk(x [128000], 50)  ->  topk(gather(x [2000, 64], topk(max(x [2000, 64], 1), 50)), 50)
 """

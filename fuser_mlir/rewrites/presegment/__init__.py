@@ -1,4 +1,11 @@
-"""These passes run before segmentation. Each is in the file of its name."""
+"""These passes run before segmentation. Each is in the file of its name.
+
+Three of nvFuser's passes have no counterpart, because their effect holds anyway. No pass need
+assert that extents are positive, since that is a guard, which the simplifier reads. None promotes
+`max` to a faster form, since an f32 `max` propagates NaN in one instruction. And none moves
+gathers, since only the elements that a gather picks are computed, unless something else has them
+stored.
+"""
 
 from xdsl.passes import ModulePass
 

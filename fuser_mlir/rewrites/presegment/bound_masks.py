@@ -136,7 +136,11 @@ def _for_each_row(tiles: SSAValue, rows: int | None, shape: list[Expr], t: Tenso
 
 @dataclass(frozen=True)
 class BoundMasksPass(ChainPass):
-    """Let a chain skip the keys that a mask of data hides, and the mask where it hides none."""
+    """Let a chain skip the keys that a mask of data hides, and the mask where it hides none.
+
+    It finds the ranges of keys that the mask shows in part and in whole, which a long chain then
+    tests as formulas.
+    """
 
     name = "bound-masks"
     REWRITE = bound_masks

@@ -38,7 +38,10 @@ def sort_by_stride(argument: BlockArgument, sizes: Sizes) -> None:
 
 @dataclass(frozen=True)
 class InferInputOrderPass(ModulePass):
-    """Put the axes of inputs that are not declared contiguous in the order of their strides."""
+    """Put the axes of inputs that are not declared contiguous in the order of their strides.
+
+    Guards record that order.
+    """
 
     name = "infer-input-order"
 

@@ -54,7 +54,10 @@ def _unrepeated(op: TensorOp, source: SSAValue, axis: int) -> list[Base] | None:
 
 @dataclass(frozen=True)
 class MoveRepeatsPass(RulesPass):
-    """Move a repetition below the ops that do not depend on the repeated extent."""
+    """Move a repetition below the ops that do not depend on the repeated extent.
+
+    Those are elementwise ops, casts and slices of other axes.
+    """
 
     name = "move-repeats"
     RULES = (below_elementwise, below_slice)

@@ -167,7 +167,10 @@ def _in_bf16(value: SSAValue, t: Tensors) -> SSAValue:
 
 @dataclass(frozen=True)
 class NarrowProductsPass(SizedRulesPass):
-    """Multiply dequantized 8-bit operands as they are, and scale the sums instead."""
+    """Multiply dequantized 8-bit operands as they are, and scale the sums instead.
+
+    A generated `tf32` product gets bf16 operands where those are exact.
+    """
 
     name = "narrow-products"
     ROOT, RULES = LibraryProductOp, (narrow_product, halve_product)

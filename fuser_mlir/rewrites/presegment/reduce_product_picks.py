@@ -80,7 +80,10 @@ def _is_only_reduced(product: SSAValue) -> bool:
 
 @dataclass(frozen=True)
 class ReduceProductPicksPass(RulesPass):
-    """Pick one element from each row of a product by a reduction, which its kernel can do."""
+    """Pick one element from each row of a product by a reduction, which its kernel can do.
+
+    So a loss needs no stored logits.
+    """
 
     name = "reduce-product-picks"
     RULES = (pick_by_reduction,)

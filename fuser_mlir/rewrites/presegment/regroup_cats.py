@@ -60,7 +60,10 @@ def wide_cat(op: TensorOp, rewrite: Rewrite) -> SSAValue | None:
 
 @dataclass(frozen=True)
 class RegroupCatsPass(RulesPass):
-    """Join nested concatenations, and divide one of very many pieces among several kernels."""
+    """Join nested concatenations, and divide one of very many pieces among several kernels.
+
+    A kernel takes at most 64 pieces.
+    """
 
     name = "regroup-cats"
     RULES = (nested_cats, wide_cat)

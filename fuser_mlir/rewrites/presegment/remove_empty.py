@@ -89,7 +89,10 @@ def _filled(result: SSAValue, value: SSAValue | Number, rewrite: Rewrite) -> SSA
 
 @dataclass(frozen=True)
 class RemoveEmptyPass(RulesPass):
-    """Replace empty tensors, and reductions and pads of them, by constant fills."""
+    """Replace empty tensors, and reductions and pads of them, by constant fills.
+
+    It does the same for `slices` of them.
+    """
 
     name = "remove-empty"
     RULES = (

@@ -106,7 +106,10 @@ def _behind_copies(value: SSAValue) -> SSAValue:
 
 @dataclass(frozen=True)
 class ShareOperandsPass(SizedRulesPass):
-    """Broadcast a product's operand over a batch axis, instead of repeating it."""
+    """Broadcast a product's operand over a batch axis, instead of repeating it.
+
+    It applies to a 16-bit `matmul` or `contract`, as with shared key heads.
+    """
 
     name = "share-operands"
     ROOT, RULES = (MatmulOp, ContractOp), (share_operand,)

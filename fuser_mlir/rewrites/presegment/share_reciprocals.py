@@ -67,7 +67,10 @@ def _is_quantized(value: SSAValue, depth: int = 0, is_shifted: bool = False) -> 
 
 @dataclass(frozen=True)
 class ShareReciprocalsPass(RulesPass):
-    """Divide by a broadcast scale without a branch, where the quotient is then quantized."""
+    """Divide by a broadcast scale without a branch, where the quotient is then quantized.
+
+    It uses `div_invariant`, if the quotient is then rounded to an integer or an 8-bit float.
+    """
 
     name = "share-reciprocals"
     RULES = (share_reciprocal,)

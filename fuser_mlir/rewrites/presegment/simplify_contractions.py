@@ -117,7 +117,11 @@ def _cast(value: SSAValue, dtype: DType, rewrite: Rewrite) -> SSAValue:
 
 @dataclass(frozen=True)
 class SimplifyContractionsPass(ModulePass):
-    """Replace a matmul or linear by a product where K is 1, and by zeros where K is 0."""
+    """Replace a matmul or linear by a product where K is 1, and by zeros where K is 0.
+
+    Without a library, a product with a vector becomes a reduction. For the simulator, a large one
+    is marked `called`.
+    """
 
     name = "simplify-contractions"
 

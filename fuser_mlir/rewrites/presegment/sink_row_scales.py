@@ -214,7 +214,11 @@ def _scaled(
 
 @dataclass(frozen=True)
 class SinkRowScalesPass(SizedRulesPass):
-    """Scale a product's sums instead of its operand, where that saves a pass over memory."""
+    """Scale a product's sums instead of its operand, where that saves a pass over memory.
+
+    The factor must be shared by all terms of a sum and safe to move, and the product must be marked
+    `approx`.
+    """
 
     name = "sink-row-scales"
     ROOT, RULES = LibraryProductOp, (sink_row_scales,)

@@ -146,7 +146,10 @@ def _store(op: TensorOp) -> None:
 
 @dataclass(frozen=True)
 class StoreRepeatedMathPass(ModulePass):
-    """Compute costly math once, in an earlier kernel, where a broadcast would repeat it."""
+    """Compute costly math once, in an earlier kernel, where a broadcast would repeat it.
+
+    It adds a `segment_set`, if the repeats would take longer than a launch.
+    """
 
     name = "store-repeated-math"
 

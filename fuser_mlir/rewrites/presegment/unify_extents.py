@@ -32,7 +32,10 @@ def _respell_operands(product: ProductOp) -> None:
 
 @dataclass(frozen=True)
 class UnifyExtentsPass(ModulePass):
-    """Give extents that must be equal one name: a constant, or else the earliest symbol."""
+    """Give extents that must be equal one name: a constant, or else the earliest symbol.
+
+    Inputs are still checked.
+    """
 
     name = "unify-extents"
 

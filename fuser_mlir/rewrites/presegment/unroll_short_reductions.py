@@ -57,7 +57,10 @@ def short_reduction(sizes: Sizes, op: TensorOp, rewrite: Rewrite) -> SSAValue | 
 
 @dataclass(frozen=True)
 class UnrollShortReductionsPass(ModulePass):
-    """Turn a reduction over a last axis of 2 to 4 elements, in many rows, into elementwise math."""
+    """Turn a reduction over a last axis of 2 to 4 elements, in many rows, into elementwise math.
+
+    That takes 65,536 rows or more.
+    """
 
     name = "unroll-short-reductions"
 

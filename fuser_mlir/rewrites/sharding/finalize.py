@@ -25,7 +25,10 @@ def check_layouts(function: FuncOp) -> None:
 
 @dataclass(frozen=True)
 class FinalizeMultideviceDomainsPass(ShardingPass):
-    """Apply DID splits to the allocation domains, and move DID loops to the front."""
+    """Apply DID splits to the allocation domains, and move DID loops to the front.
+
+    A sharded output that declares no layout is row-major from here on.
+    """
 
     name = "finalize-multidevice-domains"
 

@@ -313,7 +313,11 @@ def localize(function: FuncOp, sizes: Sizes) -> None:
 
 @dataclass(frozen=True)
 class LocalizePass(ModulePass):
-    """Rewrite a sharded fusion into that of one device (rank=0), with collectives."""
+    """Rewrite a sharded fusion into that of one device (rank=0), with collectives.
+
+    Where the mesh lists consecutive ranks, a device's coordinates are run-time sizes, so that all
+    ranks share their kernels.
+    """
 
     name = "localize"
 

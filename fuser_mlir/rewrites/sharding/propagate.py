@@ -101,7 +101,11 @@ def _rank(tensor: SSAValue) -> int:
 
 @dataclass(frozen=True)
 class PropagateShardingsPass(ShardingPass):
-    """Give every tensor a mesh and DID splits: forward from operands, then back from consumers."""
+    """Give every tensor a mesh and DID splits: forward from operands, then back from consumers.
+
+    A tensor follows its most sharded operand, or a product's weight. Through a reshape, a split
+    goes to the outermost axis. It then takes each split that all its consumers read it by.
+    """
 
     name = "propagate-shardings"
 

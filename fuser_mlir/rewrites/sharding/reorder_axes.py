@@ -110,7 +110,10 @@ def _split_scattered_axis(op: TensorOp, along: ParallelType) -> TensorOp:
 
 @dataclass(frozen=True)
 class ReorderShardedAxesPass(ShardingPass):
-    """Make what collectives move dense, with the gathered or scattered axis outermost."""
+    """Make what collectives move dense, with the gathered or scattered axis outermost.
+
+    A source gets a local copy. A destination adopts the layout, unless it declares another.
+    """
 
     name = "reorder-sharded-axes"
 

@@ -37,6 +37,12 @@ _LADDER = (64, 1024)
 
 
 class BlockProductScheduler(Scheduler[BlockProductParameters]):
+    """Takes any product on any GPU, with any math on its operands.
+
+    It uses `mma.sync` where the types allow. Aligned operands in memory arrive steps ahead by
+    `cp.async`, and the inputs of computed ones a step ahead in registers.
+    """
+
     name = "block_product"
     parameter_type = BlockProductParameters
     special_ops = (LibraryProductOp, ContractOp)

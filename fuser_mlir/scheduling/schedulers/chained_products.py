@@ -24,6 +24,8 @@ _LADDER = (64, 512, 1024)
 
 
 class ChainedProductsScheduler(Scheduler[ChainParameters]):
+    """Takes products whose operands come from other products, as in attention, on Hopper."""
+
     name = "chained_products"
     parameter_type = ChainParameters
     special_ops = (LibraryProductOp, ContractOp)

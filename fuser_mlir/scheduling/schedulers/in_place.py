@@ -31,6 +31,8 @@ class InPlaceParameters:
 
 
 class InPlaceScheduler(Scheduler[InPlaceParameters]):
+    """Takes elementwise ops that overwrite their inputs."""
+
     name = "in_place"
     parameter_type = InPlaceParameters
     is_exclusive = True

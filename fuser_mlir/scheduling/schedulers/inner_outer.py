@@ -50,6 +50,8 @@ _STEP_INSTRUCTIONS = 60
 
 
 class InnerOuterScheduler(Scheduler[InnerOuterParameters]):
+    """Takes reductions along both rows and columns, as in a norm's backward pass."""
+
     name = "inner_outer_persistent"
     parameter_type = InnerOuterParameters
 

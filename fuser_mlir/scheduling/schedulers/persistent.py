@@ -64,10 +64,14 @@ class PersistentScheduler(Scheduler[RowParameters]):
 
 
 class InnerPersistentScheduler(PersistentScheduler):
+    """Takes reductions along rows that are needed again, as in a layer norm."""
+
     name = "inner_persistent"
     is_inner = True
 
 
 class OuterPersistentScheduler(PersistentScheduler):
+    """Takes reductions along columns that are needed again, as in a batch norm."""
+
     name = "outer_persistent"
     is_inner = False

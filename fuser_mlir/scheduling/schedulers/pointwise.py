@@ -51,6 +51,8 @@ class PointwiseParameters:
 
 
 class PointwiseScheduler(Scheduler[PointwiseParameters]):
+    """Takes any fusion without a reduction, including slices, pads, gathers and scatters."""
+
     name = "pointwise"
     parameter_type = PointwiseParameters
 

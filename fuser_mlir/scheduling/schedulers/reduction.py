@@ -12,6 +12,8 @@ from fuser_mlir.scheduling.common.streaming import one_wave_parameters, streamin
 
 
 class ReductionScheduler(Scheduler[RowParameters]):
+    """Takes reductions that read their input once."""
+
     name = "reduction"
     parameter_type = RowParameters
 

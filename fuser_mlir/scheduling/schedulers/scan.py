@@ -32,6 +32,8 @@ _STATE_BYTES = 64
 
 
 class ScanScheduler(Scheduler[RowParameters]):
+    """Takes scans, with any reductions along the same rows."""
+
     name = "scan"
     parameter_type = RowParameters
 

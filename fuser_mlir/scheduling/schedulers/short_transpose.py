@@ -44,6 +44,8 @@ class ShortTransposeParameters:
 
 
 class ShortTransposeScheduler(Scheduler[ShortTransposeParameters]):
+    """Takes transposes in which one axis has fewer than 8 elements, as an image's channels do."""
+
     name = "short_transpose"
     parameter_type = ShortTransposeParameters
 

@@ -56,6 +56,12 @@ class SkinnyParameters:
 
 
 class SkinnyProductScheduler(Scheduler[SkinnyParameters]):
+    """Takes a product of up to 64 rows or columns by a large matrix, which may be quantized.
+
+    The operands go straight to registers, through any math, so weights of 4 or 8 bits are read once
+    and never stored wider.
+    """
+
     name = "skinny_product"
     parameter_type = SkinnyParameters
     special_ops = (LibraryProductOp, ContractOp)

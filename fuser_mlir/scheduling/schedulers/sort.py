@@ -24,6 +24,8 @@ _SHORT_RUN = 8
 
 
 class SortScheduler(Scheduler[RowParameters]):
+    """Takes sorts whose rows fit a block, with any scans and reductions along those rows."""
+
     name = "sort"
     parameter_type = RowParameters
 

@@ -49,6 +49,8 @@ class StandaloneScheduler(Scheduler[NoParameters]):
 
 
 class LibraryScheduler(StandaloneScheduler):
+    """Takes a lone matrix product or attention, for which the host calls the arrays' library."""
+
     name, special_ops = "library", (LibraryOp,)
 
     def propose(self, candidate: Candidate) -> list[NoParameters] | Refusal:
@@ -81,6 +83,8 @@ def _has_aligned_rows(candidate: Candidate) -> bool:
 
 
 class CommunicationScheduler(StandaloneScheduler):
+    """Takes a collective, which the host calls."""
+
     name, special_ops = "communication", (CollectiveOp,)
 
 

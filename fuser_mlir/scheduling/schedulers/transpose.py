@@ -62,6 +62,8 @@ class Tiling(NamedTuple):
 
 
 class TransposeScheduler(Scheduler[TransposeParameters]):
+    """Takes elementwise ops whose tensors disagree on which axis is contiguous."""
+
     name = "transpose"
     parameter_type = TransposeParameters
 

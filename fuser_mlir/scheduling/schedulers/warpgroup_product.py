@@ -20,6 +20,12 @@ _PROPOSALS = 4
 
 
 class WarpgroupProductScheduler(Scheduler[WarpgroupParameters]):
+    """Takes products of operands in memory, with their epilogues, on Hopper.
+
+    Rows must start at multiples of 16 bytes. 16-bit operands may have their axes in either order.
+    The epilogue's matrices arrive by tile copies too, if they are aligned alike.
+    """
+
     name = "warpgroup_product"
     parameter_type = WarpgroupParameters
     special_ops = (LibraryProductOp, ContractOp)

@@ -3,6 +3,11 @@
 Pools, depthwise convolutions, upsampling and stencils do. A thread computes a tile of results as
 straight-line code, with the tile's inputs in registers. The halo that neighbouring threads have in
 common comes from the L1 cache, so no shared memory and no barrier is needed.
+
+The tile's axes are marked `Jam`, so the lowering evaluates each element of each tensor once, loads
+whole vectors, and tests only the bounds that the halo can cross. The tile is chosen by its
+footprints, which count the distinct elements that it needs of each tensor. The segmenter cuts where
+halos would repeat more work than storing a tensor costs.
 """
 
 from dataclasses import dataclass
@@ -36,6 +41,11 @@ class WindowParameters:
 
 
 class WindowScheduler(Scheduler[WindowParameters]):
+    """Takes windows whose neighbouring results read the same elements, and elementwise ops.
+
+    Examples are pools, depthwise convolutions, upsampling and stencils.
+    """
+
     name = "window"
     parameter_type = WindowParameters
 

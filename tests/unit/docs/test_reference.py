@@ -1,6 +1,7 @@
 """The manual lists every op, attribute, pass, scheduler and layer."""
 
 import re
+import runpy
 import tomllib
 
 import pytest
@@ -8,9 +9,7 @@ import pytest
 from fuser_mlir.dialects.fuser import ElementwiseOp
 from fuser_mlir.dialects.syntax.keyword_op import parameters
 from fuser_mlir.dialects.text import OWN_DIALECTS
-from fuser_mlir.domain.tables.op_table import ELEMENTWISE
-from fuser_mlir.pipeline import PASSES, FuserPipeline, flatten
-from fuser_mlir.scheduling.schedulers.registry import SCHEDULERS
+from fuser_mlir.pipeline import PASSES
 from tests.support.paths import ROOT
 
 
@@ -29,20 +28,15 @@ def entries(text):
 @pytest.mark.parametrize("dialect", OWN_DIALECTS, ids=lambda dialect: dialect.name)
 def test_every_op_is_listed_with_its_parameters_in_order(dialect):
     ops = {op.name.partition(".")[2]: op for op in dialect.operations}
-    listed = [code.split() for code, _ in entries(section("ir.md", f"### `{dialect.name}`"))]
+    listed = [code.split() for code, _ in entries(section("dialects.md", f"## `{dialect.name}`"))]
+    if dialect.name == "fuser":
+        listed += [[name] for name, _ in entries(section("dialects.md", "## Elementwise ops"))]
     assert {words[0] for words in listed} == ops.keys()
     for name, *words in listed:
         if not issubclass(op := ops[name], ElementwiseOp):
             known = {k: p for k, p in parameters(op).items() if k not in (op.LEAD, op.TRAILER)}
             shown = [word.rstrip(")") for word in words if word.strip("()") in known]
             assert shown == ["(" * p.optional + key for key, p in known.items()], name
-
-
-def test_the_elementwise_ops_have_their_operands():
-    listed = dict(entries(section("ir.md", "### `fuser`")))
-    for name, row in ELEMENTWISE.items():
-        categories = ", ".join(category.name.lower() for category in sorted(row.categories))
-        assert listed[name] == [str(row.arity), categories], name
 
 
 def test_every_attribute_is_listed():
@@ -52,15 +46,19 @@ def test_every_attribute_is_listed():
     assert {name for name, _ in entries(section("ir.md", "## Attributes"))} == names
 
 
-def test_every_pass_is_listed_in_order():
-    text = section("ir.md", "## Passes")
-    assert [name for name, _ in entries(text)] == [p.name for p in flatten([FuserPipeline()])]
+def test_every_pass_is_listed():
+    text = (ROOT / "docs" / "passes.md").read_text("utf-8")
     assert [name for name in PASSES if f"`{name}`" not in text] == []
 
 
-def test_every_scheduler_is_listed_in_order():
-    listed = [name for name, _ in entries(section("architecture.md", "### Schedulers"))]
-    assert listed == [scheduler.name for scheduler in SCHEDULERS]
+def test_every_scheduler_says_what_it_takes():
+    for name, (meaning,) in entries(section("passes.md", "## Schedulers")):
+        assert meaning.startswith("Takes "), name
+
+
+def test_the_generated_pages_are_current():
+    for page, text in runpy.run_path(str(ROOT / "docs" / "generate_ir.py"))["pages"]().items():
+        assert page.read_text("utf-8") == text, "run python docs/generate_ir.py"
 
 
 def test_every_layer_is_listed_in_order():

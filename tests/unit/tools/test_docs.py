@@ -29,6 +29,7 @@ CHECKED_ELSEWHERE = {
     ("docs/ir.md", "mlir"): "tools/test_docs.py",
     ("docs/scheduling.md", "python"): "docs/test_scheduling_page.py",
     ("docs/scheduling.md", "mlir"): "docs/test_scheduling_page.py",
+    ("docs/tutorial.md", "python"): "docs/test_tutorial.py",
 }
 
 
