@@ -14,6 +14,7 @@ from fuser_mlir.scheduling.common.heuristics import (
     POWERS_OF_TWO,
     clamp,
     floor_power_of_two,
+    size_class,
 )
 from fuser_mlir.scheduling.common.resident_rows import resident_parameters
 from fuser_mlir.scheduling.common.row_costs import (
@@ -87,8 +88,8 @@ def _lanes_and_skew(frame: Frame, candidate: Candidate) -> tuple[int, bool]:
 def _along_rows(frame: Frame, candidate: Candidate) -> RowParameters:
     sizes, device = candidate.sizes, candidate.device
     vector, skew = _lanes_and_skew(frame, candidate)
-    vectors = sizes.round_up(
-        ceildiv(frame.columns + (vector - 1) * skew, vector), POWERS_OF_TWO[:16]
+    vectors = size_class(
+        ceildiv(frame.columns + (vector - 1) * skew, vector), sizes, POWERS_OF_TWO[:16]
     )
     block, batch = min(_THREADS, device.max_threads), _batch(frame, vector)
     threads = clamp(vectors // batch, min(vectors, 8), block)
@@ -107,7 +108,7 @@ def _across_rows(frame: Frame, candidate: Candidate) -> RowParameters:
     """Threads share a row only as far as the rows alone would not fill the device."""
     sizes, device = candidate.sizes, candidate.device
     vector = min(_lanes_and_skew(frame, candidate)[0], 4)
-    vectors = sizes.round_up(ceildiv(frame.rows, vector), POWERS_OF_TWO[:19])
+    vectors = size_class(ceildiv(frame.rows, vector), sizes, POWERS_OF_TWO[:19])
     columns = sizes.round_up(frame.columns, POWERS_OF_TWO[:13])
     # A narrow state leaves registers for many more loads in flight.
     batch = min(clamp(_batch(frame, vector) ** 2, 2, _MAX_BATCH // 2), columns)

@@ -22,6 +22,7 @@ from torch.fx.experimental.symbolic_shapes import ShapeEnv
 from fuser_mlir.errors import FuserError
 from fuser_mlir.runtime import cache_files
 from fuser_mlir.runtime.plans import disk_cache
+from fuser_mlir.torch_backend.nodes import source_of
 from fuser_mlir.torch_backend.startup.artifacts import RECORDED
 from fuser_mlir.torch_backend.startup.background import finish_compiles
 
@@ -50,7 +51,8 @@ class _Pickler(GraphPickler):
 class _Source(NamedTuple):
     """Holds all that the backend's result depends on."""
 
-    graph: bytes
+    graph: bytes | FuserError
+    """A graph that cannot be pickled still runs, and raises this if it is saved."""
     backend: Backend
     records_gradients: bool
     autocast: dict[str, torch.dtype]
@@ -70,8 +72,7 @@ class CompiledAhead(SerializableCallable):
 
     @classmethod
     def of(cls, module: GraphModule, inputs: Sequence[Any], backend: Backend) -> Self:
-        options = Options(ops_filter=None, node_metadata_key_filter=_is_kept)
-        graph = _Pickler.dumps(module, options)  # first, since the backend edits it
+        graph = _pickle_graph(module)  # first, since the backend edits it
         source = _Source(graph, backend, torch.is_grad_enabled(), _autocast())
         return cls(source, module, inputs)
 
@@ -80,6 +81,8 @@ class CompiledAhead(SerializableCallable):
 
     @classmethod
     def serialize_compile_artifacts(cls, fn: "CompiledAhead") -> bytes:
+        if isinstance(fn._source.graph, FuserError):
+            raise fn._source.graph
         finish_compiles()
         return pickle.dumps((disk_cache.COMPILER_DIGEST, pickle.dumps((fn._source, RECORDED))))
 
@@ -99,6 +102,19 @@ class CompiledAhead(SerializableCallable):
         inputs = [node.meta["example_value"] for node in module.graph.find_nodes(op="placeholder")]
         with tracing(TracingContext(mode)):
             return cls(source, module, inputs)
+
+
+def _pickle_graph(module: GraphModule) -> bytes | FuserError:
+    problem = "the backend fuser_mlir cannot save this function"
+    advice = "Use torch.compiler.save_cache_artifacts instead"
+    parts = (part for part in module.modules() if isinstance(part, GraphModule))
+    for node in (node for part in parts for node in part.graph.nodes):
+        if "kernel_idx" in node.kwargs:  # another process would give this number to another kernel
+            return FuserError(f"{problem}: it calls a Triton kernel. {advice}", source_of(node))
+    try:
+        return _Pickler.dumps(module, Options(ops_filter=None, node_metadata_key_filter=_is_kept))
+    except Exception as error:  # each object that refuses to be pickled does so in its own way
+        return FuserError(f"{problem}: torch cannot pickle its graph ({error}). {advice}")
 
 
 def _load_graph(pickled: bytes, mode: FakeTensorMode) -> GraphModule:

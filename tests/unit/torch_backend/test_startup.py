@@ -7,7 +7,7 @@ import torch
 from torch import nn
 from torch.compiler._cache import CacheArtifactManager
 
-from fuser_mlir import FuserError
+from fuser_mlir import FuserError, jit
 from fuser_mlir.runtime import cache_files
 from fuser_mlir.runtime.cuda import nvrtc
 from fuser_mlir.runtime.execution.compiler import Compiler
@@ -98,6 +98,20 @@ def test_a_saved_function_writes_to_views_even_if_they_overlap(move, tmp_path):
         function(memory[:8], torch.ones(9, device=DEVICE)[1:])
         function(memory[:8], memory[1:9])
     torch.testing.assert_close(*memories)
+
+
+affine = jit(lambda t: t * 3 + 1)
+
+
+def with_jit(x):
+    return affine(x.sin())
+
+
+def test_a_graph_that_cannot_be_pickled_runs_but_is_not_saved(move, tmp_path):
+    fast = ahead(with_jit, x := randn(4))
+    torch.testing.assert_close(fast(x), x.sin() * 3 + 1)
+    with pytest.raises(FuserError, match="cannot save this function.*save_cache_artifacts"):
+        fast.save_compiled_function(tmp_path / "saved")
 
 
 def test_a_function_from_another_version_is_refused():
