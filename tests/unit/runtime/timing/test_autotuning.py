@@ -66,6 +66,7 @@ def accumulate(total, position, a, b):
 def timed(monkeypatch):
     """A list of the plans that are timed on the GPU."""
     plans, benchmark = [], autotuning.benchmark_launches
+    monkeypatch.setattr(autotuning, "_MAX_RIVALS", 2)
     monkeypatch.setattr(
         autotuning, "benchmark_launches", lambda *a: (plans.append(a[1].plan), benchmark(*a))[1]
     )
@@ -102,11 +103,11 @@ def test_torchs_modes_tune_once(mode, torch, timed):
     from fuser_mlir.torch_backend import backend
 
     torch.compiler.reset()
-    layer = torch.nn.Sequential(torch.nn.Linear(256, 256), torch.nn.GELU()).cuda().half()
-    fast, x = torch.compile(layer, backend=backend, mode=mode), torch.randn(512, 256).cuda().half()
+    layer = torch.nn.Sequential(torch.nn.Linear(768, 3072), torch.nn.GELU()).cuda().half()
+    fast, x = torch.compile(layer, backend=backend, mode=mode), torch.randn(2048, 768).cuda().half()
     counts = set()
     with torch.no_grad():
         for _ in range(5):
-            torch.testing.assert_close(fast(x), layer(x), rtol=2e-3, atol=2e-3)
+            torch.testing.assert_close(fast(x), layer(x), rtol=5e-3, atol=5e-3)
             counts.add(len(timed))
     assert len(counts) == 1 and len(timed) > 1

@@ -14,7 +14,7 @@ def test_training_under_torchrun(tmp_path):
         port = probe.getsockname()[1]
     torchrun = [sys.executable, "-m", "torch.distributed.run", "--nproc-per-node", "2"]
     address = ["--master-addr", "127.0.0.1", "--master-port", str(port)]
-    script = [Path(__file__).with_name("training.py"), tmp_path, "cpu"]
+    script = [Path(__file__).with_name("training.py"), tmp_path]
     paths = os.pathsep.join([str(ROOT), os.environ.get("PYTHONPATH", "")])
     settings = {"PYTHONPATH": paths, "GLOO_SOCKET_IFNAME": "lo", "OMP_NUM_THREADS": "1"}
     job = subprocess.run(

@@ -16,7 +16,6 @@ from fuser_mlir.torch_backend import Report, backend
 
 WIDTH = 512
 """A weight then fills the smallest bucket that DDP takes."""
-DEVICE = sys.argv[2]
 
 
 def compiled(function, **settings):
@@ -76,7 +75,7 @@ def data_parallel():
 
 
 def fully_sharded():
-    mesh, (eager, model) = init_device_mesh(DEVICE, (2,)), twins()
+    mesh, (eager, model) = init_device_mesh("cpu", (2,)), twins()
     report = Report()
     torch.compiler.reset()
     for block in model.children():
@@ -108,7 +107,6 @@ def collectives_in_the_graph():
 
 if __name__ == "__main__":
     dist.init_process_group("gloo")
-    torch.set_default_device(DEVICE)
     for scenario in (data_parallel, fully_sharded, collectives_in_the_graph):
         scenario()
     Path(sys.argv[1], f"rank{dist.get_rank()}").touch()
