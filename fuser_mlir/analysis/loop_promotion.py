@@ -68,7 +68,7 @@ def _missing(
     if isinstance(wanted, Merge) and wanted.inner.is_broadcast and wanted.inner.extent != 1:
         if canonical(has) == canonical(wanted.outer):  # any phantom that it has is another one
             return axis, Merge(axis, phantom(wanted.inner.extent))
-    if isinstance(has, Merge) and isinstance(wanted, Merge) and _parts_agree(has, wanted):
+    if isinstance(has, Merge) and isinstance(wanted, Merge) and _parts_agree(has, wanted, same):
         if not isinstance(axis, Merge):
             return None
         for side in (0, 1):
@@ -93,9 +93,11 @@ def _missing(
     return None
 
 
-def _parts_agree(first: Merge, second: Merge) -> bool:
+def _parts_agree(first: Merge, second: Merge, same: SameExtent) -> bool:
+    """Two phantoms of different extents stand for different axes."""
     return all(
         without_broadcasts(a) == without_broadcasts(b)
+        and (not a.is_broadcast or 1 in (a.extent, b.extent) or same(a.extent, b.extent))
         for a, b in zip(first.inputs, second.inputs, strict=True)
     )
 

@@ -1,5 +1,7 @@
 """Inlining keeps values right in each kind of memory, and stops where it would not."""
 
+import itertools
+
 import numpy as np
 import pytest
 
@@ -60,3 +62,17 @@ def test_inlining_stops_at_a_swizzle_by_a_broadcast_row():
         fd.sched.inline_most()
     assert row.get_inline_position() == 1
     np.testing.assert_array_equal(fd.manual_execute([X[:1], X])[0], X - X[:1])
+
+
+@pytest.mark.parametrize("shape", [(2, 3, 4, 5), (3, 2, 3, 2)])
+@pytest.mark.parametrize("kept", [k for n in (1, 2) for k in itertools.combinations(range(4), n)])
+def test_a_producer_that_lacks_several_merged_axes_shares_their_loop(shape, kept):
+    whole = np.arange(np.prod(shape), dtype=np.float32).reshape(shape)
+    part = whole.max(tuple(axis for axis in range(4) if axis not in kept), keepdims=True)
+    with FusionDefinition() as fd:
+        value = fd.ops.neg(fd.from_pytorch(part.squeeze(), True))
+        spread = fd.ops.broadcast(value, [axis not in kept for axis in range(4)])
+        fd.add_output(out := fd.ops.add(spread, fd.from_pytorch(whole, True)))
+        out.merge(0).merge(0).merge(0).split(0, 7)
+        (value.merge(0) if len(kept) == 2 else value).split(0, 7).inline_at(1)
+    np.testing.assert_array_equal(fd.manual_execute([part.squeeze(), whole])[0], whole - part)

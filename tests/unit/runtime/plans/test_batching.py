@@ -63,7 +63,7 @@ def test_the_table_is_packed_as_the_kernel_declares_it(count, monkeypatch):
     monkeypatch.setattr(batch_launch, "library", lambda: SimpleNamespace(cuLaunchKernelEx=launch))
     members = [Member((3, 1, 1), [7], (count, n, n)) for n in range(count)]
     gpu = SimpleNamespace(function=lambda kernel: 1)
-    for launcher in batch_launchers(gpu, kernel, members, lambda: 0, lambda address: address):
+    for launcher in batch_launchers(gpu, kernel, members, lambda: 0, lambda address: address, None):
         launcher([*range(count), 2.5])
     assert seen == [(2.5, n, n) for n in range(count)]
 
