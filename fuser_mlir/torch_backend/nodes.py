@@ -108,7 +108,8 @@ def follows_from_shapes(node: Node) -> bool:
     """Returns whether a call's numbers and layouts follow from those of its operands."""
     if node.target is aten.sym_storage_offset.default:
         return False
-    is_known = isinstance(node.target, OpOverload) or not tensors(node) or node.op == "get_attr"
+    is_arithmetic = isinstance(example(node), (int, float, *torch.types.py_sym_types))
+    is_known = isinstance(node.target, OpOverload) or is_arithmetic or node.op == "get_attr"
     return (is_known or node.target in (operator.getitem, write_view)) and not any(
         isinstance(value, (torch.Tensor, *torch.types.py_sym_types))
         and has_free_unbacked_symbols(value)

@@ -23,7 +23,7 @@ from fuser_mlir.runtime.plans.batching import batch_launches
 from fuser_mlir.target.device import VECTOR_BYTES
 from fuser_mlir.torch_backend.fused_call import FusedCall
 from fuser_mlir.torch_backend.host_graph import inputs_and_body, step_of
-from fuser_mlir.torch_backend.nodes import READ_STORAGE, is_mutation, is_view, tensors
+from fuser_mlir.torch_backend.nodes import READ_STORAGE, is_mutation, is_view
 from fuser_mlir.torch_backend.replay.forms import is_plain
 
 
@@ -119,7 +119,7 @@ class Recording:
         elif isinstance(step, Node) and is_view(step) and step.target not in READ_STORAGE:
             if (view := _as_view(call.args[0], actual[0], result)) is not None:
                 return view
-        elif isinstance(step, Node) and not tensors(step) and result is not None:
+        elif isinstance(step, Node) and isinstance(result, int | float):
             return result  # it follows from the sizes
         overwrites = any(map(is_mutation, [step] if isinstance(step, Node) else step.nodes))
         is_sequence = isinstance(result, tuple | list)

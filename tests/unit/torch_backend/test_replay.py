@@ -9,6 +9,8 @@ from unittest import mock
 
 import pytest
 import torch
+from torch._prims.rng_prims import run_and_save_rng_state
+from torch.utils.checkpoint import checkpoint
 
 from fuser_mlir.runtime.cuda.kernel_graph import KernelGraph
 from fuser_mlir.torch_backend.replay.capturable import capture_obstacle
@@ -133,6 +135,24 @@ def test_a_write_to_a_saved_parameter_is_noticed(cuda_graphs):
         ours.layers[1].weight += 1
     with pytest.raises(RuntimeError, match="inplace operation"):
         loss.backward()
+
+
+def test_a_call_without_an_example_is_not_taken_for_arithmetic_on_sizes():
+    """torch gives no example to the call that saves the generator's state in a checkpoint."""
+    graph = torch.fx.Graph()
+    draw = graph.call_function(run_and_save_rng_state, (torch.ops.aten.rand.default, [4]))
+    assert capture_obstacle(draw, torch.device("cuda")) == "it calls other code"
+
+
+@pytest.mark.gpu
+@both_modes
+def test_a_checkpoint_draws_anew_in_each_call(cuda_graphs):
+    def noisy(x):
+        return (x.softmax(0) * torch.randint_like(x, 1, 9)).softmax(1)
+
+    fast = compiled(lambda x: checkpoint(noisy, x, use_reentrant=False), cuda_graphs=cuda_graphs)[0]
+    x = randn(8, 32, requires_grad=True)
+    assert len({fast(x)[0, 0].item() for _ in range(6)}) == 6
 
 
 @pytest.mark.gpu

@@ -93,7 +93,7 @@ def test_a_captured_call_is_not_tuned_but_the_next_one_is(torch, timed):
     graph.replay()
     assert not timed
     for result in (captured, *fd.execute([a, b])):
-        torch.testing.assert_close(result, expected, rtol=2e-3, atol=1e-2)
+        torch.testing.assert_close(result.half(), expected, rtol=2e-3, atol=1e-2)
     assert timed
 
 
