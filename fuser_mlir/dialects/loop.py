@@ -52,7 +52,9 @@ HARDWARE_IDS: dict[ParallelType, Expr] = {
 class ForOp(KeywordOp):
     """Counts the symbol `counter` from `start` or zero. `kind` is the parallel type, if any.
 
-    for i.0 (start 1) below 4 (kind Unroll) {...}
+    `skip` is a range of values that it leaves out. That lies after the first and within the rest.
+
+    for i.0 (start 1) below 8 (skip [2, 5]) (kind Unroll) {...}
     """
 
     name = "loop.for"
@@ -60,6 +62,7 @@ class ForOp(KeywordOp):
     counter = prop_def(Word)
     start = opt_prop_def(Index)
     below = prop_def(Index)
+    skip = opt_prop_def(Indices)
     kind = opt_prop_def(Word)
     region = region_def("single_block")
     traits = traits_def(NoTerminator())
@@ -74,8 +77,16 @@ class ForOp(KeywordOp):
         return self.start.data if self.start else ZERO
 
     @property
+    def skipped(self) -> Expr:
+        return self.skip.data[1] - self.skip.data[0] if self.skip else ZERO
+
+    @property
     def parallel_type(self) -> ParallelType:
         return ParallelType(self.kind.data) if self.kind else ParallelType.SERIAL
+
+    def verify_(self) -> None:
+        if self.skip and len(self.skip.data) != 2:
+            raise FuserError("loop.for: skip takes a start and a stop")
 
 
 @irdl_op_definition

@@ -127,6 +127,7 @@ class Builder:
         extent: IntLike,
         kind: ParallelType = ParallelType.SERIAL,
         start: IntLike = 0,
+        skip: tuple[Expr, ...] | None = None,
     ) -> Iterator[None]:
         """Emits a loop around the body.
 
@@ -137,7 +138,7 @@ class Builder:
             return
         body, word = Block(), None if kind is ParallelType.SERIAL else kind.value
         op = loop.ForOp.of(regions=[body], counter=counter.name, below=expr(extent), kind=word)
-        self.add(op).update(start=None if start == 0 else expr(start))
+        self.add(op).update(start=None if start == 0 else expr(start), skip=skip)
         with self.inside(body):
             yield
 

@@ -126,7 +126,7 @@ class Case:
             lambda x, i, j: i - j < n,
             lambda x, i, j: ops.abs(i - j) <= n,
             lambda x, i, j: i // n == j // n,
-            lambda x, i, j: j >= n,
+            lambda x, i, j: j >= n if n % 2 else (j < n // 8) | (i - j < n - 100),
             lambda x, i, j: (i + j) % 3 != 1,
         ][kind]
 

@@ -1,6 +1,7 @@
 """Bounds an expression over a box of indices, and solves a condition for one index."""
 
 from collections.abc import Mapping
+from itertools import permutations
 
 from fuser_mlir.domain.symbolic.expr import (
     ONE,
@@ -70,3 +71,17 @@ def solutions(value: Expr, index: str, extent: Expr) -> tuple[Expr, Expr]:
     if rises == (atom.op == "min"):
         return maximum(*starts), minimum(*stops)
     return minimum(*starts), maximum(*stops)
+
+
+def gap(value: Expr, index: str, extent: Expr, facts: Facts) -> tuple[Expr, Expr] | None:
+    """Returns a start and a stop between which a maximum is negative, if it may have such a gap.
+
+    In the gap, one operand's solutions have ended and the other's have not begun.
+    """
+    if value.atom is None or value.atom.op != "max":
+        return None
+    for early, late in permutations(solutions(side, index, extent) for side in value.atom.operands):
+        start, stop = facts.simplify(early[1]), facts.simplify(late[0])
+        if not facts.nonnegative(start - stop) and start != extent and stop != 0:
+            return start, stop
+    return None

@@ -17,7 +17,7 @@ from fuser_mlir.dialects.program import LAUNCH, RESIDENT_BLOCKS, consult_sizes, 
 from fuser_mlir.dialects.syntax.attributes import Bindings, Int, Words
 from fuser_mlir.domain.axes.tensor_domain import THREAD_TYPES, MemoryType
 from fuser_mlir.domain.symbolic.conditions import Condition, equal, less
-from fuser_mlir.domain.symbolic.expr import ONE, Expr, expr, symbol
+from fuser_mlir.domain.symbolic.expr import ONE, Expr, expr, maximum, minimum, symbol
 from fuser_mlir.domain.tables.dtypes import DType
 from fuser_mlir.errors import FuserError
 from fuser_mlir.lowering.builder import Builder
@@ -132,11 +132,17 @@ class _Converter:
         return []
 
     def _convert_loop(self, op: loop.ForOp) -> None:
-        bounds = [self.math.value(bound) for bound in (op.first, op.below.data, ONE)]
+        bounds = [self.math.value(bound) for bound in (op.first, op.below.data - op.skipped, ONE)]
         body = Block(arg_types=[INDEX])
 
         def fill() -> None:
-            self.math.define(op.counter.data, body.args[0])
+            counter = body.args[0]
+            if op.skip:
+                step = self.kernel.new_symbol("step", op.below.data)
+                self.math.define(step.text, counter)
+                is_past = minimum(maximum(step + 1 - op.skip.data[0], 0), 1)
+                counter = self.math.value(step + op.skipped * is_past)
+            self.math.define(op.counter.data, counter)
             self._convert_block(op.body)
 
         attributes = {UNROLL: UnitAttr()} if op in self.unrolled else {}

@@ -5,6 +5,7 @@ a likely test, so that `unswitch-loops` drops it from the tiles that it leaves w
 """
 
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager
 from functools import partial
 
 from xdsl.ir import SSAValue
@@ -18,7 +19,7 @@ from fuser_mlir.dialects.loop import HARDWARE_IDS
 from fuser_mlir.domain.axes.tensor_domain import LAUNCH_TYPES, THREAD_TYPES
 from fuser_mlir.domain.symbolic.conditions import less
 from fuser_mlir.domain.symbolic.expr import ZERO, Expr, expr, maximum, minimum
-from fuser_mlir.domain.symbolic.intervals import bound_over, solutions
+from fuser_mlir.domain.symbolic.intervals import bound_over, gap, solutions
 from fuser_mlir.domain.tables.dtypes import DType
 from fuser_mlir.lowering.loops.elements import Element, operand_element
 from fuser_mlir.lowering.loops.evaluation import Override
@@ -47,7 +48,11 @@ class BoundedLoop:
         self._outer = set(self._kernel.facts.index_extents) - threads
         self._inputs: dict[object, Expr] = {}
         self._formulas = Formulas(self._kernel, self._input)
-        self.start, self.stop = ZERO, node.extent
+        self._extent = node.extent
+        self._start, self._stop = ZERO, node.extent
+        self._gap: tuple[Expr, Expr] | None = None
+        # Without a producer warp, a circular buffer's slot follows from the counter.
+        self._may_skip = all(s.domain.buffers == 1 or s.domain.specialized for s in node.stages)
         self.overrides: dict[TensorOp, Override] = {}
         results = [stage for stage in node.stages if stage.domain.inline <= node.depth]
         self._is_open = True
@@ -55,8 +60,16 @@ class BoundedLoop:
             if isinstance(op, CastOp) and op.type.dtype is DType.F32:
                 self.overrides[op] = partial(self._count, op)
             elif op.type.dtype is DType.BOOL:
-                self._bound_by(op, elements, [stage.op for stage in results], node.extent)
+                self._bound_by(op, elements, [stage.op for stage in results])
         self._is_open = False
+
+    def loop(self) -> AbstractContextManager[None]:
+        if self._gap is None or not self._may_skip:
+            return self._builder.loop(self._counter, self._stop, start=self._start)
+        first = maximum(self._gap[0], self._start + 1)
+        ends = first, maximum(minimum(self._gap[1], self._stop), first)
+        skipped = tuple(map(self._kernel.facts.simplify, ends))
+        return self._builder.loop(self._counter, self._stop, start=self._start, skip=skipped)
 
     def _evaluated(
         self, results: Sequence[Stage], counters: Mapping[Stage, Mapping[int, Expr]]
@@ -85,27 +98,33 @@ class BoundedLoop:
             else:
                 yield ZERO if axis.is_broadcast else self._kernel.new_symbol("box", axis.extent)
 
-    def _bound_by(
-        self, op: TensorOp, elements: list[Element], results: list[TensorOp], extent: Expr
-    ) -> None:
+    def _bound_by(self, op: TensorOp, elements: list[Element], results: list[TensorOp]) -> None:
         if not all(isinstance(result, AccumulatingOp) for result in results):
             return
         if (hiding := hiding_outcome(op.result, results)) is None:
             if _spares_a_mask(op, results) and all(self._formulas.test(e, True) for e in elements):
                 self.overrides[op] = partial(self._mask, False)
             return
-        facts, ranges = self._kernel.facts, list[tuple[Expr, Expr]]()
+        facts, bests = self._kernel.facts, list[Expr]()
         for element in elements:
             if (shows := self._formulas.test(element, not hiding)) is None:
                 return
             box = {n: e for n, e in facts.index_extents.items() if n not in self._outer}
-            best = bound_over(shows, box, facts, upper=True) or ZERO
-            ranges.append(solutions(best, self._counter.text, extent))
-        starts, stops = zip(*ranges, strict=True)
+            bests.append(bound_over(shows, box, facts, upper=True) or ZERO)
         if self._counter.name:
-            self.start = facts.simplify(maximum(self.start, minimum(*starts)))
-            self.stop = facts.simplify(minimum(self.stop, maximum(*stops)))
+            self._narrow(bests)
         self.overrides[op] = partial(self._mask, hiding)
+
+    def _narrow(self, bests: Sequence[Expr]) -> None:
+        """Leaves out iterations in which all these are negative."""
+        facts, name, extent = self._kernel.facts, self._counter.text, self._extent
+        starts, stops = zip(*(solutions(best, name, extent) for best in bests), strict=True)
+        self._start = facts.simplify(maximum(self._start, minimum(*starts)))
+        self._stop = facts.simplify(minimum(self._stop, maximum(*stops)))
+        gaps = [found for best in bests if (found := gap(best, name, extent, facts))]
+        if self._gap is None and len(gaps) == len(bests):
+            starts, stops = zip(*gaps, strict=True)
+            self._gap = maximum(*starts), minimum(*stops)
 
     def _input(self, element: Element) -> Expr | None:
         """Loads an integer that is the same throughout the loop, such as a sequence's length."""

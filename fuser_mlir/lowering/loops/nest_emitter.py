@@ -96,20 +96,21 @@ class NestEmitter:
                 self.code, {stage: self.counters[stage] for stage in node.stages}, node.depth
             )
         extent, ensured = busy_iterations(node, self.counters, self.kernel)
-        counter, start = self._counter(extent, node.kind), ZERO
+        counter = self._counter(extent, node.kind)
         self.statements.granted.update(ensured(counter))
         for stage in node.stages:
             self.counters.setdefault(stage, {})[node.depth] = counter
         overrides, outside = self.statements.overrides, dict(self.statements.overrides)
+        opened = self._loop(counter, extent, node.kind)
         if _stages_on(ParallelType.BOUNDED, node):
             bounded = BoundedLoop(node, counter, self.counters, self.statements)
-            start, extent = bounded.start, bounded.stop
+            opened = bounded.loop()
             overrides |= bounded.overrides
         codes = (self.code_of.get(stage) for stage in _stages_on(ParallelType.ONLINE, node))
         peaks = [code for code in codes if isinstance(code, OnlineCode)]
         for peak in peaks:
             overrides |= peak.enter(node)
-        with self._loop(counter, extent, node.kind, start):
+        with opened:
             self.emit(node.body, node.depth + 1, peaks)
         self.statements.overrides = outside
         for peak in peaks:
@@ -133,11 +134,9 @@ class NestEmitter:
         return HARDWARE_IDS[kind] if kind in LAUNCH_TYPES else self.kernel.counter(extent)
 
     @contextmanager
-    def _loop(
-        self, counter: Expr, extent: Expr, kind: ParallelType, start: Expr = ZERO
-    ) -> Iterator[None]:
+    def _loop(self, counter: Expr, extent: Expr, kind: ParallelType) -> Iterator[None]:
         kind = _LOOP_KINDS.get(kind, kind)
-        with self.builder.loop(ZERO if kind in LAUNCH_TYPES else counter, extent, kind, start):
+        with self.builder.loop(ZERO if kind in LAUNCH_TYPES else counter, extent, kind):
             yield
 
     def _start(self, stage: Stage, node: Loop | Stage) -> StageCode:

@@ -238,7 +238,7 @@ class _Specializer:
         assert holder is not None
         inner = [op for op in (holder, *enclosing_loops(holder)) if isinstance(op, loop.ForOp)]
         per_turn = product(
-            maximum(op.below.data - op.first, 0) if op.start else op.below.data
+            (maximum(op.below.data - op.first, 0) if op.start else op.below.data) - op.skipped
             for op in inner[: inner.index(outer)]
         )
         if outer.counter.data in per_turn.symbols:

@@ -7,7 +7,7 @@ import pytest
 
 from fuser_mlir.domain.symbolic.expr import expr, maximum, minimum, symbol
 from fuser_mlir.domain.symbolic.facts import Facts
-from fuser_mlir.domain.symbolic.intervals import bound_over, solutions
+from fuser_mlir.domain.symbolic.intervals import bound_over, gap, solutions
 
 BOX = {"a": expr(3), "b": expr(4)}
 
@@ -45,3 +45,16 @@ def test_no_solution_lies_outside_the_range():
 def test_a_band_is_solved_exactly():
     c = symbol("c")
     assert solutions(minimum(c // 2 - 1, 20 - 3 * c), "c", expr(12)) == (2, 7)
+
+
+def test_no_solution_lies_in_a_gap():
+    rng, skipped = random.Random(2), 0
+    for value in (
+        maximum(random_expression(rng, 1), random_expression(rng, 2)) for _ in range(900)
+    ):
+        ends = gap(value, "c", expr(12), Facts()) or (expr(0), expr(0))
+        for a, b in itertools.product(range(3), range(4)):
+            for c in range(*(min(max(end.evaluate({"a": a, "b": b}), 0), 12) for end in ends)):
+                assert value.evaluate({"a": a, "b": b, "c": c}) < 0, value
+                skipped += 1
+    assert skipped > 100

@@ -72,6 +72,21 @@ def test_keys_beyond_a_sequences_length_are_not_read():
     assert_close(run(function, [q, k, v, lengths], keys=64)[0], expected)
 
 
+@pytest.mark.parametrize("static", [True, False])
+def test_keys_between_the_first_ones_and_a_window_are_not_read(static):
+    def visible(i, j):
+        return (j <= i + 400) & ((j < 4) | (i + 400 - j < 70))
+
+    q, k, v = qkv(rows=136, keys=536)
+    expected = expected_weights(q, k, lambda s, i, j: np.where(visible(i, j), s, -np.inf)) @ v
+    v[:, 64:320] = np.nan
+
+    def function(q, k, v):
+        return attention(q, k, v, lambda s, i, j: hide(s, visible(i, j)))
+
+    assert_close(run(function, [q, k, v], static=static, keys=64)[0], expected)
+
+
 def test_the_log_sum_exp_is_a_second_result():
     def function(q, k, v):
         scores = wide(ops.matmul(q, turned(k))) * 0.75
