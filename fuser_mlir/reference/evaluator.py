@@ -36,6 +36,8 @@ from fuser_mlir.reference.windows import unfold
 Array = NDArray[Any]
 
 _JITTER_ULPS = 16
+_F16_UNDERFLOW = 2.0**-6
+"""The jitter of a value of this size is half the smallest f16."""
 
 
 class _PartialReduction(NamedTuple):
@@ -103,6 +105,8 @@ class _Evaluator:
     def run(self, op: TensorOp, operands: list[Any]) -> Sequence[Any]:
         if isinstance(op, fuser.ReduceOp):
             return self._reduce(op, operands)
+        if isinstance(op, fuser.ProductOp):
+            operands = list(map(self._with_underflow, operands, op.operands))
         if isinstance(op, fuser.ContractOp):
             return [self._contract(op, operands)]
         if operands and isinstance(operands[0], _PartialReduction):
@@ -270,6 +274,16 @@ class _Evaluator:
                 for r, scale in zip(results, scales, strict=True)
             ]
         return [convert(result, op.type.dtype) for result in results]
+
+    def _with_underflow(self, x: Array, factor: SSAValue) -> Array:
+        """A kernel may round a factor to f16 before it scales it down, and so underflow less."""
+        if (
+            self._jitter
+            and isinstance(cast := factor.owner, fuser.CastOp)
+            and x.dtype == np.float16
+        ):
+            return self._jittered(x.astype(np.float32), np.asarray(_F16_UNDERFLOW), cast)
+        return x
 
     def _jittered(self, result: Array, scale: Array, op: TensorOp) -> Array:
         if self._jitter is None or op.type.dtype.category < Category.FLOAT:

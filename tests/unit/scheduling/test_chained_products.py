@@ -17,6 +17,7 @@ from tests.support.attention import (
     softmax,
     turned,
     wide,
+    with_sinks,
 )
 from tests.support.chains import assert_close, expected_weights, numpy_causal, qkv, run
 from tests.support.plans import schedulers
@@ -186,3 +187,14 @@ def test_weights_that_are_not_divided_by_their_sum(sharpness):
     assert np.isnan(out[:, 0]).all() and np.isnan(total[:, 0]).all()
     assert_close(out[:, 1:], weights**sharpness @ inputs[2].astype("f8"), 1e-2)
     assert_close(total[:, 1:], weights.sum(-1), 1e-2)
+
+
+def test_weights_that_underflow_in_f16_pass_validation():
+    inputs = qkv(dtype=np.float16)
+    sinks = np.full((2, 1, 1), 15, np.float32)
+
+    def function(q, k, v, sinks):
+        return attention(q, k, v, weigh=partial(with_sinks, sinks=sinks))
+
+    with forced(ChainedProductsScheduler):
+        defined(function, [*inputs, sinks]).validate([*inputs, sinks])
