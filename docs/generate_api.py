@@ -7,6 +7,7 @@ import inspect
 import re
 import sys
 from collections.abc import Iterator
+from dataclasses import is_dataclass
 from pathlib import Path
 from types import ModuleType
 
@@ -15,6 +16,7 @@ from pdoc import doc, doc_ast, render
 import fuser_mlir
 from fuser_mlir import torch_backend
 from fuser_mlir.domain.tables.op_table import ELEMENTWISE
+from fuser_mlir.explanation import records
 from fuser_mlir.frontend import enums
 from fuser_mlir.frontend.execution.profiler import FusionProfile, KernelProfile
 from fuser_mlir.frontend.tracing.jit import JitFunction
@@ -24,6 +26,9 @@ _LIST = Path(__file__).parents[1] / "tests" / "unit" / "compatibility" / "public
 _LINES = [line for line in _LIST.read_text("utf-8").splitlines() if not line.startswith("fuser-")]
 _PUBLIC = {f"fuser_mlir.{line.partition('(')[0]}" for line in _LINES}
 _CALLABLE = {f"fuser_mlir.{line.partition('(')[0]}" for line in _LINES if "(" in line}
+_PARTS_OF_AN_EXPLANATION = [
+    kind for kind in vars(records).values() if is_dataclass(kind) and kind is not records.Findings
+]
 
 
 def modules() -> dict[str, doc.Module]:
@@ -33,6 +38,7 @@ def modules() -> dict[str, doc.Module]:
         _renamed("fuser_mlir.ops", fuser_mlir.ops),
         _renamed("fuser_mlir.schedule", fuser_mlir.schedule),
         _renamed("fuser_mlir.idm", fuser_mlir.idm),
+        _renamed("fuser_mlir.explanation", records, *_PARTS_OF_AN_EXPLANATION),
         fuser_mlir.multidevice,
         fuser_mlir.pytorch_utils,
         _renamed("fuser_mlir.torch_backend", torch_backend, CompiledGraph, Fused, Left),
@@ -48,10 +54,12 @@ def modules() -> dict[str, doc.Module]:
 
 def _renamed(name: str, module: ModuleType, *returned: type) -> ModuleType:
     """Copies a module's public names, and adds classes that it returns but does not export."""
-    members = {key: getattr(module, key) for key in module.__all__}
+    members = {key: getattr(module, key) for key in getattr(module, "__all__", ())}
     members = {key: item for key, item in members.items() if not inspect.ismodule(item)}
     members |= {kind.__name__: kind for kind in returned}
-    copy = ModuleType(name, module.__doc__)
+    names = ", ".join(f"`{kind.__name__}`" for kind in returned)
+    note = f"\n\nThese classes are only returned, and not imported by name: {names}." * bool(names)
+    copy = ModuleType(name, f"{module.__doc__}{note}")
     vars(copy).update(members, __all__=list(members))
     return copy
 

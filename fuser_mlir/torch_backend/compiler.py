@@ -1,4 +1,46 @@
-"""AOTAutograd traces and partitions, and each graph becomes fusions and calls of torch."""
+"""AOTAutograd traces and partitions, and each graph becomes fusions and calls of torch.
+
+Tracing:
+
+- `decompositions/` takes composite ops apart, mostly by torch's decompositions. A convolution's
+  bias becomes an addition. `interpolations` keeps `interpolate` one op.
+- `attention/expansion` turns torch's calls of attention into plain math, and a sink into part of
+  its softmax. `random_bodies` gives a seed to each branch or loop body that has random ops.
+
+Partitioning:
+
+- `simplify` merges equal values. In `partition`, torch's min-cut partitioner chooses what the
+  backward pass recomputes, and its choice is corrected where a second computation could differ.
+- `channels_last` and `patch_convolutions` change a convolution's layout, or make it a product.
+- `padding` pads a large 16-bit product with unaligned rows to multiples of 8, or of 64 where that
+  adds little.
+- `attention/rewriting` makes a chain of products one call in each pass, which is a fusion by
+  itself. `window_calls` takes depthwise convolutions and pools from the library.
+
+Preparing each graph:
+
+- `support` finds an op fusible if it has a rule, and the builder accepts it when it is built alone.
+- `partial_writes` makes an input's only write one in place, if it is to a part. `bodies` compiles
+  each branch, loop body and nested region. `rounding` marks the 16-bit values that must be rounded.
+
+Dividing and translating:
+
+- `regions` and `product_regions` put values that share a large operand in one fusion. A product's
+  factors end a fusion, unless a factor is dequantized or small. Products of the same rows stay
+  together. A cheap value is computed again instead of stored. A value is computed just before it is
+  needed, unless that delay would keep inputs four times its size in memory. A filter of over 25
+  taps starts a fusion, so that more layers share its long compile.
+- `translation`, `operands` and `rules/` make a `FusionDefinition` of each distinct region. Symbolic
+  sizes become run-time sizes.
+- `joint_calls` joins independent fusions. Elementwise updates of dense tensors share their kernels
+  among all shapes.
+
+Running:
+
+- `host_graph`, `fused_call` and `overlaps` run the steps, and free each tensor after its last use.
+- `startup/` has the threads that compile while the first call starts, torch's cache artifacts and
+  `aot_compile`. `replay/` runs repeated calls from a recording, or as CUDA graphs.
+"""
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass

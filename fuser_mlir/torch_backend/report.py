@@ -20,7 +20,11 @@ from fuser_mlir.torch_backend.regions import Step
 
 @dataclass(frozen=True)
 class Fused:
-    """Describes a fusion. Equal regions, as in a model's layers, share one."""
+    """Describes a fusion. Equal regions, as in a model's layers, share one.
+
+    `calls` counts its calls in the graph, `ops` are the ATen ops that it computes, and `source` is
+    the model's line.
+    """
 
     name: str
     calls: int
@@ -69,7 +73,10 @@ class CompiledGraph:
     """Describes one graph that the backend compiled: its fusions, and what stayed in torch."""
 
     kind: str
-    """This is `forward`, `backward`, `inference`, or `body` for a graph that another one calls."""
+    """This is `forward`, `backward`, `inference`, or `body`.
+
+    A body is a branch of `torch.cond`, a part of a `while_loop` or a `nested_compile_region`.
+    """
     fusions: list[Fused]
     left: list[Left]
     """Views and arithmetic on sizes run no kernel, and are not listed."""
