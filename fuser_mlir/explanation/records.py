@@ -5,6 +5,8 @@ from dataclasses import dataclass
 
 @dataclass(frozen=True)
 class Tensor:
+    """Describes a tensor that a fusion or a segment reads or writes."""
+
     name: str
     dtype: str
     shape: tuple[int, ...]
@@ -24,6 +26,8 @@ class SourceLine:
 
 @dataclass(frozen=True)
 class KernelReport:
+    """Describes one kernel: its launch, its resources, its measured time and its source."""
+
     name: str
     grid: tuple[int, ...]
     block: tuple[int, ...]
@@ -62,6 +66,8 @@ class Products:
 
 @dataclass(frozen=True)
 class Segment:
+    """Describes one segment: what it computes, how it is scheduled and what it costs."""
+
     scheduler: str
     parameters: dict[str, int | bool | tuple[int, ...]]
     estimate: float | None
@@ -85,6 +91,7 @@ class Segment:
 
     @property
     def bytes_moved(self) -> int:
+        """This counts each tensor that it reads or writes once, and its partial results twice."""
         return sum(tensor.bytes for tensor in self.reads + self.writes) + 2 * self.scratch_bytes
 
 
@@ -118,10 +125,12 @@ class Findings:
 
     @property
     def bytes_moved(self) -> int:
+        """This is the sum of the bytes that the segments move."""
         return sum(segment.bytes_moved for segment in self.segments)
 
     @property
     def seconds(self) -> float | None:
+        """This is the sum of the segments' measured times, or `None` if nothing was timed."""
         return sum(segment.seconds or 0.0 for segment in self.segments) if self.bandwidth else None
 
     @property
