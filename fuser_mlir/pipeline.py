@@ -54,7 +54,7 @@ from fuser_mlir.target.device import device_named
 
 @dataclass(frozen=True)
 class ConfigurePass(ModulePass):
-    """Record example run-time sizes (sizes=M=16384,N=4096) and the device (h100, a100, tiny)."""
+    """Record example run-time sizes (sizes=M=16384,N=4096) and a device such as h100 or a100."""
 
     name = "configure"
 

@@ -33,6 +33,10 @@ class Device(NamedTuple):
 DEVICES = {
     "h100": Device(90, 132, 227 << 10, 8),
     "a100": Device(80, 108, 163 << 10, 1, bandwidth=2039, megahertz=1410, cache_bytes=40 << 20),
+    "a10": Device(86, 72, 99 << 10, 1, 65536, 1536, 1024, 600, 1695, 6 << 20),
+    "l40s": Device(89, 142, 99 << 10, 1, 65536, 1536, 1024, 864, 2520, 96 << 20),
+    "b200": Device(100, 148, 227 << 10, 8, bandwidth=7700, megahertz=1965, cache_bytes=126 << 20),
+    "rtx5090": Device(120, 170, 99 << 10, 8, 65536, 1536, 1024, 1792, 2407, 96 << 20),
     # So small that small inputs reach the cluster, grid and streaming schedules. For tests.
     "tiny": Device(
         90,

@@ -22,7 +22,7 @@ from fuser_mlir.dialects.fuser import (
 )
 from fuser_mlir.domain.axes.canonical import canonical, without_broadcasts
 from fuser_mlir.domain.axes.iter_domain import IterDomain, Resize, history
-from fuser_mlir.domain.axes.tensor_domain import uncovered
+from fuser_mlir.domain.axes.tensor_domain import MemoryType, uncovered
 from fuser_mlir.domain.axes.window import Unfold
 from fuser_mlir.domain.symbolic.expr import Expr
 
@@ -49,13 +49,12 @@ def find_loads(
     """Returns the loads of the stages in `walks`.
 
     A user that also serves another read is left out. If the walks are `batched`, a tensor may lack
-    a part of their first axis. What another segment has summed is a load, but an rfactor is not.
+    a part of their first axis. Another segment's sum is a load, but a partial sum is not.
     """
     ways: dict[tuple[SSAValue, TensorOp], dict[Walk | None, set[TensorOp]]] = {}
     for stage in load_stages(fusion):
         for read in stage.reads:
-            is_partial = isinstance(read.source.owner, ReduceOp) and domain_of(read.source).root
-            if not is_partial and not isinstance(
+            if not _is_partial(read.source) and not isinstance(
                 fusion.definition(read.source), AccumulatingOp | ProductOp
             ):
                 way = (
@@ -72,6 +71,10 @@ def find_loads(
             load.users.append(user)
             load.readers.update(readers[way])
     return list(loads.values())
+
+
+def _is_partial(tensor: SSAValue) -> bool:
+    return isinstance(tensor.owner, ReduceOp) and domain_of(tensor).memory is MemoryType.WORKSPACE
 
 
 def load_stages(fusion: Subgraph) -> list[Stage]:

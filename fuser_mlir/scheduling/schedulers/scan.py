@@ -28,6 +28,8 @@ from fuser_mlir.target.device import VECTOR_BYTES, WARP
 _THREADS = 256
 _MAX_BATCH = 32
 _MAX_GRID_ROWS = 65535
+_OTHER_SHARED_BYTES = 16 << 10
+"""This is left for the exchanges within a block, and for reductions."""
 _STATE_BYTES = 64
 """A thread scans about this many bytes of states in each step."""
 
@@ -53,14 +55,18 @@ class ScanScheduler(Scheduler[RowParameters]):
                 return Refusal("it has a scan with a period beside other scans or reductions")
             return _by_period(frame, candidate)
         numbers = passes(frame.axes)
-        if any(numbers.values()) and (parameters := resident_parameters(frame, candidate)):
+        parameters = resident_parameters(frame, candidate) if any(numbers.values()) else None
+        if parameters and _fits_shared_memory(frame, parameters, candidate):
             return [replace(parameters, contiguous_batch=not frame.is_inner)]
         for scan in scans:
             if any(numbers[consumer] != numbers[scan] for consumer, _ in scan.consumers):
                 return Refusal(
                     f"{describe(scan.op.result)} is needed again, and is too long to hold"
                 )
-        return [(_along_rows if frame.is_inner else _across_rows)(frame, candidate)]
+        parameters = (_along_rows if frame.is_inner else _across_rows)(frame, candidate)
+        while not _fits_shared_memory(frame, parameters, candidate):
+            parameters = replace(parameters, cluster=parameters.cluster // 2)
+        return [parameters]
 
     def estimate(self, candidate: Candidate, parameters: RowParameters) -> float:
         frame = candidate.analysis(balanced_frame)
@@ -73,9 +79,19 @@ class ScanScheduler(Scheduler[RowParameters]):
         schedule_rows(frame, parameters)
 
 
+def _state_bytes(frame: Frame) -> int:
+    return sum(dtype.itemsize for stage in frame.line_stages for dtype in stage.op.dtypes)
+
+
+def _fits_shared_memory(frame: Frame, p: RowParameters, candidate: Candidate) -> bool:
+    """In a cluster, each thread receives the totals of all the blocks."""
+    totals = p.row_threads * p.column_threads * (p.batch if frame.is_inner else p.vector)
+    room = candidate.device.shared_bytes - _OTHER_SHARED_BYTES
+    return p.cluster == 1 or totals * p.cluster * _state_bytes(frame) <= room
+
+
 def _batch(frame: Frame, vector: int) -> int:
-    state = sum(dtype.itemsize for stage in frame.line_stages for dtype in stage.op.dtypes)
-    return floor_power_of_two(_STATE_BYTES // (state * vector))
+    return floor_power_of_two(_STATE_BYTES // (_state_bytes(frame) * vector))
 
 
 def _lanes_and_skew(frame: Frame, candidate: Candidate) -> tuple[int, bool]:
