@@ -72,7 +72,7 @@ def planning_for(device):
         return skip()
 
     with (
-        mock.patch.multiple(placement, DEFAULT_DEVICE=device, gpu_count=lambda: 0),
+        mock.patch.multiple(placement, DEFAULT_DEVICE=device, _default=lambda: ("simulator", None)),
         mock.patch.object(contractions, "DEFAULT_DEVICE", device),
         mock.patch.object(simulator, "_unwrap", lambda _, x: getattr(x, "array", x)),
         mock.patch.multiple(
