@@ -30,7 +30,7 @@ from fuser_mlir.explanation.boundaries import Segmentation
 from fuser_mlir.explanation.choices import Choice, choice_on
 from fuser_mlir.explanation.records import Boundary, KernelReport, Segment, Tensor
 from fuser_mlir.explanation.result import Explanation
-from fuser_mlir.explanation.sources import name_tensors, source_lines
+from fuser_mlir.explanation.sources import name_inputs, name_tensors, source_lines
 from fuser_mlir.pipeline import watching_passes
 from fuser_mlir.runtime.backends.gpu import GpuBackend
 from fuser_mlir.runtime.execution.executor import Call, Executor
@@ -89,8 +89,11 @@ class _PassObserver:
             set_location(call, Location("segment", number, 0))
 
 
-def _lower_with_names(executor: Executor, device: Device, sizes: _Sizes) -> ModuleOp:
+def _lower_with_names(
+    executor: Executor, device: Device, sizes: _Sizes, names: Sequence[str]
+) -> ModuleOp:
     def name(next_pass: str, module: ModuleOp) -> AbstractContextManager[None]:
+        name_inputs(main_function(module), names)
         if next_pass == SegmentPass.name:
             name_tensors(main_function(module))
         return nullcontext()
@@ -100,15 +103,20 @@ def _lower_with_names(executor: Executor, device: Device, sizes: _Sizes) -> Modu
 
 
 def explain(
-    executor: Executor, inputs: Sequence[Any], device: object = None, parameters: object = None
+    executor: Executor,
+    inputs: Sequence[Any],
+    device: object = None,
+    parameters: object = None,
+    names: Sequence[str] = (),
 ) -> Explanation:
     """Explains one call of an executor.
 
-    `parameters` are those of the scheduler that a script has named, if it has.
+    `parameters` are those of the scheduler that a script has named, if it has. `names` are those
+    of the inputs.
     """
     placement, given = executor.bind(inputs, device)
     backend, observer = placement.backend, _PassObserver()
-    lower = partial(_lower_with_names, executor, backend.device, given)
+    lower = partial(_lower_with_names, executor, backend.device, given, names)
     with watching_passes(observer.watch):  # for a GPU in any case: NVRTC tells the registers
         plan = compile_plan(Target(backend.device, is_simulated=False), given, lower)
     sizes = plan.accept(given)

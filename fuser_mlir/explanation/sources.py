@@ -4,7 +4,7 @@ import linecache
 import os
 import re
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 from xdsl.dialects.func import FuncOp
 
@@ -34,6 +34,14 @@ def _text(file: str, line: int) -> str:
     if os.path.exists(file) and not os.path.isfile(file):  # a pipe cannot be read again
         return ""
     return linecache.getline(file, line).strip().expandtabs(1)
+
+
+def name_inputs(function: FuncOp, names: Sequence[str]) -> None:
+    """Gives the inputs their author's names, as far as the IR allows: `pair[0]` is `%pair.0`."""
+    for argument, name in zip(function.args, names, strict=False):
+        if name.isascii() and name[:1].isidentifier():
+            dotted = ".".join(re.findall(r"\w+", name))
+            argument.name_hint = re.sub(r"_(?=\d+$)", ".", dotted)  # xDSL would drop a final `_1`
 
 
 def name_tensors(function: FuncOp) -> None:

@@ -70,17 +70,35 @@ def _summary(findings: Findings) -> Iterator[Content]:
             "div.tiles", (tag("div", tag("b", n), tag("span", s)) for n, s in _tiles(findings))
         )
         yield tag("p.note", wording.METHOD if findings.bandwidth else wording.UNTIMED)
+        yield _costliest_boundary(findings)
     else:
         yield tag("p", wording.NO_KERNEL)
 
 
+def _costliest_boundary(findings: Findings) -> Markup | None:
+    """Names the boundary that the most bytes cross. Those are written, and then read back."""
+    crossed = [boundary for boundary in findings.boundaries if boundary.tensors]
+    if not crossed:
+        return None
+    worst = max(crossed, key=lambda boundary: sum(tensor.bytes for tensor in boundary.tensors))
+    link = tag(
+        "a",
+        f"from segment {worst.first} to {worst.second}",
+        href=f"#boundary-{worst.first}-{worst.second}",
+    )
+    tensors = wording.crossing_tensors(worst)
+    return tag(
+        "p.costliest", "The costliest boundary passes ", tensors, " ", link, f": {worst.reason}."
+    )
+
+
 def _tiles(findings: Findings) -> Iterator[tuple[str, str]]:
-    yield wording.size(findings.bytes_moved), "moved"
-    yield wording.size(findings.floor_bytes), "in the inputs and outputs alone"
     if findings.seconds and findings.bandwidth:
         yield wording.duration(findings.seconds), "measured"
         reached = wording.share(findings.floor_share or 0.0)
         yield reached, f"of the memory floor, at {wording.rate(findings.bandwidth)}"
+    yield wording.size(findings.bytes_moved), "moved"
+    yield wording.size(findings.floor_bytes), "in the inputs and outputs alone"
 
 
 def _legend(findings: Findings) -> Markup:

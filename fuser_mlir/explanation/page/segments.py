@@ -85,7 +85,6 @@ def tensor_chips(tensors: Sequence[Tensor]) -> list[Markup]:
 
 
 def _verdicts(segment: Segment) -> Iterator[Content]:
-    yield _refusals(segment.refusals)
     settings = (
         tag("span.fact", f"{name} ", tag("b", str(v))) for name, v in segment.parameters.items()
     )
@@ -101,6 +100,8 @@ def _verdicts(segment: Segment) -> Iterator[Content]:
         for rival in segment.rivals
     ]
     yield tag("ul.refusals", rivals) if rivals else None
+    if refusals := _refusals(segment.refusals):
+        yield tag("details", tag("summary", "Why the other schedulers refused"), refusals)
 
 
 def _refusals(refusals: Mapping[str, str]) -> Markup | None:

@@ -71,12 +71,14 @@ class FusionExecutorCache:
             _, sizes = self._executor.bind(flattened(inputs), device)
             self._fusion._recording.reword(error, sizes)
 
-    def _explain(self, inputs: Sequence[Any], device: object) -> Explanation:
+    def _explain(
+        self, inputs: Sequence[Any], device: object, names: Sequence[str] = ()
+    ) -> Explanation:
         executor, parameters = self._executor, None
         try:
             if isinstance(executor, WholeFusionExecutor):
                 parameters = executor._parameters or executor.choose(inputs, device)
-            return explain(executor, flattened(inputs), device, parameters)
+            return explain(executor, flattened(inputs), device, parameters, names)
         except FuserError as error:
             self._reword(error, inputs, device)
             raise

@@ -42,7 +42,7 @@ class Arguments:
             try:
                 signatures.append(self._classify(position, leaf))
             except FuserError as error:
-                message = f"argument {self.name(position)}: {error.message}"
+                message = f"argument {self.names()[position]}: {error.message}"
                 raise FuserError(message, user_location()) from None
         self.floats = default_float_of(self._kinds)
         self.is_torch, self.is_jax = ArrayKind.TORCH in self._kinds, ArrayKind.JAX in self._kinds
@@ -50,7 +50,8 @@ class Arguments:
         self.signature = self.tree, tuple(signatures), self.floats, self.autocast
         """Calls with one signature share a definition, unless it depends on a scalar's value."""
 
-    def name(self, position: int) -> str:
+    def names(self) -> list[str]:
+        """Returns how the function spells each leaf."""
         args, kwargs = rebuild(self.tree, iter(self.leaves))
         parameters = inspect.signature(self._function).parameters.values()
         named = [p.name for p in parameters if p.kind <= p.POSITIONAL_OR_KEYWORD]
@@ -58,7 +59,7 @@ class Arguments:
             (named[index] if index < len(named) else str(index), x) for index, x in enumerate(args)
         ]
         found = (paths(flatten(x, []), name) for name, x in [*given, *kwargs.items()])
-        return [path for leaf_paths in found for path in leaf_paths][position]
+        return [path for leaf_paths in found for path in leaf_paths]
 
     def _classify(self, position: int, leaf: Any) -> Hashable:
         if kind := kind_of(leaf):

@@ -98,8 +98,9 @@ class JitFunction:
 
     def explain(self, /, *args: Any, **kwargs: Any) -> Explanation:
         """Explains how a call with these arguments runs, and why."""
-        definition, inputs = self.definition_for(*args, **kwargs)
-        return definition.explain(inputs)
+        arguments = Arguments(self._function, args, kwargs)
+        cache, names = self._trace(arguments)[0].definition._cache_to_explain(), arguments.names()
+        return cache._explain(arguments.inputs, None, [names[n] for n in arguments.positions])
 
     def torch_op_for(self, /, *args: Any, **kwargs: Any) -> tuple[Any, tuple[Any, ...]]:
         """Returns the op that stands for such a call in torch's graphs, and its arguments."""
@@ -274,7 +275,7 @@ def _name_arguments(error: FuserError, arguments: Arguments) -> None:
     """Puts an error about the definition's inputs in terms of the function's arguments."""
     error.message = re.sub(
         r"\binput (\d+)",
-        lambda found: f"argument {arguments.name(arguments.positions[int(found[1])])}",
+        lambda found: f"argument {arguments.names()[arguments.positions[int(found[1])]]}",
         error.message,
     )
     error.location = error.location or user_location()

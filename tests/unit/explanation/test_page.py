@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from fuser_mlir import FusionDefinition
+from fuser_mlir import FusionDefinition, jit, ops
 from fuser_mlir.dialects.text import parse_module
 from fuser_mlir.pipeline import FuserPipeline, flatten
 from tests.support.defining import normal
@@ -99,3 +99,17 @@ def test_each_pass_is_listed_and_its_ir_is_whole(page, explanation):
     assert cuda == sources and len(set(stages)) == len(stages) == len(page.find("article", "stage"))
     assert "fuser.matmul" in stages[0] and "gpu.func" in stages[-1]
     parse_module(stages[-1])
+
+
+def test_it_leads_with_the_boundary_that_the_most_bytes_cross():
+    @jit
+    def gram(é, pair):
+        small, large = ops.segment_set(é.sum(0)), ops.segment_set(pair[0] * pair[1]["by"])
+        return large + small
+
+    explanation = gram.explain(X, (X, {"by": X}))
+    assert [tensor.name for tensor in explanation.inputs] == ["%t0", "%pair.0", "%pair.1.by"]
+    page = Page(explanation.to_html())
+    (lead,) = page.texts("p", "costliest")
+    assert "4.1 kB" in lead and "segment_set" in lead
+    assert "%pair.1.by" in page.texts("p", "signature")[0]
