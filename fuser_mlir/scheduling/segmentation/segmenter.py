@@ -21,7 +21,7 @@ from itertools import pairwise
 
 from xdsl.ir import SSAValue
 
-from fuser_mlir.analysis.chains import marked_chains
+from fuser_mlir.analysis.chains import Chain, marked_chains
 from fuser_mlir.analysis.evaluations import FORKING_OPS
 from fuser_mlir.analysis.scaled_blocks import adds_blocks, scaled_blocks
 from fuser_mlir.analysis.subgraph import Subgraph
@@ -260,8 +260,7 @@ class _Segmenter:
         for pair in pairwise(self.fusion.updates):
             self._try_merge(*pair)
         for chain in marked_chains(self.fusion.ops):
-            members = (*chain.firsts, *chain.ops, *chain.row_sums, *chain.seconds)
-            self._try_merge(*(op for op in members if op in self.group_of))
+            self._merge_chain(chain)
         rounds = (self._edges, self._neighbours, self._edges)
         self._merge_all(self._edges, self._is_elementwise_epilogue)
         for pairs in rounds:
@@ -270,6 +269,14 @@ class _Segmenter:
         for pairs in rounds if self.fusion.products else ():
             self._merge_all(pairs, lambda a, b: True)
         return [self._segment(group.anchors, group.ops) for group in self._in_order()]
+
+    def _merge_chain(self, chain: Chain) -> None:
+        """A chain cannot store a mask or a bias that others read too, so it loads that instead."""
+        members = (*chain.firsts, *chain.ops, *chain.row_sums, *chain.seconds)
+        anchors = [op for op in members if op in self.group_of]
+        if not self._try_merge(*anchors):
+            of_scores = {*chain.firsts, *self.fusion.downstream_of(chain.firsts)}
+            self._try_merge(*(op for op in anchors if op in of_scores))
 
     def _merge_all(
         self,

@@ -339,3 +339,11 @@ def test_a_mask_of_quotients_and_remainders_bounds_the_loop():
     expected = attention(nearby)(q, k, v)
     v[..., 128:, :] = torch.nan
     assert error(compiled(attention(nearby))[0](q, k, v), expected) < 0.02
+
+
+def test_the_gradients_of_one_long_padded_sequence_store_no_scores():
+    """Both chains of the backward pass read one mask, which is too costly to compute twice."""
+    padding = torch.arange(1024, device=DEVICE).view(1, 1, 1, -1) < 700
+    inputs = [randn(1, 2, n, 8, dtype=BF16, requires_grad=True) for n in (40, 1024, 1024)]
+    report = check(F.scaled_dot_product_attention, *inputs, padding)
+    assert chains(report) == [1, 2] and largest_write(report) <= inputs[1].nbytes
