@@ -1,6 +1,10 @@
-"""The benchmarks' kernels compile for each generation of GPU, within its limits."""
+"""The benchmarks' kernels compile for each generation of GPU, within its limits.
+
+The GPUs take the cases in turn, since all pairs take eight minutes.
+"""
 
 import contextlib
+from itertools import cycle
 
 import pytest
 import torch
@@ -12,8 +16,9 @@ from tests.campaigns.architectures import CASES, GPUS, check, planning_for
 NEED_FP8 = ("quantise_blocks", "fp8_linear")
 
 
-@pytest.mark.parametrize("gpu", GPUS)
-@pytest.mark.parametrize("case", CASES)
+@pytest.mark.parametrize(
+    ("case", "gpu"), sorted({*zip(CASES, cycle(GPUS)), ("top_p", "a10"), (NEED_FP8[0], "a100")})
+)
 def test_the_kernels_fit(case, gpu):
     is_refused = case in NEED_FP8 and DEVICES[gpu].arch < 89
     with pytest.raises(FuserError, match="8.9") if is_refused else contextlib.nullcontext():

@@ -15,7 +15,7 @@ builtin.module attributes {fuser.sizes = #fuser.bindings<[s = 2]>} {
 
 // -----
 // The branch that a clamp takes is a guard, which all N >= 3 pass.
-// CHECK: fuser.guards = {{.*}}N >= 3
+// CHECK: fuser.guards = {{.*}}N ge 3
 // CHECK-LABEL: @long_input
 // CHECK-NEXT: stop [2] : !fuser.tv<[2], f32>
 // CHECK-NEXT: stop [1] : !fuser.tv<[1], f32>

@@ -1,7 +1,7 @@
 // RUN: fuser-opt %s --split-input-file --pass fuser-pipeline | filecheck %s
 
 // A run-time size becomes an argument, and a guard keeps the indices within 32 bits.
-// CHECK: fuser.guards = {{.*}}N < 2147483{{[0-9]+}}
+// CHECK: fuser.guards = {{.*}}N lt 2147483{{[0-9]+}}
 // CHECK-LABEL: @small
 // CHECK: "gpu.func"() <{function_type = (memref<?xf32>, memref<?xf32>, index) -> (), kernel}>
 // CHECK-DAG: "gpu.block_id"

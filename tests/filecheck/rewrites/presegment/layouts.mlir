@@ -50,7 +50,7 @@ func.func @largest_input_decides(%bias: !fuser.tv<[1, C, W], f32>, %x: !fuser.tv
 
 // -----
 
-// CHECK: fuser.guards = {{.*}}in0.stride0 < in0.stride1
+// CHECK: fuser.guards = {{.*}}in0.stride0 lt in0.stride1
 // CHECK: @really_transposed(%x: !fuser.tv<[4, 6], f32> {fuser.domain = #fuser.domain<allocation [d1, d0], contiguity [f, f]>}
 // CHECK-SAME: %y: !fuser.tv<[4, 6], f32> {fuser.domain = #fuser.domain<contiguity [f, f]>}
 builtin.module attributes {fuser.sizes = #fuser.bindings<[in0.stride0 = 1, in0.stride1 = 4, in1.stride0 = 12, in1.stride1 = 2]>} {

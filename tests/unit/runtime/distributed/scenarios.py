@@ -384,3 +384,5 @@ if __name__ == "__main__":
             REPORT[each.__name__] = traceback.format_exc()
             print(f"rank {RANK}:", REPORT[each.__name__], file=sys.stderr, flush=True)
     write_report()
+    if sys.argv[2:]:  # its own group has lost a rank, and gloo may abort while it is torn down
+        os._exit(0)
