@@ -15,7 +15,6 @@ from pdoc import doc, doc_ast, render
 
 import fuser_mlir
 from fuser_mlir import torch_backend
-from fuser_mlir.domain.tables.op_table import ELEMENTWISE
 from fuser_mlir.explanation import records
 from fuser_mlir.frontend import enums
 from fuser_mlir.frontend.execution.profiler import FusionProfile, KernelProfile
@@ -77,8 +76,6 @@ def _complete(item: doc.Doc) -> None:
         item.inherited_members, item.own_members = {}, list(_members(item))
         # An enum that is made by a call has its docstring after the assignment.
         item.docstring = doc_ast.walk_tree(enums).var_docstrings.get(item.name, item.docstring)
-    elif item.modulename == "fuser_mlir.ops" and item.name in ELEMENTWISE:
-        item.docstring = item.docstring or f"Computes `{item.name}` for each element."
     item.docstring = re.sub(r"\[(.*?)\]\((\S+\.md)\S*\)", r"\1 (see `docs/\2`)", item.docstring)
 
 

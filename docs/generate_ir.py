@@ -3,10 +3,12 @@
 An op's docstring ends with its syntax, as an indented block with a line for each form.
 """
 
+import ast
 import inspect
 import re
 from collections.abc import Iterable, Iterator, Sequence
-from itertools import groupby
+from dataclasses import fields
+from itertools import groupby, pairwise
 from pathlib import Path
 
 from xdsl.passes import ModulePass
@@ -25,13 +27,23 @@ tables leave out the results and the dialect's prefix. A parameter in parenthese
 _ELEMENTWISE = """\
 These are in the `fuser` dialect too. Their operands have one element type, apart from the `i1` that
 `where` takes first. Each may be followed by `approx`, which allows
-[approximations](architecture.md#numerics). Comparisons and `signbit` give `i1`. `abs`, `real` and
+[approximations](numerics.md#approximations). Comparisons and `signbit` give `i1`. `abs`, `real` and
 `imag` give the real type, and `complex` the complex one. `div_invariant` is a `div` that is quick
 where many elements share a divisor. In `f32` it rounds correctly only if the quotient's magnitude
 is between 2⁻¹⁰⁰ and 2¹²⁷."""
 _SCHEDULERS = """\
 Each scheduler that accepts a segment proposes parameters, and the
 [cheapest](architecture.md#costs) wins. A close call goes to the one that is listed first."""
+_PARAMETERS = """\
+[`explain`](explain.md) shows these, and you can [edit them](tools.md#editing-a-choice). A
+fusion with reductions is seen as a matrix, whatever its shape: the kept axes are its *rows*, and
+the reduced ones its *columns*."""
+_COMMON_PARAMETERS = {
+    "vector": "A thread accesses this many neighbouring elements at once.",
+    "threads": "A block has this many threads.",
+    "row_threads": "A block has this many threads along the rows.",
+    "column_threads": "A block has this many threads along the columns.",
+}
 
 
 def pages() -> dict[Path, str]:
@@ -78,6 +90,30 @@ def _passes() -> Iterator[str]:
     yield _pass_table([PASSES["differentiate"](), PASSES["specialize-extents"]()])
     yield from ("## Schedulers", _SCHEDULERS)
     yield _table(["Scheduler", "What it does"], [[f"`{s.name}`", _doc(s)] for s in SCHEDULERS])
+    yield from ("### Parameters", _PARAMETERS)
+    yield _table(["Schedulers", "Parameter", "Meaning"], _parameter_rows())
+
+
+def _parameter_rows() -> Iterator[list[str]]:
+    yield from (["Several", f"`{name}`", text] for name, text in _COMMON_PARAMETERS.items())
+    users: dict[type, list[str]] = {}
+    for scheduler in SCHEDULERS:
+        users.setdefault(scheduler.parameter_type, []).append(f"`{scheduler.name}`")
+    for kind, names in users.items():
+        meanings = _field_docs(kind)
+        own = (field.name for field in fields(kind) if field.name not in _COMMON_PARAMETERS)
+        for position, name in enumerate(own):
+            yield ["" if position else ", ".join(names), f"`{name}`", _line(meanings[name])]
+
+
+def _field_docs(kind: type) -> dict[str, str]:
+    """Python keeps no docstring of a field, so these are read from the source."""
+    (definition,) = ast.parse(inspect.getsource(kind)).body
+    return {
+        ast.unparse(field.target): ast.literal_eval(text.value)
+        for field, text in pairwise(ast.iter_child_nodes(definition))
+        if isinstance(field, ast.AnnAssign) and isinstance(text, ast.Expr)
+    }
 
 
 def _pass_table(passes: Sequence[ModulePass]) -> str:

@@ -2,6 +2,8 @@
 
 Nothing is written unless standard error is a terminal and the task has lasted a while. All threads
 share the line. Child processes leave it to their parent.
+
+A terminal with `TERM=dumb` gets nothing either.
 """
 
 import multiprocessing

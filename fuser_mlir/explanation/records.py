@@ -29,11 +29,20 @@ class KernelReport:
     """Describes one kernel: its launch, its resources, its measured time and its source."""
 
     name: str
+    """Profilers show this name: the fusion's, the scheduler's, and up to three telling ops.
+
+    A fusion has the name of its `func.func` or `jit` function, of which up to 48 ASCII letters and
+    digits are kept. A plain `FusionDefinition` has none. A segment's second launch ends in
+    `_part2`. Equal kernels under one name have equal source, and are compiled once.
+    """
     grid: tuple[int, ...]
     block: tuple[int, ...]
     cluster: int
     batch: int
-    """This many independent launches, with this one, run as one."""
+    """This many independent launches, with this one, run as one.
+
+    Each member of a batch is still timed by itself, here and in the profiler.
+    """
     registers: int
     local_bytes: int
     """Each thread has this much local memory, for spilled registers and the stack."""
@@ -60,7 +69,11 @@ class Products:
     kernel: float | str
     """This does the same for a generated kernel."""
     at_peak: float
-    """The multiplications alone take this long at the GPU's peak rate."""
+    """The multiplications alone take this long at the GPU's peak rate.
+
+    That is the tensor cores' rate at the highest clock. On an H100 it is 1,070 TFLOP/s for 16-bit
+    floats, of which cuBLAS sustains 75%.
+    """
     on_tensor_cores: bool
 
 
@@ -73,7 +86,11 @@ class Segment:
     estimate: float | None
     """The cost model expects this many seconds. A schedule that a person gave has no estimate."""
     rivals: tuple[Rival, ...]
-    """These are the other proposals, the cheapest first."""
+    """These are the other proposals, the cheapest first.
+
+    A rival can have a lower estimate than the winner, which stays in a close call, and which is
+    chosen for a range of run-time sizes.
+    """
     refusals: dict[str, str]
     """This has the reason of each scheduler that refused."""
     summary: tuple[str, ...]
@@ -87,11 +104,20 @@ class Segment:
     calls: tuple[str, ...]
     """These are the library functions or collectives that run in place of a kernel."""
     seconds: float | None
+    """This sums its launches and library calls. Each is the median of 7 runs between CUDA events.
+
+    A large copy empties the L2 cache before each run, although in a real call that cache may carry
+    a small tensor from one segment to the next. A time also includes a few microseconds of latency,
+    and the writing back of what the copy left in the cache.
+    """
     products: Products | None = None
 
     @property
     def bytes_moved(self) -> int:
-        """This counts each tensor that it reads or writes once, and its partial results twice."""
+        """This counts each tensor that it reads or writes once, and its partial results twice.
+
+        A row that a kernel reads twice counts once.
+        """
         return sum(tensor.bytes for tensor in self.reads + self.writes) + 2 * self.scratch_bytes
 
 
@@ -104,6 +130,21 @@ class Boundary:
     tensors: tuple[Tensor, ...]
     """These are the tensors that the second segment reads from the first."""
     cause: str
+    """This names the first of these obstacles that applies.
+
+    - `segment_set`: the fusion asks for the boundary, or the expansion of a sort or a scatter does.
+    - `library`, `collective`: one side is a matrix product, attention or a transfer between
+      devices.
+    - `standalone`: the second segment reads the result of a scatter.
+    - `cycle`: a third segment needs the first and is needed by the second. Look at its boundaries.
+    - `in_place`: one side overwrites an input, and few ops can share such a kernel.
+    - `unrelated`: the two share no tensor.
+    - `limit`: together they have too many ops, or too many reshapes in a row.
+    - `windows`: one kernel would compute the same windows too many times.
+    - `schedulers`: each scheduler refuses them together, for the reason in `refusals`.
+    - `cost`: one kernel would be slower, by the two estimates in `reason`.
+    - `untried`: they only read the same tensor, and the segmenter tries just a few such pairs.
+    """
     reason: str
     refusals: dict[str, str]
     """If the cause is `schedulers`, this tells why each would not take both sides together."""
@@ -121,7 +162,10 @@ class Findings:
     floor_bytes: int
     """This much must move however the fusion is divided: its inputs once, and its outputs once."""
     bandwidth: float | None
-    """This is the speed of a large copy on the GPU in bytes a second, or `None` if untimed."""
+    """This is the speed of a large copy on the GPU in bytes a second, or `None` if untimed.
+
+    The copy has 256 MiB, and is measured once in a process.
+    """
 
     @property
     def bytes_moved(self) -> int:

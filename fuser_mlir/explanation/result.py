@@ -23,5 +23,11 @@ class Explanation(Findings):
         return as_text(self)
 
     def to_html(self) -> str:
-        """Returns a self-contained page, which adds the transforms, each pass's IR and the CUDA."""
+        """Returns one page that loads nothing. It quotes the fusion's source lines and paths.
+
+        The page starts with the time against the memory floor, and with the boundary that the most
+        bytes cross. Then come the graph of the segments, all that the text says of each segment,
+        each tensor's tree of axis transforms, the IR after each pass, and the CUDA. The arrow keys
+        step through the passes.
+        """
         return as_page(self, vars(self)["_lower"])

@@ -13,6 +13,16 @@ class DataType(Enum):
     """Names the element types, as nvFuser spells them.
 
     `Int` has 64 bits. `Index` is the type of extents, and `Null` means "not given".
+
+    A member equals NumPy's, CuPy's, JAX's and torch's type of the same name, but does not find it
+    in a set or a dict.
+
+    - `Float4_e2m1fn` holds ±0, 0.5, 1, 1.5, 2, 3, 4 and 6. A cast to it rounds to nearest even and
+      saturates, and NaN becomes 6.
+    - `Float8_e8m0fnu` holds the powers of two from 2⁻¹²⁷ to 2¹²⁷, and NaN. A cast to it drops the
+      sign and rounds a tie up, as in torch. Zero becomes 2⁻¹²⁷, and infinity becomes NaN.
+    - `Float4_e2m1fn_x2` is a pair of 4-bit floats. `define_tensor` counts pairs if it is given this
+      type, and floats if it is given `Float4_e2m1fn`.
     """
 
     Double = "Double"

@@ -10,6 +10,9 @@ may be all that keeps the sums within the range of f32. Three kinds are known to
   the row, or that of what multiplies it.
 - A *damping* of a softmax's weights: `exp(max(x) - shift)`, where the shift is at least the
   maximum. The norm may be damped alike, and have further exponentials added, as with sinks.
+
+No constant may exceed 2⁴⁸ or, in f16, be below 2⁻⁴⁸. A constant epsilon must keep the inverse of a
+norm of squares below 2⁴⁸.
 """
 
 import math

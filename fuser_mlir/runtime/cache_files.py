@@ -3,6 +3,14 @@
 A file is named `KIND/KEY/NAME` within the cache, where `KEY` is a digest. Its first line is a
 checksum. It appears by a rename, so no reader sees a part of one. Whatever goes wrong with the
 files costs a compile and nothing else.
+
+The checksum is a SHA-256, which detects damage and not forgery. A damaged file is replaced. Over
+the limit, the quarter of the keys that were used longest ago is deleted.
+
+A binary's key covers its source, the architecture, NVRTC's options and the version of its package
+(without one, of the library). A plan's key covers the program, its options, the device's
+description and whether it is simulated, NVRTC likewise, the text of every source file of this
+package, and the versions of NumPy and `ml_dtypes`.
 """
 
 import hashlib

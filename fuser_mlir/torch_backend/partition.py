@@ -4,6 +4,17 @@ torch's partitioner chooses what to save and what to compute again. It assumes t
 computation gives the first one's value, which fails in three ways: an input has been overwritten,
 a random op draws anew, or a float that is tested for equality is rounded differently. Checkpoints
 and memory budgets override any advice to it, so its choice is corrected afterwards.
+
+So these are saved whatever the settings ask:
+
+- A copy of an input that the forward pass overwrites, and of a buffer or other input without a
+  gradient that eager mode's backward pass would not read.
+- The seed of a random op in a fusion, and one from the CPU's generator for each random body of
+  `torch.cond`, `while_loop` or `map`.
+- The results of a random op in torch, such as attention with dropout, or in a checkpoint the
+  generator's state.
+- The results of a custom op, since it may be random.
+- A float that a gradient compares with a stored one, as that of `amax` does.
 """
 
 import operator

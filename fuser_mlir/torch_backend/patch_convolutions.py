@@ -1,6 +1,9 @@
 """Writes a convolution whose windows tile its input, such as a 1×1 one, as matrix products.
 
 Each patch is a row, so what follows the convolution can join its kernel.
+
+This applies to 16-bit convolutions in which the number of filters, and that of a filter's elements,
+are multiples of 8.
 """
 
 from collections.abc import Callable, Sequence

@@ -60,7 +60,32 @@ class Fused:
 
 @dataclass(frozen=True)
 class Left:
-    """Counts the calls of an op that stayed in torch for one reason. The source is the first's."""
+    """Counts the calls of an op that stayed in torch for one reason. The source is the first's.
+
+    These ops stay in torch:
+
+    - Products of integers, and products for which torch's kernel should be faster. On the CPU, also
+      products of floats of 32 bits or more, unless `library=False`.
+    - Attention that [would form no chain](attention.md), or that torch's kernel should run as fast.
+    - Convolutions that are neither products nor depthwise, have over 128 taps or have over four
+      filters for a channel, and the gradient of a depthwise filter with over 49 taps.
+    - Pools whose windows have over 128 elements, or vary in size from call to call.
+    - An antialiased resize that aligns the corners, or whose sizes vary from call to call.
+    - Sorts of lines with over 2¹⁷ elements, or over 2²³ if the indices go unused. Also sorts of
+      lines with over 2¹⁴ elements in a tensor of under 2¹⁹.
+    - `associative_scan`, unless its body is made of sums, products, extremes, `logaddexp` and
+      linear recurrences of floats.
+    - `index_add_` and its like on an input of 8 or 16 bits, or of floats while torch is set to be
+      deterministic.
+    - Ops on `uint32`, `uint64`, `complex32`, and floats under 16 bits. `float8_e4m3fn` and
+      `float8_e5m2` fuse from compute capability 8.9 on.
+    - An op on integers with a number that their type cannot hold, unless eager mode wraps it.
+    - Ops on the result of `nonzero` and the like, or on a size given to `mark_unbacked`.
+    - Copies between devices, and CPU ops in a graph that uses a GPU.
+    - The one `randint` that gives a graph its seed, since only torch's own kernels can follow its
+      generator in a CUDA graph.
+    - Custom ops, rarer special functions, and any other op that no rule translates.
+    """
 
     op: str
     calls: int
@@ -83,14 +108,22 @@ class CompiledGraph:
     code: str
     """This is the Python that calls the fusions and torch."""
     uncaptured: list[Left]
-    """With CUDA graphs, these calls run between them."""
+    """With CUDA graphs, these calls run between them.
+
+    They are collectives, copies between devices, control flow, Triton kernels, and ops that may
+    wait for the device or have the tag `cudagraph_unsafe`.
+    """
     notes: list[str]
     """This gains a sentence if a capture fails or a limit is reached."""
 
 
 @dataclass(eq=False)
 class Report:
-    """Gains an entry whenever a graph is compiled. Pass it as `options={"report": report}`."""
+    """Gains an entry whenever a graph is compiled. Pass it as `options={"report": report}`.
+
+    A backward graph is compiled at its first call. A deep copy of a compiled model writes to the
+    same report. A pickled report keeps all but each fusion's `definition` and `explain()`.
+    """
 
     graphs: list[CompiledGraph] = field(default_factory=list)
 

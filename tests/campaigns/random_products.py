@@ -1,6 +1,9 @@
 """Random matrix products with random neighbours, under a random one of the feasible schedules.
 
 python -m tests.campaigns.random_products FIRST_SEED COUNT
+
+Up to 1 in 2,000 elements may exceed the typical errors, within the bounds of
+`tests/support/error_bounds.py`.
 """
 
 import contextlib

@@ -205,6 +205,10 @@ class FusionDefinition(ManualExecution):
         """Runs the fusion. The outputs are arrays of the inputs' kind, on the inputs' device.
 
         With `check_indices`, an index out of range raises before the fusion runs.
+
+        That check runs a second fusion, which finds the range of each index tensor, and waits for
+        the result. So a CUDA graph cannot capture such a call. Indices that come from a random op
+        can be checked only if that op has `rng_seed` and `rng_offset`.
         """
         if save_repro_inputs:
             self._repro_inputs = input_source(inputs)
@@ -223,7 +227,27 @@ class FusionDefinition(ManualExecution):
         device: object = None,
         **execute_kwargs: Any,
     ) -> list[Any]:
-        """Executes and compares, by default with the reference evaluator. Returns the outputs."""
+        """Executes and compares, by default with the reference evaluator. Returns the outputs.
+
+        A float may be off by 16 units in its last place, a 16-bit float by 2 and an 8-bit float by
+        1. NaN and infinities must be in place, in each part of a complex number.
+
+        An element that is further off passes only if it is ill-conditioned. To find out, the
+        evaluator runs up to 16 more times, with random errors of about 16 units in each inexact op,
+        and must vary as much. This admits cancellation, any order of summation, and a tie that
+        rounds the other way. An integer may differ only where such an error changes it.
+
+        Among `reference_outputs`, `None` stands for the evaluator's value. An element passes if it
+        is within those units of your reference. Otherwise it must pass the check above, and your
+        reference must pass a looser one:
+
+        - If an input or output has 16 bits or fewer, the reference may round each intermediate to
+          16 bits.
+        - It may use another formula, so its units are counted on the element's magnitude plus the
+          output's median magnitude, of which at most 1 counts.
+
+        Attention with dropout is refused, since the evaluator cannot know what was dropped.
+        """
         compare = run_and_compare
         if isinstance(executor := self._compiled()._executor, ShardedExecutor):
             compare = partial(run_and_compare_shards, executor)
@@ -241,6 +265,11 @@ class FusionDefinition(ManualExecution):
         """Explains how the fusion runs for these inputs, and why. On a GPU it is timed as well.
 
         Neither the inputs nor the random number generator change.
+
+        The fusion is compiled anew, whatever the caches hold, and no plan is added to them. A
+        manual schedule is explained as it stands. Timing takes 512 MiB of device memory besides the
+        call's own, and a copy of each overwritten input. A fusion with a device mesh is not timed,
+        so one rank can explain it without the others.
         """
         return self._cache_to_explain()._explain(inputs, device)
 

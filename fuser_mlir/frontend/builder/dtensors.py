@@ -16,7 +16,10 @@ from fuser_mlir.runtime.execution.sharded import ShardedExecutor
 
 @reports_errors
 def execute_with_dtensors(fd: FusionDefinition, in_dtensors: Sequence[Any]) -> list[Any]:
-    """Runs a definition whose inputs are sharded as these DTensors are. Other inputs pass as is."""
+    """Runs a definition whose inputs are sharded as these DTensors are. Other inputs pass as is.
+
+    Their placements must be those that the inputs declare. The outputs are DTensors too.
+    """
     job, dtensor = Job.current(), importlib.import_module("torch.distributed.tensor")
     if not isinstance(executor := fd._compiled()._executor, ShardedExecutor):
         raise FuserError("no tensor of the definition has a device mesh")

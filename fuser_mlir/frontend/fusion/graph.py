@@ -52,7 +52,20 @@ class Fusion:
 
     @reports_errors
     def add_output(self, output: TensorView, alias_input: TensorView | None = None) -> None:
-        """Returns a tensor or, given `alias_input`, writes it over that input instead."""
+        """Returns a tensor or, given `alias_input`, writes it over that input instead.
+
+        These rules hold for such a write:
+
+        - Every op reads the input's old values. So does a view of it that is returned, which is a
+          copy.
+        - The value is broadcast and cast to the input's shape and type, and written in its layout.
+        - It is not among the results unless it is also added plainly. That result, or the input
+          itself, is the caller's array with its new values.
+        - Where the write could race with a read, as for a transpose or a swap, the value is
+          computed into a temporary first.
+        - The array must not be read-only or expanded, nor overlap itself or another that is
+          written.
+        """
         if not isinstance(output, TensorView):
             raise FuserError("only a tensor can be an output")
         if alias_input is None:

@@ -33,7 +33,10 @@ setattr(SchedulerType, "__entries", {member.name: (member, None) for member in S
 
 @dataclass(slots=True)
 class LaunchParams:
-    """States the block and grid sizes that a script expects. The value -1 accepts any size."""
+    """States the block and grid sizes that a script expects. The value -1 accepts any size.
+
+    A size is checked against the schedule, and cannot change it.
+    """
 
     bdimx: int = -1
     bdimy: int = -1
@@ -106,7 +109,7 @@ class ReductionParams(HeuristicParams):
 
 
 class MatmulParams(HeuristicParams):
-    """Scripts import this name. Matrix products are library calls, which have no parameters."""
+    """Scripts import this name. It has no fields, since the schedulers of products take none."""
 
 
 class PointwiseParams(HeuristicParams):

@@ -119,7 +119,7 @@ def table_op(
     ]
     op.__dict__["__signature__"] = inspect.Signature(parameters)
     op.__name__ = op.__qualname__ = public_name or name
-    op.__doc__ = doc
+    op.__doc__ = doc or f"Computes `{op.__name__}` for each element."
     return reports_errors(op)
 
 

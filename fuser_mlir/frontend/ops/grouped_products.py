@@ -120,8 +120,12 @@ def grouped_mm(
     """Multiplies by groups, which end at the `offsets`, as `torch._grouped_mm` does.
 
     The groups divide the rows of `[M, K] @ [G, K, N]`, the columns of `[G, M, K] @ [K, N]`, or the
-    terms of `[M, K] @ [K, N]`, which gives `[G, M, N]`. What follows the last group is unspecified.
-    [With scales](quantization.md#groups), it has the options and the three results of `scaled_mm`.
+    terms of `[M, K] @ [K, N]`, which gives `[G, M, N]`. In that last form, each group costs a whole
+    product. What follows the last group is unspecified. The offsets stay on the device.
+
+    Given scales, it has the options and the three results of `scaled_mm`. A scale has the rank of
+    its matrix and is never swizzled. Where the groups divide the terms, it may have a leading axis
+    of groups. `alpha` and `beta` may have an entry for each group, and `bias` a row.
     """
     ranks = as_tensor(mat1).ndim, as_tensor(mat2).ndim
     check_offsets(offsets, "offsets")

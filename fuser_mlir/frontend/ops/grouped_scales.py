@@ -82,10 +82,12 @@ def cutlass_nvfp4_grouped_mm(
     sf_offsets: TensorView,
     dtype: DataType = DataType.BFloat16,
 ) -> TensorView:
-    """Multiplies `[M, K]` by `[G, K, N]` with [swizzled scales](quantization.md#groups).
+    """Multiplies `[M, K]` by `[G, K, N]` with swizzled scales.
 
-    Group g has `problem_sizes[g, 0]` rows, which start at `expert_offsets[g]`. Their scales start
-    at the row `sf_offsets[g]`.
+    Group g has `problem_sizes[g, 0]` rows, which start at `expert_offsets[g]`. Their scales start a
+    new tile, at the row `sf_offsets[g]`. `preprocess_grouped_matmul_input_sf` and
+    `nv_grouped_block_quantize` make such scales. The offsets of all three ops are where the groups
+    start, and must not fall.
     """
     if (ranks := tuple(as_tensor(x).ndim for x in (mat1, mat2, problem_sizes))) != (2, 3, 2):
         raise FuserError(f"mat1, mat2 and problem_sizes must have the ranks (2, 3, 2), not {ranks}")

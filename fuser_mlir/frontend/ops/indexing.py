@@ -117,6 +117,8 @@ def scatter(arg: TensorView, index: TensorView, src: Operand, dim: int) -> Tenso
     """Returns a copy of `arg` with `src` written at `index` along `dim`.
 
     Of duplicates the last wins.
+
+    `index` must be shorter than 2³¹ along `dim`.
     """
     return emit_scatter(arg, index, src, dim, "scatter")
 
@@ -129,6 +131,8 @@ def scatter_reduce(
 
     `reduce` is "sum", "prod", "amax" or "amin". `atomic` makes sums and products of floats much
     faster, but their last bits then differ from run to run.
+
+    Without it, the updates are first sorted by place. 16-bit floats are combined in Float.
     """
     if not isinstance(reduce, str) or reduce not in COMBINER_OF:
         raise FuserError(f"reduce must be one of {', '.join(COMBINER_OF)}, not {reduce!r}")

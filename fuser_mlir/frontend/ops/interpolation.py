@@ -144,7 +144,11 @@ def as_float(arg: TensorView) -> TensorView:
 def interpolate(
     arg: TensorView, size: Sequence[Size], mode: str = "nearest", align_corners: bool = False
 ) -> TensorView:
-    """Resizes the last axes. `mode` is "nearest", "nearest-exact", "linear" or "cubic"."""
+    """Resizes the last axes. `mode` is "nearest", "nearest-exact", "linear" or "cubic".
+
+    It finds its places with exact integers. torch uses f32, which for a few pairs of sizes makes
+    "nearest" read the neighbouring element. The torch.compile backend keeps torch's choice.
+    """
     extents = extents_of(arg, last_axes(arg, size, "size"))
     lengths = per_axis(size, len(extents), "size", 1)
     windows = {

@@ -31,6 +31,10 @@ def matmul(
 
     `tf32=True` lets a kernel round Float operands to TF32. `library=False` rules out a call of the
     arrays' own library.
+
+    The operands are floats of 16 bits or more, or complex. If the contracted axis is a broadcast or
+    is empty, the product becomes pointwise ops. A call of the library follows that library's own
+    setting for TF32. With `library=False`, a product with a vector is a reduction.
     """
     return _product(MatmulOp, _tensors(arg1, arg2), tf32, library)
 
@@ -44,7 +48,11 @@ def linear(
     tf32: bool = False,
     library: bool = True,
 ) -> TensorView:
-    """Returns `arg1 @ arg2.T + bias`. The keywords are those of `matmul`."""
+    """Returns `arg1 @ arg2.T + bias`. The keywords are those of `matmul`.
+
+    The bias is added before the sums are rounded. With CuPy's and JAX's library, a call with a bias
+    computes in float32.
+    """
     return _product(
         LinearOp, _tensors(arg1, arg2, *([] if bias is None else [bias])), tf32, library
     )
@@ -71,7 +79,23 @@ def sdpfa_fwd(
     is_causal: Operand | None = None,
     scale: Operand | None = None,
 ) -> tuple[TensorView, ...]:
-    """Attends where `mask` is true. Returns the output, logsumexp and the dropout's state."""
+    """Attends where `mask` is true. Returns the output, logsumexp and the dropout's state.
+
+    A row that is all masked gives zeros. This op and `sdpfa_bwd` each become a generated kernel,
+    but stay a call of the library in these cases:
+
+    - outside the [limits of a chain](attention.md#limits), or with under 32 queries and no bias or
+      mask;
+    - with a `dropout_p` other than a constant 0, or an `is_causal` that is given at run time;
+    - if the elements of a row of an operand are not next to each other in memory;
+    - for `sdpfa_fwd`, if its output goes unused.
+
+    Such a call copies no operand that is a view. For torch's CUDA tensors, with a head size that is
+    a multiple of 8 up to 256, it uses one of torch's fused kernels if it can. Flash attention needs
+    16 bits, no bias or mask and, if causal, as many queries as keys. The memory-efficient kernel
+    takes the forward pass in 16 or 32 bits, without dropout. Any other call forms the whole matrix
+    of scores.
+    """
     operands = [*_tensors(query, key, value), *_options(dropout_p, is_causal, scale)]
     if mask is not None:
         if as_tensor(mask).dtype is not DataType.Bool:

@@ -132,7 +132,10 @@ def argsort(
 def topk(
     arg: TensorView, k: Size, dim: int = -1, largest: bool = True, sorted: bool = False
 ) -> tuple[TensorView, TensorView]:
-    """Returns the `k` largest or smallest values and their indices. They always come sorted."""
+    """Returns the `k` largest or smallest values and their indices. They always come sorted.
+
+    If the indices are not used, -0 counts as less than +0.
+    """
     if not as_tensor(arg).ndim:
         values, indices = topk(_as_vector(arg), k, dim)
         return reshape(values, []), reshape(indices, [])

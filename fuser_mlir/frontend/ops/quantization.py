@@ -110,9 +110,19 @@ def nv_block_quantize(
     block_size: int = 16,
     dtype: DataType = DataType.Float4_e2m1fn,
 ) -> tuple[TensorView, TensorView]:
-    """Returns values and [block scales](quantization.md), whose product is `input * global_scale`.
+    """Returns values and block scales, whose product is `input * global_scale`.
 
-    4-bit values get `Float8_e4m3fn` scales, and 8-bit ones get `Float8_e8m0fnu` scales.
+    The blocks lie along the last axis. A block's scale is its largest magnitude, times any
+    `global_scale`, divided by the largest value of `dtype`. A NaN makes its block's scale NaN.
+
+    - NVFP4 has the `dtype` `Float4_e2m1fn`, usually in blocks of 16. Its scales are
+      `Float8_e4m3fn`, rounded to the nearest from 2⁻⁹ to 448.
+    - MXFP8 has the `dtype` `Float8_e4m3fn` or `Float8_e5m2`, usually in blocks of 32. Its scales
+      are `Float8_e8m0fnu`, rounded up.
+
+    With `swizzle_block_scales`, the scales come in the layout that cuBLAS reads: a matrix of rows
+    by blocks, padded with zero bytes to tiles of 128 by 4. The tiles follow each other row by row,
+    and in a tile the scale at `[r, c]` lies at `16 * (r % 32) + 4 * (r // 32) + c`.
     """
     values, scales = quantized_as_nvfuser(input, global_scale, block_size, dtype)
     if swizzle_block_scales:

@@ -139,8 +139,22 @@ def scaled_mm(
 ) -> Results:
     """Computes `alpha * (mat1 * scale1) @ (mat2 * scale2) + beta * bias`.
 
-    It returns the [result, its block scales and its gamma](quantization.md#scaled-products). The
-    last two are `None` unless they are asked for.
+    The matrices are `[M, K]` and `[K, N]`, and hold floats of up to 16 bits, or bytes. A scale is
+    one of these:
+
+    - A number, or a tensor with one element, which serves the whole matrix.
+    - A matrix such as `[M, 1]`, `[1, N]`, `[M, K / 128]` or `[K / 128, N / 128]`. Along each axis
+      it has one scale, or one for each block of a power of two.
+    - A `Float8_e4m3fn` or `Float8_e8m0fnu` tensor that holds swizzled `[M, K / b]` or `[N, K / b]`,
+      where b is 16 or 32 for the two types. Scales that `nv_block_quantize` makes in the same
+      fusion need not be swizzled. To pass other 8-bit scales that are not, cast them to Float.
+
+    It returns the result, its block scales and its gamma, of which the last two are `None` unless
+    they are asked for. With `output_block_scale_size`, the result is quantized to `dtype` in blocks
+    of its rows. With `output_gamma`, it is first divided by one number, the gamma, that makes its
+    largest magnitude fill the range. The true product is then the values times the block scales
+    times the gamma. The gamma is applied by a later kernel, and another small one swizzles the
+    scales.
     """
     if (ranks := (as_tensor(mat1).ndim, as_tensor(mat2).ndim)) != (2, 2):
         raise FuserError(f"takes two matrices, not the ranks {ranks}")

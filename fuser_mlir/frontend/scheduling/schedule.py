@@ -63,7 +63,11 @@ def transform_like(reference_tv: TensorView, selected_tensors: Tensors = ()) -> 
 
 @reports_errors
 def self_replay(source: TensorView, target: TensorView) -> None:
-    """Gives the target the source's loop and allocation domains. Their axes pair up in order."""
+    """Gives the target the source's loop and allocation domains. Their axes pair up in order.
+
+    It also copies the parallel types, the contiguity and the device mesh. If one tensor has more
+    logical axes than the other, its reduction axes are left out of the pairing.
+    """
     primitives.self_replay(_value(source), _value(target))
 
 
@@ -84,7 +88,12 @@ def parallelize_like(
 
 @reports_errors
 def inline_most(selected_tensors: Tensors = ()) -> None:
-    """Shares loops with consumers as deeply as is legal."""
+    """Shares loops with consumers as deeply as is legal.
+
+    Inlining stops at a reduction, vector or bulk axis, and at an axis that a consumer does not have
+    in that position. It also stops where a thread axis would be bound twice, or where a value is
+    needed again after a reduction.
+    """
     primitives.inline_most(_values(selected_tensors or _tensors_with_axes()))
 
 
@@ -125,6 +134,10 @@ def warp_specialize(
 
     The producer always runs as far ahead as the buffer allows, and the compiler chooses where its
     warp lies and how the registers are divided. So the last three arguments change nothing.
+
+    The block gains a warpgroup, one thread of which fetches. It runs ahead across the loops around
+    the buffer, so a block that takes many tiles in turn never waits at the start of one. The block
+    needs a multiple of 128 threads, and must not wait for other blocks.
     """
     stages = operator.index(number_of_stages)
     if not 0 <= operator.index(prefetch_distance) < stages:
@@ -168,7 +181,10 @@ def schedule(
     inputs: Sequence[Any] | None = None,
     heuristic_params: HeuristicParams | None = None,
 ) -> HeuristicParams:
-    """Gives the fusion to a scheduler for `manual_execute`, with inputs or with its parameters."""
+    """Gives the fusion to a scheduler for `manual_execute`, with inputs or with its parameters.
+
+    The scheduler runs when the kernel is compiled, so the tensors' handles do not show its work.
+    """
     given = heuristic_params if inputs is None else inputs
     if given is None or not (inputs is None or heuristic_params is None):
         raise TypeError("schedule takes either inputs or heuristic_params")

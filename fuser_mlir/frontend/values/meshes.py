@@ -17,7 +17,12 @@ from fuser_mlir.runtime.distributed.job import Job
 
 
 class Communicator:
-    """Describes the job that this process is part of. It reuses a script's own process group."""
+    """Describes the job that this process is part of. It reuses a script's own process group.
+
+    Otherwise it makes one from torchrun's variables, or without them for this process alone. That
+    group has NCCL if the machine has a GPU for each of its processes, and it selects the GPU number
+    `LOCAL_RANK`, modulo the number of GPUs.
+    """
 
     def __init__(self) -> None:
         self._job = Job.current()
@@ -52,6 +57,10 @@ class DeviceMesh:
     """Arranges ranks along 1 to 3 axes. From the last, they are `mesh_x`, `mesh_y` and `mesh_z`.
 
     `devices` is a list of ranks, nested lists or an integer tensor.
+
+    Device k along a mesh axis holds block k. On the mesh `[[0, 1, 2], [3, 4, 5]]`, with the rows of
+    an `[8, 12]` tensor on `mesh_y` and its columns on `mesh_x`, rank 5 holds rows 4 to 7 and
+    columns 8 to 11.
     """
 
     def __init__(self, devices: Any) -> None:

@@ -90,7 +90,12 @@ class Schedulable(HasDomains):
 
     @reports_errors
     def rfactor(self, axes: Sequence[int]) -> Self:
-        """Returns a new producer that reduces the loop `axes`. This tensor reduces the rest."""
+        """Returns a new producer that reduces the loop `axes`. This tensor reduces the rest.
+
+        Both keep the memory order, the parallel types and the mesh. In the allocation domain, a
+        merge takes its outer input's place. Either can be rfactored again, also if it reduces a
+        tuple, as `welford` does.
+        """
         tensor = self._editable()
         op = definition(tensor)
         old: list[SSAValue] = list(op.results) if op else []
@@ -144,12 +149,40 @@ class Schedulable(HasDomains):
 
     @reports_errors
     def circular_buffer(self, depth: int) -> None:
-        """Prefetches `depth - 1` iterations ahead in this cache's innermost inlined serial loop."""
+        """Prefetches `depth - 1` iterations ahead in this cache's innermost inlined serial loop.
+
+        It works for registers, shared memory and bulk loads. A producer that is inlined into the
+        same loop runs ahead too, so it must be in registers and have no other consumer. On the
+        source of a bulk store, it keeps `depth - 1` stores in flight.
+        """
         schedule.circular_buffer(self._editable(), operator.index(depth))
 
     @reports_errors
     def use_instruction(self, instruction: ParallelType) -> Self:
-        """Gives a product's last three axes, its rows, columns and terms, to the tensor cores."""
+        """Gives a product's last three axes, its rows, columns and terms, to the tensor cores.
+
+        `cache_before` gives a product's sums, before any bias and rounding, as a tensor whose last
+        loop is the one that is summed. The instruction takes 32 bytes of terms, and:
+
+        - `ParallelType.mma`, on sm_80 and later, takes 16 rows for each warp and 8 columns. The
+          operands may come from anywhere, through any math.
+        - `ParallelType.wgmma`, on sm_90, takes 64 rows for each 4 warps, and up to 256 columns in
+          multiples of 8. The columns' operand must be in shared memory. Its allocation domain must
+          consist of blocks of 8 lines, each of 16 bytes or swizzled as for `ParallelType.tma`. A
+          line holds neighbouring terms or, for 16-bit types, neighbouring rows. The rows' operand
+          may lie so too, or come from anywhere.
+
+        The axes are split as the hardware holds the sums, into `[TIDz: warps, TIDy: 8 rows, TIDx:
+        4, columns / 8, 2 rows, 2 columns, terms]`. The last four get the instruction's parallel
+        type, and you may also split and bind them yourself. Consumers take the same loops with
+        `transform_like` and `parallelize_like`. Either operand may have the rows.
+
+        A cache that an instruction reads holds zeros beyond the tensor's edges, so no split need
+        divide. The operands' registers are loaded once for all the `unroll` loops just outside the
+        instruction. Operands in f32 are rounded to TF32 on their way to the instruction, which
+        would truncate them. That excludes a `wgmma`'s tile that `cp.async` fills, or that other ops
+        read too.
+        """
         schedule.use_instruction(self._editable(), enums.parallel_type(instruction))
         return self
 

@@ -2,6 +2,22 @@
 
 A row lists an op with the types on which both give it MLIR's meaning. Unsigned ops are listed only
 where the C++ type is unsigned too, or where their spelling casts the operands.
+
+In short, a kernel may use:
+
+- `i32`, `i64` and `index` with the signed ops, `ui64` with the unsigned ones, and `i1` with logic
+  and unsigned comparisons. `divui`, `remui` and `shrui` take all but `i1`. Integers of 8 and 16
+  bits convert to and from `i32`.
+- Arithmetic on `f32` and `f64`, and the predicates `oeq`, `une`, `olt`, `ole`, `ogt` and `oge`.
+  Narrower floats convert to and from `f32`.
+- Vectors of 2, 4, 8 or 16 elements in loads, stores, `truncf` and a broadcast of zero.
+- Buffers of one axis, in global, `"shared"` or `"local"` memory. Shared ones do not overlap.
+- Products that sum 32 bytes of terms: `bf16`, `f16`, `f32` read as TF32 and the two 8-bit floats
+  into `f32`, and `i8` and `ui8` into `i32`. Only sm_90 has `wgmma`.
+- `scf.for` with `index` bounds, a positive constant step and no `iter_args`, and `scf.if` with at
+  most one result.
+
+An `f4E2M1FN` takes a byte, and a kernel sees a pair, `f4E2M1FNx2`, as a `ui8`.
 """
 
 from collections import defaultdict

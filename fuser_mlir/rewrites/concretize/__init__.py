@@ -1,4 +1,18 @@
-"""Concretization settles, for the sizes at hand, what the definition left open."""
+"""Concretization settles, for the sizes at hand, what the definition left open.
+
+It asks these questions, and each answer becomes a guard:
+
+- Is an extent 0? It then becomes the constant 0.
+- Is a symbolic extent 1? The axis then becomes a broadcast, and otherwise an iteration axis.
+- Which operand does a `min` or `max` of sizes pick? It is replaced by that one.
+- Do runs of a reshape's axes have equal sizes? They then get one name, and the reshape leaves the
+  other axes alone.
+- Does a constant number of groups divide an input's axis? The extent then becomes a multiple of it,
+  so that a group norm can be one kernel.
+
+A reduction over a plain broadcast then becomes a squeeze. An expand, reshape or slice that changes
+nothing is removed, unless it is an output.
+"""
 
 from dataclasses import dataclass
 

@@ -5,6 +5,10 @@
 
 The two ranges change nothing, but are formulas of positions. So the first bounds the chain's loop,
 and within the second the mask is not computed. Small kernels find them ahead of the chain.
+
+The mask may be a boolean tensor, or a test of tensors. If it differs from row to row, 8 heads must
+share it. The chain needs 1,024 keys, or 256 keys and 2²⁴ scores. A mask that has one axis, and that
+both chains of a gradient read, is stored, and does not bound their loops.
 """
 
 from dataclasses import dataclass

@@ -5,6 +5,12 @@
 
 Narrowing casts move towards the inputs and widening casts towards the outputs, so that they meet,
 and so that what lies between them is held in the narrower type.
+
+`A -> B -> C` becomes `A -> C` if nothing else uses `B`, and one of these holds:
+
+- `B` holds every value of `A`. If `A` and `C` are integers and `B` is not, `C` must hold `A` too,
+  because a float that is out of range saturates where an integer wraps.
+- All three are integers, and `C` is no wider than `B`.
 """
 
 from dataclasses import dataclass

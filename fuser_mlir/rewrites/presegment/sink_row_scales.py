@@ -7,6 +7,11 @@ That pays where the rest of the operand then needs no kernel of its own. It move
 product must be marked `approx`, and `safe_scales.py` says which scales may move. The unscaled
 values may lie beyond the range of f16, so there the rest must be known to fit, and the sums stay in
 f32 until they are scaled.
+
+The rest needs no kernel in three cases: it is in memory; the factor waits for a reduction, and the
+rest can join the epilogue of an earlier product; or the product has at most 64 rows or columns, and
+so computes its operands as it loads them. It fits f16 if it is exact in that type, or is `exp(x -
+max(x))`.
 """
 
 from collections.abc import Sequence

@@ -5,6 +5,9 @@ them to the largest maximum, and adds them:
 
     peak = max(peaks)
     sums = sum(exp(peaks - peak) * partial_sums)
+
+It applies from 1,024 keys on, if the rows would occupy at most half of the GPU, and makes up to 32
+parts.
 """
 
 from dataclasses import dataclass

@@ -5,6 +5,13 @@
 
 An op is local if each device holds all that it reads. So it may read a part of a replicated tensor,
 or keep a part of what it computes. Only a copy, or a reduction of a DID axis alone, communicates.
+
+An op that needs all of a sharded axis gets an allgather first. Those are a slice, pad, flip,
+concatenation, scan, sort, arg-max or lookup along it, any scatter, a complex `prod`, and attention
+on other than its batch and head axes. Attention with dropout, and its seed and offset outputs,
+gather all of their operands. A reduction along several mesh axes takes one collective for each, and
+`var_mean` takes two allreduces. A `linear` whose contracted axis is sharded adds its bias once,
+after the sum.
 """
 
 from dataclasses import dataclass

@@ -2,6 +2,10 @@
 
 The protocol cannot say which stream a library is using. So kernels run on the legacy default
 stream, which the producers make wait for the inputs, and which consumers wait for in turn.
+
+An input's memory is held until the kernels have run, and a caller that is over 32 calls ahead of
+the GPU waits. Outputs come from the driver's stream-ordered pool. The next call frees those that
+were dropped, after all the work that is then queued on the GPU.
 """
 
 import queue

@@ -1,4 +1,7 @@
-"""Implements the library functions for torch. The first argument of each is the torch module."""
+"""Implements the library functions for torch. The first argument of each is the torch module.
+
+They run on the current stream, with autocast off and no gradients recorded.
+"""
 
 import math
 from collections.abc import Callable, Sequence

@@ -3,6 +3,9 @@
 Segments do not affect one another's times much, so they are tuned side by side: the first trial
 gives each segment its first rival, the second trial its second, and so on. The number of compiles
 is thus the same however many segments there are. No trial writes to an input or draws a number.
+
+A call that is being captured in a CUDA graph runs the untuned plan, and the next call outside a
+capture tunes.
 """
 
 from collections import defaultdict

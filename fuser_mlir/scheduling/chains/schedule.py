@@ -39,14 +39,15 @@ from fuser_mlir.target.instructions import COLUMNS, WARP_ROWS
 @dataclass(frozen=True)
 class ChainParameters:
     warps: int
-    """Each has 16 rows of a tile."""
+    """This many warps share a tile, and each has 16 of its rows."""
     keys: int
-    """A step takes this many."""
+    """A step takes this many keys."""
     stages: int
     """The producer runs up to this many steps ahead."""
     tiles: int
     """It runs up to this many tiles ahead with the operands that have rows."""
     blocks: int
+    """This many blocks take the tiles in turn."""
     slabs: int = 0
     """A warp has this many slabs of each output in shared memory. With none, it stores directly."""
     streams_loads: bool = False

@@ -3,6 +3,9 @@
 A kernel waits for device memory, for the L2 cache, or for its instructions to issue. How fast each
 of those goes depends on the threads that run at once, which registers and shared memory limit. The
 constants are fitted to sweeps of schedules on an H100 and an H200.
+
+An estimate adds no guard. It assumes sizes that are typical of the guards so far, or large ones if
+there are none. So the same input gets the same schedule whatever ran before it.
 """
 
 from typing import NamedTuple

@@ -36,8 +36,11 @@ _OTHER_REGISTERS = 36
 @dataclass(frozen=True)
 class BlockProductParameters:
     rows: int
+    """A tile has this many rows."""
     columns: int
+    """A tile has this many columns."""
     warps: int
+    """This many warps share a tile."""
     depth: int
     """One step sums this many terms."""
     stages: int = 1

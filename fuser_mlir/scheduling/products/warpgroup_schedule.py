@@ -32,12 +32,15 @@ from fuser_mlir.scheduling.products.tiling import Tiling
 @dataclass(frozen=True)
 class WarpgroupParameters:
     rows: int
+    """A tile has this many rows."""
     columns: int
+    """A tile has this many columns."""
     warps: int
     """This many warps share a tile."""
     stages: int
     """The producer runs up to this many steps of 128 bytes ahead."""
     blocks: int
+    """This many blocks take the tiles in turn."""
     ping_pong: bool = False
     """Two teams of warps then take the tiles in turn."""
     slabs: int = 0

@@ -3,6 +3,10 @@
 A fixed number of blocks walk the rows, and fetch the next while they work on one. A thread keeps
 the same columns throughout, and so their sums, in registers. A second launch adds the blocks' sums.
 Longer rows wait in shared memory, which bulk copies fill, and the longest take a cluster.
+
+Bulk copies are used only where registers cannot hold two rows. Elsewhere, on an H100, they were
+between 1% faster and 9% slower in the backward passes of norms, and 25% to 50% slower in the
+forward passes of long rows.
 """
 
 from xdsl.ir import SSAValue
@@ -50,7 +54,11 @@ _STEP_INSTRUCTIONS = 60
 
 
 class InnerOuterScheduler(Scheduler[InnerOuterParameters]):
-    """Takes reductions along both rows and columns, as in a norm's backward pass."""
+    """Takes reductions along both rows and columns, as in a norm's backward pass.
+
+    One or two blocks on each multiprocessor fetch the next row while they work, and keep the column
+    sums in registers for a second launch.
+    """
 
     name = "inner_outer_persistent"
     parameter_type = InnerOuterParameters

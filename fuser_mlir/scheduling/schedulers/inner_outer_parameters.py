@@ -49,7 +49,9 @@ class InnerOuterParameters:
     row_threads: int
     column_threads: int
     batch: int
+    """A thread takes this many vectors of each row."""
     blocks: int
+    """This many blocks, or clusters, take the rows in turn."""
     cluster: int = 1
     """This many blocks share a row. Each keeps the sums of its own columns."""
     bulk: bool = False

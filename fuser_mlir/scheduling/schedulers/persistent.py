@@ -64,14 +64,22 @@ class PersistentScheduler(Scheduler[RowParameters]):
 
 
 class InnerPersistentScheduler(PersistentScheduler):
-    """Takes reductions along rows that are needed again, as in a layer norm."""
+    """Takes reductions along rows that are needed again, as in a layer norm.
+
+    The row's inputs stay in the registers of up to eight blocks of a cluster. Each pass recomputes
+    from them all but costly values, such as a dropout's mask.
+    """
 
     name = "inner_persistent"
     is_inner = True
 
 
 class OuterPersistentScheduler(PersistentScheduler):
-    """Takes reductions along columns that are needed again, as in a batch norm."""
+    """Takes reductions along columns that are needed again, as in a batch norm.
+
+    Neighbouring columns share a block or a cluster. Those that are too long for that are read
+    twice.
+    """
 
     name = "outer_persistent"
     is_inner = False

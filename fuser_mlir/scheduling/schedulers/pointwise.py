@@ -51,7 +51,11 @@ class PointwiseParameters:
 
 
 class PointwiseScheduler(Scheduler[PointwiseParameters]):
-    """Takes any fusion without a reduction, including slices, pads, gathers and scatters."""
+    """Takes any fusion without a reduction, including slices, pads, gathers and scatters.
+
+    Each output is flattened into vectors of 16 bytes. Threads that move little take two vectors,
+    and a three-channel image goes by whole pixels.
+    """
 
     name = "pointwise"
     parameter_type = PointwiseParameters

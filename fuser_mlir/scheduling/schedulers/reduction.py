@@ -12,7 +12,11 @@ from fuser_mlir.scheduling.common.streaming import one_wave_parameters, streamin
 
 
 class ReductionScheduler(Scheduler[RowParameters]):
-    """Takes reductions that read their input once."""
+    """Takes reductions that read their input once.
+
+    Rows go to blocks. With few rows, a cluster shares one, or blocks leave partial results for a
+    second launch.
+    """
 
     name = "reduction"
     parameter_type = RowParameters

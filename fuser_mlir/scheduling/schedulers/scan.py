@@ -35,7 +35,11 @@ _STATE_BYTES = 64
 
 
 class ScanScheduler(Scheduler[RowParameters]):
-    """Takes scans, with any reductions along the same rows."""
+    """Takes scans, with any reductions along the same rows.
+
+    A block or a cluster steps along a row with a carry. In a step, threads scan their vectors,
+    warps shuffle, and the warps' totals meet in shared memory.
+    """
 
     name = "scan"
     parameter_type = RowParameters

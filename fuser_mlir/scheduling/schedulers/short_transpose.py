@@ -44,7 +44,10 @@ class ShortTransposeParameters:
 
 
 class ShortTransposeScheduler(Scheduler[ShortTransposeParameters]):
-    """Takes transposes in which one axis has fewer than 8 elements, as an image's channels do."""
+    """Takes transposes in which one axis has fewer than 8 elements, as an image's channels do.
+
+    A thread takes all the channels of a few pixels, and transposes them in registers.
+    """
 
     name = "short_transpose"
     parameter_type = ShortTransposeParameters

@@ -48,7 +48,9 @@ class SkinnyParameters:
     rows: int
     """A block takes this many rows of the matrix."""
     tokens: int
+    """A block takes this many rows of the small operand."""
     warps: int
+    """This many warps of a block divide the terms."""
     lanes: int
     """A thread loads this many neighbouring terms at once."""
     batch: int

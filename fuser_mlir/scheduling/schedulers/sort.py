@@ -24,7 +24,10 @@ _SHORT_RUN = 8
 
 
 class SortScheduler(Scheduler[RowParameters]):
-    """Takes sorts whose rows fit a block, with any scans and reductions along those rows."""
+    """Takes sorts whose rows fit a block, with any scans and reductions along those rows.
+
+    It is a bitonic network over up to 64 kB of keys in a block's registers.
+    """
 
     name = "sort"
     parameter_type = RowParameters

@@ -62,7 +62,11 @@ class Tiling(NamedTuple):
 
 
 class TransposeScheduler(Scheduler[TransposeParameters]):
-    """Takes elementwise ops whose tensors disagree on which axis is contiguous."""
+    """Takes elementwise ops whose tensors disagree on which axis is contiguous.
+
+    Square tiles pass through swizzled shared memory, and each tensor moves in vectors along its own
+    axis.
+    """
 
     name = "transpose"
     parameter_type = TransposeParameters

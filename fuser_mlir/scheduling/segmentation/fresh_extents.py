@@ -3,6 +3,9 @@
     %x: [M * N] in the fusion  ->  %x: [size.0] in the segment, where size.0 = M * N
 
 The host evaluates the definition, and the kernel takes one number instead of working it out.
+
+The new name keeps the extent's known bounds and divisors. Constants stay, and so does an extent
+whose parts the segment needs anyway.
 """
 
 from collections.abc import Collection, Mapping

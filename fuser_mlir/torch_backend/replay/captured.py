@@ -1,6 +1,9 @@
 """Runs a function as a CUDA graph, once the form and the addresses of its inputs come again.
 
 An input that stays in place is read there. One that moves is *staged*: copied to a fixed buffer.
+
+Only a dense input of at most 64 MiB is staged, and never one that the function overwrites. Any
+other gets a graph for each of its addresses. A number in a CPU tensor counts as part of the form.
 """
 
 from collections import deque

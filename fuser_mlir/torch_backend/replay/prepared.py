@@ -1,6 +1,11 @@
 """Runs a host function from its recording, once a form of its inputs comes again.
 
 The inputs are checked once for the whole graph. Each result is an ordinary allocation of torch's.
+
+Views cost nothing, and temporaries share one allocation. Up to 24 consecutive kernels become one
+CUDA graph as soon as torch's allocator gives them the same addresses again. A function with control
+flow, a custom op that writes, or a size that depends on the data is not recorded, and runs call by
+call.
 """
 
 from collections.abc import Callable, Sequence

@@ -1,4 +1,9 @@
-"""Translates matrix products. The segmenter decides between a kernel and torch's library."""
+"""Translates matrix products. The segmenter decides between a kernel and torch's library.
+
+A 16-bit `addmv`, `baddbmm` or `addmm` that is more than a product with a bias needs its sums
+unrounded, so it is translated only if it *suits the tiles*. That takes a GPU of compute capability
+9.0, at least 64 rows and 64 columns, and operands whose rows start at multiples of 16 bytes.
+"""
 
 from typing import Any
 

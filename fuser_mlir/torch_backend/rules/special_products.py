@@ -2,6 +2,14 @@
 
 No library stands behind these in a fusion. So a rule refuses what its kernel would run more slowly
 than torch's, and anything for which torch might raise.
+
+Each op must suit the tiles, as `products.py` defines that. Besides:
+
+- `_int_mm` needs both operands' terms next to each other in memory.
+- `_scaled_mm` needs that too, a scale for each tensor, row or block of 128, and two or more whole
+  blocks to sum. It stays in torch with `use_fast_accum`, with an 8-bit result, or with scales for
+  blocks and nothing to fuse.
+- `_grouped_mm` needs groups that divide the rows or the columns.
 """
 
 from functools import reduce

@@ -5,6 +5,11 @@
     python -m tests.campaigns.fusions.campaign --first 1234 --graphs 1 --explain
 
 Unlike the tests, it neither verifies after each pass nor compiles what the simulator runs.
+
+Each fusion runs at three sets of sizes, and `--explain` narrows a failure down. The kind `rare`
+adds complex and fp8 values and in-place outputs. `edges` takes exact ops on numbers at the edges of
+their types, and demands the same bits. `windows` adds pools, filters, interpolation and their
+gradients.
 """
 
 import argparse

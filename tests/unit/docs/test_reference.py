@@ -1,15 +1,20 @@
 """The manual lists every op, attribute, pass, scheduler and layer."""
 
+import inspect
+import pydoc
 import re
 import runpy
 import tomllib
+from dataclasses import fields
 
 import pytest
 
+from fuser_mlir import ops
 from fuser_mlir.dialects.fuser import ElementwiseOp
 from fuser_mlir.dialects.syntax.keyword_op import parameters
 from fuser_mlir.dialects.text import OWN_DIALECTS
 from fuser_mlir.pipeline import PASSES
+from fuser_mlir.scheduling.schedulers.registry import SCHEDULERS
 from tests.support.paths import ROOT
 
 
@@ -27,13 +32,13 @@ def entries(text):
 
 @pytest.mark.parametrize("dialect", OWN_DIALECTS, ids=lambda dialect: dialect.name)
 def test_every_op_is_listed_with_its_parameters_in_order(dialect):
-    ops = {op.name.partition(".")[2]: op for op in dialect.operations}
+    known_ops = {op.name.partition(".")[2]: op for op in dialect.operations}
     listed = [code.split() for code, _ in entries(section("dialects.md", f"## `{dialect.name}`"))]
     if dialect.name == "fuser":
         listed += [[name] for name, _ in entries(section("dialects.md", "## Elementwise ops"))]
-    assert {words[0] for words in listed} == ops.keys()
+    assert {words[0] for words in listed} == known_ops.keys()
     for name, *words in listed:
-        if not issubclass(op := ops[name], ElementwiseOp):
+        if not issubclass(op := known_ops[name], ElementwiseOp):
             known = {k: p for k, p in parameters(op).items() if k not in (op.LEAD, op.TRAILER)}
             shown = [word.rstrip(")") for word in words if word.strip("()") in known]
             assert shown == ["(" * p.optional + key for key, p in known.items()], name
@@ -52,8 +57,18 @@ def test_every_pass_is_listed():
 
 
 def test_every_scheduler_says_what_it_takes():
-    for name, (meaning,) in entries(section("passes.md", "## Schedulers")):
+    for name, (meaning,) in entries(section("passes.md", "## Schedulers").partition("###")[0]):
         assert meaning.startswith("Takes "), name
+
+
+def test_every_parameter_of_a_scheduler_has_a_meaning():
+    rows = re.findall(r"\| `(\w+)` \| \w.*\. \|", section("passes.md", "### Parameters"))
+    assert set(rows) == {field.name for s in SCHEDULERS for field in fields(s.parameter_type)}
+
+
+def test_help_describes_every_op():
+    assert [name for name in ops.__all__ if not inspect.getdoc(getattr(ops, name))] == []
+    assert "Computes `exp` for each element." in pydoc.render_doc(ops.exp)
 
 
 def test_the_generated_pages_are_current():

@@ -1,4 +1,4 @@
-"""The error bounds and the subnormal behaviour that `docs/architecture.md` states."""
+"""The error bounds and the subnormal behaviour that `docs/numerics.md` states."""
 
 import math
 
