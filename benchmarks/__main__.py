@@ -1,4 +1,4 @@
-"""Times fuser-mlir beside the peers that are installed, and updates docs/performance.md."""
+"""Times fuser-mlir beside the peers that are installed, and updates docs/results.md."""
 
 import argparse
 import importlib.util

@@ -5,7 +5,7 @@ from xml.etree import ElementTree
 
 import pytest
 
-from benchmarks.report import publish
+from benchmarks.report import PAGE, RESULTS, publish
 
 
 def case(system, workload, **figures):
@@ -76,16 +76,30 @@ def test_the_tables_take_the_latest_rows_and_compare_on_common_cases(report):
     assert "| Net | 3.00 | – | 6.00 | 4.00 | – | 0.50 | 0.75 | 1.00 | 0.25 |" in lines
 
 
-def test_only_the_marked_parts_are_rewritten(report):
-    page = report("Before.\n<!-- begin device -->\nstale\n<!-- end device -->\nAfter.\n")
-    part = "<!-- begin device -->\nA card, which copies 1,000 GB/s.\n<!-- end device -->"
-    assert page.startswith(f"Before.\n{part}\nAfter.\n")
-    assert report(page) == page
+def test_a_table_without_rows_is_named_in_place_of_a_section(report):
+    lines = report("").splitlines()
+    (note,) = (line for line in lines if "not been measured" in line)
+    assert "gallery" in note and "## Gallery" not in lines
+    assert "models" not in note and "## Models" in lines
 
 
-def test_a_part_without_its_end_is_an_error(report):
-    with pytest.raises(SystemExit, match="no <!-- end device -->"):
-        report("<!-- begin device -->\nProse that must not be lost.\n")
+def test_an_earlier_page_of_results_is_replaced(report):
+    page = report("")
+    assert "on A card, which copies 1,000 GB/s." in page
+    assert report(page.replace("A card", "A stale card")) == page
+
+
+def test_another_file_is_not_overwritten(report, tmp_path):
+    with pytest.raises(SystemExit, match="not a page of results"):
+        report("Prose that must not be lost.")
+    assert (tmp_path / "page.md").read_text() == "Prose that must not be lost."
+
+
+def test_the_manual_has_the_stored_results(tmp_path):
+    publish(RESULTS, tmp_path / PAGE.name)
+    for file in (PAGE, PAGE.with_suffix(".svg")):
+        written = (tmp_path / file.name).read_text("utf-8")
+        assert file.read_text("utf-8") == written, "run python -m benchmarks.report"
 
 
 def test_the_chart_has_a_dot_for_each_time_and_keeps_names_as_text(report, tmp_path):
