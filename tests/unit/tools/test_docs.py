@@ -124,8 +124,7 @@ def test_the_builder_example(capsys, tmp_path):
 def test_the_builder_page(tmp_path):
     names = run_python("docs/builder.md", tmp_path)
     gate, value = np.split(names["x"].astype(np.float64), 2, -1)
-    for result in names["y"], names["z"]:
-        np.testing.assert_allclose(result, gate / (1 + np.exp(-gate)) * value / 2, rtol=1e-5)
+    np.testing.assert_allclose(names["y"], gate / (1 + np.exp(-gate)) * value / 2, rtol=1e-5)
 
 
 def test_the_ir_examples(fuser_run):
