@@ -29,3 +29,12 @@ def test_links_lead_somewhere(page):
 def test_the_readme_lists_every_page():
     readme, *others = PAGES
     assert [page for page in others if f"({page.relative_to(ROOT)})" not in prose(readme)] == []
+
+
+def test_the_pages_that_the_source_names_exist():
+    pages = {page.name: page for page in PAGES}
+    sources = [file.read_text("utf-8") for file in ROOT.glob("fuser_mlir/**/*.py")]
+    named = set(re.findall(r"([\w-]+\.md)\b#?([\w-]*)", "\n".join(sources)))
+    assert named
+    for name, anchor in named:
+        assert name in pages and (not anchor or anchor in anchors(pages[name])), f"{name}#{anchor}"
