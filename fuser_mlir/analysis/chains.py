@@ -17,6 +17,7 @@ from fuser_mlir.analysis.masks import TRANSPARENT_OPS
 from fuser_mlir.analysis.online import Weights, weights_of
 from fuser_mlir.analysis.subgraph import Subgraph
 from fuser_mlir.dialects.fuser import AccumulatingOp, ProductOp, ReduceOp, TensorOp, type_of
+from fuser_mlir.dialects.inspection import users_of
 from fuser_mlir.domain.axes.canonical import simplified
 from fuser_mlir.domain.axes.iter_domain import Base, IterDomain
 from fuser_mlir.domain.symbolic.expr import Expr, product
@@ -46,7 +47,7 @@ class Chain(NamedTuple):
         return [
             user
             for weights in self.weights
-            for user in (use.operation for use in weights.op.result.uses)
+            for user in users_of(weights.op.result)
             if isinstance(user, ReduceOp) and user.combiner.data == "add"
             if user.type == weights.peak.type
         ]

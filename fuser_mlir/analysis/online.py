@@ -66,7 +66,7 @@ def weights_of(op: TensorOp) -> Weights | None:
             return None
         is_guarded |= is_guard(source)
         steps.append((source, len(source.operands) - 1))
-    reduced = tuple(axis.position for axis in source.type.logical if axis.is_reduction)
+    reduced = source.type.reduced_positions
     is_first = steps[-1][0].operands[steps[-1][1]] is source.results[0]
     is_peak = source.combiner.data in ("max", "max_sum_exp") and is_first
     if not is_peak or list(source.operands) != [shift.operands[0]] or spread != [reduced]:

@@ -4,6 +4,7 @@ The two make one product: the sums of the blocks never leave the registers.
 """
 
 from fuser_mlir.dialects.fuser import CastOp, ContractOp, ElementwiseOp, ReduceOp, TensorOp
+from fuser_mlir.dialects.inspection import users_of
 from fuser_mlir.domain.axes.iter_domain import Base
 
 _BLOCK_LENGTHS = ([32], [64], [128])
@@ -13,8 +14,8 @@ def scaled_blocks(op: TensorOp) -> Base | None:
     """Returns a contraction's batch axis, if its result is only scaled and summed along that."""
     if not isinstance(op, ContractOp) or (total := _total(op)) is None:
         return None
-    blocks, *others = (op.type.visible[a.position] for a in total.type.logical if a.is_reduction)
-    terms = [axis.size.constant for axis in op.type.logical if axis.is_reduction]
+    blocks, *others = (op.type.visible[n] for n in total.type.reduced_positions)
+    terms = [axis.size.constant for axis in op.type.reduced]
     is_shared = all(
         blocks.position in op.places(n)
         and not op.operand_type(n).visible[op.places(n).index(blocks.position)].is_broadcast
@@ -40,7 +41,7 @@ def adds_blocks(op: TensorOp) -> bool:
 def _total(op: ContractOp) -> ReduceOp | None:
     value = op.result
     while value.has_one_use():
-        user = next(iter(value.uses)).operation
+        user = users_of(value)[0]
         if isinstance(user, ReduceOp) and user.combiner.data == "add":
             return user if len(user.type.logical) == len(op.type.visible) else None
         if not isinstance(user, ElementwiseOp | CastOp) or user.type.logical != op.type.visible:

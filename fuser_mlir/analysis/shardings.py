@@ -165,7 +165,7 @@ def communication_of(op: TensorOp) -> Communication | None:
             return copy_between(source, destination)
         if len(op.type.logical) != len(source.axes):  # an rfactor has split the operand's axes
             return None
-        reduced = [axis.position for axis in op.type.logical if axis.is_reduction]
+        reduced = op.type.reduced_positions
         if (along := result.axes[reduced[0]] or source.axes[reduced[0]]) is None:
             return None
         kept = source.select([axis.position for axis in op.type.visible])

@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from typing import TypeVar
 
-from xdsl.ir import Block, Operation
+from xdsl.ir import Block, Operation, SSAValue
 
 from fuser_mlir.dialects.syntax.attributes import Conditions, Index, Indices
 from fuser_mlir.domain.symbolic.expr import Expr
@@ -29,6 +29,11 @@ def ops_within(root: Operation | Block, op_type: type[Op] | tuple[type[Op], ...]
 
     visit(root.first_op if isinstance(root, Block) else root)
     return found
+
+
+def users_of(value: SSAValue) -> list[Operation]:
+    """Lists the op of each use. The list stays as it is while the uses change."""
+    return [use.operation for use in value.uses]
 
 
 def expressions(op: Operation) -> Iterable[Expr]:

@@ -15,7 +15,7 @@ from xdsl.ir import BlockArgument, Operation, SSAValue
 from xdsl.passes import ModulePass
 
 from fuser_mlir.dialects import loop
-from fuser_mlir.dialects.inspection import ops_within
+from fuser_mlir.dialects.inspection import ops_within, users_of
 from fuser_mlir.dialects.locations import blame
 from fuser_mlir.dialects.program import ALIGNMENT, LAUNCH, consult_sizes, device_of, functions
 from fuser_mlir.dialects.syntax.attributes import Bindings, Int
@@ -103,8 +103,7 @@ def enclosing_loops(op: Operation) -> Iterator[loop.ForOp]:
 
 
 def accesses_of(buffer: SSAValue) -> list[Access]:
-    ops = (use.operation for use in buffer.uses)
-    return [op for op in ops if isinstance(op, Access)]
+    return [op for op in users_of(buffer) if isinstance(op, Access)]
 
 
 def alignment_of(buffer: SSAValue) -> int:

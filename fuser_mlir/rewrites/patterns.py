@@ -26,6 +26,7 @@ from fuser_mlir.dialects.fuser import (
     set_domain,
     type_of,
 )
+from fuser_mlir.dialects.inspection import users_of
 from fuser_mlir.dialects.program import unscheduled_functions
 from fuser_mlir.dialects.syntax.attributes import Literal
 from fuser_mlir.domain.axes.iter_domain import Base
@@ -158,7 +159,7 @@ def _is_dead(op: Operation) -> bool:
 
 def is_output(value: SSAValue) -> bool:
     """Returns whether anything but a tensor op uses the value."""
-    return not all(isinstance(use.operation, TensorOp) for use in value.uses)
+    return not all(isinstance(user, TensorOp) for user in users_of(value))
 
 
 def has_domain(value: SSAValue) -> bool:

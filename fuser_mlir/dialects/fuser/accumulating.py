@@ -6,11 +6,13 @@ from typing import ClassVar
 from xdsl.dialects.builtin import UnitAttr
 from xdsl.irdl import irdl_op_definition, opt_prop_def, prop_def
 
+from fuser_mlir.dialects.fuser.domain_attr import decode
 from fuser_mlir.dialects.fuser.tensor_op import TensorOp, combine_axes, stored_axis
 from fuser_mlir.dialects.fuser.types import type_of
 from fuser_mlir.dialects.syntax.attributes import Int, Word
 from fuser_mlir.domain.axes.digits import digits, digits_below
 from fuser_mlir.domain.axes.iter_domain import Base
+from fuser_mlir.domain.axes.root import RootDomain
 from fuser_mlir.domain.axes.tensor_domain import TensorDomain
 from fuser_mlir.domain.tables.dtypes import DType
 from fuser_mlir.domain.tables.merges import MERGES
@@ -30,6 +32,9 @@ class AccumulatingOp(TensorOp):
     def check_ranks(self) -> None:
         if len({len(type_of(operand).visible) for operand in self.operands}) != 1:
             raise self.error("needs one or more operands of one rank")
+
+    def _factored_root(self) -> RootDomain | None:
+        return decode(self.domain.data, self.type.logical).root if self.domain else None
 
 
 class CombiningOp(TensorOp):

@@ -7,7 +7,6 @@ from xdsl.dialects.builtin import UnitAttr
 from xdsl.irdl import irdl_op_definition, opt_prop_def, prop_def
 
 from fuser_mlir.dialects.fuser.accumulating import AccumulatingOp
-from fuser_mlir.dialects.fuser.domain_attr import decode
 from fuser_mlir.dialects.fuser.library import LibraryProductOp
 from fuser_mlir.dialects.fuser.tensor_op import Requirement, combine_axes, stored_axis
 from fuser_mlir.dialects.fuser.types import type_of
@@ -55,7 +54,7 @@ class ContractOp(AccumulatingOp):
                 raise self.error(f"{list(places)} does not place the axes of operand {position}")
         if missing := everything.difference(self.left.data, self.right.data):
             raise self.error(f"no operand has axis {min(missing)} of the result")
-        if not any(axis.is_reduction for axis in self.type.logical):
+        if not self.type.reduced:
             raise self.error("the result type has no `red` axis")
 
     def infer_dtype(self) -> DType:
@@ -89,9 +88,6 @@ class ContractOp(AccumulatingOp):
     def _product_root(self) -> RootDomain:
         axes = root_axes([axis.size for axis in self.type.logical])
         return self._factored_root() or RootDomain(axes, axes)
-
-    def _factored_root(self) -> RootDomain | None:
-        return decode(self.domain.data, self.type.logical).root if self.domain else None
 
 
 ProductOp = LibraryProductOp | ContractOp

@@ -7,7 +7,6 @@ from xdsl.dialects.builtin import UnitAttr
 from xdsl.irdl import irdl_op_definition, opt_prop_def, prop_def
 
 from fuser_mlir.dialects.fuser.accumulating import AccumulatingOp, CombiningOp
-from fuser_mlir.dialects.fuser.domain_attr import decode
 from fuser_mlir.dialects.fuser.partial_product import PartialProductOp
 from fuser_mlir.dialects.fuser.pointwise import CopyOp
 from fuser_mlir.dialects.fuser.tensor_op import Requirement
@@ -49,7 +48,7 @@ class ReduceOp(AccumulatingOp, CombiningOp):
         root = self._factored_root()
         if len(root.axes if root else self.type.logical) != len(self.operand_type().visible):
             raise self.error("the result type must list each axis of the operand")
-        if not any(axis.is_reduction for axis in self.type.logical):
+        if not self.type.reduced:
             raise self.error("the result type has no `red` axis")
 
     def infer_axes(self) -> Sequence[Base]:
@@ -75,6 +74,3 @@ class ReduceOp(AccumulatingOp, CombiningOp):
         while isinstance(source, CopyOp):
             source = source.operands[0].owner
         return isinstance(source, PartialProductOp)
-
-    def _factored_root(self) -> RootDomain | None:
-        return decode(self.domain.data, self.type.logical).root if self.domain else None

@@ -68,6 +68,14 @@ class ValueType(Payload[Description], TypeAttribute):
         return tuple(axis for axis in self.data.logical if not axis.is_reduction)
 
     @cached_property
+    def reduced(self) -> Axes:
+        return tuple(axis for axis in self.data.logical if axis.is_reduction)
+
+    @cached_property
+    def reduced_positions(self) -> tuple[int, ...]:
+        return tuple(axis.position for axis in self.reduced)
+
+    @cached_property
     def shape(self) -> tuple[Expr, ...]:
         return tuple(axis.size for axis in self.visible)
 

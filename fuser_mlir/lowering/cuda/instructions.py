@@ -10,7 +10,7 @@ from xdsl.dialects.builtin import MemRefType
 from xdsl.ir import Operation, SSAValue
 
 from fuser_mlir.dialects import nv
-from fuser_mlir.dialects.inspection import ops_within
+from fuser_mlir.dialects.inspection import ops_within, users_of
 from fuser_mlir.domain.axes.tensor_domain import MemoryType
 from fuser_mlir.lowering.cuda import tensor_cores
 from fuser_mlir.lowering.cuda.matrix_copies import matrix_copy
@@ -21,7 +21,7 @@ _BY_WORD = (nv.ForgetOp, nv.MmaOp, nv.WgmmaOp, nv.WgmmaFenceOp, nv.WgmmaWaitOp, 
 
 
 def _starts_fresh(buffer: SSAValue) -> bool:
-    users = (use.operation for use in buffer.uses)
+    users = users_of(buffer)
     return any(isinstance(op, nv.WgmmaOp) and op.fresh and op.sums is buffer for op in users)
 
 

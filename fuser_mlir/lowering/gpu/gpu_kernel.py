@@ -10,7 +10,7 @@ from xdsl.ir import Operation, SSAValue
 
 from fuser_mlir.dialects import host, nv
 from fuser_mlir.dialects.fuser import TensorOp
-from fuser_mlir.dialects.inspection import ops_within
+from fuser_mlir.dialects.inspection import ops_within, users_of
 from fuser_mlir.dialects.locations import index_site, location_of
 from fuser_mlir.dialects.program import (
     RESIDENT_BLOCKS,
@@ -81,7 +81,7 @@ class GpuKernel:
 
 
 def _accesses(buffer: SSAValue) -> Iterator[Operation]:
-    for op in (use.operation for use in buffer.uses):
+    for op in users_of(buffer):
         yield from _accesses(op.map) if isinstance(op, nv.TensorMapOp) else [op]
 
 

@@ -4,6 +4,7 @@ from xdsl.dialects import memref
 from xdsl.ir import Operation, SSAValue
 
 from fuser_mlir.dialects import nv
+from fuser_mlir.dialects.inspection import users_of
 from fuser_mlir.errors import ScheduleError
 from fuser_mlir.lowering.value_types import dtype_of, lanes_of
 from fuser_mlir.target.device import VECTOR_BYTES, Device
@@ -46,7 +47,7 @@ def bytes_of(buffer: SSAValue) -> int:
 
 def shared_alignment(buffer: SSAValue) -> int:
     """Returns the alignment in bytes that all the uses of a shared buffer need."""
-    users = (use.operation for use in buffer.uses)
+    users = users_of(buffer)
     as_data = (op for op in users if not (isinstance(op, nv.TileLoadOp) and op.barriers is buffer))
     return max(map(_alignment_for, as_data), default=VECTOR_BYTES)
 

@@ -15,6 +15,7 @@ from fuser_mlir.analysis.masks import TRANSPARENT_OPS, hides_all, hiding_outcome
 from fuser_mlir.analysis.matching import row_of
 from fuser_mlir.analysis.stages import Stage
 from fuser_mlir.dialects.fuser import AccumulatingOp, CastOp, TensorOp, type_of
+from fuser_mlir.dialects.inspection import users_of
 from fuser_mlir.dialects.loop import HARDWARE_IDS
 from fuser_mlir.domain.axes.tensor_domain import LAUNCH_TYPES, THREAD_TYPES
 from fuser_mlir.domain.symbolic.conditions import less
@@ -163,5 +164,5 @@ class BoundedLoop:
 
 def _spares_a_mask(op: TensorOp, results: Sequence[TensorOp]) -> bool:
     """Matches `a` in a mask `a | b`. Where it holds throughout a tile, `b` is not needed."""
-    users = (use.operation for use in op.result.uses)
+    users = users_of(op.result)
     return any(row_of(u) == "bitwise_or" and hides_all(u.results[0], False, results) for u in users)

@@ -172,8 +172,7 @@ class InstructionCode(ContractionCode):
         """Returns an operand's element, and the conditions without which a zero must replace it."""
         statement = self.statements.at(self.stage, self._ordered(counters))
         element, bounds = operand_element(self.op, operand, statement.element)
-        summed = (axis for axis in self.op.type.logical if axis.is_reduction)
-        spans_terms = all(operand in operands_along(self.op, axis) for axis in summed)
+        spans_terms = all(operand in operands_along(self.op, axis) for axis in self.op.type.reduced)
         if spans_terms and self.statements.reads_padding(element, 0):
             return element, ()
         point = statement.point  # a fragment serves all indices of the other operand's axes

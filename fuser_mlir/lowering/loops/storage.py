@@ -10,6 +10,7 @@ from xdsl.ir import SSAValue
 from fuser_mlir.analysis.axis_mapping.modes import MappingMode, find_axis
 from fuser_mlir.analysis.stages import Stage
 from fuser_mlir.dialects.fuser import AccumulatingOp, ContractOp, describe
+from fuser_mlir.dialects.inspection import users_of
 from fuser_mlir.dialects.locations import schedule_error
 from fuser_mlir.dialects.loop import HARDWARE_IDS
 from fuser_mlir.domain.axes.indexing import Indexer
@@ -80,7 +81,7 @@ class Storage:
             and not stage.domain.axes_on(ParallelType.ASYNC)
             and ParallelType.WGMMA in stage.instructions_fed
             and all(consumer.domain.instruction for consumer, _ in stage.consumers)
-            and all(isinstance(use.operation, ContractOp) for use in tensor.uses)
+            and all(isinstance(user, ContractOp) for user in users_of(tensor))
         )
 
     def axes(self) -> list[IterDomain]:

@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from xdsl.ir import SSAValue
 
 from fuser_mlir.dialects import loop, nv
+from fuser_mlir.dialects.inspection import users_of
 from fuser_mlir.domain.axes.tensor_domain import MemoryType
 from fuser_mlir.domain.tables.dtypes import DType
 from fuser_mlir.lowering.builder import Builder
@@ -19,8 +20,7 @@ from fuser_mlir.target.device import ASYNC_COPY_BYTES
 
 
 def is_filled_asynchronously(buffer: SSAValue) -> bool:
-    users = (use.operation for use in buffer.uses)
-    return any(isinstance(op, loop.StoreOp) and op.asynchronous for op in users)
+    return any(isinstance(op, loop.StoreOp) and op.asynchronous for op in users_of(buffer))
 
 
 def start_copy(store: loop.StoreOp) -> None:

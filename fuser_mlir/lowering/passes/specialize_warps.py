@@ -21,7 +21,7 @@ from xdsl.dialects.func import ReturnOp
 from xdsl.ir import Block, Operation, SSAValue
 
 from fuser_mlir.dialects import loop, nv
-from fuser_mlir.dialects.inspection import ops_within
+from fuser_mlir.dialects.inspection import ops_within, users_of
 from fuser_mlir.dialects.locations import schedule_error
 from fuser_mlir.domain.axes.tensor_domain import THREAD_TYPES, MemoryType, ParallelType
 from fuser_mlir.domain.symbolic.conditions import equal, less
@@ -104,9 +104,7 @@ def _trailing_rings(rings: Sequence[_Ring], body: Block) -> list[_Ring]:
 def _span(body: Block, buffers: Sequence[SSAValue], fills: bool) -> tuple[Operation, Operation]:
     """Returns the first and the last op of a block that fill the buffers, or that read them."""
     accesses = (a for b in buffers for a in accesses_of(b) if isinstance(a, loop.StoreOp) == fills)
-    users = (
-        next(iter(a.tile.uses)).operation if isinstance(a, loop.TileOp) else a for a in accesses
-    )
+    users = (users_of(a.tile)[0] if isinstance(a, loop.TileOp) else a for a in accesses)
     holders = {body.find_ancestor_op_in_block(user) for user in users}
     found = [op for op in body.ops if op in holders]
     return found[0], found[-1]

@@ -14,6 +14,7 @@ from fuser_mlir.dialects.fuser import (
     ViewOp,
 )
 from fuser_mlir.dialects.fuser.tensor_op import may_stretch
+from fuser_mlir.dialects.inspection import users_of
 from fuser_mlir.rewrites.patterns import Rewrite, apply_rules, is_output
 
 
@@ -37,7 +38,7 @@ def reduction_of_broadcast(op: TensorOp, rewrite: Rewrite) -> list[SSAValue] | N
         assert isinstance(reduced, ReduceOp)
         return list(reduced.results)
     # The result of a reduction has storage of its own, at whatever sizes.
-    viewed = is_output(op.result) or any(isinstance(u.operation, ViewOp) for u in op.result.uses)
+    viewed = is_output(op.result) or any(isinstance(user, ViewOp) for user in users_of(op.result))
     return [rewrite.insert(CopyOp.make([squeezed])) if viewed else squeezed]
 
 

@@ -52,7 +52,7 @@ def expand_arg_max(op: ReduceOp, t: Tensors) -> State | None:
 
     To follow the position of each element would take longer than to read it.
     """
-    (wide, positions), axes = op.operands, [a.position for a in op.type.logical if a.is_reduction]
+    (wide, positions), axes = op.operands, op.type.reduced_positions
     if not (isinstance(cast := wide.owner, CastOp) and is_private(wide) and len(axes) == 1):
         return None
     (x,), (axis,) = cast.operands, axes

@@ -62,7 +62,7 @@ def expand_reduction(op: ReduceOp, t: Tensors) -> State | None:
 
 def _outer_axes_first(op: ReduceOp, t: Tensors, order: list[int]) -> State | None:
     x, inner, reduce = op.operands[0], order[-1], _reduce_like(op, t)
-    shape, reduced = shape_of(x), [a.position for a in op.type.logical if a.is_reduction]
+    shape, reduced = shape_of(x), op.type.reduced_positions
     outer = [axis for axis in reduced if axis != inner]
     run = shape[inner].constant or 0
     if not (
@@ -78,7 +78,7 @@ def _outer_axes_first(op: ReduceOp, t: Tensors, order: list[int]) -> State | Non
 
 def _each_channel(op: ReduceOp, t: Tensors, order: list[int]) -> State | None:
     x, channel, reduce = op.operands[0], order[-1], _reduce_like(op, t)
-    shape, reduced = shape_of(x), [a.position for a in op.type.logical if a.is_reduction]
+    shape, reduced = shape_of(x), op.type.reduced_positions
     if not _is_large(x, t) or not t.sizes.holds(at_most(_LONG_RUN, shape[order[-2]])):
         return None
     planes = (t.slice(x, channel, n, n + 1) for n in range(shape[channel].offset))

@@ -17,6 +17,7 @@ from fuser_mlir.dialects.fuser import (
     ReduceOp,
     TensorOp,
 )
+from fuser_mlir.dialects.inspection import users_of
 from fuser_mlir.domain.tables.dtypes import DType
 from fuser_mlir.domain.tables.op_table import Trait
 from fuser_mlir.rewrites.patterns import Rewrite, Rule
@@ -82,7 +83,7 @@ def _scaled(value: SSAValue, factor: float, rewrite: Rewrite) -> SSAValue:
 def _reaches_exp(op: TensorOp, relaxed: set[TensorOp]) -> bool:
     seen, pending = {op}, [op]
     while pending:
-        users = {use.operation for use in pending.pop().result.uses}
+        users = set(users_of(pending.pop().result))
         pending += (found := [user for user in relaxed - seen if user in users])
         seen.update(found)
     return any(row_of(each) == "exp" for each in seen)

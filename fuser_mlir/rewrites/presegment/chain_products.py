@@ -34,6 +34,7 @@ from fuser_mlir.dialects.fuser import (
     ViewOp,
     type_of,
 )
+from fuser_mlir.dialects.inspection import users_of
 from fuser_mlir.dialects.program import consult_sizes, device_of, unscheduled_functions
 from fuser_mlir.domain.axes.tensor_domain import ParallelType
 from fuser_mlir.domain.symbolic.conditions import at_most, equal
@@ -84,8 +85,7 @@ def runs_chains(device: Device) -> bool:
 def _can_be_generated(op: ProductOp) -> bool:
     is_called = isinstance(op, LibraryProductOp) and op.called
     is_narrow = all(op.operand_type(n).dtype.is_half_width_float for n in (0, 1))
-    summed = [axis for axis in op.type.logical if axis.is_reduction]
-    return is_narrow and not is_called and summed == [op.type.logical[-1]]
+    return is_narrow and not is_called and op.type.reduced == (op.type.logical[-1],)
 
 
 def _is_approximate(op: ProductOp) -> bool:
@@ -107,7 +107,7 @@ def make_private(chain: Chain, order: Sequence[TensorOp]) -> None:
     shared: set[object] = set()
     for op in (op for op in reversed(order) if op in members):
         if _is_matrix(op, chain):
-            users = (use.operation for use in op.result.uses)
+            users = users_of(op.result)
             if any(user not in readers or user in shared for user in users):
                 shared.add(op)
         elif is_output(op.result) and members.isdisjoint(_reductions_behind(op)):
@@ -160,7 +160,7 @@ def weighed(
 def separate_peak(weights: Weights, t: Tensors) -> None:
     """Rebuilds the maximum, the weights and their sum, without the scores' constant factor."""
     peak = weights.peak
-    keys = [axis.position for axis in peak.type.logical if axis.is_reduction]
+    keys = peak.type.reduced_positions
     scores, scale = _unscaled(peak.operands[0], t)
     (top,) = t.reduce("max", [scores], *keys)
     exp = weighed(scores, top, keys, scale * weights.scale, weights.is_guarded, t)

@@ -27,7 +27,7 @@ from fuser_mlir.rewrites.patterns import Rewrite, RulesPass
 
 def sum_of_one_hot(op: TensorOp, rewrite: Rewrite) -> SSAValue | None:
     """The label spans all the other axes, so that the result has its shape."""
-    reduced = [axis for axis in op.type.logical if axis.is_reduction]
+    reduced = op.type.reduced
     if not isinstance(op, ReduceOp) or op.combiner.data != "add" or len(reduced) != 1:
         return None
     axis, terms, casts = reduced[0].position, op.operands[0], list[DType]()

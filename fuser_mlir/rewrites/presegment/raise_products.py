@@ -29,7 +29,7 @@ def raise_product(op: TensorOp, t: Tensors) -> SSAValue | None:
     if None in found:
         return None
     (left, left_places), (right, right_places) = (each for each in found if each)
-    summed = {axis.position for axis in op.type.logical if axis.is_reduction}
+    summed = set(op.type.reduced_positions)
     own = [
         {
             place

@@ -25,6 +25,7 @@ from fuser_mlir.dialects.fuser import (
     ViewOp,
     type_of,
 )
+from fuser_mlir.dialects.inspection import users_of
 from fuser_mlir.domain.axes.iter_domain import Base, IterType
 from fuser_mlir.domain.tables.dtypes import DType
 from fuser_mlir.rewrites.patterns import Rewrite, RulesPass
@@ -66,7 +67,7 @@ def _is_pick(op: GatherOp) -> bool:
 def _is_only_reduced(product: SSAValue) -> bool:
     pending, seen, reductions = [product], set[object](), 0
     while pending:
-        for user in {use.operation for use in pending.pop().uses} - seen:
+        for user in set(users_of(pending.pop())) - seen:
             seen.add(user)
             reductions += isinstance(user, ReduceOp)
             if isinstance(user, ViewOp | CastOp | ElementwiseOp):

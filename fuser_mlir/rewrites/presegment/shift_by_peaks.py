@@ -32,6 +32,7 @@ from fuser_mlir.dialects.fuser import (
     SliceOp,
     TensorOp,
 )
+from fuser_mlir.dialects.inspection import users_of
 from fuser_mlir.dialects.program import consult_sizes, device_of, unscheduled_functions
 from fuser_mlir.domain.symbolic.expr import ZERO
 from fuser_mlir.rewrites.expansion.tensors import Tensors, shape_of
@@ -51,14 +52,14 @@ def reshift(online: set[ReduceOp], op: TensorOp, t: Tensors) -> SSAValue | None:
     scores, shift = shifted.operands
     if not feeding_products(scores) or (peak := _peak_below(shift, scores)) is None:
         return None
-    axes = [axis.position for axis in peak.type.logical if axis.is_reduction]
+    axes = peak.type.reduced_positions
     if peak in online or shape_of(shift) != [
         1 if a.is_reduction else a.size for a in peak.type.logical
     ]:
         return None
     weights = t("exp", shifted_by(peak.result, scores, axes, True, t))
     factor = t("exp", t("sub", t.broadcast(peak.result, *axes), shift))
-    for user in [use.operation for use in op.result.uses]:
+    for user in users_of(op.result):
         if isinstance(user, ReduceOp) and user.combiner.data == "add" and user.type == peak.type:
             per_row = reduce(t.squeeze, reversed(axes), factor)
             replace_results(
@@ -93,7 +94,7 @@ def by_pieces(cats: set[object], op: TensorOp, t: Tensors) -> SSAValue | None:
         wanted = shape_of(op.result), op.start.data[axis]
         return next((x for x, start in places if (shape_of(x), start) == wanted), None)
     if isinstance(op, ReduceOp) and op.combiner.data in _PIECEWISE:
-        if [a.position for a in op.type.logical if a.is_reduction] != [axis]:
+        if op.type.reduced_positions != (axis,):
             return None
         results = (_reduced(op.combiner.data, piece, axis, t) for piece in pieces)
         return t.like(reduce(partial(t, _PIECEWISE[op.combiner.data]), results), op.result)

@@ -22,6 +22,7 @@ from fuser_mlir.dialects.fuser import (
     TensorOp,
     type_of,
 )
+from fuser_mlir.dialects.inspection import users_of
 from fuser_mlir.dialects.program import unscheduled_functions
 from fuser_mlir.rewrites.patterns import Rewrite, RulesPass, apply_rules, is_output
 
@@ -52,7 +53,7 @@ def _drops_padding(gather: GatherOp, like: GatherOp) -> bool:
     has_like_source = gather.operand_type().visible == like.operand_type().visible
     if not is_alike or not has_like_source or is_output(gather.result):
         return False
-    readers = (use.operation for use in gather.result.uses)
+    readers = users_of(gather.result)
     return _is_padded(gather) and all(isinstance(r, CastOp | ElementwiseOp) for r in readers)
 
 

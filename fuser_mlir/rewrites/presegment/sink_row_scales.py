@@ -33,7 +33,7 @@ from fuser_mlir.dialects.fuser import (
     TensorOp,
     ViewOp,
 )
-from fuser_mlir.dialects.inspection import ops_within
+from fuser_mlir.dialects.inspection import ops_within, users_of
 from fuser_mlir.domain.axes.iter_domain import Base
 from fuser_mlir.domain.axes.tensor_domain import ParallelType
 from fuser_mlir.domain.symbolic.conditions import at_most
@@ -104,7 +104,7 @@ def _factors(operand: SSAValue, axis: Base) -> list[Factor]:
 
 def _reaches_only_products(value: SSAValue, factor: Factor) -> bool:
     on_path = {step.op for step in factor.path}
-    for user in (use.operation for use in value.uses):
+    for user in users_of(value):
         if isinstance(user, LibraryProductOp) and _may_move_roundings(user):
             continue
         if not isinstance(user, TensorOp) or not (
@@ -141,7 +141,7 @@ def _fits_f16(rest: Sequence[Factor], axis: Base) -> bool:
     return (
         weights is not None
         and isinstance(terms, Base)
-        and [a.position for a in weights.peak.type.logical if a.is_reduction] == [terms.position]
+        and weights.peak.type.reduced_positions == (terms.position,)
     )
 
 
@@ -175,7 +175,7 @@ def _has_an_epilogue(op: LibraryProductOp, position: int, t: Tensors) -> bool:
     )
     if op.type.dtype is DType.F16:  # the library would round the sums before they are scaled
         return is_generated and all(own_extent(op, n) != 1 for n in (0, 1))
-    has_math = all(isinstance(use.operation, CastOp) for use in op.result.uses)
+    has_math = all(isinstance(user, CastOp) for user in users_of(op.result))
     is_smaller = at_most(own_extent(op, 1 - position), terms)
     return is_generated or has_math or t.sizes.holds(is_smaller, if_unknown=False)
 

@@ -19,6 +19,7 @@ from fuser_mlir.dialects.fuser import (
     SliceOp,
     TensorOp,
 )
+from fuser_mlir.dialects.inspection import users_of
 from fuser_mlir.domain.symbolic.conditions import at_most
 from fuser_mlir.rewrites.expansion.tensors import Tensors, shape_of
 from fuser_mlir.rewrites.patterns import has_domain
@@ -33,7 +34,7 @@ def slice_first(op: TensorOp, t: Tensors) -> SSAValue | None:
     while isinstance(value.owner, ReshapeOp | CastOp) and value.owner.operands[0].has_one_use():
         views.insert(0, value.owner)
         value = value.owner.operands[0]
-    product, readers = value.owner, [use.operation for use in whole.uses]
+    product, readers = value.owner, users_of(whole)
     if not isinstance(product, LibraryProductOp) or has_domain(value) or not _takes_columns(op, t):
         return None
     last = len(product.type.visible) - 1
@@ -73,7 +74,7 @@ def _are_combined(readers: Sequence[object], t: Tensors) -> bool:
 def _elementwise_readers(op: TensorOp) -> set[TensorOp]:
     found, pending = set[TensorOp](), [op]
     while pending:
-        users = (use.operation for use in pending.pop().result.uses)
+        users = users_of(pending.pop().result)
         new = {user for user in users if isinstance(user, CastOp | ElementwiseOp)} - found
         found |= new
         pending += new

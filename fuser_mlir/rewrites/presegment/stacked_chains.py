@@ -41,6 +41,7 @@ from fuser_mlir.dialects.fuser import (
     type_of,
 )
 from fuser_mlir.dialects.fuser.tensor_op import sized_axes
+from fuser_mlir.dialects.inspection import users_of
 from fuser_mlir.dialects.program import consult_sizes, device_of, unscheduled_functions
 from fuser_mlir.domain.axes.iter_domain import Base
 from fuser_mlir.domain.symbolic.expr import ONE, Expr
@@ -144,7 +145,7 @@ class StackedChain(ABC):
         news = [self.t.like(new, old.result) for old, new in olds.items()]
         for old, new in list(zip(olds, news, strict=True))[1:]:
             old.result.replace_all_uses_with(new)
-        for user in [use.operation for use in second.result.uses]:
+        for user in users_of(second.result):
             if (
                 isinstance(user, CastOp) and user.type.dtype is DType.F32
             ):  # it may skip the rounding

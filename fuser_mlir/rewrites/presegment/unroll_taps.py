@@ -40,7 +40,7 @@ def reduction_of_taps(op: TensorOp, rewrite: Rewrite) -> SSAValue | None:
     """Matches a reduction without a schedule, of few elements that are all taps."""
     if not isinstance(op, ReduceOp) or op.combiner.data not in ReduceTapsOp.ROWS:
         return None
-    reduced = tuple(axis for axis in op.type.logical if axis.is_reduction)
+    reduced = op.type.reduced
     count = product(axis.size for axis in reduced).constant
     if len(op.operands) > 1 or domain_of(op.result).is_scheduled:
         return None

@@ -19,6 +19,7 @@ from fuser_mlir.dialects.fuser import (
     set_domain,
     type_of,
 )
+from fuser_mlir.dialects.inspection import users_of
 from fuser_mlir.dialects.locations import schedule_error
 from fuser_mlir.domain.axes.iter_domain import split
 from fuser_mlir.domain.axes.replay import replay_domains, replay_loop
@@ -100,7 +101,7 @@ def _with_leading_broadcast(value: SSAValue) -> SSAValue:
     owner = value.owner
     first = owner.next_op if isinstance(owner, Operation) else owner.first_op
     assert first is not None
-    users = (use.operation for use in value.uses)
+    users = users_of(value)
     found = next((op for op in users if isinstance(op, BroadcastOp) and op.axes.data == (0,)), None)
     wider = found or BroadcastOp.make([value], axes=(0,))
     if wider is not first:

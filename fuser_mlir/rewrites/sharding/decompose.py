@@ -245,7 +245,7 @@ class _Decomposition:
         """
         means, whole = op.operands[0], logical_sharding(op.result)
         assert whole is not None
-        across = tuple(axis.position for axis in op.type.logical if axis.is_reduction)
+        across = op.type.reduced_positions
         others = tuple(
             None if position in across else kind for position, kind in enumerate(whole.axes)
         )

@@ -11,6 +11,7 @@ from fuser_mlir.dialects.fuser import (
     domain_of,
     type_of,
 )
+from fuser_mlir.dialects.inspection import users_of
 from fuser_mlir.domain.axes.tensor_domain import MemoryType, ParallelType
 from fuser_mlir.rewrites import schedule
 from fuser_mlir.scheduling.common.loads import Load
@@ -143,7 +144,7 @@ class Epilogue:
 
 def store_partials(partial: TensorOp) -> list[TensorOp]:
     """Copies an rfactor's results to workspaces, with the axes that are yet to be reduced first."""
-    total = next(iter(partial.result.uses)).operation
+    total = users_of(partial.result)[0]
     assert isinstance(total, ReduceOp)
     schedule.cache_before(partial.result)
     copies = [operand.owner for operand in total.operands if isinstance(operand.owner, TensorOp)]

@@ -17,6 +17,7 @@ from fuser_mlir.dialects.fuser import (
     ViewOp,
     type_of,
 )
+from fuser_mlir.dialects.inspection import users_of
 from fuser_mlir.domain.axes.canonical import canonical
 from fuser_mlir.domain.symbolic.conditions import equal
 from fuser_mlir.domain.symbolic.expr import product
@@ -99,7 +100,7 @@ def shared_values(frame: ProductFrame, least: int) -> dict[TensorOp, Axes]:
 
     def is_needed_further(op: TensorOp) -> bool:
         """Casts and views cost nothing, and are better left to each stage."""
-        users = (use.operation for use in op.result.uses)
+        users = users_of(op.result)
         return any(
             user not in everywhere
             or (isinstance(user, CastOp | CopyOp | ViewOp) and is_needed_further(user))

@@ -146,7 +146,7 @@ def product_frame(candidate: Candidate) -> ProductFrame | Refusal:
 
 
 def _is_short(op: TensorOp) -> bool:
-    terms = product(axis.size for axis in op.type.logical if axis.is_reduction)
+    terms = product(axis.size for axis in op.type.reduced)
     return 0 < (terms.constant or 0) <= _MAX_SHORT_TERMS
 
 

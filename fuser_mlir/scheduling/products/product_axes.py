@@ -98,7 +98,7 @@ def oriented(stage: Stage, candidate: Candidate) -> Product:
 
     rows, columns = longest_run(1 - right), longest_run(right)
     batch = [axis for axis in kept if axis not in rows and axis not in columns]
-    terms = [axis for axis in op.type.logical if axis.is_reduction]
+    terms = op.type.reduced
     groups = (merge_all(axes) if axes else None for axes in (batch, rows, columns, terms))
     axes = Axes(*groups)._replace(blocks=blocks)
     if blocks is None:
@@ -117,7 +117,7 @@ def sibling_of(
     assert isinstance(op, ProductOp)
     batch, rows, columns = (axis and unshifted(read.mapping.carry(axis)) for axis in reader[:3])
     columns = columns and paired(columns) if grain == PAIR else columns
-    terms = merge_all([axis for axis in op.type.logical if axis.is_reduction])
+    terms = merge_all(op.type.reduced)
     axes = Axes(batch, rows, columns, terms)
     if grain > 1 and not (first.axes.columns and is_whole(columns, first.axes.columns.extent)):
         return None

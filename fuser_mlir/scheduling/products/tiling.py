@@ -104,10 +104,6 @@ class Tiling:
             RunTiling(**vars(self)), slab=max(self.slab, run), run=run, runs=columns // run
         )
 
-    @property
-    def bands(self) -> int:
-        return self.rows // (self.warps * WARP_ROWS)
-
 
 @dataclass(frozen=True)
 class RunTiling(Tiling):
