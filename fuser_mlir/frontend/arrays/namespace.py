@@ -9,6 +9,7 @@ from fuser_mlir.frontend.arrays.calling import named
 from fuser_mlir.frontend.arrays.standard import FUNCTIONS
 from fuser_mlir.frontend.arrays.standard.data_types import isdtype
 from fuser_mlir.frontend.data_type import DataType, as_data_type
+from fuser_mlir.frontend.recording import caller
 from fuser_mlir.frontend.values.operator_methods import Operators
 
 _VERSIONS = ("2021.12", "2022.12", "2023.12", "2024.12")
@@ -26,6 +27,11 @@ class Device:
     """All tensors of a fusion are on one device, which each call decides."""
 
     __torch_function__ = Operators.__torch_function__  # for `torch.arange(8, device=x.device)`
+
+    @property
+    def type(self) -> str:
+        """This is "cpu" or "cuda", as `torch.autocast` takes it."""
+        return found.device_type if (found := caller()) else "cuda"
 
     def __repr__(self) -> str:
         return "<the fusion's device>"

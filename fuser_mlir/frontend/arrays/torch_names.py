@@ -26,6 +26,7 @@ from fuser_mlir.frontend.arrays.standard.table import (
 from fuser_mlir.frontend.arrays.torch_layers import LAYERS
 from fuser_mlir.frontend.data_type import DataType, category
 from fuser_mlir.frontend.operators.assignments import assigned
+from fuser_mlir.frontend.recording import current, is_torch_call
 from fuser_mlir.frontend.values import Operand, Size, TensorView, axis_of
 
 _OPS = """eq ne lt le gt ge neg rsqrt sigmoid erf erfc erfinv exp2 lgamma frac fmod gcd lerp sign
@@ -158,8 +159,11 @@ def _masked_fill(x: TensorView, mask: TensorView, value: Operand) -> TensorView:
 
 
 def _in_float(x: TensorView) -> TensorView:
-    """torch makes Float of Python's floats."""
-    return ops.cast(x, DataType.Float) if x._is_weak else x
+    """torch gives its default type to a tensor that is made of Python's floats."""
+    if not x._is_weak:
+        return x
+    tracer = current().tracer
+    return ops.cast(x, tracer.default_float() if tracer and is_torch_call() else DataType.Float)
 
 
 def _filled(number: float) -> Function:

@@ -39,7 +39,7 @@ from fuser_mlir.frontend.recording.example_call import ExampleCall
 from fuser_mlir.frontend.recording.source_lines import (
     user_location,
 )
-from fuser_mlir.frontend.recording.tracer import BuilderCall, Tracer
+from fuser_mlir.frontend.recording.tracer import BuilderCall, Caller, Tracer
 from fuser_mlir.rewrites.signatures import add_input
 from fuser_mlir.runtime.calls.range_checks import RangeCheck
 
@@ -248,8 +248,12 @@ def is_traced() -> bool:
     return (recording := OPEN.get()) is not None and recording.example is not None
 
 
+def caller() -> Caller | None:
+    """Describes the call that `jit` is tracing, if there is one."""
+    recording = OPEN.get()
+    return recording.tracer.caller if recording and recording.tracer else None
+
+
 def is_torch_call() -> bool:
     """Returns whether `jit` is tracing a function for torch's tensors."""
-    return (recording := OPEN.get()) is not None and bool(
-        recording.tracer and recording.tracer.is_torch
-    )
+    return (found := caller()) is not None and found.is_torch

@@ -3,7 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from contextlib import AbstractContextManager
 from typing import Any, NamedTuple, ParamSpec, Protocol, TypeVar
+
+from fuser_mlir.domain.tables.dtypes import DType
+from fuser_mlir.frontend.data_type import DataType
 
 P = ParamSpec("P")
 R = TypeVar("R")
@@ -30,11 +34,25 @@ class BuilderCall(NamedTuple):
         return _flat_items(self.result)
 
 
+class Caller(NamedTuple):
+    """Describes the library that a call's arrays belong to, and its settings at the call."""
+
+    is_torch: bool
+    device_type: str
+    """This is "cpu" or "cuda", as torch names devices."""
+    default_float: DataType
+    """The library gives this type to a tensor that is made of Python's floats."""
+    has_64_bits: bool = True
+    """This is false for JAX without `jax_enable_x64`."""
+    autocast: DType | None = None
+    records_gradient: bool = False
+    """This is true if torch will ask for the gradient of an argument."""
+
+
 class Tracer(Protocol):
     """Lists the hooks that `jit` adds to the builder while it traces a function."""
 
-    is_torch: bool
-    """This is true if the caller's arrays are torch's, whose habits differ from NumPy's."""
+    caller: Caller
 
     def adapted(self, name: str, op: Callable[P, R], /) -> Callable[P, R]:
         """Returns the function to run when the traced function calls this op."""
@@ -42,6 +60,14 @@ class Tracer(Protocol):
 
     def note(self, call: BuilderCall, /) -> None:
         """Receives each call that the traced function has made."""
+        ...
+
+    def default_float(self) -> DataType:
+        """Returns the caller's default type, and notes that the trace depends on it."""
+        ...
+
+    def differentiating(self) -> AbstractContextManager[None]:
+        """Returns the context in which `grad` calls the function that it differentiates."""
         ...
 
     def write(self, symbol: str, target: Any, value: Any, /) -> Any:

@@ -8,12 +8,12 @@ from typing import Any
 import numpy as np
 
 from fuser_mlir.errors import FuserError
-from fuser_mlir.frontend.recording import user_location
+from fuser_mlir.frontend.data_type import DATA_TYPE_OF, DataType
+from fuser_mlir.frontend.recording import Caller, user_location
 from fuser_mlir.frontend.tracing.frameworks import jax_op, torch_context
 from fuser_mlir.frontend.tracing.layouts import layout_of
 from fuser_mlir.frontend.tracing.trees import flatten, paths, rebuild
 from fuser_mlir.frontend.tracing.walk import is_immutable
-from fuser_mlir.frontend.tracing.weak_types import default_float_of
 from fuser_mlir.frontend.values import Val
 from fuser_mlir.runtime.arrays.array_info import ArrayInfo
 from fuser_mlir.runtime.arrays.kinds import ArrayKind, describe_array, kind_of
@@ -44,10 +44,9 @@ class Arguments:
             except FuserError as error:
                 message = f"argument {self.names()[position]}: {error.message}"
                 raise FuserError(message, user_location()) from None
-        self.floats = default_float_of(self._kinds)
-        self.is_torch, self.is_jax = ArrayKind.TORCH in self._kinds, ArrayKind.JAX in self._kinds
-        self.autocast = torch_context.autocast_type(self.inputs) if self.is_torch else None
-        self.signature = self.tree, tuple(signatures), self.floats, self.autocast
+        self.is_jax = ArrayKind.JAX in self._kinds
+        self.caller = self._caller()
+        self.signature = self.tree, tuple(signatures), self.caller
         """Calls with one signature share a definition, unless it depends on a scalar's value."""
 
     def names(self) -> list[str]:
@@ -60,6 +59,25 @@ class Arguments:
         ]
         found = (paths(flatten(x, []), name) for name, x in [*given, *kwargs.items()])
         return [path for leaf_paths in found for path in leaf_paths]
+
+    def _caller(self) -> Caller:
+        if ArrayKind.TORCH in self._kinds:
+            device = torch_context.device_type(self.inputs)
+            return Caller(
+                is_torch=True,
+                device_type=device,
+                default_float=DATA_TYPE_OF[torch_context.default_float()],
+                autocast=torch_context.autocast_type(device),
+                records_gradient=bool(torch_context.variables_of(self.inputs)),
+            )
+        is_on_host = all(array.cuda_device is None for array in self.arrays.values())
+        has_64_bits = not self.is_jax or sys.modules["jax"].config.jax_enable_x64
+        return Caller(
+            is_torch=False,
+            device_type="cpu" if is_on_host else "cuda",
+            default_float=DataType.Double if has_64_bits else DataType.Float,
+            has_64_bits=has_64_bits,
+        )
 
     def _classify(self, position: int, leaf: Any) -> Hashable:
         if kind := kind_of(leaf):

@@ -15,7 +15,7 @@ from fuser_mlir.runtime.calls.call_key import Matcher
 def run_trace(trace: Trace, arguments: Arguments) -> tuple[list[Any], tuple[Matcher, Run] | None]:
     """Returns the outputs and, if there is one, a quicker way to run inputs of the same form."""
     inputs = arguments.inputs
-    variables = variables_of(inputs) if arguments.is_torch else []
+    variables = variables_of(inputs) if arguments.caller.records_gradient else []
     if trace.writes_by_value and (variables or arguments.tracer):
         raise FuserError(
             "a CPU tensor of rank 0 cannot be changed in place while torch records a gradient or a "

@@ -1,6 +1,7 @@
 """Defines `grad`, `value_and_grad` and `custom_gradient`, which work on any library's arrays."""
 
 from collections.abc import Callable, Sequence
+from contextlib import nullcontext
 from functools import partial, update_wrapper
 from typing import Any
 
@@ -89,7 +90,9 @@ def _value_and_gradient(
     replaced = dict(enumerate(args)) | dict(
         zip(positions, rebuild(tree, iter(handles)), strict=True)
     )
-    result = function(*replaced.values(), **kwargs)
+    tracer = current().tracer
+    with tracer.differentiating() if tracer else nullcontext():
+        result = function(*replaced.values(), **kwargs)
     if variables != list(map(ir_value, handles)):
         raise _error("an argument that is differentiated cannot be changed in place")
     if has_aux and not (isinstance(result, tuple | list) and len(result) == 2):

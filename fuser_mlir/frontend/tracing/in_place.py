@@ -6,6 +6,7 @@ handle on the same memory, and cannot follow: reading it after the write is an e
 subscript, as in `x[0] += 1`, is an assignment to the tensor that it was taken from.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -63,9 +64,17 @@ class WriteOrder(NamedTuple):
 class InPlaceWrites:
     """Follows the in-place operators of one trace."""
 
-    def __init__(self, arguments: dict[int, TensorView], immutable: set[int]) -> None:
-        """`immutable` has the positions of the arrays that no one can write to, as JAX's are."""
-        self._arguments, self._immutable = arguments, immutable
+    def __init__(
+        self,
+        arguments: dict[int, TensorView],
+        immutable: set[int],
+        check: Callable[[TensorView], None],
+    ) -> None:
+        """`immutable` has the positions of the arrays that no one can write to, as JAX's are.
+
+        `check` may refuse a write. It is given the tensor that owns the memory.
+        """
+        self._arguments, self._immutable, self._check = arguments, immutable, check
         self._inputs = {position: ir_value(handle) for position, handle in arguments.items()}
         self._aliases = {
             id(x): _Alias(x, _Storage(x, position), 0) for position, x in arguments.items()
@@ -148,6 +157,7 @@ class InPlaceWrites:
         memory = alias.memory
         if problem := _why_not_writable(alias, value):
             raise FuserError(message.format(problem), user_location())
+        self._check(memory.owner)
         if not target._is_weak and value.dtype is not target.dtype:
             value = ops.cast(value, target.dtype)
         if alias.subscript:

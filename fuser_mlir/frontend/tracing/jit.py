@@ -176,7 +176,7 @@ class JitFunction:
     ) -> None:
         if trace.depends_on_numbers or trace.edits_containers:
             return
-        changed = torch_context.change_test(arguments.inputs)
+        changed = torch_context.change_test(arguments.inputs, trace.reads_default_float)
         if [*map(id, values)] != [*map(id, arguments.leaves)] or (changed and changed()):
             return
         positions = arguments.positions

@@ -30,6 +30,8 @@ _TRUSTED_MODULES = (
 )
 _TRUSTED_MODULES += (
     "warnings.",
+    "torch.amp.autocast_mode.",
+    "torch.autograd.grad_mode.",
     "torch.overrides.",
     "torch._tensor.",
     "torch._jit_internal.",
@@ -50,6 +52,7 @@ _PASS_THROUGH_MODULES = (
     "contextlib.",
     "enum.",
     "functools.",
+    "torch.utils._contextlib.",
 )
 _PASS_THROUGH_MODULES += ("typing.", "dataclasses.", "copy.", "re.")
 """These read nothing of their own, but may call code that does."""
@@ -63,7 +66,9 @@ _DTYPE_GETTER = vars(Val)["dtype"].fget.__code__
 
 
 class Observation:
-    def __init__(self) -> None:
+    def __init__(self, on_autograd_function: Callable[[Location], None]) -> None:
+        """The callback gets the line of each call of a `torch.autograd.Function`."""
+        self._on_autograd_function = on_autograd_function
         self.codes: dict[CodeType, dict[str, Any]] = {}
         """This maps the Python code that ran to its globals, in the order of the first calls."""
         self.is_complete = True
@@ -108,13 +113,15 @@ class Observation:
 
     def _on_call(self, frame: FrameType, caller: FrameType) -> None:
         code, module = frame.f_code, f"{frame.f_globals.get('__name__')}."
+        if module == "torch.autograd.function." and code.co_name == "apply":
+            self._on_autograd_function(type_tests.location_of(caller))
         if code is DataType.__hash__.__code__:
             if self._is_in_get or type_tests.is_membership_test(caller):
                 self.type_lookup = type_tests.location_of(caller)
         elif code is _DTYPE_GETTER:
             if type_tests.is_identity_test(caller):
                 raise type_tests.mismatch(type_tests.location_of(caller))
-        elif module.startswith(_PASS_THROUGH_MODULES):
+        elif module.startswith(_PASS_THROUGH_MODULES) or code.co_name == "decorate_autocast":
             self._callers.add(id(code))
         elif module.startswith(_IMPURE_MODULES):
             self.is_complete = False
@@ -144,7 +151,8 @@ def _tensor_watcher(torch: Any) -> Callable[[Observation], Any]:
         ) -> Any:
             named = op.__self__ if getattr(op, "__name__", None) == "__get__" else op
             is_traced = any(kind.__module__.startswith("fuser_mlir.") for kind in types)
-            if not is_traced and getattr(named, "__name__", None) not in _TENSOR_METADATA:
+            name = getattr(named, "__name__", None)
+            if not is_traced and name not in _TENSOR_METADATA and name != "_set_grad_enabled":
                 self._observation.is_complete = False
             return op(*args, **(kwargs or {}))
 

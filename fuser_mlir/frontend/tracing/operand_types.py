@@ -3,10 +3,9 @@
 from collections.abc import Callable
 from typing import Any
 
-from fuser_mlir.domain.tables.dtypes import Category, DType
+from fuser_mlir.domain.tables.dtypes import Category
 from fuser_mlir.frontend import ops
 from fuser_mlir.frontend.data_type import (
-    DATA_TYPE_OF,
     DataType,
     as_data_type,
     category,
@@ -20,8 +19,8 @@ Op = Callable[..., Any]
 
 NEED_ONE_TYPE = frozenset({"cat", "linear", "matmul", "scatter", "scatter_reduce", "sdpfa_fwd"})
 """These ops do not promote their operands."""
-_PRODUCTS = frozenset({"einsum", "linear", "matmul", "sdpfa_fwd"})
-_HALVES = (DataType.Half, DataType.BFloat16)
+PRODUCTS = frozenset({"einsum", "linear", "matmul", "sdpfa_fwd"})
+HALVES = (DataType.Half, DataType.BFloat16)
 
 
 def with_operands(op: Op, convert: Callable[[list[Any]], list[Any]]) -> Op:
@@ -45,18 +44,6 @@ def with_library_types(op: Op) -> Op:
     return lambda *args, **kwargs: op(*map(own, args), **{k: own(x) for k, x in kwargs.items()})
 
 
-def with_autocast(name: str, op: Op, dtype: DType | None) -> Op:
-    """Under `torch.autocast` a product takes 16-bit operands. All other math is in Float anyway."""
-    if dtype is None or name not in _PRODUCTS:
-        return op
-
-    def narrowed(x: Any) -> Any:
-        is_float = isinstance(x, TensorView) and x.ndim and x.dtype in (*_HALVES, DataType.Float)
-        return ops.cast(x, DATA_TYPE_OF[dtype]) if is_float else x
-
-    return with_operands(op, lambda leaves: list(map(narrowed, leaves)))
-
-
 class WidenedTypes:
     """Follows the tensors that are Float only because arithmetic on 16-bit floats gives that.
 
@@ -72,12 +59,12 @@ class WidenedTypes:
                 self._narrow.pop(getattr(result, "_value", None), None)
             return
         types = set(map(self._library_type, _float_tensors(call.arguments)))
-        if len(types) == 1 and (narrow := types.pop()) in _HALVES:
+        if len(types) == 1 and (narrow := types.pop()) in HALVES:
             wide = (y for y in _float_tensors(call.results) if y.dtype is DataType.Float)
             self._narrow.update((y._value, narrow) for y in wide)
 
     def adapted(self, name: str, op: Op) -> Op:
-        return with_operands(op, self._rounded) if name in NEED_ONE_TYPE | _PRODUCTS else op
+        return with_operands(op, self._rounded) if name in NEED_ONE_TYPE | PRODUCTS else op
 
     def _library_type(self, x: TensorView) -> DataType:
         return self._narrow.get(x._value, x.dtype)

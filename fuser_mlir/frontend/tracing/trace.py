@@ -17,13 +17,10 @@ from fuser_mlir.frontend.recording.example_call import ExampleCall
 from fuser_mlir.frontend.tracing.arguments import Arguments
 from fuser_mlir.frontend.tracing.container_edits import Snapshot
 from fuser_mlir.frontend.tracing.frameworks.program import Program
+from fuser_mlir.frontend.tracing.frameworks.torch_modes import GradMode, with_autocast
 from fuser_mlir.frontend.tracing.in_place import InPlaceWrites
 from fuser_mlir.frontend.tracing.observation import Observation
-from fuser_mlir.frontend.tracing.operand_types import (
-    WidenedTypes,
-    with_autocast,
-    with_library_types,
-)
+from fuser_mlir.frontend.tracing.operand_types import WidenedTypes, with_library_types
 from fuser_mlir.frontend.tracing.trees import flatten, rebuild
 from fuser_mlir.frontend.tracing.walk import is_immutable
 from fuser_mlir.frontend.tracing.weak_types import WeakTypes
@@ -42,16 +39,20 @@ class _ArrayRules:
         immutable = {
             position for position in tensors if kind_of(arguments.inputs[position]) is ArrayKind.JAX
         }
-        self.writes = InPlaceWrites(tensors, immutable)
-        self.weak_types = WeakTypes(arguments.floats, tensors.values())
+        self.caller, self.grad_mode = arguments.caller, GradMode(arguments.caller.records_gradient)
+        self.differentiating = self.grad_mode.differentiating
+        self.writes = InPlaceWrites(tensors, immutable, self.grad_mode.check_write)
+        self.weak_types = WeakTypes(self.caller, tensors.values())
+        self.default_float = self.weak_types.default_float
         self.write, self.assign = self.writes.write, self.writes.assign
         self.note_subscript = self.writes.note_subscript
-        self.is_torch, self._autocast = arguments.is_torch, arguments.autocast
         self._widened = WidenedTypes()
 
     def adapted(self, name: str, op: Callable[..., Any]) -> Callable[..., Any]:
         op = self.weak_types.adapted(name, self._widened.adapted(name, op))
-        return with_library_types(with_autocast(name, op, self._autocast))
+        if self.caller.is_torch:
+            op = with_autocast(name, op, self.caller.device_type)
+        return with_library_types(self.grad_mode.adapted(op))
 
     def note(self, call: BuilderCall) -> None:
         self.writes.note(call)
@@ -77,7 +78,7 @@ class Trace:
         self, function: Callable[..., Any], arguments: Arguments, approximate: bool, autotune: bool
     ) -> None:
         self.definition = fd = FusionDefinition(approximate=approximate, autotune=autotune)
-        self.observation, recording = Observation(), fd._recording
+        recording = fd._recording
         recording.is_array_code = True
         self._name = getattr(function, "__name__", type(function).__name__)
         if self._name.isidentifier():
@@ -88,6 +89,7 @@ class Trace:
             leaves.update(zip(arguments.positions, handles, strict=True))
             args, kwargs = rebuild(arguments.tree, iter(leaves.values()))
             snapshot, rules = Snapshot((args, kwargs)), _ArrayRules(arguments, handles)
+            self.observation = Observation(rules.grad_mode.check_autograd_function)
             self._example = ExampleCall(arguments.inputs, self._sizes(arguments))
             recording.example, recording.tracer = self._example, rules
             try:
@@ -100,6 +102,7 @@ class Trace:
                 recording.example = recording.tracer = None
                 self._example.close()
         self._write_order = rules.writes.order
+        self.reads_default_float = rules.weak_types.reads_default_float
         self.key: Hashable = fd.fusion._key(), tuple(recording.checks), self._write_order
         """Traces that have the same can share one compiled definition."""
 

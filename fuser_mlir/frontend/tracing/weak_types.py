@@ -7,46 +7,31 @@ computed from weak values alone. Beside a float tensor it promotes as a scalar d
     x: Float, bias = where(mask, 0.0, -1e9)    x + bias is Float, and not Double
 """
 
-import sys
-from collections.abc import Callable, Container, Iterable
-from enum import Enum, auto
+from collections.abc import Callable, Iterable
 from typing import Any
 
 from fuser_mlir.domain.tables.dtypes import Category
 from fuser_mlir.frontend import ops
 from fuser_mlir.frontend.data_type import DataType, as_data_type, category, is_library_type
-from fuser_mlir.frontend.recording import BuilderCall
+from fuser_mlir.frontend.recording import BuilderCall, Caller
 from fuser_mlir.frontend.tracing.operand_types import NEED_ONE_TYPE, with_operands
 from fuser_mlir.frontend.values import TensorView, Val
-from fuser_mlir.runtime.arrays.kinds import ArrayKind
 
 _NARROWED = {DataType.Double: DataType.Float, DataType.ComplexDouble: DataType.ComplexFloat}
 
 
-class DefaultFloat(Enum):
-    """Names the type that the caller's array library gives to Python's floats."""
-
-    DOUBLE = auto()
-    FLOAT = auto()
-    ONLY_FLOAT = auto()  # it cannot hold a Double at all
-
-
-def default_float_of(kinds: Container[ArrayKind]) -> DefaultFloat:
-    if ArrayKind.JAX in kinds:
-        return (
-            DefaultFloat.DOUBLE
-            if sys.modules["jax"].config.jax_enable_x64
-            else DefaultFloat.ONLY_FLOAT
-        )
-    return DefaultFloat.FLOAT if ArrayKind.TORCH in kinds else DefaultFloat.DOUBLE
-
-
 class WeakTypes:
-    def __init__(self, floats: DefaultFloat, arguments: Iterable[TensorView]) -> None:
-        has_double = any(argument.dtype in _NARROWED for argument in arguments)
-        self._floats = DefaultFloat.DOUBLE if has_double else floats
+    def __init__(self, caller: Caller, arguments: Iterable[TensorView]) -> None:
+        self._caller = caller
+        self._has_double = any(argument.dtype in _NARROWED for argument in arguments)
+        self.reads_default_float = False
+        """This is true if another default type could give another program."""
         self._from_integers: set[object] = set()
         """These weak values hold integer tensors' elements, which Float could round."""
+
+    def default_float(self) -> DataType:
+        self.reads_default_float = True
+        return self._caller.default_float
 
     def adapted(self, name: str, op: Callable[..., Any]) -> Callable[..., Any]:
         """Wraps an op that does not promote, so that weak tensors take its other floats' type."""
@@ -67,10 +52,10 @@ class WeakTypes:
 
     def output_type(self, output: Val) -> DataType:
         """Returns the type in which a value is returned."""
-        if not output._is_weak or self._floats is DefaultFloat.DOUBLE:
+        if not output._is_weak or self._has_double or self.default_float() is DataType.Double:
             return output.dtype
         is_float_enough = isinstance(output, TensorView) and not self._has_integers(output)
-        if is_float_enough or self._floats is DefaultFloat.ONLY_FLOAT:
+        if is_float_enough or not self._caller.has_64_bits:
             return _NARROWED.get(output.dtype, output.dtype)
         return output.dtype
 

@@ -20,6 +20,8 @@ def check_is_plain(tensor: Any) -> None:
     torch, kind = sys.modules["torch"], type(tensor)
     if torch._C._functorch.is_functorch_wrapped_tensor(tensor):
         raise FuserError("a jit function cannot run under torch.func's transforms, such as grad")
+    if torch._C._is_tracing():
+        raise FuserError("torch.jit.trace would take a jit function's result for a constant")
     if torch.autograd.forward_ad.unpack_dual(tensor).tangent is not None:
         raise FuserError(
             "it has a forward-mode tangent, which a jit function would drop: detach it"
@@ -71,37 +73,42 @@ def variables_of(inputs: Sequence[Any]) -> list[int]:
     return found if found and sys.modules["torch"].is_grad_enabled() else []
 
 
+def default_float() -> DType:
+    return dtype_of_torch(sys.modules["torch"].get_default_dtype())
+
+
 def may_use_atomics() -> bool:
     return not sys.modules["torch"].are_deterministic_algorithms_enabled()
 
 
-def autocast_type(inputs: Sequence[Any]) -> DType | None:
-    """Returns the type that matrix products take, if autocast is on for the tensors' device."""
-    torch, device = sys.modules["torch"], _device_type(inputs)
+def autocast_type(device: str) -> DType | None:
+    """Returns the type that matrix products take, if autocast is on for this type of device."""
+    torch = sys.modules["torch"]
     is_enabled = torch.is_autocast_enabled(device)
     return dtype_of_torch(torch.get_autocast_dtype(device)) if is_enabled else None
 
 
-def _device_type(inputs: Sequence[Any]) -> str:
+def device_type(inputs: Sequence[Any]) -> str:
     return "cuda" if any(is_torch(x) and x.is_cuda for x in inputs) else "cpu"
 
 
-def change_test(example: Sequence[Any]) -> Callable[[], bool] | None:
+def change_test(example: Sequence[Any], reads_default_float: bool) -> Callable[[], bool] | None:
     """Returns a quick test of whether the settings ask something else of such inputs than now.
 
-    Inputs match only if the same ones require a gradient, and if autocast is on or off alike.
-    Without torch tensors it is `None`.
+    Inputs match only if the same ones require a gradient, and if the dispatch keys agree. Those
+    tell whether autocast or `torch.jit.trace` is on. Without torch tensors the test is `None`.
     """
     if not (tensors := list(filter(is_torch, example))):
         return None
     torch = sys.modules["torch"]
-    forward_mode, settings = torch.autograd.forward_ad, list[Callable[[], object]]()
+    forward_mode = torch.autograd.forward_ad
+    settings: list[Callable[[], object]] = [torch.get_default_dtype] if reads_default_float else []
     if any(tensor.requires_grad for tensor in tensors):
         settings.append(torch.is_grad_enabled)
     if variables_of(example):
         settings.append(torch.are_deterministic_algorithms_enabled)
-    if autocast_type(example):
-        settings.append(partial(torch.get_autocast_dtype, _device_type(tensors)))
+    if autocast_type(device := device_type(tensors)):
+        settings.append(partial(torch.get_autocast_dtype, device))
     expected = [(read, read()) for read in settings]
     dispatch_modes = torch._C._len_torch_dispatch_stack
 

@@ -3,6 +3,7 @@
 import pytest
 import torch
 from torch.autograd import forward_ad
+from torch.fx.experimental.proxy_tensor import make_fx
 from torch.utils.checkpoint import checkpoint
 
 from fuser_mlir import FuserError, grad, jit, ops
@@ -175,3 +176,83 @@ def test_a_saved_slice_is_safe_from_a_later_write():
     y = jit(lambda x: x[:1, :2].sin())(x)
     x.detach().zero_()
     torch.testing.assert_close(torch.autograd.grad(y.sum(), x)[0][:1, :2], torch.ones(1, 2).cos())
+
+
+@torch.no_grad()
+def largest(x):
+    return x.abs().amax(-1, keepdim=True).mul_(2)
+
+
+def scaled_without_gradient(x):
+    with torch.no_grad():
+        shift = x.mean()
+        with torch.enable_grad():
+            square = x * x
+    return (square - shift) / largest(x)
+
+
+def test_no_grad_within_the_function(leaf):
+    fast, x = jit(scaled_without_gradient), leaf(2, 3)
+    with torch.no_grad():
+        fast(x)
+        slope = grad(lambda x: scaled_without_gradient(x).sum())(x)
+    expected = scaled_without_gradient(x)
+    assert_same_gradients(fast(x), expected, x)
+    torch.testing.assert_close(slope, torch.autograd.grad(expected.sum(), x)[0])
+    assert fast._watch((x,), {})()  # which raises if each call has to be traced again
+
+
+def test_a_write_under_no_grad_does_not_drop_a_gradient(leaf):
+    with pytest.raises(FuserError, match="under torch.no_grad"):
+        jit(lambda x: torch.no_grad()(lambda y: y.clamp_(0, 1))(x * 2))(leaf(3))
+
+
+def test_the_backward_method_of_an_autograd_function_is_not_ignored(leaf):
+    class Round(torch.autograd.Function):
+        forward = staticmethod(lambda ctx, x: x.round())
+        backward = staticmethod(lambda ctx, g: g)
+
+    fast, x = jit(lambda x: Round.apply(x) * x), leaf(3)
+    torch.testing.assert_close(fast(x.detach()), x.round() * x)
+    with pytest.raises(FuserError, match="use fuser_mlir.custom_gradient"):
+        fast(x)
+
+
+def test_autocast_within_the_function(leaf):
+    def both(x):
+        with torch.autocast(x.device.type, enabled=False):
+            exact = x @ x
+        return exact, torch.autocast(x.device.type, torch.float16)(lambda: x @ x)()
+
+    fast, x = jit(both), leaf(4, 4)
+    with torch.autocast(x.device.type, torch.bfloat16):
+        torch.testing.assert_close(fast(x), both(x))
+        assert fast._watch((x,), {})()
+
+
+@pytest.mark.filterwarnings("ignore")
+def test_torchscript_does_not_record_a_result_as_a_constant(leaf):
+    tripled, x = jit(lambda t: t * 3), leaf(4).detach()
+    tripled(x), tripled(x)
+    with pytest.raises(FuserError, match="torch.jit.trace"):
+        torch.jit.trace(lambda t: tripled(t) + t, x)
+
+
+def test_a_repeated_call_follows_the_default_type(leaf):
+    def both(x):
+        return torch.ones(2, device=x.device) / 3, torch.where(x > 0, 0.1, 0.2)
+
+    fast, x = jit(both), leaf(2).detach()
+    fast(x), fast(x)
+    torch.set_default_dtype(torch.double)
+    try:
+        torch.testing.assert_close(fast(x), both(x))
+    finally:
+        torch.set_default_dtype(torch.float)
+
+
+def test_a_dispatch_mode_sees_a_repeated_call(leaf):
+    tripled, x = jit(lambda t: t * 3), leaf(4).detach()
+    tripled(x), tripled(x)
+    graph = make_fx(lambda t: tripled(t))(x)
+    torch.testing.assert_close(graph(x + 1), (x + 1) * 3)
