@@ -1,21 +1,18 @@
 """Finds the function that a method, a NumPy function or a torch function stands for."""
 
-import sys
 from collections.abc import Mapping
 from functools import partial
 from typing import Any
 
 import numpy as np
 
-from fuser_mlir.errors import FuserError, Location
-from fuser_mlir.frontend import ops
+from fuser_mlir.errors import FuserError
 from fuser_mlir.frontend.arrays import numpy_names, torch_names
 from fuser_mlir.frontend.arrays.calling import call
 from fuser_mlir.frontend.arrays.namespace import DEVICE
 from fuser_mlir.frontend.arrays.standard import FUNCTIONS
 from fuser_mlir.frontend.arrays.standard.table import Function
-from fuser_mlir.frontend.recording import attributed_to, current, is_torch_call, user_location
-from fuser_mlir.frontend.recording.source_lines import is_package_code
+from fuser_mlir.frontend.recording import current, is_torch_call, user_location
 from fuser_mlir.frontend.values import TensorView
 from fuser_mlir.frontend.values.argument_checks import wrong_type
 from fuser_mlir.runtime.arrays.kinds import kind_of
@@ -27,8 +24,8 @@ _ATTRIBUTES: dict[str, Function] = {
     "mT": FUNCTIONS["matrix_transpose"],
     "at": numpy_names.At,
     "device": lambda x: DEVICE,
-    "imag": ops.imag,
-    "real": ops.real,
+    "imag": FUNCTIONS["imag"],
+    "real": FUNCTIONS["real"],
 }
 
 
@@ -50,6 +47,8 @@ def _method(name: str, tensor: TensorView, /, *args: Any, **kwargs: Any) -> Any:
             "sort: NumPy's method sorts in place, and JAX's does not: use the function",
             user_location(),
         )
+    if name == "where":  # the method's tensor is the function's second argument
+        return call(name, torch_names.where_method, (tensor, *args), kwargs)
     tables = (numpy_names.METHODS, torch_names.FUNCTIONS)[:: -1 if is_torchs else 1]
     return call(name, tables[0].get(name) or tables[1][name], (tensor, *args), kwargs)
 
@@ -76,16 +75,9 @@ def numpy_function(function: Any, args: tuple[Any, ...], kwargs: Keywords) -> An
 
 
 def torch_function(function: Any, args: tuple[Any, ...], kwargs: Keywords) -> Any:
-    frame = sys._getframe()
-    while frame.f_back and (
-        is_package_code(frame) or frame.f_globals.get("__name__", "").startswith("torch.")
-    ):
-        frame = frame.f_back
     name = function.__name__.removeprefix("linalg_").removeprefix("special_")
-    with attributed_to(Location(frame.f_code.co_filename, frame.f_lineno, 1)):
-        if function.__name__ == "linalg_norm":
-            return _function("torch", name, numpy_names.FUNCTIONS, args, kwargs)
-        return _function("torch", name, torch_names.FUNCTIONS, args, kwargs)
+    names = numpy_names if function.__name__ == "linalg_norm" else torch_names
+    return _function("torch", name, names.FUNCTIONS, args, kwargs)
 
 
 def _function(

@@ -4,6 +4,7 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
+from fuser_mlir.domain.tables.dtypes import Category
 from fuser_mlir.errors import FuserError
 from fuser_mlir.frontend import ops
 from fuser_mlir.frontend.arrays.standard import FUNCTIONS as STANDARD
@@ -11,7 +12,15 @@ from fuser_mlir.frontend.arrays.standard import manipulation, statistics
 from fuser_mlir.frontend.arrays.standard.data_types import finfo
 from fuser_mlir.frontend.arrays.standard.linear_algebra import tensordot
 from fuser_mlir.frontend.arrays.standard.manipulation import flattened
-from fuser_mlir.frontend.arrays.standard.table import Axes, Function, listed, needs_the_data
+from fuser_mlir.frontend.arrays.standard.table import (
+    Axes,
+    Function,
+    inexact,
+    listed,
+    needs_the_data,
+    viewed,
+)
+from fuser_mlir.frontend.data_type import category
 from fuser_mlir.frontend.operators.assignments import added_at, assigned
 from fuser_mlir.frontend.values import Operand, TensorView
 
@@ -39,6 +48,12 @@ def _running(function: Function) -> Function:
     )
 
 
+def _flat_without_axis(sort: Function) -> Function:
+    return lambda x, axis=-1, *, stable=True, descending=False: (
+        sort(flattened(x), 0, descending) if axis is None else sort(x, axis, descending)
+    )
+
+
 def _split(x: TensorView, indices_or_sections: Any, axis: int = 0) -> list[TensorView]:
     if isinstance(indices_or_sections, Sequence):
         return list(manipulation.pieces(x, indices_or_sections, axis))
@@ -61,21 +76,39 @@ def _pad(
     return ops.pad(x, [n for pair in reversed(pairs) for n in (pair[0], pair[-1])], constant_values)
 
 
-def _dot(a: TensorView, b: TensorView) -> TensorView:
+def _dot(a: Any, b: Any) -> TensorView:
+    if not (isinstance(a, TensorView) and isinstance(b, TensorView) and a.ndim and b.ndim):
+        return a * b
     return a @ b if b.ndim < 3 else tensordot(a, b, ([-1], [-2]))
+
+
+def _einsum(equation: str, *operands: TensorView) -> TensorView:
+    result = ops.einsum(equation, *operands)
+    only_moves = len(operands) == 1 and result.ndim == operands[0].ndim
+    return viewed(result, operands[0]) if only_moves else result
+
+
+def _reciprocal(x: TensorView) -> TensorView:
+    if category(x.dtype) < Category.FLOAT:
+        raise FuserError("NumPy's rounds the result for integers toward zero: write 1 / x")
+    return ops.reciprocal(x)
+
+
+def conj_view(x: TensorView) -> TensorView:
+    return viewed(STANDARD["conj"](x), x)
 
 
 def norm(
     x: TensorView, ord: float | None = None, axis: Axes = None, keepdims: bool = False
 ) -> TensorView:
     """Returns the norm of vectors. A vector of zeros gets a gradient of zero."""
-    size = abs(x)
+    x = inexact(x)
     if ord in (math.inf, 1):
-        return (statistics.sum_ if ord == 1 else statistics.max_)(size, axis, keepdims=keepdims)
+        return (statistics.sum_ if ord == 1 else statistics.max_)(abs(x), axis, keepdims=keepdims)
     if ord not in (None, 2, "fro"):
         raise FuserError(f"the order must be 1, 2 or inf, not {ord!r}")
-    squares = statistics.sum_(size * size, axis, keepdims=keepdims)
-    return ops.where(squares == 0, 0, ops.sqrt(ops.where(squares == 0, 1, squares)))
+    size = abs(x) if category(x.dtype) is Category.COMPLEX else x
+    return statistics.root(statistics.sum_(size * size, axis, keepdims=keepdims))
 
 
 def _norm(
@@ -89,6 +122,8 @@ def _norm(
 def nan_to_num(
     x: TensorView, *, nan: float = 0.0, posinf: float | None = None, neginf: float | None = None
 ) -> TensorView:
+    if category(x.dtype) < Category.FLOAT:
+        return ops.set(x)
     limits = finfo(x)
     finite = ops.where(ops.isneginf(x), limits.min if neginf is None else neginf, x)
     finite = ops.where(ops.isposinf(x), limits.max if posinf is None else posinf, finite)
@@ -98,20 +133,24 @@ def nan_to_num(
 FUNCTIONS: dict[str, Function] = {
     **STANDARD,
     **{name: STANDARD[own] for name, own in _SYNONYMS.items()},
-    **{name: getattr(ops, name) for name in "einsum exp2 fmod gcd isneginf isposinf".split()},
+    **{name: getattr(ops, name) for name in "exp2 fmod gcd isneginf isposinf".split()},
     **dict.fromkeys(("argwhere", "flatnonzero", "unique"), needs_the_data),
+    "argsort": _flat_without_axis(STANDARD["argsort"]),
     "copy": ops.set,
     "cumprod": _running(statistics.cumulative_prod),
     "cumsum": _running(statistics.cumulative_sum),
     "dot": _dot,
+    "einsum": _einsum,
     "nan_to_num": nan_to_num,
     "ndim": lambda x: x.ndim,
     "norm": _norm,
     "outer": lambda a, b: flattened(a)[:, None] * flattened(b),
     "pad": _pad,
     "ravel": flattened,
+    "reciprocal": _reciprocal,
     "shape": lambda x: x.shape,
     "size": lambda x, axis=None: x.size if axis is None else x.size(axis),
+    "sort": _flat_without_axis(STANDARD["sort"]),
     "split": _split,
     "swapaxes": manipulation.swapaxes,
 }
@@ -119,10 +158,11 @@ FUNCTIONS: dict[str, Function] = {
 METHODS: dict[str, Function] = {
     **{
         name: FUNCTIONS[name]
-        for name in """all any argmax argmin argsort astype clip conj conjugate
+        for name in """all any argmax argmin argsort astype clip
     copy cumprod cumsum dot max mean min nonzero prod ravel repeat round searchsorted squeeze std
     sum swapaxes take var""".split()
     },
+    **dict.fromkeys(("conj", "conjugate"), conj_view),
     "flatten": lambda x: ops.set(flattened(x)),
     "item": needs_the_data,
     "reshape": lambda x, *shape: ops.reshape(x, packed(shape)),

@@ -86,7 +86,7 @@ def _embedding(
     **others: object,
 ) -> TensorView:
     _refuse(**others)
-    rows = ops.embedding_fwd(ids, weight) if ids.ndim else weight[ids]
+    rows = ops.embedding_fwd(ids, weight) if ids.ndim else weight[ids]._twin()
     if padding_idx is None:
         return rows
     return ops.where(ids[..., None] == padding_idx % weight.size(0), ops.stop_gradient(rows), rows)

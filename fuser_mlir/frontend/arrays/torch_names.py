@@ -22,15 +22,16 @@ from fuser_mlir.frontend.arrays.standard.table import (
     axes_in,
     needs_the_data,
     typed,
+    viewed,
 )
 from fuser_mlir.frontend.arrays.torch_layers import LAYERS
-from fuser_mlir.frontend.data_type import DataType, category
+from fuser_mlir.frontend.data_type import DataType, category, is_library_type
 from fuser_mlir.frontend.operators.assignments import assigned
 from fuser_mlir.frontend.recording import current, is_torch_call
 from fuser_mlir.frontend.values import Operand, Size, TensorView, axis_of
 
 _OPS = """eq ne lt le gt ge neg rsqrt sigmoid erf erfc erfinv exp2 lgamma frac fmod gcd lerp sign
-bitwise_not einsum gelu isposinf isneginf relu silu"""
+bitwise_not reciprocal gelu isposinf isneginf relu silu"""
 _SYNONYMS = {"mul": "multiply", "true_divide": "divide", "clamp": "clip", "cat": "concat"}
 _SYNONYMS |= {"unsqueeze": "expand_dims", "unbind": "unstack", "movedim": "moveaxis"}
 _SYNONYMS |= {"mm": "matmul", "bmm": "matmul", "mv": "matmul", "dot": "matmul"}
@@ -38,6 +39,8 @@ _SYNONYMS |= {"repeat_interleave": "repeat", "take_along_dim": "take_along_axis"
 _SYNONYMS |= {"cumsum": "cumulative_sum", "cumprod": "cumulative_prod"}
 _CASTS = {"float": "float32", "double": "float64", "half": "float16", "bfloat16": "bfloat16"}
 _CASTS |= {"long": "int64", "int": "int32", "bool": "bool"}
+_TESTS = (statistics.all_, statistics.any_)
+"""Unlike torch's other reductions, these take an empty list for no axis."""
 
 
 class Ranked(NamedTuple):
@@ -45,13 +48,18 @@ class Ranked(NamedTuple):
     indices: TensorView
 
 
+def _reduced_axes(x: TensorView, axis: Axes) -> Axes:
+    """In torch, an empty list names all axes, and a tensor of rank 0 has an axis."""
+    return None if axis in ((), []) or (not x.ndim and axis in (0, -1)) else axis
+
+
 def _reduction(function: Function) -> Function:
-    """In torch, `keepdim` is the argument after the axes, and a tensor of rank 0 has an axis."""
+    """In torch, `keepdim` is the argument after the axes."""
 
     def reduce(
         x: TensorView, axis: Axes = None, keepdims: bool = False, *, dtype: Any = None
     ) -> Any:
-        axes = None if not x.ndim and axis in (0, -1) else axis
+        axes = axis if axis in ((), []) and function in _TESTS else _reduced_axes(x, axis)
         return typed(function(typed(x, dtype), axes, keepdims=keepdims), dtype)
 
     return reduce
@@ -70,7 +78,7 @@ def _spread(function: Function) -> Function:
             axis, unbiased = None, axis
         return function(
             x,
-            axis,
+            _reduced_axes(x, axis),
             correction=int(unbiased) if correction is None else correction,
             keepdims=keepdims,
         )
@@ -96,7 +104,27 @@ def _extreme(name: str) -> Function:
 
 
 def _along(op: Function) -> Function:
-    return lambda x, axis, dtype=None: op(typed(x, dtype), axis)
+    def apply(x: TensorView, axis: int | None, dtype: Any = None) -> TensorView:
+        if axis is None:
+            raise FuserError("dim must be given")
+        return op(typed(x, dtype), axis)
+
+    return apply
+
+
+def _norm(
+    x: TensorView, p: Any = 2, axis: Axes = None, keepdims: bool = False, dtype: Any = None
+) -> TensorView:
+    return numpy_names.norm(typed(x, dtype), p, _reduced_axes(x, axis), keepdims)
+
+
+def where_method(x: TensorView, condition: Operand, other: Operand) -> TensorView:
+    return STANDARD["where"](condition, x, other)
+
+
+def _contiguous(x: TensorView) -> TensorView:
+    """Whether torch would copy depends on the strides, unless an axis is expanded."""
+    return viewed(x, x._twin() if x._is_expanded() else x, is_row_major=True)
 
 
 def _to(
@@ -110,6 +138,8 @@ def _to(
 
 
 def _divide(a: Operand, b: Operand, *, rounding_mode: str | None = None) -> Any:
+    if rounding_mode not in (None, "trunc", "floor"):
+        raise FuserError(f'the rounding mode must be "trunc" or "floor", not {rounding_mode!r}')
     if rounding_mode == "trunc":
         return ops.trunc(ops.div(a, b))
     return STANDARD["floor_divide" if rounding_mode == "floor" else "divide"](a, b)
@@ -137,6 +167,19 @@ def _squeeze(x: TensorView, axis: Axes = None) -> TensorView:
     return ops.squeeze(x, axes) if axes else x
 
 
+def _view(x: TensorView, *shape: Any) -> TensorView:
+    if any(isinstance(size, DataType) or is_library_type(size) for size in shape):
+        raise FuserError("the bits of a tensor cannot be read as another type")
+    return ops.reshape(x, packed(shape))
+
+
+def _narrow(x: TensorView, axis: int, start: Size, length: Size) -> TensorView:
+    rest = manipulation.along(x, axis, slice(start, None))
+    if not 0 <= length <= rest.size(axis):
+        raise FuserError(f"the start and the length must lie within axis {axis}")
+    return manipulation.along(rest, axis, slice(length))
+
+
 def _split(x: TensorView, sizes: Any, axis: int = 0) -> tuple[TensorView, ...]:
     if isinstance(sizes, Sequence):
         *cuts, end = accumulate(sizes)
@@ -148,7 +191,8 @@ def _split(x: TensorView, sizes: Any, axis: int = 0) -> tuple[TensorView, ...]:
 
 
 def _chunk(x: TensorView, chunks: int, axis: int = 0) -> tuple[TensorView, ...]:
-    size = x.size(axis)
+    if (size := x.size(axis)) == 0:
+        return (x,) * chunks
     return _split(x, size // chunks if size % chunks == 0 else size // chunks + 1, axis)
 
 
@@ -190,15 +234,19 @@ FUNCTIONS: dict[str, Function] = {
     **{name: lambda x, dtype=own: astype(x, dtype, copy=False) for name, own in _CASTS.items()},
     **{n: _reduction(STANDARD[n]) for n in "all any argmax argmin mean prod sum".split()},
     **{n: _factory(STANDARD[n]) for n in "arange eye full linspace".split()},
-    **dict.fromkeys(("item", "tolist", "numpy", "masked_select"), needs_the_data),
+    **dict.fromkeys(("equal", "item", "tolist", "numpy", "masked_select"), needs_the_data),
     "add": _scaled("add"),
+    "addcdiv": lambda x, a, b, *, value=1: x + a / b * value,
+    "addcmul": lambda x, a, b, *, value=1: x + a * b * value,
     "amax": _reduction(statistics.max_),
     "amin": _reduction(statistics.min_),
     "clamp_max": lambda x, max: STANDARD["clip"](x, None, max),
     "clamp_min": lambda x, min: STANDARD["clip"](x, min),
+    "argsort": STANDARD["argsort"],
     "chunk": _chunk,
     "clone": ops.set,
-    "contiguous": lambda x: x,
+    "conj": numpy_names.conj_view,
+    "contiguous": _contiguous,
     "detach": ops.stop_gradient,
     "dim": lambda x: x.ndim,
     "div": _divide,
@@ -218,15 +266,11 @@ FUNCTIONS: dict[str, Function] = {
         *packed(xs), indexing=indexing or "ij"
     ),
     "min": _extreme("min"),
-    "narrow": lambda x, axis, start, length: manipulation.along(
-        manipulation.along(x, axis, slice(start, None)), axis, slice(length)
-    ),
+    "narrow": _narrow,
     "new_full": lambda x, shape, value, dtype=None: creation.full(shape, value, dtype or x.dtype),
     "new_ones": _new(1.0),
     "new_zeros": _new(0.0),
-    "norm": lambda x, p=2, axis=None, keepdims=False, dtype=None: numpy_names.norm(
-        typed(x, dtype), p, axis, keepdims
-    ),
+    "norm": _norm,
     "numel": lambda x: x.size,
     "ones": _filled(1.0),
     "permute": lambda x, *axes, axis=None: ops.permute(x, packed(axes) if axis is None else axis),
@@ -254,18 +298,16 @@ FUNCTIONS: dict[str, Function] = {
     "unflatten": _unflatten,
     "var": _spread(statistics.var),
     "var_mean": _spread(_var_mean),
-    "vector_norm": lambda x, ord=2, axis=None, keepdims=False: numpy_names.norm(
-        x, ord, axis, keepdims
-    ),
+    "vector_norm": lambda x, ord=2, axis=None, keepdims=False: _norm(x, ord, axis, keepdims),
     "zeros": _filled(0.0),
 }
-FUNCTIONS |= {"view": FUNCTIONS["reshape"], "view_as": FUNCTIONS["reshape_as"]}
+FUNCTIONS |= {"view": _view, "view_as": FUNCTIONS["reshape_as"]}
 
 IN_PLACE: dict[str, Function] = {
     **{
         f"{name}_": FUNCTIONS[name]
-        for name in """abs add clamp clamp_max clamp_min div exp lerp log masked_fill mul neg pow
-        relu scatter scatter_add sigmoid sqrt sub tanh""".split()
+        for name in """abs add addcdiv addcmul clamp clamp_max clamp_min div exp lerp log
+        masked_fill mul neg pow relu scatter scatter_add sigmoid sqrt sub tanh""".split()
     },
     "copy_": lambda x, source: assigned(x, (), source),
     "fill_": lambda x, value: assigned(x, (), value),

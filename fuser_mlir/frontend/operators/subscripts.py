@@ -19,12 +19,9 @@ def subscript(tensor: TensorView, key: Any) -> TensorView:
         raise index_error(
             "a mask would give a shape that depends on the data: use where(mask, x, 0) instead"
         )
-    if any(isinstance(entry, TensorView) for entry in entries):
-        return _by_tensors(tensor, entries)
-    view, tracer = basic_view(tensor, entries), current().tracer
-    if tracer is not None and view is not tensor:
-        tracer.note_subscript(view, tensor, key)
-    return view
+    has_tensors = any(isinstance(entry, TensorView) for entry in entries)
+    result, tracer = (_by_tensors if has_tensors else basic_view)(tensor, entries), current().tracer
+    return result if tracer is None or result is tensor else tracer.subscripted(result, tensor, key)
 
 
 def is_mask(entry: Any) -> bool:

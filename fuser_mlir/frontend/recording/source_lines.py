@@ -19,12 +19,16 @@ def is_package_code(frame: FrameType) -> bool:
     return frame.f_code.co_filename.startswith(_PACKAGE)
 
 
+def _is_framework_code(frame: FrameType) -> bool:
+    return frame.f_globals.get("__name__", "").startswith(("torch.", "jax."))
+
+
 def user_location() -> Location:
-    """Returns the innermost line of Python that is not ours."""
+    """Returns the innermost line of Python that is not ours, torch's or JAX's."""
     if source := _SOURCE.get():
         return source
     frame = sys._getframe(1)
-    while frame.f_back is not None and is_package_code(frame):
+    while frame.f_back is not None and (is_package_code(frame) or _is_framework_code(frame)):
         frame = frame.f_back
     return Location(frame.f_code.co_filename, frame.f_lineno, 1)
 

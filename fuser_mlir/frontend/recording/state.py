@@ -41,6 +41,7 @@ from fuser_mlir.frontend.recording.source_lines import (
 )
 from fuser_mlir.frontend.recording.tracer import BuilderCall, Caller, Tracer
 from fuser_mlir.rewrites.signatures import add_input
+from fuser_mlir.runtime.arrays.kinds import ArrayKind
 from fuser_mlir.runtime.calls.range_checks import RangeCheck
 
 Op = TypeVar("Op", bound=TensorOp)
@@ -256,4 +257,4 @@ def caller() -> Caller | None:
 
 def is_torch_call() -> bool:
     """Returns whether `jit` is tracing a function for torch's tensors."""
-    return (found := caller()) is not None and found.is_torch
+    return (found := caller()) is not None and found.library is ArrayKind.TORCH

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple, ParamSpec, Protocol, TypeVar
 
 from fuser_mlir.domain.tables.dtypes import DType
 from fuser_mlir.frontend.data_type import DataType
+from fuser_mlir.runtime.arrays.kinds import ArrayKind
 
 P = ParamSpec("P")
 R = TypeVar("R")
@@ -37,7 +38,8 @@ class BuilderCall(NamedTuple):
 class Caller(NamedTuple):
     """Describes the library that a call's arrays belong to, and its settings at the call."""
 
-    is_torch: bool
+    library: ArrayKind
+    """Among arrays of several libraries, torch's decide, and NumPy's only if they are alone."""
     device_type: str
     """This is "cpu" or "cuda", as torch names devices."""
     default_float: DataType
@@ -74,8 +76,12 @@ class Tracer(Protocol):
         """Applies an in-place operator, given the result of the plain one."""
         ...
 
-    def note_subscript(self, view: Any, tensor: Any, key: Any, /) -> None:
-        """Receives each `tensor[key]` that is a view, through which the function may write."""
+    def subscripted(self, result: Any, tensor: Any, key: object, /) -> Any:
+        """Returns the handle for `tensor[key]`, which is a view if the library's would be."""
+        ...
+
+    def viewed(self, result: Any, tensor: Any, /, is_row_major: bool = False) -> Any:
+        """Returns a handle on a result that, as an array, might share the tensor's memory."""
         ...
 
     def assign(self, target: Any, key: Any, value: Any, /) -> None:

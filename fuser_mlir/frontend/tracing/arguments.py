@@ -64,7 +64,7 @@ class Arguments:
         if ArrayKind.TORCH in self._kinds:
             device = torch_context.device_type(self.inputs)
             return Caller(
-                is_torch=True,
+                library=ArrayKind.TORCH,
                 device_type=device,
                 default_float=DATA_TYPE_OF[torch_context.default_float()],
                 autocast=torch_context.autocast_type(device),
@@ -73,7 +73,7 @@ class Arguments:
         is_on_host = all(array.cuda_device is None for array in self.arrays.values())
         has_64_bits = not self.is_jax or sys.modules["jax"].config.jax_enable_x64
         return Caller(
-            is_torch=False,
+            library=next((k for k in self._kinds if k is not ArrayKind.NUMPY), ArrayKind.NUMPY),
             device_type="cpu" if is_on_host else "cuda",
             default_float=DataType.Double if has_64_bits else DataType.Float,
             has_64_bits=has_64_bits,

@@ -1,5 +1,6 @@
 """Chooses how a traced function runs: as it is, with a recorded gradient, or as a library's op."""
 
+import sys
 from typing import Any
 
 from fuser_mlir.errors import FuserError
@@ -14,8 +15,15 @@ from fuser_mlir.runtime.calls.call_key import Matcher
 
 def run_trace(trace: Trace, arguments: Arguments) -> tuple[list[Any], tuple[Matcher, Run] | None]:
     """Returns the outputs and, if there is one, a quicker way to run inputs of the same form."""
+    if not (trace.is_constant and arguments.caller.records_gradient):
+        return _run(trace, arguments)
+    with sys.modules["torch"].no_grad():  # so an optimizer's step can write to its parameters
+        return _run(trace, arguments)
+
+
+def _run(trace: Trace, arguments: Arguments) -> tuple[list[Any], tuple[Matcher, Run] | None]:
     inputs = arguments.inputs
-    variables = variables_of(inputs) if arguments.caller.records_gradient else []
+    variables = variables_of(inputs)
     if trace.writes_by_value and (variables or arguments.tracer):
         raise FuserError(
             "a CPU tensor of rank 0 cannot be changed in place while torch records a gradient or a "

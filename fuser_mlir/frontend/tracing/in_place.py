@@ -14,13 +14,15 @@ from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import BlockArgument, SSAValue
 
 from fuser_mlir.analysis.subgraph import Subgraph
-from fuser_mlir.dialects.fuser import ScalarType, UpdateAllOp, UpdateAtOp, type_of
+from fuser_mlir.analysis.views import view_chain
+from fuser_mlir.dialects.fuser import ExpandOp, ScalarType, UpdateAllOp, UpdateAtOp
 from fuser_mlir.errors import FuserError, Location
 from fuser_mlir.frontend import ops
 from fuser_mlir.frontend.data_type import category
 from fuser_mlir.frontend.operators.assignments import Block, assignment
 from fuser_mlir.frontend.recording import BuilderCall, current, user_location
 from fuser_mlir.frontend.values import TensorView, ir_value, shape_of
+from fuser_mlir.runtime.arrays.kinds import ArrayKind
 
 _VIEWS = frozenset(
     "broadcast broadcast_in_dim expand permute reshape select slice squeeze stop_gradient".split()
@@ -38,6 +40,15 @@ class _Storage:
     written_at: Location | None = None
 
 
+class _Subscript(NamedTuple):
+    """Describes a handle that is `tensor[key]`."""
+
+    tensor: TensorView
+    key: object
+    entries: tuple[object, ...]
+    """This is the key as it was then, since an index among it may be changed in place."""
+
+
 @dataclass
 class _Alias:
     """Pairs a handle with its storage, and with the number of writes that its value reflects."""
@@ -45,8 +56,9 @@ class _Alias:
     handle: TensorView
     memory: _Storage
     writes: int
-    subscript: tuple[TensorView, object] | None = None
-    """This has the tensor and the key, if the handle is `tensor[key]`."""
+    subscript: _Subscript | None = None
+    is_row_major: bool = False
+    """This is true if the function has asked for that layout, which matters for an output."""
 
 
 class WriteOrder(NamedTuple):
@@ -68,6 +80,7 @@ class InPlaceWrites:
         self,
         arguments: dict[int, TensorView],
         immutable: set[int],
+        library: ArrayKind,
         check: Callable[[TensorView], None],
     ) -> None:
         """`immutable` has the positions of the arrays that no one can write to, as JAX's are.
@@ -75,6 +88,9 @@ class InPlaceWrites:
         `check` may refuse a write. It is given the tensor that owns the memory.
         """
         self._arguments, self._immutable, self._check = arguments, immutable, check
+        self._library = library
+        self._returned: dict[SSAValue, _Storage] = {}
+        """This has the storage behind each value of which a view is among the outputs."""
         self._inputs = {position: ir_value(handle) for position, handle in arguments.items()}
         self._aliases = {
             id(x): _Alias(x, _Storage(x, position), 0) for position, x in arguments.items()
@@ -117,13 +133,40 @@ class InPlaceWrites:
         if alias.memory.position is not None:
             self._first_writes_seen[alias.memory.position] = len(self._written)
 
-    def note_subscript(self, view: TensorView, tensor: TensorView, key: object) -> None:
-        memory = self._alias_of(tensor).memory
-        self._aliases[id(view)] = _Alias(view, memory, memory.writes, (tensor, key))
+    def subscripted(self, result: TensorView, tensor: TensorView, key: object) -> TensorView:
+        entries = key if isinstance(key, tuple) else (key,)
+        is_element = not result.ndim and not any(entry is ... for entry in entries)
+        if (is_element and self._library is ArrayKind.NUMPY) or any(map(self._copies, entries)):
+            return result._twin()
+        view = self.viewed(result, tensor)
+        frozen = tuple(x._twin() if isinstance(x, TensorView) else x for x in entries)
+        self._aliases[id(view)].subscript = _Subscript(tensor, key, frozen)
+        return view
+
+    def _copies(self, index: object) -> bool:
+        """torch takes any index of rank 0 for an integer, and NumPy one that it has computed."""
+        if not isinstance(index, TensorView):
+            return isinstance(index, list | tuple | range)
+        is_integer = not index.ndim and self._library is ArrayKind.TORCH
+        return not (is_integer or self._is_numpy_scalar(index))
+
+    def _is_numpy_scalar(self, tensor: TensorView) -> bool:
+        """Where a result has rank 0, NumPy gives a number, which cannot change."""
+        alias = self._alias_of(tensor)
+        is_array = tensor.ndim or alias.subscript or alias.memory.position is not None
+        return self._library is ArrayKind.NUMPY and not is_array
+
+    def viewed(
+        self, result: TensorView, tensor: TensorView, is_row_major: bool = False
+    ) -> TensorView:
+        self.read(tensor)
+        view, memory = result._twin(), self._alias_of(tensor).memory
+        self._aliases[id(view)] = _Alias(view, memory, memory.writes, None, is_row_major)
+        return view
 
     def write(self, symbol: str, target: TensorView, value: TensorView) -> TensorView:
         """Applies `target symbol= ...`, given the result of the plain operator."""
-        if self._is_immutable(target):
+        if self._is_immutable(target) or self._is_numpy_scalar(target):
             return value
         advice = f": write `a = a {symbol} b` for a new tensor"
         self._overwrite(
@@ -137,7 +180,7 @@ class InPlaceWrites:
             problem = "JAX's arrays cannot be assigned to: write `x = x.at[key].set(value)`"
             raise FuserError(problem, user_location())
         alias = self._aliases.get(id(value))
-        tensor, own_key = alias.subscript if alias and alias.subscript else (None, None)
+        tensor, own_key, _ = alias.subscript if alias and alias.subscript else (None, None, ())
         if alias and tensor is target and own_key is key:  # the end of `x[key] += 1`
             return self.read(alias.handle)
         self._assign(target, key, value, "assignment: {}")
@@ -161,7 +204,7 @@ class InPlaceWrites:
         if not target._is_weak and value.dtype is not target.dtype:
             value = ops.cast(value, target.dtype)
         if alias.subscript:
-            self._assign(*alias.subscript, value, message)
+            self._assign(alias.subscript.tensor, alias.subscript.entries, value, message)
         target._rebind(value)
         alias.writes = memory.writes = memory.writes + (not alias.subscript)
         memory.written_at = user_location()
@@ -171,14 +214,21 @@ class InPlaceWrites:
     def returned(self, tensor: TensorView) -> TensorView:
         """Returns what stands for a tensor among the outputs.
 
-        A written argument is the caller's array.
+        A written argument is the caller's array. Other outputs share memory only as arrays would.
         """
         self.read(tensor)
-        alias, value = self._aliases.get(id(tensor)), ir_value(tensor)
-        if alias and alias.memory.position in self._written and tensor is alias.memory.owner:
-            return TensorView(self._inputs[alias.memory.position], tensor.dtype)
-        is_old_copy = isinstance(value, BlockArgument) and value.index in self._written
-        return ops.set(tensor) if is_old_copy else tensor
+        alias = self._alias_of(tensor)
+        memory, source = alias.memory, view_chain(ir_value(tensor))[0]
+        if memory.position in self._written and tensor is memory.owner:
+            return TensorView(self._inputs[memory.position], tensor.dtype)
+        if alias.is_row_major:
+            return ops.stride_order(tensor, range(tensor.ndim)[::-1])
+        if isinstance(source, BlockArgument):
+            is_copy = source.index != memory.position
+        else:
+            is_copy = self._returned.setdefault(source, memory) is not memory
+            is_copy |= any(isinstance(op, ExpandOp) for op in view_chain(ir_value(memory.owner))[1])
+        return ops.set(tensor) if is_copy else tensor
 
     def store(self) -> list[int]:
         """Writes the last value of each changed argument over its input.
@@ -224,7 +274,7 @@ def _why_not_writable(alias: _Alias, value: TensorView) -> str | None:
     target, memory = alias.handle, alias.memory
     if memory.position is not None and target is not memory.owner and not alias.subscript:
         return "a view of an argument cannot be written to, unless it is a subscript"
-    if memory.position is not None and _is_expanded(ir_value(target)):
+    if memory.position is not None and target._is_expanded():
         return "the array is broadcast, so its elements share memory"
     if category(value.dtype) > category(target.dtype):
         return f"a result of {value.dtype} does not fit a tensor of {target.dtype}"
@@ -232,7 +282,3 @@ def _why_not_writable(alias: _Alias, value: TensorView) -> str | None:
     if value.ndim != target.ndim or any(old == 1 and new != 1 for old, new in sizes):
         return f"the result's shape {list(shape_of(value))} is larger than the tensor's"
     return None
-
-
-def _is_expanded(value: SSAValue) -> bool:
-    return any(axis.expanded is not None for axis in type_of(value).visible)

@@ -44,38 +44,33 @@ def with_library_types(op: Op) -> Op:
     return lambda *args, **kwargs: op(*map(own, args), **{k: own(x) for k, x in kwargs.items()})
 
 
-class WidenedTypes:
-    """Follows the tensors that are Float only because arithmetic on 16-bit floats gives that.
+def note_widened(call: BuilderCall) -> None:
+    """Marks the results that are Float only because arithmetic on 16-bit floats gives that."""
+    if any(isinstance(x, DataType) or is_library_type(x) for x in call.arguments):
+        return
+    types = set(map(_library_type, _float_tensors(call.arguments)))
+    if len(types) == 1 and (narrow := types.pop()) in HALVES:
+        for result in _float_tensors(call.results):
+            if result.dtype is DataType.Float:
+                result._widened_from = narrow
 
-    A library would have kept 16 bits. So in `(q * scale) @ k`, the first operand is rounded.
-    """
 
-    def __init__(self) -> None:
-        self._narrow: dict[object, DataType] = {}
+def with_widened_rounded(name: str, op: Op) -> Op:
+    """A library would have kept 16 bits. So in `(q * scale) @ k`, the first operand is rounded."""
+    return with_operands(op, _rounded) if name in NEED_ONE_TYPE | PRODUCTS else op
 
-    def note(self, call: BuilderCall) -> None:
-        if any(isinstance(x, DataType) or is_library_type(x) for x in call.arguments):
-            for result in call.results if call.name == "cast" else ():
-                self._narrow.pop(getattr(result, "_value", None), None)
-            return
-        types = set(map(self._library_type, _float_tensors(call.arguments)))
-        if len(types) == 1 and (narrow := types.pop()) in HALVES:
-            wide = (y for y in _float_tensors(call.results) if y.dtype is DataType.Float)
-            self._narrow.update((y._value, narrow) for y in wide)
 
-    def adapted(self, name: str, op: Op) -> Op:
-        return with_operands(op, self._rounded) if name in NEED_ONE_TYPE | PRODUCTS else op
+def _library_type(x: TensorView) -> DataType:
+    return x._widened_from or x.dtype
 
-    def _library_type(self, x: TensorView) -> DataType:
-        return self._narrow.get(x._value, x.dtype)
 
-    def _rounded(self, leaves: list[Any]) -> list[Any]:
-        tensors = _float_tensors(leaves)
-        types = set(map(self._library_type, tensors))
-        if len(types) != 1 or len({x.dtype for x in tensors}) == 1:
-            return leaves
-        (dtype,), rounded = types, set(map(id, tensors))
-        return [ops.cast(x, dtype) if id(x) in rounded else x for x in leaves]
+def _rounded(leaves: list[Any]) -> list[Any]:
+    tensors = _float_tensors(leaves)
+    types = set(map(_library_type, tensors))
+    if len(types) != 1 or len({x.dtype for x in tensors}) == 1:
+        return leaves
+    (dtype,), rounded = types, set(map(id, tensors))
+    return [ops.cast(x, dtype) if id(x) in rounded else x for x in leaves]
 
 
 def _float_tensors(values: list[Any]) -> list[TensorView]:

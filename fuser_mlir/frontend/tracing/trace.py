@@ -7,6 +7,7 @@ from functools import cache, partial
 from typing import Any
 
 from xdsl.dialects.builtin import StringAttr
+from xdsl.ir import BlockArgument
 
 from fuser_mlir.dialects.fuser import type_of
 from fuser_mlir.errors import FuserError
@@ -20,7 +21,11 @@ from fuser_mlir.frontend.tracing.frameworks.program import Program
 from fuser_mlir.frontend.tracing.frameworks.torch_modes import GradMode, with_autocast
 from fuser_mlir.frontend.tracing.in_place import InPlaceWrites
 from fuser_mlir.frontend.tracing.observation import Observation
-from fuser_mlir.frontend.tracing.operand_types import WidenedTypes, with_library_types
+from fuser_mlir.frontend.tracing.operand_types import (
+    note_widened,
+    with_library_types,
+    with_widened_rounded,
+)
 from fuser_mlir.frontend.tracing.trees import flatten, rebuild
 from fuser_mlir.frontend.tracing.walk import is_immutable
 from fuser_mlir.frontend.tracing.weak_types import WeakTypes
@@ -41,23 +46,25 @@ class _ArrayRules:
         }
         self.caller, self.grad_mode = arguments.caller, GradMode(arguments.caller.records_gradient)
         self.differentiating = self.grad_mode.differentiating
-        self.writes = InPlaceWrites(tensors, immutable, self.grad_mode.check_write)
+        self.writes = InPlaceWrites(
+            tensors, immutable, self.caller.library, self.grad_mode.check_write
+        )
         self.weak_types = WeakTypes(self.caller, tensors.values())
         self.default_float = self.weak_types.default_float
         self.write, self.assign = self.writes.write, self.writes.assign
-        self.note_subscript = self.writes.note_subscript
-        self._widened = WidenedTypes()
+        self.subscripted, self.viewed = self.writes.subscripted, self.writes.viewed
 
     def adapted(self, name: str, op: Callable[..., Any]) -> Callable[..., Any]:
-        op = self.weak_types.adapted(name, self._widened.adapted(name, op))
-        if self.caller.is_torch:
+        op = self.weak_types.adapted(name, with_widened_rounded(name, op))
+        if self.caller.library is ArrayKind.TORCH:
             op = with_autocast(name, op, self.caller.device_type)
         return with_library_types(self.grad_mode.adapted(op))
 
     def note(self, call: BuilderCall) -> None:
         self.writes.note(call)
         self.weak_types.note(call)
-        self._widened.note(call)
+        self.grad_mode.note(call)
+        note_widened(call)
 
     def output(self, result: Val) -> TensorView:
         dtype = self.weak_types.output_type(result)
@@ -71,6 +78,8 @@ class Trace:
     execute: Callable[[Sequence[Any]], list[Any]]
     program: Callable[[], Program]
     """This returns the definition as torch and JAX call it, which is made when it is needed."""
+    is_constant: bool
+    """This is true if all ops have run under `torch.no_grad`, and no argument is passed on."""
     edits_containers: bool
     """If this is true, the results are a pair: what the function returned, and its edits."""
 
@@ -96,6 +105,10 @@ class Trace:
                 result = self.observation.run(function, *args, **kwargs)
                 self.edits_containers = bool(edits := snapshot.edits())
                 self._return((result, edits) if edits else result, rules)
+                self.is_constant = rules.grad_mode.is_constant and not any(
+                    isinstance(y, BlockArgument) and y.index not in rules.writes.order.targets
+                    for y in recording.returned.operands
+                )
                 self._written_by_value = rules.writes.store()
                 self._whole_writes = rules.writes.narrow_updates()
             finally:

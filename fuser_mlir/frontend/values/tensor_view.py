@@ -11,7 +11,13 @@ from xdsl.ir import SSAValue
 from fuser_mlir.dialects.fuser import TensorOp, type_of
 from fuser_mlir.domain.symbolic.expr import product
 from fuser_mlir.frontend.data_type import DATA_TYPE_OF, DataType
-from fuser_mlir.frontend.recording import current, is_traced, reports_errors, user_location
+from fuser_mlir.frontend.recording import (
+    current,
+    is_torch_call,
+    is_traced,
+    reports_errors,
+    user_location,
+)
 from fuser_mlir.frontend.values.argument_checks import axis_of, wrong_type
 from fuser_mlir.frontend.values.handles import Handles
 from fuser_mlir.frontend.values.operator_methods import apply_operator
@@ -75,6 +81,8 @@ class TensorView(Val, Schedulable):
     """
 
     _is_weak = False
+    _widened_from: DataType | None = None
+    """This is the 16-bit type that a library would have kept, where arithmetic gave Float."""
 
     __iadd__ = _in_place("+", operator.add)
     __isub__ = _in_place("-", operator.sub)
@@ -114,6 +122,11 @@ class TensorView(Val, Schedulable):
         """Returns one size, or without `dim` the shape. `x.size` alone counts the elements."""
         return size_value(shape_of(self)[axis_of(dim, self.ndim)])
 
+    @property
+    def split(self) -> Callable[..., Any]:  # pyright: ignore[reportIncompatibleMethodOverride]
+        """This is the schedule primitive, but torch's method while `jit` traces torch's tensors."""
+        return apply_operator("attribute", self, "split") if is_torch_call() else super().split
+
     def __len__(self) -> int:
         if not self.ndim:
             raise TypeError(f"{user_location()}: a tensor of rank 0 has no length")
@@ -142,6 +155,15 @@ class TensorView(Val, Schedulable):
     def __pos__(self) -> TensorView:  # pyright: ignore[reportIncompatibleMethodOverride]
         """In `jit`, this is a copy, which an in-place operator on the tensor does not change."""
         return apply_operator("pos", self) if is_traced() else self
+
+    def _is_expanded(self) -> bool:
+        return any(axis.expanded is not None for axis in type_of(self._value).visible)
+
+    def _twin(self) -> TensorView:
+        """Returns another handle on the value. To the writes in place, it is a copy."""
+        twin = TensorView(self._value, self.dtype)
+        twin._is_weak, twin._widened_from = self._is_weak, self._widened_from
+        return twin
 
     def _rebind(self, other: TensorView) -> None:
         """Makes this handle stand for another value from now on."""

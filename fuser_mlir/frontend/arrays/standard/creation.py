@@ -121,7 +121,7 @@ def meshgrid(*arrays: TensorView, indexing: str = "xy") -> list[TensorView]:
     if indexing == "xy":
         places[:2] = reversed(places[:2])
     flags = ([axis != place for axis in range(len(arrays))] for place in places)
-    return broadcast_arrays(*map(ops.broadcast, arrays, flags))
+    return [x._twin() for x in broadcast_arrays(*map(ops.broadcast, arrays, flags))]
 
 
 @standard

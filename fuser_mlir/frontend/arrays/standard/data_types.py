@@ -9,7 +9,7 @@ from fuser_mlir.domain.tables.dtypes import Category
 from fuser_mlir.domain.tables.value_sets import holds_all
 from fuser_mlir.errors import FuserError
 from fuser_mlir.frontend import ops
-from fuser_mlir.frontend.arrays.standard.table import standard
+from fuser_mlir.frontend.arrays.standard.table import standard, viewed
 from fuser_mlir.frontend.data_type import DATA_TYPE_OF, DataType, as_data_type, storage
 from fuser_mlir.frontend.values import TensorView, Val, as_val
 from fuser_mlir.frontend.values.result_types import common_type
@@ -32,7 +32,9 @@ def _type_of(given: Any) -> DataType:
 @standard
 def astype(x: TensorView, dtype: Any, /, *, copy: bool = True, device: Any = None) -> TensorView:
     data_type = as_data_type(dtype)
-    return x if data_type is x.dtype and not (copy or x._is_weak) else ops.cast(x, data_type)
+    if copy or x._is_weak or data_type is not (x._widened_from or x.dtype):
+        return ops.cast(x, data_type)
+    return x if data_type is x.dtype else viewed(ops.cast(x, data_type), x)
 
 
 @standard
@@ -81,8 +83,7 @@ def result_type(*given: Any) -> DataType:
 
 
 def promoted(tensors: Any) -> list[TensorView]:
-    """Casts tensors to one type, unless the op that takes them knows better how to."""
-    types = {x.dtype for x in tensors if not x._is_weak}
-    if len(types) < 2 or any(storage(dtype).is_reduced_float for dtype in types):
+    """Casts tensors to one type, unless they would have one in an array library."""
+    if len({x._widened_from or x.dtype for x in tensors if not x._is_weak}) < 2:
         return list(tensors)
     return [ops.cast(x, common_type(tensors)) for x in tensors]

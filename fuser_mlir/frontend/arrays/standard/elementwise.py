@@ -7,13 +7,13 @@ from typing import Any
 
 from fuser_mlir.domain.tables.dtypes import Category
 from fuser_mlir.frontend import ops
-from fuser_mlir.frontend.arrays.standard.table import FUNCTIONS, Function, standard
+from fuser_mlir.frontend.arrays.standard.table import FUNCTIONS, Function, inexact, standard, viewed
 from fuser_mlir.frontend.data_type import DataType, category
 from fuser_mlir.frontend.values import Operand, TensorView, as_val
 
-_OPS = """abs acos acosh asin asinh atan atan2 atanh ceil cos cosh exp expm1 floor imag isfinite
+_OPS = """abs acos acosh asin asinh atan atan2 atanh ceil cos cosh exp expm1 floor isfinite
 isinf isnan log log10 log1p log2 logaddexp logical_and logical_not logical_or maximum minimum
-nextafter real reciprocal round signbit sin sinh sqrt tan tanh trunc"""
+nextafter reciprocal round signbit sin sinh sqrt tan tanh trunc"""
 _RENAMED_OPS = {"equal": "eq", "not_equal": "ne", "less": "lt", "less_equal": "le"}
 _RENAMED_OPS |= {"greater": "gt", "greater_equal": "ge", "positive": "set"}
 _OPERATORS = {
@@ -53,7 +53,18 @@ def conj(x: TensorView, /) -> TensorView:
 
 
 @standard
+def real(x: TensorView, /) -> TensorView:
+    return viewed(ops.real(x), x)
+
+
+@standard
+def imag(x: TensorView, /) -> TensorView:
+    return viewed(ops.imag(x), x)
+
+
+@standard
 def copysign(x1: Operand, x2: Operand, /) -> Any:
+    x1 = inexact(x1, x2)
     return ops.where(ops.ne(ops.signbit(x1), ops.signbit(x2)), ops.neg(x1), x1)
 
 

@@ -10,7 +10,7 @@ from fuser_mlir.frontend.arrays.standard.data_types import promoted
 from fuser_mlir.frontend.arrays.standard.elementwise import conj
 from fuser_mlir.frontend.arrays.standard.manipulation import moveaxis, swapaxes
 from fuser_mlir.frontend.arrays.standard.table import axes_in, standard
-from fuser_mlir.frontend.data_type import category
+from fuser_mlir.frontend.data_type import category, storage
 from fuser_mlir.frontend.recording import is_traced
 from fuser_mlir.frontend.values import TensorView, as_tensor
 
@@ -19,7 +19,8 @@ from fuser_mlir.frontend.values import TensorView, as_tensor
 def matmul(x1: TensorView, x2: TensorView, /) -> TensorView:
     if not is_traced() or not isinstance(x1, TensorView) or not isinstance(x2, TensorView):
         return ops.matmul(x1, x2)
-    a, b = promoted([x1, x2])
+    is_narrow = any(storage(x.dtype).is_reduced_float for x in (x1, x2))
+    a, b = (x1, x2) if is_narrow else promoted([x1, x2])  # a wider product would be far slower
     if category(a.dtype) is category(b.dtype) is Category.INTEGER and a.ndim and b.ndim:
         rows, columns = "i" * (a.ndim > 1), "j" * (b.ndim > 1)
         return ops.einsum(f"...{rows}k,...k{columns}->...{rows}{columns}", a, b)

@@ -13,8 +13,10 @@ from fuser_mlir.frontend.arrays.standard.table import (
     listed,
     needs_the_data,
     standard,
+    viewed,
 )
 from fuser_mlir.frontend.data_type import DataType
+from fuser_mlir.frontend.recording import is_torch_call
 from fuser_mlir.frontend.values import Size, TensorView, as_tensor, axes_of, axis_of
 
 
@@ -52,7 +54,8 @@ def expand_dims(x: TensorView, /, axis: int | Sequence[int] = 0) -> TensorView:
 
 @standard
 def flip(x: TensorView, /, axis: Axes = None) -> TensorView:
-    return ops.flip(x, axes_in(x, axis))
+    result = ops.flip(x, axes_in(x, axis))
+    return result if is_torch_call() else viewed(result, x)
 
 
 @standard
@@ -81,12 +84,7 @@ def repeat(x: TensorView, repeats: Size, /, axis: int | None = None) -> TensorVi
     x, dim = (flattened(x), 0) if axis is None else (x, axis_of(axis, x.ndim))
     before, size, after = x.shape[:dim], x.shape[dim], x.shape[dim + 1 :]
     spread = ops.expand(expand_dims(x, dim + 1), [*before, size, repeats, *after])
-    return _copy_if_view(ops.reshape(spread, [*before, size * repeats, *after]))
-
-
-def _copy_if_view(x: TensorView) -> TensorView:
-    """Makes a result that the libraries copy a tensor of its own, to the writes in place."""
-    return ops.cast(x, x.dtype) if not x._is_weak else ops.set(x)
+    return ops.reshape(spread, [*before, size * repeats, *after])._twin()
 
 
 @standard
@@ -107,7 +105,7 @@ def roll(x: TensorView, /, shift: Any, axis: Axes = None) -> TensorView:
         x = ops.reshape(
             ops.cat([along(x, dim, slice(cut, None)), along(x, dim, slice(cut))], dim), x.shape
         )
-    return _copy_if_view(x)
+    return x._twin()
 
 
 @standard
@@ -129,7 +127,7 @@ def tile(x: TensorView, repetitions: Any, /) -> TensorView:
     spread = ops.reshape(x, [n for size in sizes for n in (1, size)])
     pairs = list(zip(counts, sizes, strict=True))
     spread = ops.expand(spread, [n for pair in pairs for n in pair])
-    return _copy_if_view(ops.reshape(spread, [count * size for count, size in pairs]))
+    return ops.reshape(spread, [count * size for count, size in pairs])._twin()
 
 
 @standard

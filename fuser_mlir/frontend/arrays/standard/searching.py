@@ -59,7 +59,7 @@ def searchsorted(
 
 @standard
 def take(x: TensorView, indices: Any, /, axis: int | None = None) -> TensorView:
-    return flattened(x)[indices] if axis is None else along(x, axis, indices)
+    return (flattened(x)[indices] if axis is None else along(x, axis, indices))._twin()
 
 
 @standard

@@ -6,7 +6,14 @@ from fuser_mlir.domain.tables.dtypes import Category
 from fuser_mlir.errors import FuserError
 from fuser_mlir.frontend import ops
 from fuser_mlir.frontend.arrays.standard.manipulation import along, concat
-from fuser_mlir.frontend.arrays.standard.table import Axes, Function, axes_in, standard, typed
+from fuser_mlir.frontend.arrays.standard.table import (
+    Axes,
+    Function,
+    axes_in,
+    inexact,
+    standard,
+    typed,
+)
 from fuser_mlir.frontend.data_type import DataType, category
 from fuser_mlir.frontend.values import TensorView, axis_of
 
@@ -15,6 +22,11 @@ def reduced(op: Function, x: TensorView, axis: Axes, keepdims: bool) -> TensorVi
     if axes := axes_in(x, axis):
         return op(x, axes, keepdims)
     return op(ops.broadcast(x, [True] + [False] * x.ndim), [0])
+
+
+def root(squares: TensorView) -> TensorView:
+    """Returns the square root of a sum of squares, with a gradient of zero where that is zero."""
+    return ops.where(squares == 0, 0, ops.sqrt(ops.where(squares == 0, 1, squares)))
 
 
 @standard
@@ -35,7 +47,7 @@ def prod(
 def mean(
     x: TensorView, /, axis: Axes = None, dtype: Any = None, *, keepdims: bool = False
 ) -> TensorView:
-    return reduced(ops.mean, typed(x, dtype), axis, keepdims)
+    return typed(reduced(ops.mean, typed(x, dtype), axis, keepdims), dtype)
 
 
 @standard
@@ -69,7 +81,7 @@ def var(
 ) -> TensorView:
     if correction != int(correction):
         raise FuserError(f"the correction must be a whole number, not {correction}")
-    x = x if category(x.dtype) >= Category.FLOAT else ops.cast(x, DataType.Float)
+    x = inexact(x)
     return reduced(
         lambda x, axes, keep=False: ops.var(x, axes, int(correction), keep), x, axis, keepdims
     )
@@ -79,7 +91,7 @@ def var(
 def std(
     x: TensorView, /, axis: Axes = None, *, correction: float = 0, keepdims: bool = False
 ) -> TensorView:
-    return ops.sqrt(var(x, axis, correction=correction, keepdims=keepdims))
+    return root(var(x, axis, correction=correction, keepdims=keepdims))
 
 
 def _accumulated(

@@ -15,7 +15,7 @@ from fuser_mlir.domain.tables.dtypes import Category
 from fuser_mlir.errors import FuserError, Location
 from fuser_mlir.frontend import ops
 from fuser_mlir.frontend.data_type import DATA_TYPE_OF, DataType, category
-from fuser_mlir.frontend.recording import user_location
+from fuser_mlir.frontend.recording import BuilderCall, user_location
 from fuser_mlir.frontend.tracing.frameworks.torch_context import autocast_type
 from fuser_mlir.frontend.tracing.operand_types import HALVES, PRODUCTS, Op, with_operands
 from fuser_mlir.frontend.tracing.trees import flatten, rebuild
@@ -27,6 +27,12 @@ class GradMode:
 
     def __init__(self, is_differentiated: bool) -> None:
         self._is_differentiated = is_differentiated
+        self._modes: set[bool] = set()
+        """For each op on floats so far, this has whether it stopped gradients."""
+
+    @property
+    def is_constant(self) -> bool:
+        return self._modes == {True}
 
     @contextmanager
     def differentiating(self) -> Iterator[None]:
@@ -49,6 +55,10 @@ class GradMode:
             return rebuild(tree, (ops.stop_gradient(y) if _is_float(y) else y for y in results))
 
         return constant
+
+    def note(self, call: BuilderCall) -> None:
+        if any(map(_is_float, call.results)):
+            self._modes.add(self._stops_gradients())
 
     def check_write(self, target: TensorView) -> None:
         """torch would change the elements and keep their gradient, which no op can express."""

@@ -68,6 +68,12 @@ def _extremum(loses: str) -> tuple[Formula, Formula]:
     return lambda g, a, b, y: share(g, a, b, False), lambda g, a, b, y: share(g, b, a, True)
 
 
+def _over_square_radius(g: Term, a: Term, b: Term) -> Term:
+    """The origin has no angle, and gets no gradient."""
+    square = a * a + b * b
+    return (g / square).where(square.differs(0))
+
+
 def _erf_slope(x: Term) -> Term:
     return (-(x * x)).apply("exp") * _ERF_SLOPE
 
@@ -119,8 +125,8 @@ DERIVATIVES: dict[str, tuple[Formula, ...]] = {
     "minimum": _extremum("g"),
     "maximum": _extremum("l"),
     "atan2": (
-        lambda g, a, b, y: g * b / (a * a + b * b),
-        lambda g, a, b, y: -g * a / (a * a + b * b),
+        lambda g, a, b, y: _over_square_radius(g * b, a, b),
+        lambda g, a, b, y: _over_square_radius(-g * a, a, b),
     ),
     "nextafter": (lambda g, a, b, y: g, _flat),
     "where": (

@@ -47,6 +47,8 @@ x.dot(v)
 x / np.sqrt(x.shape[-1]), x / np.prod(x.shape), x * x.size, np.transpose(t, (0, 2, 1)), x.take(n)
 *np.split(x, 2, axis=1), *np.split(x, [1]), np.pad(x, 1)
 np.pad(x, ((0, 1), (2, 0)), constant_values=3)
+np.linalg.norm((i * 50).astype(np.int8)).astype(np.float32), np.mean(i, dtype=np.int64)
+np.dot(x, 2), np.copysign(n, x[:, 0]), np.nan_to_num(i), np.sort(x, None)
 np.expand_dims(x, (0, 2)), np.clip(x, a_min=0, a_max=None), np.sort(x), np.mean(x, dtype=np.float32)
 """
 TORCH = """
@@ -79,7 +81,9 @@ torch.cat((x, x), dim=1)
 x[torch.arange(x.shape[0], device=x.device), n], torch.ones(2, 3, device=x.device), x.new_zeros(2)
 x.triu(diagonal=1)
 torch.nn.GELU()(x), F.dropout(x, 0.3, training=False), F.dropout(x, 0.0), x.detach().clone()
-x * x.numel()
+x * x.numel(), x.where(x > 0, v), x.sum(()), x.amax([]), x.std(()), (x > 0).any(()), *x[:0].chunk(2)
+*t.split(1, 2), *x.split([1, 3], dim=-1), x.addcmul(x, v, value=2), torch.addcdiv(x, x, v)
+torch.cat([x.half(), x.float()]), torch.cat([(x.half() * 2).float() / 3, x.half()])
 """
 WRITES = """
 x[0] = v
@@ -186,6 +190,12 @@ def test_an_index_out_of_range(statement):
         (lambda x: F.conv1d(x, x), "torch's conv1d cannot be traced"),
         (lambda x: np.fft.fft(x), "numpy's fft cannot be traced"),
         (lambda x: F.softmax(x, dim=2), "softmax: axis 2 is out of range"),
+        (lambda x: F.softmax(x), "softmax: dim must be given"),
+        (lambda x: torch.equal(x, x), "equal: its result depends on the data"),
+        (lambda x: x.narrow(1, 2, 3), "must lie within axis 1"),
+        (lambda x: x.view(torch.int32), "cannot be read as another type"),
+        (lambda x: x.div(2, rounding_mode="up"), "the rounding mode must be"),
+        (lambda x: np.reciprocal(x.long()), "write 1 / x"),
         (lambda x: x.sum(where=x > 0), "unexpected keyword argument 'where'"),
         (lambda x: torch.exp(x, out=x), "out"),
         (lambda x: x.to("cuda"), "no element type"),

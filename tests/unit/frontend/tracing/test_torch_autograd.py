@@ -256,3 +256,19 @@ def test_a_dispatch_mode_sees_a_repeated_call(leaf):
     tripled(x), tripled(x)
     graph = make_fx(lambda t: tripled(t))(x)
     torch.testing.assert_close(graph(x + 1), (x + 1) * 3)
+
+
+def test_a_step_under_no_grad_writes_to_a_parameter(leaf):
+    step, weight = jit(torch.no_grad()(lambda w, g: w.sub_(g, alpha=0.5))), leaf(3)
+    expected = weight.detach() - 1
+    for _ in range(2):
+        step(weight, torch.ones_like(weight))
+    torch.testing.assert_close(weight.detach(), expected)
+
+
+def test_zeros_give_no_nan(leaf):
+    def function(x):
+        return x.std(1) + torch.atan2(x, x).sum(1)
+
+    x = leaf(2, 3).detach().zero_().requires_grad_()
+    assert not torch.autograd.grad(jit(function)(x).sum(), x)[0].any()
