@@ -48,7 +48,7 @@ def checked(program, inputs):
 
 def gradients_of(program, inputs, weights, run=checked):
     """Returns the gradient of each input, given `weights` as those of the outputs."""
-    forward, backward, split, _ = passes_of(program, inputs)
+    forward, backward, split, *_ = passes_of(program, inputs)
     values, sizes = [*inputs, *run(forward, inputs)], program.sizes(inputs)
     given = [*(values[at] for at in split.saved), *(weights[at] for at in split.seeded)]
     found = run(backward, [*given, *map(sizes.get, split.size_names)]) if split.reached else []

@@ -4,6 +4,7 @@
 
 `sweep` appends the backward pass, with the derivatives in `rules/`. `splitting` can then make two
 functions of that, of which the first returns what `saved_values` chooses for the second.
+`pruning` cuts the second down to the outputs that have been used.
 """
 
 from dataclasses import dataclass

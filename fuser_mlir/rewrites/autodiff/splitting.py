@@ -20,8 +20,14 @@ from fuser_mlir.domain.symbolic.conditions import equal
 from fuser_mlir.domain.symbolic.sizes import Sizes
 from fuser_mlir.domain.tables.dtypes import DType
 from fuser_mlir.errors import FuserError
+from fuser_mlir.rewrites.autodiff.pruning import can_prune
 from fuser_mlir.rewrites.autodiff.saved_values import choose_saved
-from fuser_mlir.rewrites.autodiff.sweep import active_values, ancestors, append_gradients
+from fuser_mlir.rewrites.autodiff.sweep import (
+    active_values,
+    ancestors,
+    append_gradients,
+    connected_values,
+)
 from fuser_mlir.rewrites.autodiff.terms import Builder, Term
 from fuser_mlir.rewrites.retyping import replace_axes
 from fuser_mlir.rewrites.signatures import (
@@ -58,6 +64,7 @@ class Split(NamedTuple):
     size_names: list[str]
     reached: list[int]
     """These are the positions of the inputs whose gradients the backward pass returns."""
+    can_prune: bool
 
 
 def join(
@@ -82,7 +89,13 @@ def join(
     }
     pairs = [(outputs[position], seed) for position, seed in seeds.items()]
     found = append_gradients(function, pairs, inputs, sizes, atomic=atomic, is_fused=is_fused)
-    return Joint(outputs, seeds, {at: g for at, g in zip(variables, found, strict=True) if g})
+    connected = connected_values(fusion.ops, (outputs[position] for position in seeds))
+    builder, gradients = Builder(function, sizes), dict[int, SSAValue]()
+    for x, gradient in zip(inputs, found, strict=True):
+        if gradient or x in connected:  # to an optimizer, zeros are not the same as no gradient
+            own = type_of(x)
+            gradients[x.index] = gradient or builder.full(own.shape, 0, own.dtype).value
+    return Joint(outputs, seeds, gradients)
 
 
 def _check(function: FuncOp, variables: Sequence[int]) -> None:
@@ -126,7 +139,13 @@ def split(module: ModuleOp, variables: Sequence[int], sizes: Sizes, atomic: bool
     remove_unused_ops(function, kept_inputs=count)
     positions = [[*values, *added].index(value) for value in saved]
     return Split(
-        forward, ModuleOp([backward]), positions, [*joint.seeds], size_names, [*joint.gradients]
+        forward,
+        ModuleOp([backward]),
+        positions,
+        [*joint.seeds],
+        size_names,
+        [*joint.gradients],
+        can_prune(main_function(module)),
     )
 
 

@@ -31,6 +31,15 @@ def active_values(ops: Iterable[TensorOp], variables: Iterable[SSAValue]) -> set
     return active
 
 
+def connected_values(ops: Sequence[TensorOp], results: Iterable[SSAValue]) -> set[SSAValue]:
+    """Returns the floats from which a gradient can reach the results, even if it is zero."""
+    connected = set(results)
+    for op in reversed(ops):
+        if not connected.isdisjoint(op.results):
+            connected.update(x for x in _differentiated_operands(op) if type_of(x).dtype.is_float)
+    return connected
+
+
 def _differentiated_operands(op: TensorOp) -> Sequence[SSAValue]:
     if isinstance(op, CustomGradientOp):
         return [op.operands[0].owner.operands[0], *(x for x, _ in op.pairs)]  # type: ignore
@@ -162,7 +171,7 @@ class _Sweep:
     def _instantiate(self, formula: SSAValue) -> Term:
         """Builds the ops behind a user's gradient again, on the gradients that have arrived."""
         values: dict[SSAValue, SSAValue] = {}
-        for op in _ops_of_formula(formula, self._all_ops):
+        for op in ops_of_formula(formula, self._all_ops):
             self.builder.origin = op
             if isinstance(op, fuser.GradientOp):
                 zeros = self.builder.full(op.type.shape, 0, op.type.dtype)
@@ -173,7 +182,7 @@ class _Sweep:
         return Term(self.builder, values.get(formula, formula))
 
 
-def _ops_of_formula(formula: SSAValue, ops: Sequence[TensorOp]) -> list[TensorOp]:
+def ops_of_formula(formula: SSAValue, ops: Sequence[TensorOp]) -> list[TensorOp]:
     """Returns the ops behind a user's gradient, without those of earlier custom gradients."""
     earlier = (op.result for op in ops if isinstance(op, CustomGradientOp | fuser.GradientOp))
     needed = ancestors([formula], earlier)

@@ -30,11 +30,11 @@ from fuser_mlir.domain.tables.dtypes import DType, Number
 class Builder:
     """Appends ops to a function. An op that it has built before is not built again."""
 
-    def __init__(self, function: FuncOp, sizes: Sizes) -> None:
-        returned = function.get_return_op()
-        assert returned is not None
-        self.sizes, self._end = sizes, InsertPoint.before(returned)
-        self.origin: Operation = function
+    def __init__(self, function: FuncOp, sizes: Sizes, before: Operation | None = None) -> None:
+        end = before or function.get_return_op()
+        assert end is not None
+        self.sizes, self._end = sizes, InsertPoint.before(end)
+        self.origin: Operation = before or function
         """New ops get the location of this op."""
         self.built: dict[Hashable, TensorOp] = {}
 

@@ -143,12 +143,15 @@ class _Call:
     ) -> tuple[Any, ...]:
         jax, (context, saved) = self._jax, residuals()
         split, zero = context.passes.split, jax.custom_derivatives.SymbolicZero
-        seeds = (given[at] for at in split.seeded)
+        seeds = [given[at] for at in split.seeded]
+        program, reached = context.passes.backward_for(
+            tuple(not isinstance(g, zero) for g in seeds)
+        )
         inputs = _merged(context.saved_numbers, saved)
         inputs += [jax.numpy.zeros(g.shape, g.dtype) if isinstance(g, zero) else g for g in seeds]
         inputs += [self._sizes[name] for name in split.size_names]
-        found = self._other(context.passes.backward, inputs) if split.reached else []
-        return tuple(map(dict(zip(split.reached, found, strict=True)).get, self._program.tensors))
+        found = self._other(program, inputs) if reached else []
+        return tuple(map(dict(zip(reached, found, strict=True)).get, self._program.tensors))
 
     def _batched(
         self, size: int, is_batched: Sequence[bool], *arrays: Any

@@ -21,6 +21,7 @@ from fuser_mlir.frontend.tracing.layouts import Layout, layout_of
 from fuser_mlir.frontend.values.descriptors import strided_domain
 from fuser_mlir.reference.evaluator import compute_sizes
 from fuser_mlir.rewrites import signatures
+from fuser_mlir.rewrites.autodiff.pruning import prune
 from fuser_mlir.rewrites.autodiff.splitting import Split, split
 from fuser_mlir.rewrites.batching import add_batch_axis
 from fuser_mlir.runtime.arrays.kinds import describe_array, describe_input
@@ -30,11 +31,30 @@ from fuser_mlir.runtime.calls.signature import Signature
 from fuser_mlir.runtime.execution.executor import Executor, SpecializingExecutor, Tuner
 
 
+class Backward(NamedTuple):
+    program: Program
+    reached: list[int]
+    """These are the positions of the inputs whose gradients it returns."""
+
+
 class Passes(NamedTuple):
     forward: Program
     backward: Program
     split: Split
     guards: tuple[Condition, ...]
+    pruned: dict[tuple[bool, ...], Backward]
+
+    def backward_for(self, is_used: tuple[bool, ...]) -> Backward:
+        """Takes a flag for each seeded output. The program ignores the others' gradients."""
+        if is_used not in self.pruned:
+            program, reached = self.backward, self.split.reached
+            if not all(is_used) and self.split.can_prune:
+                module, seeds = program.module.clone(), enumerate(is_used, len(self.split.saved))
+                remaining = prune(main_function(module), dict(seeds))
+                program = Program(module, program.approximate, tuner=program._tuner)
+                reached = [reached[position] for position in remaining]
+            self.pruned[is_used] = Backward(program, reached)
+        return self.pruned[is_used]
 
 
 class Program:
@@ -114,6 +134,7 @@ class Program:
                 Program(parts.backward, self.approximate, tuner=self._tuner),
                 parts,
                 (*asked.guards,),
+                {},
             )
             known.append(found)
         for guard in found.guards if sizes is not example else ():

@@ -28,6 +28,7 @@ class RecordedCall:
         passes = program.passes(variables, sizes, sizes, may_use_atomics())
         split, self.count = passes.split, len(program.output_types)
         self._runner, self.backward = Runner(passes.forward), Runner(passes.backward)
+        self._passes, self._partial = passes, dict[tuple[bool, ...], tuple[Runner, list[int]]]()
         self.forward: Run = self._runner
         is_number = {
             at: at < len(inputs) and not isinstance(inputs[at], torch.Tensor) for at in split.saved
@@ -47,6 +48,14 @@ class RecordedCall:
         """Returns the test for inputs like the last. From now on it is called only on such."""
         matches, self.forward = self._runner.recent
         return None if self.forward is self._runner else (matches, self)
+
+    def partial_backward(self, given: Sequence[Any]) -> tuple[Runner, list[int]]:
+        """Returns the backward pass, and the inputs that it reaches, if some outputs are unused."""
+        is_used = tuple(given[at] is not None for at in self.seeded)
+        if is_used not in self._partial:
+            program, reached = self._passes.backward_for(is_used)
+            self._partial[is_used] = Runner(program), reached
+        return self._partial[is_used]
 
     def zeros(self, position: int, like: torch.Tensor) -> torch.Tensor:
         """Returns the gradient of an output that has not been used."""
@@ -83,17 +92,19 @@ class JitFunction(torch.autograd.Function):
         call: RecordedCall = ctx.call
         gradients: list[torch.Tensor | None] = [None] * (call.input_count + 1)
         some = given[0] if call.count == 1 else next((g for g in given if g is not None), None)
-        if some is None or not call.reached:
+        if some is None:
             return tuple(gradients)
         inputs = [*ctx.saved_tensors]
         for position, number in ctx.numbers if call.saved_numbers else ():
             inputs.insert(position, number)
+        run, reached = call.backward, call.reached
         for at in call.seeded:
-            inputs.append(call.zeros(at, some) if given[at] is None else given[at])
-        for at, gradient in zip(
-            call.reached, call.backward(inputs + call.size_inputs), strict=True
-        ):
-            gradients[at + 1] = gradient
+            if (seed := given[at]) is None:
+                seed, (run, reached) = call.zeros(at, some), call.partial_backward(given)
+            inputs.append(seed)
+        if reached:
+            for at, gradient in zip(reached, run(inputs + call.size_inputs), strict=True):
+                gradients[at + 1] = gradient
         return tuple(gradients)
 
 

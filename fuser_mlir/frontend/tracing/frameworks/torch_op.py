@@ -19,6 +19,7 @@ from fuser_mlir.frontend.tracing.frameworks.torch_context import (
     may_use_atomics,
     variables_of,
 )
+from fuser_mlir.rewrites.autodiff.splitting import Split
 from fuser_mlir.runtime.arrays.kinds import kind_of, torch_dtype
 
 _TENSOR, _NUMBER, _SIZE = range(3)
@@ -72,11 +73,8 @@ def _arguments(program: Program, inputs: Sequence[Any]) -> tuple[Any, ...]:
     sizes = program.sizes(inputs)
     example = {name: example_size(size) for name, size in sizes.items()}
     passes = program.passes(variables, sizes, example, may_use_atomics())
-    split = passes.split
-    saved = [lists[at] if at < len(lists) else _TENSOR for at in split.saved]
-    later = (*saved, *[_TENSOR] * len(split.seeded), *[_SIZE] * len(split.size_names))
-    key = _register(passes.forward, lists, passes, _register(passes.backward, later))
-    return key, *_grouped(lists, inputs)
+    backward = _register_backward(passes.backward, passes.split, lists)
+    return _register(passes.forward, lists, passes, backward), *_grouped(lists, inputs)
 
 
 def run(program: Program, inputs: Sequence[Any]) -> list[torch.Tensor]:
@@ -102,6 +100,13 @@ def _register(
         functional, _ = program.functional
         _ENTRIES[key] = _Entry(functional, Runner(functional), lists, passes, backward)
     return key
+
+
+def _register_backward(program: Program, split: Split, lists: tuple[int, ...]) -> str:
+    saved = [lists[at] if at < len(lists) else _TENSOR for at in split.saved]
+    return _register(
+        program, (*saved, *[_TENSOR] * len(split.seeded), *[_SIZE] * len(split.size_names))
+    )
 
 
 def _entry(key: str) -> _Entry:
@@ -148,6 +153,8 @@ def _save(ctx: Any, inputs: Any, output: Any) -> None:
     ctx.numbers = [x for x in saved if not isinstance(x, torch.Tensor)]
     ctx.sizes = list(map(entry.program.sizes(arguments).get, split.size_names))
     ctx.empty = [[] if isinstance(x, list) and not x else None for x in groups[1:]]
+    ctx.forms = {at: (output[at].shape, output[at].dtype) for at in split.seeded}
+    ctx.set_materialize_grads(False)
     ctx.mark_non_differentiable(*(y for at, y in enumerate(output) if at not in split.seeded))
 
 
@@ -155,9 +162,20 @@ def _backward(ctx: Any, given: Any) -> tuple[Any, ...]:
     if torch.is_grad_enabled():
         raise second_derivative_error()
     entry, split = ctx.entry, ctx.entry.passes.split
-    tensors = [*ctx.saved_tensors, *(given[at] for at in split.seeded)]
-    found = _OP(entry.backward, tensors, ctx.numbers, ctx.sizes) if split.reached else []
-    gradients = dict(zip(split.reached, found, strict=True))
+    used = [given[at] for at in split.seeded if given[at] is not None]
+    gradients: dict[int, torch.Tensor] = {}
+    program, reached = entry.passes.backward_for(
+        tuple(given[at] is not None for at in split.seeded)
+    )
+    if used and reached:
+        is_whole = program is entry.passes.backward
+        key = entry.backward if is_whole else _register_backward(program, split, entry.lists)
+        seeds = (
+            used[0].new_zeros((), dtype=dtype).expand(shape) if given[at] is None else given[at]
+            for at, (shape, dtype) in ctx.forms.items()
+        )
+        found = _OP(key, [*ctx.saved_tensors, *seeds], ctx.numbers, ctx.sizes)
+        gradients.update(zip(reached, found, strict=True))
     of_inputs = [gradients.get(position) for position in range(len(entry.lists))]
     return None, _grouped(entry.lists, of_inputs)[_TENSOR], *ctx.empty
 

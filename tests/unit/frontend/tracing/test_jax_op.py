@@ -92,3 +92,14 @@ def test_calls_are_in_order_with_those_of_jax():
         x = step(x) + 1
     looped = jax.lax.fori_loop(0, 20, lambda _, x: step(x) + 1, x)
     assert (x == 40).all() and (looped == 80).all()
+
+
+def test_an_unused_output_adds_nothing_to_a_gradient():
+    pair = jit(lambda x: (x * 2, np.sqrt(x)))
+    assert jax.grad(lambda x: pair(x)[0].sum())(jnp.zeros(2)).tolist() == [2, 2]
+
+
+def test_an_error_has_the_users_line_and_not_one_of_jax():
+    with pytest.raises(FuserError, match="returns no tensor") as caught:
+        jax.jit(jit(lambda x: None))(jnp.zeros(2))
+    assert caught.value.location.file == __file__

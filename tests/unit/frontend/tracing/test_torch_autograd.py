@@ -6,7 +6,7 @@ from torch.autograd import forward_ad
 from torch.fx.experimental.proxy_tensor import make_fx
 from torch.utils.checkpoint import checkpoint
 
-from fuser_mlir import FuserError, grad, jit, ops
+from fuser_mlir import FuserError, custom_gradient, grad, jit, ops
 from fuser_mlir.frontend.tracing.jit import JitFunction
 from fuser_mlir.runtime.calls.call_key import matcher
 from fuser_mlir.runtime.execution.executor import Executor
@@ -272,3 +272,20 @@ def test_zeros_give_no_nan(leaf):
 
     x = leaf(2, 3).detach().zero_().requires_grad_()
     assert not torch.autograd.grad(jit(function)(x).sum(), x)[0].any()
+
+
+def test_an_unused_output_adds_nothing_to_a_gradient(leaf):
+    x, y = leaf(2), leaf(2)
+    jit(lambda x, y: (x * 2, (x * y * 0).sqrt()))(x, y)[0].sum().backward()
+    assert x.grad.tolist() == [2, 2] and y.grad is None
+
+
+def test_a_custom_gradient_is_given_zeros_for_an_unused_output(leaf):
+    pair, x = custom_gradient(lambda x: ((x * 2, x * 3), lambda a, b: a * (b + 5))), leaf(2)
+    assert torch.autograd.grad(pair(x)[0].sum(), x)[0].tolist() == [5, 5]
+
+
+def test_a_flat_function_has_a_gradient_of_zeros(leaf):
+    x, y = leaf(2), leaf(2)
+    jit(lambda x, y: x.round() + y.detach())(x, y).sum().backward()
+    assert x.grad.tolist() == [0, 0] and y.grad is None

@@ -119,3 +119,8 @@ def test_a_compiled_graph_keeps_no_layer_alive():
     del layer
     gc.collect()
     assert reference() is None
+
+
+def test_an_unused_output_adds_nothing_to_a_gradient():
+    op, arguments = jit(lambda x: (x * 2, (x * 0).sqrt())).torch_op_for(x := leaf(2))
+    assert torch.autograd.grad(op(*arguments)[0].sum(), x)[0].tolist() == [2, 2]
