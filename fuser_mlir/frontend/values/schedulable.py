@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import operator
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
-from typing import Self
+from functools import wraps
+from typing import Any, Self, TypeVar, cast
 
 from xdsl.ir import SSAValue
 
@@ -14,18 +15,35 @@ from fuser_mlir.dialects.locations import schedule_error, set_location
 from fuser_mlir.domain.axes.tensor_domain import dense
 from fuser_mlir.frontend import enums
 from fuser_mlir.frontend.enums import CacheOp, LoadStoreOpType, MemoryType, ParallelType
-from fuser_mlir.frontend.recording import reports_errors, user_location
+from fuser_mlir.frontend.recording import is_torch_call, reports_errors, user_location
+from fuser_mlir.frontend.recording.state import CURRENT_CALL
 from fuser_mlir.frontend.values.emission import size_of
 from fuser_mlir.frontend.values.handles import Expr
 from fuser_mlir.frontend.values.iter_domain import HasDomains, IterDomain
 from fuser_mlir.frontend.values.meshes import DeviceMesh
+from fuser_mlir.frontend.values.operator_methods import apply_operator
 from fuser_mlir.frontend.values.val import Size
 from fuser_mlir.rewrites import schedule
+
+Method = TypeVar("Method", bound=Callable[..., Any])
+
+
+def _or_torchs_method(primitive: Method) -> Method:
+    """While `jit` traces torch's tensors, the user's call means torch's method of the same name."""
+
+    @wraps(primitive)
+    def method(self: Any, *args: Any, **kwargs: Any) -> Any:
+        if is_torch_call() and not CURRENT_CALL.get():
+            return apply_operator("attribute", self, primitive.__name__)(*args, **kwargs)
+        return primitive(self, *args, **kwargs)
+
+    return cast(Method, method)
 
 
 class Schedulable(HasDomains):
     """Axis numbers refer to the loop domain or, with `allocation=True`, the allocation domain."""
 
+    @_or_torchs_method
     @reports_errors
     def split(
         self, axis: int, factor: Size, inner_split: bool = True, *, allocation: bool = False

@@ -13,7 +13,6 @@ from fuser_mlir.domain.symbolic.expr import product
 from fuser_mlir.frontend.data_type import DATA_TYPE_OF, DataType
 from fuser_mlir.frontend.recording import (
     current,
-    is_torch_call,
     is_traced,
     reports_errors,
     user_location,
@@ -121,11 +120,6 @@ class TensorView(Val, Schedulable):
     def size(self, dim: int) -> Val:
         """Returns one size, or without `dim` the shape. `x.size` alone counts the elements."""
         return size_value(shape_of(self)[axis_of(dim, self.ndim)])
-
-    @property
-    def split(self) -> Callable[..., Any]:  # pyright: ignore[reportIncompatibleMethodOverride]
-        """This is the schedule primitive, but torch's method while `jit` traces torch's tensors."""
-        return apply_operator("attribute", self, "split") if is_torch_call() else super().split
 
     def __len__(self) -> int:
         if not self.ndim:

@@ -30,8 +30,8 @@ def can_prune(forward: FuncOp) -> bool:
 
 def prune(backward: FuncOp, is_used: Mapping[int, bool]) -> list[int]:
     """Takes a flag for each input that is a gradient. Returns the outputs that remain."""
-    live: set[SSAValue] = {backward.args[position] for position, flag in is_used.items() if flag}
-    dead: set[SSAValue] = {backward.args[position] for position in is_used} - live
+    live: set[SSAValue] = {backward.args[at] for at, flag in is_used.items() if flag}
+    dead: set[SSAValue] = {backward.args[at] for at, flag in is_used.items() if not flag}
     for op in Subgraph.of(backward).ops:
         if not live.isdisjoint(op.operands):
             live.add(_without(dead, op, backward) if dead.intersection(op.operands) else op.result)
