@@ -15,7 +15,10 @@ Each folder imports only those above it in this list:
 """
 
 from fuser_mlir.frontend.arrays import PROTOCOLS
+from fuser_mlir.frontend.data_type import DataType
 from fuser_mlir.frontend.operators import OPERATORS
-from fuser_mlir.frontend.values.operator_methods import register_operators
+from fuser_mlir.frontend.values.operator_methods import Operators, register_operators
 
 register_operators(OPERATORS | PROTOCOLS)
+# torch hands over a call that has a traced type, such as `torch.zeros(8, dtype=x.dtype)`.
+DataType.__torch_function__ = vars(Operators)["__torch_function__"]  # type: ignore

@@ -26,7 +26,7 @@ from fuser_mlir.frontend.values import Operand, TensorView
 
 _SYNONYMS = {
     **{f"arc{name}": f"a{name}" for name in "sin cos tan sinh cosh tanh tan2".split()},
-    **{"absolute": "abs", "fabs": "abs", "power": "pow", "rint": "round", "conjugate": "conj"},
+    **{"absolute": "abs", "power": "pow", "rint": "round", "conjugate": "conj"},
     **{
         "invert": "bitwise_invert",
         "left_shift": "bitwise_left_shift",
@@ -73,7 +73,10 @@ def _pad(
     pairs = pairs * x.ndim if len(pairs) == 1 else pairs
     if len(pairs) != x.ndim:
         raise FuserError(f"pad_width needs a pair for each of the {x.ndim} axes")
-    return ops.pad(x, [n for pair in reversed(pairs) for n in (pair[0], pair[-1])], constant_values)
+    widths = [n for pair in reversed(pairs) for n in (pair[0], pair[-1])]
+    if any(isinstance(n, int) and n < 0 for n in widths):
+        raise FuserError("pad_width cannot be negative")
+    return ops.pad(x, widths, constant_values)
 
 
 def _dot(a: Any, b: Any) -> TensorView:
@@ -141,6 +144,7 @@ FUNCTIONS: dict[str, Function] = {
     "cumsum": _running(statistics.cumulative_sum),
     "dot": _dot,
     "einsum": _einsum,
+    "fabs": lambda x: ops.abs(inexact(x)),
     "nan_to_num": nan_to_num,
     "ndim": lambda x: x.ndim,
     "norm": _norm,

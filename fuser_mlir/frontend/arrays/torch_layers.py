@@ -13,9 +13,9 @@ from fuser_mlir.frontend.values import Size, TensorView
 from fuser_mlir.frontend.values.result_types import for_math
 
 
-def _refuse(**options: object) -> None:
+def _refuse(default: object, **options: object) -> None:
     for name, value in options.items():
-        if value is not None and (isinstance(value, TensorView) or value):
+        if value is not default:
             raise FuserError(f"the option {name} cannot be traced: write the math out")
 
 
@@ -64,7 +64,8 @@ def _cross_entropy(
     label_smoothing: float = 0.0,
     **others: object,
 ) -> TensorView:
-    _refuse(**others, probabilities=target.ndim != x.ndim - 1)
+    _refuse(None, **others)
+    _refuse(False, probabilities=target.ndim != x.ndim - 1)
     if reduction not in ("none", "sum", "mean"):
         raise FuserError(f'the reduction must be "none", "sum" or "mean", not {reduction!r}')
     wide, axis, counts = _widened(x), min(1, x.ndim - 1), target != ignore_index
@@ -82,10 +83,12 @@ def _embedding(
     ids: TensorView,
     weight: TensorView,
     padding_idx: int | None = None,
+    max_norm: float | None = None,
     norm_type: float = 2.0,
-    **others: object,
+    **flags: bool,
 ) -> TensorView:
-    _refuse(**others)
+    _refuse(None, max_norm=max_norm)
+    _refuse(False, **flags)
     rows = ops.embedding_fwd(ids, weight) if ids.ndim else weight[ids]._twin()
     if padding_idx is None:
         return rows
@@ -93,6 +96,8 @@ def _embedding(
 
 
 def _dropout(x: TensorView, p: float = 0.5, training: bool = True) -> TensorView:
+    if isinstance(p, int | float) and not 0 <= p <= 1:
+        raise FuserError(f"p must lie between 0 and 1, not {p}")
     if not training:
         return x
     scale = ops.where(ops.lt(p, 1), ops.reciprocal(ops.sub(1.0, p)), 0.0)

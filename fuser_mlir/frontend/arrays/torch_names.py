@@ -151,6 +151,8 @@ def _scaled(name: str) -> Function:
 
 def _flatten(x: TensorView, start_dim: int = 0, end_dim: int = -1) -> TensorView:
     first, last = (axis_of(dim, max(x.ndim, 1)) for dim in (start_dim, end_dim))
+    if first > last:
+        raise FuserError("start_dim cannot come after end_dim")
     merged: Any = 1
     for size in x.shape[first : last + 1]:
         merged *= size
@@ -291,6 +293,7 @@ FUNCTIONS: dict[str, Function] = {
     "std": _spread(statistics.std),
     "sub": _scaled("subtract"),
     "t": manipulation.permute_dims,
+    "tensordot": lambda a, b, dims=2: STANDARD["tensordot"](a, b, dims),
     "to": _to,
     "topk": lambda x, k, axis=-1, largest=True, sorted=True: Ranked(*ops.topk(x, k, axis, largest)),
     "transpose": manipulation.swapaxes,

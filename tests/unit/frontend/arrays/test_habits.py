@@ -83,6 +83,8 @@ x.triu(diagonal=1)
 torch.nn.GELU()(x), F.dropout(x, 0.3, training=False), F.dropout(x, 0.0), x.detach().clone()
 x * x.numel(), x.where(x > 0, v), x.sum(()), x.amax([]), x.std(()), (x > 0).any(()), *x[:0].chunk(2)
 *t.split(1, 2), *x.split([1, 3], dim=-1), x.addcmul(x, v, value=2), torch.addcdiv(x, x, v)
+torch.arange(x.shape[1], dtype=x.dtype, device=x.device), torch.ones(2, dtype=i.dtype)
+torch.tensordot(t, x, 2), torch.full(x.shape, 2.5, dtype=x.dtype)
 torch.cat([x.half(), x.float()]), torch.cat([(x.half() * 2).float() / 3, x.half()])
 """
 WRITES = """
@@ -192,6 +194,10 @@ def test_an_index_out_of_range(statement):
         (lambda x: F.softmax(x, dim=2), "softmax: axis 2 is out of range"),
         (lambda x: F.softmax(x), "softmax: dim must be given"),
         (lambda x: torch.equal(x, x), "equal: its result depends on the data"),
+        (lambda x: F.cross_entropy(x, x.argmax(1), reduce=False), "the option reduce cannot"),
+        (lambda x: F.dropout(x, 1.5), "between 0 and 1"),
+        (lambda x: x.flatten(1, 0), "cannot come after"),
+        (lambda x: np.pad(x, -1), "cannot be negative"),
         (lambda x: x.narrow(1, 2, 3), "must lie within axis 1"),
         (lambda x: x.view(torch.int32), "cannot be read as another type"),
         (lambda x: x.div(2, rounding_mode="up"), "the rounding mode must be"),
