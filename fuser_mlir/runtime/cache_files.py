@@ -36,13 +36,17 @@ def digest(*parts: bytes) -> str:
     return hashlib.sha256(b"".join(b"%d:%b" % (len(part), part) for part in parts)).hexdigest()
 
 
-def folder_of(kind: str, key: str) -> Path | None:
+def root() -> Path | None:
     """Returns `None` if the cache is turned off."""
-    root = os.environ.get("FUSER_CACHE_DIR")
-    if root is None:
+    name = os.environ.get("FUSER_CACHE_DIR")
+    if name is None:
         caches = os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")
-        root = os.path.join(caches, "fuser-mlir") if os.path.isabs(caches) else ""
-    return Path(os.path.expanduser(root), kind, key) if root else None
+        name = os.path.join(caches, "fuser-mlir") if os.path.isabs(caches) else ""
+    return Path(os.path.expanduser(name)) if name else None
+
+
+def folder_of(kind: str, key: str) -> Path | None:
+    return (cache := root()) and cache / kind / key
 
 
 def read(path: Path) -> bytes | None:

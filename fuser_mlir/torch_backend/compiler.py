@@ -38,8 +38,9 @@ Dividing and translating:
 Running:
 
 - `host_graph`, `fused_call` and `overlaps` run the steps, and free each tensor after its last use.
-- `startup/` has the threads that compile while the first call starts, torch's cache artifacts and
-  `aot_compile`. `replay/` runs repeated calls from a recording, or as CUDA graphs.
+- `startup/` has the threads that compile while the first call starts, AOTAutograd's cache, torch's
+  cache artifacts and `aot_compile`. `replay/` runs repeated calls from a recording, or as CUDA
+  graphs.
 """
 
 from collections.abc import Callable, Mapping, Sequence
@@ -49,7 +50,6 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch._dynamo.backends.common import aot_autograd
 from torch._functorch import config
 from torch._guards import TracingContext
 from torch.fx import Graph, GraphModule
@@ -60,7 +60,7 @@ from fuser_mlir.runtime.plans.gc_pause import without_garbage_collection
 from fuser_mlir.torch_backend.associative_scans import replace_associative_scans
 from fuser_mlir.torch_backend.attention.expansion import expand_attention
 from fuser_mlir.torch_backend.attention.rewriting import keep_chains
-from fuser_mlir.torch_backend.bodies import compile_bodies
+from fuser_mlir.torch_backend.bodies import Boxed, compile_bodies
 from fuser_mlir.torch_backend.channels_last import use_channels_last
 from fuser_mlir.torch_backend.classes import check_classes
 from fuser_mlir.torch_backend.decompositions import decompositions
@@ -85,6 +85,7 @@ from fuser_mlir.torch_backend.simplify import simplify
 from fuser_mlir.torch_backend.startup.ahead_of_time import CompiledAhead, is_compiling_ahead
 from fuser_mlir.torch_backend.startup.artifacts import record_files
 from fuser_mlir.torch_backend.startup.background import start_compiles
+from fuser_mlir.torch_backend.startup.traces import trace
 from fuser_mlir.torch_backend.structure import structure_of
 from fuser_mlir.torch_backend.support import refusals
 from fuser_mlir.torch_backend.symbols import bind_symbols
@@ -136,19 +137,19 @@ def _trace(
     takes_gradients = any(node.target is torch.autograd.grad for node in module.graph.nodes)
     expand_attention(module, chosen.approximate and not takes_gradients, chosen.library)
     state = {position for position, value in enumerate(example_inputs) if _is_state(value)}
-    trace = aot_autograd(
-        fw_compiler=partial(_compile, "forward", chosen),
-        bw_compiler=partial(_compile, "backward", chosen),
-        inference_compiler=partial(_compile, "inference", chosen),
-        partition_fn=partial(partition, state, chosen.approximate),
-        decompositions=decompositions(),
-        keep_inference_input_mutations=True,
-    )
     # This pass of torch's serves only a graph that takes gradients itself, yet it refuses any
     # inference graph with a random op in a checkpoint.
     settings = {} if takes_gradients else {"remat_using_tags_for_fwd_loss_bwd_graph": False}
     with config.patch(settings):
-        compiled = trace(module, example_inputs)
+        compiled = trace(
+            module,
+            example_inputs,
+            partial(_compile, chosen),
+            choices=(chosen.approximate, chosen.library),
+            partition_fn=partial(partition, state, chosen.approximate),
+            decompositions=decompositions(),
+            keep_inference_input_mutations=True,
+        )
     return guard_overlaps(compiled, module, example_inputs)
 
 
@@ -177,9 +178,7 @@ def _is_state(value: object) -> bool:
 
 
 @without_garbage_collection()
-def _compile(
-    kind: str, options: _Options, module: GraphModule, example_inputs: Sequence[Any] = ()
-) -> Callable[..., Any]:
+def _compile(options: _Options, kind: str, module: GraphModule) -> Boxed:
     if kind == "forward":
         _decline_donated_buffers()
     graph = Graph()  # a copy, since torch keeps the backward graph
@@ -199,7 +198,7 @@ def _compile(
     symbols = bind_symbols(graph)
     refused = refusals(graph, symbols)
     refused |= dict.fromkeys(add_seeds(graph, refused), "it seeds the fusions' random ops")
-    attributes, callers = compile_bodies(module, graph, partial(_compile, "body", options))
+    attributes, callers = compile_bodies(module, graph, partial(_compile, options, "body"))
     refused |= dict.fromkeys(callers, "it calls a body, which is compiled by itself")
     mark_roundings(graph, refused)
     steps = plan_steps(graph, refused, symbols)
@@ -224,7 +223,7 @@ def _compile(
     for report in open_reports(options.report):
         summary = summarize(kind, list(calls.values()), refused, host.code, between, notes)
         report.graphs.append(summary)
-    return _boxed(host.forward if is_captured else prepared(host))
+    return host.forward if is_captured else prepared(host)
 
 
 def _visible_outputs(kind: str) -> int | None:
@@ -242,10 +241,3 @@ def _decline_donated_buffers() -> None:
     context = TracingContext.try_get()
     if context and context.fw_metadata and context.fw_metadata.bw_donated_idxs:
         context.fw_metadata.bw_donated_idxs.clear()
-
-
-def _boxed(function: Callable[[list[Any]], Any]) -> Callable[..., Any]:
-    """Tells AOTAutograd to pass the inputs as one list."""
-    boxed = partial(function)
-    vars(boxed)["_boxed_call"] = True
-    return boxed

@@ -11,6 +11,7 @@ from torch import Tensor
 from torch.fx import Graph, GraphModule, Node
 
 from fuser_mlir.frontend.values import TensorView
+from fuser_mlir.runtime.cache_files import digest
 from fuser_mlir.torch_backend.graph_edits import add_call
 from fuser_mlir.torch_backend.nodes import example
 from fuser_mlir.torch_backend.rounding import mark_roundings
@@ -18,13 +19,23 @@ from fuser_mlir.torch_backend.rules.contractions import contract
 from fuser_mlir.torch_backend.rules.table import CallSite, RuleKind, rule
 from fuser_mlir.torch_backend.translation import translate
 
-_NUMBERS: dict[str, int] = {}
-_BODIES: dict[int, GraphModule] = {}
-"""A call names its body by a number, which equal layers share. torch runs these copies."""
+_BODIES: dict[str, GraphModule] = {}
+"""A call names its body by a digest, which equal layers share. torch runs these copies."""
 
 
-def chain_of_products(number: int, *inputs: Any) -> Sequence[Tensor]:
-    return _BODIES[number](*inputs)
+def chain_of_products(name: str, *inputs: Any) -> Sequence[Tensor]:
+    return _BODIES[name](*inputs)
+
+
+def register_chains(graph: Graph) -> None:
+    """Lets torch run the chains in a graph that another process has made."""
+    for node in graph.find_nodes(op="call_function", target=chain_of_products):
+        _register(node)
+
+
+def _register(call: Node) -> None:
+    if (name := str(call.args[0])) not in _BODIES:
+        _BODIES[name] = _without_examples(call.meta["chain"])
 
 
 def wide_product(a: Tensor, b: Tensor) -> Tensor:
@@ -62,11 +73,10 @@ class Body:
         """Adds the call to the outer graph. The examples give the results' types and strides."""
         self.graph.output(tuple(results))
         mark_roundings(self.graph, ())
-        number = _NUMBERS.setdefault(str(self.graph), len(_NUMBERS))
-        if number not in _BODIES:
-            _BODIES[number] = _without_examples(self.graph)
-        node = self.like.graph.call_function(chain_of_products, (number, *self._inputs))
+        name = digest(str(self.graph).encode())
+        node = self.like.graph.call_function(chain_of_products, (name, *self._inputs))
         node.meta = self.like.meta | {"val": tuple(examples), "custom": {}, "chain": self.graph}
+        _register(node)
         return node
 
 
@@ -85,7 +95,7 @@ def _wide_product(site: CallSite, a: TensorView, b: TensorView) -> Any:
 
 
 @rule(chain_of_products, kind=RuleKind.COSTLY)
-def _chain(site: CallSite, number: int, *inputs: Any) -> Any:
+def _chain(site: CallSite, name: str, *inputs: Any) -> Any:
     *body, output = site.node.meta["chain"].nodes
     values = dict(zip((node for node in body if node.op == "placeholder"), inputs, strict=True))
     for node in body:

@@ -25,6 +25,7 @@ from fuser_mlir.runtime.plans import disk_cache
 from fuser_mlir.torch_backend.nodes import source_of
 from fuser_mlir.torch_backend.startup.artifacts import RECORDED
 from fuser_mlir.torch_backend.startup.background import finish_compiles
+from fuser_mlir.torch_backend.startup.pickling import FakePickler
 
 Backend = Callable[[GraphModule, Sequence[Any]], Callable[..., Any]]
 
@@ -38,14 +39,6 @@ _WITHOUT_TORCHS_CACHE = {
 def is_compiling_ahead() -> bool:
     """`aot_compile` tells a backend nothing, but it alone turns these settings on."""
     return config.force_autograd_cache and config.bundled_autograd_cache
-
-
-class _Pickler(GraphPickler):
-    def reducer_override(self, obj: object) -> Any:
-        """Drops the fake mode of a view's base, which torch cannot pickle and does not need."""
-        return (
-            (type(None), ()) if isinstance(obj, FakeTensorMode) else super().reducer_override(obj)
-        )
 
 
 class _Source(NamedTuple):
@@ -112,7 +105,9 @@ def _pickle_graph(module: GraphModule) -> bytes | FuserError:
         if "kernel_idx" in node.kwargs:  # another process would give this number to another kernel
             return FuserError(f"{problem}: it calls a Triton kernel. {advice}", source_of(node))
     try:
-        return _Pickler.dumps(module, Options(ops_filter=None, node_metadata_key_filter=_is_kept))
+        return FakePickler.dumps(
+            module, Options(ops_filter=None, node_metadata_key_filter=_is_kept)
+        )
     except Exception as error:  # each object that refuses to be pickled does so in its own way
         return FuserError(f"{problem}: torch cannot pickle its graph ({error}). {advice}")
 

@@ -12,7 +12,7 @@ from fuser_mlir.runtime import cache_files
 from fuser_mlir.runtime.cuda import nvrtc
 from fuser_mlir.runtime.execution.compiler import Compiler
 from fuser_mlir.runtime.plans.plan_cache import forget_plans
-from fuser_mlir.torch_backend import backend
+from fuser_mlir.torch_backend import backend, compiler
 from fuser_mlir.torch_backend.startup.ahead_of_time import CompiledAhead
 from tests.support.compiling import DEVICE, compiled, randn
 
@@ -25,11 +25,13 @@ def move(tmp_path, monkeypatch):
         forget_plans()
         torch.compiler.reset()
         monkeypatch.setenv("FUSER_CACHE_DIR", str(tmp_path / "second"))
+        monkeypatch.setenv("TORCHINDUCTOR_CACHE_DIR", str(tmp_path / "second"))
         nvrtc.compile_cubin.cache_clear()
         monkeypatch.setattr(nvrtc, "_cubin", lambda *_: pytest.fail("NVRTC ran"))
         monkeypatch.setattr(Compiler, "lower", lambda *_, **__: pytest.fail("it was compiled"))
 
     monkeypatch.setenv("FUSER_CACHE_DIR", str(tmp_path / "first"))
+    monkeypatch.setenv("TORCHINDUCTOR_CACHE_DIR", str(tmp_path / "first"))
     nvrtc.compile_cubin.cache_clear()
     with torch._dynamo.config.patch(enable_aot_compile=True):
         yield to_another_machine
@@ -56,12 +58,13 @@ def load(path):
         return torch.compiler.load_compiled_function(file, f_globals=globals())
 
 
-def test_cache_artifacts_carry_both_passes(move):
+def test_cache_artifacts_carry_both_passes(move, monkeypatch):
     x = randn(4, 8, requires_grad=True)
     expected = with_gradient(compiled(normalized)[0], x, 2.0)
     artifacts, _ = torch.compiler.save_cache_artifacts()
     move()
     assert len(torch.compiler.load_cache_artifacts(artifacts).artifacts["fuser_mlir"]) >= 2
+    monkeypatch.setattr(compiler, "partition", lambda *_, **__: pytest.fail("it was traced"))
     results = with_gradient(compiled(normalized)[0], x, 2.0)
     torch.testing.assert_close(results, expected, rtol=0, atol=0)
 
