@@ -11,7 +11,6 @@ from xdsl.traits import MemoryWriteEffect
 from fuser_mlir.dialects.fuser.scatter import ATOMIC_TYPES
 from fuser_mlir.dialects.fuser.tensor_op import Requirement, TensorOp, stored_axis
 from fuser_mlir.dialects.fuser.types import ScalarType, TensorType, type_of
-from fuser_mlir.dialects.inspection import users_of
 from fuser_mlir.dialects.syntax.attributes import Ints
 from fuser_mlir.dialects.syntax.keyword_op import KeywordOp
 from fuser_mlir.domain.axes.iter_domain import Base
@@ -51,7 +50,7 @@ class UpdateOp(TensorOp):
         others = (use.operation for use in self.target.uses if use.index == 1)
         if any(isinstance(other, UpdateOp) and other is not self for other in others):
             raise self.error("the input is overwritten twice")
-        if any(isinstance(user, TensorOp) for user in users_of(self.result)):
+        if any(isinstance(use.operation, TensorOp) for use in self.result.uses):
             raise self.error("no op may read the result: read the value instead")
 
 

@@ -2,8 +2,7 @@
 
 from typing import Any, NamedTuple
 
-import torch
-from torch._subclasses import FakeTensorMode
+from torch._subclasses.fake_tensor import FakeTensorMode, unset_fake_temporarily
 from torch.fx import Graph, GraphModule, Node
 from torch.fx._graph_pickler import GraphPickler, Options
 from torch.fx.experimental.symbolic_shapes import ShapeEnv
@@ -54,7 +53,7 @@ def pickle_traced(module: GraphModule) -> bytes:
 
 def load_traced(data: bytes) -> GraphModule:
     """The graph's symbolic sizes get an environment of their own, which no guard comes from."""
-    with torch._subclasses.fake_tensor.unset_fake_temporarily():
+    with unset_fake_temporarily():
         module = GraphPickler.loads(data, FakeTensorMode(shape_env=ShapeEnv()))
     assert isinstance(module, GraphModule)
     return module

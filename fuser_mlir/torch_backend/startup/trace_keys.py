@@ -74,7 +74,8 @@ def _settings() -> Iterator[object]:
     yield torch.get_default_dtype(), torch.is_inference_mode_enabled()
     for kind in ("cpu", "cuda"):
         yield torch.is_autocast_enabled(kind), torch.get_autocast_dtype(kind)
-    yield cudnn.enabled, cudnn.conv.fp32_precision, torch.backends.mkldnn.enabled
+    yield cudnn.enabled, torch.backends.mkldnn.enabled
+    yield [torch._C._get_fp32_precision_getter("cuda", op) for op in ("conv", "matmul")]
     yield cuda.flash_sdp_enabled(), cuda.mem_efficient_sdp_enabled(), cuda.math_sdp_enabled()
     yield cuda.cudnn_sdp_enabled(), cuda.fp16_bf16_reduction_math_sdp_allowed()
 
