@@ -18,8 +18,8 @@ from fuser_mlir.analysis.online import Weights, weights_of
 from fuser_mlir.analysis.subgraph import Subgraph
 from fuser_mlir.dialects.fuser import AccumulatingOp, ProductOp, ReduceOp, TensorOp, type_of
 from fuser_mlir.dialects.inspection import users_of
-from fuser_mlir.domain.axes.canonical import simplified
 from fuser_mlir.domain.axes.iter_domain import Base, IterDomain
+from fuser_mlir.domain.axes.simplified import simplified
 from fuser_mlir.domain.symbolic.expr import Expr, product
 
 _MAX_OPS = 160

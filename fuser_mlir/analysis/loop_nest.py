@@ -12,8 +12,8 @@ from fuser_mlir.analysis.stages import Read, Stage, find_stages
 from fuser_mlir.analysis.subgraph import Subgraph
 from fuser_mlir.dialects.fuser import LineOp, ScanOp, describe
 from fuser_mlir.dialects.locations import schedule_error
-from fuser_mlir.domain.axes.canonical import simplified
 from fuser_mlir.domain.axes.iter_domain import IterDomain, history, substitution
+from fuser_mlir.domain.axes.simplified import simplified
 from fuser_mlir.domain.axes.tensor_domain import (
     INSTRUCTION_TYPES,
     LAUNCH_TYPES,

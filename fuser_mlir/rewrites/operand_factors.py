@@ -22,8 +22,8 @@ from fuser_mlir.dialects.fuser import (
     TensorOp,
     ViewOp,
 )
-from fuser_mlir.domain.axes.canonical import simplified
 from fuser_mlir.domain.axes.iter_domain import Base, IterDomain, Merge
+from fuser_mlir.domain.axes.simplified import simplified
 from fuser_mlir.domain.symbolic.expr import ONE, Expr, product
 from fuser_mlir.domain.tables.dtypes import DType
 from fuser_mlir.rewrites.expansion.tensors import Tensors, dtype_of, shape_of

@@ -3,8 +3,9 @@
 from collections.abc import Sequence
 from enum import Enum
 
-from fuser_mlir.domain.axes.canonical import simplified, without_broadcasts
+from fuser_mlir.domain.axes.canonical import without_broadcasts
 from fuser_mlir.domain.axes.iter_domain import IterDomain
+from fuser_mlir.domain.axes.simplified import simplified
 
 
 class MappingMode(Enum):

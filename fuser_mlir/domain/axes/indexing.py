@@ -31,13 +31,14 @@ class Indexer:
         self.facts = facts
         self._parts: dict[tuple[Expr, Expr], tuple[Expr, Expr]] = {}
         self._wholes: dict[tuple[Expr | None, Expr | None, Expr], Expr] = {}
+        self._sums: dict[Expr, tuple[Expr, Expr, Expr]] = {}
         self._folded: dict[tuple[Expr, Expr], Expr] = {}
 
     def fork(self) -> "Indexer":
         """Returns a copy for use under a condition, outside of which what it learns is false."""
         copy = Indexer(self.facts)
         copy._parts, copy._wholes = dict(self._parts), dict(self._wholes)
-        copy._folded = self._folded
+        copy._sums, copy._folded = dict(self._sums), self._folded
         return copy
 
     def backward(self, known: Mapping[IterDomain, Expr]) -> "Point":
@@ -81,16 +82,31 @@ class Indexer:
         return ZERO
 
     def divide(self, whole: Expr, extent: Expr) -> tuple[Expr, Expr]:
-        simplify = self.facts.simplify
-        extent = simplify(extent)
+        extent = self.facts.simplify(extent)
         if (whole, extent) not in self._parts:
-            self._remember(whole, simplify(whole // extent), simplify(whole % extent), extent)
+            self._remember(whole, *self._divide_anew(whole, extent), extent)
         return self._parts[whole, extent]
+
+    def _divide_anew(self, whole: Expr, extent: Expr) -> tuple[Expr, Expr]:
+        """An inner part overflows only in a hole, so it need not carry into its outer part."""
+        if whole in self._sums and (wanted := extent.constant):
+            outer, inner, size = self._sums[whole]
+            if (known := size.constant) and self.facts.bounds(inner)[1] >= known:
+                if known % wanted == 0:
+                    high, low = self.divide(inner, extent)
+                    return self.combine(outer, high, size // extent), low
+                if wanted % known == 0:
+                    high, low = self.divide(outer, extent // size)
+                    return high, self.combine(low, inner, size)
+        return self.facts.simplify(whole // extent), self.facts.simplify(whole % extent)
 
     def combine(self, outer: Expr, inner: Expr, extent: Expr) -> Expr:
         extent = self.facts.simplify(extent)
         if (outer, inner, extent) not in self._wholes:
-            self._remember(self.facts.simplify(outer * extent + inner), outer, inner, extent)
+            whole = self.facts.simplify(outer * extent + inner)
+            self._remember(whole, outer, inner, extent)
+            if whole not in (outer, inner):
+                self._sums.setdefault(whole, (outer, inner, extent))
         return self._wholes[outer, inner, extent]
 
     def unfold(self, turn: Expr, extent: Expr) -> Expr:

@@ -5,8 +5,9 @@ A block's scale stands for a run of columns, and a byte of 4-bit floats for two.
 such a stage can join the epilogue if it reads only the columns that its elements stand for.
 """
 
-from fuser_mlir.domain.axes.canonical import canonical, simplified
+from fuser_mlir.domain.axes.canonical import canonical
 from fuser_mlir.domain.axes.iter_domain import IterDomain, Merge, Split, bases, split
+from fuser_mlir.domain.axes.simplified import simplified
 from fuser_mlir.domain.symbolic.expr import Expr
 from fuser_mlir.target.instructions import PAIR
 

@@ -5,15 +5,16 @@ import itertools
 import random
 from collections import Counter, defaultdict
 
+import numpy as np
 import pytest
 
 from fuser_mlir import FusionDefinition, IdMappingMode, ParallelType, ScheduleError, idm
 from fuser_mlir.analysis.loop_nest import inline_obstacle
 from fuser_mlir.analysis.stages import find_stages
 from fuser_mlir.analysis.subgraph import Subgraph
-from fuser_mlir.domain.axes.canonical import simplified
 from fuser_mlir.domain.axes.indexing import Indexer
-from fuser_mlir.domain.axes.iter_domain import Base, history
+from fuser_mlir.domain.axes.iter_domain import Base, history, split
+from fuser_mlir.domain.axes.simplified import simplified
 from fuser_mlir.domain.axes.tensor_domain import TensorDomain
 from fuser_mlir.domain.symbolic.expr import expr
 from fuser_mlir.domain.symbolic.facts import Facts
@@ -102,6 +103,26 @@ def test_axes_with_one_simplified_form_have_one_index():
             for axes in by_form.values():
                 assert len({(axis.extent, forward(axis, index)) for axis in axes}) == 1
     assert compared > 100
+
+
+def test_axes_with_one_index_have_one_simplified_form():
+    """Powers of two divide each other, so any split falls between or within the digits."""
+    choose, logical = random.Random(0), (Base(0, 16), Base(1, 4))
+    indices = [dict(zip(logical, map(expr, p), strict=True)) for p in np.ndindex(16, 4)]
+    forward, forms = Indexer(Facts()).forward, defaultdict(set)
+    for _ in range(60):
+        domain = TensorDomain.of(logical)
+        for _ in range(5):
+            axis = choose.randrange(len(domain.loop))
+            if (other := choose.randrange(len(domain.loop))) != axis and choose.random() < 0.6:
+                domain = domain.merge(other, axis)
+            elif (bits := domain.loop[axis].extent.offset.bit_length()) > 2:
+                domain = domain.split(axis, 1 << choose.randint(1, bits - 2))
+        for axis in history(domain.loop):
+            forms[tuple(forward(axis, index) for index in indices)].add(simplified(axis))
+    assert len(forms) > 50 and all(len(found) == 1 for found in forms.values())
+    at_once, by_steps = split(logical[0], 16)[0], split(split(logical[0], 4)[0], 4)[0]
+    assert simplified(at_once) == simplified(by_steps)
 
 
 @contextlib.contextmanager
