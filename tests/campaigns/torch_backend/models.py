@@ -122,9 +122,8 @@ def distance(x, y):
 def mismatches(fast, model, trains):
     """Describes the tensors that are too far off, for a new batch."""
     with torch.device(DEVICE):
-        batch = {
-            k: x.bfloat16() if x.is_floating_point() else x for k, x in batch_for(model).items()
-        }
+        batch = batch_for(model)
+    batch = {key: x.bfloat16() if x.is_floating_point() else x for key, x in batch.items()}
     model.zero_grad()
     wider = torch.float32 if model.dtype.itemsize == 2 else torch.float64
     plain, exact = copy.deepcopy(model), copy.deepcopy(model).to(wider)
