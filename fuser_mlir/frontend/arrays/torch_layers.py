@@ -1,4 +1,4 @@
-"""Writes the usual functions of `torch.nn.functional` as array code."""
+"""Writes the usual layers of `torch.nn.functional` as array code."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -13,13 +13,13 @@ from fuser_mlir.frontend.values import Size, TensorView
 from fuser_mlir.frontend.values.result_types import for_math
 
 
-def _refuse(default: object, **options: object) -> None:
+def refuse(default: object, **options: object) -> None:
     for name, value in options.items():
         if value is not default:
             raise FuserError(f"the option {name} cannot be traced: write the math out")
 
 
-def _widened(x: TensorView) -> TensorView:
+def widened(x: TensorView) -> TensorView:
     return ops.cast(x, for_math(x.dtype))
 
 
@@ -32,7 +32,7 @@ def _last_axes(x: TensorView, shape: Any) -> list[int]:
 def _rms_norm(
     x: TensorView, normalized_shape: Any, weight: TensorView | None = None, eps: float | None = None
 ) -> TensorView:
-    wide = _widened(x)
+    wide = widened(x)
     mean_square = ops.mean(wide * wide, _last_axes(x, normalized_shape), True)
     y = wide * ops.rsqrt(mean_square + (finfo(wide).eps if eps is None else eps))
     return ops.cast(y if weight is None else y * weight, x.dtype)
@@ -45,7 +45,7 @@ def _layer_norm(
     bias: TensorView | None = None,
     eps: float = 1e-5,
 ) -> TensorView:
-    wide = _widened(x)
+    wide = widened(x)
     variance, mean = ops.var_mean(wide, _last_axes(x, normalized_shape), 0, True)
     y = (wide - mean) * ops.rsqrt(variance + eps)
     y = y if weight is None else y * weight
@@ -53,30 +53,7 @@ def _layer_norm(
 
 
 def _normalize(x: TensorView, p: float = 2.0, axis: int = 1, eps: float = 1e-12) -> TensorView:
-    return ops.cast(x / ops.maximum(norm(_widened(x), p, axis, True), eps), x.dtype)
-
-
-def _cross_entropy(
-    x: TensorView,
-    target: TensorView,
-    ignore_index: int = -100,
-    reduction: str = "mean",
-    label_smoothing: float = 0.0,
-    **others: object,
-) -> TensorView:
-    _refuse(None, **others)
-    _refuse(False, probabilities=target.ndim != x.ndim - 1)
-    if reduction not in ("none", "sum", "mean"):
-        raise FuserError(f'the reduction must be "none", "sum" or "mean", not {reduction!r}')
-    wide, axis, counts = _widened(x), min(1, x.ndim - 1), target != ignore_index
-    labels = ops.broadcast(ops.where(counts, target, 0), [dim == axis for dim in range(x.ndim)])
-    labels = ops.expand(labels, [1 if dim == axis else x.size(dim) for dim in range(x.ndim)])
-    picked = ops.squeeze(ops.gather(wide, labels, axis), [axis])
-    if label_smoothing:
-        picked = ops.lerp(picked, ops.mean(wide, axis), label_smoothing)
-    losses = ops.where(counts, ops.logsumexp(wide, axis) - picked, 0)
-    total = losses if reduction == "none" else ops.sum(losses)
-    return ops.cast(total / ops.sum(counts) if reduction == "mean" else total, x.dtype)
+    return ops.cast(x / ops.maximum(norm(widened(x), p, axis, True), eps), x.dtype)
 
 
 def _embedding(
@@ -87,8 +64,8 @@ def _embedding(
     norm_type: float = 2.0,
     **flags: bool,
 ) -> TensorView:
-    _refuse(None, max_norm=max_norm)
-    _refuse(False, **flags)
+    refuse(None, max_norm=max_norm)
+    refuse(False, **flags)
     rows = ops.embedding_fwd(ids, weight) if ids.ndim else weight[ids]._twin()
     if padding_idx is None:
         return rows
@@ -119,7 +96,9 @@ def _linear(x: TensorView, weight: TensorView, bias: TensorView | None = None) -
 def _one_hot(x: TensorView, num_classes: Size = -1) -> TensorView:
     if num_classes == -1:
         needs_the_data()
-    return ops.cast(x[..., None] == ops.iota(num_classes), DataType.Int)
+    classes = ops.iota(num_classes)
+    checked = ops.index_select(classes, ops.reshape(x, [-1]), 0)  # it fails for any other number
+    return ops.cast(ops.reshape(checked, x.shape)[..., None] == classes, DataType.Int)
 
 
 def _softplus(x: TensorView, beta: float = 1, threshold: float = 20) -> TensorView:
@@ -130,7 +109,6 @@ def _softplus(x: TensorView, beta: float = 1, threshold: float = 20) -> TensorVi
 
 
 LAYERS: dict[str, Function] = {
-    "cross_entropy": _cross_entropy,
     "dropout": _dropout,
     "elu": lambda x, alpha=1.0: ops.where(x > 0, x, ops.expm1(ops.minimum(0, x)) * alpha),
     "embedding": _embedding,

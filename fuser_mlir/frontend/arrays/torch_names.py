@@ -25,6 +25,7 @@ from fuser_mlir.frontend.arrays.standard.table import (
     viewed,
 )
 from fuser_mlir.frontend.arrays.torch_layers import LAYERS
+from fuser_mlir.frontend.arrays.torch_losses import LOSSES
 from fuser_mlir.frontend.data_type import DataType, category, is_library_type
 from fuser_mlir.frontend.operators.assignments import assigned
 from fuser_mlir.frontend.recording import current, is_torch_call
@@ -231,6 +232,7 @@ def _factory(function: Function) -> Function:
 FUNCTIONS: dict[str, Function] = {
     **numpy_names.FUNCTIONS,
     **LAYERS,
+    **LOSSES,
     **{name: getattr(ops, name) for name in _OPS.split()},
     **{name: STANDARD[own] for name, own in _SYNONYMS.items()},
     **{name: lambda x, dtype=own: astype(x, dtype, copy=False) for name, own in _CASTS.items()},

@@ -55,6 +55,10 @@ TORCH = """
 F.layer_norm(t, (3, 4), x, x), F.rms_norm(x, x.shape[1:], v), F.normalize(x), F.elu(x, 0.5)
 F.cross_entropy(x, n), F.cross_entropy(x, n, ignore_index=0, label_smoothing=0.1)
 F.cross_entropy(t.mT, n.expand(2, 3), reduction="none"), F.embedding(n, x, 1), *torch.var_mean(x, 1)
+F.mse_loss(x, t[0]), F.l1_loss(x, t[0], reduction="sum"), F.huber_loss(x, t[0], "none", 0.7)
+F.smooth_l1_loss(x, t[0], beta=0.5), F.smooth_l1_loss(x, t[0], beta=0), F.nll_loss(x, n, None)
+F.binary_cross_entropy_with_logits(x * 30, t[0].sigmoid(), v, pos_weight=v), F.one_hot(n[0], 3)
+F.kl_div(x, t[0].relu(), reduction="batchmean"), F.kl_div(x, t[0], None, None, "none", True)
 torch.ones((x.shape[0], x.shape[0]), dtype=torch.bool).tril(), i.sum(dtype=torch.int32)
 *x.max(1), x.min(dim=0, keepdim=True).values, torch.max(x, v), x.sum(1, True), x.var(1, False)
 x.size(0) * x
@@ -184,6 +188,12 @@ def test_an_index_out_of_range(statement):
     with pytest.raises(FuserError, match="out of range|must lie within"):
         jit(function)(*(arrays := arrays_of(np)))
     np.testing.assert_equal(arrays[0], ARRAYS["x"])
+
+
+@pytest.mark.parametrize("label", [-1, 3])
+def test_a_label_that_is_no_class(label):
+    with pytest.raises(FuserError, match="out of range"):
+        jit(lambda labels: F.one_hot(labels, 3))(torch.tensor([0, label]))
 
 
 @pytest.mark.parametrize(
