@@ -38,4 +38,8 @@ def test_a_tile_is_taller_than_a_product_whose_rows_are_regrouped():
     def rotated(x, w):
         return regrouped(ops.linear(x, w), [2, 2, 2, 2, 4], [3, 0, 1, 2, 4], [16, 4]) + x
 
+    def interleaved(x, w):
+        return regrouped(ops.linear(x, w), [6, 8, 12, 4], [2, 0, 1, 3], [2, 24, 12, 4]) + x
+
     run(rotated, [(16, 4), (4, 4)], BlockProductScheduler)
+    run(interleaved, [(2, 24, 12, 4), (4, 4)], BlockProductScheduler, rows=128)

@@ -15,7 +15,7 @@ from fuser_mlir.domain.axes.iter_domain import (
     history,
 )
 from fuser_mlir.domain.symbolic.conditions import Condition, at_most, equal, less
-from fuser_mlir.domain.symbolic.expr import ZERO, Expr, maximum, minimum, xor
+from fuser_mlir.domain.symbolic.expr import ZERO, Expr, expr, maximum, minimum, xor
 from fuser_mlir.domain.symbolic.facts import Facts
 
 
@@ -31,14 +31,15 @@ class Indexer:
         self.facts = facts
         self._parts: dict[tuple[Expr, Expr], tuple[Expr, Expr]] = {}
         self._wholes: dict[tuple[Expr | None, Expr | None, Expr], Expr] = {}
-        self._sums: dict[Expr, tuple[Expr, Expr, Expr]] = {}
+        self._overflowing: dict[Expr, tuple[Expr, Expr, int]] = {}
+        """These wholes have a digit that may overflow into the next."""
         self._folded: dict[tuple[Expr, Expr], Expr] = {}
 
     def fork(self) -> "Indexer":
         """Returns a copy for use under a condition, outside of which what it learns is false."""
         copy = Indexer(self.facts)
         copy._parts, copy._wholes = dict(self._parts), dict(self._wholes)
-        copy._sums, copy._folded = dict(self._sums), self._folded
+        copy._overflowing, copy._folded = dict(self._overflowing), self._folded
         return copy
 
     def backward(self, known: Mapping[IterDomain, Expr]) -> "Point":
@@ -89,15 +90,14 @@ class Indexer:
 
     def _divide_anew(self, whole: Expr, extent: Expr) -> tuple[Expr, Expr]:
         """An inner part overflows only in a hole, so it need not carry into its outer part."""
-        if whole in self._sums and (wanted := extent.constant):
-            outer, inner, size = self._sums[whole]
-            if (known := size.constant) and self.facts.bounds(inner)[1] >= known:
-                if known % wanted == 0:
-                    high, low = self.divide(inner, extent)
-                    return self.combine(outer, high, size // extent), low
-                if wanted % known == 0:
-                    high, low = self.divide(outer, extent // size)
-                    return high, self.combine(low, inner, size)
+        if (wanted := extent.constant) and whole in self._overflowing:
+            outer, inner, size = self._overflowing[whole]
+            if size % wanted == 0:
+                high, low = self.divide(inner, extent)
+                return self.combine(outer, high, expr(size // wanted)), low
+            if wanted % size == 0:
+                high, low = self.divide(outer, expr(wanted // size))
+                return high, self.combine(low, inner, expr(size))
         return self.facts.simplify(whole // extent), self.facts.simplify(whole % extent)
 
     def combine(self, outer: Expr, inner: Expr, extent: Expr) -> Expr:
@@ -105,8 +105,9 @@ class Indexer:
         if (outer, inner, extent) not in self._wholes:
             whole = self.facts.simplify(outer * extent + inner)
             self._remember(whole, outer, inner, extent)
-            if whole not in (outer, inner):
-                self._sums.setdefault(whole, (outer, inner, extent))
+            if (size := extent.constant) and whole not in (outer, inner):
+                if self.facts.bounds(inner)[1] >= size or self._overflowing.keys() & {outer, inner}:
+                    self._overflowing.setdefault(whole, (outer, inner, size))
         return self._wholes[outer, inner, extent]
 
     def unfold(self, turn: Expr, extent: Expr) -> Expr:

@@ -16,7 +16,7 @@ from torch.utils._pytree import tree_map
 
 from fuser_mlir.runtime.plans.plan_cache import Target
 from fuser_mlir.target.device import DEVICES
-from fuser_mlir.torch_backend import compiler, fused_call
+from fuser_mlir.torch_backend import compiler, fused_call, joint_calls
 from fuser_mlir.torch_backend.nodes import example, hint, traced_shape_and_strides
 from tests.campaigns.architectures import planning_for
 from tests.campaigns.seeds import main
@@ -24,8 +24,8 @@ from tests.campaigns.torch_backend.models import NAMES
 from tests.support.compiling import compiled
 
 _DEPTHS = "num_hidden_layers n_layer n_layers num_layers encoder_layers decoder_layers".split()
-_LENGTHS = {"canine": 200, "clip_text_model": 77, "mamba": 4, "recurrent_gemma": 4, "rwkv": 4}
-"""The last three loop over the tokens in Python."""
+_LENGTHS = {"canine": 200, "clip_text_model": 77, "nystromformer": 500}
+_LENGTHS |= dict.fromkeys(("mamba", "recurrent_gemma", "rwkv"), 4)  # these loop in Python
 _OWN = {
     "deepseek_v3": {"first_k_dense_replace": 1, "n_routed_experts": 16},
     "efficientnet": {"depth_coefficient": 0.25},
@@ -102,6 +102,7 @@ def check(seed):
         planning_for(device),
         mock.patch.multiple(compiler, host_function=only_compile, prepared=lambda host: host.run),
         mock.patch.object(fused_call, "traced_target", lambda _: Target(device, True)),
+        mock.patch.object(joint_calls, "traced_target", lambda _: Target(device, True)),
         torch.set_grad_enabled(trains),
     ):
         with torch.autocast("cpu", torch.bfloat16, autocasts):
