@@ -37,7 +37,7 @@ class Case:
             self.rows = rng.choice([1, 1, 4, 40, 140 if gpu_count() else 7])
             self.keys = rng.choice([1024, rng.randint(1024, 4 * longest)])
         width = rng.choice([8, 32, 40, 64, 64, 64, 96, 128, 256])
-        value_width = rng.choice([width, width, 16, 72])
+        value_width = rng.choice([width, width, max(width // 2, 16), min(2 * width, 256), 16, 72])
         shared = tuple(size if rng.random() < 0.8 else 1 for size in self.batch)
         self.is_backward = rng.random() < 0.3
         self.operands = [

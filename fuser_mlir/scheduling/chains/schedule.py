@@ -8,7 +8,7 @@ from xdsl.rewriter import InsertPoint, Rewriter
 
 from fuser_mlir.analysis.axis_mapping.read_map import ReadMap
 from fuser_mlir.analysis.online import weights_of
-from fuser_mlir.analysis.stages import find_stages
+from fuser_mlir.analysis.stages import Stage, find_stages
 from fuser_mlir.analysis.subgraph import Subgraph
 from fuser_mlir.dialects.fuser import CastOp, CopyOp, ElementwiseOp, TensorOp, ViewOp
 from fuser_mlir.domain.axes.canonical import canonical
@@ -58,16 +58,13 @@ class ChainParameters:
     """The long and the short tiles of a triangular mask then go in pairs."""
 
 
-def epilogue_frame(frame: ChainFrame) -> ProductFrame:
-    return ProductFrame(frame.seconds, frame.epilogue, [], 1)
-
-
 def schedule_chain(frame: ChainFrame, candidate: Candidate, p: ChainParameters) -> None:
     rows = p.warps * WARP_ROWS
     scores = ChainTiling(
         rows, p.keys, p.warps, COLUMNS, p.blocks, folds=p.folds, column_loop=ParallelType.BOUNDED
     )
-    staged = staged_outputs(epilogue_frame(frame), candidate) if p.slabs else []
+    epilogues = {stage: _epilogue_frame(stage, frame) for stage in frame.epilogue}
+    staged = [s for own in epilogues.values() if p.slabs for s in staged_outputs(own, candidate)]
     middle = _middle_stages(frame, candidate.fusion)
     positions: dict[SSAValue, int] = {}
     loads = loads_of(frame, candidate)
@@ -106,13 +103,20 @@ def schedule_chain(frame: ChainFrame, candidate: Candidate, p: ChainParameters) 
     for second in frame.seconds:
         positions |= _multiply(second, _tiling_of(second.axes, scores, candidate), p)
     for stage, axes in frame.epilogue.items():
-        alone = ProductFrame(frame.seconds, {stage: axes}, [], 1)
-        epilogue = Epilogue(alone, candidate, _tiling_of(axes, scores, candidate))
+        epilogue = Epilogue(epilogues[stage], candidate, _tiling_of(axes, scores, candidate))
         epilogue.schedule(staged, p.slabs, ())
         positions |= epilogue.positions
     if len(frame.seconds) > 1:
         _multiply_last(frame)
     schedule.inline(positions)
+
+
+def _epilogue_frame(stage: Stage, frame: ChainFrame) -> ProductFrame:
+    """The second products may differ in width, so a stage is measured against its own."""
+    axes = frame.epilogue[stage]
+    width = axes.columns and axes.columns.extent
+    own = [each for each in frame.seconds if (c := each.axes.columns) and c.extent == width]
+    return ProductFrame(own or frame.seconds, {stage: axes}, [], 1)
 
 
 def _multiply_last(frame: ChainFrame) -> None:

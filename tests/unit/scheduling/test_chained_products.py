@@ -134,6 +134,16 @@ def test_both_passes_in_one_fusion_store_no_scores():
     assert [name for name in used if "product" in name] == ["chained_products"] * 3
 
 
+@pytest.mark.parametrize("widths", [(16, 32), (32, 16), (64, 16), (16, 64)])
+def test_the_gradients_of_keys_and_values_may_differ_in_width(widths):
+    inputs = [operand(2, 48, widths[n // 2], seed=n) for n in range(4)]
+    inputs += [operand(2, 48, 1, dtype="f4", seed=n) for n in range(2)]
+    fd = defined(lambda *inputs: gradients(*inputs)[1:], inputs)
+    with forced(ChainedProductsScheduler):
+        fd.validate(inputs)
+        assert schedulers(fd, inputs) == ["chained_products"]
+
+
 def test_a_narrow_perceptron_is_a_chain_too():
     def perceptron(x, up, bias, down):
         return ops.linear(narrow(ops.relu(ops.linear(x, up, bias))), down)
