@@ -32,6 +32,7 @@ _OWN = {
     "esm": {"vocab_size": 33, "pad_token_id": 0},
     "gpt_neo": {"attention_types": [[["global", "local"], 1]]},
     "gpt_oss": {"num_local_experts": 8},
+    "recurrent_gemma": {"block_types": ["recurrent", "attention"]},
     "umt5": {"num_decoder_layers": 2},
 }
 
@@ -86,6 +87,7 @@ def check(seed):
         [(torch.bfloat16, False)] * 3 + [(torch.float16, False), (torch.float32, True)]
     )
     trains, dynamic = choose.random() < 0.6, choose.random() < 0.25
+    dynamic &= "swin" not in name  # torch takes minutes to trace its symbolic windows
     settings = {"attn_implementation": "eager"} if choose.random() < 0.4 else {}
     size, length = choose.choice([1, 2, 3, 8, 16]), choose.choice([1, 77, 128, 200, 500, 512])
     length = _LENGTHS.get(name, length)
@@ -93,7 +95,9 @@ def check(seed):
 
     def only_compile(attributes, graph, steps, calls):
         for call in dict.fromkeys(calls.values()):
-            reached.update(kernel.scheduler for kernel in call.compilation()()[0].kernels)
+            found = call.compilation()()
+            if isinstance(call, fused_call.FusedCall):
+                reached.update(kernel.scheduler for kernel in found[0].kernels)
         results = graph.output_node().args[0]
         return mock.Mock(code="", run=lambda inputs: tree_map(stand_in, list(results)))
 
