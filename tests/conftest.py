@@ -1,29 +1,56 @@
 """Execution tests run on the GPU if there is one, else on the simulator.
 
-Either way the IR is verified after every pass, and NVRTC compiles every kernel.
+Either way the IR is verified as it is compiled, and NVRTC compiles every kernel.
 """
 
 import functools
+import gc
 import os
 
 import pytest
 
 from fuser_mlir import pipeline
+from fuser_mlir.lowering.build_loops import BuildLoopsPass
 from fuser_mlir.runtime.backends.simulator import SimulatorBackend
 from fuser_mlir.runtime.cuda.batch_launch import batch_kernel
 from fuser_mlir.runtime.cuda.driver import gpu_count
 from fuser_mlir.runtime.cuda.nvrtc import compile_cubin
 from fuser_mlir.runtime.execution import compiler
 from fuser_mlir.runtime.plans.plan_cache import forget_plans
+from fuser_mlir.scheduling.auto_schedule import ApplyChoicesPass
 from fuser_mlir.scheduling.common.scheduler import Refusal
 from fuser_mlir.scheduling.schedulers.block_product import BlockProductScheduler
+from fuser_mlir.scheduling.segmentation.extraction import SegmentPass
 
 os.environ["FUSER_CACHE_DIR"] = ""  # no disk cache, here or in the processes that tests start
+
+_TESTS_OF_PASSES = {"campaigns", "lowering", "rewrites"}
+_STAGE_ENDS = (SegmentPass, ApplyChoicesPass, BuildLoopsPass)
+
+
+def pytest_collection_finish():
+    gc.freeze()  # or each full collection walks through the modules of torch, JAX and transformers
 
 
 @pytest.fixture(autouse=True)
 def _compile_anew():
     forget_plans()
+
+
+def _run_and_verify_stages(module, passes):
+    for pass_ in passes:
+        is_end = isinstance(pass_, _STAGE_ENDS) or pass_ is passes[-1]
+        pipeline.run_passes(module, [pass_], verify=is_end)
+
+
+@pytest.fixture(autouse=True)
+def _verify_stages_only(request):
+    """To verify after every pass everywhere would add a quarter to the suite's time on the CPU."""
+    folders = request.path.relative_to(request.config.rootpath).parts
+    with pytest.MonkeyPatch.context() as patch:
+        if _TESTS_OF_PASSES.isdisjoint(folders) and not gpu_count():
+            patch.setattr(compiler, "run_passes", _run_and_verify_stages)
+        yield
 
 
 @pytest.fixture(autouse=True, scope="session")
