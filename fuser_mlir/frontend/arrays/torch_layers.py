@@ -9,18 +9,14 @@ from fuser_mlir.frontend.arrays.numpy_names import norm
 from fuser_mlir.frontend.arrays.standard.data_types import finfo
 from fuser_mlir.frontend.arrays.standard.table import Function, listed, needs_the_data
 from fuser_mlir.frontend.data_type import DataType
+from fuser_mlir.frontend.ops.elementwise import widened
 from fuser_mlir.frontend.values import Size, TensorView
-from fuser_mlir.frontend.values.result_types import for_math
 
 
 def refuse(default: object, **options: object) -> None:
     for name, value in options.items():
         if value is not default:
             raise FuserError(f"the option {name} cannot be traced: write the math out")
-
-
-def widened(x: TensorView) -> TensorView:
-    return ops.cast(x, for_math(x.dtype))
 
 
 def _last_axes(x: TensorView, shape: Any) -> list[int]:

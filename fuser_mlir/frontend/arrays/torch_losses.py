@@ -5,7 +5,8 @@ from typing import Any
 from fuser_mlir.errors import FuserError
 from fuser_mlir.frontend import ops
 from fuser_mlir.frontend.arrays.standard.table import Function
-from fuser_mlir.frontend.arrays.torch_layers import refuse, widened
+from fuser_mlir.frontend.arrays.torch_layers import refuse
+from fuser_mlir.frontend.ops.elementwise import widened
 from fuser_mlir.frontend.values import TensorView
 
 
@@ -46,22 +47,28 @@ def _binary_cross_entropy(
     return losses if weight is None else losses * weight
 
 
-def _kl_div(x: TensorView, target: TensorView, reduction: str, **options: Any) -> TensorView:
-    def divergence(x: TensorView, target: TensorView, log_target: bool) -> TensorView:
-        if log_target:
-            return ops.exp(target) * (target - x)
-        return target * (ops.log(ops.where(target == 0, 1, target)) - x)
+def _divergence(x: TensorView, target: TensorView, log_target: bool) -> TensorView:
+    if log_target:
+        return ops.exp(target) * (target - x)
+    return target * (ops.log(ops.where(target == 0, 1, target)) - x)
 
+
+def _kl_div(x: TensorView, target: TensorView, reduction: str, **options: Any) -> TensorView:
+    loss = _elementwise(_divergence, "log_target")
     if reduction != "batchmean":
-        return _elementwise(divergence, "log_target")(x, target, reduction, **options)
-    total = _elementwise(divergence, "log_target")(widened(x), target, "sum", **options)
+        return loss(x, target, reduction, **options)
+    total = loss(widened(x), target, "sum", **options)
     return ops.cast(total / x.size(0), x.dtype if x.dtype is target.dtype else total.dtype)
+
+
+def _class_axis(x: TensorView) -> int:
+    return min(1, x.ndim - 1)
 
 
 def _picked(wide: TensorView, target: TensorView, counts: TensorView) -> TensorView:
     """Returns the element of each target's class. An ignored target takes the first."""
-    is_class = [dim == min(1, wide.ndim - 1) for dim in range(wide.ndim)]
-    labels, axis = ops.broadcast(ops.where(counts, target, 0), is_class), is_class.index(True)
+    axis = _class_axis(wide)
+    labels = ops.broadcast(ops.where(counts, target, 0), [dim == axis for dim in range(wide.ndim)])
     labels = ops.expand(labels, [1 if dim == axis else wide.size(dim) for dim in range(wide.ndim)])
     return ops.squeeze(ops.gather(wide, labels, axis), [axis])
 
@@ -89,7 +96,7 @@ def _cross_entropy(
 ) -> TensorView:
     refuse(None, **others)
     refuse(False, probabilities=target.ndim != x.ndim - 1)
-    wide, axis, counts = widened(x), min(1, x.ndim - 1), target != ignore_index
+    wide, axis, counts = widened(x), _class_axis(x), target != ignore_index
     picked = _picked(wide, target, counts)
     if label_smoothing:
         picked = ops.lerp(picked, ops.mean(wide, axis), label_smoothing)

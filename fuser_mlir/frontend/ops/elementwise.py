@@ -290,6 +290,11 @@ def complex_(real: Operand, imag: Operand, /) -> Any:
     return apply("complex", [first, second], for_math(first.dtype))
 
 
+def widened(arg: TensorView) -> TensorView:
+    """Casts a tensor to the type that math on it is done in."""
+    return as_tensor(cast(arg, for_math(arg.dtype)))
+
+
 def in_math_type(arg: Operand, compute: Callable[[Any], Any]) -> Any:
     """Computes in the operand's math type, and casts the result back to the operand's own type."""
     data_type = as_val(arg).dtype

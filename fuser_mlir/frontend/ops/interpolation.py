@@ -33,8 +33,7 @@ from fuser_mlir.frontend.ops.windows import (
     transpose,
 )
 from fuser_mlir.frontend.recording import reports_errors
-from fuser_mlir.frontend.values import Size, TensorView, as_tensor, size_value
-from fuser_mlir.frontend.values.result_types import for_math
+from fuser_mlir.frontend.values import Size, TensorView, size_value
 
 TAPS = {"nearest": 1, "nearest-exact": 1, "linear": 2, "cubic": 4}
 _CUBIC = -0.75
@@ -137,7 +136,7 @@ def _share(cover: Cover, weights: Sequence[TensorView], extent: Expr) -> TensorV
 def as_float(arg: TensorView) -> TensorView:
     if category(arg.dtype) is not Category.FLOAT:
         raise FuserError(f"is not defined for {arg.dtype}")
-    return as_tensor(math.cast(arg, for_math(arg.dtype)))
+    return math.widened(arg)
 
 
 @reports_errors

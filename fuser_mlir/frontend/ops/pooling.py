@@ -38,7 +38,6 @@ from fuser_mlir.frontend.ops.windows import (
 )
 from fuser_mlir.frontend.recording import reports_errors
 from fuser_mlir.frontend.values import Operand, Size, TensorView, as_tensor, size_value
-from fuser_mlir.frontend.values.result_types import for_math
 
 Extents = Mapping[int, Expr]
 
@@ -89,12 +88,8 @@ def _lowest(arg: TensorView) -> Operand:
     return identity("max", [storage(arg.dtype)])[0]
 
 
-def _widened(arg: TensorView) -> TensorView:
-    return as_tensor(math.cast(arg, for_math(arg.dtype)))
-
-
 def maxima(arg: TensorView, windows: Windows) -> TensorView:
-    result = _widened(arg)
+    result = math.widened(arg)
     for dim, window in reversed(list(windows.items())):
         result = max_(_taps(result, {dim: window}, _lowest(result)), -1)
     return result
@@ -113,7 +108,7 @@ def winning_taps(arg: TensorView, windows: Windows, largest: TensorView) -> Tens
 
     These are torch's choices. If the maximum is the lowest value, no tap in the padding may win.
     """
-    x, int32 = _widened(arg), DataType.Int32
+    x, int32 = math.widened(arg), DataType.Int32
     taps, sides = _taps(x, windows, _lowest(x)), [window.taps for window in windows.values()]
     numbers = [positions(side, axis, taps.ndim) for axis, side in enumerate(sides, x.ndim)]
     number, count = math.cast(_flat(numbers, sides), int32), size_value(product(sides))
@@ -151,7 +146,7 @@ def route_by_taps(
     chosen = slide(as_tensor(math.cast(taps, DataType.Int32)), transposed, 0)
     won = math.eq(chosen, math.cast(own, DataType.Int32))
     is_tap = reduce(logical_and, (cover.is_tap for cover in covers))
-    return sum_where([won, is_tap], slide(_widened(grad), transposed, 0), windows)
+    return sum_where([won, is_tap], slide(math.widened(grad), transposed, 0), windows)
 
 
 def route_by_indices(
@@ -161,7 +156,7 @@ def route_by_indices(
     transposed, covers = transpose(windows, extents, grad.ndim)
     own = _flat([cover.element for cover in covers], list(extents.values()))
     won = math.eq(slide(indices, transposed, 0), own)
-    return sum_where([won], slide(_widened(grad), transposed, 0), windows)
+    return sum_where([won], slide(math.widened(grad), transposed, 0), windows)
 
 
 def _divided(
@@ -191,7 +186,7 @@ def _divided(
 def averages(
     arg: TensorView, windows: Windows, include_pad: bool = True, divisor: Operand | None = None
 ) -> TensorView:
-    sums = _widened(arg)
+    sums = math.widened(arg)
     for dim, window in reversed(list(windows.items())):
         sums = sum_(_taps(sums, {dim: window}, 0), -1)
     return _divided(sums, windows, extents_of(arg, windows), include_pad, divisor)
@@ -205,7 +200,7 @@ def spread_evenly(
     divisor: Operand | None = None,
 ) -> TensorView:
     """Returns the gradient of `averages`."""
-    result = _divided(_widened(grad), windows, extents, include_pad, divisor)
+    result = _divided(math.widened(grad), windows, extents, include_pad, divisor)
     for dim, window in windows.items():
         transposed, (cover,) = transpose({dim: window}, extents, grad.ndim)
         conditions = [cover.is_tap]

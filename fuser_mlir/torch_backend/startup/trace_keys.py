@@ -20,7 +20,7 @@ from fuser_mlir.runtime import cache_files
 from fuser_mlir.runtime.plans.disk_cache import COMPILER_DIGEST
 from fuser_mlir.torch_backend.nodes import op_name
 
-_PLAIN_TENSORS = (torch.Tensor, torch.nn.Parameter, torch.nn.Buffer)
+_PLAIN_TENSORS = (torch.Tensor, torch.nn.Parameter)
 
 
 def trace_key(module: GraphModule, inputs: Sequence[Any], choices: object) -> dict[str, str] | None:
