@@ -72,6 +72,7 @@ class _KernelPrinter:
         kernel = self._kernel
         maps = (f"const __grid_constant__ TensorMap map{n}" for n in range(len(kernel.tensor_maps)))
         parameters = ", ".join([*map(self._parameter, kernel.body.args), *maps])
+        self._line("await_earlier_kernels();")
         if kernel.shared_bytes:
             buffers = (op.buffer for op in ops_within(kernel.function, nv.SharedOp))
             alignment = max([TILE_ALIGNMENT, *map(shared_alignment, buffers)])

@@ -48,6 +48,16 @@ __device__ __forceinline__ int philox(long long seed, long long offset, long lon
   return word == 0 ? c0 : word == 1 ? c1 : word == 2 ? c2 : c3;
 }"""
 
+_AWAIT_EARLIER_KERNELS = """\
+// In a graph, a kernel may start while the one before it is finishing. The loop runs once: without
+// it, the assembler moves the loads of read-only inputs ahead of the wait.
+__device__ void await_earlier_kernels() {
+#if __CUDA_ARCH__ >= 900
+  asm volatile("{ .reg .s64 now; .reg .pred never; again: griddepcontrol.wait;"
+      "mov.s64 now, %clock64; setp.lt.s64 never, now, 0; @never bra.uni again; }" ::: "memory");
+#endif
+}"""
+
 _GRID_BARRIER = """\
 // A cooperative launch provides a counter. A barrier's arrivals add up to 2^31: the top bit flips.
 __device__ void grid_barrier() {
@@ -277,6 +287,7 @@ _DEFINITIONS = [
     ),
     *atomics.DEFINITIONS.items(),
     ("philox", _PHILOX),
+    ("await_earlier_kernels", _AWAIT_EARLIER_KERNELS),
     ("grid_barrier", _GRID_BARRIER),
     *cuda_bulk_copies.DEFINITIONS.items(),
     *tile_copies.DEFINITIONS.items(),

@@ -14,7 +14,7 @@ from fuser_mlir.errors import FuserError
 from fuser_mlir.runtime.cuda.kernel_image import KernelImage
 from fuser_mlir.target.device import DEFAULT_DEVICE, Device
 
-_OLDEST_ARCH = 80
+_OLDEST_ARCH, _OVERLAPPING_ARCH = 80, 90
 _PORTABLE_CLUSTER = 8
 _ON_THE_HOST = "set FUSER_DEVICE=simulator to run host arrays without the GPU"
 
@@ -120,6 +120,8 @@ class Gpu:
         )
         self._context = checked(cuda.cuDevicePrimaryCtxRetain(self._handle))
         self._functions: dict[tuple[str, int, bool], Any] = {}
+        self.overlapping: set[int] = set()
+        """These loaded functions may start before the kernel ahead of them has finished."""
 
     def _bandwidth(self) -> int:
         """Memory moves a bus of bits twice in each cycle. Some devices report 0 for either."""
@@ -179,6 +181,8 @@ class Gpu:
                 limit = cuda.CUfunction_attribute.CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES
                 checked(cuda.cuFuncSetAttribute(function, limit, kernel.shared_bytes))
             self._functions.setdefault(key, function)
+            if self.device.arch >= _OVERLAPPING_ARCH and not kernel.is_cooperative:
+                self.overlapping.add(int(function))
         return self._functions[key]
 
     def resident_blocks(self, kernel: KernelImage) -> int:

@@ -11,7 +11,9 @@ from fuser_mlir.runtime.cuda.driver import Gpu, bindings, checked, library
 
 # A CUDA_KERNEL_NODE_PARAMS: the function, the start of a CUlaunchConfig, and the arguments.
 _NODE = struct.Struct("=Q28s4xQ24x")
-_RELAXED = 2
+_RELAXED, _KERNEL_NODE, _COOPERATIVE = 2, 0, 2
+_PLAIN_EDGE, _PROGRAMMATIC_EDGE = bytes(8), struct.pack("=3B5x", 1, 0, 1)
+"""A CUgraphEdgeData has the ports at both ends of an edge, and its type."""
 
 
 class KernelGraph:
@@ -37,6 +39,7 @@ class KernelGraph:
         return 0
 
     def finish(self) -> None:
+        overlap_kernels(self._gpu, self._graph)
         with _driver(self._gpu) as cuda:
             flags = ctypes.c_ulonglong(0)
             _check(cuda.cuGraphInstantiateWithFlags(ctypes.byref(self._ready), self._graph, flags))
@@ -45,6 +48,46 @@ class KernelGraph:
         if self._launch(self._ready, ctypes.c_void_p(stream)):
             with self._gpu.current():  # as in `launch.py`
                 _check(self._launch(self._ready, ctypes.c_void_p(stream)))
+
+
+def overlap_kernels(gpu: Gpu, graph: ctypes.c_void_p) -> None:
+    """Lets each generated kernel in a graph start while the kernel before it is finishing.
+
+    CUDA calls this programmatic dependent launch. It is safe because each such kernel begins by
+    waiting until the results of the earlier ones are in memory.
+    """
+    with _driver(gpu) as cuda:
+        for before, after in _plain_edges(cuda, graph) if gpu.overlapping else ():
+            if _function_of(cuda, after) in gpu.overlapping and _function_of(cuda, before):
+                ends, one = (ctypes.byref(before), ctypes.byref(after)), ctypes.c_size_t(1)
+                _check(cuda.cuGraphRemoveDependencies_v2(graph, *ends, _PLAIN_EDGE, one))
+                _check(cuda.cuGraphAddDependencies_v2(graph, *ends, _PROGRAMMATIC_EDGE, one))
+
+
+def _plain_edges(
+    cuda: ctypes.CDLL, graph: ctypes.c_void_p
+) -> list[tuple[ctypes.c_void_p, ctypes.c_void_p]]:
+    count = ctypes.c_size_t()
+    _check(cuda.cuGraphGetEdges_v2(graph, None, None, None, ctypes.byref(count)))
+    if not count.value:
+        return []
+    starts, ends, kinds = ((ctypes.c_uint64 * count.value)() for _ in range(3))
+    _check(cuda.cuGraphGetEdges_v2(graph, starts, ends, kinds, ctypes.byref(count)))
+    edges = zip(starts, ends, kinds, strict=True)
+    return [(ctypes.c_void_p(a), ctypes.c_void_p(b)) for a, b, kind in edges if not kind]
+
+
+def _function_of(cuda: ctypes.CDLL, node: ctypes.c_void_p) -> int | None:
+    """Returns the function that a node launches, unless it has none or is cooperative."""
+    kind, packed = ctypes.c_int(), ctypes.create_string_buffer(_NODE.size)
+    _check(cuda.cuGraphNodeGetType(node, ctypes.byref(kind)))
+    if kind.value != _KERNEL_NODE:
+        return None
+    _check(cuda.cuGraphKernelNodeGetAttribute(node, _COOPERATIVE, packed))
+    if any(packed.raw[:4]):
+        return None
+    _check(cuda.cuGraphKernelNodeGetParams_v2(node, packed))
+    return _NODE.unpack(packed.raw)[0]
 
 
 def _check(status: int) -> None:

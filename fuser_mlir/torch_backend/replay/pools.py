@@ -1,5 +1,6 @@
 """Holds the memory of CUDA graphs, which share it as long as no results lie in it."""
 
+import ctypes
 import threading
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -10,6 +11,7 @@ import torch
 from torch import Tensor, UntypedStorage
 
 from fuser_mlir.runtime.cuda.driver import checked, gpu
+from fuser_mlir.runtime.cuda.kernel_graph import overlap_kernels
 
 _NON_BLOCKING = 1
 
@@ -51,7 +53,7 @@ class Pool:
 
     @contextmanager
     def capture(self) -> Iterator[torch.cuda.CUDAGraph]:
-        graph, pool = torch.cuda.CUDAGraph(), self._first and self._first.pool()
+        graph, pool = torch.cuda.CUDAGraph(keep_graph=True), self._first and self._first.pool()
         with torch.cuda.device(self._device), torch.cuda.stream(self._stream):
             with torch.inference_mode(False), torch.no_grad():  # it writes the generator's state
                 graph.capture_begin(pool, capture_error_mode="thread_local")
@@ -59,6 +61,8 @@ class Pool:
                 yield graph
             finally:
                 graph.capture_end()
+            overlap_kernels(gpu(self._device.index), ctypes.c_void_p(graph.raw_cuda_graph()))
+            graph.instantiate()
         self._first = self._first or graph
 
     def borrowed(self, storage: UntypedStorage) -> UntypedStorage:
