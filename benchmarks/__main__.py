@@ -17,15 +17,14 @@ from typing import Any, TypeVar
 import torch
 
 from benchmarks import measures, report, steps
-from benchmarks.models import MODELS
 from benchmarks.programs import Program
-from benchmarks.results import BACKEND, OURS, PROGRAM_SYSTEMS
+from benchmarks.results import BACKEND, OURS, PROGRAM_SYSTEMS, Row
 from benchmarks.scaling import GRAPHS, compile_seconds
 from benchmarks.systems import SYSTEMS
 from benchmarks.worker import Worker
 from fuser_mlir.progress import progress, say
 
-_ALL_SUITES = ["host", *measures.SUITES, *measures.PROGRAM_SUITES, "models", "scaling"]
+_ALL_SUITES = ["host", *measures.SUITES, *measures.PROGRAM_SUITES, *steps.SUITES, "scaling"]
 _SCALING_OPS = (500, 5000)
 T = TypeVar("T")
 
@@ -44,10 +43,13 @@ def parse_options() -> argparse.Namespace:
     add("--results", type=Path, default=report.RESULTS, help="the file that rows are appended to")
     add("--page", type=Path, default=report.PAGE, help="the page whose tables are rewritten")
     add("--limit", type=float, default=60, help="seconds after which a case counts as hung")
+    add("--together", type=int, default=1, help="how many models are compiled at once")
     options = parser.parse_args()
+    if options.together < 1:
+        parser.error("--together must be at least 1")
     has_programs = any(programs(suite, options.cases) for suite in measures.PROGRAM_SUITES)
     if not any(cases(measures.SUITES, options.cases)) and not (
-        has_programs or matching(MODELS, options.cases)
+        has_programs or any(matching(models, options.cases) for models in steps.SUITES.values())
     ):
         parser.error(f"no case matches {' or '.join(options.cases)}")
     if options.suites != ["scaling"] and not torch.cuda.is_available():
@@ -160,30 +162,31 @@ class Run:
         ):
             list(threads.map(measure, *zip(*shares, strict=True)))
 
-    def measure_model(self, model: str) -> None:
-        """The backends compile at once. Their rounds alternate, as a busy GPU's clock drifts."""
-        with ExitStack() as end, progress(model, steps.ROUNDS) as task:
-            workers: dict[str, Worker] = {}
-            for backend in steps.SETTINGS:
+    def measure_models(self, suite: str, models: Sequence[str]) -> None:
+        """All compile at once. The systems' rounds alternate, as a busy GPU's clock drifts."""
+        with ExitStack() as end, progress(suite, len(models)) as task:
+            workers: dict[tuple[str, str], Worker] = {}
+            for job in product(models, steps.SETTINGS):
                 folder = end.enter_context(tempfile.TemporaryDirectory(ignore_cleanup_errors=True))
-                workers[backend] = Worker("eager", Path(folder), 5 * self._options.limit)
-                end.callback(workers[backend].stop)
+                workers[job] = Worker("eager", Path(folder), 5 * self._options.limit)
+                end.callback(workers[job].stop)
 
-            def measure(
-                measurement: Callable[..., measures.Figures], backend: str
-            ) -> dict[str, Any]:
-                return workers[backend].measure(measurement, model=model, setting=backend)
+            def measure(what: Callable[..., measures.Figures], job: tuple[str, str]) -> Row:
+                return workers[job].measure(what, model=job[0], setting=job[1])
 
             with ThreadPoolExecutor(len(workers)) as threads:
                 firsts = threads.map(partial(measure, steps.first_step), workers)
                 rows = dict(zip(workers, firsts, strict=True))
-            for done, (backend, row) in product(range(steps.ROUNDS), rows.items()):
-                task.done = done
-                if "failed" not in row:
-                    more = measure(steps.later_steps, backend)
-                    row |= more | {"ms": [*row.get("ms", ()), more.get("ms")]}
-        for backend, row in rows.items():
-            self.record(system=backend, measure="training", workload=model, **row)
+            for task.done, model in enumerate(models):
+                own = {system: rows[model, system] for system in steps.SETTINGS}
+                for _, (system, row) in product(range(steps.ROUNDS), own.items()):
+                    if "failed" not in row:
+                        more = measure(steps.later_steps, (model, system))
+                        row |= more | {"ms": [*row.get("ms", ()), more.get("ms")]}
+                for system, row in own.items():
+                    workers[model, system].stop()
+                    case = {"measure": "training", "suite": suite, "workload": model}
+                    self.record(system=system, **case, **row | steps.compared(row, own["eager"]))
 
     def measure_scaling(self) -> None:
         compile_seconds("chain", 10)  # loads NVRTC
@@ -218,8 +221,10 @@ def main() -> None:
             run.measure_programs(suite)
     if "gallery" in options.suites:
         run.measure_gallery()
-    for model in matching(MODELS, options.cases) if "models" in options.suites else ():
-        run.measure_model(model)
+    for suite in (suite for suite in steps.SUITES if suite in options.suites):
+        models = list(matching(steps.SUITES[suite], options.cases))
+        for first in range(0, len(models), options.together):
+            run.measure_models(suite, models[first : first + options.together])
     if "scaling" in options.suites:
         run.measure_scaling()
     report.publish(options.results, options.page)

@@ -12,7 +12,7 @@ from benchmarks.namespaces import FLOAT64, TORCH
 from benchmarks.workloads import Workload
 
 TOLERANCE = {torch.bfloat16: 4e-2, torch.float16: 5e-3, torch.float32: 1e-4}
-_PROGRAM_TOLERANCE = 0.05
+PROGRAM_TOLERANCE = 0.05
 
 
 def as_tensors(outputs: Any) -> list[torch.Tensor]:
@@ -36,4 +36,4 @@ def check_against_eager(outputs: Sequence[torch.Tensor], eager: Sequence[torch.T
     for got, want in zip(outputs, eager, strict=True):
         assert (got.shape, got.dtype) == (want.shape, want.dtype), "wrong shape or dtype"
         error = (got.float() - want.float()).norm() / want.float().norm()
-        assert error <= _PROGRAM_TOLERANCE, f"an output is off by {error:.1e} in norm"
+        assert error <= PROGRAM_TOLERANCE, f"an output is off by {error:.1e} in norm"

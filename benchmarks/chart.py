@@ -1,34 +1,47 @@
-"""Draws a dot plot in SVG, which shows each system's time over the floor for each case."""
+"""Draws a dot plot in SVG, with a line for each case and a dot for each system's ratio."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from html import escape
+from typing import NamedTuple
 
-from benchmarks.results import OURS, TITLES, Case
-
-_COLORS = dict(
-    zip(TITLES, ["#d55e00", "#009e73", "#0072b2", "#cc79a7", "#888888", "#e69f00"], strict=True)
-)
 _WIDTH, _LEFT, _RIGHT, _TOP, _LINE = 860, 240, 830, 70, 17
-_TICKS = (1, 1.1, 1.25, 1.5, 2, 3, 4)
-_LOWEST, _HIGHEST = 0.9, 4
 
 
-def draw(cases: Sequence[Case], systems: Sequence[str]) -> str:
-    bottom = _TOP + _LINE * len(cases)
+class Mark(NamedTuple):
+    title: str
+    color: str
+    is_filled: bool = False
+
+
+class Scale(NamedTuple):
+    caption: str
+    lowest: float
+    ticks: Sequence[float]
+    """A ratio beyond the last tick is drawn on it."""
+
+    def x(self, ratio: float) -> float:
+        shown = min(max(ratio, self.lowest), self.ticks[-1])
+        share = math.log(shown / self.lowest, self.ticks[-1] / self.lowest)
+        return _LEFT + (_RIGHT - _LEFT) * share
+
+
+def draw(cases: Mapping[str, Mapping[str, float]], marks: Mapping[str, Mark], scale: Scale) -> str:
+    """Each case has the ratios of some systems. The first mark is drawn on top."""
+    bottom, x = _TOP + _LINE * len(cases), 20
     parts = ['<rect width="100%" height="100%" fill="white"/>']
-    for position, system in enumerate(systems):
-        x = _LEFT + 120 * position
-        parts += [_dot(system, x, 20), _text(x + 10, 24, TITLES[system], "start")]
-    for tick in _TICKS:
-        parts.append(_line(_x(tick), _TOP - 12, _x(tick), bottom, "#444" if tick == 1 else "#ddd"))
-        parts.append(_text(_x(tick), _TOP - 18, f"{'≥' * (tick == _HIGHEST)}{tick}×", "middle"))
-    for position, case in enumerate(cases):
+    for mark in marks.values():
+        parts += [_dot(mark, x, 20), _text(x + 10, 24, mark.title, "start")]
+        x += 40 + 7 * len(mark.title)
+    for tick in scale.ticks:
+        x, label = scale.x(tick), f"{'≥' * (tick == scale.ticks[-1])}{tick}×"
+        parts.append(_line(x, _TOP - 12, x, bottom, "#444" if tick == 1 else "#ddd"))
+        parts.append(_text(x, _TOP - 18, label, "middle"))
+    for position, (name, ratios) in enumerate(cases.items()):
         y = _TOP + _LINE * position
-        parts += [_text(_LEFT - 12, y + 4, case.name, "end"), _line(_LEFT, y, _RIGHT, y, "#eee")]
-        timed = [system for system in reversed(systems) if system in case.times]  # ours on top
-        parts += [_dot(system, _x(case.times[system] / case.floor), y) for system in timed]
-    caption = "time ÷ memory floor, log scale (lower is better)"
+        parts += [_text(_LEFT - 12, y + 4, name, "end"), _line(_LEFT, y, _RIGHT, y, "#eee")]
+        parts += [_dot(marks[s], scale.x(ratios[s]), y) for s in reversed([*marks]) if s in ratios]
+    caption = f"{scale.caption}, log scale (lower is better)"
     parts.append(_text((_LEFT + _RIGHT) / 2, bottom + 20, caption, "middle"))
     return "\n".join(
         [
@@ -40,15 +53,9 @@ def draw(cases: Sequence[Case], systems: Sequence[str]) -> str:
     )
 
 
-def _x(ratio: float) -> float:
-    shown = min(max(ratio, _LOWEST), _HIGHEST)
-    return _LEFT + (_RIGHT - _LEFT) * math.log(shown / _LOWEST, _HIGHEST / _LOWEST)
-
-
-def _dot(system: str, x: float, y: float) -> str:
-    color = _COLORS[system]
-    paint = f'fill="{color if system == OURS else "none"}" stroke="{color}" stroke-width="2"'
-    return f'<circle cx="{x:.1f}" cy="{y}" r="4" {paint}/>'
+def _dot(mark: Mark, x: float, y: float) -> str:
+    paint = f'fill="{mark.color if mark.is_filled else "none"}" stroke="{mark.color}"'
+    return f'<circle cx="{x:.1f}" cy="{y}" r="4" {paint} stroke-width="2"/>'
 
 
 def _line(x1: float, y1: float, x2: float, y2: float, color: str) -> str:

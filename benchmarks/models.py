@@ -29,7 +29,7 @@ def network(task: str, architecture: str, **settings: Any) -> Callable[[], Any]:
     return make
 
 
-def _training(make: Callable[[], Any], batch: Batch, compiled: Compiled) -> Step:
+def training(make: Callable[[], Any], batch: Batch, compiled: Compiled) -> Step:
     model, inputs = make().bfloat16().train(), batch()
     forward = compiled(model)
 
@@ -60,7 +60,7 @@ def _optimizing(make: Callable[[], Any], batch: Batch, compiled: Compiled) -> St
     return step
 
 
-def _inference(make: Callable[[], Any], batch: Batch, compiled: Compiled) -> Step:
+def inference(make: Callable[[], Any], batch: Batch, compiled: Compiled) -> Step:
     forward, inputs = compiled(make().bfloat16().eval()), batch()
     return torch.no_grad()(lambda: forward(**inputs)[0])
 
@@ -78,16 +78,16 @@ def _decoding(make: Callable[[], Any], sequences: int, places: int, compiled: Co
     return torch.no_grad()(lambda: forward(token, past_key_values=cache).logits)
 
 
-def _text(*shape: int, names: tuple[str, ...] = ("input_ids", "labels")) -> Batch:
+def text(*shape: int, names: tuple[str, ...] = ("input_ids", "labels")) -> Batch:
     return lambda: dict.fromkeys(names, torch.randint(5, _VOCABULARY, shape))
 
 
-def _images() -> dict[str, Tensor]:
+def images() -> dict[str, Tensor]:
     return {"pixel_values": torch.randn(64, 3, 224, 224).bfloat16()}
 
 
 def _labelled_images() -> dict[str, Tensor]:
-    return _images() | {"labels": torch.randint(2, (64,))}
+    return images() | {"labels": torch.randint(2, (64,))}
 
 
 _LLAMA = partial(
@@ -124,16 +124,16 @@ _T5 = network(
 )
 _VIT = network("ForImageClassification", "vit", num_hidden_layers=6)
 MODELS: dict[str, Model] = {
-    "gpt2_train": partial(_training, _GPT2, _text(8, 1024)),
-    "llama_train": partial(_training, _LLAMA(num_hidden_layers=4, use_cache=False), _text(4, 2048)),
+    "gpt2_train": partial(training, _GPT2, text(8, 1024)),
+    "llama_train": partial(training, _LLAMA(num_hidden_layers=4, use_cache=False), text(4, 2048)),
     "llama_decode": partial(_decoding, _LLAMA(num_hidden_layers=8), 4, 1024),
-    "moe_train": partial(_training, _MIXTURE, _text(4, 1024)),
-    "bert_infer": partial(_inference, network("", "bert"), _text(32, 384, names=("input_ids",))),
-    "bert_adamw": partial(_optimizing, _BERT, _text(16, 512)),
-    "t5_train": partial(_training, _T5, _text(16, 512)),
-    "vit_train": partial(_training, _VIT, _labelled_images),
+    "moe_train": partial(training, _MIXTURE, text(4, 1024)),
+    "bert_infer": partial(inference, network("", "bert"), text(32, 384, names=("input_ids",))),
+    "bert_adamw": partial(_optimizing, _BERT, text(16, 512)),
+    "t5_train": partial(training, _T5, text(16, 512)),
+    "vit_train": partial(training, _VIT, _labelled_images),
     "resnet50_train": partial(
-        _training, network("ForImageClassification", "resnet"), _labelled_images
+        training, network("ForImageClassification", "resnet"), _labelled_images
     ),
-    "convnext_infer": partial(_inference, network("", "convnext"), _images),
+    "convnext_infer": partial(inference, network("", "convnext"), images),
 }

@@ -70,6 +70,15 @@ class Results:
                 floors[row["workload"]] = row["bytes"] / row["gb_per_s"] / 1e3
         return [Case(name, floors.get(name, 0), rows) for name, rows in grouped.items()]
 
+    def models(self, suite: str) -> dict[str, dict[str, Row]]:
+        """Returns each model's rows by system, with the median of their times."""
+        grouped: dict[str, dict[str, Row]] = {}
+        for row in self.rows("training"):
+            if row["suite"] == suite and "failed" not in row:
+                ms = statistics.median(row["ms"])
+                grouped.setdefault(row["workload"], {})[row["system"]] = row | {"ms": ms}
+        return grouped
+
     def cases(self, suite: str, systems: Container[str] = TITLES) -> list[Case]:
         grouped: dict[str, dict[str, Row]] = {}
         for row in self.rows("kernels"):

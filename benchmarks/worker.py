@@ -73,6 +73,7 @@ def _serve(pipe: Connection, name: str, folder: Path, limit_seconds: float) -> N
 
 def _make_room() -> None:
     """Leaves most of the device's memory to the other workers, and tries that it still works."""
-    if torch.cuda.memory_reserved() > torch.cuda.get_device_properties().total_memory // 10:
+    free, total = torch.cuda.mem_get_info()
+    if torch.cuda.memory_reserved() > total // 10 or free < total // 2:
         torch.cuda.empty_cache()
     torch.rand(1, device="cuda").item()

@@ -13,6 +13,7 @@ def case(system, workload, **figures):
     return row | {"shape": [2, 8], "bytes": 100_000_000, "launches": 1} | figures
 
 
+NET = {"measure": "training", "suite": "models", "workload": "Net", "device": "A card"}
 ROWS = [
     {"system": "xla", "measure": "bandwidth", "device": "A card", "gb_per_s": 1000},
     case("fuser_mlir", "a", us=999.0),
@@ -27,10 +28,9 @@ ROWS = [
     case("backend", "<c>", failed="AssertionError: an element is off"),
     case("fuser_mlir", "long", suite="awkward", us=75.0, device="A third", gb_per_s=4000),
     case("xla", "long", suite="awkward", us=100.0, device="A third", gb_per_s=4000),
-    {"system": "eager", "measure": "training", "workload": "Net", "failed": "no memory"},
+    NET | {"system": "eager", "failed": "no memory"},
     *(
-        {"system": system, "measure": "training", "workload": "Net", "ms": ms, "device": "A card"}
-        | {"peak_bytes": 2e9, "first_step_s": ms[0] ** 2}
+        NET | {"system": system, "ms": ms, "peak_bytes": 2e9, "first_step_s": ms[0] ** 2}
         for system, ms in {"fuser_mlir": [3, 1, 8], "inductor": [6], "inductor_graphs": [4]}.items()
     ),
     *(
@@ -80,7 +80,7 @@ def test_a_table_without_rows_is_named_in_place_of_a_section(report):
     lines = report("").splitlines()
     (note,) = (line for line in lines if "not been measured" in line)
     assert "gallery" in note and "## Gallery" not in lines
-    assert "models" not in note and "## Models" in lines
+    assert ", models" not in note and "## Models" in lines
 
 
 def test_an_earlier_page_of_results_is_replaced(report):
@@ -107,3 +107,11 @@ def test_the_chart_has_a_dot_for_each_time_and_keeps_names_as_text(report, tmp_p
     chart = ElementTree.parse(tmp_path / "page.svg")
     assert len(chart.findall("{*}circle")) == 5 + 2  # the legend has one for each system
     assert "<c> 2×8" in [text.text for text in chart.findall("{*}text")]
+
+
+def test_the_models_chart_measures_from_the_best_peer(report, tmp_path):
+    report("")
+    chart = ElementTree.parse(tmp_path / "models.svg")
+    (one,) = (text.get("x") for text in chart.findall("{*}text") if text.text == "1×")
+    graphs, default, ours = (dot.get("cx") for dot in chart.findall("{*}circle")[5:])
+    assert float(ours) < float(graphs) == float(one) < float(default)
