@@ -12,6 +12,7 @@ from fuser_mlir.analysis.stages import Read, Stage, find_stages
 from fuser_mlir.analysis.subgraph import Subgraph
 from fuser_mlir.dialects.fuser import LineOp, ScanOp, describe
 from fuser_mlir.dialects.locations import schedule_error
+from fuser_mlir.domain.axes.canonical import with_plain_broadcasts
 from fuser_mlir.domain.axes.iter_domain import IterDomain, history, substitution
 from fuser_mlir.domain.axes.simplified import simplified
 from fuser_mlir.domain.axes.tensor_domain import (
@@ -112,7 +113,7 @@ def _matching_axis(
         return theirs
     # The normal form misses two cases: a split that happens to undo a merge with a broadcast, which
     # promotion repairs, and an outer part that is untouched by a slice further in.
-    carried = read.mapping.carry(theirs)
+    carried = with_plain_broadcasts(read.mapping.carry(theirs))
     stripped = substitution({a: None for a in history([carried]) if a.is_broadcast})(carried)
     is_promoted = stripped is not None and simplified(stripped) == simplified(axis)
     return theirs if is_promoted and read.mapping.preserves(theirs) else None

@@ -9,7 +9,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 from fuser_mlir.analysis.stages import Stage
-from fuser_mlir.domain.axes.canonical import canonical, without_broadcasts
+from fuser_mlir.domain.axes.canonical import canonical, with_plain_broadcasts, without_broadcasts
 from fuser_mlir.domain.axes.iter_domain import IterDomain, Merge, phantom, substitution
 from fuser_mlir.domain.symbolic.expr import Expr
 from fuser_mlir.errors import ScheduleError
@@ -32,7 +32,7 @@ def promote(producer: Stage, position: int, same: SameExtent) -> bool:
                 producer.domain.loop[position],
                 consumer.domain.loop[position],
             )
-            carried = read.mapping.carry(consumer_axis)
+            carried = with_plain_broadcasts(read.mapping.carry(consumer_axis))
             if producer_axis.is_broadcast or canonical(producer_axis) == canonical(carried):
                 break
             if change := _missing(producer_axis, producer_axis, carried, same):

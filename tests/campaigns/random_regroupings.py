@@ -115,7 +115,19 @@ def product(case, x, y):
     return x, case.regrouped(ops.linear(narrow, case.weight)) + x
 
 
-_STEPS = [pointwise, norm, norm_gradient, norm_gradient, column_norm, sums, scan, sort, product]
+def heads(case, x, y):
+    """One axis of its result may have digits of both the rows and the columns of a product."""
+    rows = ops.reshape(ops.cast(y, case.weight.dtype), [-1, case.shape[-1]])
+    sums = ops.linear(rows, case.weight, case.weight[0])
+    sums = sums * rows[:, :1] if case.random.random() < 0.5 else sums
+    digits = [*grouped(case.random, case.rows, 3), *grouped(case.random, case.columns, 3)]
+    order = case.random.sample(range(len(digits)), len(digits))
+    moved = ops.permute(ops.reshape(sums, digits), order)
+    return x, ops.tanh(ops.reshape(moved, grouped(case.random, [digits[n] for n in order], 4)))
+
+
+_STEPS = [pointwise, norm, norm_gradient, norm_gradient, column_norm, sums, scan, sort]
+_STEPS += [product, heads]
 
 
 def check(seed):

@@ -68,6 +68,11 @@ def gated_halves(x, w, bias):
     return narrow(ops.sigmoid(both[:, :, : N // 2]) * both[:, :, N // 2 :])
 
 
+def folded_heads(x, w, bias):
+    heads = ops.permute(ops.reshape(ops.linear(x, w, bias), [2, M // 2, 4, N // 4]), [0, 2, 1, 3])
+    return narrow(ops.reshape(heads, [8, M // 2, N // 4]) * 0.5)
+
+
 def with_column_sum(x, w, h):
     gradient = ops.linear(x, w) * ops.sigmoid(h)
     return narrow(gradient), ops.sum(gradient, [0])
@@ -93,6 +98,7 @@ CASES = {
     "residual": (lambda x, w, r, s: ops.linear(x, w) * s + r, [(M, K), (N, K), (M, N), (M, 1)]),
     "gated": (gated, [(M, K), (136, K), (136, K)]),
     "gated halves": (gated_halves, [(M, K), (N, K), (N,)]),
+    "folded heads": (folded_heads, [(M, K), (N, K), (N,)]),
     "low rank": (
         lambda x, w, a, b: narrow(2.0 * ops.linear(a, b) + ops.linear(x, w)),
         [(M, K), (136, K), (M, 24), (136, 24)],

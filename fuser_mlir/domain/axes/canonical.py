@@ -53,6 +53,17 @@ def without_broadcasts(axis: IterDomain | None) -> IterDomain | None:
     return stripped if stripped is None or not broadcasts else canonical(stripped)
 
 
+@by_identity
+def with_plain_broadcasts(axis: IterDomain) -> IterDomain:
+    """Keeps an axis's transforms, but for the inputs of merges that only amount to a broadcast.
+
+    Such an input is left where a split undoes a reshape's merge with a broadcast.
+    """
+    parts = (part for step in history([axis]) if isinstance(step, Merge) for part in step.inputs)
+    hidden = [part for part in parts if canonical(part).is_broadcast and not part.is_broadcast]
+    return substitution({part: canonical(part) for part in hidden})(axis) or axis
+
+
 def factors_of(axis: IterDomain) -> list[IterDomain]:
     return [*factors_of(axis.outer), axis.inner] if isinstance(axis, Merge) else [axis]
 
