@@ -6,7 +6,7 @@ from xdsl.ir import SSAValue
 
 from fuser_mlir.analysis.axis_mapping.operand_map import lines_up
 from fuser_mlir.analysis.online import Path
-from fuser_mlir.dialects.fuser import TensorOp
+from fuser_mlir.dialects.fuser import GatherOp, TensorOp
 from fuser_mlir.domain.axes.indexing import Indexer
 from fuser_mlir.domain.symbolic.conditions import Condition
 from fuser_mlir.domain.symbolic.expr import ZERO, Expr
@@ -40,6 +40,13 @@ def operand_element(
         ZERO if operand_axis.is_broadcast else point[axis] for axis, operand_axis in pairs
     )
     return element._replace(tensor=operand, at=coordinates), point.bounds
+
+
+def gathered_element(op: GatherOp, element: Element, position: Expr) -> Element:
+    """Returns the element that a gather takes if its index names this position."""
+    source, dim = operand_element(op, 0, element)[0], op.axis.data
+    position = ZERO if op.operand_type().visible[dim].is_broadcast else position
+    return source._replace(at=(*source.at[:dim], position, *source.at[dim + 1 :]))
 
 
 def element_behind(element: Element, path: Path) -> Element:

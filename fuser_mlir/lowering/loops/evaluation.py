@@ -17,7 +17,8 @@ from fuser_mlir.domain.tables.dtypes import DType
 from fuser_mlir.domain.tables.op_table import identity
 from fuser_mlir.lowering.builder import Builder
 from fuser_mlir.lowering.kernel import Kernel
-from fuser_mlir.lowering.loops.elements import Element, operand_element
+from fuser_mlir.lowering.loops.elements import Element, gathered_element, operand_element
+from fuser_mlir.lowering.loops.formulas import Formulas
 from fuser_mlir.lowering.scalar.scalar_math import Math
 from fuser_mlir.lowering.value_types import dtype_of, value_type
 from fuser_mlir.target.instructions import COLUMNS
@@ -84,6 +85,7 @@ class Evaluator:
         self._kernel, self._builder, self._read = kernel, builder, read
         self._serves_products, self._overrides = serves_products, overrides
         self._known: dict[object, SSAValue] = {}
+        self._formulas = Formulas(kernel)
         self._unrounded: dict[tuple[SSAValue, DType], SSAValue] = {}
         self._taps: dict[object, tuple[Expr, Sequence[Condition]]] = {}
 
@@ -271,19 +273,16 @@ class Evaluator:
         return self._builder.intrinsic("philox", seed, offset, *place)
 
     def _gather(self, op: fuser.GatherOp, element: Element) -> Steps:
-        index = yield operand_element(op, 1, element)[0]
-        source, dim = operand_element(op, 0, element)[0], op.axis.data
-        axis = op.operand_type().visible[dim]
-        position = self._kernel.new_symbol("g", axis.size)
-        bind = loop.BindOp.of([index], counter=position.text, below=axis.size, site=index_site(op))
-        bind.update(when=element.mask or None, wrap=op.wrap and dtype_of(index) is not DType.U64)
-        self._builder.add(bind)
-        coordinates = (
-            *source.at[:dim],
-            ZERO if axis.is_broadcast else position,
-            *source.at[dim + 1 :],
-        )
-        return (yield source._replace(at=coordinates))
+        """An index that is a formula of positions, and stays in range, needs no check."""
+        index, size = operand_element(op, 1, element)[0], op.operand_type().shape[op.axis.data]
+        if (position := self._formulas.position(index, size, op.wrap is not None)) is None:
+            value = yield index
+            position = self._kernel.new_symbol("g", size)
+            bind = loop.BindOp.of([value], counter=position.text, below=size, site=index_site(op))
+            wrap = op.wrap and dtype_of(value) is not DType.U64
+            bind.update(when=element.mask or None, wrap=wrap)
+            self._builder.add(bind)
+        return (yield gathered_element(op, element, position))
 
     def _slices(self, op: fuser.SlicesOp, element: Element) -> Steps:
         """The start is read with no mask, so that a tile copy can read it once for all elements."""

@@ -13,7 +13,7 @@ from fuser_mlir.domain.symbolic.conditions import Condition, less
 from fuser_mlir.domain.symbolic.expr import Expr, expr, maximum, minimum, symbol
 from fuser_mlir.domain.tables.dtypes import DType
 from fuser_mlir.lowering.kernel import Kernel
-from fuser_mlir.lowering.loops.elements import Element, operand_element
+from fuser_mlir.lowering.loops.elements import Element, gathered_element, operand_element
 from fuser_mlir.lowering.passes.magnitudes import magnitude
 
 LIMIT = 1 << 28
@@ -46,6 +46,20 @@ class Formulas:
             found = self._integer(element, depth + 1) if is_wide and depth < _MAX_DEPTH else None
             self._known[key] = found if found and self._is_small(found) else None
         return self._tidy(self._known[key])
+
+    def position(self, index: Element, size: Expr, wraps: bool, depth: int = 0) -> Expr | None:
+        """Returns an index into an axis, if no element of its tensor can lie outside that axis."""
+        if (own := self.integer(index, depth)) is None:
+            return None
+        kernel, shape = self._kernel, type_of(index.tensor).shape
+        anywhere = tuple(kernel.new_symbol("any", extent) for extent in shape)
+        each = self.integer(index._replace(at=anywhere, indexer=index.indexer.fork()), depth)
+        if each is None or not kernel.facts.decide(less(each, size)):
+            return None
+        if kernel.facts.nonnegative(each):
+            return own
+        is_inside = wraps and kernel.facts.nonnegative(each + size)
+        return kernel.facts.simplify((own + size) % size) if is_inside else None
 
     def _tidy(self, value: Expr | None) -> Expr | None:
         return self._kernel.facts.simplify(value) if value and len(value.text) < _MAX_TEXT else None
@@ -106,6 +120,11 @@ class Formulas:
                 return op.value.data
             case fuser.IotaOp():
                 return element.at[0]
+            case fuser.GatherOp():
+                index = operand_element(op, 1, element)[0]
+                size = op.operand_type().shape[op.axis.data]
+                position = self.position(index, size, op.wrap is not None, depth)
+                return position and self.integer(gathered_element(op, element, position), depth)
             case TensorOp() if not isinstance(op, (fuser.ElementwiseOp, *_PASSED)):
                 return None
             case TensorOp():

@@ -12,6 +12,8 @@ import torch.nn.functional as F
 from fuser_mlir import DataType, FuserError, FusionDefinition, jit, ops
 from fuser_mlir.dialects.text import print_module
 from fuser_mlir.runtime.cuda.nvrtc import compile_ptx
+from tests.support.plans import kernels
+from tests.support.products import defined
 
 TABLE = np.float32([10, 20, 30])
 LOOKUPS = {
@@ -32,6 +34,25 @@ def error_of(name, index, size=3):
 def test_take_along_axis_counts_negative_indices_from_the_end(dtype):
     fd, inputs = jit(LOOKUPS["take_along_axis"]).definition_for(TABLE, dtype([-1, -3, 2, 0]))
     assert fd.validate(inputs, check_indices=True)[0].tolist() == [30, 10, 30, 10]
+
+
+@pytest.mark.parametrize("static", [False, True])
+@pytest.mark.parametrize(("shift", "is_checked"), [(0, False), (-7, False), (1, True), (-8, True)])
+def test_a_formula_of_positions_is_checked_unless_it_stays_in_range(shift, is_checked, static):
+    def diagonals(table, x):
+        rows, columns = (ops.iota(x.size(axis)) for axis in (0, 1))
+        index = rows[:, None] - columns + (4 + shift)
+        return ops.take_along_axis(table[None], index, 1) * x
+
+    inputs = [np.arange(7, dtype="f4"), np.ones((3, 5), "f4")]
+    fd = defined(diagonals, inputs, static)
+    if is_checked:
+        with pytest.raises(FuserError, match="is out of range"):
+            fd.validate(inputs, check_indices=True)
+    else:
+        (got,) = fd.validate(inputs, check_indices=True)
+        np.testing.assert_array_equal(got, np.arange(3)[:, None] - np.arange(5) + 4)
+    assert not static or any(kernel.index_sites for kernel in kernels(fd, inputs)) == is_checked
 
 
 def test_select_counts_a_negative_position_from_the_end():
