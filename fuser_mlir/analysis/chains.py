@@ -23,6 +23,8 @@ from fuser_mlir.domain.axes.simplified import simplified
 from fuser_mlir.domain.symbolic.expr import Expr, product
 
 _MAX_OPS = 160
+Way = tuple[SSAValue, tuple[IterDomain | None, ...]]
+"""A tensor comes with a term for each axis that is followed, or `None` if it lacks that axis."""
 
 
 class Chain(NamedTuple):
@@ -143,29 +145,48 @@ def own_places(op: ProductOp, operand: int) -> list[int]:
     return [p for p in sorted(varying(operand) - varying(1 - operand)) if p < len(op.type.visible)]
 
 
+def whole_position(value: SSAValue, axis: IterDomain | None) -> int | None:
+    """Returns the position of a term in a tensor, if it is all of one axis of a size over 1."""
+    if not isinstance(axis, Base) or axis.size == 1:
+        return None
+    is_whole = type_of(value).shape[axis.position : axis.position + 1] == (axis.size,)
+    return axis.position if is_whole else None
+
+
+def _term_behind(op: TensorOp, operand: int, axis: IterDomain | None) -> IterDomain | None:
+    if axis is None or not op.operand_type(operand).shape:
+        return None
+    return simplified(read_through(op, operand, (axis,))[0])
+
+
 def axis_behind(op: TensorOp, operand: int, position: int | None) -> int | None:
     """Returns the operand's axis that is walked as one of the result is, if it has one."""
-    shape = op.operand_type(operand).shape
-    if position is None or not shape:
-        return None
-    axis = simplified(read_through(op, operand, (op.type.visible[position],))[0])
-    is_whole = isinstance(axis, Base) and shape[axis.position : axis.position + 1] == (axis.size,)
-    return axis.position if isinstance(axis, Base) and is_whole and axis.size != 1 else None
+    axis = None if position is None else op.type.visible[position]
+    return whole_position(op.operands[operand], _term_behind(op, operand, axis))
 
 
-def follow_axes(chain: Chain, *axes: int | None) -> list[tuple[SSAValue, tuple[int | None, ...]]]:
-    """Lists the tensors behind the last product's operand, with the positions of its axes there."""
+def follow_axes(chain: Chain, *positions: int | None) -> list[Way]:
+    """Lists the tensors behind the last product's operand, with the terms of its axes there."""
     second, computed = list(chain.seconds.items())[-1]
-    found = {(second.operands[computed], axes): None}
+    visible = second.operand_type(computed).visible
+    start = tuple(None if position is None else visible[position] for position in positions)
+    found: dict[Way, None] = {(second.operands[computed], start): None}
     pending = list(found)
     while pending:
-        value, positions = pending.pop()
+        value, axes = pending.pop()
         if isinstance(op := value.owner, TRANSPARENT_OPS) and op in chain.ops:
             for n, operand in enumerate(op.operands):
-                if (way := (operand, tuple(axis_behind(op, n, p) for p in positions))) not in found:
+                terms = (_term_behind(op, n, axis) for axis in axes)
+                way = operand, tuple(_unless_constant(operand, term) for term in terms)
+                if way not in found:
                     found[way] = None
                     pending.append(way)
     return list(found)
+
+
+def _unless_constant(value: SSAValue, axis: IterDomain | None) -> IterDomain | None:
+    is_constant = axis is None or (axis.is_broadcast and whole_position(value, axis) is None)
+    return None if is_constant else axis
 
 
 def _elements(value: SSAValue) -> Expr:

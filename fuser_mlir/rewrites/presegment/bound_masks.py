@@ -7,11 +7,13 @@ The two ranges change nothing, but are formulas of positions. So the first bound
 and within the second the mask is not computed. Small kernels find them ahead of the chain.
 
 The mask may be a boolean tensor, or a test of tensors. If it differs from row to row, 8 heads must
-share it. The chain needs 1,024 keys, or 256 keys and 2²⁴ scores. A mask that has one axis, and that
-both chains of a gradient read, is stored, and does not bound their loops.
+share it. The chain needs 1,024 keys, or 256 keys and 2²⁴ scores. A mask whose axes a view
+regroups, such as a table of blocks, is searched behind that view.
 """
 
+from collections.abc import Iterator
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from xdsl.ir import SSAValue
 
@@ -22,6 +24,7 @@ from fuser_mlir.analysis.chains import (
     own_places,
     sources_of,
     summed_position,
+    whole_position,
 )
 from fuser_mlir.analysis.masks import TRANSPARENT_OPS, hiding_outcome
 from fuser_mlir.analysis.subgraph import Subgraph
@@ -33,32 +36,64 @@ from fuser_mlir.rewrites.expansion.tensors import Tensors, dtype_of, shape_of
 from fuser_mlir.rewrites.presegment.chain_products import make_private
 from fuser_mlir.rewrites.presegment.stacked_chains import LONG_CHAIN, TILE, ChainPass
 
+_GRAIN = 32
+"""The ranges count groups of this many keys, so that one test serves many of a thread's scores."""
 _MIN_SHARERS = 8
 """A mask with a value for each row and key must serve this many heads."""
 _MIN_KEYS, _MIN_SCORES = 2 * TILE, 1 << 24
 """A chain that is not long needs this many keys and scores to make up for a further launch."""
 
 
+class _Mask(NamedTuple):
+    value: SSAValue
+    hiding: bool
+    """This outcome hides a score."""
+    keys: int | None
+    rows: int | None
+
+    @property
+    def is_matrix(self) -> bool:
+        return None not in (self.keys, self.rows)
+
+
 def bound_masks(chain: Chain, t: Tensors) -> None:
+    masks = _chosen([mask for mask in _masks_of_data(chain) if _pays(mask, chain, t)])
+    for mask in masks:
+        _bound(mask, chain, t.after(mask.value))
+    for changed in marked_chains(list(chain.seconds)) if masks else ():
+        make_private(changed, Subgraph.around(list(chain.seconds)[-1].result).ops)
+
+
+def _masks_of_data(chain: Chain) -> Iterator[_Mask]:
+    """Lists each of them after those that it is computed from."""
     second, computed = list(chain.seconds.items())[-1]
     if not (own := own_places(second, computed)):
         return
     axes = summed_position(second, computed), list(second.places(computed)).index(own[-1])
     ways = follow_axes(chain, *axes)
     results = [*chain.seconds, *chain.row_sums, *(weights.peak for weights in chain.weights)]
-    data = [value for value, at in ways if at != (None, None) and _is_data(value, chain)]
-    bounded: list[SSAValue] = []
+    data = [value for value, terms in ways if any(terms) and _is_data(value, chain)]
     masks = (way for way in ways if dtype_of(way[0]) is DType.BOOL and _reads(way[0], data))
-    for mask, (keys, rows) in sorted(masks, key=lambda way: len(sources_of(way[0]))):
+    for mask, terms in sorted(masks, key=lambda way: len(sources_of(way[0]))):
+        keys, rows = positions = [whole_position(mask, term) for term in terms]
+        is_whole = any(terms) and positions.count(None) == terms.count(None)
         is_read_once = sum(value is mask for value, _ in ways) == 1
-        if (keys is None and rows is None) or not is_read_once or _reads(mask, bounded):
-            continue
-        hiding = None if chain.firsts.keys() & sources_of(mask) else hiding_outcome(mask, results)
-        if hiding is not None and _pays(mask, None not in (keys, rows), chain, t):
-            bounded.append(mask)
-            _bound(mask, hiding, keys, rows, chain, t.after(mask))
-    for changed in marked_chains(list(chain.seconds)) if bounded else ():
-        make_private(changed, Subgraph.around(second.result).ops)
+        if is_whole and is_read_once and chain.firsts.keys().isdisjoint(sources_of(mask)):
+            if (hiding := hiding_outcome(mask, results)) is not None:
+                yield _Mask(mask, hiding, keys, rows)
+
+
+def _chosen(masks: list[_Mask]) -> list[_Mask]:
+    """The first masks are the smallest to search, but matrices share one search if they can."""
+    first: list[_Mask] = []
+    for mask in masks:
+        if not _reads(mask.value, [each.value for each in first]):
+            first.append(mask)
+    matrices = [mask.value for mask in first if mask.is_matrix]
+    for mask in masks if len(matrices) > 1 else ():
+        if all(_reads(mask.value, [matrix]) for matrix in matrices):
+            return [mask, *(each for each in first if not _reads(mask.value, [each.value]))]
+    return first
 
 
 def _is_data(value: SSAValue, chain: Chain) -> bool:
@@ -70,21 +105,20 @@ def _reads(mask: SSAValue, data: list[SSAValue]) -> bool:
     return not {mask, *(value for op in ops for value in op.operands)}.isdisjoint(data)
 
 
-def _pays(mask: SSAValue, is_matrix: bool, chain: Chain, t: Tensors) -> bool:
+def _pays(mask: _Mask, chain: Chain, t: Tensors) -> bool:
     def reaches(value: Expr, least: IntLike) -> bool:
         return t.sizes.holds(at_most(least, value), if_unknown=False)
 
     scores = product(next(iter(chain.firsts)).type.shape)
-    elements = product(axis.size for axis in type_of(mask).visible if not axis.is_broadcast)
+    elements = product(axis.size for axis in type_of(mask.value).visible if not axis.is_broadcast)
     is_large = reaches(chain.keys, LONG_CHAIN) or (
         reaches(chain.keys, _MIN_KEYS) and reaches(scores, _MIN_SCORES)
     )
-    return is_large and (not is_matrix or reaches(scores, elements * _MIN_SHARERS))
+    return is_large and (not mask.is_matrix or reaches(scores, elements * _MIN_SHARERS))
 
 
-def _bound(
-    mask: SSAValue, hiding: bool, keys: int | None, rows: int | None, chain: Chain, t: Tensors
-) -> None:
+def _bound(found: _Mask, chain: Chain, t: Tensors) -> None:
+    mask, hiding, keys, rows = found
     readers = [use for use in mask.uses if use.operation in chain.ops]
     narrow = shown = t("bitwise_not", mask) if hiding else mask
     for axis in type_of(shown).visible:
@@ -101,9 +135,10 @@ def _bound(
         inside, solid = (t("gt", spread(t.cast(x, DType.I32)), 0) for x in (to_any, to_all))
     else:
         at = t.positions(chain.keys, keys, len(shape), DType.I32)
+        grain = t("div", at, _GRAIN)
         inside, solid = (
-            t("bitwise_and", t("le", spread(first, keys), at), t("le", at, spread(last, keys)))
-            for first, last in (_ends(to_any, at, keys, t), _ends_of_run(to_all, at, keys, t))
+            t("bitwise_and", t("le", spread(a, keys), grain), t("le", grain, spread(b, keys)))
+            for a, b in (_ends(to_any, grain, keys, t), _whole_grains(to_all, at, keys, t))
         )
     new = t("bitwise_and", inside, t("bitwise_or", solid, shown))
     mask.replace_uses_with_if(t("bitwise_not", new) if hiding else new, readers.__contains__)
@@ -111,15 +146,16 @@ def _bound(
 
 def _ends(shown: SSAValue, at: SSAValue, keys: int, t: Tensors) -> list[SSAValue]:
     """Returns the first and the last position that is shown. Without any, the first lies beyond."""
-    ends = ("min", DType.I32.highest), ("max", -1)
+    ends = ("min", DType.I32.highest - _GRAIN), ("max", -1)
     return [t.reduce(name, [t("where", shown, at, hidden)], keys)[0] for name, hidden in ends]
 
 
-def _ends_of_run(shown: SSAValue, at: SSAValue, keys: int, t: Tensors) -> list[SSAValue]:
-    """Gives an empty range if the positions that are shown have gaps."""
+def _whole_grains(shown: SSAValue, at: SSAValue, keys: int, t: Tensors) -> list[SSAValue]:
+    """Returns the first and the last grain that is shown whole, or none if there are gaps."""
     first, last = _ends(shown, at, keys, t)
     (count,) = t.reduce("add", [t.cast(shown, DType.I32)], keys)
-    return [first, t("where", t("eq", t("add", first, count), t("add", last, 1)), last, -1)]
+    stop = t("where", t("eq", t("add", first, count), t("add", last, 1)), t("add", last, 1), 0)
+    return [t("div", t("add", first, _GRAIN - 1), _GRAIN), t("sub", t("div", stop, _GRAIN), 1)]
 
 
 def _over_tiles(combiner: str, shown: SSAValue, rows: int | None, t: Tensors) -> SSAValue:

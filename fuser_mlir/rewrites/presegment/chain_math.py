@@ -4,11 +4,13 @@ It ends in a 16-bit operand, so it may be approximate, unless something in it te
 """
 
 from collections.abc import Sequence
+from itertools import product
+from math import frexp, inf
 
 from xdsl.ir import SSAValue
 
 from fuser_mlir.analysis.chains import Chain
-from fuser_mlir.analysis.matching import number_of, row_of
+from fuser_mlir.analysis.matching import elementwise, number_of, row_of
 from fuser_mlir.dialects.fuser import (
     CastOp,
     ContractOp,
@@ -16,6 +18,7 @@ from fuser_mlir.dialects.fuser import (
     LibraryProductOp,
     ReduceOp,
     TensorOp,
+    ViewOp,
 )
 from fuser_mlir.dialects.inspection import users_of
 from fuser_mlir.domain.tables.dtypes import DType
@@ -57,6 +60,85 @@ def factor_of(op: object) -> tuple[SSAValue, float] | None:
     for position, number in enumerate(map(number_of, op.operands)):
         if number and 1 / _MODERATE < number < _MODERATE and (position or row == "mul"):
             return op.operands[1 - position], number if row == "mul" else 1 / number
+    return None
+
+
+def _factor_behind(scores: SSAValue) -> float:
+    """Returns the constant factor that `unscaled` would take out."""
+    if found := _scaled_operand(scores.owner):
+        return _factor_behind(found[0]) * found[1]
+    return 1.0
+
+
+def unscaled(scores: SSAValue, rewrite: Rewrite) -> tuple[SSAValue, float]:
+    """Builds a tensor again without its constant factors, and returns their product too."""
+    if (scale := _factor_behind(scores)) == 1 or not isinstance(op := scores.owner, TensorOp):
+        return scores, 1.0
+    source, factor = _scaled_operand(op) or (scores, 1.0)
+    inner, _ = unscaled(source, rewrite)
+    if factor == 1:
+        inner = rewrite.redo(op, [inner if x is source else x for x in op.operands])
+    return inner, scale
+
+
+def _scaled_operand(op: object) -> tuple[SSAValue, float] | None:
+    """Matches an op that a factor passes through, and returns its operand and its own factor."""
+    if not isinstance(op, TensorOp) or op.type.dtype is not DType.F32:
+        return None
+    if isinstance(op, ViewOp):
+        return op.operands[0], 1.0
+    if row_of(op) == "where":
+        free = [x for x in op.operands[1:] if number_of(x) not in (0, -inf)]
+        return (free[0], 1.0) if len(free) == 1 else None
+    return factor_of(op)
+
+
+def fewer_factors(relaxed: set[TensorOp]) -> Rule:
+    """Returns a rule that takes three multiplications out of each score of a softmax's gradient."""
+
+    def rule(op: TensorOp, rewrite: Rewrite) -> SSAValue | None:
+        if isinstance(op, ContractOp) and op.chained:
+            return _scale_sums(op, relaxed, rewrite)
+        if op in relaxed and row_of(op) == "sub":
+            return _common_factor(op, rewrite) or _scale_after_mask(op, rewrite)
+        return None
+
+    return rule
+
+
+def _common_factor(op: TensorOp, rewrite: Rewrite) -> SSAValue | None:
+    """p * a - p * b becomes p * (a - b)."""
+    left, right = (elementwise(x, "mul") if x.has_one_use() else None for x in op.operands)
+    for i, j in product((0, 1), repeat=2):
+        if left and right and (shared := left.operands[i]) is right.operands[j]:
+            difference = rewrite.apply("sub", left.operands[1 - i], right.operands[1 - j])
+            return rewrite.apply("mul", shared, difference)
+    return None
+
+
+def _scale_after_mask(op: TensorOp, rewrite: Rewrite) -> SSAValue | None:
+    """where(m, s * c, -inf) - x becomes a multiply-add, which rounds alike if c is a power of 2."""
+    scores, shift = op.operands
+    scale = _factor_behind(scores)
+    is_exact = scale != 1 and frexp(scale)[0] == 0.5
+    if row_of(scores.owner) != "where" or not scores.has_one_use() or not is_exact:
+        return None
+    return rewrite.apply("sub", rewrite.apply("mul", *unscaled(scores, rewrite)), shift)
+
+
+def _scale_sums(op: ContractOp, relaxed: set[TensorOp], rewrite: Rewrite) -> SSAValue | None:
+    """bf16(x * c) @ y becomes (bf16(x) @ y) * c. An f16 could overflow without its factor."""
+    for position, operand in enumerate(op.operands):
+        path: list[TensorOp] = []
+        while isinstance(step := operand.owner, ViewOp | CastOp) and step.type.dtype is DType.BF16:
+            path.append(step)
+            operand = step.operands[0]
+        if operand.owner in relaxed and _factor_behind(operand) != 1:
+            operand, scale = unscaled(operand, rewrite)
+            for step in reversed(path):
+                operand = rewrite.redo(step, [operand])
+            operands = [operand if n == position else x for n, x in enumerate(op.operands)]
+            return rewrite.apply("mul", rewrite.redo(op, operands), scale)
     return None
 
 

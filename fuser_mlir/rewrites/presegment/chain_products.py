@@ -21,7 +21,6 @@ from xdsl.passes import ModulePass
 from xdsl.rewriter import InsertPoint, Rewriter
 
 from fuser_mlir.analysis.chains import Chain, find_chains, marked_chains, sources_of
-from fuser_mlir.analysis.matching import number_of, row_of
 from fuser_mlir.analysis.online import Weights, weights_of
 from fuser_mlir.analysis.subgraph import Subgraph
 from fuser_mlir.dialects.fuser import (
@@ -31,7 +30,6 @@ from fuser_mlir.dialects.fuser import (
     ProductOp,
     ReduceOp,
     TensorOp,
-    ViewOp,
     type_of,
 )
 from fuser_mlir.dialects.inspection import users_of
@@ -40,7 +38,6 @@ from fuser_mlir.domain.axes.tensor_domain import ParallelType
 from fuser_mlir.domain.symbolic.conditions import at_most, equal
 from fuser_mlir.domain.symbolic.expr import Expr, product, total
 from fuser_mlir.domain.symbolic.sizes import Sizes
-from fuser_mlir.domain.tables.dtypes import DType
 from fuser_mlir.rewrites.expansion.tensors import Tensors
 from fuser_mlir.rewrites.patterns import (
     Rewrite,
@@ -49,7 +46,12 @@ from fuser_mlir.rewrites.patterns import (
     is_output,
     replace_results,
 )
-from fuser_mlir.rewrites.presegment.chain_math import cheaper_math, factor_of, relax_chain
+from fuser_mlir.rewrites.presegment.chain_math import (
+    cheaper_math,
+    fewer_factors,
+    relax_chain,
+    unscaled,
+)
 from fuser_mlir.target.device import BULK_COPY_GRANULE, Device
 from fuser_mlir.target.instructions import INSTRUCTIONS
 
@@ -161,7 +163,7 @@ def separate_peak(weights: Weights, t: Tensors) -> None:
     """Rebuilds the maximum, the weights and their sum, without the scores' constant factor."""
     peak = weights.peak
     keys = peak.type.reduced_positions
-    scores, scale = _unscaled(peak.operands[0], t)
+    scores, scale = unscaled(peak.operands[0], t.rewrite)
     (top,) = t.reduce("max", [scores], *keys)
     exp = weighed(scores, top, keys, scale * weights.scale, weights.is_guarded, t)
     results = [top if scale == 1 else t("mul", top, scale)]
@@ -169,23 +171,6 @@ def separate_peak(weights: Weights, t: Tensors) -> None:
         results.append(t("where", t("eq", top, -inf), 0.0, *t.reduce("add", [exp], *keys)))
     weights.op.result.replace_all_uses_with(exp)
     replace_results(peak, results, t.rewrite)
-
-
-def _unscaled(scores: SSAValue, t: Tensors) -> tuple[SSAValue, float]:
-    op = scores.owner
-    if not isinstance(op, TensorOp) or op.type.dtype is not DType.F32:
-        return scores, 1.0
-    if found := factor_of(op):
-        inner, scale = _unscaled(found[0], t)
-        return inner, scale * found[1]
-    numbers, row = list(map(number_of, op.operands)), row_of(op)
-    is_mask = row == "where" and numbers[1:].count(-inf) == 1
-    if not is_mask and not isinstance(op, ViewOp):
-        return scores, 1.0
-    position = 3 - numbers.index(-inf, 1) if is_mask else 0
-    operands = list(op.operands)
-    operands[position], scale = _unscaled(operands[position], t)
-    return (scores if scale == 1 else t.rewrite.redo(op, operands)), scale
 
 
 def _mark_chains(function: FuncOp, sizes: Sizes, relaxed: set[TensorOp]) -> bool:
@@ -237,6 +222,7 @@ def chain_products(function: FuncOp, sizes: Sizes, device: Device) -> None:
             separate_peak(pending.pop(op), Tensors(rewrite, sizes, device))
 
     apply_rules(function, [rule])
+    apply_rules(function, [fewer_factors(relaxed)])
     erase_dead_ops(function)
 
 

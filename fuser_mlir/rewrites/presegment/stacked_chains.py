@@ -21,6 +21,7 @@ from fuser_mlir.analysis.chains import (
     marked_chains,
     sources_of,
     summed_position,
+    whole_position,
 )
 from fuser_mlir.analysis.masks import TRANSPARENT_OPS
 from fuser_mlir.analysis.online import Weights, dependents
@@ -74,14 +75,14 @@ def can_stack(chain: Chain) -> bool:
     ((second, computed),) = chain.seconds.items()
     for value, (keys,) in follow_axes(chain, summed_position(second, computed)):
         if isinstance(op := value.owner, ViewOp) and chain.firsts.keys() & sources_of(value):
-            if keys is None or not _keeps(op, keys):
+            if not _keeps(op, whole_position(value, keys)):
                 return False
     results = [*chain.seconds, *chain.row_sums]
     found = (dependents(weights.peak, results) for weights in chain.weights)
     return all(not isinstance(each, str) and len(each.sums) == len(results) for each in found)
 
 
-def _keeps(view: ViewOp, axis: int) -> bool:
+def _keeps(view: ViewOp, axis: int | None) -> bool:
     return isinstance(view, _STACKABLE_VIEWS) and axis_behind(view, 0, axis) is not None
 
 

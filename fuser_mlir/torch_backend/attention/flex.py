@@ -7,6 +7,7 @@ batch, the head, the query and the key.
 import math
 import operator
 from collections.abc import Sequence
+from functools import reduce
 from typing import Any, NamedTuple
 
 import torch
@@ -52,10 +53,13 @@ def flex_attention(
         k, v = (repeat_heads(x.to(dtype), q.size(1)) for x in (key, value))
         scores = _unrounded_scores(q, k, v, chains) * scale
         scores = _apply(score_mod, scores, [scores], score_captures).to(scores.dtype)
+        masks: list[Tensor] = []
         if _hides_something(mask_mod := block_mask[-1]):
-            scores = torch.where(_apply(mask_mod, scores, [], mask_captures), scores, -math.inf)
+            masks.append(_apply(mask_mod, scores, [], mask_captures))
         if tuple(block_mask[-3:-1]) != (_NO_BLOCKS, _NO_BLOCKS):
-            scores = torch.where(_listed(block_mask, scores.shape), scores, -math.inf)
+            masks.append(_listed(block_mask, scores.shape))
+        if masks:
+            scores = torch.where(reduce(operator.and_, masks), scores, -math.inf)
         weights, peak, total = Softmax.apply(scores, None)  # pyright: ignore[reportGeneralTypeIssues]
         result = in_memory_order(product(weights.to(dtype), v), order)
         return result, (peak + total.log())[..., 0] / math.log(2), peak[..., 0] / math.log(2)
@@ -94,9 +98,8 @@ def _listed(block_mask: Sequence[Any], shape: Sequence[int]) -> Tensor:
         if listed.size(axis) not in (1, shape[axis]):  # torch's kernels cycle through such an axis
             positions = torch.arange(shape[axis], device=listed.device)
             listed = listed.index_select(axis, positions % listed.size(axis))
-    # The compiler skips the keys that a mask hides only if it sees the mask's axis of rows.
-    listed = listed.index_select(2, torch.arange(rows, device=listed.device) // height)
-    return listed[..., None].expand(-1, -1, -1, -1, width).flatten(3)[..., :keys]
+    listed = listed[:, :, : (rows + height - 1) // height, None, :, None]
+    return listed.expand(-1, -1, -1, height, -1, width).flatten(4).flatten(2, 3)[..., :rows, :keys]
 
 
 class _Mapped(NamedTuple):

@@ -116,6 +116,24 @@ def test_each_tile_of_rows_reads_only_its_documents():
     assert_close(np.asarray(fd.execute(inputs)[0], "f8"), expected)
 
 
+def test_a_table_of_blocks_and_a_mask_of_documents_share_one_search():
+    q, k, v = (operand(8, length, 8, seed=n) for n, length in enumerate((256, 1024, 1024)))
+    listed, documents = np.zeros((2, 8), bool), np.arange(1024) // 200
+    listed[0, :2] = listed[1, :3] = True
+    visible = np.kron(listed, np.ones((128, 128), bool)) & (documents[:256, None] == documents)
+    expected = masked(q, k, v, visible)
+    v[:, 384:] = np.nan
+
+    def function(q, k, v, listed, documents):
+        blocks = ops.reshape(ops.expand(listed[:, None, :, None], [2, 128, 8, 128]), [256, 1024])
+        visible = blocks & (documents[:256, None] == documents)
+        return attention(q, k, v, lambda s, i, j: hide(s, visible))
+
+    fd = defined(function, inputs := [q, k, v, listed, documents])
+    assert_close(np.asarray(fd.execute(inputs)[0], "f8"), expected)
+    assert schedulers(fd, inputs) == ["reduction", "reduction", "chained_products"]
+
+
 def test_tiles_of_rows_that_are_hidden_whole_read_no_keys():
     def function(q, k, v, is_token):
         return attention(q, k, v, lambda s, i, j: hide(s, is_token[:, :, None]), ops.sigmoid)

@@ -12,6 +12,7 @@ import torch
 from torch._prims.rng_prims import run_and_save_rng_state
 from torch.utils.checkpoint import checkpoint
 
+from fuser_mlir.runtime.cuda.driver import library
 from fuser_mlir.runtime.cuda.kernel_graph import KernelGraph
 from fuser_mlir.torch_backend.replay.capturable import capture_obstacle
 from tests.support.compiling import DEVICE, compiled, randn
@@ -225,3 +226,23 @@ def test_the_caller_may_capture_a_call_or_make_it_from_other_threads(cuda_graphs
     torch.cuda.synchronize()
     assert len(results) == 60
     assert_close([y for _, y in results], [eager(x) for x, _ in results])
+
+
+@pytest.mark.gpu
+@both_modes
+def test_kernels_that_overlap_see_all_that_the_earlier_ones_wrote(cuda_graphs, replays):
+    def scans(x):
+        for axis in (0, 1) * 3:
+            x = (x.cumsum(axis) % 5).flip(axis)
+        return x
+
+    def function(x):
+        return scans(torch.searchsorted(x[0].cumsum(0), scans(x)))
+
+    fast, _ = compiled(function, cuda_graphs=cuda_graphs)
+    x = torch.empty(256, 256, dtype=torch.int64, device=DEVICE)
+    name = "cuGraphAddDependencies_v2"
+    with mock.patch.object(library(), name, wraps=getattr(library(), name)) as edges:
+        for _ in range(200):
+            assert torch.equal(fast(x.random_(5)), function(x))
+    assert replays.called and edges.called == (torch.cuda.get_device_capability() >= (9, 0))

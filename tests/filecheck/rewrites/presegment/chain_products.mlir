@@ -44,3 +44,32 @@ func.func @wide_products_stay_apart(%x: !fuser.tv<[512, 768], bf16>, %up: !fuser
   %y = fuser.matmul %h, %down approx : !fuser.tv<[512, 64, red 640], bf16>
   func.return %y : !fuser.tv<[512, 64, red 640], bf16>
 }
+
+// -----
+
+// CHECK-LABEL: @a_gradient_needs_fewer_factors
+// CHECK: %[[S:.*]] = fuser.contract %q, %k
+// CHECK: %[[Z:.*]] = fuser.where %visible, %[[S]]
+// CHECK: fuser.mul %[[Z]]
+// CHECK: %[[D:.*]] = fuser.sub %dp, %delta
+// CHECK-NEXT: %[[DS:.*]] = fuser.mul %p, %[[D]]
+// CHECK-NEXT: fuser.cast %[[DS]]
+// CHECK-NEXT: %[[DQ:.*]] = fuser.contract {{.*}} chained
+// CHECK: fuser.mul %[[DQ]]
+func.func @a_gradient_needs_fewer_factors(%q: !fuser.tv<[512, 64], bf16>, %k: !fuser.tv<[640, 64], bf16>, %v: !fuser.tv<[640, 64], bf16>, %do: !fuser.tv<[512, 64], bf16>, %visible: !fuser.tv<[512, 640], i1>, %lse: !fuser.tv<[512, 1], f32>, %delta: !fuser.tv<[512, 1], f32>) -> !fuser.tv<[512, 64, red 640], f32> {
+  %c = fuser.constant 0.125 : !fuser.tv<[], f32>
+  %hidden = fuser.constant -inf : !fuser.tv<[], f32>
+  %s = fuser.contract %q, %k left [0, 2] right [1, 2] : !fuser.tv<[512, 640, red 64], f32>
+  %dp = fuser.contract %do, %v left [0, 2] right [1, 2] : !fuser.tv<[512, 640, red 64], f32>
+  %x = fuser.mul %s, %c : !fuser.tv<[512, 640], f32>
+  %masked = fuser.where %visible, %x, %hidden : !fuser.tv<[512, 640], f32>
+  %shifted = fuser.sub %masked, %lse : !fuser.tv<[512, 640], f32>
+  %p = fuser.exp %shifted : !fuser.tv<[512, 640], f32>
+  %own = fuser.mul %dp, %p : !fuser.tv<[512, 640], f32>
+  %shared = fuser.mul %p, %delta : !fuser.tv<[512, 640], f32>
+  %dx = fuser.sub %own, %shared : !fuser.tv<[512, 640], f32>
+  %ds = fuser.mul %dx, %c : !fuser.tv<[512, 640], f32>
+  %narrow = fuser.cast %ds : !fuser.tv<[512, 640], bf16>
+  %dq = fuser.contract %narrow, %k left [0, 2] right [2, 1] : !fuser.tv<[512, 64, red 640], f32>
+  func.return %dq : !fuser.tv<[512, 64, red 640], f32>
+}
