@@ -36,6 +36,8 @@ from fuser_mlir.reference.windows import unfold
 Array = NDArray[Any]
 
 _JITTER_ULPS = 16
+_FLUSHING = ("exp", "sigmoid")
+"""The approximations of these give 0 in place of a subnormal number."""
 _F16_UNDERFLOW = 2.0**-6
 """The jitter of a value of this size is half the smallest f16."""
 
@@ -128,6 +130,8 @@ class _Evaluator:
             result = evaluate_row(op.ROW, operands)
             if self._jitter and Trait.EXACT not in op.ROW.traits:
                 result = self._jittered(result, rounded_magnitude(op.ROW, operands, result), op)
+            if self._jitter_sign < 0 and op.ROW.name in _FLUSHING and op.type.dtype is DType.F32:
+                result = result * (np.abs(result) >= np.finfo(np.float32).tiny)
             return [convert(result, op.type.dtype)]
         return [np.asarray(self._run_exact_op(op, operands))]
 

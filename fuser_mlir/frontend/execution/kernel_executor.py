@@ -65,7 +65,7 @@ class KernelExecutor:
         return self._executor is not None
 
     def is_programmatic_dependent_launch_enabled(self) -> bool:
-        """Returns `False`, because no kernel is launched in that way."""
+        """Returns `False`, because only the CUDA graphs of torch.compile launch in that way."""
         return False
 
     def _is_current(self, chosen: HeuristicParams | None) -> bool:

@@ -16,6 +16,7 @@ from fuser_mlir.dialects.fuser import (
     ContractOp,
     ElementwiseOp,
     LibraryProductOp,
+    ProductOp,
     ReduceOp,
     TensorOp,
     ViewOp,
@@ -97,8 +98,8 @@ def fewer_factors(relaxed: set[TensorOp]) -> Rule:
     """Returns a rule that takes three multiplications out of each score of a softmax's gradient."""
 
     def rule(op: TensorOp, rewrite: Rewrite) -> SSAValue | None:
-        if isinstance(op, ContractOp) and op.chained:
-            return _scale_sums(op, relaxed, rewrite)
+        if isinstance(op, ProductOp) and op.chained and len(op.operands) == 2:
+            return _scale_sums(op, rewrite)
         if op in relaxed and row_of(op) == "sub":
             return _common_factor(op, rewrite) or _scale_after_mask(op, rewrite)
         return None
@@ -126,19 +127,23 @@ def _scale_after_mask(op: TensorOp, rewrite: Rewrite) -> SSAValue | None:
     return rewrite.apply("sub", rewrite.apply("mul", *unscaled(scores, rewrite)), shift)
 
 
-def _scale_sums(op: ContractOp, relaxed: set[TensorOp], rewrite: Rewrite) -> SSAValue | None:
+def _scale_sums(op: ProductOp, rewrite: Rewrite) -> SSAValue | None:
     """bf16(x * c) @ y becomes (bf16(x) @ y) * c. An f16 could overflow without its factor."""
     for position, operand in enumerate(op.operands):
         path: list[TensorOp] = []
         while isinstance(step := operand.owner, ViewOp | CastOp) and step.type.dtype is DType.BF16:
             path.append(step)
             operand = step.operands[0]
-        if operand.owner in relaxed and _factor_behind(operand) != 1:
+        if _factor_behind(operand) != 1:
             operand, scale = unscaled(operand, rewrite)
             for step in reversed(path):
                 operand = rewrite.redo(step, [operand])
             operands = [operand if n == position else x for n, x in enumerate(op.operands)]
-            return rewrite.apply("mul", rewrite.redo(op, operands), scale)
+            sums = rewrite.redo(op, operands)
+            if op.type.dtype is DType.F32:
+                return rewrite.apply("mul", sums, scale)
+            scaled = rewrite.apply("mul", rewrite.insert(CastOp.make([sums], DType.F32)), scale)
+            return rewrite.insert(CastOp.make([scaled], op.type.dtype))
     return None
 
 

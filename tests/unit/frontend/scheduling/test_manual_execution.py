@@ -201,4 +201,4 @@ def test_an_output_is_laid_out_in_the_order_of_its_allocation_domain():
     (result,) = fd.manual_validate([np.arange(24, dtype=np.float32).reshape(4, 6)])
     assert result.strides == (4, 16)
     assert fd.ke.is_programmatic_dependent_launch_enabled() is False
-    assert "griddepcontrol" not in fd.fusion.print_kernel()
+    assert "launch_dependents" not in fd.fusion.print_kernel()

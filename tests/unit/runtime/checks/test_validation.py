@@ -4,7 +4,7 @@ import ml_dtypes
 import numpy as np
 import pytest
 
-from fuser_mlir import DataType, ops
+from fuser_mlir import DataType, FusionDefinition, ops
 from fuser_mlir.runtime.checks.validation import find_mismatch
 from tests.support.scheduler_fusions import define, softmax
 
@@ -106,6 +106,14 @@ def test_the_subnormals_of_narrow_floats_count(dtype, kind, small):
     fd, x = define(lambda x: ops.cast(x, dtype)), np.float32([[small]])
     assert mismatch(fd, x, x.astype(kind)) is None
     assert mismatch(fd, x, np.zeros((1, 1), kind)) is not None
+
+
+def test_a_flushed_sigmoid_may_be_magnified():
+    x = np.float32([-89, -80])
+    with FusionDefinition() as fd:
+        fd.add_output((t := fd.from_pytorch(x)) * ops.sigmoid(t))
+    assert mismatch(fd, x, np.float32([0, -80 * np.exp(-80.0)])) is None
+    assert "1 of 2 elements differ" in mismatch(fd, x, np.float32([0, 0]))
 
 
 def test_a_tie_of_exact_arithmetic_has_one_answer():
