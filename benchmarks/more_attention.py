@@ -102,6 +102,27 @@ def neighbourhood(q: Tensor, k: Tensor, v: Tensor) -> Tensor:
     return _attend(_scores(q, k), _nearby(*_positions(q)), v)
 
 
+def retention(q: Tensor, k: Tensor, v: Tensor, rates: Tensor) -> Tensor:
+    """Has no softmax. Each head forgets the past at its own rate."""
+    i, j = _positions(q)
+    decay = torch.where(j <= i, ((j - i) * rates[:, None, None]).exp(), 0)
+    return (_scores(q, k) * decay).to(v.dtype) @ v
+
+
+def _fade(scores: Tensor, head: Tensor, i: Tensor, j: Tensor) -> Tensor:
+    return scores + (j - i) * torch.exp2(-1 - head / 2)
+
+
+def fading_window(q: Tensor, k: Tensor, v: Tensor) -> Tensor:
+    i, j = _positions(q)
+    heads = torch.arange(q.shape[1], device=q.device)[:, None, None]
+    return _attend(_fade(_scores(q, k), heads, i, j), _recent(i, j), v)
+
+
+def _flex_fading(q: Tensor, k: Tensor, v: Tensor, blocks: Any) -> Tensor:
+    return flex_attention(q, k, v, lambda s, b, h, i, j: _fade(s, h, i, j), blocks)
+
+
 @cache
 def _compiled_flex() -> Callable[..., Any]:
     return torch.compile(flex_attention, dynamic=False)
@@ -196,5 +217,17 @@ MORE_ATTENTION = {
     ),
     "streaming": Program(
         streaming, lambda: _heads((1, 16, 4096, 128)), expert=_flex, repack=_with_blocks(_streaming)
+    ),
+    "retention": Program(
+        retention,
+        lambda: [*_heads((2, 8, 2048, 128)), 2.0 ** -torch.arange(5, 13)],
+        expert=torch.compile(retention, dynamic=False),
+    ),
+    "fading_window_train": Program(
+        fading_window,
+        lambda: _heads((2, 16, 3072, 64)),
+        True,
+        torch.compile(_flex_fading, dynamic=False),
+        _with_blocks(_recent),
     ),
 }

@@ -77,7 +77,7 @@ def contiguous_axis(
         others = (
             s
             for a, s in zip(type_of(tensor).visible, view.strides, strict=True)
-            if a not in bases(axes)
+            if a not in bases(axes) and a.size != 1
         )
         steps = (pitch, view.offset, *others)
         return sizes.holds(at_most(1, pitch), if_unknown=False) and all(
