@@ -77,8 +77,8 @@ def _find_rings(declarations: Sequence[loop.BufferOp]) -> list[_Ring]:
         body, depth = declaration.parent, declaration.copies.data if declaration.copies else 1
         assert body is not None
         ops = list(body.ops)
-        first, last = (ops.index(op) for op in _span(body, [declaration.buffer], fills=False))
-        ring = _Ring(body, depth, range(first, last + 1), [declaration.buffer])
+        readers = [ops.index(op) for op in _accessors(body, [declaration.buffer], fills=False)]
+        ring = _Ring(body, depth, range(readers[0], readers[-1] + 1), [declaration.buffer])
         for other in list(rings):
             if (other.body, other.depth) == (body, depth) and set(other.readers) & set(
                 ring.readers
@@ -101,13 +101,20 @@ def _trailing_rings(rings: Sequence[_Ring], body: Block) -> list[_Ring]:
     return [ring for ring in rings if ring.body is body and loops and ring.readers[0] > loops[-1]]
 
 
-def _span(body: Block, buffers: Sequence[SSAValue], fills: bool) -> tuple[Operation, Operation]:
-    """Returns the first and the last op of a block that fill the buffers, or that read them."""
+def _accessors(body: Block, buffers: Sequence[SSAValue], fills: bool) -> list[Operation]:
+    """Returns the ops of a block that fill the buffers, or that read them."""
     accesses = (a for b in buffers for a in accesses_of(b) if isinstance(a, loop.StoreOp) == fills)
     users = (users_of(a.tile)[0] if isinstance(a, loop.TileOp) else a for a in accesses)
     holders = {body.find_ancestor_op_in_block(user) for user in users}
-    found = [op for op in body.ops if op in holders]
-    return found[0], found[-1]
+    return [op for op in body.ops if op in holders]
+
+
+def _gather_fills(body: Block, buffers: Sequence[SSAValue]) -> None:
+    """Moves a ring's fetches together, since each fetch reports to the next arrival behind it."""
+    *earlier, last = _accessors(body, buffers, fills=True)
+    for op in earlier:
+        op.detach()
+        body.insert_op_before(op, last)
 
 
 class _Specializer:
@@ -139,6 +146,8 @@ class _Specializer:
             ring.is_outside_turns = True
         slots = [self._hoist(ring) for ring in rings]
         self._split_off_producer()
+        for ring in rings:
+            _gather_fills(self.copies[ring.body], ring.buffers)
         for ring, position in zip(rings, slots, strict=True):
             self._connect(ring, position)
         self.top.add(gpu.BarrierOp())
@@ -192,7 +201,8 @@ class _Specializer:
             self.in_turns |= {full, empty}
         for is_producer in (True, False):
             body = self.copies[ring.body] if is_producer else ring.body
-            first, last = _span(body, ring.buffers, fills=is_producer)
+            accessors = _accessors(body, ring.buffers, fills=is_producer)
+            first, last = accessors[0], accessors[-1]
             role = (self.roles.producer if is_producer else self.roles.workers).block
             start = Builder(role, role.first_op)
             cursor = start.add(alloca(DType.I32, MemoryType.LOCAL, 1)).memref
