@@ -6,14 +6,18 @@ warpgroup comes last.
 
 from typing import NamedTuple
 
+from fuser_mlir.dialects import nv
 from fuser_mlir.domain.axes.tensor_domain import THREAD_TYPES, ParallelType
 from fuser_mlir.errors import ScheduleError
 from fuser_mlir.lowering.kernel import Kernel
+from fuser_mlir.lowering.value_types import lanes_of
 from fuser_mlir.target.device import WARP
 from fuser_mlir.target.instructions import WARPGROUP_WARPS
 
 _WARPGROUP = WARP * WARPGROUP_WARPS
 _REGISTER_STEP, _ENOUGH_REGISTERS = 8, 232
+_CROWDED = 192
+"""Workers whose sums take this many registers get all that the producer can spare."""
 _PRODUCER_REGISTERS = (40, 32, 24)
 
 
@@ -36,8 +40,10 @@ def lay_out_roles(kernel: Kernel, teams: int, resident_blocks: int) -> RoleLayou
             f"a block of {workers} threads cannot grow by a warpgroup along {axis.value}"
         )
     even = _whole_steps(kernel.device.registers // resident_blocks // threads)
+    sums = {op.sums for op in kernel.ops(nv.WgmmaOp)}
+    enough = _ENOUGH_REGISTERS + _REGISTER_STEP * (sum(map(lanes_of, sums)) >= _CROWDED)
     shares = [
-        (min(_whole_steps((even * threads - own * _WARPGROUP) // workers), _ENOUGH_REGISTERS), own)
+        (min(_whole_steps((even * threads - own * _WARPGROUP) // workers), enough), own)
         for own in _PRODUCER_REGISTERS
     ]
     gains = even < max(shares)[0] and kernel.device.arch == 90 and inner % WARP == 0
