@@ -7,6 +7,7 @@ from fuser_mlir.errors import FuserError
 from fuser_mlir.frontend import ops
 from fuser_mlir.frontend.arrays.numpy_names import norm
 from fuser_mlir.frontend.arrays.standard.data_types import finfo
+from fuser_mlir.frontend.arrays.standard.manipulation import broadcast_arrays, broadcast_to, repeat
 from fuser_mlir.frontend.arrays.standard.table import Function, listed, needs_the_data
 from fuser_mlir.frontend.data_type import DataType
 from fuser_mlir.frontend.ops.elementwise import widened
@@ -104,6 +105,29 @@ def _softplus(x: TensorView, beta: float = 1, threshold: float = 20) -> TensorVi
     )
 
 
+def _attention(
+    query: TensorView,
+    key: TensorView,
+    value: TensorView,
+    attn_mask: TensorView | None = None,
+    dropout_p: float = 0.0,
+    is_causal: bool = False,
+    *,
+    scale: float | None = None,
+    enable_gqa: bool = False,
+) -> TensorView:
+    if enable_gqa:
+        key, value = (repeat(x, query.size(-3) // x.size(-3), axis=-3) for x in (key, value))
+    batch = broadcast_arrays(*(ops.sum(x, [-2, -1]) for x in (query, key, value)))[0].shape
+    ones = [1] * (2 - len(batch))  # the op needs two axes of batches
+    q, k, v = (broadcast_to(x, ones + batch + x.shape[-2:]) for x in (query, key, value))
+    bias, mask = None, attn_mask
+    if mask is not None and mask.dtype is not DataType.Bool:
+        bias, mask = ops.cast(mask, query._widened_from or query.dtype), None
+    output = ops.sdpfa_fwd(q, k, v, bias, mask, dropout_p, is_causal, scale)[0]
+    return output[(0,) * len(ones)]
+
+
 LAYERS: dict[str, Function] = {
     "dropout": _dropout,
     "elu": lambda x, alpha=1.0: ops.where(x > 0, x, ops.expm1(ops.minimum(0, x)) * alpha),
@@ -116,5 +140,6 @@ LAYERS: dict[str, Function] = {
     "one_hot": _one_hot,
     "pad": _pad,
     "rms_norm": _rms_norm,
+    "scaled_dot_product_attention": _attention,
     "softplus": _softplus,
 }

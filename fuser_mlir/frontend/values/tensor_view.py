@@ -13,6 +13,7 @@ from fuser_mlir.domain.symbolic.expr import product
 from fuser_mlir.frontend.data_type import DATA_TYPE_OF, DataType
 from fuser_mlir.frontend.recording import (
     current,
+    is_torch_call,
     is_traced,
     reports_errors,
     user_location,
@@ -90,7 +91,6 @@ class TensorView(Val, Schedulable):
     __ifloordiv__ = _in_place("//", operator.floordiv)
     __imod__ = _in_place("%", operator.mod)
     __ipow__ = _in_place("**", operator.pow)
-    __imatmul__ = _in_place("@", operator.matmul)
     __iand__ = _in_place("&", operator.and_)
     __ior__ = _in_place("|", operator.or_)
     __ixor__ = _in_place("^", operator.xor)
@@ -147,8 +147,12 @@ class TensorView(Val, Schedulable):
         tracer.assign(self, key, value)
 
     def __pos__(self) -> TensorView:  # pyright: ignore[reportIncompatibleMethodOverride]
-        """In `jit`, this is a copy, which an in-place operator on the tensor does not change."""
-        return apply_operator("pos", self) if is_traced() else self
+        """In `jit`, this is a copy as in NumPy, or the same tensor as in torch."""
+        return apply_operator("pos", self) if is_traced() and not is_torch_call() else self
+
+    def __imatmul__(self, other: TensorView) -> TensorView:
+        """NumPy writes to the array, and torch makes a new tensor."""
+        return self @ other if is_torch_call() else _in_place("@", operator.matmul)(self, other)
 
     def _is_expanded(self) -> bool:
         return any(axis.expanded is not None for axis in type_of(self._value).visible)

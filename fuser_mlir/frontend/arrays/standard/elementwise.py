@@ -9,6 +9,7 @@ from fuser_mlir.domain.tables.dtypes import Category
 from fuser_mlir.frontend import ops
 from fuser_mlir.frontend.arrays.standard.table import FUNCTIONS, Function, inexact, standard, viewed
 from fuser_mlir.frontend.data_type import DataType, category
+from fuser_mlir.frontend.recording import is_torch_call
 from fuser_mlir.frontend.values import Operand, TensorView, as_val
 
 _OPS = """abs acos acosh asin asinh atan atan2 atanh ceil cos cosh exp expm1 floor isfinite
@@ -42,8 +43,11 @@ FUNCTIONS.update({n: partial(_operator, getattr(operator, own)) for n, own in _O
 def clip(x: TensorView, /, min: Operand | None = None, max: Operand | None = None) -> TensorView:
     if not any(isinstance(bound, TensorView) for bound in (min, max)):
         return ops.clamp(x, min, max)
-    raised = x if min is None else ops.maximum(min, x)
-    return raised if max is None else ops.minimum(max, raised)
+    for bound, limit, is_within in (min, ops.maximum, ops.ge), (max, ops.minimum, ops.le):
+        if bound is not None:  # at a tie torch gives x all of the gradient, and JAX gives it half
+            limited = limit(bound, x)
+            x = ops.where(is_within(x, bound), x, limited) if is_torch_call() else limited
+    return x
 
 
 @standard

@@ -73,7 +73,9 @@ x.contiguous()
 x.softmax(-1), F.softmax(x, dim=0), F.log_softmax(x, -1), x.logsumexp(1)
 torch.logsumexp(x - torch.inf, 0, True)
 F.gelu(x), F.gelu(x, approximate="tanh"), F.silu(x), F.relu(x), F.softplus(x * 20), F.logsigmoid(x)
-F.leaky_relu(x)
+F.leaky_relu(x), F.scaled_dot_product_attention(t, t, t, is_causal=True)
+F.scaled_dot_product_attention(x, x, t[0], x[:, :3] > 1, scale=0.3)
+F.scaled_dot_product_attention(t[None], t[None, :1], t[None, 1:], x[:, :3], enable_gqa=True)
 torch.sigmoid(x), x.pow(2).mean(-1, keepdim=True).rsqrt(), torch.special.erf(x), x.clamp(min=0)
 x.clamp_max(v)
 x.masked_fill(x > 0, -torch.inf), x.add(v, alpha=2), x.div(0.3, rounding_mode="floor")
@@ -149,7 +151,8 @@ def test_an_expression(library, expression):
 @pytest.mark.parametrize(
     ("library", "statement"),
     [(np, line) for line in lines(WRITES)]
-    + [(torch, "x.mul_(2).add_(v); t[0].zero_(); v.copy_(x[1])")],
+    + [(torch, "x.mul_(2).add_(v); t[0].zero_(); v.copy_(x[1])")]
+    + [(library, "y = +v; y += 1; x @= x.T @ x") for library in (np, torch)],
 )
 def test_a_write_reaches_the_caller(library, statement):
     def function(*arrays):
@@ -159,6 +162,16 @@ def test_a_write_reaches_the_caller(library, statement):
     jit(function)(*(found := arrays_of(library)))
     for array, wanted in zip(found, expected, strict=True):
         np.testing.assert_allclose(array, wanted, 1e-12)
+
+
+def test_a_tie_with_a_tensor_of_bounds_has_torchs_gradient():
+    rows = [[0.0, 1, 2, 3, 1], [0, 0, 2, 5, 2], [1, 1, 2, 4, 3]]
+    inputs = [torch.Tensor(row).requires_grad_() for row in rows]
+    found, wanted = (
+        torch.autograd.grad(clamp(*inputs).sum(), inputs)
+        for clamp in (jit(lambda *x: torch.clamp(*x)), torch.clamp)
+    )
+    torch.testing.assert_close(found, wanted)
 
 
 def test_one_block_is_written_without_touching_the_rest():
