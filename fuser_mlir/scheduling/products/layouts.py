@@ -12,9 +12,10 @@ from fuser_mlir.dialects import host
 from fuser_mlir.dialects.fuser import ScalarType, SlicesOp, ViewOp, domain_of, type_of
 from fuser_mlir.dialects.program import main_function
 from fuser_mlir.domain.axes import layout
-from fuser_mlir.domain.axes.iter_domain import Base, IterDomain, Merge, Split, bases
+from fuser_mlir.domain.axes.iter_domain import Base, IterDomain, Merge, Split
 from fuser_mlir.domain.symbolic.conditions import at_most
 from fuser_mlir.domain.symbolic.expr import ONE, Expr, expr
+from fuser_mlir.scheduling.common.loads import uncovered_axes
 from fuser_mlir.scheduling.common.scheduler import Candidate
 from fuser_mlir.target.device import BULK_COPY_GRANULE
 
@@ -65,6 +66,7 @@ def contiguous_axis(
     """Returns the one of up to two axes that has stride 1, if tile copies can move the tensor."""
     views, sizes = views_of(tensor, candidate, BULK_COPY_GRANULE), candidate.sizes
     granule = BULK_COPY_GRANULE // type_of(tensor).dtype.itemsize
+    unwalked = [a for a in uncovered_axes(tensor, axes) if not a.is_reduction and a.extent != 1]
 
     def is_aligned(step: Expr) -> bool:
         return sizes.is_multiple(step, granule)
@@ -74,14 +76,10 @@ def contiguous_axis(
         pitch = _stride(tensor, view, outer, candidate) if outer else expr(granule)
         if step is None or pitch is None or not sizes.are_equal(step, ONE):
             return False
-        others = (
-            s
-            for a, s in zip(type_of(tensor).visible, view.strides, strict=True)
-            if a not in bases(axes) and a.size != 1
-        )
-        steps = (pitch, view.offset, *others)
+        others = (_stride(tensor, view, axis, candidate) for axis in unwalked)
         return sizes.holds(at_most(1, pitch), if_unknown=False) and all(
-            is_aligned(s) and sizes.holds(at_most(0, s), if_unknown=False) for s in steps
+            s is not None and is_aligned(s) and sizes.holds(at_most(0, s), if_unknown=False)
+            for s in (pitch, view.offset, *others)
         )
 
     for order in (axes, axes[::-1]) if views else ():

@@ -67,6 +67,16 @@ def test_a_tensor_may_be_expanded_along_the_keys(is_mask):
     assert schedulers(fd, inputs)[-2:] == list(SPLIT)
 
 
+@pytest.mark.parametrize("stored", [(140,), (140, 1), (1, 140)])
+def test_a_reshaped_bias_whose_rows_start_between_16_bytes(stored):
+    def function(q, k, v, bias):
+        return attention(q, k, v, lambda s, i, j: s + ops.reshape(bias, [2, 1, 70]))
+
+    fd = defined(function, inputs := [*qkv(33, 70, 8), operand(*stored, dtype="f4")])
+    fd.validate(inputs)
+    assert schedulers(fd, inputs) == ["chained_products"]
+
+
 def test_weights_that_are_stored_too_stay_at_most_1():
     def function(q, k, v):
         scores = scores_of(q, k, unchanged, 50.0)
