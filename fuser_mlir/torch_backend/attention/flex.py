@@ -14,6 +14,7 @@ import torch
 from torch import Tensor
 from torch.fx import GraphModule, Interpreter, Node
 
+from fuser_mlir.errors import FuserError
 from fuser_mlir.torch_backend.attention.matching import chain_obstacle
 from fuser_mlir.torch_backend.attention.plain_math import (
     Softmax,
@@ -98,7 +99,12 @@ def _listed(block_mask: Sequence[Any], shape: Sequence[int]) -> Tensor:
         if listed.size(axis) not in (1, shape[axis]):  # torch's kernels cycle through such an axis
             positions = torch.arange(shape[axis], device=listed.device)
             listed = listed.index_select(axis, positions % listed.size(axis))
-    listed = listed[:, :, : (rows + height - 1) // height, None, :, None]
+    if listed.size(2) < (needed := (rows + height - 1) // height):
+        raise FuserError(
+            f"flex_attention: block_mask has {listed.size(2)} rows of blocks, and {rows} queries "
+            f"need {needed}"
+        )
+    listed = listed[:, :, :needed, None, :, None]
     return listed.expand(-1, -1, -1, height, -1, width).flatten(4).flatten(2, 3)[..., :rows, :keys]
 
 

@@ -96,6 +96,15 @@ def test_blocks_that_are_not_listed_are_hidden_whatever_the_mask_mod_says(dtype)
     )
 
 
+def test_a_block_mask_with_too_few_rows_is_refused():
+    counts = torch.ones(1, 1, 1, dtype=torch.int32, device=DEVICE)
+    indices = counts.new_tensor([[[[1, 0, 2]]]])
+    mask = BlockMask.from_kv_blocks(counts, indices, BLOCK_SIZE=16, seq_lengths=(LENGTH, LENGTH))
+    fast, _ = compiled(lambda *x: flex_attention(*x, block_mask=mask))
+    with pytest.raises(RuntimeError, match="has 1 rows of blocks, and 40 queries need 3"):
+        fast(*qkv(length=LENGTH, grad=False))
+
+
 def test_scores_that_must_be_stored_are_not_rounded():
     """Comparing the scores rules a chain out. These are so large that bf16 would be off by 1."""
     q, k, v = qkv(batch=1, length=LENGTH, grad=False)
