@@ -274,9 +274,9 @@ class Evaluator:
 
     def _gather(self, op: fuser.GatherOp, element: Element) -> Steps:
         """An index that is a formula of positions, and stays in range, needs no check."""
-        index, size = operand_element(op, 1, element)[0], op.operand_type().shape[op.axis.data]
-        if (position := self._formulas.position(index, size, op.wrap is not None)) is None:
-            value = yield index
+        if (position := self._formulas.position(op, element)) is None:
+            value = yield operand_element(op, 1, element)[0]
+            size = op.operand_type().shape[op.axis.data]
             position = self._kernel.new_symbol("g", size)
             bind = loop.BindOp.of([value], counter=position.text, below=size, site=index_site(op))
             wrap = op.wrap and dtype_of(value) is not DType.U64

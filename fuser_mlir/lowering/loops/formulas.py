@@ -47,8 +47,9 @@ class Formulas:
             self._known[key] = found if found and self._is_small(found) else None
         return self._tidy(self._known[key])
 
-    def position(self, index: Element, size: Expr, wraps: bool, depth: int = 0) -> Expr | None:
-        """Returns an index into an axis, if no element of its tensor can lie outside that axis."""
+    def position(self, op: fuser.GatherOp, element: Element, depth: int = 0) -> Expr | None:
+        """Returns the position that a gather takes, if none of its indices can be out of range."""
+        index, size = operand_element(op, 1, element)[0], op.operand_type().shape[op.axis.data]
         if (own := self.integer(index, depth)) is None:
             return None
         kernel, shape = self._kernel, type_of(index.tensor).shape
@@ -58,7 +59,7 @@ class Formulas:
             return None
         if kernel.facts.nonnegative(each):
             return own
-        is_inside = wraps and kernel.facts.nonnegative(each + size)
+        is_inside = op.wrap is not None and kernel.facts.nonnegative(each + size)
         return kernel.facts.simplify((own + size) % size) if is_inside else None
 
     def _tidy(self, value: Expr | None) -> Expr | None:
@@ -121,9 +122,7 @@ class Formulas:
             case fuser.IotaOp():
                 return element.at[0]
             case fuser.GatherOp():
-                index = operand_element(op, 1, element)[0]
-                size = op.operand_type().shape[op.axis.data]
-                position = self.position(index, size, op.wrap is not None, depth)
+                position = self.position(op, element, depth)
                 return position and self.integer(gathered_element(op, element, position), depth)
             case TensorOp() if not isinstance(op, (fuser.ElementwiseOp, *_PASSED)):
                 return None

@@ -38,6 +38,8 @@ from fuser_mlir.rewrites.presegment.stacked_chains import LONG_CHAIN, TILE, Chai
 
 _GRAIN = 32
 """The ranges count groups of this many keys, so that one test serves many of a thread's scores."""
+_BEYOND = DType.I32.highest - _GRAIN
+"""This lies past every key, and can still be rounded up to a grain."""
 _MIN_SHARERS = 8
 """A mask with a value for each row and key must serve this many heads."""
 _MIN_KEYS, _MIN_SCORES = 2 * TILE, 1 << 24
@@ -58,9 +60,11 @@ class _Mask(NamedTuple):
 
 def bound_masks(chain: Chain, t: Tensors) -> None:
     masks = _chosen([mask for mask in _masks_of_data(chain) if _pays(mask, chain, t)])
+    if not masks:
+        return
     for mask in masks:
         _bound(mask, chain, t.after(mask.value))
-    for changed in marked_chains(list(chain.seconds)) if masks else ():
+    for changed in marked_chains(list(chain.seconds)):
         make_private(changed, Subgraph.around(list(chain.seconds)[-1].result).ops)
 
 
@@ -76,22 +80,26 @@ def _masks_of_data(chain: Chain) -> Iterator[_Mask]:
     masks = (way for way in ways if dtype_of(way[0]) is DType.BOOL and _reads(way[0], data))
     for mask, terms in sorted(masks, key=lambda way: len(sources_of(way[0]))):
         keys, rows = positions = [whole_position(mask, term) for term in terms]
-        is_whole = any(terms) and positions.count(None) == terms.count(None)
+        is_regrouped = any(term and at is None for term, at in zip(terms, positions, strict=True))
         is_read_once = sum(value is mask for value, _ in ways) == 1
-        if is_whole and is_read_once and chain.firsts.keys().isdisjoint(sources_of(mask)):
+        tests_scores = not chain.firsts.keys().isdisjoint(sources_of(mask))
+        if any(terms) and is_read_once and not is_regrouped and not tests_scores:
             if (hiding := hiding_outcome(mask, results)) is not None:
                 yield _Mask(mask, hiding, keys, rows)
 
 
 def _chosen(masks: list[_Mask]) -> list[_Mask]:
-    """The first masks are the smallest to search, but matrices share one search if they can."""
+    """Picks the masks that come from no other, since those are the cheapest to search.
+
+    Several matrices give way to one mask that combines them, which then needs the only search.
+    """
     first: list[_Mask] = []
     for mask in masks:
         if not _reads(mask.value, [each.value for each in first]):
             first.append(mask)
     matrices = [mask.value for mask in first if mask.is_matrix]
-    for mask in masks if len(matrices) > 1 else ():
-        if all(_reads(mask.value, [matrix]) for matrix in matrices):
+    for mask in masks:
+        if len(matrices) > 1 and all(_reads(mask.value, [matrix]) for matrix in matrices):
             return [mask, *(each for each in first if not _reads(mask.value, [each.value]))]
     return first
 
@@ -145,8 +153,8 @@ def _bound(found: _Mask, chain: Chain, t: Tensors) -> None:
 
 
 def _ends(shown: SSAValue, at: SSAValue, keys: int, t: Tensors) -> list[SSAValue]:
-    """Returns the first and the last position that is shown. Without any, the first lies beyond."""
-    ends = ("min", DType.I32.highest - _GRAIN), ("max", -1)
+    """Returns the least and the greatest `at` that is shown. Without any, the range is empty."""
+    ends = ("min", _BEYOND), ("max", -1)
     return [t.reduce(name, [t("where", shown, at, hidden)], keys)[0] for name, hidden in ends]
 
 

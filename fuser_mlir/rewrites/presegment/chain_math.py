@@ -4,7 +4,7 @@ It ends in a 16-bit operand, so it may be approximate, unless something in it te
 """
 
 from collections.abc import Sequence
-from itertools import product
+from itertools import permutations
 from math import frexp, inf
 
 from xdsl.ir import SSAValue
@@ -20,6 +20,7 @@ from fuser_mlir.dialects.fuser import (
     ReduceOp,
     TensorOp,
     ViewOp,
+    type_of,
 )
 from fuser_mlir.dialects.inspection import users_of
 from fuser_mlir.domain.tables.dtypes import DType
@@ -64,38 +65,40 @@ def factor_of(op: object) -> tuple[SSAValue, float] | None:
     return None
 
 
+def _passing_operand(op: object) -> SSAValue | None:
+    """Matches a view, or a mask by 0 or -inf, and returns the operand whose factors it keeps."""
+    if row_of(op) == "where" and isinstance(op, TensorOp):
+        free = [x for x in op.operands[1:] if number_of(x) not in (0, -inf)]
+        return free[0] if len(free) == 1 else None
+    return op.operands[0] if isinstance(op, ViewOp) else None
+
+
 def _factor_behind(scores: SSAValue) -> float:
     """Returns the constant factor that `unscaled` would take out."""
-    if found := _scaled_operand(scores.owner):
+    if type_of(scores).dtype is not DType.F32:
+        return 1.0
+    if found := factor_of(scores.owner):
         return _factor_behind(found[0]) * found[1]
-    return 1.0
+    source = _passing_operand(scores.owner)
+    return 1.0 if source is None else _factor_behind(source)
 
 
 def unscaled(scores: SSAValue, rewrite: Rewrite) -> tuple[SSAValue, float]:
     """Builds a tensor again without its constant factors, and returns their product too."""
-    if (scale := _factor_behind(scores)) == 1 or not isinstance(op := scores.owner, TensorOp):
-        return scores, 1.0
-    source, factor = _scaled_operand(op) or (scores, 1.0)
-    inner, _ = unscaled(source, rewrite)
-    if factor == 1:
-        inner = rewrite.redo(op, [inner if x is source else x for x in op.operands])
-    return inner, scale
 
+    def rebuild(value: SSAValue) -> SSAValue:
+        if _factor_behind(value) == 1 or not isinstance(op := value.owner, TensorOp):
+            return value
+        if found := factor_of(op):
+            return rebuild(found[0])
+        source = _passing_operand(op)
+        return rewrite.redo(op, [rebuild(x) if x is source else x for x in op.operands])
 
-def _scaled_operand(op: object) -> tuple[SSAValue, float] | None:
-    """Matches an op that a factor passes through, and returns its operand and its own factor."""
-    if not isinstance(op, TensorOp) or op.type.dtype is not DType.F32:
-        return None
-    if isinstance(op, ViewOp):
-        return op.operands[0], 1.0
-    if row_of(op) == "where":
-        free = [x for x in op.operands[1:] if number_of(x) not in (0, -inf)]
-        return (free[0], 1.0) if len(free) == 1 else None
-    return factor_of(op)
+    return rebuild(scores), _factor_behind(scores)
 
 
 def fewer_factors(relaxed: set[TensorOp]) -> Rule:
-    """Returns a rule that takes three multiplications out of each score of a softmax's gradient."""
+    """Returns a rule that saves multiplications: three for each score of a softmax's gradient."""
 
     def rule(op: TensorOp, rewrite: Rewrite) -> SSAValue | None:
         if isinstance(op, ProductOp) and op.chained and len(op.operands) == 2:
@@ -110,10 +113,12 @@ def fewer_factors(relaxed: set[TensorOp]) -> Rule:
 def _common_factor(op: TensorOp, rewrite: Rewrite) -> SSAValue | None:
     """p * a - p * b becomes p * (a - b)."""
     left, right = (elementwise(x, "mul") if x.has_one_use() else None for x in op.operands)
-    for i, j in product((0, 1), repeat=2):
-        if left and right and (shared := left.operands[i]) is right.operands[j]:
-            difference = rewrite.apply("sub", left.operands[1 - i], right.operands[1 - j])
-            return rewrite.apply("mul", shared, difference)
+    if left is None or right is None:
+        return None
+    for p, a in permutations(left.operands):
+        for q, b in permutations(right.operands):
+            if p is q:
+                return rewrite.apply("mul", p, rewrite.apply("sub", a, b))
     return None
 
 
@@ -128,7 +133,10 @@ def _scale_after_mask(op: TensorOp, rewrite: Rewrite) -> SSAValue | None:
 
 
 def _scale_sums(op: ProductOp, rewrite: Rewrite) -> SSAValue | None:
-    """bf16(x * c) @ y becomes (bf16(x) @ y) * c. An f16 could overflow without its factor."""
+    """bf16(x * c) @ y becomes (bf16(x) @ y) * c. An f16 could overflow without its factor.
+
+    This only moves the operand's rounding, so whatever tests the scores sees the same values.
+    """
     for position, operand in enumerate(op.operands):
         path: list[TensorOp] = []
         while isinstance(step := operand.owner, ViewOp | CastOp) and step.type.dtype is DType.BF16:

@@ -121,7 +121,7 @@ class Gpu:
         self._context = checked(cuda.cuDevicePrimaryCtxRetain(self._handle))
         self._functions: dict[tuple[str, int, bool], Any] = {}
         self.overlapping: set[int] = set()
-        """These loaded functions may start before the kernel ahead of them has finished."""
+        """These loaded functions wait for the kernel ahead of them, and so may start early."""
 
     def _bandwidth(self) -> int:
         """Memory moves a bus of bits twice in each cycle. Some devices report 0 for either."""
@@ -181,7 +181,7 @@ class Gpu:
                 limit = cuda.CUfunction_attribute.CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES
                 checked(cuda.cuFuncSetAttribute(function, limit, kernel.shared_bytes))
             self._functions.setdefault(key, function)
-            if self.device.arch >= _OVERLAPPING_ARCH and not kernel.is_cooperative:
+            if self.device.arch >= _OVERLAPPING_ARCH:
                 self.overlapping.add(int(function))
         return self._functions[key]
 

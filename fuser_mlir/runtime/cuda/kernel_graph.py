@@ -11,7 +11,9 @@ from fuser_mlir.runtime.cuda.driver import Gpu, bindings, checked, library
 
 # A CUDA_KERNEL_NODE_PARAMS: the function, the start of a CUlaunchConfig, and the arguments.
 _NODE = struct.Struct("=Q28s4xQ24x")
-_RELAXED, _KERNEL_NODE, _COOPERATIVE = 2, 0, 2
+_RELAXED = 2  # a CUstreamCaptureMode
+_KERNEL_NODE = 0  # a CUgraphNodeType
+_COOPERATIVE, _ATTRIBUTE_BYTES = 2, 64  # a CUlaunchAttributeID, and the size of any such value
 _PLAIN_EDGE, _PROGRAMMATIC_EDGE = bytes(8), struct.pack("=3B5x", 1, 0, 1)
 """A CUgraphEdgeData has the ports at both ends of an edge, and its type."""
 
@@ -58,7 +60,8 @@ def overlap_kernels(gpu: Gpu, graph: ctypes.c_void_p) -> None:
     """
     with _driver(gpu) as cuda:
         for before, after in _plain_edges(cuda, graph) if gpu.overlapping else ():
-            if _function_of(cuda, after) in gpu.overlapping and _function_of(cuda, before):
+            are_kernels = _is_plain_kernel(cuda, before) and _is_plain_kernel(cuda, after)
+            if are_kernels and _function_of(cuda, after) in gpu.overlapping:
                 ends, one = (ctypes.byref(before), ctypes.byref(after)), ctypes.c_size_t(1)
                 _check(cuda.cuGraphRemoveDependencies_v2(graph, *ends, _PLAIN_EDGE, one))
                 _check(cuda.cuGraphAddDependencies_v2(graph, *ends, _PROGRAMMATIC_EDGE, one))
@@ -77,17 +80,20 @@ def _plain_edges(
     return [(ctypes.c_void_p(a), ctypes.c_void_p(b)) for a, b, kind in edges if not kind]
 
 
-def _function_of(cuda: ctypes.CDLL, node: ctypes.c_void_p) -> int | None:
-    """Returns the function that a node launches, unless it has none or is cooperative."""
-    kind, packed = ctypes.c_int(), ctypes.create_string_buffer(_NODE.size)
+def _is_plain_kernel(cuda: ctypes.CDLL, node: ctypes.c_void_p) -> bool:
+    """Returns whether a node launches a kernel that is not cooperative."""
+    kind, is_cooperative = ctypes.c_int(), ctypes.create_string_buffer(_ATTRIBUTE_BYTES)
     _check(cuda.cuGraphNodeGetType(node, ctypes.byref(kind)))
     if kind.value != _KERNEL_NODE:
-        return None
-    _check(cuda.cuGraphKernelNodeGetAttribute(node, _COOPERATIVE, packed))
-    if any(packed.raw[:4]):
-        return None
-    _check(cuda.cuGraphKernelNodeGetParams_v2(node, packed))
-    return _NODE.unpack(packed.raw)[0]
+        return False
+    _check(cuda.cuGraphKernelNodeGetAttribute(node, _COOPERATIVE, is_cooperative))
+    return not struct.unpack_from("=i", is_cooperative)[0]
+
+
+def _function_of(cuda: ctypes.CDLL, node: ctypes.c_void_p) -> int:
+    parameters = ctypes.create_string_buffer(_NODE.size)
+    _check(cuda.cuGraphKernelNodeGetParams_v2(node, parameters))
+    return _NODE.unpack(parameters)[0]
 
 
 def _check(status: int) -> None:
