@@ -10,7 +10,7 @@ from fuser_mlir.analysis.instruction_counts import instructions
 from fuser_mlir.analysis.masks import hiding_outcome
 from fuser_mlir.analysis.matching import row_of
 from fuser_mlir.analysis.traffic import varying_axes
-from fuser_mlir.dialects.fuser import ElementwiseOp, IotaOp
+from fuser_mlir.dialects.fuser import ElementwiseOp, IotaOp, type_of
 from fuser_mlir.domain.axes.canonical import canonical
 from fuser_mlir.scheduling.chains.fetches import (
     Fetches,
@@ -41,6 +41,8 @@ _STEP, _TILE = 0.18, 1.5
 """A block waits this long in each step, and at the ends of each tile."""
 _LOAD = 0.5
 """A step waits this long for an input that no producer fetches."""
+_RAGGED = 0.1
+"""A step that computes a mask of data also checks bounds, unless the steps divide the keys."""
 _CONTENTION = 0.25
 _ORDERS = ("lt", "le", "gt", "ge")
 
@@ -57,6 +59,8 @@ class ChainWork(NamedTuple):
     """The math between the products takes this many for each score."""
     bytes: int
     has_loads: bool
+    has_data_mask: bool
+    """An input of integers or booleans then changes with the keys."""
     is_triangular: bool
     """A mask then compares the positions of rows and keys."""
 
@@ -69,6 +73,7 @@ def chain_work(candidate: Candidate) -> ChainWork:
     math = (op for op in evaluated if isinstance(op, ElementwiseOp) and op.type.dtype.is_float)
     work = candidate.analysis(workload)
     batch, rows, keys = (candidate.size(frame.extent(n)) for n in ("batch", "rows", "columns"))
+    loads = [load for load in loads_of(frame, candidate) if load.walk[2]]
     return ChainWork(
         batch,
         rows,
@@ -79,7 +84,8 @@ def chain_work(candidate: Candidate) -> ChainWork:
             instructions(op) for op in math if varying_axes(op.result) > 1 and row_of(op) != "where"
         ),
         work.read + work.written,
-        any(load.walk[2] for load in loads_of(frame, candidate)),
+        bool(loads),
+        not all(type_of(load.tensor).dtype.is_float for load in loads),
         2 * rows >= keys and _has_triangular_mask(frame, candidate),
     )
 
@@ -146,6 +152,7 @@ def chain_microseconds(work: ChainWork, p: ChainParameters, device: Device) -> f
     shared = max(products, math) + _CONTENTION * min(products, math)
     step = max(shared, (products + math) / groups) + _STEP
     step += _LOAD * (work.has_loads and not p.streams_loads and not p.prefetches)
+    step += _RAGGED * (work.has_data_mask and work.keys % p.keys > 0)
     tiles, steps = ceil_div(work.rows, rows), ceil_div(work.keys, p.keys)
     if work.is_triangular and p.folds:
         steps = sum(min(ceil_div(rows * n, p.keys), steps) for n in (1, tiles)) / 2
