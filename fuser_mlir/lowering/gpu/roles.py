@@ -17,7 +17,7 @@ from fuser_mlir.target.instructions import WARPGROUP_WARPS
 _WARPGROUP = WARP * WARPGROUP_WARPS
 _REGISTER_STEP, _ENOUGH_REGISTERS = 8, 232
 _CROWDED, _ENOUGH_IF_CROWDED = 192, 240
-"""A worker whose sums alone take the first number of registers may have the second."""
+"""A worker whose three or more sums take the first number of registers gets the second."""
 _PRODUCER_REGISTERS = (40, 32, 24)
 
 
@@ -40,8 +40,9 @@ def lay_out_roles(kernel: Kernel, teams: int, resident_blocks: int) -> RoleLayou
             f"a block of {workers} threads cannot grow by a warpgroup along {axis.value}"
         )
     even = _whole_steps(kernel.device.registers // resident_blocks // threads)
-    held = sum(map(lanes_of, {op.sums for op in kernel.ops(nv.WgmmaOp)}))
-    enough = _ENOUGH_IF_CROWDED if held >= _CROWDED else _ENOUGH_REGISTERS
+    sums = {op.sums for op in kernel.ops(nv.WgmmaOp)}
+    is_crowded = len(sums) > 2 and sum(map(lanes_of, sums)) >= _CROWDED
+    enough = _ENOUGH_IF_CROWDED if is_crowded else _ENOUGH_REGISTERS
     shares = [
         (min(_whole_steps((even * threads - own * _WARPGROUP) // workers), enough), own)
         for own in _PRODUCER_REGISTERS
