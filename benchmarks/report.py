@@ -66,7 +66,9 @@ def publish(results_file: Path, page: Path) -> None:
         picture = f"![Time ÷ memory floor for each headline case]({chart.name})"
         parts["headline"] = f"{picture}\n\n{parts['headline']}"
     if models := {name: rows for s in _MODEL_SUITES for name, rows in results.models(s).items()}:
-        page.with_name("models.svg").write_text(models_chart(models), encoding="utf-8")
+        (chart := page.with_name("models.svg")).write_text(models_chart(models), encoding="utf-8")
+        first = next(suite for suite in _MODEL_SUITES if suite in parts)
+        parts[first] = f"![Each model's step ÷ the best peer's]({chart.name})\n\n{parts[first]}"
     page.write_text("\n\n".join(_paragraphs(parts)) + "\n", encoding="utf-8")
     print(parts.get("summary", ""), f"wrote {page}", sep="\n")
 

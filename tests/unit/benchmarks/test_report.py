@@ -97,7 +97,7 @@ def test_another_file_is_not_overwritten(report, tmp_path):
 
 def test_the_manual_has_the_stored_results(tmp_path):
     publish(RESULTS, tmp_path / PAGE.name)
-    for file in (PAGE, PAGE.with_suffix(".svg")):
+    for file in (PAGE, PAGE.with_suffix(".svg"), PAGE.with_name("models.svg")):
         written = (tmp_path / file.name).read_text("utf-8")
         assert file.read_text("utf-8") == written, "run python -m benchmarks.report"
 
