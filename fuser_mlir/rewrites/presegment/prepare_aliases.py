@@ -36,7 +36,7 @@ from fuser_mlir.dialects.fuser import (
 )
 from fuser_mlir.dialects.program import consult_sizes, unscheduled_functions
 from fuser_mlir.domain.axes import layout
-from fuser_mlir.domain.axes.iter_domain import Base, IterType
+from fuser_mlir.domain.axes.iter_domain import Base, IterType, substitution
 from fuser_mlir.domain.axes.replay import replay_domains
 from fuser_mlir.domain.symbolic.conditions import equal
 from fuser_mlir.domain.symbolic.sizes import Sizes
@@ -67,7 +67,9 @@ def store_computed_outputs_whole(function: FuncOp) -> None:
             copy.location = op.location
             Rewriter.insert_op(copy, InsertPoint.before(returned))
             if has_domain(output):
-                set_domain(copy.result, replay_domains(domain_of(output), domain_of(copy.result)))
+                stored = substitution(dict(zip(type_of(output).visible, axes, strict=True)))
+                declared = domain_of(output).map_axes(stored)
+                set_domain(copy.result, replay_domains(declared, domain_of(copy.result)))
             whole[output] = copy.result
     returned.operands = [whole.get(value, value) for value in returned.operands]
     function.update_function_type()

@@ -5,7 +5,7 @@ import torch
 import torch.nn.functional as F
 from torch import nn
 
-from tests.support.compiling import DEVICE
+from tests.support.compiling import DEVICE, compiled, randn
 from tests.support.outcomes import check, check_each, ints, rand
 
 
@@ -70,3 +70,12 @@ def test_a_derived_size_that_becomes_one_broadcasts(function):
 
 def test_a_derived_size_that_starts_as_one():
     check_each(lambda x, y: x * y[2:].sin(), [(rand(4), rand(n)) for n in (3, 6, 3)])
+
+
+def test_a_copy_of_a_tensor_that_is_expanded_to_the_batch():
+    def function(probe, x):
+        return (probe * 2).expand(x.size(0), 1, 8).reshape(-1, 8).clone()
+
+    fast, _ = compiled(function, dynamic=True)
+    got, want = (f(torch.ones(1, 1, 8, device=DEVICE), randn(3)) for f in (fast, function))
+    torch.testing.assert_close(got, want, check_stride=True)
