@@ -102,6 +102,7 @@ INTRINSICS: dict[str, Function] = {
     "integer_power": integer_power,
     "round_to_odd": lambda x: round_to_odd(np.asarray(x)),
     "round_as_bf16": lambda x: convert(convert(x, DType.BF16), DType.F32),
+    "field_minus": lambda word, shift, mask, zero: convert(word >> shift & mask, DType.F32) - zero,
     "ex2_approx_ftz": lambda x: _flush_subnormals(np.exp2(x)),
     "rcp_approx_ftz": lambda x: _flush_subnormals(1 / _flush_subnormals(x)),
     "rcp_approx": lambda x: 1 / x,

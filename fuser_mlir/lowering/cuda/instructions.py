@@ -12,12 +12,14 @@ from xdsl.ir import Operation, SSAValue
 from fuser_mlir.dialects import nv
 from fuser_mlir.dialects.inspection import ops_within, users_of
 from fuser_mlir.domain.axes.tensor_domain import MemoryType
+from fuser_mlir.domain.tables.dtypes import DType
 from fuser_mlir.lowering.cuda import tensor_cores
 from fuser_mlir.lowering.cuda.matrix_copies import matrix_copy
 from fuser_mlir.lowering.gpu.gpu_kernel import GpuKernel, tensor_map_of
 from fuser_mlir.lowering.value_types import dtype_of, memory_of
 
 _BY_WORD = (nv.ForgetOp, nv.MmaOp, nv.WgmmaOp, nv.WgmmaFenceOp, nv.WgmmaWaitOp, nv.MatrixCopyOp)
+_WEIGHTS = {DType.I8, DType.U8, DType.F8E4M3, DType.F8E5M2}
 
 
 def _starts_fresh(buffer: SSAValue) -> bool:
@@ -34,6 +36,9 @@ class InstructionPrinter:
         buffers = (v for v in operands if isinstance(v.type, MemRefType))
         self.quads = {dtype for dtype in map(dtype_of, buffers) if dtype.itemsize == 1}
         """Fragments and held rows have these 8-bit types, which must stay in their words."""
+        has_mma = any(ops_within(kernel.function, nv.MmaOp))
+        self.vector_quads = self.quads | _WEIGHTS if has_mma else self.quads
+        """Quantized weights are loaded as words too, which takes fewer instructions to unpack."""
 
     def statement(self, op: Operation, names: list[str]) -> str | None:
         """Returns `None` for an op that the tables spell. `names` are those of its operands."""

@@ -105,7 +105,7 @@ class _KernelPrinter:
         if isinstance(value_type, VectorType):
             dtype = DTYPE_BY_BUILTIN[value_type.element_type]
             template = "Pairs" if dtype.is_half_width_float else "Vector"
-            if dtype in self.instructions.quads and value_type.get_shape()[0] >= 4:
+            if dtype in self.instructions.vector_quads and value_type.get_shape()[0] >= 4:
                 template = "Quads"
             return f"{template}<{C_TYPES[dtype]}, {value_type.get_shape()[0]}>"
         return C_TYPES[DTYPE_BY_BUILTIN[value_type]]
@@ -190,7 +190,7 @@ class _KernelPrinter:
                 return "{}"
             case arith.TruncFOp() if isinstance(op.result.type, VectorType):
                 packed = f"pack_{C_TYPES[dtype_of(op.result)]}({names[0]})"
-                if dtype_of(op.result) in self.instructions.quads:
+                if dtype_of(op.result) in self.instructions.vector_quads:
                     return f"bit_cast<{self._type(op.result.type)}>({packed})"
                 return packed
             case arith.CmpiOp() | arith.CmpfOp():

@@ -116,6 +116,16 @@ __device__ float round_as_bf16(float x) {
   return __uint_as_float(pair);
 }"""
 
+_FIELD_MINUS = """\
+// Returns (word >> shift & mask) - zero for a mask of up to 8 bits, which stay where they are: they
+// join the mantissa of a power of two that gives the lowest of them the weight 1.
+__device__ __forceinline__ float field_minus(int word, int shift, int mask, float zero) {
+  int low = shift & 15, power = 150 - low << 23, sum;
+  asm("lop3.b32 %0, %1, %2, %3, 0xea;" : "=r"(sum)
+      : "r"(word >> (shift & 16)), "r"(mask << low), "r"(power));
+  return __int_as_float(sum) - (__int_as_float(power) + zero);
+}"""
+
 _DIV_INVARIANT = """\
 // Corrects a product with the reciprocal by its exact remainder. All that depends on b alone is
 // shared once inlined. Scaling b to about 1 keeps the remainder in range, so no branch is needed.
@@ -268,6 +278,7 @@ _DEFINITIONS = [
         ),
     ),
     ("round_as_bf16", _ROUND_AS_BF16),
+    ("field_minus", _FIELD_MINUS),
     _instruction("ex2_approx_ftz", "ex2.approx.ftz.f32"),
     _instruction("rcp_approx_ftz", "rcp.approx.ftz.f32"),
     _instruction("rcp_approx", "rcp.approx.f32"),

@@ -141,6 +141,7 @@ _allow("nv.intrinsic ", "div_full", _BINARY, T="f32")
 _allow("nv.intrinsic ", "round_to_odd", _CAST, S=f"f64 {_DATA_INTEGERS}", T="f32")
 _allow("nv.intrinsic ", "e2m1_of_bits", f"(ui8) -> ({DType.F4E2M1})")
 _allow("nv.intrinsic ", "bits_of_e2m1", f"({DType.F4E2M1}) -> (ui8)")
+_allow("nv.intrinsic ", "field_minus", "(i32, i32, i32, f32) -> (f32)")
 _allow("nv.intrinsic ", "philox", "(i64, i64, i64, i32) -> (i32)")
 
 _allow("nv.", "shuffle", _UNARY, T=_SCALARS)

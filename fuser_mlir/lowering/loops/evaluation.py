@@ -4,7 +4,6 @@ import itertools
 from collections.abc import Callable, Generator, Mapping, Sequence
 
 from xdsl.dialects import arith
-from xdsl.dialects.builtin import IntegerAttr
 from xdsl.ir import SSAValue
 
 from fuser_mlir.dialects import fuser, loop
@@ -20,14 +19,13 @@ from fuser_mlir.lowering.kernel import Kernel
 from fuser_mlir.lowering.loops.elements import Element, gathered_element, operand_element
 from fuser_mlir.lowering.loops.formulas import Formulas
 from fuser_mlir.lowering.scalar.scalar_math import Math
-from fuser_mlir.lowering.value_types import dtype_of, value_type
+from fuser_mlir.lowering.scalar.small_integers import SmallIntegers
+from fuser_mlir.lowering.value_types import dtype_of
 from fuser_mlir.target.instructions import COLUMNS
 
 NEEDS_OWN_SEGMENT = "it needs a segment of its own, so no manual schedule can include it"
 _PHILOX_WORDS = 4
 _OUTSIDE = less(0, 0)
-_MIDDLE, _MIDDLE_BITS = 1.5 * 2**23, 0x4B400000
-"""The floats around this one are the integers, so their bits count like those."""
 
 
 Read = Callable[[Element], SSAValue | None]
@@ -57,13 +55,6 @@ def _is_beside_a_product(op: TensorOp) -> bool:
     )
 
 
-def _is_small_integer(value: SSAValue) -> bool:
-    masks = value.owner.operands if isinstance(value.owner, arith.AndIOp) else ()
-    constants = (mask.owner.value for mask in masks if isinstance(mask.owner, arith.ConstantOp))
-    is_masked = any(isinstance(c, IntegerAttr) and 0 <= c.value.data < 1 << 16 for c in constants)
-    return dtype_of(value).is_narrow_integer or (is_masked and dtype_of(value) is DType.I32)
-
-
 def _for_whole_octets(condition: Condition, facts: Facts) -> Condition:
     """Frees a test of a column of the lane, where possible, so that unrolling settles it."""
     coarse = facts.simplify(condition.value // COLUMNS)
@@ -86,6 +77,7 @@ class Evaluator:
         self._serves_products, self._overrides = serves_products, overrides
         self._known: dict[object, SSAValue] = {}
         self._formulas = Formulas(kernel)
+        self._integers = SmallIntegers(builder)
         self._unrounded: dict[tuple[SSAValue, DType], SSAValue] = {}
         self._taps: dict[object, tuple[Expr, Sequence[Condition]]] = {}
 
@@ -180,11 +172,9 @@ class Evaluator:
         """Beside the tensor cores, conversions avoid the slow unit that they share with `exp`."""
         if (value, dtype) in self._unrounded:
             return self._unrounded[value, dtype]
-        if self._serves_products and _is_small_integer(value) and dtype.for_math is DType.F32:
-            math = Math(self._builder)
-            bits = math("add", math.cast(value, DType.I32), _MIDDLE_BITS)
-            middle = self._builder.op(arith.BitcastOp, bits, result=value_type(DType.F32))
-            return math.cast(math("sub", middle, _MIDDLE), dtype)
+        if self._serves_products and dtype.for_math is DType.F32:
+            if (converted := self._integers.convert(value)) is not None:
+                return Math(self._builder).cast(converted, dtype)
         rounding = value.owner
         if self._serves_products and isinstance(rounding, arith.TruncFOp) and dtype is DType.F32:
             if (dtype_of(rounding.operands[0]), dtype_of(value)) == (DType.F32, DType.BF16):
@@ -192,6 +182,8 @@ class Evaluator:
         return Math(self._builder).cast(value, dtype)
 
     def _elementwise(self, op: fuser.ElementwiseOp, values: Sequence[SSAValue]) -> SSAValue:
+        if op.ROW.name == "sub" and (difference := self._integers.subtract(*values)) is not None:
+            return difference
         return Math(self._builder, op.approx is not None)(op.ROW.name, *values)
 
     def _first_present(self, op: TensorOp, element: Element) -> Steps:

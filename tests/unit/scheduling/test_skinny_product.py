@@ -61,6 +61,39 @@ def test_every_small_integer_becomes_its_float():
     np.testing.assert_array_equal(got.astype(int), (words & 255).T[::5])
 
 
+def _nibbles(w):
+    halves = ops.bitwise_right_shift(w[:, :128], 4), ops.bitwise_and(w[:, :128], 15)
+    return ops.reshape(ops.cat([half[:, :, None] for half in halves], 2), [N, 256])
+
+
+def _shifted_by_position(w, mask):
+    shifts = ops.bitwise_and(ops.iota(256, dtype=DataType.Int32), 31)
+    return ops.bitwise_and(ops.bitwise_right_shift(w, shifts), mask)
+
+
+@pytest.mark.parametrize(
+    ("dtype", "unpack", "zero", "is_field"),
+    [
+        (np.uint8, _nibbles, 8, True),
+        (np.uint8, _nibbles, 7.5, True),
+        (np.int8, _nibbles, -3, False),
+        (np.int8, lambda w: ops.bitwise_and(ops.bitwise_right_shift(w, 5), 127), 64, True),
+        (np.uint8, lambda w: ops.cast(ops.bitwise_and(w, 240), DataType.Int8), 1, False),
+        (np.int32, lambda w: _shifted_by_position(w, 15), 8, True),
+        (np.int32, lambda w: _shifted_by_position(w, 255), 128, True),
+    ],
+)
+def test_a_field_of_bits_less_its_zero_point_is_exact(dtype, unpack, zero, is_field):
+    words = np.random.default_rng(0).integers(1 << 32, size=(N, 256)).astype(dtype)
+    picks = np.eye(256, dtype=ml_dtypes.bfloat16)[::5]
+    fd = defined(lambda x, w: ops.linear(x, narrow(narrow(unpack(w)) - zero)), [picks, words])
+    with forced(SkinnyProductScheduler):
+        (got,) = fd.execute([picks, words])
+        assert ("field_minus" in kernels(fd, [picks, words])[0].source) == is_field
+    (fields,) = defined(unpack, [words]).execute([words])
+    np.testing.assert_array_equal(got.astype(float), fields.T[::5].astype(float) - zero)
+
+
 def test_any_row_count_runs_one_of_eight_plans():
     def inputs(rows):
         shapes = (rows, 768), (3072, 768), (3072,)
