@@ -4,25 +4,34 @@
     out = softmax(s) @ v                       ds = p * (dout @ v.T - sum(dout * out)) * scale
     lse = logsumexp(s)                         dq, dk, dv = ds @ k, ds.T @ q, p.T @ dout
 
-A call with dropout stays with the library, since another fusion may have to drop the same weights.
+A dropout's state means another mask here than in the library. So a call with dropout is expanded
+only together with every gradient that takes its state, and not if that state leaves the fusion.
 """
 
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from math import inf, isnan
+from math import floor, inf, isnan
 
-from xdsl.ir import BlockArgument, SSAValue
+from xdsl.ir import BlockArgument, Operation, SSAValue
 
 from fuser_mlir.analysis.input_layouts import input_alignment, input_strides
 from fuser_mlir.analysis.matching import constant_of
 from fuser_mlir.analysis.views import StridedView, seen_through
 from fuser_mlir.dialects.fuser import (
+    AttentionGradOp,
     AttentionOp,
     AttentionPartOp,
+    CastOp,
+    CopyOp,
+    DrawOp,
+    RandomBitsOp,
+    ScalarType,
     SlicesOp,
     TensorOp,
     ViewOp,
     domain_of,
 )
+from fuser_mlir.dialects.fuser.tensor_op import sized_axes
 from fuser_mlir.domain.axes import layout
 from fuser_mlir.domain.symbolic.conditions import at_most, equal
 from fuser_mlir.domain.symbolic.expr import ONE, expr, product
@@ -37,6 +46,7 @@ from fuser_mlir.target.device import BULK_COPY_GRANULE
 
 Named = dict[str, SSAValue]
 """These are the operands or the results of a call, by the names that the op gives them."""
+_STATE = ("seed", "offset")
 _GRANULE = BULK_COPY_GRANULE // 2
 """A row must start at a multiple of this many 16-bit elements."""
 
@@ -50,14 +60,59 @@ def expand_attention(op: TensorOp, t: Tensors) -> SSAValue | None:
     is_forward = isinstance(op, AttentionOp)
     if is_forward and not any(p.part.data == "output" and p.result.first_use for p in parts):
         return None
-    given = dict(zip(op.OPERANDS, op.operands, strict=False))
-    if not _suits_a_chain(given, t):
+    given = _operands(op)
+    if is_forward:
+        if not _suits_a_chain(given, t) or not _can_choose_the_mask(given, parts, t):
+            return None
+        results = _forward(given, t)
+    elif _draw_behind(given["offset"]) or (_share_dropped(given) == 0 and _suits_a_chain(given, t)):
+        results = _backward(given, t)
+    else:
         return None
-    results = _forward(given, t) if is_forward else _backward(given, t)
     for part in parts:
         if part is not op:
             replace_results(part, [t.like(results[part.part.data], part.result)], t.rewrite)
     return t.like(results[op.part.data], op.result)
+
+
+def _operands(op: AttentionPartOp) -> Named:
+    return dict(zip(op.OPERANDS, op.operands, strict=False))
+
+
+def _share_dropped(given: Named) -> float | None:
+    """Returns `None` for a share that is given at run time, or that the library must refuse."""
+    share = constant_of(given["dropout_p"])
+    return share.real if share is not None and 0 <= share.real < 1 else None
+
+
+def _can_choose_the_mask(given: Named, parts: list[AttentionPartOp], t: Tensors) -> bool:
+    """Returns whether nothing is dropped, or only gradients that suit a chain take the state."""
+    if _share_dropped(given) == 0:
+        return True
+    state = {part.part.data: part.result for part in parts if part.part.data in _STATE}
+    return all(
+        isinstance(user, AttentionGradOp)
+        and all(_before_casts(_operands(user)[name]) is state.get(name) for name in _STATE)
+        and _suits_a_chain(_operands(user), t)
+        for value in state.values()
+        for user in _users_past_casts(value)
+    )
+
+
+def _users_past_casts(x: SSAValue) -> Iterator[Operation]:
+    for user in (use.operation for use in x.uses):
+        yield from _users_past_casts(user.result) if isinstance(user, CastOp) else [user]
+
+
+def _before_casts(x: SSAValue) -> SSAValue:
+    while isinstance(x.owner, CastOp | CopyOp):
+        x = x.owner.operands[0]
+    return x
+
+
+def _draw_behind(offset: SSAValue) -> DrawOp | None:
+    """Finds the draw of a forward pass that has been expanded."""
+    return owner if isinstance(owner := _before_casts(offset).owner, DrawOp) else None
 
 
 def _suits_a_chain(given: Named, t: Tensors) -> bool:
@@ -65,7 +120,7 @@ def _suits_a_chain(given: Named, t: Tensors) -> bool:
     if (
         not runs_chains(t.device)
         or not dtype_of(query).is_half_width_float
-        or constant_of(given["dropout_p"]) != 0
+        or _share_dropped(given) is None
         or constant_of(given["is_causal"]) is None
     ):
         return False
@@ -118,12 +173,15 @@ def _forward(given: Named, t: Tensors) -> Named:
     weights = t("exp", t("sub", scores, t.broadcast(shift, keys)))
     (total,) = t.reduce("add", [weights], keys)
     total = _guarded(total, 0.0, 1.0, t) if may_be_hidden else total
-    sums = wide_product(t.cast(weights, dtype), given["value"], t)
+    draw = None
+    if _share_dropped(given):
+        t.rewrite.rewriter.insert(draw := DrawOp.of((), [ScalarType.of(DType.I64)] * 2))
+    sums = wide_product(t.cast(_dropout(given, draw, scores, t)(weights), dtype), given["value"], t)
     return {
         "output": t.cast(t("mul", sums, t.broadcast(t("reciprocal", total), keys)), dtype),
         "logsumexp": t("add", peak, t("log", total)),
         "seed": t.full([expr(2)], 0, DType.I64),
-        "offset": t.full([], 0, DType.I64),
+        "offset": draw.offset if draw else t.full([], 0, DType.I64),
     }
 
 
@@ -135,15 +193,27 @@ def _backward(given: Named, t: Tensors) -> Named:
     (mean,) = t.reduce(
         "add", [t("mul", *(t.cast(x, DType.F32) for x in (grad, given["output"])))], keys
     )
-    grad_weights = wide_product(grad, _transposed(given["value"], t), t)
+    dropout = _dropout(given, _draw_behind(given["offset"]), scores, t)
+    grad_weights = dropout(wide_product(grad, _transposed(given["value"], t), t))
     slopes = t("mul", weights, t("sub", grad_weights, t.broadcast(mean, keys)))
     slopes = t.cast(t("mul", slopes, _scale(given, t)), dtype)
     factors = {
         "query": (slopes, given["key"]),
         "key": (_transposed(slopes, t), given["query"]),
-        "value": (_transposed(t.cast(weights, dtype), t), grad),
+        "value": (_transposed(t.cast(dropout(weights), dtype), t), grad),
     }
     return {name: t.cast(wide_product(*pair, t), dtype) for name, pair in factors.items()}
+
+
+def _dropout(
+    given: Named, draw: DrawOp | None, scores: SSAValue, t: Tensors
+) -> Callable[[SSAValue], SSAValue]:
+    if draw is None or not (share := _share_dropped(given)):
+        return lambda x: x
+    axes = sized_axes(shape_of(scores))
+    bits = t.add(RandomBitsOp.make(draw.results, None, axes, word=0, words=1))
+    is_kept = t("ge", bits, floor(share * 2**32) - 2**31)
+    return lambda x: t("where", is_kept, t("mul", x, 1 / (1 - share)), 0.0)
 
 
 def _scores(given: Named, t: Tensors) -> SSAValue:

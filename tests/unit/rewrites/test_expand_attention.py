@@ -65,17 +65,48 @@ def test_another_fusion_takes_the_gradients_from_what_the_forward_pass_returned(
 @pytest.mark.parametrize(
     ("inputs", "attend"),
     [
-        (heads(40, 40, 40), lambda *x: ops.sdpfa_fwd(*x, dropout_p=0.5)[0]),
+        (heads(40, 40, 40), lambda *x: ops.sdpfa_fwd(*x, dropout_p=0.5)[::3]),
         (heads(40, 40, 40), lambda *x: ops.sdpfa_fwd(*x)[1]),
         (heads(40, 40, 40, width=24), lambda *x: ops.sdpfa_fwd(*(y[..., 1:17] for y in x))[0]),
         (heads(40, 40, 40, width=12), lambda *x: ops.sdpfa_fwd(*x)[0]),
         (heads(40, 40, 40, dtype=np.float32), lambda *x: ops.sdpfa_fwd(*x)[0]),
     ],
-    ids=["dropout", "no output", "unaligned", "odd width", "f32"],
+    ids=["returned state", "no output", "unaligned", "odd width", "f32"],
 )
 def test_the_library_keeps_what_no_chain_can_run(inputs, attend):
     segments = defined(attend, inputs).explain(inputs).segments
-    assert [segment.scheduler for segment in segments] == ["library"]
+    assert {segment.scheduler for segment in segments} - {"pointwise"} == {"library"}
+
+
+@pytest.mark.parametrize("static", [True, False])
+def test_both_passes_of_one_fusion_drop_the_same_weights(static):
+    """The values are an identity matrix, so the output shows the weights that were kept."""
+
+    def both_passes(grad, *x):
+        output, logsumexp, *state = ops.sdpfa_fwd(*x, dropout_p=0.25)
+        return output, *ops.sdpfa_bwd(grad, *x, output, logsumexp, 0.25, None, *state)
+
+    grad, q, k = heads(40, 40, 32, width=32)
+    inputs = [grad, q, k, v := np.tile(np.eye(32, dtype=BF16), (1, 2, 1, 1))]
+    fd = defined(both_passes, inputs, static)
+    results, weights = fd.execute(inputs), exact(q, k, v, 32**-0.5, 0)[2]
+    is_kept = results[0] != 0
+    assert 0.7 < is_kept.mean() < 0.8 and (is_kept != (fd.execute(inputs)[0] != 0)).any()
+    output, (grad, q, k) = weights * is_kept / 0.75, (x.astype("f8") for x in (grad, q, k))
+    slopes = (output * grad - weights * (grad * output).sum(-1, keepdims=True)) * 32**-0.5
+    for pair in zip(results, (output, slopes @ k, slopes.mT @ q, output.mT @ grad), strict=True):
+        assert_close(*pair, limit=1e-2)
+    assert schedulers(fd, inputs).count("chained_products") == 3
+
+
+def test_a_gradient_that_needs_the_library_keeps_its_dropout_there():
+    def both_passes(grad, *x):
+        output, logsumexp, *state = ops.sdpfa_fwd(*x, dropout_p=0.25)
+        return ops.sdpfa_bwd(grad[..., 1:17], *x, output, logsumexp, 0.25, None, *state)
+
+    inputs = [*heads(40, width=24), *heads(40, 40, 40)]
+    used = [s.scheduler for s in defined(both_passes, inputs).explain(inputs).segments]
+    assert used.count("library") == 2 and "chained_products" not in used
 
 
 def test_a_returned_log_sum_exp_breaks_no_chain_of_the_gradient():
