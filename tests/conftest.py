@@ -23,6 +23,7 @@ from fuser_mlir.scheduling.schedulers.block_product import BlockProductScheduler
 from fuser_mlir.scheduling.segmentation.extraction import SegmentPass
 
 os.environ["FUSER_CACHE_DIR"] = ""  # no disk cache, here or in the processes that tests start
+os.environ["FUSER_COMPILE_HELPERS"] = "0"  # they would not see what tests patch
 
 _TESTS_OF_PASSES = {"campaigns", "lowering", "rewrites"}
 _STAGE_ENDS = (SegmentPass, ApplyChoicesPass, BuildLoopsPass)

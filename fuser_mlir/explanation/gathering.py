@@ -118,7 +118,8 @@ def explain(
     backend, observer = placement.backend, _PassObserver()
     lower = partial(_lower_with_names, executor, backend.device, given, names)
     with watching_passes(observer.watch):  # for a GPU in any case: NVRTC tells the registers
-        plan = compile_plan(Target(backend.device, is_simulated=False), given, lower)
+        target = Target(backend.device, is_simulated=False)
+        plan = compile_plan(target, given, lambda: Plan.of(lower()))
     sizes = plan.accept(given)
     assert sizes is not None
     timings = None

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from typing import Any, NamedTuple
 
 from xdsl.dialects.builtin import ModuleOp
@@ -22,6 +23,7 @@ from fuser_mlir.runtime.calls.overwriting import with_exclusive_targets
 from fuser_mlir.runtime.calls.placement import Placement, place
 from fuser_mlir.runtime.calls.signature import Signature
 from fuser_mlir.runtime.execution.compiler import Compiler
+from fuser_mlir.runtime.execution.helpers import lower_anywhere
 from fuser_mlir.runtime.execution.interceptors import INTERCEPTORS
 from fuser_mlir.runtime.plans.batching import batch_launches
 from fuser_mlir.runtime.plans.plan import Hints, Plan
@@ -65,7 +67,8 @@ class Executor:
         restate_guards(module)
         self.module, self.signature = module, Signature(main_function(module))
         self.compiler = Compiler(module, self.pipeline(approximate=approximate))
-        self.plans = PlanTable(self.compiler.lower, self.compiler.cache_key)
+        delegate = partial(lower_anywhere, self.compiler)
+        self.plans = PlanTable(self.compiler.lower, self.compiler.cache_key, delegate)
         self.tuner: Tuner | None = None
         """If set, this turns a call on a GPU into one whose schedules were timed."""
         self._prepared: dict[object, _Prepared] = {}

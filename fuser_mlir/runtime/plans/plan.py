@@ -182,6 +182,10 @@ class Plan:
         )
         return replace(self, steps=tuple(steps))
 
+    def sources_only(self) -> Plan:
+        """Returns the plan without its kernels' IR and binaries."""
+        return self.map_kernels(lambda kernel: replace(kernel, ir=None, binary=None))
+
     def accept(self, sizes: Mapping[str, int]) -> dict[str, int] | None:
         """Returns all the sizes that the steps need, or None if the given ones fail a guard."""
         values = {

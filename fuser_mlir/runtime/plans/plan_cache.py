@@ -9,8 +9,6 @@ from collections.abc import Callable, Mapping
 from functools import lru_cache
 from typing import NamedTuple
 
-from xdsl.dialects.builtin import ModuleOp
-
 from fuser_mlir.errors import FuserError
 from fuser_mlir.pipeline import pass_progress
 from fuser_mlir.runtime.cuda import nvrtc
@@ -61,7 +59,7 @@ def plan_for(
             disk_key = repr((cache_key, target, None if target.is_simulated else nvrtc.identity()))
             if (plan := disk_cache.load(disk_key, sizes)) is None:
                 plan = build()
-                disk_cache.store(disk_key, plan if target.is_simulated else _sources_only(plan))
+                disk_cache.store(disk_key, plan if target.is_simulated else plan.sources_only())
             elif not target.is_simulated:
                 plan = _with_binaries(plan, target)
         cached.plans.append(plan)
@@ -73,12 +71,12 @@ def forget_plans() -> None:
     _plan_list.cache_clear()
 
 
-def compile_plan(target: Target, sizes: Mapping[str, int], lower: Callable[[], ModuleOp]) -> Plan:
+def compile_plan(target: Target, sizes: Mapping[str, int], lower: Callable[[], Plan]) -> Plan:
     """Compiles a plan without consulting any cache of plans."""
     if not target.is_simulated:
         nvrtc.warm_up(target.device.arch)
     with pass_progress("compiling") as task:
-        plan = Plan.of(lower())
+        plan = lower()
         if plan.accept(sizes) is None:
             raise FuserError("the inputs do not pass the guards that the module was lowered with")
         if target.is_simulated:
@@ -90,7 +88,3 @@ def compile_plan(target: Target, sizes: Mapping[str, int], lower: Callable[[], M
 def _with_binaries(plan: Plan, target: Target) -> Plan:
     binaries = nvrtc.compile_cubins([k.source for k in plan.kernels], target.device.arch)
     return plan.map_kernels(lambda k: dataclasses.replace(k, binary=binaries[k.source]))
-
-
-def _sources_only(plan: Plan) -> Plan:
-    return plan.map_kernels(lambda kernel: dataclasses.replace(kernel, ir=None, binary=None))

@@ -32,10 +32,16 @@ class Lowering(Protocol):
     def __call__(self, device: Device, sizes: Mapping[str, int], *, hints: Hints) -> ModuleOp: ...
 
 
+Delegate = Callable[[Device, Mapping[str, int], Hints], Plan]
+"""Such a function lowers for a GPU. Its plans may lack the IR, which only the simulator runs."""
+
+
 class PlanTable:
-    def __init__(self, lower: Lowering, cache_key: str | None) -> None:
+    def __init__(
+        self, lower: Lowering, cache_key: str | None, delegate: Delegate | None = None
+    ) -> None:
         """`cache_key` identifies what `lower` produces. Without one, no plan is shared."""
-        self._lower, self._cache_key = lower, cache_key
+        self._lower, self._cache_key, self._delegate = lower, cache_key, delegate
         self.widens = False
         """If this is true, which plan some sizes get depends on the sizes before them."""
         self._plans: dict[Target, list[Plan]] = {}
@@ -85,7 +91,12 @@ class PlanTable:
 
     def compile(self, target: Target, sizes: Mapping[str, int], hints: Hints) -> Plan:
         """Compiles a plan that no table or cache holds."""
-        lower = partial(self._lower, target.device, sizes, hints=hints)
+
+        def lower() -> Plan:
+            if self._delegate and not target.is_simulated:
+                return self._delegate(target.device, sizes, hints)
+            return Plan.of(self._lower(target.device, sizes, hints=hints))
+
         return replace(compile_plan(target, sizes, lower), hints=hints)
 
     def _accepting(self, target: Target, sizes: Mapping[str, int]) -> Iterator[Found]:
