@@ -271,7 +271,9 @@ class VectorizePass(KernelPass):
         ]
         for op in vectors:  # alignment depends on what divides the sizes and strides in an offset
             lanes = op.below.data.offset
-            names = {n for a in ops_within(op, loop.AccessOp) for n in a.at.data[0].symbols}
+            terms = (t for a in ops_within(op, loop.AccessOp) for t in a.at.data[0].terms)
+            used = (({n for a in atoms for n in a.symbols}, factor) for atoms, factor in terms)
+            names = {n for s, factor in used if factor % lanes or op.counter.data in s for n in s}
             for name in sorted(names - kernel.facts.index_extents.keys()):
                 kernel.sizes.divisor(symbol(name), lanes & -lanes)
         kernel.refresh_facts()

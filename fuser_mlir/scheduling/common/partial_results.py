@@ -15,7 +15,10 @@ from fuser_mlir.scheduling.common.streaming import (
 
 
 def finish_partials(
-    candidate: Candidate, partials: Sequence[TensorOp], outputs: Sequence[SSAValue]
+    candidate: Candidate,
+    partials: Sequence[TensorOp],
+    outputs: Sequence[SSAValue],
+    for_typical_rows: bool = False,
 ) -> None:
     """Schedules the second launch, which merges partial results in a fixed order."""
     whole = Subgraph.around(partials[0].result)
@@ -28,4 +31,7 @@ def finish_partials(
     tail = Candidate(Subgraph(ops, outputs), candidate.sizes, candidate.device)
     frame = find_frame(tail.fusion, tail.stages, connected_by=whole)
     assert isinstance(frame, Frame), frame
-    schedule_rows(frame, streaming_parameters(frame, tail, across_launches=False))
+    schedule_rows(
+        frame,
+        streaming_parameters(frame, tail, across_launches=False, for_typical_rows=for_typical_rows),
+    )

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 from fuser_mlir.dialects.fuser import ReduceOp, type_of
 from fuser_mlir.domain.symbolic.conditions import at_most
-from fuser_mlir.domain.symbolic.expr import ceildiv
+from fuser_mlir.domain.symbolic.expr import ceildiv, expr
 from fuser_mlir.scheduling.common.frame import Frame
 from fuser_mlir.scheduling.common.heuristics import (
     LADDER,
@@ -69,11 +69,18 @@ def lanes_and_skew(frame: Frame, candidate: Candidate) -> tuple[int, bool]:
 
 
 def streaming_parameters(
-    frame: Frame, candidate: Candidate, across_launches: bool
+    frame: Frame, candidate: Candidate, across_launches: bool, for_typical_rows: bool = False
 ) -> RowParameters:
-    """Chooses the parameters. `across_launches` allows partial results for a second launch."""
-    choose = _inner if frame.is_inner else _outer
-    return choose(frame, candidate, across_launches)
+    """Chooses the parameters. `across_launches` allows partial results for a second launch.
+
+    With `for_typical_rows`, the rows of an outer reduction get no guard of their own.
+    """
+    if frame.is_inner:
+        return _inner(frame, candidate, across_launches)
+    rows = expr(candidate.size(frame.rows)) if for_typical_rows else frame.rows
+    return _outer(
+        frame, size_class(rows, candidate.sizes, _OUTER_ROW_COUNTS), candidate, across_launches
+    )
 
 
 def _inner(frame: Frame, candidate: Candidate, across_launches: bool) -> RowParameters:
@@ -100,11 +107,10 @@ def _inner(frame: Frame, candidate: Candidate, across_launches: bool) -> RowPara
     )
 
 
-def _outer(frame: Frame, candidate: Candidate, across_launches: bool) -> RowParameters:
+def _outer(frame: Frame, rows: int, candidate: Candidate, across_launches: bool) -> RowParameters:
     sizes, device = candidate.sizes, candidate.device
     vector, _ = lanes_and_skew(frame, candidate)
     block_threads = min(_BLOCK_THREADS, device.max_threads)
-    rows = size_class(frame.rows, sizes, _OUTER_ROW_COUNTS)
     columns = sizes.round_up(frame.columns, _OUTER_COLUMN_COUNTS)
     fits_one_block = columns <= BATCH * block_threads
     min_blocks = _MIN_BLOCKS_PER_MULTIPROCESSOR * device.multiprocessors

@@ -116,7 +116,8 @@ def schedule_warpgroups(frame: ProductFrame, candidate: Candidate, p: WarpgroupP
     if p.splits > 1:
         partials = _split_sums(frame.products[0], tiling, p.splits, epilogue.positions)
         schedule.inline(epilogue.positions)
-        return finish_partials(candidate, partials, [stage.op.result for stage in frame.epilogue])
+        outputs = [stage.op.result for stage in frame.epilogue]
+        return finish_partials(candidate, partials, outputs, for_typical_rows=True)
     for matrix, load in matrices.items():
         cache = schedule.cache_after(matrix.tensor, load.users)
         _sink_behind_products(cache, frame)

@@ -6,6 +6,9 @@ import pytest
 
 from fuser_mlir import DataType, FusionDefinition, ops
 from fuser_mlir.scheduling.schedulers.skinny_product import SkinnyProductScheduler
+from fuser_mlir.scheduling.schedulers.warpgroup_product import WarpgroupProductScheduler
+from fuser_mlir.target.device import DEVICES
+from tests.campaigns.architectures import planning_for
 from tests.support.plans import kernels
 from tests.support.products import defined, forced, gated, narrow, operand, with_column_sum
 
@@ -94,20 +97,31 @@ def test_a_field_of_bits_less_its_zero_point_is_exact(dtype, unpack, zero, is_fi
     np.testing.assert_array_equal(got.astype(float), fields.T[::5].astype(float) - zero)
 
 
-def test_any_row_count_runs_one_of_eight_plans():
-    def inputs(rows):
-        shapes = (rows, 768), (3072, 768), (3072,)
-        return [np.empty(shape, ml_dtypes.bfloat16) for shape in shapes]
-
+@pytest.mark.parametrize(("columns", "terms"), [(3072, 768), (768, 3072)])
+def test_any_row_count_runs_one_of_eight_plans(columns, terms):
+    """The second shape's sums are split among blocks while it has few rows."""
+    shapes = [65536, terms], [columns, terms], [columns]
+    x, *others = (np.empty(shape, ml_dtypes.bfloat16) for shape in shapes)
     with FusionDefinition() as fd:
-        shapes = [-1, 768], [3072, 768], [3072]
-        x, w, b = (fd.define_tensor(s, contiguity=True, dtype=DataType.BFloat16) for s in shapes)
-        h = ops.linear(x, w, b)
+        shapes[0][0] = -1
+        h = ops.linear(*(fd.define_tensor(s, True, DataType.BFloat16) for s in shapes))
         fd.add_output(narrow(h * (1 + ops.erf(h * 0.5**0.5)) / 2))
     counts = np.random.default_rng(0).permutation(np.geomspace(1, 65536, 1000).astype(int))
-    fd.execute(inputs(1), device="simulator:h100")
-    plans = [fd.fec._executor.resolve(inputs(rows), "simulator:h100").plan for rows in counts]
-    assert 1 < len(set(map(id, plans))) <= 8
+    executor = fd._compiled()._executor
+    with planning_for(DEVICES["h100"]):
+        plans = {id(executor.resolve([x[:rows], *others], "simulator").plan) for rows in counts}
+    assert 1 < len(plans) <= 8
+
+
+def test_one_plan_with_split_sums_serves_its_whole_class_of_row_counts():
+    x, weight = operand(64, 512), operand(N, 512, seed=1)
+    with FusionDefinition() as fd:
+        shapes = [-1, 512], [N, 512]
+        fd.add_output(ops.linear(*(fd.define_tensor(s, True, DataType.BFloat16) for s in shapes)))
+    with forced(WarpgroupProductScheduler, splits=2):
+        for rows in 33, 64, 50:
+            fd.validate([x[:rows], weight])
+        assert len(kernels(fd, [x, weight])) == 2 and len(fd._compiled()._executor.plans) == 1
 
 
 def test_operands_whose_equal_lengths_are_spelled_differently():
