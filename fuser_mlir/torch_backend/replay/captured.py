@@ -60,6 +60,11 @@ class _Replay:
             raise RuntimeError("a result is a lazy view, or has no memory of its own")
         self._results = Results(outputs, arguments, roles.visible, pool)
 
+    @property
+    def is_crowded_out(self) -> bool:
+        """Returns whether the results of another graph are lying in this one's pool."""
+        return self.pool.waits_for_another(self._results.loan)
+
     def takes(self, inputs: Sequence[Any]) -> bool:
         return list(map(Tensor.data_ptr, self._fixed(inputs))) == self._addresses
 
@@ -97,18 +102,26 @@ class Captured:
         stream = torch._C._cuda_getCurrentRawStream(self._device.index)
         numbers = (repr(x.item()) for x in self._on_host(inputs))  # kernels take them by value
         form = self._forms.find(inputs, (stream, *numbers))
-        if form and (replay := self._find(form, inputs) or self._capture(form, inputs, stream)):
+        if form and (replay := self._replay_for(form, inputs, stream)):
             with replay.pool.lock:
                 if replay.pool.is_free:
                     torch.autograd.graph.increment_version(self._overwritten(inputs))
                     return replay.run(inputs)
         return self._function(inputs)
 
-    @staticmethod
-    def _find(form: _Form, inputs: Sequence[Any]) -> _Replay | None:
-        return next((replay for replay in reversed(form.replays) if replay.takes(inputs)), None)
+    def _replay_for(self, form: _Form, inputs: Sequence[Any], stream: int) -> _Replay | None:
+        """Layers that share a function lend their results at once, so each needs a pool.
 
-    def _capture(self, form: _Form, inputs: Sequence[Any], stream: int) -> _Replay | None:
+        Two of them can have been captured in different steps, and then into the same one.
+        """
+        found = next((replay for replay in reversed(form.replays) if replay.takes(inputs)), None)
+        if found and not found.is_crowded_out:
+            return found
+        return self._capture(form, inputs, stream, needs_new_pool=found is not None)
+
+    def _capture(
+        self, form: _Form, inputs: Sequence[Any], stream: int, needs_new_pool: bool
+    ) -> _Replay | None:
         if not self._captures_left:
             return None
         addresses = {n: inputs[n].data_ptr() for n in self._on_device}
@@ -122,7 +135,7 @@ class Captured:
         self._captures_left -= 1
         if not self._captures_left:
             self._notes.append(f"A stretch has {MAX_CAPTURES} CUDA graphs, and gets no more.")
-        pool = self._free_pool(stream)
+        pool = self._free_pool(stream, needs_new_pool)
         try:
             with pool.lock:
                 form.replays.append(
@@ -139,10 +152,11 @@ class Captured:
         is_dense = dense_order(x.shape, x.stride()) is not None
         return not stays and is_dense and x.nbytes <= _MAX_STAGED_BYTES
 
-    def _free_pool(self, stream: int) -> Pool:
-        """Layers that share a function lend their results at once, so each needs a pool."""
+    def _free_pool(self, stream: int, is_new: bool) -> Pool:
         if not self._roles.lends:
             return scratch_pool(self._device, stream)
-        if not (free := [pool for own, pool in self._pools if own == stream and pool.is_free]):
-            self._pools.append((stream, Pool(self._device)))
-        return free[0] if free else self._pools[-1][1]
+        free = [pool for own, pool in self._pools if own == stream and pool.is_free]
+        if free and not is_new:
+            return free[0]
+        self._pools.append((stream, pool := Pool(self._device)))
+        return pool

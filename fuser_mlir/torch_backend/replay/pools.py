@@ -48,6 +48,9 @@ class Pool:
     def is_free(self) -> bool:
         return self._loan.is_returned
 
+    def waits_for_another(self, loan: Loan) -> bool:
+        return self._loan is not loan and not self.is_free
+
     def lend(self, loan: Loan) -> None:
         self._loan = loan
 

@@ -2,6 +2,7 @@
 
 import contextlib
 import copy
+import functools
 import operator
 import re
 import threading
@@ -123,6 +124,25 @@ def test_saved_values_outlive_another_forward_pass_and_a_backward_pass(cuda_grap
     (first,) = torch.autograd.grad(loss, weight, retain_graph=True)
     step(fast, ours.parameters(), randn(6, 32))
     assert_close(torch.autograd.grad(loss, weight)[0], first)
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("cuda_graphs", [True])
+def test_each_of_the_layers_that_share_a_function_gets_its_graphs(cuda_graphs, replays):
+    def layer(x, w):
+        return torch.conv1d(torch.conv1d(x.sin(), w).cos(), w).tanh()
+
+    weights = [torch.nn.Parameter(randn(4, 4, 1)) for _ in range(3)]
+    fast = compiled(layer, cuda_graphs=cuda_graphs)[0]
+
+    def gradients(function, x):
+        return torch.autograd.grad(functools.reduce(function, weights, x).sum(), [x, *weights])
+
+    for _ in range(8):
+        replays.reset_mock()
+        x = randn(2, 4, 8, requires_grad=True)
+        assert_close(gradients(fast, x), gradients(layer, x))
+    assert replays.call_count == 2 * len(weights)
 
 
 @pytest.mark.gpu

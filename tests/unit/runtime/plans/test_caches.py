@@ -250,7 +250,7 @@ def test_the_default_folder_and_turning_the_cache_off(tmp_path, monkeypatch):
 
 
 def test_the_keys_used_longest_ago_are_evicted(folder, monkeypatch):
-    plan = plan_cache._sources_only(gpu_plan(scale()))
+    plan = gpu_plan(scale()).sources_only()
     monkeypatch.setenv("FUSER_CACHE_DIR", str(folder / "small"))
     monkeypatch.setattr(cache_files, "_MAX_KEYS", 4)
     for age, key in enumerate("abcde"):
