@@ -39,8 +39,8 @@ _MAX_SUMS_OF_A_WARP, _MAX_SUMS = 2048, 8192
 """The partial sums of a block's warps meet in shared memory, which has room for `_MAX_SUMS`."""
 _SHORT_RUNS = 1.12
 """Memory is this much slower in runs of 64 bytes than in the tiles of a bulk copy."""
-_LOADED_TOKEN_TERMS = 256
-"""This bounds the registers that hold the tokens."""
+_LOADED_TOKEN_TERMS, _FEW_TOKEN_TERMS = 256, 64
+"""These bound the registers that hold the tokens, with two loads at once and with four."""
 
 
 @dataclass(frozen=True)
@@ -90,6 +90,8 @@ class SkinnyProductScheduler(Scheduler[SkinnyParameters]):
         while warps < most and tiles * warps < wanted and steps >= 4 * warps:
             warps *= 2
         batch = 2 if steps > warps and lanes * tokens <= _LOADED_TOKEN_TERMS else 1
+        if tiles * warps < wanted and steps >= 4 * warps and lanes * tokens <= _FEW_TOKEN_TERMS:
+            batch = 4  # with too few warps, each must have more loads in flight
         return [SkinnyParameters(rows, tokens, max(warps, 1), lanes, batch)]
 
     def estimate(self, candidate: Candidate, parameters: SkinnyParameters) -> float:
