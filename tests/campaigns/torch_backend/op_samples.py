@@ -8,7 +8,9 @@ of it ran in fusions and *left* if some stayed in torch. It is *skipped* if eage
 It counts *as aot_eager* if it also fails with that backend, which has none of our code.
 A few are reported *wrong* for reasons that the manual lists: a fusion rounds 16-bit floats less
 often than eager mode, and torch defines neither a cast of NaN or infinity to an integer, nor which
-of equal values `topk` and `kthvalue` point at.
+of equal values `topk`, `kthvalue` and an unstable sort point at. In others torch is at fault: its
+gradient of `soft_margin_loss` overflows, and on CUDA that of a padded, channels-last `avg_pool2d`
+differs from the CPU's.
 """
 
 import argparse
@@ -23,7 +25,8 @@ import time
 import traceback
 import warnings
 from collections import Counter, defaultdict
-from concurrent.futures import ProcessPoolExecutor
+from contextlib import suppress
+from functools import cache, partial
 
 import torch
 from torch.utils._python_dispatch import TorchDispatchMode
@@ -91,27 +94,44 @@ def _line(error):
     return " ".join(str(error).split())[:250]
 
 
-def work(options, share):
+@cache
+def _operators():
     warnings.simplefilter("ignore")
     logging.disable(logging.ERROR)
     torch.set_num_threads(1)
-    ops = {name: op for name, op in operators().items() if re.fullmatch(options.ops, name)}
+    found = operators()
     gc.freeze()  # or each collection walks through torch's table
-    results, deadline = [], time.time() + options.seconds
-    for seed in range(options.first, options.first + options.rounds):
-        for name in random.Random(seed).sample(sorted(ops), len(ops))[share :: options.processes]:
-            if time.time() > deadline:
-                return results
-            try:
-                case = draw(ops[name], seed, DEVICE)
-            except Exception:  # torch could not make the sample
-                case = None
-            outcome, causes = check(ops[name], case, options) if case else ("skipped", [])
-            if outcome in ("wrong", "crashed"):
-                line = f"{outcome}: {name}, round {seed}, {case.twists} {case.text[:300]}"
-                print(f"{line}\n    {causes[0]}", flush=True)
-            results.append((name, outcome, causes))
-    return results
+    return found
+
+
+def _samples(options):
+    names = sorted(name for name in _operators() if re.fullmatch(options.ops, name))
+    seeds = range(options.first, options.first + options.rounds)
+    return [(name, s) for s in seeds for name in random.Random(s).sample(names, len(names))]
+
+
+def _try(options, sample):
+    name, seed = sample
+    try:
+        case = draw(_operators()[name], seed, DEVICE)
+    except Exception:  # torch could not make the sample
+        case = None
+    outcome, causes = check(_operators()[name], case, options) if case else ("skipped", [])
+    if outcome in ("wrong", "crashed"):
+        line = f"{outcome}: {name}, round {seed}, {case.twists} {case.text[:300]}"
+        print(f"{line}\n    {causes[0]}", flush=True)
+    return name, outcome, causes
+
+
+def work(options):
+    """Yields each sample's outcome. At the deadline, those that are still running are dropped."""
+    with multiprocessing.get_context("spawn").Pool(options.processes, _operators) as pool:
+        samples = pool.apply(_samples, [options])
+        deadline = time.time() + options.seconds
+        results = pool.imap_unordered(partial(_try, options), samples)
+        with suppress(multiprocessing.TimeoutError):
+            for _ in samples:
+                yield results.next(max(deadline - time.time(), 0))
 
 
 def summarize(results):
@@ -141,11 +161,7 @@ def main():
     parser.add_argument("--explain", action="store_true", help="print the tracebacks of failures")
     options = parser.parse_args()
     os.environ["FUSER_CACHE_DIR"] = ""  # these plans would only crowd the disk cache
-    if options.processes == 1:
-        return int(summarize(work(options, 0)) > 0)
-    with ProcessPoolExecutor(options.processes, multiprocessing.get_context("spawn")) as pool:
-        parts = [pool.submit(work, options, share) for share in range(options.processes)]
-    return int(summarize([each for part in parts for each in part.result()]) > 0)
+    return int(summarize(work(options)) > 0)
 
 
 if __name__ == "__main__":
