@@ -18,7 +18,7 @@ from fuser_mlir.runtime import cache_files
 from fuser_mlir.runtime.cuda import nvrtc
 from fuser_mlir.runtime.execution.compiler import Compiler
 from fuser_mlir.runtime.execution.executor import Executor
-from fuser_mlir.runtime.plans import disk_cache, plan_cache
+from fuser_mlir.runtime.plans import disk_cache
 from fuser_mlir.runtime.plans.plan_cache import Target, forget_plans
 from fuser_mlir.runtime.plans.plan_table import PlanTable
 from fuser_mlir.runtime.plans.serialization import dumps, loads
@@ -228,7 +228,7 @@ def test_an_unusable_folder_costs_compiles(tmp_path, monkeypatch, compiles):
 
 
 def test_a_reader_never_sees_a_part_of_an_entry(folder):
-    plan = plan_cache._sources_only(gpu_plan(fd := scale()))
+    plan = gpu_plan(fd := scale()).sources_only()
     _, sizes = Executor(fd._recording.module).bind([X], "simulator")
 
     def store_and_load(_):
