@@ -69,9 +69,9 @@ def evaluate(
     fusion, returned = Subgraph.of(function), function.get_return_op()
     assert returned is not None
     draw_ops = [op for op in function.body.block.ops if isinstance(op, fuser.DrawOp)]
-    if len(draw_ops) != len(draws):
+    if len(draw_ops) > len(draws):  # a pass may add a draw for attention, which is refused below
         raise FuserError("the reference evaluator needs the seed and the offset of each random op")
-    for draw, state in zip(draw_ops, draws, strict=True):
+    for draw, state in zip(draw_ops, draws, strict=False):
         values.update(zip(draw.results, map(np.array, state), strict=True))
     for op in fusion.ops:
         evaluator.step(op, values)

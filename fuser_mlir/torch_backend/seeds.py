@@ -74,19 +74,28 @@ def _hidden(op: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
 
 
 def share_seeds(saved: SavedValues) -> None:
-    """Gives each draw that both passes make the same seed and offset in both."""
+    """Gives each draw that both passes make the same seed and offset in both.
+
+    They are those that it gets without gradients, as in the first run of a reentrant checkpoint.
+    """
     for module in (saved.forward, saved.backward):
         _reveal(module.graph.nodes)
-    forward_nodes = by_origin(saved.forward.graph)
+    draws, repeats = (
+        {name: node for name, node in by_origin(module.graph).items() if _is_fused_draw(node)}
+        for module in (saved.forward, saved.backward)
+    )
     seeds: dict[torch.device, Node] = {}
     received: dict[Node, Node] = {}
-    for number, (name, repeated) in enumerate(by_origin(saved.backward.graph).items()):
-        if repeated.op == "call_function" and repeated.meta.get("is_fused_draw"):
-            seed = _seed_for(forward_nodes[name], seeds)
+    for number, (name, draw) in enumerate(draws.items() if repeats else ()):
+        _mark(draw, seed := _seed_for(draw, seeds), number)
+        if name in repeats:
             if seed not in received:
                 received[seed] = saved.add(seed)
-            _mark(forward_nodes[name], seed, number)
-            _mark(repeated, received[seed], number)
+            _mark(repeats[name], received[seed], number)
+
+
+def _is_fused_draw(node: Node) -> bool:
+    return node.op == "call_function" and bool(node.meta.get("is_fused_draw"))
 
 
 def _reveal(nodes: Iterable[Node]) -> None:

@@ -87,7 +87,7 @@ def sdpfa_fwd(
     - outside the [limits of a chain](attention.md#limits), or with under 32 queries and no bias or
       mask;
     - with a `dropout_p` or an `is_causal` that is given at run time;
-    - with dropout, if its state enters or leaves the fusion, as it then stands for torch's mask;
+    - with dropout, unless both passes are in one fusion that does not return the state;
     - if the elements of a row of an operand are not next to each other in memory;
     - for `sdpfa_fwd`, if its output goes unused.
 

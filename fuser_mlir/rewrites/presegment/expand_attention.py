@@ -5,7 +5,7 @@
     lse = logsumexp(s)                         dq, dk, dv = ds @ k, ds.T @ q, p.T @ dout
 
 A dropout's state means another mask here than in the library. So a call with dropout is expanded
-only together with every gradient that takes its state, and not if that state leaves the fusion.
+only together with the gradients that take its state, and not if that state leaves the fusion.
 """
 
 from collections.abc import Callable, Iterator
@@ -86,16 +86,20 @@ def _share_dropped(given: Named) -> float | None:
 
 
 def _can_choose_the_mask(given: Named, parts: list[AttentionPartOp], t: Tensors) -> bool:
-    """Returns whether nothing is dropped, or only gradients that suit a chain take the state."""
+    """Returns whether nothing is dropped, or gradients that suit a chain alone take the state.
+
+    An unused state is not enough: a checkpoint repeats such a call for its gradient, in a fusion
+    that returns the state, and must get the same mask there.
+    """
     if _share_dropped(given) == 0:
         return True
     state = {part.part.data: part.result for part in parts if part.part.data in _STATE}
-    return all(
+    users = [user for value in state.values() for user in _users_past_casts(value)]
+    return bool(users) and all(
         isinstance(user, AttentionGradOp)
         and all(_before_casts(_operands(user)[name]) is state.get(name) for name in _STATE)
         and _suits_a_chain(_operands(user), t)
-        for value in state.values()
-        for user in _users_past_casts(value)
+        for user in users
     )
 
 

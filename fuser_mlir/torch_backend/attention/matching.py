@@ -75,7 +75,8 @@ def find_chain(first: Node, backward: Container[Node]) -> Chain | None:
     chain = Chain(first, {first: False})
     if not _is_suitable(first, first, False) or not _Walk(chain, backward).finishes():
         return None
-    if chain.second is None or not _is_suitable(first, chain.second, bool(chain.gradients)):
+    trains = bool(chain.gradients or chain.dropout)  # a checkpoint needs one mask in both modes
+    if chain.second is None or not _is_suitable(first, chain.second, trains):
         return None
     if chain.softmax:
         is_weighted = _has_plain_weights(chain) and _can_defer_statistics(chain, backward)

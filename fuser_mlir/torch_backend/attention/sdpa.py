@@ -38,6 +38,7 @@ class Attention(NamedTuple):
             return "its operands differ in their batch axes, or have none"
         if not isinstance(self.dropout_p, int | float) or not 0 <= self.dropout_p < 1:
             return "its dropout varies from call to call, or drops everything"
+        trains |= self.dropout_p > 0  # a checkpoint repeats the call with gradients, for one mask
         rows, keys, width = map(hint, (query.size(-2), *key.shape[-2:]))
         sizes = math.prod(query.shape[:-2]), rows, keys, width, value.size(-1)
         if obstacle := chain_obstacle(dtype, query.device, sizes, trains):

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from fuser_mlir import FusionDefinition, ops
+from fuser_mlir import FuserError, FusionDefinition, ops
 from tests.support.plans import schedulers
 from tests.support.products import BF16, defined, operand
 
@@ -66,12 +66,13 @@ def test_another_fusion_takes_the_gradients_from_what_the_forward_pass_returned(
     ("inputs", "attend"),
     [
         (heads(40, 40, 40), lambda *x: ops.sdpfa_fwd(*x, dropout_p=0.5)[::3]),
+        (heads(40, 40, 40), lambda *x: ops.sdpfa_fwd(*x, dropout_p=0.5)[0]),
         (heads(40, 40, 40), lambda *x: ops.sdpfa_fwd(*x)[1]),
         (heads(40, 40, 40, width=24), lambda *x: ops.sdpfa_fwd(*(y[..., 1:17] for y in x))[0]),
         (heads(40, 40, 40, width=12), lambda *x: ops.sdpfa_fwd(*x)[0]),
         (heads(40, 40, 40, dtype=np.float32), lambda *x: ops.sdpfa_fwd(*x)[0]),
     ],
-    ids=["returned state", "no output", "unaligned", "odd width", "f32"],
+    ids=["returned state", "unused state", "no output", "unaligned", "odd width", "f32"],
 )
 def test_the_library_keeps_what_no_chain_can_run(inputs, attend):
     segments = defined(attend, inputs).explain(inputs).segments
@@ -97,6 +98,8 @@ def test_both_passes_of_one_fusion_drop_the_same_weights(static):
     for pair in zip(results, (output, slopes @ k, slopes.mT @ q, output.mT @ grad), strict=True):
         assert_close(*pair, limit=1e-2)
     assert schedulers(fd, inputs).count("chained_products") == 3
+    with pytest.raises(FuserError, match="cannot know what attention's dropout dropped"):
+        fd.validate(inputs)
 
 
 def test_a_gradient_that_needs_the_library_keeps_its_dropout_there():
