@@ -11,7 +11,7 @@ from xdsl.dialects import arith
 from xdsl.dialects.builtin import FloatAttr, IntegerAttr
 from xdsl.ir import SSAValue
 
-from fuser_mlir.domain.tables.dtypes import DType
+from fuser_mlir.domain.tables.dtypes import Category, DType
 from fuser_mlir.lowering.builder import Builder
 from fuser_mlir.lowering.scalar.scalar_math import Math
 from fuser_mlir.lowering.value_types import dtype_of, value_type
@@ -19,6 +19,8 @@ from fuser_mlir.lowering.value_types import dtype_of, value_type
 _MIDDLE, _MIDDLE_BITS = 1.5 * 2**23, 0x4B400000
 """The floats around this one are the integers, so their bits count like those."""
 _BYTE, _MAX_MASK, _MAX_ZERO = 0xFF, 0xFFFF, 1 << 16
+_MAX_DEPTH = 32
+"""A field is sought through this many casts and selects."""
 
 
 class _Field(NamedTuple):
@@ -34,6 +36,7 @@ class SmallIntegers:
     def __init__(self, builder: Builder) -> None:
         self._builder, self._math = builder, Math(builder)
         self._converted: dict[SSAValue, Callable[[float], SSAValue]] = {}
+        self._fields: dict[SSAValue, _Field | None] = {}
 
     def convert(self, value: SSAValue) -> SSAValue | None:
         """Returns the value as an f32, or `None` if it is not known to be a small integer."""
@@ -59,13 +62,20 @@ class SmallIntegers:
                 return self._converted[value](number)
         return None
 
-    def _field(self, value: SSAValue) -> _Field | None:
+    def _field(self, value: SSAValue, depth: int = 0) -> _Field | None:
+        if depth > _MAX_DEPTH or dtype_of(value).category is not Category.INTEGER:
+            return None
+        if value not in self._fields:
+            self._fields[value] = self._match(value, depth + 1)
+        return self._fields[value]
+
+    def _match(self, value: SSAValue, depth: int) -> _Field | None:
         op, dtype = value.owner, dtype_of(value)
         if source := _cast_from(value):
-            field = self._field(source)
+            field = self._field(source, depth)
             return field if field and field.highest <= dtype.highest else None
         if isinstance(op, arith.SelectOp):
-            if not ((one := self._field(op.lhs)) and (other := self._field(op.rhs))):
+            if not ((one := self._field(op.lhs, depth)) and (other := self._field(op.rhs, depth))):
                 return None
             pairs = zip(one[:3], other[:3], strict=True)
             word, shift, mask = (self._math("where", op.cond, *map(self._int, p)) for p in pairs)

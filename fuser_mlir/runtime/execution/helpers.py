@@ -56,15 +56,26 @@ class _Pool:
                 return here()
             finally:
                 self._idle.put(None)
+        plan = None
+        with suppress(Exception):
+            plan = loads(self._ask(helper, request))
+        return plan or here()
+
+    def _ask(self, helper: Helper, request: Callable[[], bytes]) -> bytes:
+        """A helper whose answer is not read whole, as after an interrupt, is ended."""
         answer = b""
-        with suppress(OSError, ValueError):  # the helper has ended
+        try:
             helper[0].write(request() + b"\n")
             helper[0].flush()
             answer = helper[1].readline()
-        if not answer.endswith(b"\n"):
-            return here()
-        self._idle.put(helper)
-        return loads(answer) or here()
+            return answer
+        finally:
+            if answer.endswith(b"\n"):
+                self._idle.put(helper)
+            else:
+                for pipe in helper:
+                    with suppress(OSError):
+                        pipe.close()
 
     def _take(self) -> Helper | None:
         with suppress(queue.Empty):

@@ -97,6 +97,16 @@ def test_a_field_of_bits_less_its_zero_point_is_exact(dtype, unpack, zero, is_fi
     np.testing.assert_array_equal(got.astype(float), fields.T[::5].astype(float) - zero)
 
 
+def test_selects_that_share_their_fields_give_code_in_proportion():
+    def shuffled(x, w):
+        a, b = ops.bitwise_and(w, 15), ops.bitwise_right_shift(w, 4)
+        for level in range(12):
+            a, b = ops.where(w > level, a, b), ops.where(w > level, b, a)
+        return ops.linear(x, narrow(a))
+
+    assert len(check(shuffled, [operand(8, K), operand(N, K, dtype=np.uint8)])) < 30_000
+
+
 @pytest.mark.parametrize(("columns", "terms"), [(3072, 768), (768, 3072)])
 def test_any_row_count_runs_one_of_eight_plans(columns, terms):
     """The second shape's sums are split among blocks while it has few rows."""

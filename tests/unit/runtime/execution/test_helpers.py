@@ -62,6 +62,19 @@ def test_a_helper_gives_the_same_plan_and_its_failures_are_repeated_here(lower, 
     assert was_lowered_here(again := lower()) and again == own
 
 
+def test_an_interrupted_request_ends_its_helper(pool):
+    def interrupt():
+        raise KeyboardInterrupt
+
+    pool._idle.get()
+    with pytest.raises(KeyboardInterrupt):
+        pool.lower(interrupt, list)
+    deadline = time.monotonic() + helpers._IDLE_SECONDS / 2
+    while pool._count and time.monotonic() < deadline:
+        time.sleep(0.01)
+    assert not pool._count and pool._idle.empty()
+
+
 @pytest.mark.parametrize("python", ["/bin/echo", "/no/such/python"])
 def test_a_helper_that_cannot_start_leaves_the_work_here(lower, pool, monkeypatch, python):
     monkeypatch.setattr(sys, "executable", python)
