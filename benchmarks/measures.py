@@ -1,7 +1,8 @@
 """Defines the measurements on the GPU. Each yields the figures of one row as it gets them."""
 
+import time
 from collections.abc import Iterator, Sequence
-from functools import cache, partial
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -16,7 +17,7 @@ from benchmarks.more_products import MORE_PRODUCTS
 from benchmarks.more_programs import MORE_PROGRAMS
 from benchmarks.plain_products import PLAIN
 from benchmarks.products import DECODE, PRODUCTS
-from benchmarks.programs import PROGRAMS
+from benchmarks.programs import PROGRAMS, Program
 from benchmarks.sweep import SWEEP
 from benchmarks.systems import Call, System
 from benchmarks.timing import (
@@ -45,34 +46,40 @@ PROGRAM_SUITES = {
     "more_attention": MORE_ATTENTION,
 }
 _ROTATED_BYTES = 400e6  # several times the L2 cache
-
-
-def nothing(system: System) -> Figures:
-    """Measures nothing, so it fails only if the system cannot start."""
-    yield {}
+_WIDTH = 4096
+_SMALL = WORKLOADS["rmsnorm"], (8, _WIDTH)
 
 
 def bandwidth(system: System) -> Figures:
     """Measures the bandwidth of a 1 GiB device copy, which sets the memory floor."""
-    yield _copy_figures()
-
-
-@cache
-def _copy_figures() -> dict[str, Any]:
     source = torch.empty(1 << 28, device="cuda").normal_()
     copy = device_time(Rotation(torch.clone, [[source]]))
-    return {"device": torch.cuda.get_device_name(), "gb_per_s": 2 * source.nbytes / copy.us / 1e3}
+    yield {"device": torch.cuda.get_device_name(), "gb_per_s": 2 * source.nbytes / copy.us / 1e3}
+
+
+def start_profiler(system: System) -> Figures:
+    """Traces a call, since a process's first trace is slow to start."""
+    device_time(Rotation(torch.neg, [[torch.zeros(1, device="cuda")]]))
+    yield {}
+
+
+def first_call(system: System, suite: str, workload: str, shape: Shape | None = None) -> Figures:
+    """Compiles a fusion or, with no shape, a program. The worker keeps what it has compiled."""
+    if shape:
+        yield {"first_call_s": _first_call(system, SUITES[suite][workload], shape)[1]}
+    else:
+        case, (call, repack) = PROGRAM_SUITES[suite][workload], _program(system, suite, workload)
+        call, inputs = _training(call, []) if case.trains else call, repack(*_program_inputs(case))
+        yield {"first_call_s": _seconds(call, inputs)}
 
 
 def kernels(system: System, suite: str, workload: str, shape: Shape) -> Figures:
-    """Times a fusion. The row has its own bandwidth, so a suite may come from another card."""
-    yield from bandwidth(system)
+    """Times a fusion."""
     fusion = SUITES[suite][workload]
-    inputs = _inputs(fusion, shape)
-    call, first, seconds = _first_call(system, fusion, inputs)
-    size = sum(x.nbytes for x in inputs)
+    inputs, call = _inputs(fusion, shape), _fusion(system, fusion, shape)
+    first, size = finished(call(*system.native(inputs))), sum(x.nbytes for x in inputs)
     read = fusion.bytes_read(*shape) if fusion.bytes_read else size
-    yield {"first_call_s": seconds, "bytes": read + sum(x.nbytes for x in first)}
+    yield {"bytes": read + sum(x.nbytes for x in first)}
 
     count = min(max(1, int(_ROTATED_BYTES / size)), ROUNDS * CALLS - 1)
     sets = [system.native(x) for x in (inputs, *(_inputs(fusion, shape) for _ in range(count)))]
@@ -90,74 +97,72 @@ def kernels(system: System, suite: str, workload: str, shape: Shape) -> Figures:
 
 
 def program(system: System, suite: str, workload: str) -> Figures:
-    """Times a plain PyTorch function. The row has its own bandwidth, for its floor."""
-    case = PROGRAM_SUITES[suite][workload]
-    function, make_inputs, trains, *_ = case
-
-    def fresh() -> list[torch.Tensor]:
-        with torch.device("cuda"):
-            return [
-                x.requires_grad_(trains and x.is_floating_point() and n not in case.constants)
-                for n, x in enumerate(make_inputs())
-            ]
-
-    yield from bandwidth(system)
-    system.forget()
+    """Times a plain PyTorch function."""
+    case, (call, repack) = PROGRAM_SUITES[suite][workload], _program(system, suite, workload)
     torch.manual_seed(0)
-    inputs, (call, repack) = fresh(), system.program(case, library=suite != "plain")
-    gradients = [torch.randn_like(function(*inputs))] if trains else []
-    if trains:
-        function, call = (partial(_with_gradients, f, gradients) for f in (function, call))
-    expected, start = finished(function(*inputs)), system.turns.clock()
-    outputs = finished(call(*repack(*inputs)))
-    size = sum(x.nbytes for x in (*inputs, *gradients, *expected))
-    yield {"first_call_s": system.turns.clock() - start, "bytes": size}
+    function, inputs, gradients = case.function, _program_inputs(case), list[torch.Tensor]()
+    if case.trains:
+        function, call = (_training(f, gradients) for f in (function, call))
+    expected, outputs = finished(function(*inputs)), finished(call(*repack(*inputs)))
+    yield {"bytes": (size := sum(x.nbytes for x in (*inputs, *gradients, *expected)))}
     check_against_eager(outputs, expected)
-    sets = [inputs, *(fresh() for _ in range(1 + int(_ROTATED_BYTES / size)))]
+    sets = [inputs, *(_program_inputs(case) for _ in range(1 + int(_ROTATED_BYTES / size)))]
     yield device_time(Rotation(call, [repack(*each) for each in sets]))._asdict()
 
 
-def _with_gradients(call: Call, gradients: list[torch.Tensor], *inputs: torch.Tensor) -> Any:
-    output = call(*inputs)
-    sources = [x for x in inputs if getattr(x, "requires_grad", False)]
-    return [output.detach(), *torch.autograd.grad(output, sources, gradients)]
+@cache
+def _program(system: System, suite: str, workload: str) -> tuple[Call, Call]:
+    return system.program(PROGRAM_SUITES[suite][workload], library=suite != "plain")
+
+
+def _program_inputs(case: Program) -> list[torch.Tensor]:
+    with torch.device("cuda"):
+        return [
+            x.requires_grad_(case.trains and x.is_floating_point() and n not in case.constants)
+            for n, x in enumerate(case.inputs())
+        ]
+
+
+def _training(call: Call, gradients: list[torch.Tensor]) -> Call:
+    """Adds the backward pass. The first call draws the output's gradient, if there is none."""
+
+    def step(*inputs: Any) -> list[torch.Tensor]:
+        output = call(*inputs)
+        if not gradients:
+            gradients.append(torch.randn_like(output))
+        sources = [x for x in inputs if getattr(x, "requires_grad", False)]
+        return [output.detach(), *torch.autograd.grad(output, sources, gradients)]
+
+    return step
 
 
 def call_overhead(system: System) -> Figures:
-    inputs = _inputs(WORKLOADS["rmsnorm"], (8, 4096))
-    call, _, seconds = _first_call(system, WORKLOADS["rmsnorm"], inputs)
-    yield {"first_call_s": seconds, "us": host_time(call, system.native(inputs))}
+    call = _fusion(system, *_SMALL)
+    yield {"us": host_time(call, system.native(_inputs(*_SMALL)))}
 
 
 def op_overhead(system: System) -> Figures:
     """Times the host's part in a small RMS norm: with no gradient, and with its backward pass."""
-    system.forget()
-    call, inputs = (
-        system.compiled(GALLERY["rms_norm"].function),
-        _inputs(WORKLOADS["rmsnorm"], (8, 4096)),
-    )
+    call, inputs = _program(system, "gallery", "rms_norm")[0], _inputs(*_SMALL)
     yield {"us": host_time(call, inputs)}
-    step = partial(_with_gradients, call, [torch.randn_like(inputs[0])])
-    yield {"training_us": host_time(step, [x.requires_grad_() for x in inputs], calls=400)}
+    inputs = [x.requires_grad_() for x in inputs]
+    yield {"training_us": host_time(_training(call, []), inputs, calls=400)}
 
 
 def warm_start(system: System) -> Figures:
     """Times a new process's first call, with the disk cache that `call_overhead` has filled."""
-    inputs = _inputs(WORKLOADS["rmsnorm"], (8, 4096))
-    _, outputs, seconds = _first_call(system, WORKLOADS["rmsnorm"], inputs)
-    check(outputs, WORKLOADS["rmsnorm"], inputs)
-    yield {"first_call_s": seconds}
+    yield {"first_call_s": _first_call(system, *_SMALL)[1]}
 
 
-def row_counts(system: System) -> Figures:
-    """Counts the compiles of one layer norm for 1,000 row counts, log-spaced from 1 to 65,536."""
-    x, weight, bias = _inputs(WORKLOADS["layernorm"], (65536, 4096))
-    fd = layer_norm(system.api, 4096)
-    fd.execute([x[:1], weight, bias])
-    compiles = 1
+def row_counts(system: System, workload: str) -> Figures:
+    """Counts the compiles of one fusion for 1,000 row counts, log-spaced from 1 to 65,536."""
+    define, *shapes = ANY_ROWS[workload]
+    x, *others = (torch.randn(s, device="cuda").bfloat16() for s in [(65536, _WIDTH), *shapes])
+    fd, compiles = define(system.api, _WIDTH), 1
+    fd.execute([x[:1], *others])
     for rows in np.geomspace(1, 65536, 1000).round().astype(int).tolist():
-        compiles += not fd.fec.is_compiled([x[:rows], weight, bias])
-        fd.execute([x[:rows], weight, bias])
+        compiles += not fd.fec.is_compiled([x[:rows], *others])
+        fd.execute([x[:rows], *others])
     torch.cuda.synchronize()
     yield {"compiles": compiles}
 
@@ -176,22 +181,46 @@ def layer_norm(api: Any, width: int) -> Any:
     return fd
 
 
+def linear_gelu(api: Any, width: int) -> Any:
+    """Defines a square linear layer with a GELU in bf16, for any number of rows."""
+    with api.FusionDefinition() as fd:
+        ops, types = fd.ops, api.DataType
+        shapes = [-1, width], [width, width], [width]
+        y = ops.linear(*(fd.define_tensor(shape, True, types.BFloat16) for shape in shapes))
+        fd.add_output(ops.cast(ops.gelu(ops.cast(y, types.Float)), types.BFloat16))
+    return fd
+
+
+ANY_ROWS: dict[str, tuple[Any, ...]] = {
+    "layer_norm": (layer_norm, (_WIDTH,), (_WIDTH,)),
+    "linear_gelu": (linear_gelu, (_WIDTH, _WIDTH), (_WIDTH,)),
+}
+"""Each has its definition, and the shapes of the inputs after the first."""
+
+
 def _inputs(workload: Workload, shape: Shape) -> list[torch.Tensor]:
     with torch.device("cuda"):
         return workload.inputs(*shape)
 
 
-def _first_call(
-    system: System, workload: Workload, inputs: Sequence[torch.Tensor]
-) -> tuple[Call, list[torch.Tensor], float]:
-    """Returns the compiled function, its results, and the seconds that both took."""
-    system.forget()
-    arguments = system.native(inputs)
-    torch.cuda.synchronize()
-    start = system.turns.clock()
+def _fusion(system: System, workload: Workload, shape: Shape) -> Call:
+    return _first_call(system, workload, shape)[0]
+
+
+@cache
+def _first_call(system: System, workload: Workload, shape: Shape) -> tuple[Call, float]:
+    """Returns the compiled function, and the seconds that its definition and a call took."""
+    inputs = _inputs(workload, shape)
+    arguments, start = system.native(inputs), time.perf_counter()
     call = system.prepare(workload, inputs)
-    outputs = finished(call(*arguments))
-    return call, outputs, system.turns.clock() - start
+    return call, time.perf_counter() - start + _seconds(call, arguments)
+
+
+def _seconds(call: Call, arguments: Sequence[Any]) -> float:
+    torch.cuda.synchronize()
+    start = time.perf_counter()
+    finished(call(*arguments))
+    return time.perf_counter() - start
 
 
 def _extra_bytes(call: Call, inputs: Sequence[torch.Tensor]) -> int:

@@ -10,9 +10,9 @@ from benchmarks.markdown import MISSING, cell, table
 from benchmarks.model_report import models_chart, models_table
 from benchmarks.results import (
     BACKEND,
+    BASELINE,
     GALLERY_SYSTEMS,
     OURS,
-    PROGRAM_SYSTEMS,
     TITLES,
     Case,
     Results,
@@ -32,11 +32,17 @@ _INTRODUCTION = (
     "[performance.md](performance.md) describes the suites and the method. The fastest time in a "
     "row is bold."
 )
+_COMPILING_PEERS = ("inductor", "inductor_tuned")
+_COMPARISONS = {
+    "backend": "These ratios divide our time as torch.compile's backend by that with the builder.",
+    "baseline": "These ratios divide our time by that of the version given as `--baseline`.",
+}
 _HEADINGS = {
     "summary": "Summary",
     "headline": "Headline",
     "sweep": "Sweep",
     "backend": "Through torch.compile",
+    "baseline": "Against another version",
     "launches": "Fusions with several launches",
     "awkward": "Awkward",
     "programs": "Programs",
@@ -50,6 +56,7 @@ _HEADINGS = {
     "models": "Models",
     "more_models": "More models",
     "gallery": "Gallery",
+    "first_calls": "First calls",
     "scaling": "Compile time",
 }
 
@@ -82,8 +89,6 @@ def _chart(cases: Sequence[Case]) -> str:
 
 def _paragraphs(parts: Mapping[str, str]) -> Iterator[str]:
     yield from ("# Benchmark results", _NOTICE, _INTRODUCTION)
-    if "device" in parts:
-        yield f"A table that names no other GPU was measured on {parts['device']}"
     if absent := [title.lower() for name, title in _HEADINGS.items() if name not in parts]:
         yield f"These tables have not been measured yet: {', '.join(absent)}."
     for name, title in _HEADINGS.items():
@@ -93,37 +98,33 @@ def _paragraphs(parts: Mapping[str, str]) -> Iterator[str]:
 
 def tables(results: Results) -> Iterator[tuple[str, str]]:
     titles = [TITLES[system] for system in results.systems]
-    if devices := sorted(set(results.figures("bandwidth", "device").values())):
-        yield "device", f"{' and '.join(devices)}, which copies {results.gb_per_s:,.0f} GB/s."
     if summary := [
         [label, *(cell(figures.get(system), style) for system in results.systems)]
         for label, figures, style in _summary(results)
         if figures
     ]:
         yield "summary", table(["", *titles], summary)
-    for suite in _SUITES:
+    for suite in (*_SUITES, "awkward"):
         if cases := results.cases(suite):
-            header = ["Case, µs", "floor", *titles, "÷ floor", "÷ best peer"]
-            yield suite, table(header, (_times(case, results.systems) for case in cases))
+            yield suite, _cases_table("Case", cases)
     everything = [case for suite in _SUITES for case in results.cases(suite)]
     if several := [c for c in everything if c.rows.get(OURS, {}).get("launches", 0) > 1]:
         captured = [system for system in results.systems if system != "xla"]
         replays = [f"{TITLES[system]}, replayed" for system in captured]
         header = ["Case", "launches", "extra memory, MB", "kernels, µs", *replays]
         yield "launches", table(header, (_launches(case, captured) for case in several))
-    if backend := list(_through_backend(results)):
-        header = ["Suite", "cases right", "geometric mean ÷ the builder's", "worst case"]
-        yield "backend", table(header, backend)
+    header = ["Suite", "cases right", "geometric mean", "worst case"]
+    for name, pair in {"backend": (BACKEND, OURS), "baseline": (OURS, BASELINE)}.items():
+        if lines := list(_compared(results, *pair)):
+            yield name, f"{_COMPARISONS[name]}\n\n{table(header, lines)}"
     for suite in ("programs", "more_programs", *_PRODUCT_SUITES):
         if programs := results.programs(suite):
-            peers = (s for s in PROGRAM_SYSTEMS[1:] if any(s in case.rows for case in programs))
-            has_floor = suite not in _PRODUCT_SUITES
-            yield suite, _with_own_card("Program", programs, [OURS, *peers], has_floor)
+            yield suite, _cases_table("Program", programs, suite not in _PRODUCT_SUITES)
     if gallery := results.programs("gallery"):
         yield "gallery", _gallery(gallery, results)
-    if awkward := results.cases("awkward"):
-        ran = [system for system in TITLES if any(system in case.rows for case in awkward)]
-        yield "awkward", _with_own_card("Case", awkward, ran)
+    if lines := list(_first_calls(results)):
+        ratios = (f"÷ {TITLES[peer]}" for peer in _COMPILING_PEERS)
+        yield "first_calls", table(["Suite", "median, s", "longest, s", *ratios], lines)
     for suite in _MODEL_SUITES:
         if models := results.models(suite):
             yield suite, models_table(models)
@@ -150,7 +151,11 @@ def _summary(results: Results) -> Iterator[tuple[str, Mapping[str, float], str]]
     yield "Host time per call, rmsnorm 8×4096, µs", results.figures("call_overhead", "us"), ".1f"
     yield "First call, cold, median, s", {s: median(t) for s, t in first_calls.items()}, ".2f"
     yield "First call in a new process, warm disk cache, ms", warm, ".0f"
-    yield "Compiles for 1,000 row counts", results.figures("row_counts", "compiles"), "d"
+    for row in (row for row in results.rows("first_call") if "first_call_s" in row):
+        label = f"First call of {row['workload']}, cold, on an idle machine, s"
+        yield label, {OURS: row["first_call_s"]}, ".2f"
+    for row in (row for row in results.rows("row_counts") if "compiles" in row):
+        yield f"Compiles of {row['workload']} for 1,000 row counts", {OURS: row["compiles"]}, "d"
 
 
 def _times(case: Case, systems: Sequence[str]) -> list[str]:
@@ -166,15 +171,14 @@ def _times(case: Case, systems: Sequence[str]) -> list[str]:
     return [case.name, cell(case.floor or None, ".1f"), *map(time, systems), *ratios]
 
 
-def _with_own_card(
-    subject: str, cases: Sequence[Case], systems: Sequence[str], has_floor: bool = True
-) -> str:
+def _cases_table(subject: str, cases: Sequence[Case], has_floor: bool = True) -> str:
+    systems = [system for system in TITLES if any(system in case.rows for case in cases)]
     header = [f"{subject}, µs", "floor", *(TITLES[s] for s in systems), "÷ floor", "÷ best peer"]
     shown = [n for n, title in enumerate(header) if has_floor or "floor" not in title]
     full = (header, *(_times(case, systems) for case in cases))
     header, *lines = ([line[n] for n in shown] for line in full)
     rows = [row for case in cases for row in case.rows.values()]
-    note = f"On {' and '.join(sorted({row['device'] for row in rows if 'device' in row}))}."
+    note = f"On {' and '.join(sorted({row['device'] for row in rows}))}."
     if ratios := [c.times[OURS] / c.best_peer for c in cases if OURS in c.times and c.best_peer]:
         note += f" The geometric mean of the last column is {geometric_mean(ratios):.2f}."
     return f"{table(header, lines)}\n\n{note}"
@@ -212,13 +216,27 @@ def _launches(case: Case, systems: Sequence[str]) -> list[str]:
     return [case.name, str(ours["launches"]), extra, f"{ours['us']:.1f}", *replays]
 
 
-def _through_backend(results: Results) -> Iterator[list[str]]:
-    for suite in _SUITES:
-        cases = [case for case in results.cases(suite, (OURS, BACKEND)) if len(case.rows) == 2]
-        if ratios := {c.name: c.times[BACKEND] / c.times[OURS] for c in cases if len(c.times) == 2}:
+def _compared(results: Results, system: str, base: str) -> Iterator[list[str]]:
+    for suite in (*_SUITES, "awkward"):
+        cases = [case for case in results.cases(suite, (system, base)) if len(case.rows) == 2]
+        if ratios := {c.name: c.times[system] / c.times[base] for c in cases if len(c.times) == 2}:
             worst = max(ratios, key=ratios.__getitem__)
             right, mean = f"{len(ratios)} of {len(cases)}", geometric_mean(ratios.values())
             yield [suite, right, f"{mean:.3f}", f"{ratios[worst]:.2f} ({worst})"]
+
+
+def _first_calls(results: Results) -> Iterator[list[str]]:
+    """Lists our seconds, and the geometric means of their ratios to the peers'."""
+    for suite in ("programs", "more_programs", *_PRODUCT_SUITES):
+        cases = [
+            {system: row["first_call_s"] for system, row in case.rows.items() if "us" in row}
+            for case in results.programs(suite)
+            if OURS in case.times
+        ]
+        if own := [seconds[OURS] for seconds in cases]:
+            ratios = ([s[OURS] / s[peer] for s in cases if peer in s] for peer in _COMPILING_PEERS)
+            means = (geometric_mean(each) if each else None for each in ratios)
+            yield [suite, *(cell(figure, ".2f") for figure in (median(own), max(own), *means))]
 
 
 def _scaling(results: Results) -> Iterator[list[str]]:

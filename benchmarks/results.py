@@ -13,13 +13,17 @@ TITLES = {
     OURS: "fuser-mlir",
     "nvfuser": "nvFuser",
     "inductor": "torch.compile",
+    "inductor_tuned": "torch.compile, tuned",
     "xla": "XLA",
     "eager": "eager",
     "expert": "expert",
 }
 BACKEND = "backend"
 """This system is fuser-mlir behind torch.compile. It is not a peer, and has its own tables."""
-PROGRAM_SYSTEMS = (BACKEND, "inductor", "eager", "expert")
+BASELINE = "baseline"
+"""This system is another version of fuser-mlir."""
+HOST_SYSTEMS = (OURS, BACKEND, "nvfuser", "inductor", "xla")
+PROGRAM_SYSTEMS = (BACKEND, "inductor", "inductor_tuned", "eager", "expert")
 GALLERY_SYSTEMS = ("jit", BACKEND, "inductor")
 _OWN_TABLES = ("training", "program", "op_overhead")
 _IDENTITY = ("system", "measure", "suite", "workload", "shape", "graph", "ops")
@@ -27,9 +31,13 @@ _IDENTITY = ("system", "measure", "suite", "workload", "shape", "graph", "ops")
 
 class Case(NamedTuple):
     name: str
-    floor: float
-    """Returns the microseconds that memory needs for the bytes that must move."""
     rows: dict[str, Row]
+
+    @property
+    def floor(self) -> float:
+        """Returns the microseconds that memory needs for the bytes that must move."""
+        sized = (row for row in self.rows.values() if "bytes" in row)
+        return max((row["bytes"] / row["gb_per_s"] / 1e3 for row in sized), default=0)
 
     @property
     def times(self) -> dict[str, float]:
@@ -55,20 +63,13 @@ class Results:
         """Returns one figure of a measure, by system."""
         return {row["system"]: row[name] for row in self.rows(measure) if name in row}
 
-    @property
-    def gb_per_s(self) -> float:
-        return statistics.median(self.figures("bandwidth", "gb_per_s").values())
-
     def programs(self, suite: str) -> list[Case]:
         """Returns a case for each program, in which the backend stands for fuser-mlir."""
         grouped: dict[str, dict[str, Row]] = {}
-        floors: dict[str, float] = {}
         for row in (row for row in self.rows("program") if row["suite"] == suite):
             system = OURS if row["system"] == BACKEND else row["system"]
             grouped.setdefault(row["workload"], {})[system] = row
-            if "bytes" in row:
-                floors[row["workload"]] = row["bytes"] / row["gb_per_s"] / 1e3
-        return [Case(name, floors.get(name, 0), rows) for name, rows in grouped.items()]
+        return [Case(name, rows) for name, rows in grouped.items()]
 
     def models(self, suite: str) -> dict[str, dict[str, Row]]:
         """Returns each model's rows by system, with the median of their times."""
@@ -85,11 +86,4 @@ class Results:
             if row["suite"] == suite and row["system"] in systems:
                 name = f"{row['workload']} {'×'.join(map(str, row['shape']))}"
                 grouped.setdefault(name, {})[row["system"]] = row
-        return [
-            Case(name, self._floor(list(rows.values())), rows) for name, rows in grouped.items()
-        ]
-
-    def _floor(self, rows: list[Row]) -> float:
-        own = [row["gb_per_s"] for row in rows if "gb_per_s" in row]
-        gb_per_s = statistics.median(own) if own else self.gb_per_s
-        return max(row.get("bytes", 0) for row in rows) / gb_per_s / 1e3
+        return [Case(name, rows) for name, rows in grouped.items()]

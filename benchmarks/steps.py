@@ -1,5 +1,7 @@
 """Times the steps of whole models by the wall clock, so that the host's share counts."""
 
+import gc
+import importlib
 import math
 import time
 from collections.abc import Callable
@@ -12,7 +14,7 @@ from benchmarks.accuracy import PROGRAM_TOLERANCE
 from benchmarks.measures import Figures
 from benchmarks.models import MODELS, Step
 from benchmarks.more_models import MORE_MODELS
-from benchmarks.results import OURS, Row
+from benchmarks.results import BACKEND, OURS, Row
 from benchmarks.systems import System
 
 SETTINGS: dict[str, dict[str, Any]] = {
@@ -22,18 +24,28 @@ SETTINGS: dict[str, dict[str, Any]] = {
     "inductor_graphs": {"mode": "reduce-overhead"},
     "eager": {"disable": True},
 }
-"""These are the arguments of `torch.compile` for each system."""
+"""These are the arguments of `torch.compile` for each setting."""
+COMPILERS = {
+    BACKEND: (OURS, f"{OURS}_graphs"),
+    "inductor": ("inductor", "inductor_graphs", "eager"),
+}
+"""The settings of a compiler share a process, so only the first one's caches are cold."""
 ROUNDS = 5
 SUITES = {"models": MODELS, "more_models": MORE_MODELS}
-_STEPS, _WARM_UPS = 12, 4
+SUITE_OF = {name: suite for suite, models in SUITES.items() for name in models}
+_WARM_UPS, _FEWEST_STEPS, _MOST_STEPS = 3, 10, 30
+_ROUND_SECONDS = 0.1
+"""Short steps get longer rounds, in which the wait for the first launch counts for less."""
 
 
-@cache
-def _step(model: str, setting: str) -> Step:
+def _new_step(model: str, setting: str) -> Step:
     torch.manual_seed(0)
     with torch.device("cuda"):
         make = (MODELS | MORE_MODELS)[model]
         return make(partial(torch.compile, dynamic=False, **SETTINGS[setting]))
+
+
+_step = cache(_new_step)
 
 
 def _seconds(step: Callable[[], object], count: int) -> float:
@@ -46,13 +58,24 @@ def _seconds(step: Callable[[], object], count: int) -> float:
     return time.perf_counter() - start
 
 
+def import_models(system: System) -> Figures:
+    importlib.import_module("transformers.modeling_utils")
+    yield {}
+
+
+def load_libraries(system: System, model: str) -> Figures:
+    """Runs an eager step, so that no compiler pays for the start of cuBLAS or cuDNN."""
+    _seconds(_new_step(model, "eager"), 1)
+    gc.collect()
+    yield {}
+
+
 def first_step(system: System, model: str, setting: str) -> Figures:
-    """Times the first step of a new process, which includes loading the backend."""
     step, results = _step(model, setting), list[torch.Tensor]()
     seconds = _seconds(lambda: results.append(step()), 1)
     norm = results.pop().float().norm().item()
     yield {"device": torch.cuda.get_device_name(), "first_step_s": seconds, "norm": norm}
-    _seconds(step, _WARM_UPS)
+    _seconds(step, 2 * _WARM_UPS)
     held = torch.cuda.memory_allocated()
     torch.cuda.reset_peak_memory_stats()
     _seconds(step, 1)
@@ -60,8 +83,9 @@ def first_step(system: System, model: str, setting: str) -> Figures:
 
 
 def later_steps(system: System, model: str, setting: str) -> Figures:
-    _seconds(step := _step(model, setting), _WARM_UPS)
-    yield {"ms": _seconds(step, _STEPS) / _STEPS * 1e3}
+    estimate = _seconds(step := _step(model, setting), _WARM_UPS) / _WARM_UPS
+    count = min(max(round(_ROUND_SECONDS / estimate), _FEWEST_STEPS), _MOST_STEPS)
+    yield {"ms": _seconds(step, count) / count * 1e3}
 
 
 def compared(row: Row, eager: Row) -> Row:

@@ -1,4 +1,4 @@
-"""Defines the systems that are compared, each with default settings and static shapes."""
+"""Defines the systems that are compared, each with static shapes."""
 
 import importlib
 from collections.abc import Callable, Sequence
@@ -8,7 +8,6 @@ import torch
 
 from benchmarks.namespaces import jax_namespace
 from benchmarks.programs import Program
-from benchmarks.turns import Turns
 from benchmarks.workloads import Workload, build
 
 Call = Callable[..., Any]
@@ -21,9 +20,11 @@ class System:
     """The system needs this module to be installed."""
     runs_on_torch = True
     """If the system uses torch's allocator and streams, torch can measure it."""
+    workers = 1
+    """This many processes share the system's cases."""
 
-    def __init__(self, turns: Turns) -> None:
-        self.api, self.turns = importlib.import_module(self.module), turns
+    def __init__(self) -> None:
+        self.api = importlib.import_module(self.module)
 
     def prepare(self, workload: Workload, inputs: Sequence[torch.Tensor]) -> Call:
         """Returns a function that has not been compiled yet."""
@@ -39,9 +40,6 @@ class System:
 
     def native(self, inputs: Sequence[torch.Tensor]) -> list[Any]:
         return list(inputs)
-
-    def forget(self) -> None:
-        """Drops what earlier cases left behind."""
 
 
 class Expert(System):
@@ -76,43 +74,37 @@ class NvFuser(FuserMlir):
 class TorchCompileBackend(System):
     """Runs fuser-mlir behind torch.compile, on each workload as a PyTorch user writes it."""
 
-    module = "fuser_mlir.torch_backend"
-    _library = True
+    module, workers = "fuser_mlir.torch_backend", 2
 
     def program(self, case: Program, library: bool) -> tuple[Call, Call]:
-        self._library = library
-        return super().program(case, library)
+        return self.compiled(case.function, library), lambda *inputs: inputs
 
-    def compiled(self, function: Call) -> Call:
-        return torch.compile(function, dynamic=False, backend=self._compile)
-
-    def forget(self) -> None:
-        torch.compiler.reset()
-
-    def _compile(self, graph: torch.fx.GraphModule, inputs: list[torch.Tensor]) -> Call:
-        with self.turns.lent():
-            return self.api.backend(graph, inputs, options={"library": self._library})
+    def compiled(self, function: Call, library: bool = True) -> Call:
+        options: dict[str, Any] = {"library": library}
+        return torch.compile(function, dynamic=False, backend=self.api.backend, options=options)
 
 
-class Inductor(TorchCompileBackend):
-    module = "triton"
+class Inductor(System):
+    module, workers, mode = "triton", 4, "default"
 
-    def __init__(self, turns: Turns) -> None:
-        super().__init__(turns)
+    def __init__(self) -> None:
+        super().__init__()
         importlib.import_module("torch._inductor.compile_fx")
 
-    def _compile(self, graph: torch.fx.GraphModule, inputs: list[torch.Tensor]) -> Call:
-        """Compiles with the default backend, which needs the GPU only later, to pick kernels."""
-        with self.turns.lent():
-            return torch._dynamo.lookup_backend("inductor")(graph, inputs)
+    def compiled(self, function: Call) -> Call:
+        return torch.compile(function, dynamic=False, mode=self.mode)
+
+
+class TunedInductor(Inductor):
+    workers, mode = 8, "max-autotune-no-cudagraphs"
 
 
 class Xla(System):
     module = "jax"
     runs_on_torch = False
 
-    def __init__(self, turns: Turns) -> None:
-        super().__init__(turns)
+    def __init__(self) -> None:
+        super().__init__()
         self.api.devices()
 
     def prepare(self, workload: Workload, inputs: Sequence[torch.Tensor]) -> Call:
@@ -128,9 +120,11 @@ class Xla(System):
 SYSTEMS: dict[str, type[System]] = {
     "fuser_mlir": FuserMlir,
     "backend": TorchCompileBackend,
+    "baseline": FuserMlir,
     "jit": Jit,
     "nvfuser": NvFuser,
     "inductor": Inductor,
+    "inductor_tuned": TunedInductor,
     "xla": Xla,
     "eager": System,
     "expert": Expert,

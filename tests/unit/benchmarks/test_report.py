@@ -10,12 +10,12 @@ from benchmarks.report import PAGE, RESULTS, publish
 
 def case(system, workload, **figures):
     row = {"system": system, "measure": "kernels", "suite": "headline", "workload": workload}
-    return row | {"shape": [2, 8], "bytes": 100_000_000, "launches": 1} | figures
+    card = {"device": "A card", "gb_per_s": 1000}
+    return row | card | {"shape": [2, 8], "bytes": 100_000_000, "launches": 1} | figures
 
 
 NET = {"measure": "training", "suite": "models", "workload": "Net", "device": "A card"}
 ROWS = [
-    {"system": "xla", "measure": "bandwidth", "device": "A card", "gb_per_s": 1000},
     case("fuser_mlir", "a", us=999.0),
     case("fuser_mlir", "a", us=100.0),
     case("fuser_mlir", "b", us=400.0, launches=2, replay_us=410.0, extra_bytes=500_000),
@@ -23,6 +23,7 @@ ROWS = [
     case("xla", "a", us=200.0),
     case("xla", "b", us=200.0),
     case("xla", "<c>", failed="AssertionError: an element is off"),
+    case("baseline", "a", us=125.0),
     case("backend", "a", us=50.0),
     case("backend", "b", us=800.0),
     case("backend", "<c>", failed="AssertionError: an element is off"),
@@ -35,8 +36,13 @@ ROWS = [
     ),
     *(
         {"system": system, "measure": "program", "suite": "programs", "workload": "p", "us": us}
-        | {"device": "Another card", "gb_per_s": 2000, "bytes": 100_000_000}
-        for system, us in [("backend", 60.0), ("inductor", 240.0), ("eager", 120.0)]
+        | {
+            "device": "Another card",
+            "gb_per_s": 2000,
+            "bytes": 100_000_000,
+            "first_call_s": us / 30,
+        }
+        for system, us in [("backend", 60.0), ("inductor", 240.0), ("inductor_tuned", 120.0)]
     ),
 ]
 
@@ -73,6 +79,8 @@ def test_the_tables_take_the_latest_rows_and_compare_on_common_cases(report):
     assert "| headline: geometric mean ÷ floor, 2 cases | 2.000 | 2.000 |" in lines
     assert "| b 2×8 | 2 | 0.50 | 400.0 | 410.0 |" in lines
     assert "| headline | 2 of 3 | 1.000 | 2.00 (b 2×8) |" in lines
+    assert "| headline | 1 of 1 | 0.800 | 0.80 (a 2×8) |" in lines
+    assert "| programs | 2.00 | 2.00 | 0.25 | 0.50 |" in lines
     assert "| Net | 3.00 | – | 6.00 | 4.00 | – | 0.50 | 0.75 | 1.00 | 0.25 |" in lines
 
 
@@ -85,7 +93,7 @@ def test_a_table_without_rows_is_named_in_place_of_a_section(report):
 
 def test_an_earlier_page_of_results_is_replaced(report):
     page = report("")
-    assert "on A card, which copies 1,000 GB/s." in page
+    assert "On A card." in page
     assert report(page.replace("A card", "A stale card")) == page
 
 
