@@ -18,6 +18,7 @@ def test_the_plain_products_differ_in_shape_or_layout():
 
 def test_an_expert_counts_as_a_peer(tmp_path):
     case = {"measure": "program", "suite": "products", "workload": "p", "device": "A card"}
+    case["first_call_s"] = 1.0
     times = {"backend": 60.0, "eager": 200.0, "expert": 120.0}
     rows = (json.dumps({**case, "system": system, "us": us}) for system, us in times.items())
     (path := tmp_path / "results.jsonl").write_text("\n".join(rows))

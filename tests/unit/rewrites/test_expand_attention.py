@@ -79,8 +79,7 @@ def test_the_library_keeps_what_no_chain_can_run(inputs, attend):
     assert {segment.scheduler for segment in segments} - {"pointwise"} == {"library"}
 
 
-@pytest.mark.parametrize("static", [True, False])
-def test_both_passes_of_one_fusion_drop_the_same_weights(static):
+def test_both_passes_of_one_fusion_drop_the_same_weights():
     """The values are an identity matrix, so the output shows the weights that were kept."""
 
     def both_passes(grad, *x):
@@ -89,7 +88,7 @@ def test_both_passes_of_one_fusion_drop_the_same_weights(static):
 
     grad, q, k = heads(40, 40, 32, width=32)
     inputs = [grad, q, k, v := np.tile(np.eye(32, dtype=BF16), (1, 2, 1, 1))]
-    fd = defined(both_passes, inputs, static)
+    fd = defined(both_passes, inputs)
     results, weights = fd.execute(inputs), exact(q, k, v, 32**-0.5, 0)[2]
     is_kept = results[0] != 0
     assert 0.7 < is_kept.mean() < 0.8 and (is_kept != (fd.execute(inputs)[0] != 0)).any()

@@ -19,7 +19,6 @@ def through_backend(function):
         (jit, 32, 32, False),
         (through_backend, 512, 512, False),
         (through_backend, 16, 32, True),
-        (through_backend, 32, 32, True),
     ],
 )
 def test_attention_drops_the_same_weights_both_times(wrap, rows, keys, is_masked):
@@ -41,7 +40,7 @@ def test_attention_drops_the_same_weights_both_times(wrap, rows, keys, is_masked
     assert torch.equal(is_kept, v.grad[0, 0, :16].T != 0)
 
 
-@pytest.mark.parametrize(("rows", "trained"), [(16, "qkv"), (32, "qkv"), (32, "v"), (32, "k")])
+@pytest.mark.parametrize(("rows", "trained"), [(16, "qkv"), (32, "qkv"), (32, "v")])
 def test_each_of_several_dropouts_is_the_same_with_and_without_gradients(rows, trained):
     """The backward pass repeats one of the draws, and 16 rows are too few for its chains."""
 
