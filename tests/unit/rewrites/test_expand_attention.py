@@ -65,18 +65,22 @@ def test_another_fusion_takes_the_gradients_from_what_the_forward_pass_returned(
 @pytest.mark.parametrize(
     ("inputs", "attend"),
     [
-        (heads(40, 40, 40), lambda *x: ops.sdpfa_fwd(*x, dropout_p=0.5)[::3]),
         (heads(40, 40, 40), lambda *x: ops.sdpfa_fwd(*x, dropout_p=0.5)[0]),
         (heads(40, 40, 40), lambda *x: ops.sdpfa_fwd(*x)[1]),
         (heads(40, 40, 40, width=24), lambda *x: ops.sdpfa_fwd(*(y[..., 1:17] for y in x))[0]),
         (heads(40, 40, 40, width=12), lambda *x: ops.sdpfa_fwd(*x)[0]),
         (heads(40, 40, 40, dtype=np.float32), lambda *x: ops.sdpfa_fwd(*x)[0]),
     ],
-    ids=["returned state", "unused state", "no output", "unaligned", "odd width", "f32"],
+    ids=["dropout", "no output", "unaligned", "odd width", "f32"],
 )
 def test_the_library_keeps_what_no_chain_can_run(inputs, attend):
     segments = defined(attend, inputs).explain(inputs).segments
-    assert {segment.scheduler for segment in segments} - {"pointwise"} == {"library"}
+    assert [segment.scheduler for segment in segments] == ["library"]
+
+
+def test_the_library_keeps_a_dropout_whose_state_is_returned():
+    fd = defined(lambda *x: ops.sdpfa_fwd(*x, dropout_p=0.5)[::3], inputs := heads(40, 40, 40))
+    assert [s.scheduler for s in fd.explain(inputs).segments] == ["library", "pointwise"]
 
 
 def test_both_passes_of_one_fusion_drop_the_same_weights():
